@@ -74,11 +74,17 @@ func (s *Status) problems(nearlyFull string) []string {
 	for _, t := range s.Transactions {
 		add(t.Open > 0 && t.Open >= t.MaxOpen, "namespace %s has %s and takes no more; see to the producers", t.Namespace, some(t.Open, "undecided transaction"))
 	}
+	found = append(found, s.reported...)
 	add(s.Admin.Error != "", "%s", s.Admin.Error)
 	add(s.Storage.OverBudget, "the load does not fit storage.write_budget")
 	add(len(s.Config.RestartNeeded) > 0, "these changes wait for a restart: %s", strings.Join(s.Config.RestartNeeded, ", "))
 	add(s.Hardware.PowerFailing, "the power is failing")
 	return append(found, s.Hardware.Problems...)
+}
+
+// addProblem is for a part's report, where no other field of the Status shows what is wrong.
+func (s *Status) addProblem(format string, args ...any) {
+	s.reported = append(s.reported, fmt.Sprintf(format, args...))
 }
 
 func some[N int | int64 | uint64](n N, noun string) string { return english.Plural(int(n), noun, "") }

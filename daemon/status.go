@@ -40,6 +40,8 @@ type Status struct {
 	Hardware  HardwareStatus   `json:"hardware"`
 	Admin     AdminStatus      `json:"admin"`
 	Process   ProcessStatus    `json:"process"`
+
+	reported []string // see addProblem
 }
 
 // A StorageStatus is the data folder's condition. What is written is an estimate

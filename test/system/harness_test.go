@@ -24,7 +24,16 @@ import (
 // buildDir holds what outlives a test: binaries, and the data of shared brokers.
 var buildDir string
 
-var hostBinary = sync.OnceValues(func() (string, error) { return sluice.Build(buildDir) })
+// hostBinary is the program under test. SLUICE_BINARY names another, to show that a test fails on it.
+var hostBinary = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("SLUICE_BINARY"); path != "" {
+		return path, nil
+	}
+	return sluice.Build(buildDir)
+})
+
+// releasedBinary writes the data that an upgrade must keep.
+var releasedBinary = sync.OnceValues(func() (string, error) { return sluice.BuildReleased(buildDir) })
 
 func TestMain(m *testing.M) {
 	var err error

@@ -1,6 +1,7 @@
 package sluice
 
 import (
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -20,6 +21,26 @@ func Root() (string, error) {
 // Build makes the binary for this machine in dir, just as a release is made, and returns its path.
 func Build(dir string) (string, error) {
 	return filepath.Join(dir, "sluice"), runCrossMk("host", "BIN="+dir)
+}
+
+// Released is the commit of the last release.
+const Released = "4a81cbd"
+
+// BuildReleased makes the last release's binary under dir, from the repository's history, and returns its path.
+func BuildReleased(dir string) (string, error) {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
+	source := filepath.Join(dir, Released)
+	err = errors.Join(
+		process.Run("git", "-C", root, "archive", "--prefix", Released+"/", "--output", source+".tar", Released),
+		process.Run("tar", "-C", dir, "-xf", source+".tar"),
+	)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(source, "sluice"), process.Run("make", "-C", source, "-f", "cross.mk", "host", "BIN="+source)
 }
 
 // CrossBuild makes the binary for one of cross.mk's architectures under dir, and returns its path.

@@ -89,13 +89,19 @@ func (d *Daemon) Close() {
 // CLI prepares a command of the same binary.
 func (d *Daemon) CLI(args ...string) *exec.Cmd { return process.Command(d.argv(args...)...) }
 
+// Run runs a command on the daemon's config, and returns what it printed. An error has its standard error.
+func (d *Daemon) Run(args ...string) (string, error) {
+	out, err := process.Output(d.CLI(slices.Concat(args, []string{"--config", d.Config})...))
+	return string(out), err
+}
+
+// UseBinary sets the program for later starts and commands, as an upgrade does.
+func (d *Daemon) UseBinary(path string) { d.options.Command = []string{path} }
+
 func (d *Daemon) argv(args ...string) []string { return slices.Concat(d.options.Command, args) }
 
 // Audit runs `sluice audit` and returns what it printed.
-func (d *Daemon) Audit() (string, error) {
-	out, err := process.Output(d.CLI("audit", "--config", d.Config))
-	return string(out), err
-}
+func (d *Daemon) Audit() (string, error) { return d.Run("audit") }
 
 // Accounts are the totals of an audit.
 type Accounts struct {

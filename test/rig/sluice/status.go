@@ -3,6 +3,8 @@ package sluice
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/sluice-mq/sluice/test/rig/process"
 )
@@ -10,10 +12,11 @@ import (
 // Status is the part of `sluice status --json` that tests look at. It is declared here, not
 // imported, so that a renamed field breaks a test as it would break a user's script.
 type Status struct {
-	Healthy bool
-	Storage struct{ Error string }
-	MQTT    struct{ Clients int }
-	Process struct {
+	Healthy  bool
+	Problems []string
+	Storage  struct{ Error string }
+	MQTT     struct{ Clients int }
+	Process  struct {
 		Goroutines int
 		CPUSeconds float64 `json:"cpu_seconds"`
 	}
@@ -66,6 +69,13 @@ func (s Status) Stream(name string) StreamStatus {
 		}
 	}
 	return StreamStatus{}
+}
+
+// HasProblem reports whether one problem has all of these words.
+func (s Status) HasProblem(words ...string) bool {
+	return slices.ContainsFunc(s.Problems, func(problem string) bool {
+		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(problem, word) })
+	})
 }
 
 // Routed reports whether every route has read all that is stored for it.
