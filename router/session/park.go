@@ -18,6 +18,9 @@ func (k *Store) recentLimit() int64  { return k.options.MaxBytes / 4 }
 func (k *Store) parkedLimit() int64  { return k.options.MaxBytes / 2 }
 func (k *Store) rewriteLimit() int64 { return k.options.MaxBytes / 4 }
 
+// rewriteAt is the size at which the parked Shard has no room for another piece.
+func (k *Store) rewriteAt() int64 { return k.parkedLimit() - k.recentLimit()/8 }
+
 // diskMargin is what parking leaves free. It writes as an essential Log, because
 // a publisher that waits for room may be the one doing it.
 const diskMargin = 4 << 20
@@ -34,6 +37,7 @@ type parked struct {
 	end uint64
 }
 
+func (k *Store) recentName() string   { return k.options.Namespace + "/sessions/recent" }
 func (k *Store) parkedPrefix() string { return k.options.Namespace + "/sessions/parked-" }
 
 // openParked takes the oldest generation. A later one is a rewrite that was cut short.
@@ -157,7 +161,7 @@ func (k *Store) park(ctx context.Context) bool {
 	if noted, _ := k.follow(ctx); b.Cut == 0 || noted < b.Cut {
 		return false
 	}
-	if k.parkedBytes() >= k.parkedLimit()-k.recentLimit()/8 && k.rewrite(ctx) != nil {
+	if k.parkedBytes() >= k.rewriteAt() && k.rewrite(ctx) != nil {
 		return false
 	}
 	p := k.parked

@@ -45,13 +45,9 @@ func (s *Session) changes() []control.Change {
 	return []control.Change{{Key: s.key(""), Value: value}, {Key: s.key(progressKey), Value: s.encode()}}
 }
 
-func (k *Store) restore() error {
+// scan reads what is stored of each Session, by number and then by the rest of the key.
+func (k *Store) scan() (map[uint64]map[string][]byte, error) {
 	facts, err := k.storage.Control.Scan(k.prefix())
-	if err != nil {
-		return err
-	}
-	k.changing.Lock()
-	defer k.changing.Unlock()
 	bySession := map[uint64]map[string][]byte{}
 	for key, value := range facts {
 		digits, _, _ := strings.Cut(key, "/")
@@ -61,6 +57,26 @@ func (k *Store) restore() error {
 		}
 		bySession[number][key[len(digits):]] = value
 	}
+	return bySession, err
+}
+
+// storedProgress is the newer of the two copies.
+func (k *Store) storedProgress(number uint64, facts map[string][]byte) progress {
+	p := decodeProgress(facts[progressKey])
+	saved := decodeProgress(k.storage.State.Get(k.prefix() + strconv.FormatUint(number, 10)))
+	if saved.version > p.version {
+		return saved
+	}
+	return p
+}
+
+func (k *Store) restore() error {
+	bySession, err := k.scan()
+	if err != nil {
+		return err
+	}
+	k.changing.Lock()
+	defer k.changing.Unlock()
 	for key := range k.storage.State.Scan(k.prefix()) {
 		// A number that the state file still has must not be given out again.
 		number, _ := strconv.ParseUint(key, 10, 64)
@@ -90,10 +106,7 @@ func (k *Store) restoreSession(number uint64, facts map[string][]byte) (changes 
 	if old := k.byID[r.ID]; old != nil { // its end was not stored
 		changes = old.end()
 	}
-	p := decodeProgress(facts[progressKey])
-	if saved := decodeProgress(k.storage.State.Get(key)); saved.version > p.version {
-		p = saved
-	}
+	p := k.storedProgress(number, facts)
 	end, cut := k.log.Bounds().Next, r.Left == 0
 	if cut {
 		// The client was attached, and may have been sent anything that is stored.

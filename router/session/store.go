@@ -29,6 +29,7 @@ import (
 )
 
 const (
+	defaultMaxBytes = 256 << 20
 	tendEvery       = time.Second
 	reportDropEvery = time.Minute
 	// readers is how many Sessions read the Shard at once. Each needs a Page.
@@ -95,7 +96,7 @@ type Store struct {
 
 // Open restores the stored Sessions, binding their filters through each one's account.
 func Open(st *storage.Storage, binder func(account, id string) subscription.Binder, o Options) (*Store, error) {
-	o.Engine, o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, 256<<20), cmp.Or(o.MaxSessionBytes, 64<<20)
+	o.Engine, o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, defaultMaxBytes), cmp.Or(o.MaxSessionBytes, 64<<20)
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)
 	k := &Store{
 		options: o, storage: st, binder: binder, readers: make(chan *reader, readers),
@@ -105,7 +106,7 @@ func Open(st *storage.Storage, binder func(account, id string) subscription.Bind
 		k.readers <- new(reader)
 	}
 	var err error
-	if k.log, err = st.Store.Log(o.Engine, o.Namespace+"/sessions/recent"); err == nil {
+	if k.log, err = st.Store.Log(o.Engine, k.recentName()); err == nil {
 		err = k.openParked()
 	}
 	if err != nil {
