@@ -12,7 +12,9 @@ type AccessStatus struct {
 }
 
 func (d *Daemon) openNamespaces() error {
-	d.gate = access.NewGate(d.config.Policy())
+	p := d.policy(d.config)
+	d.gate = access.NewGate(p)
+	d.storeTrusts(p)
 	d.onStop(func() error {
 		for _, n := range d.gate.Namespaces() {
 			n.Close()
@@ -38,9 +40,11 @@ func (d *Daemon) addNamespaces(c *config.Config) error {
 // admit puts a config's accounts and rights in force. It cannot fail, and so
 // comes after all that can.
 func (d *Daemon) admit(c *config.Config) {
-	d.gate.SetPolicy(c.Policy())
+	p := d.policy(c)
+	d.gate.SetPolicy(p)
 	d.mqtt.Recheck()
 	d.kafka.recheck()
 	d.web.Recheck()
 	d.amqp.Recheck()
+	d.storeTrusts(p)
 }

@@ -17,7 +17,8 @@ func (d *Daemon) startAMQP() error {
 	c := d.config.AMQP
 	var certificates atomic.Pointer[tls.Config]
 	d.amqp = amqp.New(amqp.Options{
-		Login: d.gate.Login, TLS: certificates.Load, MaxClients: d.maxClients, Logger: d.log, Version: Build().Version,
+		Login: d.gate.Login, MaxClients: d.maxClients, Logger: d.log, Version: Build().Version,
+		TLS:            d.listenerTLS(func(c *config.Config) *tls.Config { return c.AMQP.Certificates() }, &certificates),
 		MaxConnections: c.MaxConnections, MaxMessageBytes: int(c.MaxMessageSize), MaxChannels: c.MaxChannels, MaxConsumers: c.MaxConsumers,
 		MaxExchanges: c.MaxExchanges, MaxBindings: c.MaxBindings, ConnectTimeout: c.ConnectTimeout, Heartbeat: c.Heartbeat,
 	})

@@ -45,7 +45,8 @@ func (d *Daemon) setKafka(c *config.Config) error {
 		fixed := d.config.Kafka
 		k.server.Store(kafka.New(kafka.Options{
 			Gate: d.gate, Gateway: d.config.Gateway.ID, AutoCreate: fixed.AutoCreate, MaxBatchBytes: int(fixed.MaxBatchSize),
-			MaxConnections: fixed.MaxConnections, MaxClients: d.maxClients, TLS: k.tls.Load, Logger: d.log,
+			MaxConnections: fixed.MaxConnections, MaxClients: d.maxClients, Logger: d.log,
+			TLS: d.listenerTLS(func(c *config.Config) *tls.Config { return c.Kafka.Certificates() }, &k.tls),
 		}))
 	}
 	if certificates := c.Kafka.Certificates(); certificates != nil {

@@ -38,7 +38,8 @@ type broker struct {
 func (d *Daemon) startMQTT() error {
 	c, b := d.config.MQTT, &broker{}
 	b.Server = mqtt.New(mqtt.Options{
-		Login: d.gate.Login, TLS: b.tls.Load, MaxClients: d.maxClients, Mark: d.mark, Logger: d.log, Version: Build().Version,
+		Login: d.gate.Login, MaxClients: d.maxClients, Mark: d.mark, Logger: d.log, Version: Build().Version,
+		TLS:            d.listenerTLS(func(c *config.Config) *tls.Config { return c.MQTT.Certificates() }, &b.tls),
 		MaxPacketBytes: int(c.MaxPacketSize), MaxConnections: c.MaxConnections, ConnectTimeout: c.ConnectTimeout,
 		MaxUnackedBytes: int(c.MaxUnacked), MaxInFlight: c.MaxInflight, MaxPendingBytes: int64(c.MaxPending),
 		MaxKeepAlive: c.MaxKeepalive, SystemInterval: c.SysInterval, SessionExpiry: c.Sessions.Expiry,

@@ -68,9 +68,10 @@ func fatal(c code, format string, args ...any) error {
 
 var (
 	errShuttingDown = &replyError{codeForced, "the gateway is stopping", true}
-	errRevoked      = &replyError{codeForced, "the login is no longer valid", true}
 	errGoodbye      = errors.New("it closed the connection")
 )
+
+func revoked(why error) error { return fatal(codeForced, "%v", why) }
 
 // explain gives any error its code.
 func explain(err error) *replyError {

@@ -109,8 +109,8 @@ func (s *Server) Recheck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.conns {
-		if c.handle.Revoked() {
-			c.end(errRevoked)
+		if why := c.handle.Revocation(); why != nil {
+			c.end(revoked(why))
 		}
 	}
 }
@@ -165,9 +165,9 @@ func (s *Server) admit(c *conn) (err error) {
 		}
 		s.vhosts[n] = v
 	}
-	switch {
-	case c.handle.Revoked(): // by a reload whose Recheck came too soon to see this client
-		return errRevoked
+	switch why := c.handle.Revocation(); {
+	case why != nil: // by a reload whose Recheck came too soon to see this client
+		return revoked(why)
 	case len(s.conns) >= s.options.MaxConnections:
 		return fatal(codeNotAllowed, "there are %d clients already; raise amqp.max_connections", len(s.conns))
 	case share > 0 && v.clients >= share:

@@ -131,6 +131,14 @@ func (c *conn) account() string {
 	return c.named
 }
 
+// revocation says why the client's login no longer holds, if it has one.
+func (c *conn) revocation() error {
+	if c.handle == nil {
+		return nil
+	}
+	return c.handle.Revocation()
+}
+
 // serve returns why the connection ended.
 func (c *conn) serve() error {
 	defer context.AfterFunc(c.ctx, func() {
@@ -232,8 +240,8 @@ func (c *conn) dispatch(key kmsg.Key, version int16, correlation int32) (err err
 			return err
 		}
 	}
-	if c.handle != nil && c.handle.Revoked() {
-		return errRevoked
+	if why := c.revocation(); why != nil {
+		return why
 	}
 	a, served := c.server.findAPI(key, version)
 	switch {

@@ -157,7 +157,6 @@ func (s *Server) admit(c *conn, h *access.Handle) error {
 }
 
 var (
-	errRevoked  = errors.New("the login is no longer valid")
 	errStopping = errors.New("the gateway is stopping")
 )
 
@@ -169,8 +168,8 @@ func (s *Server) Recheck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.conns {
-		if c.handle != nil && c.handle.Revoked() {
-			c.end(errRevoked)
+		if why := c.revocation(); why != nil {
+			c.end(why)
 			_ = c.socket.Close()
 		}
 	}

@@ -84,7 +84,7 @@ func (c *conn) connect() error {
 	}
 	claim := session.Claim{ID: c.id, Fresh: pk.Connect.Clean, Expiry: c.expiry, Client: c}
 	if w := c.will; w != nil && len(w.stored) <= maxKeptWillBytes {
-		claim.Will, claim.WillDelay = w.stored, w.delay
+		claim.Will, claim.WillDelay, claim.Login = w.stored, w.delay, c.handle.StoredLogin()
 	}
 	attached, resumed, err := c.handle.Attach(c.ctx, c.realm.sessions, claim)
 	if err != nil {

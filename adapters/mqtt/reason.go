@@ -63,9 +63,10 @@ var (
 	errGoodbye      = errors.New("the client disconnected")
 	errHungUp       = errors.New("the connection closed without a DISCONNECT")
 	errShuttingDown = refusal(codeShuttingDown, "the gateway is stopping")
-	errRevoked      = refusal(codeDenied, "the login is no longer valid")
 	errTakenOver    = refusal(codeTakenOver, "another connection has the same client id")
 )
+
+func revoked(why error) error { return refusal(codeDenied, "%v", why) }
 
 // explain gives the code and the words for an error. Those of the disk name the
 // gateway's files, which are no business of a client's.

@@ -150,8 +150,8 @@ func (s *Server) track(c *conn, open bool) bool {
 // AddNamespace restores a Namespace's sessions, which collect Messages from then on.
 func (s *Server) AddNamespace(n *access.Namespace) error {
 	o := s.options.Sessions
-	o.Revive = func(account, id string, stored []byte) session.Will {
-		return s.publisher(n.ClientHandle(account, id), stored)
+	o.Revive = func(account, id string, login, stored []byte) session.Will {
+		return s.publisher(n.RestoreHandle(account, id, login), stored)
 	}
 	sessions, err := n.OpenSessions(o)
 	if err != nil {
@@ -192,8 +192,11 @@ func (s *Server) Recheck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.conns {
-		if c.admitted && c.handle.Revoked() {
-			c.end(errRevoked)
+		if !c.admitted {
+			continue
+		}
+		if why := c.handle.Revocation(); why != nil {
+			c.end(revoked(why))
 		}
 	}
 }
@@ -258,9 +261,9 @@ func (s *Server) admit(c *conn) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case c.handle.Revoked(): // by a reload whose Recheck came too soon to see this client
-		return errRevoked
+	switch why := c.handle.Revocation(); {
+	case why != nil: // by a reload whose Recheck came too soon to see this client
+		return revoked(why)
 	case returning:
 	case s.clients >= s.options.MaxConnections:
 		return refusal(codeBusy, "there are %d clients already; raise mqtt.max_connections", s.clients)

@@ -48,7 +48,8 @@ func (c *conn) handshake(who *access.Credentials) error {
 		}
 	}
 	// A page from elsewhere is not local, though the browser that shows it is.
-	who.Certificate, who.Remote, who.Loopback = known.Certificate, known.Remote, known.Loopback && !crossSite
+	known.Loopback = known.Loopback && !crossSite
+	*who = known
 	return nil
 }
 

@@ -20,11 +20,11 @@ type AMQP struct {
 	Heartbeat      time.Duration `toml:"heartbeat" default:"60s" min:"1s" max:"18h"`
 	TLS            ListenerTLS   `toml:"tls"`
 
-	certificates *tls.Config
+	loaded loadedTLS
 }
 
 // Certificates is the config of the tls:// listeners, or nil if there is no certificate.
-func (a AMQP) Certificates() *tls.Config { return a.certificates }
+func (a AMQP) Certificates() *tls.Config { return a.loaded.config }
 
 func (a *AMQP) check(c *Config, at place) {
 	listen, certs := at.child("listen"), at.child("tls")
@@ -32,10 +32,8 @@ func (a *AMQP) check(c *Config, at place) {
 		listen.fail("there are %d listeners; use at most %d", len(a.Listen), maxListeners)
 		return
 	}
-	var err error
-	a.certificates, err = MQTT{TLS: a.TLS}.TLSConfig()
-	refuseFiles(certs, err)
-	hasCert := err != nil || a.TLS.CertFile != "" || certs.failed() || certs.child("cert_file").failed()
+	var hasCert bool
+	a.loaded, hasCert = a.TLS.load(certs)
 
 	for i, l := range a.Listen {
 		switch item := listen.item(i); {

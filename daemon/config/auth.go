@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
@@ -19,6 +20,7 @@ type Auth struct {
 
 	passwords map[string]passwd.Hash
 	acl       *acl.File
+	fallback  bool // see IsFallback
 }
 
 // Account is [accounts.NAME].
@@ -38,9 +40,18 @@ func (a Auth) AllowsAnonymous(l Listener) bool {
 }
 
 func (a *Auth) check(_ *Config, at place) {
+	a.fallback = at.doc.copies != nil
 	a.passwords = parseFile(at.child("password_file"), a.PasswordFile, passwd.Parse)
 	a.acl = parseFile(at.child("acl_file"), a.ACLFile, acl.Parse)
 }
+
+// bearsOnAccess reports whether a last good config reads a key's file itself, in preference to its copy.
+func bearsOnAccess(key string) bool {
+	return strings.HasPrefix(key, "auth.") || strings.HasSuffix(key, ".client_ca_file") || strings.HasSuffix(key, ".crl_file")
+}
+
+// IsFallback reports whether the config stands in for a file that was refused.
+func (c *Config) IsFallback() bool { return c.Auth.fallback }
 
 // parseFile reads the file that a key names, if it is set. A last good config
 // takes the copy only if the file is bad, so that it brings back nothing revoked.
@@ -66,9 +77,13 @@ func readParsed[T any](path Path, parse func(string) (T, error)) (none T, err er
 	return parse(string(text))
 }
 
-// WithFreshAccounts returns a copy with the password and ACL files read again.
-// One that is bad stays as it was.
+// WithFreshAccounts returns a copy with the password, ACL, client CA and CRL
+// files read again. One that is bad stays as it was.
 func (c Config) WithFreshAccounts() *Config {
+	c.Auth.fallback = true
+	c.MQTT.loaded = c.MQTT.loaded.withFreshClients(c.MQTT.TLS)
+	c.Kafka.loaded = c.Kafka.loaded.withFreshClients(c.Kafka.TLS)
+	c.AMQP.loaded = c.AMQP.loaded.withFreshClients(c.AMQP.TLS)
 	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.Parse); err == nil {
 		c.Auth.passwords = passwords
 	}
@@ -113,6 +128,9 @@ func (c *Config) Policy() *access.Policy {
 	p := &access.Policy{
 		Anonymous: c.Auth.AllowAnonymous, Passwords: c.Auth.passwords, ACL: c.Auth.acl,
 		Rate: c.Auth.MaxRate, Accounts: map[string]access.Account{},
+		Trusts: map[string]*access.Trust{
+			"MQTT": c.MQTT.loaded.clients.trust(), "Kafka": c.Kafka.loaded.clients.trust(), "AMQP": c.AMQP.loaded.clients.trust(),
+		},
 	}
 	for _, a := range c.Accounts {
 		p.Accounts[a.Name] = access.Account{Namespace: a.Namespace, Admin: a.Admin, Rate: a.MaxRate}

@@ -36,9 +36,9 @@ func issue(t *testing.T, name string) {
 // handshake dials the config's listener as its first uplink, and returns the faults of both sides.
 func handshake(t *testing.T, c *Config) error {
 	t.Helper()
-	server, serverErr := c.MQTT.TLSConfig()
-	client, clientErr := c.Uplinks[0].TLSConfig()
-	if err := errors.Join(serverErr, clientErr); err != nil {
+	server := c.MQTT.Certificates()
+	client, err := c.Uplinks[0].TLSConfig()
+	if err != nil {
 		t.Fatal(err)
 	}
 	a, b := net.Pipe()
@@ -47,7 +47,7 @@ func handshake(t *testing.T, c *Config) error {
 		err := tls.Server(a, server).Handshake()
 		served <- errors.Join(err, a.Close())
 	}()
-	err := tls.Client(b, client).Handshake()
+	err = tls.Client(b, client).Handshake()
 	_, _ = io.Copy(io.Discard, b) // a pipe has no buffer, so the server's alert needs a reader
 	return errors.Join(err, <-served)
 }
@@ -69,10 +69,10 @@ func TestTLSConfigsAuthenticateBothSides(t *testing.T) {
 	if handshake(t, mustLoad(t, base)) == nil {
 		t.Error("a client with no certificate got in")
 	}
-	before, _ := mutual.MQTT.TLSConfig()
+	before := mutual.MQTT.Certificates()
 	issue(t, "server")
-	if after, err := mutual.MQTT.TLSConfig(); err != nil || after.Certificates[0].Leaf.Equal(before.Certificates[0].Leaf) {
-		t.Errorf("the replaced certificate was not read: %v", err)
+	if after := mustLoad(t, base).MQTT.Certificates(); after.Certificates[0].Leaf.Equal(before.Certificates[0].Leaf) {
+		t.Error("the replaced certificate was not read")
 	}
 }
 

@@ -20,11 +20,11 @@ type Kafka struct {
 	MaxConnections int         `toml:"max_connections" default:"256" min:"1" max:"100000"`
 	TLS            ListenerTLS `toml:"tls"`
 
-	certificates *tls.Config
+	loaded loadedTLS
 }
 
 // Certificates is the config of the tls:// listeners as of when the file was loaded, or nil.
-func (k Kafka) Certificates() *tls.Config { return k.certificates }
+func (k Kafka) Certificates() *tls.Config { return k.loaded.config }
 
 func (k *Kafka) check(c *Config, at place) {
 	listen, certs := at.child("listen"), at.child("tls")
@@ -32,10 +32,8 @@ func (k *Kafka) check(c *Config, at place) {
 		listen.fail("there are %d listeners; use at most %d", len(k.Listen), maxListeners)
 		return
 	}
-	var err error
-	k.certificates, err = MQTT{TLS: k.TLS}.TLSConfig()
-	refuseFiles(certs, err)
-	hasCert := err != nil || k.TLS.CertFile != "" || certs.failed() || certs.child("cert_file").failed()
+	var hasCert bool
+	k.loaded, hasCert = k.TLS.load(certs)
 
 	for i, l := range k.Listen {
 		switch item := listen.item(i); {

@@ -24,11 +24,11 @@ type MQTT struct {
 	Sessions       Sessions      `toml:"sessions"`
 	TLS            ListenerTLS   `toml:"tls"`
 
-	certificates *tls.Config
+	loaded loadedTLS
 }
 
-// Certificates is what TLSConfig gave when the file was loaded.
-func (m MQTT) Certificates() *tls.Config { return m.certificates }
+// Certificates is the config of the tls:// and wss:// listeners, or nil if there is no certificate.
+func (m MQTT) Certificates() *tls.Config { return m.loaded.config }
 
 // Sessions is [mqtt.sessions].
 type Sessions struct {
@@ -37,28 +37,6 @@ type Sessions struct {
 	MaxSubscriptions int           `toml:"max_subscriptions" default:"10000" min:"1" max:"1000000"`
 	MaxSize          Size          `toml:"max_size" default:"256MiB" min:"16MiB"`
 	MaxSizeEach      Size          `toml:"max_size_each" default:"64MiB" min:"1KiB"`
-}
-
-// ListenerTLS is [mqtt.tls].
-type ListenerTLS struct {
-	CertFile     Path `toml:"cert_file"`
-	KeyFile      Path `toml:"key_file"`
-	ClientCAFile Path `toml:"client_ca_file"`
-}
-
-// TLSConfig reads the certificate files afresh and returns the config of the
-// tls:// and wss:// listeners, or nil if there is no certificate.
-func (m MQTT) TLSConfig() (*tls.Config, error) {
-	certs, certErr := loadPair(m.TLS.CertFile, m.TLS.KeyFile)
-	clients, caErr := loadPool("client_ca_file", m.TLS.ClientCAFile)
-	if err := errors.Join(certErr, caErr); err != nil || certs == nil {
-		return nil, err
-	}
-	cfg := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certs, ClientCAs: clients}
-	if clients != nil {
-		cfg.ClientAuth = tls.RequireAndVerifyClientCert
-	}
-	return cfg, nil
 }
 
 func (m *MQTT) check(c *Config, at place) {
@@ -75,10 +53,8 @@ func (m *MQTT) check(c *Config, at place) {
 			at.child(key).fail(`it is less than a second; use "1s" or more, or "0s" for none`)
 		}
 	}
-	var err error
-	m.certificates, err = m.TLSConfig()
-	refuseFiles(certs, err)
-	hasCert := err != nil || m.TLS.CertFile != "" || certs.failed() || certs.child("cert_file").failed()
+	var hasCert bool
+	m.loaded, hasCert = m.TLS.load(certs)
 
 	for i, l := range m.Listen {
 		switch item := listen.item(i); {

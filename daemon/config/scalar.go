@@ -59,7 +59,7 @@ func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
 		abs := path.from(filepath.Dir(at.doc.path))
 		if strings.HasSuffix(at.key, "_file") {
 			at.doc.files = append(at.doc.files, abs)
-			if !strings.HasPrefix(at.key, "auth.") { // see parseFile
+			if !bearsOnAccess(at.key) {
 				abs = at.doc.copies.copyOf(abs)
 			}
 		}

@@ -37,8 +37,8 @@ type Handle struct {
 // terms are what one Policy means for one Handle.
 type terms struct {
 	policy  *Policy
-	rights  *acl.Rights // nil for every right
-	revoked bool
+	rights  *acl.Rights   // nil for every right
+	revoked error         // why the login no longer holds
 	pace    *rate.Limiter // nil for no limit
 }
 
@@ -76,7 +76,9 @@ func (h *Handle) current() *terms {
 			t.rights = new(p.ACL.For(h.account, h.client))
 		}
 		if h.login != nil {
-			t.revoked = !h.login.holds(p, h)
+			if err := h.login.check(p, h); err != nil {
+				t.revoked = fmt.Errorf("the login is no longer valid: %w", err)
+			}
 			if perSecond := p.rateOf(h.account); perSecond > 0 {
 				t.pace = rate.NewLimiter(rate.Limit(perSecond), perSecond)
 			}
@@ -92,7 +94,10 @@ func (t *terms) allow(want acl.Right, filter string) bool {
 
 // Revoked reports that the login behind the Handle would now fail, or lead to
 // another Namespace. The adapter must then end the connection.
-func (h *Handle) Revoked() bool { return h.current().revoked }
+func (h *Handle) Revoked() bool { return h.Revocation() != nil }
+
+// Revocation says why the Handle is Revoked, or is nil.
+func (h *Handle) Revocation() error { return h.current().revoked }
 
 // MayRead reports whether the account may be given a Message on a Topic. Bind
 // asks by itself; whatever reads stored Messages must ask for each.
@@ -101,8 +106,8 @@ func (h *Handle) MayRead(topic string) bool { return h.current().allow(acl.Read,
 // MayWrite reports why the account may not publish to a Topic.
 func (h *Handle) MayWrite(topic string) error {
 	switch t := h.current(); {
-	case t.revoked:
-		return fmt.Errorf("%w: the login is no longer valid", ErrDenied)
+	case t.revoked != nil:
+		return fmt.Errorf("%w: %w", ErrDenied, t.revoked)
 	case !h.system && strings.HasPrefix(topic, SystemPrefix):
 		return fmt.Errorf("%w: only the gateway publishes under %s", ErrDenied, SystemPrefix)
 	case !t.allow(acl.Write, topic):

@@ -36,6 +36,8 @@ type Policy struct {
 	Accounts map[string]Account
 	// Rate caps the Messages a second of each client. 0 is no cap.
 	Rate int
+	// Trusts has those of each protocol that asks for certificates. If it is nil, what TLS verified stands.
+	Trusts map[string]*Trust
 }
 
 // An Account's settings.
@@ -64,24 +66,14 @@ type Credentials struct {
 	Password    []byte
 	HasPassword bool
 	ClientID    string
-	// Certificate is the client's, if TLS verified one.
+	// TLS names the listener's protocol, if the client came through TLS.
+	TLS string
+	// Certificate is the client's, if TLS verified one, and Chains lead from it to an authority.
 	Certificate *x509.Certificate
+	Chains      [][]*x509.Certificate
 	Remote      net.Addr
 	// Loopback says that the listener is bound to a loopback address.
 	Loopback bool
-}
-
-// A login is what a Handle was granted on.
-type login struct {
-	hash     *passwd.Hash // nil for a certificate, or for no account
-	loopback bool
-}
-
-func (l *login) holds(p *Policy, h *Handle) bool {
-	if h.account == "" {
-		return p.admitsAnonymous(l.loopback)
-	}
-	return p.namespaceOf(h.account) == h.namespace.name && (l.hash == nil || p.Passwords[h.account] == *l.hash)
 }
 
 // A Gate logs clients in to the gateway's Namespaces.
@@ -139,13 +131,16 @@ func (g *Gate) Login(c Credentials) (*Handle, error) {
 }
 
 func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
-	account, l := "", &login{loopback: c.Loopback}
+	account, l := "", newLogin(c)
+	if err := l.checkCertificate(p); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDenied, err)
+	}
 	switch {
 	case c.Name != "" && p.Passwords != nil && (c.HasPassword || c.Certificate == nil):
 		if err := g.checker.check(p.Passwords, c); err != nil {
 			return nil, err
 		}
-		account, l.hash = strings.Clone(c.Name), new(p.Passwords[c.Name])
+		account, l.Password, l.hash = strings.Clone(c.Name), true, p.Passwords[c.Name]
 	case c.Certificate != nil && c.Certificate.Subject.CommonName != "":
 		account = c.Certificate.Subject.CommonName
 	case !p.admitsAnonymous(c.Loopback):
@@ -167,7 +162,7 @@ func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
 // Admin reports whether the account may see and manage the whole gateway.
 func (h *Handle) Admin() bool {
 	t := h.current()
-	return !t.revoked && t.policy != nil && t.policy.Accounts[h.account].Admin
+	return t.revoked == nil && t.policy != nil && t.policy.Accounts[h.account].Admin
 }
 
 // Refusals counts failed logins, and publishes that an account had no right to.

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"strings"
 
@@ -42,6 +43,10 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 			g.failed.Add(1)
 		}
 	}()
+	l := newLogin(c.who)
+	if err := l.checkCertificate(g.policy.Load()); err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", ErrDenied, err)
+	}
 	var who suspect
 	if c.who.Remote != nil {
 		who.host, _, _ = net.SplitHostPort(c.who.Remote.String())
@@ -67,7 +72,9 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 		return nil, nil, ErrDenied
 	}
 	h = n.ClientHandle(c.who.Name, c.who.ClientID)
-	if h.login = (&login{hash: &c.hash, loopback: c.who.Loopback}); h.Revoked() {
+	l.Password, l.hash = true, c.hash
+	h.login = l
+	if h.Revoked() {
 		return nil, nil, ErrLogin
 	}
 	return h, signature, nil

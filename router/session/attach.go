@@ -17,9 +17,9 @@ type Claim struct {
 	// Expiry is how long the Session outlasts its Client. If that is 0, a new one is not stored.
 	Expiry time.Duration
 	Client Client
-	// Will is kept with a persistent Session, for [Options.Revive] after a power cut.
-	Will      []byte
-	WillDelay time.Duration
+	// Will and Login are kept with a persistent Session, for [Options.Revive] after a power cut.
+	Will, Login []byte
+	WillDelay   time.Duration
 }
 
 // A Will is called once, with whether it is due or was called off.
@@ -66,7 +66,7 @@ func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, 
 		s.client.Store(&c.Client)
 		if s.persistent {
 			s.record.Expiry, s.record.Left = c.Expiry.Microseconds(), 0
-			s.record.Will, s.record.WillDelay = c.Will, c.WillDelay.Microseconds()
+			s.record.Will, s.record.Login, s.record.WillDelay = c.Will, c.Login, c.WillDelay.Microseconds()
 			changes = append(changes, s.changes()...)
 		}
 	}
@@ -151,7 +151,7 @@ func (s *Session) Detach(f Farewell) {
 		if f.Will != nil && f.WillDelay > 0 {
 			s.will, f.Will = f.Will, nil
 		} else {
-			s.record.Will, s.record.WillDelay = nil, 0
+			s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
 		}
 		_, _ = k.apply(s.changes()...) // without it the next start takes this for a power cut
 		s.arm(f.WillDelay)
@@ -209,7 +209,7 @@ func (s *Session) timeUp(absence int) {
 // forgetWill is for a will that is about to be published. The caller holds changing.
 func (s *Session) forgetWill() {
 	if s.record.Will != nil {
-		s.record.Will, s.record.WillDelay = nil, 0
+		s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
 		_, _ = s.store.apply(s.changes()...) // or else it is published again at the next start
 	}
 }

@@ -29,6 +29,10 @@ type record struct {
 	// Will is the last Client's, until it is published or called off.
 	Will      []byte `json:"will,omitempty"`
 	WillDelay int64  `json:"will_delay,omitempty"`
+	// Login is what the Will's Client had logged in with.
+	Login json.RawMessage `json:"login,omitempty"`
+	// Name is the account that an anonymous Client said it had.
+	Name string `json:"name,omitempty"`
 }
 
 func (k *Store) prefix() string { return "session/" + k.options.Namespace + "/" }
@@ -144,7 +148,7 @@ func (k *Store) armRestored() {
 	for _, s := range k.byID {
 		r := &s.record
 		if r.Will != nil && k.options.Revive != nil {
-			s.will = k.options.Revive(s.account, s.id, r.Will)
+			s.will = k.options.Revive(s.account, s.id, r.Login, r.Will)
 		}
 		s.arm(time.Duration(r.Left+r.WillDelay-k.storage.Clock.Now()) * time.Microsecond)
 	}

@@ -54,7 +54,7 @@ type Options struct {
 	// Session (default 10,000 each).
 	MaxSessions, MaxSubscriptions int
 	// Revive makes a Will of the bytes in a Claim, for a Session that was restored with them.
-	Revive func(account, id string, will []byte) Will
+	Revive func(account, id string, login, will []byte) Will
 }
 
 // A Store holds the Sessions of one namespace. It is safe for concurrent use.

@@ -36,7 +36,8 @@ type Address struct {
 
 // Options configure a Group.
 type Options struct {
-	// Protocol is as in "AMQP", and Limit is the config key behind MaxSockets. They are for the log.
+	// Protocol is as in "AMQP", and Limit is the config key behind MaxSockets. They are for
+	// the log, and Protocol also picks the Policy's Trust.
 	Protocol, Limit string
 	// MaxSockets caps the connections, logged in or not. One more is closed at once.
 	MaxSockets int
@@ -231,8 +232,9 @@ func (s *Socket) Secure() (net.Conn, access.Credentials, error) {
 	if err := secure.Handshake(); err != nil {
 		return nil, who, fmt.Errorf("TLS: %w", err)
 	}
-	if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
-		who.Certificate = chains[0][0]
+	who.TLS, who.Chains = s.group.options.Protocol, secure.ConnectionState().VerifiedChains
+	if len(who.Chains) > 0 {
+		who.Certificate = who.Chains[0][0]
 	}
 	return secure, who, nil
 }

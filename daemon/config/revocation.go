@@ -1,0 +1,203 @@
+package config
+
+import (
+	"bytes"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-mq/sluice/router/access"
+)
+
+// A revocationList is a CRL. The type that replaces this one refuses version 1,
+// which is what openssl ca writes unless it is told to number its lists.
+type revocationList = pkix.CertificateList //nolint:staticcheck // see above
+
+// clientCAs are the contents of a client_ca_file and its crl_file.
+type clientCAs struct {
+	certificates []*x509.Certificate
+	// inline are the lists in the client_ca_file itself.
+	inline, lists []*revocationList
+	// stale says that the client_ca_file is bad, and its part comes from an older copy.
+	stale bool
+}
+
+func pemBlocks(text []byte, kind string) (blocks [][]byte) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == kind {
+			blocks = append(blocks, block.Bytes)
+		}
+	}
+	return blocks
+}
+
+// parsePEMLists returns the lists that are whole, even with an error.
+func parsePEMLists(text []byte) (lists []*revocationList, err error) {
+	for _, der := range pemBlocks(text, "X509 CRL") {
+		list, err := x509.ParseDERCRL(der) //nolint:staticcheck // see revocationList
+		if err == nil {
+			lists = append(lists, list)
+		}
+	}
+	// The PEM decoder passes over a damaged block in silence.
+	if len(lists) < max(bytes.Count(text, []byte("BEGIN X509 CRL")), bytes.Count(text, []byte("END X509 CRL"))) {
+		return lists, errors.New("a revocation list in the file is damaged or cut short; copy it again")
+	}
+	return lists, nil
+}
+
+// readAuthorities sets what it could read, even with an error. It reports whether there was any certificate.
+func (c *clientCAs) readAuthorities(path Path) (found bool, err error) {
+	text, err := path.read("client_ca_file")
+	if err != nil {
+		return false, err
+	}
+	var certificates []*x509.Certificate
+	for _, der := range pemBlocks(text, "CERTIFICATE") {
+		certificate, err := x509.ParseCertificate(der)
+		if err == nil {
+			certificates = append(certificates, certificate)
+		}
+	}
+	if len(certificates) == 0 {
+		return false, &fileError{"client_ca_file", errors.New("the file holds no certificate; " + pemAdvice)}
+	}
+	c.certificates = certificates
+	c.inline, err = parsePEMLists(text)
+	return true, c.checkLists("client_ca_file", c.inline, err)
+}
+
+// readLists adds those that it could read, even with an error.
+func (c *clientCAs) readLists(path Path) error {
+	if path == "" {
+		return nil
+	}
+	text, err := path.read("crl_file")
+	if err != nil {
+		return err
+	}
+	lists, err := parsePEMLists(text)
+	if len(lists) == 0 && err == nil {
+		list, err := x509.ParseDERCRL(text) //nolint:staticcheck // see revocationList
+		if err != nil {
+			return &fileError{"crl_file", errors.New("the file holds no revocation list; give one in PEM or DER, as openssl ca -gencrl writes it")}
+		}
+		lists = append(lists, list)
+	}
+	c.lists = append(c.lists, lists...)
+	return c.checkLists("crl_file", lists, err)
+}
+
+// checkLists gives a file's fault, or else looks for a list that would revoke nothing.
+func (c *clientCAs) checkLists(key string, lists []*revocationList, fault error) error {
+	if fault != nil {
+		return &fileError{key, fault}
+	}
+	for _, list := range lists {
+		if len(c.certificates) > 0 && len(c.signersOf(list)) == 0 {
+			return &fileError{key, fmt.Errorf("no certificate in client_ca_file signed the revocation list of %q; add that authority's certificate, or remove its list", list.TBSCertList.Issuer)}
+		}
+	}
+	return nil
+}
+
+func (c *clientCAs) signersOf(list *revocationList) (signers []access.KeyID) {
+	for _, authority := range c.certificates {
+		if authority.CheckCRLSignature(list) == nil { //nolint:staticcheck // see revocationList
+			signers = append(signers, access.KeyOf(authority))
+		}
+	}
+	return signers
+}
+
+// loadClientCAs reads the files. It returns nil if there is no client_ca_file.
+func (t ListenerTLS) loadClientCAs() (*clientCAs, error) {
+	switch {
+	case t.ClientCAFile == "" && t.CRLFile != "":
+		return nil, &fileError{"crl_file", errors.New("no client is asked for a certificate, so none can be revoked; set client_ca_file too")}
+	case t.ClientCAFile == "":
+		return nil, nil
+	}
+	c := new(clientCAs)
+	_, err := c.readAuthorities(t.ClientCAFile)
+	return c, errors.Join(err, c.readLists(t.CRLFile))
+}
+
+// reloadClientCAs takes all that is sound in the files, and only the rest from an
+// older reading. A fault in one place must not keep a revoked certificate alive.
+func (t ListenerTLS) reloadClientCAs(old *clientCAs) *clientCAs {
+	if old == nil {
+		return nil
+	}
+	c := &clientCAs{certificates: old.certificates, inline: old.inline}
+	found, _ := c.readAuthorities(t.ClientCAFile)
+	c.stale = !found
+	if c.readLists(t.CRLFile) != nil && len(c.lists) == 0 {
+		c.lists = old.lists
+	}
+	return c
+}
+
+func (c *clientCAs) pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, certificate := range c.certificates {
+		pool.AddCert(certificate)
+	}
+	return pool
+}
+
+// trust pays no heed to a list's dates. A gateway's clock may be wrong, and nobody may be there to renew the list.
+func (c *clientCAs) trust() *access.Trust {
+	if c == nil {
+		return nil
+	}
+	t := &access.Trust{
+		Authorities: map[access.KeyID]bool{}, RevokedAuthorities: map[access.KeyID]bool{},
+		Revoked: map[access.CertificateID]bool{}, Stale: c.stale,
+	}
+	for _, list := range slices.Concat(c.inline, c.lists) {
+		for _, signer := range c.signersOf(list) {
+			for _, entry := range list.TBSCertList.RevokedCertificates {
+				t.Revoked[access.IssuedBy(signer, entry.SerialNumber)] = true
+			}
+		}
+	}
+	for _, certificate := range c.certificates {
+		t.Authorities[access.KeyOf(certificate)] = true
+	}
+	// TLS ends a chain at any certificate in the file, so what revokes those is worked out here.
+	for again := len(t.Revoked) > 0; again; {
+		again = false
+		for _, certificate := range c.certificates {
+			key := access.KeyOf(certificate)
+			if !t.RevokedAuthorities[key] && c.isRevoked(certificate, t) {
+				t.RevokedAuthorities[key], again = true, true
+			}
+		}
+	}
+	return t
+}
+
+func (c *clientCAs) isRevoked(certificate *x509.Certificate, t *access.Trust) bool {
+	return slices.ContainsFunc(c.certificates, func(issuer *x509.Certificate) bool {
+		if !bytes.Equal(certificate.RawIssuer, issuer.RawSubject) {
+			return false
+		}
+		key := access.KeyOf(issuer)
+		return (t.RevokedAuthorities[key] || t.Revoked[access.IssuedBy(key, certificate.SerialNumber)]) &&
+			issuer.CheckSignature(certificate.SignatureAlgorithm, certificate.RawTBSCertificate, certificate.Signature) == nil
+	})
+}
+
+func warnOfOutdated(at place, lists []*revocationList) {
+	for _, list := range lists {
+		due := list.TBSCertList.NextUpdate
+		if !due.IsZero() && due.Before(time.Now()) {
+			at.warn("the revocation list of %q was due to be renewed on %s; it still applies, but fetch a newer one", list.TBSCertList.Issuer, due.Format(time.DateOnly))
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package access
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"strings"
+)
+
+// A KeyID names the public key of a certificate.
+type KeyID string
+
+// KeyOf returns the KeyID of a certificate.
+func KeyOf(c *x509.Certificate) KeyID {
+	sum := sha256.Sum256(c.RawSubjectPublicKeyInfo)
+	return KeyID(base64.RawURLEncoding.EncodeToString(sum[:18]))
+}
+
+// A CertificateID names a certificate by its issuer's key and its serial number.
+type CertificateID string
+
+// IssuedBy returns the CertificateID of what an authority signed under a serial number.
+func IssuedBy(issuer KeyID, serial *big.Int) CertificateID {
+	return CertificateID(fmt.Sprintf("%s/%X", issuer, serial))
+}
+
+// A chainEntry is what is kept of one certificate of a client's chains. A Trust
+// judges it with no clock and no signature, so that is cheap to do at each reload.
+type chainEntry struct {
+	Key KeyID `json:"key"`
+	// ID is empty at the end of a chain, whose issuer TLS did not look for.
+	ID CertificateID `json:"id,omitempty"`
+}
+
+// chainEntries begin with the client's own certificate.
+func chainEntries(chains [][]*x509.Certificate) (entries []chainEntry) {
+	for _, chain := range chains {
+		for i, c := range chain {
+			e := chainEntry{Key: KeyOf(c)}
+			if i+1 < len(chain) {
+				e.ID = IssuedBy(KeyOf(chain[i+1]), c.SerialNumber)
+			}
+			if !slices.Contains(entries, e) {
+				entries = append(entries, e)
+			}
+		}
+	}
+	return entries
+}
+
+// A Trust says which client certificates one protocol's listeners accept.
+type Trust struct {
+	// Authorities are the keys of the certificates in client_ca_file, and
+	// RevokedAuthorities those of them that another has revoked.
+	Authorities        map[KeyID]bool         `json:"authorities"`
+	RevokedAuthorities map[KeyID]bool         `json:"revoked_authorities"`
+	Revoked            map[CertificateID]bool `json:"revoked"`
+	// Stale says that client_ca_file is bad, and Authorities come from an older copy.
+	Stale bool `json:"-"`
+}
+
+// Narrowed returns a Trust that also refuses what an earlier one had revoked,
+// and, if this one is Stale, the authorities that the earlier one lacked.
+func (t *Trust) Narrowed(earlier *Trust) *Trust {
+	n := &Trust{Authorities: maps.Clone(t.Authorities), RevokedAuthorities: maps.Clone(t.RevokedAuthorities), Revoked: maps.Clone(t.Revoked)}
+	maps.Copy(n.RevokedAuthorities, earlier.RevokedAuthorities)
+	maps.Copy(n.Revoked, earlier.Revoked)
+	if t.Stale {
+		maps.DeleteFunc(n.Authorities, func(key KeyID, _ bool) bool { return !earlier.Authorities[key] })
+	}
+	return n
+}
+
+// check reports why a client of a TLS listener is not accepted. A nil Trust asks for no certificate.
+func (t *Trust) check(entries []chainEntry) error {
+	switch {
+	case t == nil && len(entries) == 0:
+		return nil
+	case t == nil:
+		return errors.New("the listener no longer has a client_ca_file")
+	case len(entries) == 0:
+		return errors.New("the listener now needs a client certificate")
+	}
+	for _, e := range entries {
+		_, serial, _ := strings.Cut(string(e.ID), "/")
+		switch {
+		case !t.Revoked[e.ID] && !t.RevokedAuthorities[e.Key]:
+		case e.Key != entries[0].Key:
+			return errors.New("the certificate's authority is revoked; give the device a certificate from another")
+		case serial == "":
+			return errors.New("the certificate is revoked; give the device a new one")
+		default:
+			return fmt.Errorf("the certificate with serial number %s is revoked; give the device a new one", serial)
+		}
+	}
+	if !slices.ContainsFunc(entries, func(e chainEntry) bool { return t.Authorities[e.Key] }) {
+		return errors.New("the certificate's authority is no longer in client_ca_file")
+	}
+	return nil
+}
