@@ -72,6 +72,9 @@ func issue(dir, name string, signer *identity, cert x509.Certificate) (*identity
 	if err != nil {
 		return nil, err
 	}
+	if id.cert, err = x509.ParseCertificate(certDER); err != nil {
+		return nil, err
+	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {
 		return nil, err
