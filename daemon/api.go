@@ -24,6 +24,7 @@ func (d *Daemon) startAdmin() error {
 	admin.Handle(d.api, "GET "+ClientsPath, func(context.Context, struct{}) ([]mqtt.Client, error) {
 		return mqtt.JoinClients(d.mqtt.Clients(), d.kafka.clients(), d.amqp.Clients()), nil
 	})
+	d.serveSessions()
 	admin.Handle(d.api, "GET "+ExplainPath, d.explain)
 	admin.Handle(d.api, "GET "+EnginePath, d.judgeEngine)
 	admin.Handle(d.api, "POST "+DoctorPath, d.diagnose)

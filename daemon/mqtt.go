@@ -58,6 +58,7 @@ func (d *Daemon) startMQTT() error {
 			OfflineSessions: stats.Sessions.Away, Waiting: stats.Sessions.Waiting, SessionBytes: stats.Sessions.Bytes,
 		}
 	})
+	d.onStatus(d.reportSessions)
 	return d.followListeners(d.setBroker)
 }
 

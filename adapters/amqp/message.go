@@ -3,9 +3,11 @@ package amqp
 import (
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // nativeMark starts a Message's Native: this protocol, and the version of the form.
@@ -168,6 +170,9 @@ type fieldList struct {
 }
 
 func (l *fieldList) add(f field) {
+	if !utf8.ValidString(f.name) { // a client that decodes strictly would fail on each redelivery
+		f.name = topic.Escape(f.name)
+	}
 	if i, seen := l.index[f.name]; seen {
 		l.groups[i] = append(l.groups[i], f)
 		return

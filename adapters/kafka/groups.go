@@ -27,7 +27,7 @@ func (r *realm) countMembers(stream, name string) int {
 func (c *conn) offsets() *replay.Groups { return c.handle.Namespace().Groups() }
 
 func (c *conn) claim(id, member string, instance *string, generation int32) group.Claim {
-	return group.Claim{Group: id, Account: c.handle.Account(), Member: member, Instance: instance, Generation: generation}
+	return group.Claim{Group: id, Account: c.handle.Account(), Member: member, Instance: instance, Generation: generation, Admin: c.handle.Admin()}
 }
 
 // mayUseGroup asks about the given topics and those of the group's members, so

@@ -80,6 +80,8 @@ type terms struct {
 	window, maxPacket, maxAlias int
 	// terse says that the client wants no reasons with its acks.
 	terse bool
+	// verbatim says that the client is a Sluice bridge or the SDK, which take any text that MQTT allows.
+	verbatim bool
 }
 
 func newConn(s *Server, socket *listen.Socket) *conn {

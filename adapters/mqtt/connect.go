@@ -67,6 +67,9 @@ func (c *conn) connect() error {
 		return err
 	}
 	c.account = c.handle.Account()
+	if err := c.handle.CheckClientID(); err != nil {
+		return err
+	}
 	if err := c.takeWill(&pk); err != nil {
 		return err
 	}
@@ -77,7 +80,7 @@ func (c *conn) connect() error {
 		granted.User = append(granted.User, packets.UserProperty{Key: namespaceProperty, Val: c.handle.Namespace().Name()})
 	}
 	if hasProperty(&pk, accountProperty) {
-		granted.User = append(granted.User, packets.UserProperty{Key: accountProperty, Val: c.account})
+		granted.User = append(granted.User, packets.UserProperty{Key: accountProperty, Val: c.text(c.account)})
 	}
 	if err := c.server.admit(c); err != nil {
 		return err
@@ -103,6 +106,7 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 	c.window = min(o.MaxInFlight, int(cmp.Or(asked.ReceiveMaximum, math.MaxUint16)))
 	c.maxPacket = int(min(cmp.Or(asked.MaximumPacketSize, maxWireBytes), maxWireBytes))
 	c.maxAlias = min(int(asked.TopicAliasMaximum), maxAliases)
+	c.verbatim = hasProperty(pk, markProperty) || hasProperty(pk, namespaceProperty) && hasProperty(pk, accountProperty)
 	c.terse = asked.RequestProblemInfoFlag && asked.RequestProblemInfo == 0
 
 	switch c.id = strings.Clone(pk.Connect.ClientIdentifier); {

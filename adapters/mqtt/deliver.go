@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 const (
@@ -45,7 +47,11 @@ type outbound struct {
 	// feedsFirst alternates, so that neither Feeds nor the Session take the whole window.
 	feedsFirst bool
 	retrying   bool
-	aliases    map[string]uint16
+	// newRights says that the Policy has changed since the writer last looked.
+	newRights bool
+	// verbatimTopics says that one of the client's filters has what would be escaped, so it takes that.
+	verbatimTopics bool
+	aliases        map[string]uint16
 	flights
 }
 
@@ -178,6 +184,7 @@ func (c *conn) nudge() {
 // pull puts out what has been waiting for room. Retained Messages go first, so
 // that none follows a newer one. The caller holds mu, which it lets go of at times.
 func (c *conn) pull() {
+	c.useNewRights()
 	if c.pullRetained(); c.passes.len() > 0 {
 		return
 	}
@@ -243,8 +250,11 @@ func (c *conn) pullStored() {
 
 func (c *conn) putStored(m *session.Stored) session.Verdict {
 	// Once its delivery has begun a Message no longer expires.
-	if !m.Again && c.expired(&m.Message) || !c.handle.MayRead(m.Topic) {
+	if !m.Again && c.expired(&m.Message) {
 		return session.Skipped
+	}
+	if !c.handle.MayRead(m.Topic) {
+		return session.Withheld
 	}
 	if c.waitingSure > 0 || c.waiting.len() > 0 && c.waiting.first().Arrived <= m.Arrived || !c.ready(router.AtLeastOnce) {
 		return session.Later
@@ -280,17 +290,30 @@ func (c *conn) retrySoon() {
 	})
 }
 
+// noteFilter is told of each of the client's filters.
+func (c *conn) noteFilter(filter string) {
+	if topic.Escape(filter) == filter {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.verbatimTopics = true
+}
+
 // put appends a PUBLISH, or drops it if it is too large for the client. The caller holds mu.
 func (c *conn) put(l *letter) bool {
 	m, out := l.message, c.buffer()
 	name, size := m.Topic, len(m.Payload)
+	if !c.verbatim && !c.verbatimTopics {
+		name = topic.EscapeTopic(name)
+	}
 	if l.id != 0 {
 		size += 2
 	}
 	var properties []byte
 	newAlias := false
 	if c.version == v5 {
-		properties = append(appendProperties(out.scratch[:0], m, c.now), l.extra...)
+		properties = append(c.appendProperties(out.scratch[:0], m, c.now), l.extra...)
 		for _, id := range l.grant.IDs {
 			properties = binary.AppendUvarint(append(properties, packets.PropSubscriptionIdentifier), uint64(id))
 		}
@@ -307,7 +330,7 @@ func (c *conn) put(l *letter) bool {
 		size += varintSize(len(properties)) + len(properties)
 	}
 	size += 2 + len(name)
-	fits := packetSize(size) <= c.maxPacket
+	fits := packetSize(size) <= c.maxPacket && len(name) <= math.MaxUint16
 	bulk := fits && l.parcel != nil && len(m.Payload) > bulkBytes
 	if bulk {
 		c.bulk = l.parcel

@@ -9,6 +9,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // What is sent for each Message is appended here and not by the codec, which
@@ -46,33 +47,42 @@ func appendUser(b []byte, name, value string) []byte {
 	return appendField(appendField(append(b, packets.PropUser), name), value)
 }
 
-// appendProperties appends those that a Message has for every subscriber.
-func appendProperties(b []byte, m *router.Message, now func() int64) []byte {
-	if m.Text {
+// text is a property's as this client gets it. What is no text at all is left so, to be left out.
+func (t *terms) text(s string) string {
+	if t.verbatim || !isText(s) {
+		return s
+	}
+	return topic.EscapeProperty(s)
+}
+
+// appendProperties appends those that come from the Message.
+func (t *terms) appendProperties(b []byte, m *router.Message, now func() int64) []byte {
+	if m.Text && utf8.Valid(m.Payload) {
 		b = append(b, packets.PropPayloadFormat, 1)
 	}
 	if m.Expires != 0 {
 		seconds := min(max((m.Expires-now()+999_999)/1e6, 1), math.MaxUint32)
 		b = binary.BigEndian.AppendUint32(append(b, packets.PropMessageExpiryInterval), uint32(seconds))
 	}
-	if m.ContentType != "" && isText(m.ContentType) {
-		b = appendField(append(b, packets.PropContentType), m.ContentType)
+	if contentType := t.text(m.ContentType); contentType != "" && isText(contentType) {
+		b = appendField(append(b, packets.PropContentType), contentType)
 	}
 	// An answer to a command's topic would run that command with the responder's rights.
-	if m.ReplyTo != "" && isText(m.ReplyTo) && !strings.ContainsAny(m.ReplyTo, "+#") && !isCommand(m.ReplyTo) {
+	// One to an escaped topic would reach nobody.
+	if m.ReplyTo != "" && isText(m.ReplyTo) && t.text(m.ReplyTo) == m.ReplyTo && !strings.ContainsAny(m.ReplyTo, "+#") && !isCommand(m.ReplyTo) {
 		b = appendField(append(b, packets.PropResponseTopic), m.ReplyTo)
 	}
 	if n := len(m.Correlation); n > 0 && n <= math.MaxUint16 {
 		b = appendField(append(b, packets.PropCorrelationData), m.Correlation)
 	}
 	for _, h := range m.Headers {
-		b = appendUser(b, h.Name, h.Value)
+		b = appendUser(b, t.text(h.Name), t.text(h.Value))
 	}
 	if m.Key != nil {
-		b = appendUser(b, router.KeyHeader, string(m.Key))
+		b = appendUser(b, router.KeyHeader, t.text(string(m.Key)))
 	}
 	for _, tag := range m.Tags {
-		b = appendUser(b, router.TagHeader, tag)
+		b = appendUser(b, router.TagHeader, t.text(tag))
 	}
 	return b
 }
@@ -84,6 +94,7 @@ func (t *terms) appendReason(b, properties []byte, text string, before int) []by
 	if !fits(len(properties)) {
 		properties = nil
 	}
+	text = t.text(text)
 	if text != "" && isText(text) && fits(len(properties)+3+len(text)) {
 		properties = appendField(append(properties, packets.PropReasonString), text)
 	}

@@ -81,7 +81,7 @@ func explain(err error) *refusalError {
 		is   error
 		code byte
 	}{
-		{access.ErrLogin, codeBadLogin}, {access.ErrDenied, codeDenied}, {access.ErrBusy, codeBusy},
+		{access.ErrLogin, codeBadLogin}, {access.ErrDenied, codeDenied}, {access.ErrBusy, codeBusy}, {session.ErrOwned, codeDenied},
 		{topic.ErrInvalid, codeBadTopic}, {session.ErrLimit, codeQuota}, {feed.ErrLimit, codeQuota},
 		{feed.ErrNotFound, codeBadFilter}, {feed.ErrConflict, codeNotAccepted}, {feed.ErrReceipt, codeNotAccepted},
 		{feed.ErrEnded, codeNotAccepted},

@@ -187,7 +187,8 @@ func (s *Server) Close() {
 	}
 }
 
-// Recheck disconnects each client whose login no longer holds. Call it after a new Policy.
+// Recheck disconnects each client whose login no longer holds, and gives the others
+// what they may now read. Call it after a new Policy.
 func (s *Server) Recheck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -197,6 +198,8 @@ func (s *Server) Recheck() {
 		}
 		if why := c.handle.Revocation(); why != nil {
 			c.end(revoked(why))
+		} else {
+			c.noteNewRights()
 		}
 	}
 }

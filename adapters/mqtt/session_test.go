@@ -11,7 +11,6 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 )
 
 func TestSessionKeepsItsMessagesInOrderThroughAPowerCut(t *testing.T) {
@@ -181,17 +180,6 @@ func TestWhatEndsWithASessionIsCounted(t *testing.T) {
 		if dropped := r.awaitGone("s").Dropped; dropped < 99 {
 			t.Fatalf("%d of the 99 that were never sent are counted", dropped)
 		}
-	})
-	t.Run("another account takes the id", func(t *testing.T) {
-		var r *rig
-		r = start(t, func(o *Options) {
-			o.Login = func(c access.Credentials) (*access.Handle, error) { return r.Handle(c.Name), nil }
-		})
-		r.connect(v5, "s", persistent).subscribe("a", 1).leave()
-		r.pour("a", numbered(0, 3, 1))
-		r.Until("they wait", func() bool { return r.server.Stats().Sessions.Waiting == 3 })
-		r.connect(v5, "s", func(pk *packets.Packet) { pk.Connect.UsernameFlag, pk.Connect.Username = true, []byte("other") })
-		want(t, "dropped", r.server.Stats().Sessions.Dropped, 3)
 	})
 }
 

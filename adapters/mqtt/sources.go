@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/subscription"
 )
 
@@ -35,6 +36,8 @@ type sources struct {
 	// tapping guards taps, is held while their Feeds open and close, and is taken before conn.mu.
 	tapping sync.Mutex
 	taps    map[string]*tap
+	// unresumed are the session's taps that could not be opened, to be tried again after a reload.
+	unresumed map[string]session.Subscription
 }
 
 // A source is one open Feed.
@@ -44,6 +47,8 @@ type source struct {
 	options subscription.Options
 	tap     *tap  // nil for a pass
 	debt    *debt // set for a pass that a resumed session is owed
+	// stream is set if the source waits while the account may read none of it.
+	stream *stream.Stream
 
 	// Guarded by conn.mu. A tap's source is live from when its Feed is set until it is closed.
 	due, queued, live bool
@@ -137,7 +142,7 @@ func (s *Server) fetchCeiling() int64 {
 // or no room for one. The caller holds mu, which it lets go of meanwhile.
 func (c *conn) pullOne(s *source) (bool, error) {
 	o, pending := &s.options, &c.server.pending
-	if !s.due || !c.ready(o.Assurance) {
+	if !s.due || !c.ready(o.Assurance) || s.awaitsRights() {
 		return false, nil
 	}
 	if used := pending.Used(); s.bulky && used > c.server.options.MaxPendingBytes/2 || used > c.server.fetchCeiling() {
@@ -232,6 +237,7 @@ func (c *conn) resumeSources() {
 	note := c.session.Note()
 	debts := c.takeDebts(note)
 	for sub := range c.session.Subscriptions() {
+		c.noteFilter(sub.Name)
 		switch {
 		case sub.Filter == "":
 			if err := c.resumeTap(sub); err != nil {

@@ -86,6 +86,7 @@ func (r *reply) add(code byte, ticket wal.Ticket, err error) {
 
 func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (router.Assurance, wal.Ticket, error) {
 	name := strings.Clone(f.Filter)
+	c.noteFilter(name)
 	sub := session.Subscription{Name: name, Options: subscription.Options{
 		Filter: name, Assurance: router.Assurance(f.Qos), ID: uint32(f.Identifier), NoLocal: f.NoLocal, KeepRetain: f.RetainAsPublished,
 	}}

@@ -49,6 +49,9 @@ type tap struct {
 	session.Subscription
 	kind    string
 	request request
+	// readsByRoute says that, when it subscribed, the account could read none of the
+	// Topics that the Stream's filters take. It may yet read what a route stores there.
+	readsByRoute bool
 
 	// Guarded by conn.tapping.
 	sources  []*source
@@ -62,12 +65,13 @@ type tap struct {
 // storedTap is the Detail of a tap's Subscription.
 type storedTap struct {
 	request
-	Marks map[int]mark `json:"marks,omitempty"`
+	Marks        map[int]mark `json:"marks,omitempty"`
+	ReadsByRoute bool         `json:"reads_by_route,omitempty"`
 }
 
 func (t *tap) stored() session.Subscription {
 	sub := t.Subscription
-	sub.Detail, _ = json.Marshal(storedTap{t.request, t.marks}) // strings and numbers always marshal
+	sub.Detail, _ = json.Marshal(storedTap{t.request, t.marks, t.readsByRoute}) // strings and numbers always marshal
 	return sub
 }
 
@@ -110,6 +114,9 @@ func (c *conn) subscribeTap(sub session.Subscription, retainHandling byte, asked
 		t.request = request{}
 	case streamPrefix:
 		t.marks = parsePosition(r.Position)
+		name, _, _ := strings.Cut(sub.Name[len(t.kind):], "/")
+		stream := c.realm.namespace.Stream(name)
+		t.readsByRoute = stream != nil && c.handle.MayReadAny(stream) != nil
 	}
 	switch {
 	case old == nil && len(c.taps) >= maxTaps:
@@ -145,21 +152,30 @@ func (c *conn) keepTap(t *tap) {
 		c.taps = map[string]*tap{}
 	}
 	c.taps[t.Name] = t
+	delete(c.unresumed, t.Name)
 }
 
 func (c *conn) resumeTap(sub session.Subscription) error {
+	c.tapping.Lock()
+	defer c.tapping.Unlock()
+	return c.resumeTapLocked(sub)
+}
+
+func (c *conn) resumeTapLocked(sub session.Subscription) error {
 	var stored storedTap
 	if err := json.Unmarshal(sub.Detail, &stored); err != nil {
 		return err
 	}
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
-	t := &tap{Subscription: sub, kind: kindOf(sub.Name), request: stored.request, marks: stored.Marks, resumed: true}
-	err := c.open(t, true)
-	if err == nil {
-		c.keepTap(t)
+	t := &tap{Subscription: sub, kind: kindOf(sub.Name), request: stored.request, marks: stored.Marks, resumed: true, readsByRoute: stored.ReadsByRoute}
+	if err := c.open(t, true); err != nil {
+		if c.unresumed == nil {
+			c.unresumed = map[string]session.Subscription{}
+		}
+		c.unresumed[sub.Name] = sub
+		return err
 	}
-	return err
+	c.keepTap(t)
+	return nil
 }
 
 // open opens a tap's Feeds. The caller holds tapping.
@@ -178,6 +194,9 @@ func (c *conn) open(t *tap, create bool) error {
 		switch {
 		case t.kind == streamPrefix:
 			s.feed, err = c.handle.ReadStream(c.ctx, name, filter, start, o)
+			if start.Group == "" && !t.readsByRoute { // a group's Feed ends instead
+				s.stream = c.realm.namespace.Stream(name)
+			}
 		case t.kind == tablePrefix:
 			s.feed, err = c.handle.ReadTable(name, filter, o)
 		case t.kind == checkPrefix:
@@ -259,6 +278,7 @@ func (c *conn) shut(t *tap) {
 func (c *conn) closeTap(name string) {
 	c.tapping.Lock()
 	defer c.tapping.Unlock()
+	delete(c.unresumed, name)
 	if t := c.taps[name]; t != nil {
 		c.shut(t)
 		delete(c.taps, name)

@@ -127,8 +127,7 @@ func TestNewCertificateServesNewConnectionsAndOldOnesLive(t *testing.T) {
 		peers = append(peers, p)
 	}
 	peers[0].ping()
-	r.connect(v5, "1")
-	peers[1].expectEnd(codeTakenOver)
+	peers[1].ping()
 
 	r.addr = address
 	plain := r.dial(v311)

@@ -41,6 +41,7 @@ type commands struct {
 	Routes     routesCommand     `cmd:"" aliases:"route" help:"List routes, or try one on sample messages."`
 	Groups     groupsCommand     `cmd:"" help:"List, move or delete consumer groups."`
 	Clients    clientsCommand    `cmd:"" help:"List clients, and why recent ones left."`
+	Sessions   sessionsCommand   `cmd:"" aliases:"session" help:"List MQTT sessions, or hand them over to another account."`
 	Pub        pubCommand        `cmd:"" help:"Publish a message, and wait until it is on flash."`
 	Tail       tailCommand       `cmd:"" help:"Show live messages, or those in a Stream."`
 	Lookup     lookupCommand     `cmd:"" help:"Show a Stream's messages that have a key or a tag, newest first."`

@@ -26,9 +26,10 @@ type Auth struct {
 // Account is [accounts.NAME].
 type Account struct {
 	Name      string
-	Namespace string `toml:"namespace" default:"default"`
-	Admin     bool   `toml:"admin" default:"false"`
-	MaxRate   int    `toml:"max_rate" default:"0" min:"0"`
+	Namespace string   `toml:"namespace" default:"default"`
+	Admin     bool     `toml:"admin" default:"false"`
+	MaxRate   int      `toml:"max_rate" default:"0" min:"0"`
+	ClientIDs []string `toml:"client_ids"`
 }
 
 // AllowsAnonymous reports whether l admits clients that have no account.
@@ -98,9 +99,30 @@ func (c *Config) TakesCertificates() bool {
 	return c.MQTT.TLS.ClientCAFile != "" || c.Kafka.TLS.ClientCAFile != "" || c.AMQP.TLS.ClientCAFile != ""
 }
 
+// MayHaveAccount reports whether anyone could log in under a name.
+func (c *Config) MayHaveAccount(name string) bool {
+	_, hasPassword := c.Auth.passwords[name]
+	return hasPassword || c.TakesCertificates()
+}
+
+// NamespaceOf is the namespace of an account.
+func (c *Config) NamespaceOf(account string) string {
+	for _, a := range c.Accounts {
+		if a.Name == account {
+			return a.Namespace
+		}
+	}
+	return access.DefaultNamespace
+}
+
 func (a *Account) check(c *Config, at place) {
 	c.checkNamespace(at, a.Namespace)
-	if _, ok := c.Auth.passwords[a.Name]; !ok && !c.TakesCertificates() {
+	for i, id := range a.ClientIDs {
+		if strings.Contains(strings.TrimSuffix(id, "*"), "*") {
+			at.child("client_ids").item(i).refuse(errors.New(`* stands only for the end of an id, as in "press-*"`))
+		}
+	}
+	if !c.MayHaveAccount(a.Name) {
 		at.warn("nobody can log in as this account; add it to auth.password_file with sluice passwd, or correct the name")
 	}
 }
@@ -133,7 +155,7 @@ func (c *Config) Policy() *access.Policy {
 		},
 	}
 	for _, a := range c.Accounts {
-		p.Accounts[a.Name] = access.Account{Namespace: a.Namespace, Admin: a.Admin, Rate: a.MaxRate}
+		p.Accounts[a.Name] = access.Account{Namespace: a.Namespace, Admin: a.Admin, Rate: a.MaxRate, ClientIDs: a.ClientIDs}
 	}
 	return p
 }

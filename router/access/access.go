@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -40,6 +41,8 @@ type terms struct {
 	rights  *acl.Rights   // nil for every right
 	revoked error         // why the login no longer holds
 	pace    *rate.Limiter // nil for no limit
+	// usesID says that the ACL has a pattern with %c, and borrowedID that it was passed over.
+	usesID, borrowedID bool
 }
 
 var unlimited = &terms{}
@@ -70,10 +73,10 @@ func (h *Handle) current() *terms {
 		return unlimited
 	}
 	p, t := h.namespace.gate.policy.Load(), h.terms.Load()
-	if t == nil || t.policy != p {
+	if t == nil || t.policy != p || t.usesID && t.borrowedID != h.borrowsID() {
 		t = &terms{policy: p}
 		if p.ACL != nil {
-			t.rights = new(p.ACL.For(h.account, h.client))
+			h.setRights(t)
 		}
 		if h.login != nil {
 			if err := h.login.check(p, h); err != nil {
@@ -86,6 +89,16 @@ func (h *Handle) current() *terms {
 		h.terms.Store(t)
 	}
 	return t
+}
+
+func (h *Handle) setRights(t *terms) {
+	withID, without := t.policy.ACL.For(h.account, h.client), t.policy.ACL.For(h.account, "")
+	t.usesID = !reflect.DeepEqual(withID, without)
+	t.borrowedID = t.usesID && h.borrowsID()
+	t.rights = &withID
+	if t.borrowedID {
+		t.rights = &without
+	}
 }
 
 func (t *terms) allow(want acl.Right, filter string) bool {

@@ -45,6 +45,8 @@ type Account struct {
 	Namespace string // DefaultNamespace if empty
 	Rate      int    // the Policy's if 0
 	Admin     bool
+	// ClientIDs are those whose Sessions it takes over from other accounts. One may end in *.
+	ClientIDs []string
 }
 
 func (p *Policy) namespaceOf(account string) string {
@@ -82,6 +84,7 @@ type Gate struct {
 	checker        *checker
 	failed, denied atomic.Uint64
 	denials        *rate.Limiter
+	sessions       sync.Map // a *session.Store for each *Namespace
 
 	mu         sync.Mutex
 	namespaces map[string]*Namespace
@@ -146,6 +149,9 @@ func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
 	case !p.admitsAnonymous(c.Loopback):
 		// A name that nothing vouches for counts for nothing.
 		return nil, fmt.Errorf("%w: this listener needs an account; see [auth] in the config", ErrDenied)
+	}
+	if account == "" && len(c.Name) <= maxGivenName {
+		l.givenName = strings.Clone(c.Name)
 	}
 	n := g.Namespace(p.namespaceOf(account))
 	if n == nil {

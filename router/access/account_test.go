@@ -222,3 +222,9 @@ func TestGuessesArePacedAndOthersAreNot(t *testing.T) {
 		}
 	})
 }
+
+func TestHandOverCommandIsSafeToPaste(t *testing.T) {
+	if got := access.HandOverCommand("-x'; $(reboot) a", ""); got != `sluice sessions hand-over --to='' -- '-x'\''; $(reboot) a'` {
+		t.Error(got)
+	}
+}

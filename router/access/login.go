@@ -12,7 +12,9 @@ type login struct {
 	// Password says that the account was proved by one, which had this hash.
 	Password bool `json:"password,omitempty"`
 	hash     passwd.Hash
-	Loopback bool `json:"loopback,omitempty"`
+	// givenName is the account that an anonymous client said it had.
+	givenName string
+	Loopback  bool `json:"loopback,omitempty"`
 	// TLS is as in Credentials.
 	TLS   string       `json:"tls,omitempty"`
 	Chain []chainEntry `json:"chain,omitempty"`

@@ -12,6 +12,10 @@ import (
 // A Claim asks for a Session.
 type Claim struct {
 	ID, Account string
+	// Name is as in Owner.
+	Name string
+	// MayTakeOver, if set, says whether the account may have a Session of another's.
+	MayTakeOver func(Owner) bool
 	// Fresh ends the Session that has this ID, if there is one.
 	Fresh bool
 	// Expiry is how long the Session outlasts its Client. If that is 0, a new one is not stored.
@@ -42,19 +46,21 @@ type Farewell struct {
 }
 
 // Attach gives the Client its Session, evicting any other that has it, and waits
-// for what that changes to be on flash. One account never resumes another's.
+// for what that changes to be on flash. It refuses another account's Session, and
+// leaves that as it is.
 func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, err error) {
-	if err := k.lockVacant(ctx, c.ID); err != nil {
+	if err := k.lockVacant(ctx, c.ID, func(s *Session) error { return s.check(c) }); err != nil {
 		return nil, false, err
 	}
 	var will Will
 	var changes []control.Change
 	if s = k.byID[c.ID]; s != nil {
 		will = s.disarm()
-		if resumed = !c.Fresh && s.account == c.Account; !resumed {
-			if s.account != c.Account {
-				s.dropWaiting("another account took the client id of a session with messages waiting")
-			}
+		resumed = !c.Fresh && !s.record.Reserved
+		if s.record.Account != c.Account {
+			k.storage.Logger.Info("an account took over a session", "event", "session", "client", s.id, "from", s.record.Account, "to", c.Account)
+		}
+		if !resumed {
 			changes = s.end()
 		}
 	}
@@ -62,6 +68,7 @@ func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, 
 		s, err = k.begin(c)
 	}
 	if err == nil {
+		s.moveTo(Owner{c.Account, c.Name})
 		s.rewind()
 		s.client.Store(&c.Client)
 		if s.persistent {
@@ -87,12 +94,20 @@ func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, 
 	return s, resumed, nil
 }
 
-// lockVacant takes changing at a moment when no Client has the named Session.
-func (k *Store) lockVacant(ctx context.Context, id string) error {
+// lockVacant takes changing at a moment when no Client has the named Session,
+// unless allow gives an error for that. The lock is held while allow runs.
+func (k *Store) lockVacant(ctx context.Context, id string, allow func(*Session) error) error {
 	for {
 		k.changing.Lock()
 		s := k.byID[id]
-		if s == nil || !s.Online() {
+		if s == nil {
+			return nil
+		}
+		if err := allow(s); err != nil {
+			k.changing.Unlock()
+			return err
+		}
+		if !s.Online() {
 			return nil
 		}
 		holder := *s.client.Load()
@@ -124,12 +139,13 @@ func (k *Store) begin(c Claim) (*Session, error) {
 }
 
 func (k *Store) add(number uint64, r record, persistent bool, p progress) *Session {
-	s := &Session{store: k, number: number, id: r.ID, account: r.Account, persistent: persistent, record: r, progress: p}
+	s := &Session{store: k, number: number, id: r.ID, persistent: persistent, record: r, progress: p}
 	s.subscriber = k.hub.NewSubscriber(s.id, s)
 	if persistent {
 		k.persistent.Add(1)
 	}
 	k.byID[s.id] = s
+	s.setOwner(Owner{r.Account, r.Name})
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.byNumber[number] = s
@@ -226,6 +242,9 @@ func (s *Session) dropWaiting(why string) {
 func (s *Session) end() (changes []control.Change) {
 	k := s.store
 	delete(k.byID, s.id)
+	k.owning.Lock()
+	delete(k.owners, s.id)
+	k.owning.Unlock()
 	k.mu.Lock()
 	delete(k.byNumber, s.number)
 	k.mu.Unlock()

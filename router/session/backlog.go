@@ -75,6 +75,7 @@ func (b *backlog) joinClosestRuns() {
 func (s *Session) pass(seq uint64) {
 	for ; len(s.resend) > 0 && s.resend[0] < seq; s.resend = s.resend[1:] {
 		s.settle(s.resend[0])
+		s.stopWithholding(s.resend[0])
 		s.Dropped(1)
 	}
 	if len(s.resend) == 0 {
@@ -135,7 +136,7 @@ func (s *Session) floor() uint64 {
 func (s *Session) rewind() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.resend = slices.Clone(s.open)
+	s.resend, s.blocked = slices.Clone(s.open), false
 }
 
 // A Stored is a Message that waited for a Session. It is valid during the call.
@@ -158,6 +159,8 @@ const (
 	Sent
 	// Skipped settles it.
 	Skipped
+	// Withheld keeps it until Reconsider or the next Client, since the account may not read it now.
+	Withheld
 )
 
 type reader struct {
@@ -171,10 +174,13 @@ type reader struct {
 // block or call the Session, except for Dropped.
 func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err error) {
 	s.mu.Lock()
+	if s.reconsider {
+		s.offerWithheld()
+	}
 	from, ok := s.due()
-	at := s.place
+	at, blocked := s.place, s.blocked
 	s.mu.Unlock()
-	if !ok {
+	if !ok || blocked {
 		return false, nil
 	}
 	k := s.store
@@ -209,12 +215,22 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 func (s *Session) offer(l *letter, m *Stored, send func(*Stored) Verdict) bool {
 	resent, verdict := len(s.resend) > 0, Skipped
 	m.Seq, m.Again = l.seq, resent || l.seq < s.doubtful
+	w, wasWithheld := s.stopWithholding(l.seq)
+	if wasWithheld {
+		m.Again = w.again
+	}
 	if m.Decode(l.message) != nil {
 		s.Dropped(1)
 	} else {
 		verdict = send(m)
 	}
 	m.Message = router.Message{}
+	switch {
+	case verdict == Withheld:
+		verdict = s.withhold(l, m.Again, resent)
+	case verdict == Later && wasWithheld:
+		s.withhold(l, m.Again, true)
+	}
 	switch {
 	case verdict == Later:
 		return false
@@ -223,7 +239,8 @@ func (s *Session) offer(l *letter, m *Stored, send func(*Stored) Verdict) bool {
 			s.settle(l.seq)
 		}
 	default:
-		if s.take(l); verdict == Sent {
+		s.take(l)
+		if verdict != Skipped {
 			s.open = append(s.open, l.seq)
 		}
 	}

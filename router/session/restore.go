@@ -33,6 +33,8 @@ type record struct {
 	Login json.RawMessage `json:"login,omitempty"`
 	// Name is the account that an anonymous Client said it had.
 	Name string `json:"name,omitempty"`
+	// Reserved says that an operator keeps the id for the account, and no Client has had the Session.
+	Reserved bool `json:"reserved,omitempty"`
 }
 
 func (k *Store) prefix() string { return "session/" + k.options.Namespace + "/" }
@@ -128,13 +130,13 @@ func (k *Store) restoreSession(number uint64, facts map[string][]byte) (changes 
 			s.receipts.restore(block, value)
 		} else if name, ok := strings.CutPrefix(rest, subscriptionKey); ok {
 			sub := Subscription{Name: name}
-			err := json.Unmarshal(value, &sub)
-			if err == nil {
-				_, err = s.bind(sub)
-			}
-			if err != nil {
+			if err := json.Unmarshal(value, &sub); err != nil {
 				k.storage.Logger.Warn("a stored subscription was ended", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
 				changes = append(changes, control.Change{Key: key + rest})
+			} else if _, err := s.bind(sub); err != nil {
+				// The limits may be mistyped, and the client will not know to subscribe again.
+				k.storage.Logger.Warn("a stored subscription gets nothing until [limits] allows its filter again", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
+				s.keep(&held{Subscription: sub})
 			}
 		}
 	}
@@ -148,7 +150,7 @@ func (k *Store) armRestored() {
 	for _, s := range k.byID {
 		r := &s.record
 		if r.Will != nil && k.options.Revive != nil {
-			s.will = k.options.Revive(s.account, s.id, r.Login, r.Will)
+			s.will = k.options.Revive(r.Account, s.id, r.Login, r.Will)
 		}
 		s.arm(time.Duration(r.Left+r.WillDelay-k.storage.Clock.Now()) * time.Microsecond)
 	}

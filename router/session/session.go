@@ -31,7 +31,6 @@ type Session struct {
 	store      *Store
 	number     uint64
 	id         string
-	account    string
 	persistent bool
 	subscriber *subscription.Subscriber
 	client     atomic.Pointer[Client]
@@ -39,6 +38,7 @@ type Session struct {
 	// Guarded by Store.changing.
 	record   record
 	will     Will
+	refusal  *Refusal
 	timer    *time.Timer
 	absences int // tells a timer that fires late from the present one
 
@@ -57,6 +57,7 @@ type Session struct {
 	mu sync.Mutex
 	progress
 	backlog
+	withholding
 	saved       uint64 // the version of the progress that the state has
 	lastOffered uint64
 	quiet       int

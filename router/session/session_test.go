@@ -1,6 +1,7 @@
 package session_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -147,15 +148,18 @@ func TestManySessionsCostOneRecord(t *testing.T) {
 	}
 }
 
-func TestAnotherAccountStartsAfresh(t *testing.T) {
+func TestAnotherAccountIsRefusedUntilAHandOver(t *testing.T) {
 	r := start(t, "")
 	r.attach("one", "id", "a").leave()
 	r.send("a", 1)
-	c := r.attach("two", "id", "a")
-	r.send("a", 2)
-	if wantNumbers(t, c.readTo(2), []int{2}); c.resumed {
-		t.Error("the Session was resumed")
+	_, _, err := r.Handle("two").Attach(t.Context(), r.store, session.Claim{ID: "id", Fresh: true, Client: &client{}})
+	if !errors.Is(err, session.ErrOwned) {
+		t.Fatalf("got %v", err)
 	}
+	must(t, r.store.HandOver(t.Context(), "id", "two", time.Hour))
+	r.send("a", 2)
+	r = r.afterCut(1)
+	wantNumbers(t, r.attach("two", "id").readTo(2), []int{1, 2})
 }
 
 func TestFewOldMessagesDoNotPinTheShard(t *testing.T) {

@@ -80,18 +80,22 @@ func (s *Session) Subscriptions() iter.Seq[Subscription] {
 func (s *Session) bind(sub Subscription) (replaced bool, err error) {
 	h := &held{Subscription: sub}
 	if sub.Filter != "" {
-		if h.bound, err = s.subscriber.Subscribe(s.store.binder(s.account, s.id), sub.Options); err != nil {
+		if h.bound, err = s.subscriber.Subscribe(s.store.binder(s.record.Account, s.id), sub.Options); err != nil {
 			return false, err
 		}
 	}
-	replaced = s.unbind(sub.Name)
+	return s.keep(h), nil
+}
+
+func (s *Session) keep(h *held) (replaced bool) {
+	replaced = s.unbind(h.Name)
 	if s.subscriptions == nil {
 		s.subscriptions = map[string]*held{}
 	}
-	s.subscriptions[sub.Name] = h
+	s.subscriptions[h.Name] = h
 	s.store.subscriptions.Add(1)
-	s.store.subscriptionBytes.Add(sub.bytes())
-	return replaced, nil
+	s.store.subscriptionBytes.Add(h.bytes())
+	return replaced
 }
 
 func (s *Session) unbind(name string) (existed bool) {

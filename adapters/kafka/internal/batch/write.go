@@ -5,11 +5,13 @@ import (
 	"hash/crc32"
 	"slices"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -93,6 +95,9 @@ func appendHeaders(b []byte, m *router.Message, id []byte) []byte {
 	}
 	nulls := m.NullHeaders
 	for i, h := range m.Headers {
+		if !utf8.ValidString(h.Name) { // a client that decodes strictly would never get past the record
+			h.Name = topic.Escape(h.Name)
+		}
 		if len(nulls) > 0 && nulls[0] == i {
 			b, nulls = kbin.AppendVarint(kbin.AppendVarintString(b, h.Name), -1), nulls[1:]
 		} else {

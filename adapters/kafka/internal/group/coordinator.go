@@ -5,6 +5,7 @@ package group
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -39,6 +40,8 @@ type Coordinator struct {
 // New returns a Coordinator with no groups.
 func New() *Coordinator { return &Coordinator{groups: map[string]*group{}} }
 
+var errForeignInstance = fmt.Errorf("%w: a member of another account has this group.instance.id; give each member its own", kerr.GroupAuthorizationFailed)
+
 // A Client is who asks to join.
 type Client struct {
 	Account, ID, Host string
@@ -51,6 +54,8 @@ type Claim struct {
 	Group, Account, Member string
 	Instance               *string
 	Generation             int32
+	// Admin may remove the static members of other accounts.
+	Admin bool
 }
 
 // find needs mu.
@@ -142,6 +147,9 @@ func (c *Coordinator) enrol(who Client, in *kmsg.JoinGroupRequest, joined chan k
 		replaced = m
 	} else if g != nil {
 		replaced = g.instance(in.InstanceID)
+	}
+	if replaced != nil && replaced.Account != who.Account {
+		return nil, nil, errForeignInstance
 	}
 	if len(in.Protocols) == 0 || len(in.Protocols) > maxProtocols || in.ProtocolType == "" || g != nil && !g.suits(in, replaced) {
 		return nil, nil, kerr.InconsistentGroupProtocol
@@ -251,7 +259,7 @@ func (c *Coordinator) Leave(claim Claim) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if g := c.groups[claim.Group]; g != nil && claim.Member == "" {
-		if m := g.instance(claim.Instance); m != nil {
+		if m := g.instance(claim.Instance); m != nil && (claim.Admin || m.Account == claim.Account) {
 			claim.Member, claim.Account = m.id, m.Account
 		}
 	}

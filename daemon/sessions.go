@@ -1,0 +1,159 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/session"
+)
+
+// Routes of the API.
+const (
+	SessionsPath        = "/api/v1/sessions"
+	SessionHandOverPath = "/api/v1/sessions/hand-over"
+	SessionDiscardPath  = "/api/v1/sessions/discard"
+)
+
+// refusalShownFor is how long a refused client is a problem. A device that is locked out keeps trying.
+const refusalShownFor = 10 * time.Minute
+
+// A HandOver gives MQTT sessions to an account, in that account's namespace. An empty name is the anonymous one.
+type HandOver struct {
+	IDs []string `json:"ids,omitempty"`
+	// From takes all the sessions of an account, in place of IDs.
+	From *string `json:"from,omitempty"`
+	To   *string `json:"to"`
+}
+
+// HandedOver lists the client ids whose sessions the account now has.
+type HandedOver struct {
+	IDs []string `json:"ids"`
+}
+
+// A SessionTarget names a session.
+type SessionTarget struct {
+	Namespace string `json:"namespace,omitempty"`
+	ID        string `json:"id"`
+}
+
+// Discarded counts the withheld Messages that were dropped at once.
+type Discarded struct {
+	Messages int `json:"messages"`
+}
+
+func (d *Daemon) serveSessions() {
+	admin.Handle(d.api, "GET "+SessionsPath, func(context.Context, struct{}) ([]session.Info, error) {
+		return d.listSessions(func(session.Info) bool { return true }), nil
+	})
+	admin.Handle(d.api, "POST "+SessionHandOverPath, d.handOverSessions)
+	admin.Handle(d.api, "POST "+SessionDiscardPath, d.discardWithheld)
+}
+
+func (d *Daemon) listSessions(keep func(session.Info) bool) []session.Info {
+	list := []session.Info{}
+	for _, n := range d.gate.Namespaces() {
+		if sessions := n.Sessions(); sessions != nil {
+			list = append(list, sessions.List(keep)...)
+		}
+	}
+	return list
+}
+
+// findSessions returns a namespace's sessions, if it has all of these.
+func (d *Daemon) findSessions(namespace string, ids ...string) (*session.Store, error) {
+	n := d.gate.Namespace(namespace)
+	if n == nil || n.Sessions() == nil {
+		return nil, fmt.Errorf("%w: there is no namespace %q", feed.ErrNotFound, namespace)
+	}
+	for _, id := range ids {
+		if _, found := n.Sessions().Owner(id); !found {
+			return nil, fmt.Errorf("%w: namespace %s has no session with the client id %q; see sluice sessions", feed.ErrNotFound, namespace, id)
+		}
+	}
+	return n.Sessions(), nil
+}
+
+func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver, error) {
+	c := d.reloader.live.Load()
+	switch {
+	case in.To == nil:
+		return nil, errors.New("name the account that is to have the sessions")
+	case (in.From == nil) == (len(in.IDs) == 0):
+		return nil, errors.New("give either client ids, or the account to take all sessions from")
+	case *in.To != "" && !c.MayHaveAccount(*in.To):
+		return nil, fmt.Errorf("%w: there is no account %q; add it with sluice passwd first", feed.ErrNotFound, *in.To)
+	}
+	namespace := c.NamespaceOf(*in.To)
+	sessions, err := d.findSessions(namespace, in.IDs...)
+	if err != nil {
+		return nil, err
+	}
+	if in.From != nil {
+		for _, s := range sessions.List(func(s session.Info) bool { return s.Account == *in.From }) {
+			in.IDs = append(in.IDs, s.ID)
+		}
+	}
+	if len(in.IDs) == 0 {
+		return nil, fmt.Errorf("%w: namespace %s has no session of the account %q; see sluice sessions", feed.ErrNotFound, namespace, *in.From)
+	}
+	out := &HandedOver{IDs: []string{}}
+	for _, id := range in.IDs {
+		from, _ := sessions.Owner(id)
+		err := sessions.HandOver(ctx, id, *in.To, d.config.MQTT.Sessions.Expiry)
+		if errors.Is(err, session.ErrNotFound) {
+			continue // it has just ended
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the session %q, after %d others: %w", id, len(out.IDs), err)
+		}
+		out.IDs = append(out.IDs, id)
+		d.log.Warn("an operator handed a session over", "event", "operator", "namespace", namespace, "client", id, "from", from.Account, "to", *in.To)
+	}
+	return out, nil
+}
+
+func (d *Daemon) discardWithheld(_ context.Context, in SessionTarget) (*Discarded, error) {
+	namespace := cmp.Or(in.Namespace, access.DefaultNamespace)
+	sessions, err := d.findSessions(namespace, in.ID)
+	if err != nil {
+		return nil, err
+	}
+	count, err := sessions.DiscardWithheld(in.ID)
+	if err != nil {
+		return nil, err
+	}
+	d.log.Warn("an operator discarded a session's withheld messages", "event", "operator", "namespace", namespace, "client", in.ID, "messages", count)
+	return &Discarded{count}, nil
+}
+
+// reportSessions words one problem for each kind, with the first session as its example.
+func (d *Daemon) reportSessions(s *Status) {
+	refused := d.listSessions(func(i session.Info) bool { return i.Refused != nil && time.Since(i.Refused.Time) < refusalShownFor })
+	if len(refused) > 0 {
+		first := refused[0]
+		s.addProblem("a client was refused because its id %.256q belongs to another account%s; if it is the same device, run: %s",
+			first.ID, andOthers(refused), access.HandOverCommand(first.ID, first.Refused.Account))
+	}
+	withheld := d.listSessions(func(i session.Info) bool { return i.Withheld > 0 })
+	if len(withheld) > 0 {
+		first, behind := withheld[0], ""
+		if first.Blocked {
+			behind = ", and the rest wait behind them"
+		}
+		s.addProblem("the session %.256q holds %s that its account may not read%s%s; grant the right again in auth.acl_file, or run: sluice sessions discard --namespace=%s %s",
+			first.ID, some(first.Withheld, "message"), behind, andOthers(withheld), first.Namespace, access.IDArgument(first.ID))
+	}
+}
+
+func andOthers(list []session.Info) string {
+	if len(list) == 1 {
+		return ""
+	}
+	return fmt.Sprintf(" (sluice sessions shows %d more)", len(list)-1)
+}

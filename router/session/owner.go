@@ -1,0 +1,118 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// ErrNotFound says that no Session has a client id.
+var ErrNotFound = errors.New("there is no such session")
+
+// ErrOwned says that a client id is another account's.
+var ErrOwned = errors.New("the client id belongs to another account")
+
+// An Owner is who a Session and its client id belong to.
+type Owner struct {
+	Account string
+	// Name is the account that an anonymous client said it had, with nothing to prove it.
+	Name string
+}
+
+// A Refusal is the last time that another account asked for a Session.
+type Refusal struct {
+	Account string    `json:"account"`
+	Time    time.Time `json:"time"`
+}
+
+// Owner says whose a client id is, if a Session has it. It may be called under any lock.
+func (k *Store) Owner(id string) (Owner, bool) {
+	k.owning.RLock()
+	defer k.owning.RUnlock()
+	o, found := k.owners[id]
+	return o, found
+}
+
+// setOwner needs changing.
+func (s *Session) setOwner(o Owner) {
+	k := s.store
+	s.record.Account, s.record.Name = o.Account, o.Name
+	k.owning.Lock()
+	defer k.owning.Unlock()
+	k.owners[s.id] = o
+}
+
+// Check refuses, as Attach would, a Claim on another account's Session.
+func (k *Store) Check(c Claim) error {
+	k.changing.Lock()
+	defer k.changing.Unlock()
+	if s := k.byID[c.ID]; s != nil {
+		return s.check(c)
+	}
+	return nil
+}
+
+// check needs changing.
+func (s *Session) check(c Claim) error {
+	owner := Owner{s.record.Account, s.record.Name}
+	if c.Account == owner.Account || c.MayTakeOver != nil && c.MayTakeOver(owner) {
+		return nil
+	}
+	s.refusal = &Refusal{c.Account, time.Now()}
+	return ErrOwned
+}
+
+// moveTo gives the Session to an account, whose rights then bind its
+// subscriptions. The caller holds changing, and no Client is attached.
+func (s *Session) moveTo(o Owner) {
+	moved := o.Account != s.record.Account
+	s.setOwner(o)
+	if !moved {
+		return
+	}
+	s.refusal = nil
+	for _, h := range slices.Collect(maps.Values(s.subscriptions)) {
+		if h.bound != nil {
+			_, _ = s.bind(h.Subscription) // the same filter was bound before
+		}
+	}
+}
+
+// HandOver gives a Session, with all that waits for it, to an account, and
+// disconnects its Client. If the Session ends with that, its id is reserved for
+// the account for the given time, or else that Client would be back first.
+func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.Duration) error {
+	switch owner, found := k.Owner(id); {
+	case !found:
+		return fmt.Errorf("%w: %q", ErrNotFound, id)
+	case owner.Account == account:
+		return nil
+	}
+	if err := k.lockVacant(ctx, id, func(*Session) error { return nil }); err != nil {
+		return err
+	}
+	s := k.byID[id]
+	if s == nil {
+		var err error
+		if s, err = k.begin(Claim{ID: id, Account: account, Expiry: reserve}); err != nil {
+			k.changing.Unlock()
+			return err
+		}
+		s.record.Expiry, s.record.Left, s.record.Reserved = reserve.Microseconds(), k.storage.Clock.Now(), true
+	}
+	// A delayed will is the old account's, and must not be revived with the new one's rights.
+	will := s.disarm()
+	s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
+	s.moveTo(Owner{Account: account})
+	s.arm(0)
+	ticket, err := k.apply(s.changes()...)
+	k.changing.Unlock()
+	will.settle(true)
+	if err != nil {
+		return err
+	}
+	return ticket.Wait()
+}
