@@ -103,13 +103,12 @@ func TestASessionGivesNothingToAnotherAccountOrAfterItsRightsEnd(t *testing.T) {
 		d.leave(0)
 	}
 	boss.send(secretTopic, false)
-	spy := p.connect("spy", persistent("taken"))
-	if spy.ack.SessionPresent {
-		t.Error("another account's session was resumed")
-	}
-	spy.subscribe("#")
 	boss.send(openTopic, false)
-	spy.gets(openTopic)
+	if d := p.try("spy", persistent("taken"), nil, p.address); d.err == nil || d.ack.ReasonCode != notAuthorized {
+		t.Errorf("another account's client id gave %v", d.ack)
+	}
+	p.sluice("sessions", "hand-over", "--to=spy", "taken", "--yes").expect(t, 0)
+	p.connect("spy", persistent("taken")).gets(openTopic)
 
 	p.write("acl", rights+"pattern deny "+secretTopic)
 	p.sluice("reload").expect(t, 0)

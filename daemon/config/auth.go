@@ -150,9 +150,7 @@ func (c *Config) Policy() *access.Policy {
 	p := &access.Policy{
 		Anonymous: c.Auth.AllowAnonymous, Passwords: c.Auth.passwords, ACL: c.Auth.acl,
 		Rate: c.Auth.MaxRate, Accounts: map[string]access.Account{},
-		Trusts: map[string]*access.Trust{
-			"MQTT": c.MQTT.loaded.clients.trust(), "Kafka": c.Kafka.loaded.clients.trust(), "AMQP": c.AMQP.loaded.clients.trust(),
-		},
+		Trusts: c.trusts(),
 	}
 	for _, a := range c.Accounts {
 		p.Accounts[a.Name] = access.Account{Namespace: a.Namespace, Admin: a.Admin, Rate: a.MaxRate, ClientIDs: a.ClientIDs}

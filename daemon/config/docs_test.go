@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/sluice-mq/sluice/test/rig/certs"
 )
 
 var (
@@ -41,9 +44,18 @@ func loadExample(t *testing.T, text string) {
 		t.Setenv(name[1], "example")
 	}
 	issue(t, "x")
+	devices, err := certs.NewRoot(".", "devices")
+	if err != nil {
+		t.Fatal(err)
+	}
+	list, err := devices.Revoke(time.Now().Add(time.Hour))
+	if err != nil {
+		t.Fatal(err)
+	}
+	write(t, "devices.crl", list.PEM())
 	write(t, "secret", "example")
 	write(t, "empty", "")
-	files := map[string]string{"ca": "x.crt", "client_ca": "x.crt", "cert": "x.crt", "key": "x.key", "password": "secret", "acl": "empty"}
+	files := map[string]string{"ca": "x.crt", "client_ca": "devices.crt", "crl": "devices.crl", "cert": "x.crt", "key": "x.key", "password": "secret", "acl": "empty"}
 	if strings.Contains(text, "[auth]") && !strings.Contains(text, "sasl]") {
 		files["password"] = "empty"
 	}

@@ -150,8 +150,25 @@ func (c *clientCAs) pool() *x509.CertPool {
 	return pool
 }
 
+// trusts are by protocol. A list counts for every protocol that has its
+// authority, or a stolen certificate could still get in through another.
+func (c *Config) trusts() map[string]*access.Trust {
+	byProtocol := map[string]*clientCAs{"MQTT": c.MQTT.loaded.clients, "Kafka": c.Kafka.loaded.clients, "AMQP": c.AMQP.loaded.clients}
+	var lists []*revocationList
+	for _, clients := range byProtocol {
+		if clients != nil {
+			lists = slices.Concat(lists, clients.inline, clients.lists)
+		}
+	}
+	trusts := map[string]*access.Trust{}
+	for protocol, clients := range byProtocol {
+		trusts[protocol] = clients.trust(lists)
+	}
+	return trusts
+}
+
 // trust pays no heed to a list's dates. A gateway's clock may be wrong, and nobody may be there to renew the list.
-func (c *clientCAs) trust() *access.Trust {
+func (c *clientCAs) trust(lists []*revocationList) *access.Trust {
 	if c == nil {
 		return nil
 	}
@@ -159,7 +176,7 @@ func (c *clientCAs) trust() *access.Trust {
 		Authorities: map[access.KeyID]bool{}, RevokedAuthorities: map[access.KeyID]bool{},
 		Revoked: map[access.CertificateID]bool{}, Stale: c.stale,
 	}
-	for _, list := range slices.Concat(c.inline, c.lists) {
+	for _, list := range lists {
 		for _, signer := range c.signersOf(list) {
 			for _, entry := range list.TBSCertList.RevokedCertificates {
 				t.Revoked[access.IssuedBy(signer, entry.SerialNumber)] = true

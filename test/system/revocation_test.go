@@ -134,6 +134,19 @@ func TestRevocationListInTheCAFileIsHonoured(t *testing.T) {
 	p.wantAdmitted(false, p.tlsOf(stolen))
 }
 
+func TestRevocationListOfOneProtocolCountsForAll(t *testing.T) {
+	t.Parallel()
+	p := newRevocationPlant(t)
+	stolen := p.must(p.root.Device("stolen"))
+	accessWrite(t, p.Daemon, "revoked", p.list(p.root, stolen).PEM())
+	p.configure("")
+	config, err := os.ReadFile(p.Config)
+	must(t, err)
+	must(t, os.WriteFile(p.Config, bytes.Replace(config, []byte("[mqtt.tls]"), []byte("[mqtt.tls]\ncrl_file = 'revoked'"), 1), 0o600))
+	must(t, p.Start())
+	p.wantAdmitted(false, p.tlsOf(stolen))
+}
+
 func TestRevokingDisconnectsAtOnceOnEveryListener(t *testing.T) {
 	t.Parallel()
 	p := newRevocationPlant(t)

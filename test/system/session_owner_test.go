@@ -8,6 +8,10 @@ import (
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
 
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
@@ -167,4 +171,35 @@ func TestAnotherAccountsClientIDGivesNoRights(t *testing.T) {
 			t.Errorf("an AMQP client named %s: want its publish accepted = %t", id, want)
 		}
 	}
+}
+
+func TestAnotherAccountCannotReplaceAStaticKafkaMember(t *testing.T) {
+	t.Parallel()
+	addr, listener := listenerTable(t, "kafka")
+	startOwnerDaemon(t, listener+ownerPasswords, "owner", "intruder")
+	brokerOf := func(account string) *kgo.Broker {
+		client, err := kgo.NewClient(kgo.SeedBrokers(addr), kgo.SASL(plain.Auth{User: account, Pass: "secret"}.AsMechanism()))
+		must(t, err)
+		t.Cleanup(client.Close)
+		return client.SeedBrokers()[0]
+	}
+	owner, intruder, instance := brokerOf("owner"), brokerOf("intruder"), new("mes-1")
+	join := func(broker *kgo.Broker) error {
+		out, err := (&kmsg.JoinGroupRequest{
+			Group: "reports", InstanceID: instance, SessionTimeoutMillis: 300_000,
+			ProtocolType: "test", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
+		}).RequestWith(t.Context(), broker)
+		must(t, err)
+		return kerr.ErrorForCode(out.ErrorCode)
+	}
+	must(t, join(owner))
+	if join(intruder) == nil {
+		t.Fatal("the intruder took the member's place")
+	}
+	left, err := (&kmsg.LeaveGroupRequest{Group: "reports", Members: []kmsg.LeaveGroupRequestMember{{InstanceID: instance}}}).RequestWith(t.Context(), intruder)
+	must(t, err)
+	if left.Members[0].ErrorCode == 0 {
+		t.Error("the intruder removed the member")
+	}
+	must(t, join(owner))
 }
