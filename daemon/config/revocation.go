@@ -15,7 +15,7 @@ import (
 
 // A revocationList is a CRL. The type that replaces this one refuses version 1,
 // which is what openssl ca writes unless it is told to number its lists.
-type revocationList = pkix.CertificateList //nolint:staticcheck // see above
+type revocationList = pkix.CertificateList
 
 // clientCAs are the contents of a client_ca_file and its crl_file.
 type clientCAs struct {

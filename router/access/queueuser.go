@@ -196,8 +196,13 @@ func (u *QueueUser) Delete(ctx context.Context, name string, condition func(queu
 }
 
 // Left deletes a Queue that a consumer has left, if that was the last and its Terms say so.
+// A durable one outlasts a revoked login, which may be a mistake in the password file.
 func (u *QueueUser) Left(name string) error {
-	return u.deleteIf(name, func(q *queue.Queue) bool { return q.Options().Terms.AutoDelete && q.Stats().Consumers == 0 })
+	revoked := u.handle.Revoked()
+	return u.deleteIf(name, func(q *queue.Queue) bool {
+		terms := q.Options().Terms
+		return terms.AutoDelete && (terms.Transient || !revoked) && q.Stats().Consumers == 0
+	})
 }
 
 // Close deletes the exclusive Queues.

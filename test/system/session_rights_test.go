@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"testing"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
@@ -129,4 +131,27 @@ func TestSessionOutlastsMistakesInAccountsAndLimits(t *testing.T) {
 	}
 	accessRun(t, daemon, "pub", "orders", "two")
 	rightsLogin.connect(t, daemon).want("one", "two")
+}
+
+func TestEmptiedPasswordFileDeletesNoDurableQueue(t *testing.T) {
+	t.Parallel()
+	addr, listener := listenerTable(t, "amqp")
+	daemon := startOwnerDaemon(t, listener+ownerPasswords, "mes")
+	channel := amqpChannel(t, "mes:secret@"+addr)
+	_, err := channel.QueueDeclare("orders", true, true, false, false, nil)
+	must(t, err)
+	deliveries, err := channel.Consume("orders", "", false, false, false, false, nil)
+	must(t, err)
+	must(t, channel.Publish("", "orders", false, false, amqp.Publishing{Body: []byte("one")}))
+	<-deliveries
+
+	accessWrite(t, daemon, "passwd", "")
+	accessAwaitOutput(t, daemon, "no longer valid", "clients")
+	accessAccounts(t, daemon, "mes")
+	accessRun(t, daemon, "reload")
+	deliveries, err = amqpChannel(t, "mes:secret@"+addr).Consume("orders", "", false, false, false, false, nil)
+	must(t, err)
+	if got := <-deliveries; string(got.Body) != "one" {
+		t.Errorf("got %q", got.Body)
+	}
 }
