@@ -23,6 +23,7 @@ func bridgeReaders(c *config.Config, name string) (readers []stream.Reader) {
 		}
 		for _, f := range b.Forwards {
 			if f.Stream == name {
+				r.Filters = f.Filters
 				readers = append(readers, r)
 			}
 		}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
@@ -37,11 +38,7 @@ func (d *Daemon) openDestinations() error {
 // replaceDestinations lets no Message through while a Destination is closed. So
 // if a config fails, it puts back the running one's before it lets go.
 func (d *Daemon) replaceDestinations(c *config.Config, streams []stream.Options) error {
-	for _, o := range streams {
-		if err := o.Check(d.storage); err != nil {
-			return err
-		}
-	}
+	d.finishLeaving(streams)
 	d.stopReadersOf(c, d.staleStreams(streams))
 	d.routes.each((*route.Route).Stop)
 	for _, n := range d.gate.Namespaces() {
@@ -82,17 +79,23 @@ func queueOptions(c config.Queue) queue.Options {
 	}
 }
 
+// queueTemplate gives the options of the Queues that clients make in a namespace.
+func queueTemplate(c *config.Config, namespace string) queue.Options {
+	template := queueOptions(c.RuntimeQueues.Template())
+	here := func(q config.Queue) bool { return q.Name == template.DeadLetter && q.Namespace == namespace }
+	if template.DeadLetter != "" && !slices.ContainsFunc(c.Queues, here) {
+		// Dead letters cannot cross to another namespace, and must not be dropped for that.
+		template.DeadLetter, template.MaxDeliveries = "", 0
+	}
+	return template
+}
+
 func setQueues(n *access.Namespace, c *config.Config) (err error) {
 	wanted := map[string]queue.Options{}
 	for _, q := range c.Queues {
 		if q.Namespace == n.Name() {
 			wanted[q.Name] = queueOptions(q)
 		}
-	}
-	template := queueOptions(c.RuntimeQueues.Template())
-	if _, here := wanted[template.DeadLetter]; !here && template.DeadLetter != "" {
-		// Dead letters cannot cross to another namespace, and must not be dropped for that.
-		template.DeadLetter, template.MaxDeliveries = "", 0
 	}
 	for _, q := range n.Queues().List() {
 		if o := q.Options(); reflect.DeepEqual(o, wanted[o.Name]) {
@@ -105,7 +108,7 @@ func setQueues(n *access.Namespace, c *config.Config) (err error) {
 		_, openErr := n.OpenQueue(o)
 		err = errors.Join(err, openErr)
 	}
-	return errors.Join(err, n.Queues().AllowCreated(template, c.RuntimeQueues.MaxCount))
+	return errors.Join(err, n.Queues().AllowCreated(queueTemplate(c, n.Name()), c.RuntimeQueues.MaxCount))
 }
 
 func setTables(n *access.Namespace, c *config.Config) (err error) {

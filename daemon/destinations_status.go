@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -83,6 +84,12 @@ func (d *Daemon) destinationStatus() DestinationStatus {
 		s.add(n)
 	}
 	for _, l := range d.storage.Store.Logs() {
+		// A Queue whose namespace has left the config is in no Set.
+		if namespace, name, ok := strings.Cut(l.Name(), "/queues/"); ok && !strings.Contains(namespace, "/") && d.gate.Namespace(namespace) == nil {
+			if n := queue.Unfinished(d.storage, namespace, name); n > 0 {
+				s.Queues = append(s.Queues, QueueStatus{Namespace: namespace, Name: name, Engine: l.Engine(), Unconfigured: true, Messages: n, Bytes: l.Bounds().Bytes})
+			}
+		}
 		namespace, name, ok := table.ParseLogName(l.Name())
 		if n, b := d.gate.Namespace(namespace), l.Bounds(); ok && b.First < b.Next && (n == nil || n.Table(name) == nil) {
 			s.Tables = append(s.Tables, TableStatus{Namespace: namespace, Name: name, Engine: l.Engine(), Unconfigured: true, Bytes: b.Bytes})

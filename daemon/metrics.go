@@ -97,7 +97,7 @@ func (s *Status) streamMetrics(p *metrics.Page) {
 		m.Add("stream_stored_records_total", float64(ever), "Records ever stored, across restarts.")
 		m.Add("stream_bytes", float64(st.Bytes), "Space taken.")
 		m.Add("stream_max_bytes", float64(st.MaxBytes), "The size cap, or 0 if the Stream is no longer in the config.")
-		m.Add("stream_abandoned_records", float64(abandoned), "The backlog of links that were taken out of the config.")
+		m.Add("stream_abandoned_records", float64(abandoned), "The backlog that readers left when they were taken out of the config, and that no link has sent.")
 		if x := st.Index; x != nil {
 			m.Add("stream_index_bytes", float64(x.Bytes), "The index's part of the space taken.")
 			m.Add("stream_unindexed_records", float64(x.Behind), "Records that the index has yet to read.")

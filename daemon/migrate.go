@@ -109,7 +109,7 @@ func (d *Daemon) startMigrations() error {
 				_ = d.Reload() // it reports for itself
 			}
 			d.reloader.mu.Lock()
-			if len(d.reloader.status.Load().RestartNeeded) == 0 {
+			if d.reloader.links.lastGood {
 				d.forgetMigrations()
 			}
 			d.reloader.mu.Unlock()

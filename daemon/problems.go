@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
-
-	"github.com/sluice-mq/sluice/router/route"
 )
 
 // problems words whatever in a Status needs a person, the gravest first.
@@ -63,12 +61,8 @@ func (s *Status) problems(nearlyFull string) []string {
 			add(x.Error != "", "the index of the Stream %s is held up: %s", stream.Name, x.Error)
 		}
 		add(stream.Unconfigured, "the Stream %s is not in the config, and still has %s", stream.Name, some(stream.Records, "record"))
-		for _, reader := range slices.Sorted(maps.Keys(stream.Abandoned)) {
-			remedy := "if it was renamed, set renamed_from"
-			if strings.HasPrefix(reader, route.Reader("")) {
-				remedy = "it goes on from there if it is put back"
-			}
-			add(true, "%s was removed with %s of %s unsent; %s", reader, some(stream.Abandoned[reader], "record"), stream.Name, remedy)
+		for _, reader := range slices.Sorted(maps.Keys(stream.Held)) {
+			found = append(found, stream.holdProblem(reader))
 		}
 	}
 	for _, t := range s.Transactions {

@@ -18,6 +18,8 @@ type ConfigStatus struct {
 	// RestartNeeded lists the changed keys that only a restart applies.
 	RestartNeeded []string `json:"restart_needed"`
 	Reloads       uint64   `json:"reloads"`
+	// AwaitedLinks must work again before the running config replaces the last good one.
+	AwaitedLinks []string `json:"awaited_links,omitempty"`
 }
 
 // A reloader holds the config that is in force.
@@ -28,6 +30,7 @@ type reloader struct {
 
 	mu      sync.Mutex // held through a reload
 	allowed bool
+	links   linkCheck
 	// A reload runs these in this order.
 	steps, lastSteps, closings []func(*config.Config) error
 }
@@ -39,8 +42,8 @@ func (d *Daemon) follow(step func(*config.Config) error) error {
 	return step(d.config)
 }
 
-// followLast is follow for a step that a failure could not undo, as a shorter
-// max_age cannot be. At a reload it runs only once all others have succeeded.
+// followLast is follow for a step that clients or remote ends would notice, even if
+// it were undone. At a reload it runs only once all others have succeeded.
 func (d *Daemon) followLast(step func(*config.Config) error) error {
 	d.reloader.lastSteps = append(d.reloader.lastSteps, step)
 	return step(d.config)
@@ -69,9 +72,16 @@ func (d *Daemon) Reload() error {
 	defer func() { r.status.Store(&status) }()
 
 	c, err := config.Load(d.config.File)
+	var confirmed []Removal
 	if err == nil {
+		d.endOtherConfirmation(c)
+		confirmed, err = d.checkAgainstData(c)
+	}
+	if err == nil {
+		d.noteWorkingLinks()
 		if err = d.apply(c); err != nil {
 			err = errors.Join(err, d.apply(r.live.Load()))
+			d.startExpiry()
 		}
 	}
 	if err != nil {
@@ -93,10 +103,9 @@ func (d *Daemon) Reload() error {
 	}
 	if len(status.RestartNeeded) > 0 {
 		d.log.Warn("some changes wait for a restart", "event", "config", "keys", status.RestartNeeded)
-	} else {
-		// Otherwise nothing has shown that it can start.
-		d.remember(c)
 	}
+	d.accept(c, confirmed)
+	d.remember(c, &status)
 	return nil
 }
 
@@ -110,32 +119,28 @@ func (d *Daemon) apply(c *config.Config) error {
 	return nil
 }
 
-func (d *Daemon) remember(c *config.Config) {
-	d.storage.State.Put(configKey, []byte(c.Digest()))
-	if err := c.Remember(string(d.config.Gateway.DataDir)); err != nil {
-		d.log.Warn("cannot keep a last good copy of the config", "cause", err)
-		return
-	}
-	d.forgetMigrations()
-}
-
 // startReloading comes last, as a config is good only once all has started.
 func (d *Daemon) startReloading() error {
 	r := &d.reloader
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	d.accept(d.config, d.confirmed)
 	if d.config.File == "" {
 		return nil
 	}
-	if r.status.Load().Error == "" {
-		d.remember(d.config)
+	if d.origin == fromFile {
+		status := *r.status.Load()
+		d.remember(d.config, &status)
+		r.status.Store(&status)
 	}
-	allow := func(allowed bool) error {
+	r.allowed = true
+	d.onStop(func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.allowed = allowed
+		r.allowed = false
 		return nil
-	}
-	d.onStop(func() error { return allow(false) })
-	return allow(true)
+	})
+	return nil
 }
 
 func (d *Daemon) reloadOnChange(w *config.Watcher) {

@@ -61,7 +61,11 @@ func (s *routeSet) each(do func(*route.Route)) {
 func routeReaders(c *config.Config, name string) (readers []stream.Reader) {
 	for _, o := range c.RouteOptions() {
 		if o.Stream() == name {
-			readers = append(readers, stream.Reader{Name: route.Reader(o.Name), Local: true})
+			r := stream.Reader{Name: route.Reader(o.Name), Local: true}
+			if o.Inbox == "" {
+				r.Filters = o.From
+			}
+			readers = append(readers, r)
 		}
 	}
 	return readers
@@ -92,14 +96,18 @@ func (d *Daemon) startRoutes() error {
 	d.onStop(func() error { d.routes.each((*route.Route).Stop); return nil })
 	d.onStatus(func(s *Status) { s.Routes = d.routeStatus() })
 	admin.Handle(d.api, "GET "+RoutesPath, func(context.Context, struct{}) ([]RouteStatus, error) { return d.routeStatus(), nil })
-	return d.followLast(func(c *config.Config) error {
+	return d.followLast(func(*config.Config) error {
 		d.routes.each((*route.Route).Start)
-		left, _ := route.Tidy(context.Background(), d.storage, c.RouteOptions()) // on a failing disk, at the next start
-		for name, sets := range left {
-			d.log.Warn("a route was removed while its join held messages, which are kept until it returns", "event", "abandoned", "route", name, "sets", sets)
-		}
 		return nil
 	})
+}
+
+// tidyRoutes deletes state, and so waits until the config is accepted.
+func (d *Daemon) tidyRoutes(c *config.Config) {
+	left, _ := route.Tidy(context.Background(), d.storage, c.RouteOptions()) // on a failing disk, at the next start
+	for name, sets := range left {
+		d.log.Warn("a route was removed while its join held messages, which are kept until it returns", "event", "abandoned", "route", name, "sets", sets)
+	}
 }
 
 func (d *Daemon) routeStatus() []RouteStatus {

@@ -78,7 +78,9 @@ type StreamStatus struct {
 	MaxBytes  int64         `json:"max_bytes"`
 	Shards    []ShardStatus `json:"shards"`
 	Index     *IndexStatus  `json:"index,omitempty"`
-	// Abandoned counts the backlog of each uplink or bridge that was taken out of the config.
+	// Held counts the records that are kept for each reader that was taken out of the config, and not released.
+	Held map[string]uint64 `json:"held,omitempty"`
+	// Abandoned counts those among them that the reader left as a backlog, and that no link has sent.
 	Abandoned map[string]uint64 `json:"abandoned,omitempty"`
 	// Unconfigured says that the Stream itself was taken out of the config.
 	Unconfigured bool `json:"unconfigured,omitempty"`
@@ -119,11 +121,12 @@ func (d *Daemon) counts() *Status {
 	s.Healthy = s.Storage.Error == ""
 	for _, stream := range d.streams() {
 		o := stream.Options()
-		status := StreamStatus{Namespace: o.Namespace, Name: o.Name, Filters: o.Filters, Engine: stream.Shards()[0].Engine(), MaxBytes: o.MaxBytes, Abandoned: stream.Abandoned()}
+		status := StreamStatus{Namespace: o.Namespace, Name: o.Name, Filters: o.Filters, Engine: stream.Shards()[0].Engine(), MaxBytes: o.MaxBytes}
 		for _, l := range stream.Shards() {
 			status.add(l.Bounds())
 		}
 		status.addIndex(stream)
+		status.addHolds(stream)
 		s.Streams = append(s.Streams, status)
 	}
 	s.Streams = append(s.Streams, d.unconfiguredStreams()...)

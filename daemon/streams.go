@@ -21,11 +21,16 @@ import (
 // spent on gaps and cursors.
 const ledgerFloorBytes = 256 << 10
 
-// streamOptions defines a config's Streams and the ledger's.
+// streamOptions takes the ledger's settings from the start, as only a restart changes them.
 func (d *Daemon) streamOptions(c *config.Config) []stream.Options {
+	return streamOptions(c, d.config.Ledger)
+}
+
+// streamOptions defines a config's Streams and the ledger's.
+func streamOptions(c *config.Config, events config.Ledger) []stream.Options {
 	all := []stream.Options{{
 		Namespace: access.DefaultNamespace, Name: config.LedgerStream, Filters: []string{ledger.Prefix + "#"}, Shards: 1,
-		Engine: d.config.Ledger.Engine, MaxBytes: int64(d.config.Ledger.MaxSize), DropOldest: true, Essential: true, Internal: true,
+		Engine: events.Engine, MaxBytes: int64(events.MaxSize), DropOldest: true, Essential: true, Internal: true,
 	}}
 	for _, s := range c.Streams {
 		all = append(all, stream.Options{
@@ -112,6 +117,12 @@ func (d *Daemon) warnOfStreams() {
 	if free := d.storage.Store.Volume().Free(); room > free {
 		d.log.Warn("the disk will fill before the Streams, Queues and Tables do; lower their max_size",
 			"free", humanize.IBytes(uint64(free)), "they_may_take", humanize.IBytes(uint64(room)))
+	}
+	for _, s := range d.streams() {
+		for _, h := range s.Holds() {
+			d.log.Warn("a reader has left the config, and its Stream keeps records for it until it returns or is released",
+				"event", "abandoned", "stream", s.Options().Name, "reader", h.Reader, "records", h.Records)
+		}
 	}
 	for _, s := range d.unconfiguredStreams() {
 		d.log.Warn("a Stream that is not in the config still has records, which are kept and not sent",

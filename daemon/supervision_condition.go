@@ -130,7 +130,7 @@ func (d *Daemon) nearlyFull(s *Status) string {
 func (d *Daemon) forwardedStreams() (streams []*stream.Stream) {
 	for _, n := range d.gate.Namespaces() {
 		for _, s := range n.Streams() {
-			if len(s.Options().Links()) > 0 {
+			if len(s.Options().Links()) > 0 || len(s.Holds()) > 0 {
 				streams = append(streams, s)
 			}
 		}
@@ -147,10 +147,15 @@ func (d *Daemon) bufferStreams() []*stream.Stream {
 	})
 }
 
-// backlog is that of the Stream's slowest link.
+// backlog is that of the Stream's slowest link, or all that has come since a backlog that is held.
 func backlog(s *stream.Stream) (records uint64) {
 	for _, r := range s.Options().Links() {
 		records = max(records, s.Cursor(r.Name).Backlog())
+	}
+	for _, h := range s.Holds() {
+		if h.Backlog > 0 {
+			records = max(records, h.Records)
+		}
 	}
 	return records
 }

@@ -33,6 +33,7 @@ func (d *Daemon) startWatching() error {
 			case <-tick.C:
 				d.storage.Clock.Stamp() // which notices a step
 				w.checkStorage()
+				d.checkLinks()
 				w.checkRefusals(refusalsEvery)
 			case <-ctx.Done():
 				w.checkRefusals(0)

@@ -54,11 +54,8 @@ type Quota struct {
 
 // NewQuota puts Logs, which must not have been written yet, under one cap.
 func (s *Store) NewQuota(o QuotaOptions, logs ...*Log) *Quota {
-	n := int64(len(logs))
 	q := &Quota{QuotaOptions: o, store: s, logs: slices.Clone(logs)}
-	q.piece = min(max(o.MaxBytes/(16*n)/BlockBytes*BlockBytes, 4*BlockBytes), maxSegmentBytes)
-	extentMaps := min(o.MaxBytes/q.piece*BlockBytes, o.MaxBytes/64)
-	q.usable = o.MaxBytes - extentMaps - n*(growthStep(q.piece)+2*BlockBytes)
+	q.piece, q.usable = pieceWithin(o.MaxBytes, len(logs)), Usable(o.MaxBytes, len(logs))
 	for _, l := range logs {
 		l.leaveQuota()
 		l.quota.Store(q)
@@ -68,6 +65,17 @@ func (s *Store) NewQuota(o QuotaOptions, logs ...*Log) *Quota {
 	defer s.mu.Unlock()
 	s.quotas = append(slices.Clip(s.quotas), q)
 	return q
+}
+
+func pieceWithin(maxBytes int64, logs int) int64 {
+	return min(max(maxBytes/(16*int64(logs))/BlockBytes*BlockBytes, 4*BlockBytes), maxSegmentBytes)
+}
+
+// Usable is the space above which a Quota of so many Logs reclaims.
+func Usable(maxBytes int64, logs int) int64 {
+	piece := pieceWithin(maxBytes, logs)
+	extentMaps := min(maxBytes/piece*BlockBytes, maxBytes/64)
+	return maxBytes - extentMaps - int64(logs)*(growthStep(piece)+2*BlockBytes)
 }
 
 // Close ends the calls to Reclaim that a low disk makes.

@@ -34,6 +34,11 @@ func (c checkCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		p.errorf("warning: cannot tell whether the engines fit the stored records: %s\n", plain(err.Error()))
 	}
+	removals, err := findRemovals(ctx, cfg)
+	if err != nil {
+		p.errorf("warning: cannot tell whether it would delete stored messages: %s\n", plain(err.Error()))
+	}
+	refused = errors.Join(refused, daemon.RefuseRemovals(string(cfg.Gateway.DataDir), cfg, removals))
 	if refused == nil {
 		p.printf("%s: ok\n", c.Config)
 	}
@@ -61,4 +66,18 @@ func judgeEngines(ctx context.Context, c *config.Config, visit func(daemon.Engin
 		}
 		return nil
 	})
+}
+
+// findRemovals asks the daemon, or else reads the data folder, as judgeEngines does.
+func findRemovals(ctx context.Context, c *config.Config) (removals []daemon.Removal, err error) {
+	dir, proposal := string(c.Gateway.DataDir), daemon.Proposal{Tables: daemon.RetentionOf(c)}
+	gateway := liveFlags{folderFlags: folderFlags{DataDir: dir}}
+	if gateway.call(ctx, http.MethodPost, daemon.RemovalsPath, proposal, &removals) == nil || !daemon.MayRemove(c) {
+		return removals, nil
+	}
+	err = daemon.Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) (err error) {
+		removals, err = daemon.Removals(st, c.File, proposal.Tables)
+		return err
+	})
+	return removals, err
 }

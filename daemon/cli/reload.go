@@ -2,20 +2,35 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/daemon/admin"
 )
 
-type reloadCommand struct{ liveFlags }
+type reloadCommand struct {
+	liveFlags
+	Confirm string `placeholder:"CODE" help:"Let the config delete the messages that it was refused for. The refusal gives the code. It also works on a stopped gateway."`
+}
 
 func (c reloadCommand) Run(ctx context.Context, p Process) error {
-	var s daemon.ConfigStatus
-	if err := c.call(ctx, http.MethodPost, daemon.ReloadPath, nil, &s); err != nil {
-		return err
+	if c.Confirm != "" {
+		dir, err := c.dataDir()
+		if err == nil {
+			err = daemon.Confirm(dir, c.Confirm)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	switch {
+	var s daemon.ConfigStatus
+	switch err := c.call(ctx, http.MethodPost, daemon.ReloadPath, nil, &s); {
+	case c.Confirm != "" && errors.Is(err, admin.ErrNotRunning):
+		return c.report(p, s, "confirmed; it applies when Sluice starts")
+	case err != nil:
+		return err
 	case s.File == "":
 		return c.report(p, s, "the daemon runs with no config file")
 	case len(s.RestartNeeded) > 0:

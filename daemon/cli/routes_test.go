@@ -135,6 +135,8 @@ func TestRoutesReloadWithTheirStateAndCounts(t *testing.T) {
 
 	p.replace("sluice.toml", testConfig)
 	p.sluice("reload").expect(t, 0)
+	p.sluice("status").expect(t, 0, "route pair was removed from the Stream telemetry")
+	p.sluice("streams", "release", "telemetry", "--yes").expect(t, 0)
 	if s := p.status(); len(s.Routes)+len(s.Problems) > 0 {
 		t.Errorf("%+v, %q", s.Routes, s.Problems)
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,6 +63,7 @@ type streamsCommand struct {
 	Show    showStream    `cmd:"" help:"Show a Stream's Shards and who reads it. To see its messages, use tail."`
 	Reindex reindexStream `cmd:"" help:"Discard a Stream's index, and build it again in the background."`
 	Migrate migrateStream `cmd:"" help:"Move a Stream to another engine, while publishing goes on."`
+	Release releaseStream `cmd:"" help:"Stop keeping records for an uplink, bridge or route that has left the config for good."`
 	Delete  deleteStream  `cmd:"" help:"Delete the records of a Stream that is no longer in the config, or a Stream that a client made."`
 }
 
@@ -90,22 +92,30 @@ func printStreams(p Process, streams []daemon.StreamStatus) {
 	})
 }
 
+// stream finds the Stream that the flags name, in the daemon's Status.
+func (f targetFlags) stream(ctx context.Context) (*daemon.Status, daemon.StreamStatus, error) {
+	status, err := f.status(ctx)
+	if err != nil {
+		return nil, daemon.StreamStatus{}, err
+	}
+	i := slices.IndexFunc(status.Streams, func(s daemon.StreamStatus) bool { return f.is(s.Namespace, s.Name) })
+	if i < 0 {
+		return nil, daemon.StreamStatus{}, fmt.Errorf("there is no Stream %q; see sluice streams", f.Name)
+	}
+	return status, status.Streams[i], nil
+}
+
 type showStream struct{ targetFlags }
 
 func (c showStream) Run(ctx context.Context, p Process) error {
-	status, err := c.status(ctx)
+	status, s, err := c.stream(ctx)
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(status.Streams, func(s daemon.StreamStatus) bool { return c.is(s.Namespace, s.Name) })
-	if i < 0 {
-		return fmt.Errorf("there is no Stream %q; see sluice streams", c.Name)
-	}
-	s := status.Streams[i]
 	if c.JSON {
 		return p.printJSON(s)
 	}
-	printStreams(p, status.Streams[i:i+1])
+	printStreams(p, []daemon.StreamStatus{s})
 	p.printf("\nengine %s\n", s.Engine)
 	if x := s.Index; x != nil {
 		p.printf("index: %s, with %s records still to read\n", size(x.Bytes), count(x.Behind))
@@ -118,12 +128,47 @@ func (c showStream) Run(ctx context.Context, p Process) error {
 			p.printf("%s: %s waiting\n", f.link, count(f.backlog))
 		}
 	}
+	for _, reader := range slices.Sorted(maps.Keys(s.Held)) {
+		p.printf("%s (not in the config): %s held\n", reader, count(s.Held[reader]))
+	}
 	for _, g := range status.Groups {
 		if g.Namespace == s.Namespace && g.Stream == s.Name {
 			p.printf("group %s: %s waiting\n", g.Name, count(g.Backlog))
 		}
 	}
 	return nil
+}
+
+type releaseStream struct {
+	targetFlags
+	confirmFlag
+	Reader string `placeholder:"NAME" help:"The uplink's name, bridge:NAME or route:NAME. It may be left out if only one holds the Stream."`
+}
+
+func (c releaseStream) Run(ctx context.Context, p Process) error {
+	_, s, err := c.stream(ctx)
+	if err != nil {
+		return err
+	}
+	readers := slices.Sorted(maps.Keys(s.Held))
+	if c.Reader == "" && len(readers) == 1 {
+		c.Reader = readers[0]
+	}
+	switch {
+	case len(readers) == 0:
+		return fmt.Errorf("the Stream %s is not held for any reader that has left the config", c.Name)
+	case !slices.Contains(readers, c.Reader):
+		return fmt.Errorf("the Stream %s is held for %s; give one with --reader", c.Name, strings.Join(readers, " and "))
+	}
+	err = c.confirm(p, "Give up what %s has not read of the Stream %s (records: %s)? max_age and max_size may then remove it, sent or not.", c.Reader, c.Name, count(s.Held[c.Reader]))
+	if err != nil {
+		return err
+	}
+	var out operate.Count
+	if err := c.call(ctx, http.MethodPost, daemon.ReleasePath, daemon.Release{Target: target(s.Namespace, s.Name), Reader: c.Reader}, &out); err != nil {
+		return err
+	}
+	return c.report(p, out, "records no longer held: %s", count(out.Messages))
 }
 
 type deleteStream struct {

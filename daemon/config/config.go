@@ -95,8 +95,8 @@ func DataDir(path string) (string, error) {
 	}
 	dir, err := namedDataDir(path)
 	if err != nil {
-		if m, missing := findManifest(path); missing == nil {
-			return filepath.Dir(m.dir), nil
+		if last := LastDataDir(path); last != "" {
+			return last, nil
 		}
 	}
 	return dir, err
@@ -156,6 +156,9 @@ func (c *Config) Files() []string { return slices.Clone(c.files) }
 // Warnings lists what is legal but probably not meant, in the form of errors.
 func (c *Config) Warnings() []string { return slices.Clone(c.warnings) }
 
+// DigestBytes is the length of a Digest before it is written in hex.
+const DigestBytes = 8
+
 // Digest identifies the effective settings, however the file spells them. It
 // leaves out secrets, which could otherwise be guessed against it, and the
 // contents of the files that keys name.
@@ -165,5 +168,5 @@ func (c *Config) Digest() string {
 		panic(err) // a field of a type that JSON lacks
 	}
 	sum := sha256.Sum256(settings)
-	return hex.EncodeToString(sum[:8])
+	return hex.EncodeToString(sum[:DigestBytes])
 }

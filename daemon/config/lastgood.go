@@ -19,10 +19,12 @@ import (
 
 // The last good config is a folder in the data folder. It holds a copy of the
 // config file and of each file that it names, under the hash of its contents,
-// and a manifest, whose replacement switches from one set to the next.
+// and a manifest, whose replacement switches from one set to the next. A second
+// manifest names the config that ran last, which may have yet to prove good.
 const (
 	lastGoodFolder  = "last-good"
-	manifestName    = "manifest.json"
+	lastGoodName    = "manifest.json"
+	lastRunName     = "running.json"
 	manifestVersion = 1
 	defaultDataDir  = "/var/lib/sluice"
 )
@@ -50,7 +52,7 @@ func signpost(file string) string {
 	return filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".data_dir")
 }
 
-// Remember keeps the config's files in a data folder, for LastGood.
+// Remember keeps the config's files in a data folder, for LastRun.
 func (c *Config) Remember(dataDir string) error {
 	m := &manifest{Version: manifestVersion, File: c.File, Copies: map[string]string{}, dir: filepath.Join(dataDir, lastGoodFolder)}
 	// The copies hold secrets.
@@ -69,21 +71,41 @@ func (c *Config) Remember(dataDir string) error {
 		}
 	}
 	// The files may have changed since they were loaded.
-	if _, err := m.load(); err != nil {
+	if copied, err := m.load(); err != nil {
 		return err
+	} else if copied.Digest() != c.Digest() {
+		return errors.New("the file has changed again")
 	}
-	text, _ := json.Marshal(m) // it is all strings
-	if err := writeIfChanged(filepath.Join(m.dir, manifestName), text); err != nil {
+	if err := m.write(lastRunName); err != nil {
 		return err
 	}
 	if _, err := os.Stat(signpost(c.File)); err == nil || dataDir != defaultDataDir {
 		_ = writeIfChanged(signpost(c.File), []byte(dataDir)) // the folder may be read-only
 	}
 	// A copy from before the data folder was moved must not be found instead.
-	if old := readManifest(defaultDataDir, c.File); old != nil && !sameFolder(old.dir, m.dir) {
-		_ = os.Remove(filepath.Join(old.dir, manifestName))
+	for _, name := range []string{lastGoodName, lastRunName} {
+		if old := readManifest(defaultDataDir, name, c.File); old != nil && !sameFolder(old.dir, m.dir) {
+			_ = os.Remove(filepath.Join(old.dir, name))
+		}
 	}
 	return m.sweep()
+}
+
+// Approve makes what was last remembered of a config file its LastGood.
+func Approve(dataDir, file string) error {
+	m := readManifest(dataDir, lastRunName, file)
+	if m == nil {
+		return fmt.Errorf("no copy of %s: %w", file, fs.ErrNotExist)
+	}
+	if err := m.write(lastGoodName); err != nil {
+		return err
+	}
+	return m.sweep()
+}
+
+func (m *manifest) write(name string) error {
+	text, _ := json.Marshal(m) // it is all strings
+	return writeIfChanged(filepath.Join(m.dir, name), text)
 }
 
 // writeIfChanged spares the flash, and mends a damaged copy.
@@ -102,7 +124,12 @@ func writeIfChanged(path string, text []byte) error {
 }
 
 func (m *manifest) sweep() error {
-	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName)
+	var keep []string
+	for _, name := range []string{lastGoodName, lastRunName} {
+		if kept := readManifest(filepath.Dir(m.dir), name, m.File); kept != nil {
+			keep = slices.AppendSeq(append(keep, name), maps.Values(kept.Copies))
+		}
+	}
 	entries, err := os.ReadDir(m.dir)
 	for _, e := range entries {
 		if !slices.Contains(keep, e.Name()) {
@@ -124,9 +151,30 @@ func (m *manifest) load() (*Config, error) {
 	return resolve(root)
 }
 
-// LastGood loads what was last remembered of the config file at path.
-func LastGood(path string) (*Config, error) {
-	m, err := findManifest(path)
+// LastGood loads what was last approved of the config file at path.
+func LastGood(path string) (*Config, error) { return loadCopy(path, dataDirsOf(path), lastGoodName) }
+
+// LastRun loads what was last remembered of the config file at path, good or not.
+func LastRun(path string) (*Config, error) {
+	return loadCopy(path, dataDirsOf(path), lastRunName, lastGoodName)
+}
+
+// LastRunIn is LastRun for one data folder.
+func LastRunIn(dataDir, path string) (*Config, error) {
+	return loadCopy(path, []string{dataDir}, lastRunName, lastGoodName)
+}
+
+// LastDataDir is the data folder that the config file at path last ran with, or empty.
+func LastDataDir(path string) string {
+	m, err := findManifest(path, dataDirsOf(path), lastRunName, lastGoodName)
+	if err != nil {
+		return ""
+	}
+	return filepath.Dir(m.dir)
+}
+
+func loadCopy(path string, dataDirs []string, names ...string) (*Config, error) {
+	m, err := findManifest(path, dataDirs, names...)
 	if err != nil {
 		return nil, err
 	}
@@ -138,25 +186,33 @@ func LastGood(path string) (*Config, error) {
 	return c, err
 }
 
-func findManifest(path string) (*manifest, error) {
+// dataDirsOf lists where the copies of a config file may be, the likeliest first.
+func dataDirsOf(path string) []string {
+	abs, _ := filepath.Abs(path) // findManifest reports a failure
+	posted, _ := os.ReadFile(signpost(abs))
+	named, _ := namedDataDir(path)
+	return []string{strings.TrimSpace(string(posted)), named, defaultDataDir}
+}
+
+func findManifest(path string, dataDirs []string, names ...string) (*manifest, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	posted, _ := os.ReadFile(signpost(abs))
-	named, _ := namedDataDir(path)
-	for _, dataDir := range []string{strings.TrimSpace(string(posted)), named, defaultDataDir} {
-		if m := readManifest(dataDir, abs); m != nil {
-			return m, nil
+	for _, dataDir := range dataDirs {
+		for _, name := range names {
+			if m := readManifest(dataDir, name, abs); m != nil {
+				return m, nil
+			}
 		}
 	}
 	return nil, fmt.Errorf("no last good copy of %s: %w", path, fs.ErrNotExist)
 }
 
-// readManifest returns nil unless the data folder has a copy of that config file.
-func readManifest(dataDir, file string) *manifest {
+// readManifest returns nil unless the data folder has that manifest, for that config file.
+func readManifest(dataDir, name, file string) *manifest {
 	m := &manifest{dir: filepath.Join(dataDir, lastGoodFolder)}
-	text, err := os.ReadFile(filepath.Join(m.dir, manifestName))
+	text, err := os.ReadFile(filepath.Join(m.dir, name))
 	if dataDir == "" || err != nil || json.Unmarshal(text, m) != nil || m.Version != manifestVersion || m.File != file {
 		return nil
 	}

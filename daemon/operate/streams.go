@@ -213,7 +213,7 @@ func (r *routes) deleteStream(ctx context.Context, in Target) (*Count, error) {
 		return nil, fmt.Errorf("%w: there is no Stream %q", feed.ErrNotFound, in.Name)
 	}
 	home.Storage().Logger.Warn("an operator deleted a Stream", "event", "operator", "stream", in.Name, "records", count.Messages)
-	return count, nil
+	return count, stream.ReleaseAll(ctx, home.Storage(), cmp.Or(in.Namespace, access.DefaultNamespace), in.Name)
 }
 
 // A Group names a consumer group of the Target, which is a Stream.

@@ -71,6 +71,15 @@ func (n *Namespace) Stats() router.Stats { return n.router.Stats() }
 
 // OpenStream adds a Stream, filling in the options' Namespace.
 func (n *Namespace) OpenStream(o stream.Options) (*stream.Stream, error) {
+	s, err := n.openStream(o)
+	if err == nil {
+		s.StartExpiry()
+	}
+	return s, err
+}
+
+// openStream leaves the Stream's MaxAge out of force.
+func (n *Namespace) openStream(o stream.Options) (*stream.Stream, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.streams[o.Name] != nil {

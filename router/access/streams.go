@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -54,12 +55,26 @@ type createdStreams struct {
 	limits   StreamLimits
 }
 
-func (n *Namespace) streamKey(name string) string { return "stream/" + n.name + "/" + name }
+func streamKey(namespace, name string) string { return "stream/" + namespace + "/" + name }
 
-func (n *Namespace) createdOptions(name string, d StreamDefinition) stream.Options {
-	limits, shards := n.created.limits, int64(max(d.Shards, 1))
+func (n *Namespace) streamKey(name string) string { return streamKey(n.name, name) }
+
+// Created defines, by name, the Streams that clients have made in a namespace, as these limits would have them.
+func (limits StreamLimits) Created(st *storage.Storage, namespace string) (map[string]stream.Options, error) {
+	stored, err := st.Control.Scan(streamKey(namespace, ""))
+	created := map[string]stream.Options{}
+	for name, value := range stored {
+		if d := (StreamDefinition{}); json.Unmarshal(value, &d) == nil {
+			created[name] = limits.options(namespace, name, d)
+		}
+	}
+	return created, err
+}
+
+func (limits StreamLimits) options(namespace, name string, d StreamDefinition) stream.Options {
+	shards := int64(max(d.Shards, 1))
 	o := stream.Options{
-		Namespace: n.name, Name: name, Filters: []string{d.Topic}, Shards: int(shards), Engine: d.Engine,
+		Namespace: namespace, Name: name, Filters: []string{d.Topic}, Shards: int(shards), Engine: d.Engine,
 		MaxBytes: limits.MaxBytes, MaxAge: limits.MaxAge, Created: true, ID: d.ID,
 	}
 	if d.MaxShardBytes > 0 && d.MaxShardBytes < o.MaxBytes/shards {
@@ -75,17 +90,13 @@ func (n *Namespace) createdOptions(name string, d StreamDefinition) stream.Optio
 // SetStreams opens the configured Streams and those that clients made, reopens
 // the changed and closes the rest. It deletes no records. A configured Stream
 // takes over a client's of the same name. Publishers must be held back.
+// No MaxAge of a Stream that it opens applies before StartExpiry.
 func (n *Namespace) SetStreams(configured []stream.Options, limits StreamLimits) error {
 	n.created.defining.Lock()
 	defer n.created.defining.Unlock()
 	n.created.limits = limits
-	stored, err := n.storage.Control.Scan(n.streamKey(""))
-	wanted := map[string]stream.Options{}
-	for name, value := range stored {
-		if d := (StreamDefinition{}); json.Unmarshal(value, &d) == nil {
-			wanted[name] = n.createdOptions(name, d)
-		}
-	}
+	created, err := limits.Created(n.storage, n.name)
+	wanted := maps.Clone(created)
 	for _, o := range configured {
 		wanted[o.Name] = o
 	}
@@ -97,18 +108,27 @@ func (n *Namespace) SetStreams(configured []stream.Options, limits StreamLimits)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
-		switch _, openErr := n.OpenStream(wanted[name]); {
+		switch _, openErr := n.openStream(wanted[name]); {
 		case openErr != nil && wanted[name].Created:
 			n.storage.Logger.Warn("cannot open a Stream that a client made", "namespace", n.name, "cause", openErr)
 		case openErr != nil:
 			err = errors.Join(err, openErr)
-		case !wanted[name].Created && stored[name] != nil:
+		case !wanted[name].Created && created[name].Created:
 			// Or taking it out of the config would put its backlog under the clients' limits.
 			// On a failing disk the next start tries again.
 			_ = n.storage.Control.Commit(context.Background(), control.Change{Key: n.streamKey(name)})
 		}
 	}
 	return err
+}
+
+// StartExpiry puts the MaxAge of each Stream in force.
+func (n *Namespace) StartExpiry() {
+	n.created.defining.Lock()
+	defer n.created.defining.Unlock()
+	for _, s := range n.Streams() {
+		s.StartExpiry()
+	}
 }
 
 // Stream returns a Stream that the account may use. Whoever reads its records must ask MayRead for each.
@@ -163,7 +183,7 @@ func (h *Handle) CreateStream(ctx context.Context, name string, d StreamDefiniti
 	defer n.created.defining.Unlock()
 	d.Topic, d.Shards, d.Engine = strings.Clone(d.Topic), cmp.Or(d.Shards, n.created.limits.Shards), n.created.limits.Engine
 	d.ID = fmt.Sprintf("%016x", rand.Uint64())
-	o = n.createdOptions(strings.Clone(name), d)
+	o = n.created.limits.options(n.name, strings.Clone(name), d)
 	if err := n.mayCreate(o); err != nil || rehearsal {
 		return o, err
 	}

@@ -49,6 +49,9 @@ type Options struct {
 	Terms Terms
 }
 
+// shardBytes leaves room within MaxBytes for what copying forward overdraws.
+func (o Options) shardBytes() int64 { return o.MaxBytes / 16 * 15 }
+
 // Stats say what a Queue holds, and count from its opening.
 type Stats struct {
 	// Messages are all that are not finished, InFlight among them.
@@ -137,10 +140,9 @@ func (s *Set) open(o Options) (_ *Queue, err error) {
 	if o.LastValue {
 		q.latest = newLatest(q)
 	}
-	// What copying forward overdraws stays within MaxBytes too.
 	q.reclaiming.Lock()
 	defer q.reclaiming.Unlock()
-	q.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.MaxBytes / 16 * 15, Reclaim: q.reclaim}, q.log)
+	q.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.shardBytes(), Reclaim: q.reclaim}, q.log)
 	return q, nil
 }
 

@@ -115,13 +115,26 @@ func (s *Set) Leftovers() (found []Leftover) {
 		if !ok || s.Get(name) != nil {
 			continue
 		}
-		q := &Queue{options: Options{Name: name}, set: s, storage: s.storage, log: l}
-		_ = q.resume() // without its progress, every record counts
-		if n := q.unread() + uint64(len(q.open)); n > 0 {
+		if n := s.unfinished(name, l); n > 0 {
 			found = append(found, Leftover{name, l.Engine(), n, l.Bounds().Bytes})
 		}
 	}
 	return found
+}
+
+func (s *Set) unfinished(name string, l *wal.Log) uint64 {
+	q := &Queue{options: Options{Name: name}, set: s, storage: s.storage, log: l}
+	_ = q.resume() // without its progress, every record counts
+	return q.unread() + uint64(len(q.open))
+}
+
+// Unfinished counts the Messages of a Queue that is not open.
+func Unfinished(st *storage.Storage, namespace, name string) (count uint64) {
+	s := &Set{namespace: namespace, storage: st}
+	for _, l := range s.logsOf(name) {
+		count += s.unfinished(name, l)
+	}
+	return count
 }
 
 // Delete removes a Queue that is not in the config, with its Messages.

@@ -61,6 +61,17 @@ func (g *Groups) List(s *stream.Stream) (list []GroupStats, err error) {
 	return list, err
 }
 
+// Acked gives the offset up to which every group has acked a Shard of a Stream, which need not be open.
+func (g *Groups) Acked(streamName string, l *wal.Log, shard int) (uint64, error) {
+	prefix := g.key(streamName, "")
+	all, err := g.storage.Control.Scan(prefix)
+	acked := l.Bounds().Next
+	for name, began := range all {
+		acked = min(acked, g.offset(prefix+name, began, l, shard))
+	}
+	return acked, err
+}
+
 func (g *Groups) began(key string) ([]byte, error) {
 	began, err := g.storage.Control.Get(key)
 	if err == nil && began == nil {

@@ -19,18 +19,17 @@ func TestTheAckCoversWhatARouteWritesAtOnce(t *testing.T) {
 	})
 }
 
-// fill opens the Stream "full", and fills it until it is reopened with no reader.
+// fill opens the Stream "full", and fills it until its reader catches up.
 func (r *rig) fill() (makeRoom func()) {
 	o := stream.Options{Name: "full", Filters: []string{"fill"}, MaxBytes: 4 << 20, Readers: []stream.Reader{{Name: "slow"}}}
-	r.AddStream(o)
+	s := r.AddStream(o)
 	for size := 64 << 10; size > 0; size /= 16 {
 		for r.Try(&router.Message{Topic: "fill", Payload: make([]byte, size)}) == nil {
 		}
 	}
 	return func() {
-		r.CloseStream("full")
-		o.Readers = nil
-		r.AddStream(o)
+		l := s.Shards()[0]
+		s.Cursor("slow").Advance(0, l.Position(l.Bounds().Next))
 	}
 }
 

@@ -146,11 +146,11 @@ func (s *streamSource) done() {
 }
 
 func (s *streamSource) close() {
-	for shard, l := range s.lanes {
+	for _, l := range s.lanes {
 		l.unwatch()
-		if s.inbox { // if the Route is being removed, only a true backlog is left to report
-			_ = l.log.Trim(s.cursor.Position(shard).Offset) // or else its max_age does
-		}
+	}
+	if s.inbox { // if the Route is being removed, only a true backlog is left to report
+		s.cursor.Stream().TrimSent()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -81,7 +82,11 @@ func (w *worker) noteState() {
 	w.stateBytes.Store(int64(bytes))
 }
 
-// Tidy deletes the state that none of the given Routes will take up, but for the
+// keepStateFor is the age up to which a removed Route's state is kept. One that was
+// only commented out, or misnamed, must not let duplicates pass when it returns.
+const keepStateFor = 7 * 24 * time.Hour
+
+// Tidy deletes the old state that none of the given Routes will take up, but for the
 // sets of joins, which hold Messages. It counts those, by the name of their Route.
 func Tidy(ctx context.Context, st *storage.Storage, routes []Options) (openSets map[string]int, err error) {
 	stored, err := st.Control.Scan(statePrefix)
@@ -90,11 +95,14 @@ func Tidy(ctx context.Context, st *storage.Storage, routes []Options) (openSets 
 	}
 	openSets = map[string]int{}
 	var changes []control.Change
-	for key := range stored {
-		switch name, rest, _ := strings.Cut(key, "/"); {
+	for key, value := range stored {
+		name, rest, _ := strings.Cut(key, "/")
+		e, readable := decodeEntry(key, value)
+		switch {
 		case slices.ContainsFunc(routes, func(o Options) bool { return o.Name == name && o.Stream()+o.FromQueue != "" }):
 		case strings.HasPrefix(rest, joinKind):
 			openSets[name]++
+		case readable && st.Clock.Now()-e.since < keepStateFor.Microseconds():
 		default:
 			changes = append(changes, control.Change{Key: statePrefix + key})
 		}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -16,6 +17,9 @@ type Cursor struct {
 	stream *Stream
 	name   string
 	keys   []string
+	// terms is the reader's record, and released says that it no longer holds the Stream.
+	terms    storedReader
+	released atomic.Bool
 
 	declaring sync.Mutex // taken before mu
 

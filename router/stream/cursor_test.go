@@ -83,8 +83,8 @@ func TestRenamedReaderAdoptsProgressAndGaps(t *testing.T) {
 	for range 2 {
 		g = g.Restart()
 		s := g.AddStream(o)
-		if c := s.Cursor("cloud"); c.Backlog() != 6 || len(c.Gaps()) != 1 || len(s.Abandoned()) != 0 {
-			t.Errorf("backlog %d, gaps %v, abandoned %v", c.Backlog(), c.Gaps(), s.Abandoned())
+		if c := s.Cursor("cloud"); c.Backlog() != 6 || len(c.Gaps()) != 1 || len(s.Holds()) != 0 {
+			t.Errorf("backlog %d, gaps %v, holds %v", c.Backlog(), c.Gaps(), s.Holds())
 		}
 	}
 }
@@ -95,8 +95,9 @@ func TestRemovedReaderIsReportedAndCanReturn(t *testing.T) {
 		g = g.Restart()
 		s := g.AddStream(options("new"))
 		send(g, 0, 1)
-		if s.Abandoned()["up"] != 6 || strings.Contains(g.Log(), "reader=up records=6") != (start == 0) || s.Cursor("new").Position(0).Offset != 0 {
-			t.Errorf("start %d: abandoned %v, and the log is\n%s", start, s.Abandoned(), g.Log())
+		wantHolds(t, s, stream.Hold{Reader: "up", Records: uint64(7 + start), Backlog: 6})
+		if at := s.Cursor("new").Position(0).Offset; at != 0 {
+			t.Errorf("start %d: the new reader is at %d", start, at)
 		}
 	}
 	if backlog := g.Restart().AddStream(o).Cursor("up").Backlog(); backlog != 8 {
@@ -104,14 +105,12 @@ func TestRemovedReaderIsReportedAndCanReturn(t *testing.T) {
 	}
 }
 
-func TestABacklogThatAnotherReaderTakesIsNoLongerAbandoned(t *testing.T) {
+func TestWhatAnotherLinkSendsIsNoLongerARemovedReadersBacklog(t *testing.T) {
 	g, _ := behind(t, "wal")
 	s := g.Restart().AddStream(options("new"))
 	l := s.Shards()[0]
 	s.Cursor("new").Advance(0, l.Position(l.Bounds().Next))
-	if left := s.Abandoned(); len(left) != 0 {
-		t.Errorf("abandoned: %v", left)
-	}
+	wantHolds(t, s, stream.Hold{Reader: "up", Records: 6})
 }
 
 func TestGapsAreCappedWithoutLeavingAnOffsetOut(t *testing.T) {

@@ -9,7 +9,7 @@ func (s *Stream) Discard(ctx context.Context) error {
 	}
 	for shard, l := range s.logs {
 		end := l.Bounds().Next
-		for _, c := range s.cursors {
+		for _, c := range s.holders() {
 			if err := c.skip(ctx, shard, end); err != nil {
 				return err
 			}

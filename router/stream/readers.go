@@ -1,11 +1,16 @@
 package stream
 
 import (
+	"context"
 	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -16,6 +21,8 @@ type Reader struct {
 	RenamedFrom string
 	// Local says that the reader takes no copy off the gateway.
 	Local bool
+	// Filters, if there are any, match the only Topics that it takes.
+	Filters []string
 }
 
 // Links lists the Readers that are not Local.
@@ -23,89 +30,164 @@ func (o Options) Links() []Reader {
 	return slices.DeleteFunc(slices.Clone(o.Readers), func(r Reader) bool { return r.Local })
 }
 
-// retired is what a Reader had yet to read of a Shard when it was taken away.
-// It holds nothing back, but is reported for as long as the records last.
-type retired struct {
-	reader string
-	shard  int
-	wal.Span
+// A storedReader is what the control Shard keeps of each reader that a Stream has had.
+// The state has its Position, but may be lost, and that must not end its hold.
+type storedReader struct {
+	Link    bool     `json:"link,omitempty"`
+	Filters []string `json:"filters,omitempty"`
+	// Left has each Shard's end at the time when the reader was taken away.
+	Left     []uint64 `json:"left,omitempty"`
+	Released bool     `json:"released,omitempty"`
 }
 
-func (s *Stream) openCursors() error {
-	for _, r := range s.options.Readers {
-		c := &Cursor{stream: s, name: r.Name}
-		for shard := range s.logs {
-			c.keys = append(c.keys, s.cursorKey(r.Name, shard))
-			c.positions = append(c.positions, s.resume(r, shard))
-		}
-		if err := c.loadGaps(r.RenamedFrom); err != nil {
-			return err
-		}
-		s.cursors = append(s.cursors, c)
+func isLink(c *Cursor) bool { return c.terms.Link }
+
+// forwardsAll reports whether each record that the Cursor passes has a copy elsewhere.
+func forwardsAll(c *Cursor) bool { return c.terms.Link && len(c.terms.Filters) == 0 }
+
+func (s *Stream) storeReader(name string, r storedReader) control.Change {
+	value, _ := json.Marshal(r) // plain fields
+	return control.Change{Key: s.key("reader", name), Value: value}
+}
+
+func (s *Stream) storedReaders() (map[string]storedReader, error) {
+	facts, err := s.storage.Control.Scan(s.key("reader", ""))
+	if err != nil {
+		return nil, err
 	}
-	s.findRetired()
-	return nil
+	readers := map[string]storedReader{}
+	for name, value := range facts {
+		var r storedReader
+		if err := json.Unmarshal(value, &r); err != nil {
+			return nil, fmt.Errorf("reader %s: %w", name, err)
+		}
+		readers[name] = r
+	}
+	return readers, nil
 }
 
-func (s *Stream) resume(r Reader, shard int) wal.Position {
+// commit does not wait for the write budget, since publishers may be held back.
+func (s *Stream) commit(ctx context.Context, changes ...control.Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	ticket, err := s.storage.Control.Apply(ctx, changes...)
+	if err != nil {
+		return err
+	}
+	_ = s.storage.Store.Flush() // the Ticket has the outcome
+	return ticket.Wait()
+}
+
+// findCursors works out the Cursors of the Readers, and of those that have left. It stores nothing.
+func (s *Stream) findCursors(stored map[string]storedReader) {
+	gone := maps.Clone(stored)
+	for rest := range s.storage.State.Scan(s.key("cursor", "")) {
+		name, _, _ := strings.Cut(rest, "/")
+		if _, known := gone[name]; !known {
+			gone[name] = s.readerFromState(name)
+		}
+	}
+	for _, r := range s.options.Readers {
+		s.cursors = append(s.cursors, s.newCursor(r.Name, r.RenamedFrom, storedReader{Link: !r.Local, Filters: r.Filters}))
+		delete(gone, r.Name)
+		delete(gone, r.RenamedFrom)
+	}
+	for _, name := range slices.Sorted(maps.Keys(gone)) {
+		terms := gone[name]
+		if terms.Left == nil {
+			terms.Left = s.ends()
+		}
+		s.retired = append(s.retired, s.newCursor(name, "", terms))
+	}
+}
+
+// readerFromState describes a reader of which only the state knows. If that notes where it left, it
+// was taken away when that ended a hold, and so counts as released unless its backlog is still there.
+func (s *Stream) readerFromState(name string) (r storedReader) {
+	noted, backlog := false, false
+	left := make([]uint64, len(s.logs))
+	for shard, l := range s.logs {
+		if value := s.storage.State.Get(s.cursorKey(name, shard)); len(value) >= 24 {
+			p, _ := decodePosition(value)
+			noted, left[shard] = true, binary.LittleEndian.Uint64(value[16:])
+			backlog = backlog || max(l.Resolve(p), l.Bounds().First) < left[shard]
+		}
+	}
+	if noted {
+		r.Left, r.Released = left, !backlog
+	}
+	return r
+}
+
+func (s *Stream) ends() (ends []uint64) {
+	for _, l := range s.logs {
+		ends = append(ends, l.Bounds().Next)
+	}
+	return ends
+}
+
+func (s *Stream) newCursor(name, renamedFrom string, terms storedReader) *Cursor {
+	c := &Cursor{stream: s, name: name, terms: terms}
+	c.released.Store(terms.Released)
+	for shard := range s.logs {
+		c.keys = append(c.keys, s.cursorKey(name, shard))
+		c.positions = append(c.positions, s.resume(name, renamedFrom, shard))
+	}
+	return c
+}
+
+func (s *Stream) resume(name, renamedFrom string, shard int) wal.Position {
 	db, l := s.storage.State, s.logs[shard]
-	key := s.cursorKey(r.Name, shard)
-	p, known := decodePosition(db.Get(key))
-	if old := s.cursorKey(r.RenamedFrom, shard); !known && r.RenamedFrom != "" {
-		p, known = decodePosition(db.Get(old))
-		db.Put(old, nil)
+	p, known := decodePosition(db.Get(s.cursorKey(name, shard)))
+	if !known && renamedFrom != "" {
+		p, known = decodePosition(db.Get(s.cursorKey(renamedFrom, shard)))
 	}
 	if !known {
-		p = l.Position(l.Bounds().First)
+		return l.Position(l.Bounds().First)
 	} else if offset := l.Resolve(p); offset != p.Offset {
-		p = l.Position(offset)
+		return l.Position(offset)
 	}
-	db.Put(key, encodePosition(p))
 	return p
 }
 
-func (s *Stream) findRetired() {
-	db := s.storage.State
-	fresh := map[string]bool{}
-	for rest, value := range db.Scan(s.key("cursor", "")) {
-		reader, number, _ := strings.Cut(rest, "/")
-		shard, err := strconv.Atoi(number)
-		p, ok := decodePosition(value)
-		if err != nil || !ok || shard >= len(s.logs) || s.Cursor(reader) != nil {
+func (s *Stream) openCursors() error {
+	stored, err := s.storedReaders()
+	if err != nil {
+		return err
+	}
+	s.findCursors(stored)
+	var changes []control.Change
+	for _, c := range slices.Concat(s.cursors, s.retired) {
+		if was, known := stored[c.name]; !known || !reflect.DeepEqual(was, c.terms) {
+			changes = append(changes, s.storeReader(c.name, c.terms))
+		}
+		for shard, key := range c.keys {
+			s.storage.State.Put(key, encodePosition(c.positions[shard]))
+		}
+	}
+	for i, r := range s.options.Readers {
+		if err := s.cursors[i].loadGaps(r.RenamedFrom); err != nil {
+			return err
+		}
+		if r.RenamedFrom == "" {
 			continue
 		}
-		l := s.logs[shard]
-		// The Shard's end is noted after the Position, so later records are not counted.
-		if len(value) < 24 {
-			value = binary.LittleEndian.AppendUint64(slices.Clip(value), l.Bounds().Next)
-			db.Put(s.cursorKey(reader, shard), value)
-			fresh[reader] = true
+		prefix := s.key("cursor", r.RenamedFrom+"/")
+		for shard := range s.storage.State.Scan(prefix) {
+			s.storage.State.Put(prefix+shard, nil)
 		}
-		s.retired = append(s.retired, retired{reader, shard, wal.Span{First: l.Resolve(p), Next: binary.LittleEndian.Uint64(value[16:])}})
-	}
-	// The event has the whole backlog, as other Readers may serve another place.
-	for reader, records := range s.abandoned(nil) {
-		if fresh[reader] {
-			s.storage.Logger.Warn("a reader was removed with a backlog, which is no longer kept for it; if it was renamed, set renamed_from",
-				"event", "abandoned", "stream", s.options.Name, "reader", reader, "records", records)
+		if _, known := stored[r.RenamedFrom]; known {
+			changes = append(changes, control.Change{Key: s.key("reader", r.RenamedFrom)})
+			// After a power cut, a Position left under the old name would hold the Stream again.
+			_ = s.storage.State.Save()
 		}
 	}
-}
-
-// Abandoned counts, for each Reader that was taken away with a backlog, the
-// records of that backlog that the Stream still has and no present Reader has read.
-func (s *Stream) Abandoned() map[string]uint64 { return s.abandoned(s.cursors) }
-
-func (s *Stream) abandoned(adopters []*Cursor) map[string]uint64 {
-	counts := map[string]uint64{}
-	for _, r := range s.retired {
-		first := max(r.First, s.logs[r.shard].Bounds().First)
-		for _, c := range adopters {
-			first = max(first, c.Position(r.shard).Offset)
-		}
-		if first < r.Next {
-			counts[r.reader] += r.Next - first
+	for _, c := range s.held() {
+		if err := c.loadGaps(""); err != nil {
+			return err
 		}
 	}
-	return counts
+	_ = s.commit(context.Background(), changes...) // on a failing disk, the next Open comes to the same
+	return nil
 }

@@ -53,7 +53,7 @@ func TestARecordThatAwaitsItsSyncCountsAgainstAnEditedEngine(t *testing.T) {
 		if _, err := g.System().Publish(t.Context(), &router.Publish{Messages: []*router.Message{{Topic: "t"}}}); err != nil {
 			t.Fatal(err)
 		}
-		if o.Engine = "remote"; o.Check(g.Storage()) == nil {
+		if g.Storage().CheckEngine(o.Owner(), "remote") == nil {
 			t.Error("the Stream was taken for empty")
 		}
 	})

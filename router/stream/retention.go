@@ -3,19 +3,38 @@ package stream
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// sent is the offset up to which every Cursor has passed a Shard.
-func (s *Stream) sent(shard int) uint64 {
-	sent := uint64(math.MaxUint64)
-	for _, c := range s.cursors {
-		sent = min(sent, c.Position(shard).Offset)
+// passedBy is the offset up to which each of the Cursors has passed a Shard.
+func passedBy(cursors []*Cursor, shard int) uint64 {
+	passed := uint64(math.MaxUint64)
+	for _, c := range cursors {
+		passed = min(passed, c.Position(shard).Offset)
 	}
-	return sent
+	return passed
 }
+
+// These three give the offset up to which a Shard's records may go, as the need grows.
+
+// sent is where nobody misses them.
+func (s *Stream) sent(shard int) uint64 { return passedBy(s.holders(), shard) }
+
+// unprotected is where only retired readers miss them, and not the backlog that those left.
+func (s *Stream) unprotected(shard int) uint64 {
+	before := passedBy(s.cursors, shard)
+	for _, c := range s.held() {
+		if left := c.leftBehind(shard); left.Len() > 0 {
+			before = min(before, left.First)
+		}
+	}
+	return before
+}
+
+func everything(int) uint64 { return math.MaxUint64 }
 
 // reclaim frees the oldest piece that may go.
 func (s *Stream) reclaim(why wal.Shortage) bool {
@@ -24,20 +43,28 @@ func (s *Stream) reclaim(why wal.Shortage) bool {
 	}
 	// With no link this is the only copy. It rolls within its own cap, but is
 	// not given up because something else has filled the disk.
-	if why == wal.QuotaFull || len(s.options.Links()) > 0 {
-		if shard, cut, ok := s.oldestPiece(true); ok {
+	if why == wal.QuotaFull || slices.ContainsFunc(s.holders(), isLink) {
+		if shard, cut, ok := s.oldestPiece(s.sent); ok {
 			return s.trim(shard, cut)
+		}
+		// DiskLow takes only what has a copy elsewhere.
+		if why != wal.DiskLow || slices.ContainsFunc(s.cursors, isLink) {
+			if shard, cut, ok := s.oldestPiece(s.unprotected); ok {
+				return s.drop(shard, cut)
+			}
 		}
 	}
 	if why == wal.DiskLow || !s.options.DropOldest {
 		return false
 	}
-	shard, cut, ok := s.oldestPiece(false)
-	if !ok {
-		return false
-	}
+	shard, cut, ok := s.oldestPiece(everything)
+	return ok && s.drop(shard, cut)
+}
+
+// drop is trim for records that a reader has yet to pass.
+func (s *Stream) drop(shard int, cut uint64) bool {
 	// The gap is on flash before the records are gone.
-	for _, c := range s.cursors {
+	for _, c := range s.holders() {
 		if c.skip(context.Background(), shard, cut) != nil {
 			return false
 		}
@@ -46,7 +73,7 @@ func (s *Stream) reclaim(why wal.Shortage) bool {
 }
 
 func (s *Stream) yield() bool {
-	shard, cut, ok := s.oldestPiece(false)
+	shard, cut, ok := s.oldestPiece(everything)
 	if !ok || !s.trim(shard, cut) {
 		return false
 	}
@@ -57,11 +84,11 @@ func (s *Stream) yield() bool {
 	return true
 }
 
-func (s *Stream) oldestPiece(onlySent bool) (shard int, cut uint64, ok bool) {
+func (s *Stream) oldestPiece(before func(shard int) uint64) (shard int, cut uint64, ok bool) {
 	oldest := int64(math.MaxInt64)
 	for i, l := range s.logs {
 		b := l.Bounds()
-		if b.Cut == 0 || onlySent && b.Cut > s.sent(i) {
+		if b.Cut == 0 || b.Cut > before(i) {
 			continue
 		}
 		var at int64 // a piece that is hidden or unreadable goes first
@@ -81,7 +108,7 @@ func (s *Stream) oldestPiece(onlySent bool) (shard int, cut uint64, ok bool) {
 func (s *Stream) trim(shard int, before uint64) bool {
 	l := s.logs[shard]
 	cut := l.Bounds().Cut
-	for _, c := range s.cursors {
+	for _, c := range s.holders() {
 		// After a power cut, a Cursor behind the first record would report them lost.
 		// If saving fails, that false alarm is better than a disk that cannot drain.
 		if before >= cut && c.unsaved(shard, before) {
@@ -93,6 +120,27 @@ func (s *Stream) trim(shard int, before uint64) bool {
 		defer x.Trimmed()
 	}
 	return l.Trim(before) == nil && l.Bounds().Cut != cut
+}
+
+// TrimSent removes the records that every reader is done with, whatever their age.
+func (s *Stream) TrimSent() {
+	for shard := range s.logs {
+		s.trim(shard, s.sent(shard))
+	}
+}
+
+// StartExpiry puts MaxAge in force, unless it is already. It is apart from Open so that a
+// config that is then refused has removed nothing. It must not run at the same time as Close.
+func (s *Stream) StartExpiry() {
+	if s.options.MaxAge == 0 || s.stop != nil {
+		return
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	if s.logs[0].Remote() == nil { // a database must not hold up the start
+		s.expire(ctx)
+	}
+	s.running.Go(func() { s.expireLoop(ctx) })
 }
 
 func (s *Stream) expireLoop(ctx context.Context) {

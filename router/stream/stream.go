@@ -59,12 +59,12 @@ type Stream struct {
 	quota    *wal.Quota
 	bindings []*router.Binding
 	cursors  []*Cursor
-	retired  []retired
+	retired  []*Cursor                    // of the readers that have left, and hold the Stream until released
 	index    atomic.Pointer[lookup.Index] // set once the Quota can call trim
 	closed   atomic.Bool
 	yielding rate.Sometimes
 
-	stop    context.CancelFunc
+	stop    context.CancelFunc // nil until StartExpiry
 	running sync.WaitGroup
 }
 
@@ -83,20 +83,12 @@ func ParseLogName(name string) (namespace, stream string, shard int, ok bool) {
 	return parts[0], parts[2], shard, err == nil
 }
 
-// Open opens or creates a Stream, and binds its filters.
+// Open opens or creates a Stream, and binds its filters. MaxAge applies from StartExpiry on.
 func Open(st *storage.Storage, r *router.Router, o Options) (*Stream, error) {
 	s := &Stream{options: o, storage: st, yielding: rate.Sometimes{Interval: time.Hour}}
 	if err := s.open(r); err != nil {
 		s.unbind()
 		return nil, fmt.Errorf("stream %s: %w", o.Name, err)
-	}
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	if o.MaxAge > 0 {
-		if s.logs[0].Remote() == nil { // a database must not hold up the start
-			s.expire(ctx)
-		}
-		s.running.Go(func() { s.expireLoop(ctx) })
 	}
 	return s, nil
 }
@@ -137,14 +129,6 @@ func (s *Stream) openLogs() error {
 			return err
 		}
 		s.logs = append(s.logs, l)
-	}
-	return nil
-}
-
-// Check reports, without opening it, why the Stream could not take up its stored records.
-func (o Options) Check(st *storage.Storage) error {
-	if _, err := o.shardCount(st); err != nil {
-		return fmt.Errorf("stream %s: %w", o.Name, err)
 	}
 	return nil
 }
@@ -213,7 +197,9 @@ func (*Stream) Deliver(*router.Message, []*router.Binding) {}
 func (s *Stream) Close() {
 	s.closed.Store(true)
 	s.unbind()
-	s.stop()
+	if s.stop != nil {
+		s.stop()
+	}
 	s.running.Wait()
 }
 

@@ -14,9 +14,13 @@ import (
 type Status struct {
 	Healthy  bool
 	Problems []string
-	Storage  struct{ Error string }
-	MQTT     struct{ Clients int }
-	Process  struct {
+	Config   struct {
+		Error        string
+		AwaitedLinks []string `json:"awaited_links"`
+	}
+	Storage struct{ Error string }
+	MQTT    struct{ Clients, Waiting int }
+	Process struct {
 		Goroutines int
 		CPUSeconds float64 `json:"cpu_seconds"`
 	}
@@ -39,6 +43,10 @@ type Status struct {
 	Migrations []MigrationStatus
 	Streams    []StreamStatus
 	Uplinks    []UplinkStatus
+	Queues     []struct {
+		Name     string
+		Messages int
+	}
 }
 
 // MigrationStatus is a change of engine.
@@ -46,9 +54,10 @@ type MigrationStatus struct{ Done bool }
 
 // StreamStatus is what one Stream holds.
 type StreamStatus struct {
-	Name           string
-	Records, Bytes int64
-	Abandoned      map[string]int
+	Name            string
+	Records, Bytes  int64
+	MaxBytes        int64 `json:"max_bytes"`
+	Held, Abandoned map[string]int
 }
 
 // UplinkStatus is one uplink and its forwards.
@@ -69,6 +78,16 @@ func (s Status) Stream(name string) StreamStatus {
 		}
 	}
 	return StreamStatus{}
+}
+
+// Queued counts the unfinished messages of a Queue.
+func (s Status) Queued(name string) int {
+	for _, queue := range s.Queues {
+		if queue.Name == name {
+			return queue.Messages
+		}
+	}
+	return 0
 }
 
 // HasProblem reports whether one problem has all of these words.

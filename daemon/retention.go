@@ -1,0 +1,179 @@
+package daemon
+
+import (
+	"encoding/json"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/lookup"
+	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/route"
+	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/stream"
+)
+
+// retentionPrefix keys, in the state, the Retention that was last in force for each table.
+const retentionPrefix = "retention/"
+
+// The kinds of Retention. Only the first two have a Name.
+const (
+	streamKind         = "stream"
+	queueKind          = "queue"
+	runtimeStreamsKind = "runtime_streams"
+	runtimeQueuesKind  = "runtime_queues"
+	sessionsKind       = "mqtt.sessions"
+	transactionsKind   = "transactions"
+)
+
+// A Retention is the settings by which one table of the config gives up Messages in one namespace.
+type Retention struct {
+	Namespace string `json:"namespace"`
+	// Kind is "stream", "queue", "runtime_streams", "runtime_queues", "mqtt.sessions" or "transactions".
+	Kind string `json:"kind"`
+	Name string `json:"name,omitempty"`
+
+	MaxBytes int64 `json:"max_bytes,omitempty"`
+	// MaxAge is in nanoseconds. For transactions it is their timeout.
+	MaxAge     time.Duration `json:"max_age,omitempty"`
+	DropOldest bool          `json:"drop_oldest,omitempty"`
+
+	Shards  int               `json:"shards,omitempty"`
+	Indexed bool              `json:"indexed,omitempty"`
+	Inbox   bool              `json:"inbox,omitempty"`
+	Readers []RetentionReader `json:"readers,omitempty"`
+
+	MaxDeliveries int    `json:"max_deliveries,omitempty"`
+	DeadLetter    string `json:"dead_letter,omitempty"`
+	LastValue     bool   `json:"last_value,omitempty"`
+}
+
+// A RetentionReader is a [stream.Reader].
+type RetentionReader struct {
+	Name        string   `json:"name"`
+	RenamedFrom string   `json:"renamed_from,omitempty"`
+	Local       bool     `json:"local,omitempty"`
+	Filters     []string `json:"filters,omitempty"`
+}
+
+// RetentionOf lists a config's.
+func RetentionOf(c *config.Config) (all []Retention) {
+	for _, o := range streamOptions(c, c.Ledger) {
+		r := Retention{
+			Namespace: o.Namespace, Kind: streamKind, Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
+			Shards: o.Shards, Indexed: o.Index != (lookup.Fields{}),
+			Inbox: slices.ContainsFunc(c.RouteOptions(), func(r route.Options) bool { return r.Inbox == o.Name }),
+		}
+		for _, reader := range o.Readers {
+			r.Readers = append(r.Readers, RetentionReader(reader))
+		}
+		all = append(all, r)
+	}
+	for _, q := range c.Queues {
+		all = append(all, queueRetention(q.Namespace, queueKind, queueOptions(q)))
+	}
+	for _, namespace := range c.NamespaceNames() {
+		all = append(all,
+			Retention{Namespace: namespace, Kind: runtimeStreamsKind, MaxBytes: int64(c.RuntimeStreams.MaxSize), MaxAge: c.RuntimeStreams.MaxAge},
+			queueRetention(namespace, runtimeQueuesKind, queueTemplate(c, namespace)),
+			Retention{Namespace: namespace, Kind: sessionsKind, MaxBytes: int64(c.MQTT.Sessions.MaxSize)},
+			Retention{Namespace: namespace, Kind: transactionsKind, MaxAge: c.Transactions.Timeout})
+	}
+	return all
+}
+
+func queueRetention(namespace, kind string, o queue.Options) Retention {
+	return Retention{
+		Namespace: namespace, Kind: kind, Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
+		MaxDeliveries: o.MaxDeliveries, DeadLetter: o.DeadLetter, LastValue: o.LastValue,
+	}
+}
+
+func (r Retention) stream() stream.Options {
+	o := stream.Options{
+		Namespace: r.Namespace, Name: r.Name, Shards: r.Shards, MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
+		Index: lookup.Fields{Keys: r.Indexed},
+	}
+	for _, reader := range r.Readers {
+		o.Readers = append(o.Readers, stream.Reader(reader))
+	}
+	return o
+}
+
+func (r Retention) streamLimits() access.StreamLimits {
+	return access.StreamLimits{MaxBytes: r.MaxBytes, MaxAge: r.MaxAge}
+}
+
+func (r Retention) queue() queue.Options {
+	return queue.Options{
+		Name: r.Name, MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
+		MaxDeliveries: r.MaxDeliveries, DeadLetter: r.DeadLetter, LastValue: r.LastValue,
+	}
+}
+
+func (r Retention) owner() storage.Owner {
+	return storage.Owner{Namespace: r.Namespace, Kind: r.Kind, Name: r.Name}
+}
+
+func (r Retention) stateKey() string {
+	return strings.TrimSuffix(retentionPrefix+r.Namespace+"/"+r.Kind+"/"+r.Name, "/")
+}
+
+// inForce gives the Retention that last applied in r's place, if that is known.
+func (r Retention) inForce(st *storage.Storage) (Retention, bool) {
+	var was Retention
+	err := json.Unmarshal(st.State.Get(r.stateKey()), &was)
+	return was, err == nil
+}
+
+// before is inForce with a guess for what is unknown. Only a size can be judged without
+// knowing: what is larger than its cap was stored under a larger one.
+func (r Retention) before(st *storage.Storage) Retention {
+	if was, known := r.inForce(st); known {
+		return was
+	}
+	if (r.Kind == streamKind || r.Kind == queueKind) && st.Bytes(r.owner()) > r.MaxBytes {
+		r.MaxBytes = math.MaxInt64
+	}
+	return r
+}
+
+func (r Retention) note(st *storage.Storage) {
+	r.Readers = nil             // the Stream keeps those itself
+	value, _ := json.Marshal(r) // plain fields
+	st.State.Put(r.stateKey(), value)
+}
+
+// noteRetention records what is now in force. That of a Destination which has
+// left the config stays for as long as its records do, to judge its return by.
+func (d *Daemon) noteRetention(c *config.Config) {
+	inForce := *c
+	inForce.Ledger, inForce.MQTT.Sessions, inForce.Transactions = d.config.Ledger, d.config.MQTT.Sessions, d.config.Transactions
+	others := d.storage.State.Scan(retentionPrefix)
+	for _, r := range RetentionOf(&inForce) {
+		r.note(d.storage)
+		delete(others, strings.TrimPrefix(r.stateKey(), retentionPrefix))
+	}
+	for rest, value := range others {
+		var r Retention
+		if json.Unmarshal(value, &r) != nil || r.Name != "" && !d.storage.Holds(r.owner()) {
+			d.storage.State.Put(retentionPrefix+rest, nil)
+		}
+	}
+}
+
+// recallRetention takes what was in force from the copy of the config that last ran,
+// where the state has none of it.
+func recallRetention(st *storage.Storage, file string) {
+	if len(st.State.Scan(retentionPrefix)) > 0 {
+		return
+	}
+	if last, err := config.LastRunIn(st.Store.Volume().Dir(), file); err == nil {
+		for _, r := range RetentionOf(last) {
+			r.note(st)
+		}
+	}
+}

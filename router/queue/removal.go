@@ -1,0 +1,106 @@
+package queue
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// Created defines, by name, the Queues that clients have made in a namespace, as a template would have them.
+func Created(st *storage.Storage, namespace string, template Options) (map[string]Options, error) {
+	s := &Set{namespace: namespace, template: template}
+	stored, err := st.Control.Scan(s.key(definitionKind, ""))
+	created := map[string]Options{}
+	for name, value := range stored {
+		if d := (definition{}); json.Unmarshal(value, &d) == nil {
+			created[name] = s.created(name, d)
+		}
+	}
+	return created, err
+}
+
+// Removals counts the unfinished Messages that new Options would delete from a Queue. It goes
+// by the saved progress, so the Queue need not be open, and it changes nothing.
+func Removals(st *storage.Storage, namespace string, was, o Options) ([]storage.Removal, error) {
+	s := &Set{namespace: namespace, storage: st}
+	var removals []storage.Removal
+	for _, l := range s.logsOf(o.Name) {
+		q := &Queue{options: o, set: s, storage: st, log: l}
+		if err := q.resume(); err != nil {
+			return nil, err
+		}
+		waiting := q.unread() + uint64(len(q.open))
+		if waiting == 0 {
+			continue
+		}
+		removals = append(removals, q.removedBySize(was))
+		if o.DeadLetter == "" {
+			removals = append(removals, q.removedByAge(was), q.removedByLimit(was))
+			removals = append(removals, storage.Removal{Setting: "dead_letter", Messages: q.countOpen(func(e *entry) bool { return e.reason != 0 && was.DeadLetter != "" })})
+		}
+		if o.LastValue && !was.LastValue {
+			removals = append(removals, storage.Removal{Setting: "last_value", Messages: waiting - 1, AtMost: true})
+		}
+	}
+	return slices.DeleteFunc(removals, func(r storage.Removal) bool { return r.Messages == 0 }), nil
+}
+
+func (q *Queue) countOpen(counts func(*entry) bool) (n uint64) {
+	for _, e := range q.open {
+		if counts(e) {
+			n++
+		}
+	}
+	return n
+}
+
+// unreadWithin counts the records of a Span from the cursor on.
+func (q *Queue) unreadWithin(span wal.Span) uint64 {
+	return span.Next - min(span.Next, max(span.First, q.cursor))
+}
+
+func (q *Queue) removedBySize(was Options) storage.Removal {
+	o, bytes := q.options, q.log.Bounds().Bytes
+	removal := storage.Removal{Setting: "max_size", AtMost: o.LastValue}
+	if o.MaxBytes >= was.MaxBytes {
+		// An earlier config may have left the Queue too large, which did no harm while it refused.
+		if was.DropOldest || bytes <= o.MaxBytes {
+			return removal
+		}
+		removal.Setting = "when_full"
+	}
+	if !o.DropOldest {
+		return removal
+	}
+	var cut uint64
+	for _, p := range q.log.Pieces() {
+		if bytes > wal.Usable(o.shardBytes(), 1) {
+			bytes, cut = bytes-p.Bytes, p.Next
+		}
+	}
+	removal.Messages = q.unreadWithin(wal.Span{Next: cut}) + q.countOpen(func(e *entry) bool { return e.offset < cut })
+	return removal
+}
+
+func (q *Queue) removedByAge(was Options) storage.Removal {
+	removal := storage.Removal{Setting: "max_age"}
+	if was.DeadLetter != "" {
+		was.MaxAge = 0 // what had expired was on its way to another Queue
+	}
+	if storage.Shortened(q.options.MaxAge, was.MaxAge) {
+		aged, exact := q.storage.Aged(q.log, q.options.MaxAge, was.MaxAge)
+		removal.Messages = q.unreadWithin(aged) + q.countOpen(func(e *entry) bool { return e.reason == 0 && aged.First <= e.serial && e.serial < aged.Next })
+		removal.AtMost = !exact || q.options.LastValue
+	}
+	return removal
+}
+
+func (q *Queue) removedByLimit(was Options) storage.Removal {
+	removal := storage.Removal{Setting: "max_deliveries"}
+	if storage.Shortened(q.options.MaxDeliveries, was.MaxDeliveries) {
+		removal.Messages = q.countOpen(func(e *entry) bool { return e.reason == 0 && q.spent(e) })
+	}
+	return removal
+}

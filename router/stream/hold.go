@@ -1,0 +1,131 @@
+package stream
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// finishPoll is how often a reader that is leaving is looked at.
+const finishPoll = 10 * time.Millisecond
+
+// A Hold is the claim on a Stream of a reader that was taken away. MaxAge removes nothing
+// that the reader has yet to read, and a full Stream keeps its Backlog as it would a Reader's.
+type Hold struct {
+	Reader string
+	// Records are all that it has yet to read. Backlog counts those among them that
+	// were there when it left, and that no link has sent.
+	Records, Backlog uint64
+}
+
+// Holds lists them by reader.
+func (s *Stream) Holds() (holds []Hold) {
+	for _, c := range s.held() {
+		h := Hold{Reader: c.name, Records: c.Backlog()}
+		for shard := range s.logs {
+			h.Backlog += c.leftBehind(shard).Len()
+		}
+		holds = append(holds, h)
+	}
+	return holds
+}
+
+// held lists the retired Cursors that are not released.
+func (s *Stream) held() []*Cursor {
+	return slices.DeleteFunc(slices.Clone(s.retired), func(c *Cursor) bool { return c.released.Load() })
+}
+
+// holders lists the Cursors for which records are kept.
+func (s *Stream) holders() []*Cursor { return slices.Concat(s.cursors, s.held()) }
+
+// leftBehind gives the part of a retired Cursor's backlog that the Shard still has and no link has sent.
+func (c *Cursor) leftBehind(shard int) wal.Span {
+	if shard >= len(c.terms.Left) {
+		return wal.Span{}
+	}
+	b := c.stream.logs[shard].Bounds()
+	first := max(b.First, c.Position(shard).Offset)
+	for _, other := range c.stream.holders() {
+		if forwardsAll(other) {
+			first = max(first, other.Position(shard).Offset)
+		}
+	}
+	return wal.Span{First: first, Next: max(first, min(c.terms.Left[shard], b.Next))}
+}
+
+// Finish waits until a reader that is about to be taken away has read all that the Stream
+// has now, or until the context ends. If it has, it leaves no backlog, whatever arrives
+// meanwhile. The Stream must be closed next.
+func (c *Cursor) Finish(ctx context.Context) {
+	s := c.stream
+	_ = s.storage.Store.Flush() // what fails is no record
+	terms := c.terms
+	terms.Left = s.ends()
+	for shard, end := range terms.Left {
+		for c.Position(shard).Offset < end {
+			select {
+			case <-time.After(finishPoll):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+	// If either fails, the few records that arrive meanwhile count as its backlog.
+	if s.storage.State.Save() == nil {
+		_ = s.commit(context.Background(), s.storeReader(c.name, terms))
+	}
+}
+
+// Release ends a Hold, durably. The Cursor stays, so a reader that returns all the same
+// goes on from there, and declares what has gone meanwhile.
+func (s *Stream) Release(ctx context.Context, reader string) error {
+	held := s.held()
+	i := slices.IndexFunc(held, func(c *Cursor) bool { return c.name == reader })
+	if i < 0 {
+		return fmt.Errorf("%w: the Stream %s is not held for %q", feed.ErrNotFound, s.options.Name, reader)
+	}
+	return s.release(ctx, held[i])
+}
+
+func (s *Stream) release(ctx context.Context, cursors ...*Cursor) error {
+	var changes []control.Change
+	for _, c := range cursors {
+		terms := c.terms
+		terms.Released = true
+		changes = append(changes, s.storeReader(c.name, terms))
+	}
+	if err := s.commit(ctx, changes...); err != nil {
+		return err
+	}
+	for _, c := range cursors {
+		c.released.Store(true)
+	}
+	return nil
+}
+
+// Unread counts the records that some reader has yet to get from a Stream that is not open.
+func Unread(st *storage.Storage, namespace, name string) (records uint64, err error) {
+	s, _, err := inspect(st, Options{Namespace: namespace, Name: name})
+	if err != nil {
+		return 0, err
+	}
+	for _, h := range s.Holds() {
+		records = max(records, h.Records)
+	}
+	return records, nil
+}
+
+// ReleaseAll ends every Hold on a Stream that is not open, so that a namesake starts without them.
+func ReleaseAll(ctx context.Context, st *storage.Storage, namespace, name string) error {
+	s, _, err := inspect(st, Options{Namespace: namespace, Name: name})
+	if err != nil {
+		return err
+	}
+	return s.release(ctx, s.held()...)
+}
