@@ -1,0 +1,180 @@
+//go:build system
+
+package system
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-mq/sluice/test/rig/load"
+	"github.com/sluice-mq/sluice/test/rig/sluice"
+)
+
+// unforwarded is forwarding with the uplink commented out.
+func unforwarded(streamKeys string) string {
+	return "[streams.telemetry]\nfilters = ['factory/#']\n" + streamKeys + "\n"
+}
+
+func TestTheBacklogOfAnUplinkThatIsCommentedOutOutlastsMaxAge(t *testing.T) {
+	t.Parallel()
+	eachWayToApply(t, func(t *testing.T, apply func(*testing.T, *sluice.Daemon, string) string) {
+		broker := startKafka(t)
+		broker.Link.Cut()
+		const aged = "max_age = '1ms'"
+		config := forwarding(broker.Link.Addr(), "exactly_once", aged)
+		daemon := startDaemon(t, sluice.Options{TOML: config})
+		fleet := load.NewFleet("factory", 4)
+		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 25_000, InFlight: 256, Size: load.MinSize}))
+
+		if refusal := apply(t, daemon, unforwarded(aged)); refusal != "" {
+			t.Fatal(refusal)
+		}
+		wantRecords(t, daemon, "telemetry", 100_000)
+		wantProblem(t, daemon, "uplink cloud", "100,000 records")
+
+		// What comes meanwhile is held too, and nothing rests on state.db.
+		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 10}))
+		daemon.Kill()
+		must(t, os.Remove(filepath.Join(daemon.DataDir, "state.db")))
+		must(t, daemon.Start())
+		wantProblem(t, daemon, "uplink cloud", "100,040 records")
+
+		edit(t, daemon, config)
+		broker.Link.Restore()
+		must(t, drained(t, daemon, broker, fleet).ExactlyOnce())
+		audit(t, daemon)
+		awaitStatus(t, daemon, "no problem, and sent records to age out", func(s sluice.Status) bool {
+			return len(s.Problems) == 0 && s.Stream("telemetry").Records == 0
+		})
+	})
+}
+
+func TestAFullStreamKeepsTheBacklogOfARemovedReaderUntilItIsReleased(t *testing.T) {
+	t.Parallel()
+	const stream = impatient + "[streams.telemetry]\nfilters = ['factory/#']\n" + quotaKey
+	for who, reader := range map[string]string{
+		"uplink cloud": "[uplinks.cloud]\nbrokers = ['" + deadBroker + "']\nforward = [{stream = 'telemetry'}]",
+		"bridge hq":    "[bridges.hq]\nurl = 'tcp://" + deadBroker + "'\nforward = [{stream = 'telemetry'}]",
+		"route ask":    "[routes.ask]\nfrom_stream = 'telemetry'\nto = 'answers'\nstage = [{rpc = {topic = 'nobody', timeout = '1m'}}]",
+	} {
+		t.Run(who, func(t *testing.T) {
+			t.Parallel()
+			daemon := startDaemon(t, sluice.Options{TOML: stream + reader})
+			fleet := load.NewFleet("factory", 4)
+			publishMiB(t, daemon, fleet, 4, 6)
+			edit(t, daemon, stream)
+			if fleet.Publish(daemon.Addr, load.Options{Each: 128, InFlight: 16, Size: 8 << 10, V5: true}) == nil {
+				t.Error("the Stream took more than it has room for")
+			}
+			wantRecords(t, daemon, "telemetry", fleet.Acked())
+			wantProblem(t, daemon, "nearly filled")
+
+			problem := wantProblem(t, daemon, who, "sluice streams release")
+			if _, err := daemon.Run("streams", "release", "telemetry"); err == nil || !strings.Contains(err.Error(), "--yes") {
+				t.Fatalf("without --yes: %v", err)
+			}
+			followAdvice(t, daemon, problem, "--yes")
+			must(t, daemon.Stop())
+			must(t, daemon.Start())
+			publishMiB(t, daemon, fleet, 4, 8)
+			if problems := statusOf(t, daemon).Problems; len(problems) > 0 {
+				t.Errorf("after the release: %q", problems)
+			}
+		})
+	}
+}
+
+func TestAnUplinkThatIsRemovedUnderLoadFinishesAndDoesNotStopTheLine(t *testing.T) {
+	t.Parallel()
+	broker := startKafka(t)
+	config := impatient + forwarding(broker.Link.Addr(), "exactly_once", quotaKey)
+	daemon := startDaemon(t, sluice.Options{TOML: config})
+	fleet := load.NewFleet("factory", 4)
+	must(t, fleet.Publish(daemon.Addr, load.Options{Each: 10}))
+	must(t, daemon.AwaitDrained())
+	run := startLoad(t, fleet, daemon, load.Options{InFlight: 2, Pause: 5 * time.Millisecond, V5: true})
+	awaitMore(t, daemon, 100, "acks", fleet.Acked)
+	before := fleet.Acked()
+	edit(t, daemon, impatient+unforwarded(quotaKey))
+	must(t, run.Finish())
+
+	publishMiB(t, daemon, fleet, 4, 16)
+	wantProblem(t, daemon, "uplink cloud")
+
+	edit(t, daemon, config)
+	counts := drained(t, daemon, broker, fleet)
+	if counts.Lost == 0 || counts.Lost > fleet.Acked()-before {
+		t.Errorf("%d were acknowledged before the edit, and Kafka has %+v", before, counts)
+	}
+	wantGap(t, daemon, counts.Lost)
+}
+
+func TestAReloadKeepsWhatAnUplinkHasYetToSendOfARoutesInbox(t *testing.T) {
+	t.Parallel()
+	config := func(to string) string {
+		return fmt.Sprintf(`
+[routes.once]
+from = ["factory/#"]
+to = %q
+stage = [{deduplicate = {by = "payload", window = "1h"}}]
+
+[uplinks.cloud]
+brokers = [%q]
+forward = [{stream = "route.once"}]`, to, deadBroker)
+	}
+	daemon := startDaemon(t, sluice.Options{TOML: config("a")})
+	must(t, load.NewFleet("factory", 1).Publish(daemon.Addr, load.Options{Each: 50, InFlight: 8}))
+	awaitStatus(t, daemon, "the route to read its inbox", sluice.Status.Routed)
+	edit(t, daemon, config("b"))
+	if backlog := statusOf(t, daemon).Backlog(); backlog != 50 {
+		t.Errorf("the backlog is %d, want 50", backlog)
+	}
+}
+
+func TestARouteThatIsCommentedOutAndReturnsLetsNoDuplicatePass(t *testing.T) {
+	t.Parallel()
+	const stream = "[streams.out]\nfilters = ['out']\n"
+	const route = "[routes.once]\nfrom = ['in']\nto = 'out'\nstage = [{deduplicate = {by = 'payload', window = '1h'}}]"
+	daemon := startDaemon(t, sluice.Options{TOML: stream + route})
+	for range 2 {
+		_, err := daemon.Run("pub", "in", "part 17")
+		must(t, err)
+		awaitStatus(t, daemon, "the route to read its inbox", sluice.Status.Routed)
+		wantRecords(t, daemon, "out", 1)
+		edit(t, daemon, stream)
+		edit(t, daemon, stream+route)
+	}
+}
+
+func TestAMistypedDataFolderDoesNotHideTheBacklog(t *testing.T) {
+	t.Parallel()
+	daemon := startDaemon(t, sluice.Options{TOML: forwarding(deadBroker, "at_least_once", "")})
+	must(t, load.NewFleet("factory", 1).Publish(daemon.Addr, load.Options{Each: 70, InFlight: 8}))
+	right, err := os.ReadFile(daemon.Config)
+	must(t, err)
+	restartIn := func(dir string) {
+		must(t, daemon.Stop())
+		must(t, os.WriteFile(daemon.Config, []byte(strings.Replace(string(right), daemon.DataDir, dir, 1)), 0o600))
+		must(t, daemon.Start())
+	}
+	for range 2 {
+		restartIn(daemon.DataDir + "x")
+		wantProblem(t, daemon, "data_dir was "+daemon.DataDir+",", "70 messages")
+	}
+	restartIn(daemon.DataDir)
+	if status := statusOf(t, daemon); status.Backlog() != 70 || status.HasProblem("data_dir") {
+		t.Errorf("back in its folder: %+v", status)
+	}
+
+	must(t, daemon.Stop())
+	must(t, os.CopyFS(daemon.DataDir+"-moved", os.DirFS(daemon.DataDir)))
+	must(t, daemon.Start())
+	restartIn(daemon.DataDir + "-moved")
+	if status := statusOf(t, daemon); status.Backlog() != 70 || status.HasProblem("data_dir") {
+		t.Errorf("in a copy of its folder: %+v", status)
+	}
+}
