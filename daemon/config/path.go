@@ -1,11 +1,14 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/sluice-mq/sluice/router/access/lines"
 )
 
 // Path is the absolute path of a file or folder, or empty if it is not set.
@@ -48,6 +51,10 @@ func (p Path) read(key string) ([]byte, error) {
 	text, err := ReadText(string(p))
 	if err != nil {
 		return nil, &fileError{key, err}
+	}
+	// The PEM decoder silently passes over a block whose lines it cannot tell apart.
+	if bytes.Contains(text, []byte("-----BEGIN ")) {
+		text = []byte(lines.Clean(string(text)))
 	}
 	return text, nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -40,11 +41,11 @@ type File struct {
 func Parse(text string) (*File, error) {
 	f := &File{users: map[string][]rule{}}
 	user, number := "", 0
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(lines.Clean(text)) {
 		number++
-		var err error
+		err := lines.Check(line)
 		switch word, rest := cutWord(line); {
-		case word == "" || word[0] == '#':
+		case err != nil || word == "" || word[0] == '#':
 		case word == "user" && rest != "":
 			user = rest
 		case word == "user":
@@ -75,6 +76,8 @@ func doubt(line string) string {
 	case len(words) < 2 || words[0][0] == '#':
 	case slices.ContainsFunc(words[2:], func(w string) bool { return w == "//" || w == ";" || words[0] == "user" && w[0] == '#' }):
 		return "what looks like a comment is part of the name or filter; put it on a line of its own, after #"
+	case strings.ContainsAny(line, `"“”`):
+		return "quotes are part of the name or filter; leave them out, even round spaces"
 	case words[0] == "user":
 	case strings.Contains(line, "*"):
 		return "* is no wildcard, and matches only itself; use + for one level, or # for the rest"
@@ -124,12 +127,15 @@ type Rights struct{ own, patterns []rule }
 func (f *File) For(account, client string) Rights {
 	r := Rights{own: f.users[account]}
 	fill := strings.NewReplacer("%u", account, "%c", client)
+	// Such a name could act as a wildcard. As in Mosquitto, no pattern grants it anything.
+	wild := strings.ContainsAny(account+client, "+#")
 	for _, p := range f.patterns {
 		usesAccount, usesClient := strings.Contains(p.filter, "%u"), strings.Contains(p.filter, "%c")
 		switch {
 		case usesAccount && account == "" || usesClient && client == "":
+		case wild && p.right != Deny:
 		case usesAccount && strings.ContainsAny(account, "+#") || usesClient && strings.ContainsAny(client, "+#"):
-			// Such a name would act as a wildcard, and no Topic can hold it.
+			// No Topic can hold the name, so there is nothing to deny.
 		default:
 			r.patterns = append(r.patterns, rule{fill.Replace(p.filter), p.right})
 		}

@@ -28,7 +28,7 @@ pattern deny vault/#
 
 func TestRights(t *testing.T) {
 	sloppy := strings.NewReplacer("\n", "  \r\n\t", "topic ", "topic\t ").Replace(plant)
-	for _, text := range []string{plant, sloppy} {
+	for _, text := range []string{plant, sloppy, strings.ReplaceAll(plant, "\n", "\r"), strings.ReplaceAll(plant, "\n", "\r\r\n\ufeff")} {
 		f, err := Parse(text)
 		if err != nil {
 			t.Fatal(err)
@@ -53,6 +53,9 @@ func TestRights(t *testing.T) {
 			{"", "c", "clients/c", Write},
 			{"", "+", "clients/c", 0},
 			{"#", "c", "devices/mes/x", 0},
+			{"stranger", "c#", "devices/stranger/x", 0},
+			{"Line 1", "c#", "vault/key", 0},
+			{"Line 1", "c#", "anything", Read | Write},
 			{"%c", "mes", "devices/mes/x", 0},
 			// Whole filters.
 			{"mes", "c", "factory/1/temp/#", Read},
@@ -72,13 +75,17 @@ func TestRights(t *testing.T) {
 
 func TestMistakesAreNamedByLine(t *testing.T) {
 	for line, want := range map[string]string{
-		"topic deny":          "filter is missing",
-		"topic raed a/#":      "unknown access",
-		"topic read a/#/b":    "# must be the last",
-		"topic read a # note": "# must be a whole level",
-		"topic":               "empty",
-		"user":                "name is missing",
-		"User mes":            "lower case",
+		"topic deny":            "filter is missing",
+		"topic raed a/#":        "unknown access",
+		"topic read a/#/b":      "# must be the last",
+		"topic read a # note":   "# must be a whole level",
+		"topic":                 "empty",
+		"user":                  "name is missing",
+		"user M\xfcller":        "not UTF-8",
+		"#\x00 \x00":            "UTF-16",
+		"# a\u2028topic deny a": "line separator",
+		"topic deny a\u200b":    "U+200B",
+		"User mes":              "lower case",
 	} {
 		if _, err := Parse("\n" + line); err == nil || !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", line, err)
@@ -91,6 +98,7 @@ func TestLikelyMistakesAreDoubted(t *testing.T) {
 		"topic deny a/*/b":         "no wildcard",
 		"topic deny a/b // secret": "comment",
 		"user press # line 1":      "comment",
+		`topic deny "a b"`:         "quotes",
 		"topic read write a":       "readwrite",
 		"topic read devices/%u":    "pattern",
 		plant + "# a * b // c":     "",

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/sluice-mq/sluice/router/access/lines"
 )
 
 const (
@@ -89,9 +91,13 @@ func (h Hash) decode(saltText, sumText string) (Hash, error) {
 // Parse returns the accounts in a file's text. Its error starts with the line's
 // number, and shows nothing of the line, which may hold a password.
 func Parse(text string) (map[string]Hash, error) {
+	text = lines.Clean(text)
 	hashes, number := map[string]Hash{}, 0
 	for line := range strings.Lines(text) {
 		number++
+		if err := lines.Check(line); err != nil {
+			return nil, fmt.Errorf("line %d: %w", number, err)
+		}
 		name, hash, isEntry := split(line)
 		if !isEntry {
 			continue
@@ -126,14 +132,14 @@ func CheckName(name string) error {
 }
 
 // Edit returns the text with an account's lines replaced or added, or removed if
-// h is nil, and says whether it had one. Other lines stay as they are.
+// h is nil, and says whether it had one. Other lines keep their text.
 func Edit(text, name string, h *Hash) (edited string, found bool) {
 	var out strings.Builder
 	entry := ""
 	if h != nil {
 		entry = name + ":" + h.text() + "\n" + h.verifierLine(name)
 	}
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(lines.Clean(text)) {
 		if other, _, isEntry := split(line); isEntry && other == name {
 			out.WriteString(entry)
 			entry, found = "", true

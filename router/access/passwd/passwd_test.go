@@ -92,3 +92,22 @@ func TestVerifiersLapseWhenAnotherToolChangesThePassword(t *testing.T) {
 		t.Errorf("after removing the account: %s", text)
 	}
 }
+
+func TestLineEndsHideNoAccount(t *testing.T) {
+	clean, _ := Edit("# accounts\n", "press", new(New([]byte("one"))))
+	clean, _ = Edit(clean, "mes", new(New([]byte("two"))))
+	want, _ := Parse(clean)
+	for _, end := range []string{"\r", "\r\n", "\r\r\n", "\n\ufeff"} {
+		saved := strings.ReplaceAll(clean, "\n", end)
+		if got, err := Parse(saved); err != nil || len(got) != 2 || got["mes"] != want["mes"] {
+			t.Errorf("%q: %d accounts, %v", end, len(got), err)
+		}
+		edited, found := Edit(saved, "press", nil)
+		if got, err := Parse(edited); !found || err != nil || len(got) != 1 || got["mes"] != want["mes"] {
+			t.Errorf("%q: removing one account left %d, %v", end, len(got), err)
+		}
+	}
+	if _, err := Parse(strings.Replace(clean, "press", "M\xfcller", 1)); err == nil || !strings.Contains(err.Error(), "line 2: it is not UTF-8") {
+		t.Error(err)
+	}
+}
