@@ -35,12 +35,8 @@ func (c initCommand) Run(p Process) (err error) {
 	} else if err := create(c.Config, text); err != nil {
 		return err
 	}
-	if len(s.Left) > 0 {
-		p.errorf("not carried over:\n")
-	}
-	for _, line := range s.Left {
-		p.errorf("  %s\n", plain(line))
-	}
+	p.listUnder("not carried over:", s.Left)
+	p.listUnder("listeners left out, whose clients cannot connect:", s.LeftOut)
 	if c.Config == "-" {
 		return nil
 	}
@@ -49,6 +45,15 @@ func (c initCommand) Run(p Process) (err error) {
 	}
 	p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
 	return nil
+}
+
+func (p Process) listUnder(heading string, lines []string) {
+	if len(lines) > 0 {
+		p.errorf("%s\n", heading)
+	}
+	for _, line := range lines {
+		p.errorf("  %s\n", plain(line))
+	}
 }
 
 func create(path, text string) error {

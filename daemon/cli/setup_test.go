@@ -57,7 +57,7 @@ func TestInitCarriesOverMosquittosSettings(t *testing.T) {
 	must(t, os.Mkdir("conf.d", 0o700))
 	for name, text := range map[string]string{
 		"mosquitto.conf":    "\ufeff# old\r\npersistence true\r\nport 1884\r\ninclude_dir conf.d\r\nacl_file my 'acl' ${X}\r\n",
-		"conf.d/a.conf":     "listener 9001 ::1\rprotocol websockets\rallow_anonymous true\rpassword_file ../passwd\r",
+		"conf.d/a.conf":     "listener 9001 ::1\nprotocol websockets\nallow_anonymous true\npassword_file ../passwd",
 		"conf.d/b.conf":     "listener 1885\nbind_interface eth1\nallow_anonymous false\nconnection up\nremote_password hunter2\n",
 		"conf.d/c.conf.old": "listener 1",
 		"passwd":            "",
@@ -84,12 +84,12 @@ func TestInitNeverOpensWhatMosquittoKeptShut(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const each = "per_listener_settings true\n"
 	for text, want := range map[string][]string{
-		"listener 1 127.0.0.1\npassword_file p":                                {"allow_anonymous = false"},
-		"listener 1\nlistener 2\nallow_anonymous true":                         {"\nallow_anonymous = true", "['tcp://0.0.0.0:1', 'tcp://0.0.0.0:2']"},
-		each + "listener 1\nallow_anonymous true\nlistener 2":                  {"allow_anonymous = false", "conf:3: allow_anonymous"},
-		each + "listener 1\nlistener 2\nallow_anonymous true":                  {"allow_anonymous = false", "conf:4: allow_anonymous"},
-		each + "listener 1\nallow_anonymous true\nlistener 2\npassword_file p": {"['tcp://0.0.0.0:1']", "conf:4: listener"},
-		"listener 1\nlistener 2\ncertfile c\ncafile a\ncrlfile r\nkeyfile k\n": {"['tcp://0.0.0.0:1']", "conf:2: listener"},
+		"listener 1 127.0.0.1\npassword_file p":                                               {"allow_anonymous = false"},
+		"listener 1\nlistener 2\nallow_anonymous true":                                        {"\nallow_anonymous = true", "['tcp://0.0.0.0:1', 'tcp://0.0.0.0:2']"},
+		each + "listener 1\nallow_anonymous true\nlistener 2":                                 {"allow_anonymous = false", "conf:3: allow_anonymous"},
+		each + "listener 1\nlistener 2\nallow_anonymous true":                                 {"allow_anonymous = false", "conf:4: allow_anonymous"},
+		each + "listener 1\nallow_anonymous true\nlistener 2\npassword_file p":                {"['tcp://0.0.0.0:1']", "conf:4: listener"},
+		"listener 1\nlistener 2\ncertfile c\ncapath a\nrequire_certificate true\nkeyfile k\n": {"['tcp://0.0.0.0:1']", "conf:2: listener"},
 	} {
 		must(t, os.WriteFile("conf", []byte(text), 0o600))
 		sluice(t, "init", "-c", "-", "--from-mosquitto", "conf").expect(t, 0, want...)

@@ -3,6 +3,7 @@ package starter
 
 import (
 	_ "embed"
+	"fmt"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -11,13 +12,24 @@ import (
 // Settings are those that differ between first config files. Empty ones are
 // written as comments.
 type Settings struct {
-	DataDir                         string
-	Listen                          []string
-	CertFile, KeyFile, ClientCAFile string
-	AllowAnonymous                  *bool
-	PasswordFile, ACLFile           string
-	// Left says what of a mosquitto.conf was not carried over.
-	Left []string
+	DataDir string
+	Listen  []string
+	TLS
+	Limits
+	AllowAnonymous        *bool
+	PasswordFile, ACLFile string
+	// LeftOut names the listeners of a mosquitto.conf that were not carried over, and Left its other settings.
+	LeftOut, Left []string
+}
+
+// TLS is [mqtt.tls].
+type TLS struct{ CertFile, KeyFile, ClientCAFile, CRLFile string }
+
+// Limits are keys of [mqtt]. Zero leaves one at its default.
+type Limits struct {
+	MaxConnections int
+	MaxPacketSize  int // in bytes
+	MaxKeepalive   int // in seconds
 }
 
 //go:embed sluice.toml.tmpl
@@ -42,9 +54,13 @@ func (s Settings) Text() (string, error) {
 	text := strings.NewReplacer(
 		"{data_dir}\n", setting("data_dir", s.DataDir, s.DataDir != "", `"/var/lib/sluice"`),
 		"{listen}\n", setting("listen", s.Listen, true, ""),
+		"{max_connections}\n", setting("max_connections", s.MaxConnections, s.MaxConnections > 0, "2000"),
+		"{max_packet_size}\n", setting("max_packet_size", fmt.Sprint(s.MaxPacketSize, "B"), s.MaxPacketSize > 0, `"1MiB"`),
+		"{max_keepalive}\n", setting("max_keepalive", fmt.Sprint(s.MaxKeepalive, "s"), s.MaxKeepalive > 0, `"10m"`),
 		"{cert_file}\n", setting("cert_file", s.CertFile, s.CertFile != "", `"gateway.pem"`),
 		"{key_file}\n", setting("key_file", s.KeyFile, s.KeyFile != "", `"gateway.key"`),
 		"{client_ca_file}\n", setting("client_ca_file", s.ClientCAFile, s.ClientCAFile != "", `"devices.pem"`),
+		"{crl_file}\n", setting("crl_file", s.CRLFile, s.CRLFile != "", `"revoked.pem"`),
 		"{allow_anonymous}\n", setting("allow_anonymous", s.AllowAnonymous, s.AllowAnonymous != nil, "true"),
 		"{password_file}\n", setting("password_file", s.PasswordFile, s.PasswordFile != "", `"passwd"`),
 		"{acl_file}\n", setting("acl_file", s.ACLFile, s.ACLFile != "", `"acl"`),
