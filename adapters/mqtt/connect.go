@@ -67,7 +67,7 @@ func (c *conn) connect() error {
 		return err
 	}
 	c.account = c.handle.Account()
-	if err := c.handle.CheckClientID(); err != nil {
+	if err := c.checkClientID(); err != nil {
 		return err
 	}
 	if err := c.takeWill(&pk); err != nil {
@@ -95,6 +95,15 @@ func (c *conn) connect() error {
 	}
 	c.begin(attached, resumed, granted)
 	return nil
+}
+
+// checkClientID gives the id's last connection a moment, since its DISCONNECT may yet be unread.
+func (c *conn) checkClientID() error {
+	if c.handle.CheckClientID() == nil {
+		return nil
+	}
+	time.Sleep(takeoverGrace)
+	return c.handle.CheckClientID()
 }
 
 // negotiate settles the terms, and returns the properties that tell the client of them.
