@@ -38,7 +38,6 @@ func (d *Daemon) uplinkOptions(c config.Uplink) uplink.Options {
 	o := uplink.Options{
 		Gateway: d.config.Gateway.ID, Name: c.Name, RenamedFrom: c.RenamedFrom, Cluster: Cluster(c),
 		ExactlyOnce: c.Delivery == "exactly_once", StateTopic: c.StateTopic, Compression: c.Compression,
-		MaxMessageBytes: int64(d.config.MQTT.MaxPacketSize),
 	}
 	o.Cluster.Limit = cluster.NewLimit(int64(c.MaxBandwidth))
 	for _, f := range c.Forwards {
@@ -52,7 +51,11 @@ func (d *Daemon) startUplinks() error {
 	d.serveUplinks()
 	d.onStatus(func(s *Status) {
 		for _, u := range d.uplinks.list() {
-			s.Uplinks = append(s.Uplinks, u.Status())
+			status := u.Status()
+			s.Uplinks = append(s.Uplinks, status)
+			for _, f := range status.Forwards {
+				s.addForwardProblems(status.Name, f)
+			}
 		}
 	})
 	return d.followLast(func(c *config.Config) error {
@@ -64,6 +67,13 @@ func (d *Daemon) startUplinks() error {
 		}
 		return nil
 	})
+}
+
+func (s *Status) addForwardProblems(name string, f uplink.ForwardStatus) {
+	if f.SetAside > 0 && f.SetAsideDropped > 0 {
+		s.addProblem("the full Stream %s has dropped %s that uplink %s had set aside; see sluice aside for the rest",
+			f.Stream, some(f.SetAsideDropped, "record"), name)
+	}
 }
 
 // uplinksOnward lists the uplinks that would send on a Topic from a Stream.

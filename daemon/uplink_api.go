@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // The API's routes for uplinks.
@@ -39,8 +40,8 @@ type ResendRequest struct {
 
 // An AsideList holds the oldest records that are set aside, and counts them all.
 type AsideList struct {
-	Records []uplink.Aside `json:"records"`
-	Total   uint64         `json:"total"`
+	Records []stream.AsideRecord `json:"records"`
+	Total   uint64               `json:"total"`
 }
 
 // AsidesDiscarded counts the records that were deleted.

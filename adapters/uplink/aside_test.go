@@ -12,6 +12,8 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
+	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/test/rig/kafka"
 )
 
@@ -123,13 +125,13 @@ func TestSetAsideRecordHasTheStoredForm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, newCloud(t), false).start()
 	a := r.uplink.forwards[0].aside
-	must(t, a.add(t.Context(), record.ID{Gateway: "g", Namespace: "n", Stream: "s", Shard: 1, Epoch: 0xab, Offset: 7}, []byte("message"), "why"))
+	must(t, a.Add(t.Context(), record.ID{Gateway: "g", Namespace: "n", Stream: "s", Shard: 1, Epoch: 0xab, Offset: 7}.String(), "why", []byte("message")))
 	page := &r.uplink.page
 	r.uplink.Close()
-	must(t, a.current().Read(0, page))
+	must(t, a.Log().Read(0, page))
 	want := `{"version":1,"id":"g/n/s/1/00000000000000ab/7","cause":"why"}` + "\nmessage"
-	if got := string(page.Records[0].Data); got != want || a.current().Name() != "default/aside/telemetry/cloud" {
-		t.Errorf("%s holds %q", a.current().Name(), got)
+	if got := string(page.Records[0].Data); got != want || a.Log().Name() != "default/aside/telemetry/cloud" {
+		t.Errorf("%s holds %q", a.Log().Name(), got)
 	}
 }
 
@@ -165,5 +167,70 @@ func TestResendSaysWhyItCannot(t *testing.T) {
 		if _, err := r.uplink.Resend(t.Context(), s); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("want %q, got %v", want, err)
 		}
+	}
+}
+
+// fillWithTooLarge publishes records that the topic refuses until the Stream takes no more, and counts them.
+func (r *rig) fillWithTooLarge() (taken uint64) {
+	for r.Try(&router.Message{Topic: "factory/camera", Payload: noise(30_000)}) == nil {
+		taken++
+	}
+	return taken
+}
+
+func (r *rig) withSmallStreamAndTopic() {
+	must(r.t, r.CreateTopic("telemetry", 3, map[string]string{"max.message.bytes": "20000"}))
+	r.gateway.FullWait, r.streams[0].MaxBytes = time.Millisecond, 1<<20
+}
+
+func TestStreamThatFilledWithRefusedRecordsInAnOutageSetsThemAllAside(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *rig) {
+		r.withSmallStreamAndTopic()
+		taken := r.open().fillWithTooLarge()
+		if s := r.start().drain(); s.Forwards[0].SetAside != taken || r.Stream("telemetry").Bytes() > 5<<18 {
+			t.Fatalf("%d were taken, the Stream has %d bytes, and status is %+v", taken, r.Stream("telemetry").Bytes(), s)
+		}
+		if got, err := r.uplink.RetryAsides(t.Context(), "telemetry"); got != (Replayed{Refused: taken}) || r.drain().Forwards[0].SetAside != taken {
+			t.Fatalf("%+v, %v", got, err)
+		}
+	})
+}
+
+func TestForwardWaitsWhereThereIsNoRoomToSetAside(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *rig) {
+		r.withSmallStreamAndTopic()
+		r.streams[0].Readers = []stream.Reader{{Name: "away"}} // which keeps the originals
+		taken := r.open().fillWithTooLarge()
+		f := r.start().await("a pause", func(s Status) bool { return strings.Contains(s.Forwards[0].Paused, "no room") }).Forwards[0]
+		if f.Backlog == 0 || f.SetAside == 0 {
+			t.Fatalf("%+v", f)
+		}
+		r.configure("telemetry", "max.message.bytes", "100000")
+		r.drain()
+		_, err := r.uplink.RetryAsides(t.Context(), "telemetry")
+		if got := len(r.read("telemetry")); err != nil || uint64(got) != taken {
+			t.Fatalf("%d of %d arrived; %v", got, taken, err)
+		}
+	})
+}
+
+func TestSetAsideRecordsOutlastARemovalAndFollowARename(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newCloud(t), false)
+	r.withTooLarge()
+	r.start().drain()
+	r.stop()
+	r.options.Name = "other"
+	if kept := stream.Asides(r.open().Storage(), "default", "telemetry"); len(kept) != 1 || kept[0].Reader != "cloud" || kept[0].Records != 2 {
+		t.Fatalf("%+v", kept)
+	}
+	r.Stop()
+	r.options.Name, r.options.RenamedFrom = "hq", "cloud"
+	if s := r.open().start().drain(); s.Forwards[0].SetAside != 2 || len(stream.Asides(r.Storage(), "default", "telemetry")) != 1 {
+		t.Fatalf("%+v", s)
+	}
+	r.uplink.Close()
+	if n, err := stream.DeleteAside(r.Storage(), "default", "telemetry", "hq"); n != 2 || err != nil || stream.Asides(r.Storage(), "default", "telemetry") != nil {
+		t.Fatal(n, err)
 	}
 }

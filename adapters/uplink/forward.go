@@ -26,9 +26,11 @@ type forward struct {
 	template  record.Template
 	cursor    *stream.Cursor
 	shards    []*shard
-	aside     *aside
+	aside     *stream.Aside
 	sent      atomic.Uint64
 	replaying atomic.Bool
+	// freed says that an operator has just made room to set records aside.
+	freed atomic.Bool
 	// sampled is the last look at a backlog in a database, and sampling says that one is under way.
 	sampled  atomic.Pointer[[2]int64]
 	sampling atomic.Bool
@@ -38,6 +40,8 @@ type forward struct {
 	probing bool
 	due     time.Time
 	backoff *backoff.ExponentialBackOff
+	// noRoom says that it is paused for lack of room to set a record aside.
+	noRoom bool
 	// unchecked says that the forward's topic has yet to be looked up or created.
 	unchecked bool
 	// invalid counts the records in a row that Kafka called invalid.
@@ -56,10 +60,7 @@ func (u *Uplink) addForward(o Forward) error {
 	}
 	f.yields = slices.ContainsFunc(u.options.Forwards, func(other Forward) bool { return other.Priority > o.Priority })
 	f.unchecked = f.template.Fixed()
-	var err error
-	if f.aside, err = openAside(u.storage, u.options, so); err != nil {
-		return err
-	}
+	f.aside = o.Stream.OpenAside(u.options.Name)
 	for number, log := range o.Stream.Shards() {
 		s := &shard{forward: f, number: number, id: f.id(u.options.Gateway, number)}
 		s.lane = &lane{forward: f, source: s, log: log, limit: math.MaxUint64, books: &s.books}
@@ -84,7 +85,7 @@ func (u *Uplink) pause(f *forward, cause string, atLeast time.Duration) {
 
 func (u *Uplink) resume(f *forward) {
 	if f.paused != "" {
-		f.probing = false
+		f.probing, f.noRoom = false, false
 		f.backoff.Reset()
 		u.setPaused(f, "")
 	}
@@ -117,9 +118,8 @@ func (s *shard) advance(p wal.Position, sent uint64) {
 func (s *shard) reject(ctx context.Context, r wal.Record, cause stream.Cause, detail string) error {
 	if cause == stream.SetAside {
 		id, data := s.open(r)
-		// A disk too full for the copy must still drain.
-		if err := s.forward.aside.add(ctx, id, data, detail); err != nil {
-			detail += "; no copy was kept: " + err.Error()
+		if err := s.forward.aside.Add(ctx, id.String(), detail, data); err != nil {
+			return err
 		}
 	}
 	span := wal.Span{Epoch: r.Epoch, First: r.Offset, Next: r.Offset + 1}

@@ -104,6 +104,9 @@ func (s *session) accuse(t *topic, flights []*flight) {
 		f.lane.verdict = fmt.Sprintf("topic %s refuses it as invalid (%s)", t.Name, code.Message)
 		fw.invalid++
 	}
+	if fw.noRoom {
+		return // it resumes once the record is set aside
+	}
 	if fw.invalid < maxInvalid {
 		s.uplink.resume(fw)
 		return

@@ -55,14 +55,14 @@ func (r *replay) open(stored wal.Record) (record.ID, []byte) {
 	if r.shard != nil {
 		return r.shard.open(stored)
 	}
-	head, data := splitAside(stored.Data)
+	head, data := stream.SplitAside(stored.Data)
 	id, _ := record.ParseID(head.ID)
 	return id, data
 }
 
 func (r *replay) advance(p wal.Position, sent uint64) {
 	if r.outcome.Sent += sent; r.shard == nil {
-		r.lane.forward.aside.removeBefore(p.Offset)
+		r.lane.forward.aside.RemoveBefore(p.Offset)
 	}
 }
 
@@ -71,7 +71,7 @@ func (r *replay) reject(ctx context.Context, stored wal.Record, cause stream.Cau
 		return nil
 	}
 	if id, data := r.open(stored); r.shard == nil {
-		if err := r.lane.forward.aside.append(ctx, id, data, detail); err != nil {
+		if err := r.lane.forward.aside.AddAgain(ctx, id.String(), detail, data); err != nil {
 			return err
 		}
 	}
@@ -129,7 +129,7 @@ func (u *Uplink) Resend(ctx context.Context, s Selection) (all []Resent, err err
 		r, err := shard.choose(s)
 		if err == nil && r.First < r.Next {
 			u.log.Info("sending records again", "event", "resend", "stream", f.name, "shard", r.Shard, "first", r.First, "next", r.Next)
-			r.Replayed, err = u.replay(ctx, f, shard, shard.lane.log, wal.Span{First: r.First, Next: r.Next})
+			r.Replayed, err = u.replay(&replay{ctx: ctx, shard: shard}, f, shard.lane.log, wal.Span{First: r.First, Next: r.Next})
 		}
 		if err != nil {
 			return nil, err
@@ -162,51 +162,18 @@ func (s *shard) choose(want Selection) (Resent, error) {
 	return r, nil
 }
 
-// RetryAsides sends a Stream's records that were set aside, marked as resent.
-// Those that Kafka still refuses stay.
-func (u *Uplink) RetryAsides(ctx context.Context, stream string) (Replayed, error) {
-	f, err := u.forward(stream)
-	if err != nil {
-		return Replayed{}, err
-	}
-	log := f.aside.current()
-	if span := f.aside.span(log); span.Len() > 0 {
-		u.log.Info("trying what was set aside again", "event", "resend", "stream", f.name, "records", span.Len())
-		return u.replay(ctx, f, nil, log, span)
-	}
-	return Replayed{}, nil
-}
-
-// DiscardAsides deletes a Stream's records that were set aside, and counts them. Their Gaps stay declared.
-func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
-	f, err := u.forward(stream)
-	if err != nil {
-		return 0, err
-	}
-	if !f.replaying.CompareAndSwap(false, true) {
-		return 0, f.busy()
-	}
-	defer f.replaying.Store(false)
-	span := f.aside.span(f.aside.current())
-	if span.Len() > 0 {
-		f.aside.removeBefore(span.Next)
-		u.log.Warn("discarded what was set aside", "event", "discard", "stream", f.name, "records", span.Len())
-	}
-	return span.Len(), nil
-}
-
 func (f *forward) busy() error {
 	return fmt.Errorf("records of Stream %s are being sent again already; wait for that to end", f.name)
 }
 
-func (u *Uplink) replay(ctx context.Context, f *forward, s *shard, log *wal.Log, span wal.Span) (Replayed, error) {
+func (u *Uplink) replay(r *replay, f *forward, log *wal.Log, span wal.Span) (Replayed, error) {
 	if cause := u.whyDown(); cause != "" {
 		return Replayed{}, fmt.Errorf("uplink %s is down: %s", u.options.Name, cause)
 	}
 	if !f.replaying.CompareAndSwap(false, true) {
 		return Replayed{}, f.busy()
 	}
-	r := &replay{ctx: ctx, ended: make(chan struct{}), shard: s, stamp: strconv.FormatInt(u.clock.now().UnixMicro(), 10)}
+	r.ended, r.stamp = make(chan struct{}), strconv.FormatInt(u.clock.now().UnixMicro(), 10)
 	r.lane = &lane{forward: f, source: r, replay: r, log: log, limit: span.Next}
 	r.lane.jump(wal.Position{Offset: span.First})
 	u.mu.Lock()
@@ -219,9 +186,9 @@ func (u *Uplink) replay(ctx context.Context, f *forward, s *shard, log *wal.Log,
 			r.outcome.Unreadable = span.Len() - min(r.outcome.Sent+r.outcome.Refused+r.outcome.Downlinked, span.Len())
 		}
 		return r.outcome, r.err
-	case <-ctx.Done():
+	case <-r.ctx.Done():
 		u.nudge()
-		return Replayed{}, ctx.Err()
+		return Replayed{}, r.ctx.Err()
 	case <-u.stopping.Done():
 		return Replayed{}, errors.New("the uplink was stopped before all were sent; try again")
 	}
@@ -233,13 +200,18 @@ func (u *Uplink) tendReplays() {
 	fresh := u.replays
 	u.replays = nil
 	u.mu.Unlock()
+	for _, f := range u.forwards {
+		if f.freed.Swap(false) && f.noRoom {
+			f.due = time.Time{}
+		}
+	}
 	for _, l := range fresh {
 		// The operator may just have changed a topic's limit, or the account's rights.
 		for _, t := range u.topics {
 			t.expire()
 		}
 		l.forward.due = time.Time{}
-		l.turn = u.turns
+		l.turn = 0 // it goes first, as the forward may be waiting for the room that it frees
 		u.lanes = append(u.lanes, l)
 	}
 	u.lanes = slices.DeleteFunc(u.lanes, func(l *lane) bool {

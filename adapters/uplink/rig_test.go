@@ -121,7 +121,7 @@ func (r *rig) open() *rig {
 	r.gateway.Dir = r.Dir
 	r.options.Forwards = nil
 	for i, o := range r.streams {
-		o.Readers = []stream.Reader{{Name: r.options.Name, RenamedFrom: r.options.RenamedFrom}}
+		o.Readers = append([]stream.Reader{{Name: r.options.Name, RenamedFrom: r.options.RenamedFrom}}, o.Readers...)
 		f := r.forwards[i]
 		f.Stream = r.AddStream(o)
 		r.options.Forwards = append(r.options.Forwards, f)

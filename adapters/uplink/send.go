@@ -189,13 +189,6 @@ func (s *session) pass(l *lane, end wal.Position, landed bool) error {
 	return nil
 }
 
-func (s *session) reject(l *lane, r wal.Record, cause stream.Cause, detail string) error {
-	if err := l.source.reject(s.ctx, r, cause, detail); err != nil {
-		return s.localFailure(l, err)
-	}
-	return s.pass(l, wal.Position{Epoch: r.Epoch, Offset: r.Offset + 1}, false)
-}
-
 // withhold passes the first record, which came by a downlink, and all like it that follow.
 func (s *session) withhold(l *lane, records []wal.Record) error {
 	run := wal.Span{Epoch: records[0].Epoch, First: records[0].Offset, Next: records[0].Offset + 1}

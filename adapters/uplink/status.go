@@ -37,8 +37,9 @@ type ForwardStatus struct {
 	BacklogBytes  int64  `json:"backlog_bytes"`
 	OldestSeconds int64  `json:"oldest_seconds"`
 	Sent          uint64 `json:"sent"`
-	// SetAside is what is kept now.
-	SetAside uint64 `json:"set_aside"`
+	// SetAside is what is kept now. SetAsideDropped counts, across restarts, those that a full Stream dropped.
+	SetAside        uint64 `json:"set_aside"`
+	SetAsideDropped uint64 `json:"set_aside_dropped"`
 	// Paused says why nothing is being sent, or is empty.
 	Paused string `json:"paused"`
 }
@@ -59,7 +60,7 @@ func (u *Uplink) Status() Status {
 	for _, f := range u.forwards {
 		// The backlog comes first, so that when it is 0 the other counts are complete.
 		status := ForwardStatus{Namespace: f.namespace, Stream: f.name, Topic: string(f.template), Backlog: f.cursor.Backlog()}
-		status.Sent, status.SetAside = f.sent.Load(), f.aside.count()
+		status.Sent, status.SetAside, status.SetAsideDropped = f.sent.Load(), f.aside.Span().Len(), f.aside.Dropped()
 		status.BacklogBytes, status.OldestSeconds = f.sampleSoon(u.storage.Clock.Now())
 		s.Forwards = append(s.Forwards, status)
 	}

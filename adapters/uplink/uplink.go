@@ -39,9 +39,7 @@ type Options struct {
 	StateTopic  string
 	// Compression is none, snappy, gzip, lz4 or zstd.
 	Compression string
-	// MaxMessageBytes is the size of the largest Message, which must fit where records are set aside.
-	MaxMessageBytes int64
-	Forwards        []Forward
+	Forwards    []Forward
 
 	// For tests, haste divides every pause, and transactionTimeout replaces the usual one.
 	haste, transactionTimeout time.Duration
@@ -110,7 +108,6 @@ func Start(st *storage.Storage, o Options) (*Uplink, error) {
 	u.reports = newReporter(u)
 	for _, f := range o.Forwards {
 		if err := u.addForward(f); err != nil {
-			u.closeAsides()
 			return nil, fmt.Errorf("uplink %s: %w", o.Name, err)
 		}
 	}
@@ -136,17 +133,10 @@ func (u *Uplink) Close() {
 	defer time.AfterFunc(grace, u.abort).Stop()
 	u.running.Wait()
 	u.abort()
-	u.closeAsides()
 }
 
 // Name is the Uplink's.
 func (u *Uplink) Name() string { return u.options.Name }
-
-func (u *Uplink) closeAsides() {
-	for _, f := range u.forwards {
-		f.aside.close()
-	}
-}
 
 func (u *Uplink) nudge() {
 	select {

@@ -1,0 +1,34 @@
+package wal
+
+// Join puts one more Log under the Quota, for records that are moved out of its
+// other Logs. From then on reclaim is called in place of Reclaim, which it is given.
+func (q *Quota) Join(l *Log, reclaim func(why Shortage, others func(Shortage) bool) bool) {
+	q.reclaiming.Lock()
+	defer q.reclaiming.Unlock()
+	if l.quota.Load() == q {
+		return
+	}
+	l.leaveQuota()
+	l.quota.Store(q)
+	l.account()
+	others := q.Reclaim
+	q.Reclaim = func(why Shortage) bool { return reclaim(why, others) }
+}
+
+// RoomToMove reports, without waiting, why a record cannot be copied within the
+// Quota by an Overdraw. The original is freed only with its whole piece, so a
+// copy may pass the cap by an eighth, and may take most of the disk's floor.
+func (q *Quota) RoomToMove(bytes int64) error {
+	if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= q.MaxBytes+q.MaxBytes/8 }) {
+		return CapError(q.Name + " is full")
+	}
+	s := q.store
+	// What is sent is freed first, so that the floor is used only when it must be.
+	if s.freeDisk(func() bool { return s.volume.Fits(bytes) }) {
+		return nil
+	}
+	if !q.reclaimUntil(DiskFull, func() bool { return s.volume.Fits(bytes - floorBytes*3/4) }) {
+		return s.errDiskFull()
+	}
+	return nil
+}
