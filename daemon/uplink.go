@@ -1,6 +1,9 @@
 package daemon
 
 import (
+	"fmt"
+	"strings"
+
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/daemon/config"
@@ -70,6 +73,18 @@ func (d *Daemon) startUplinks() error {
 }
 
 func (s *Status) addForwardProblems(name string, f uplink.ForwardStatus) {
+	if m := f.Missing; m.Kept+m.Gone > 0 {
+		resend := fmt.Sprintf("sluice resend --uplink %s --stream %s", name, f.Stream)
+		var remedies []string
+		if m.Gone > 0 {
+			remedies = append(remedies, fmt.Sprintf("The gateway no longer has %d of them.", m.Gone))
+		}
+		if m.Kept > 0 {
+			remedies = append(remedies, fmt.Sprintf("To send %d again, run `%s --missing`.", m.Kept, resend))
+		}
+		s.addProblem("Kafka may lack %s of %s that uplink %s sent: %s. %s To go on without them, run `%s --dismiss`",
+			some(m.Kept+m.Gone, "record"), f.Stream, name, m.Cause, strings.Join(remedies, " "), resend)
+	}
 	if f.SetAside > 0 && f.SetAsideDropped > 0 {
 		s.addProblem("the full Stream %s has dropped %s that uplink %s had set aside; see sluice aside for the rest",
 			f.Stream, some(f.SetAsideDropped, "record"), name)

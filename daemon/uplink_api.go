@@ -14,6 +14,7 @@ import (
 const (
 	HoldingsPath     = "/api/v1/uplinks/holdings"
 	ResendPath       = "/api/v1/uplinks/resend"
+	DismissPath      = "/api/v1/uplinks/resend/dismiss"
 	AsidePath        = "/api/v1/uplinks/aside"
 	AsideRetryPath   = "/api/v1/uplinks/aside/retry"
 	AsideDiscardPath = "/api/v1/uplinks/aside/discard"
@@ -55,6 +56,9 @@ func (d *Daemon) serveUplinks() {
 	})
 	serveUplink(d, "POST "+ResendPath, func(ctx context.Context, u *uplink.Uplink, r ResendRequest) ([]uplink.Resent, error) {
 		return u.Resend(ctx, r.Selection)
+	})
+	serveUplink(d, "POST "+DismissPath, func(ctx context.Context, u *uplink.Uplink, f ForwardName) (uplink.Missing, error) {
+		return u.DismissMissing(ctx, f.Stream)
 	})
 	serveUplink(d, "GET "+AsidePath, func(_ context.Context, u *uplink.Uplink, f ForwardName) (list AsideList, err error) {
 		list.Records, list.Total, err = u.Asides(f.Stream)

@@ -27,6 +27,7 @@ type forward struct {
 	cursor    *stream.Cursor
 	shards    []*shard
 	aside     *stream.Aside
+	history   *history
 	sent      atomic.Uint64
 	replaying atomic.Bool
 	// freed says that an operator has just made room to set records aside.
@@ -44,6 +45,8 @@ type forward struct {
 	noRoom bool
 	// unchecked says that the forward's topic has yet to be looked up or created.
 	unchecked bool
+	// sentAtVerify is what sent was when its target was last looked up.
+	sentAtVerify uint64
 	// invalid counts the records in a row that Kafka called invalid.
 	invalid int
 }
@@ -69,7 +72,9 @@ func (u *Uplink) addForward(o Forward) error {
 		f.shards, u.lanes = append(f.shards, s), append(u.lanes, s.lane)
 	}
 	u.forwards = append(u.forwards, f)
-	return nil
+	var err error
+	f.history, err = u.openHistory(f)
+	return err
 }
 
 func (f *forward) id(gateway string, shard int) record.ID {

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
@@ -18,6 +19,7 @@ func Holdings(st *storage.Storage, o Options) audit.Holdings {
 	h := audit.Holdings{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: string(folder)}
 	for _, f := range o.Forwards {
 		so, cursor := f.Stream.Options(), f.Stream.Cursor(o.Name)
+		missing := storedMissing(st, so.Namespace+"/"+so.Name+"/"+o.Name)
 		// Records, then the Cursor, then Gaps: what is dropped meanwhile is seen twice rather than never.
 		for number, log := range f.Stream.Shards() {
 			b := log.Bounds()
@@ -29,6 +31,9 @@ func Holdings(st *storage.Storage, o Options) audit.Holdings {
 				held.Epochs = append(held.Epochs, state.Range{Epoch: state.Epoch(span.Epoch), First: span.First, Next: span.Next})
 			}
 			held.Sent, held.Age = cursor.Position(number).Offset, oldestAge(st, log)
+			if i := slices.IndexFunc(missing, func(r offsetRange) bool { return r.Shard == number }); i >= 0 {
+				held.MissingFrom = &missing[i].First
+			}
 			h.Shards = append(h.Shards, held)
 		}
 		for _, g := range cursor.Gaps() {

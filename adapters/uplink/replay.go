@@ -30,7 +30,12 @@ type replay struct {
 	ctx  context.Context
 	lane *lane
 	// shard is whose records they are, or nil for those that were set aside.
-	shard   *shard
+	shard *shard
+	// missing says that the topic has not had them, so what is not sent is accounted for as at a first sending.
+	missing bool
+	// first is where it began, and changes the history's count then.
+	first   uint64
+	changes int
 	stamp   string
 	outcome Replayed
 	// rejected ends the records that are counted in the outcome as not sent.
@@ -74,13 +79,22 @@ func (r *replay) reject(ctx context.Context, stored wal.Record, cause stream.Cau
 		if err := r.lane.forward.aside.AddAgain(ctx, id.String(), detail, data); err != nil {
 			return err
 		}
+	} else if r.missing {
+		if err := r.shard.reject(ctx, stored, cause, detail); err != nil {
+			return err
+		}
 	}
 	r.outcome.Refused++
 	r.rejected = stored.Offset + 1
 	return nil
 }
 
-func (r *replay) withhold(_ context.Context, span wal.Span) error {
+func (r *replay) withhold(ctx context.Context, span wal.Span) error {
+	if r.missing {
+		if err := r.shard.withhold(ctx, span); err != nil {
+			return err
+		}
+	}
 	if span.Next > r.rejected {
 		r.outcome.Downlinked += span.Next - max(span.First, r.rejected)
 		r.rejected = span.Next
@@ -98,6 +112,8 @@ type Selection struct {
 	// Since and Until are times of arrival. Until is left out.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
+	// Missing chooses, in place of all these, what the present topic may lack.
+	Missing bool `json:"missing,omitempty"`
 }
 
 // A Resent is the outcome for one Shard.
@@ -118,6 +134,9 @@ func (u *Uplink) Resend(ctx context.Context, s Selection) (all []Resent, err err
 	if err != nil {
 		return nil, err
 	}
+	if s.Missing {
+		return u.resendMissing(ctx, f)
+	}
 	shards := f.shards
 	if s.Shard != nil {
 		if *s.Shard < 0 || *s.Shard >= len(shards) {
@@ -126,17 +145,26 @@ func (u *Uplink) Resend(ctx context.Context, s Selection) (all []Resent, err err
 		shards = shards[*s.Shard:][:1]
 	}
 	for _, shard := range shards {
-		r, err := shard.choose(s)
-		if err == nil && r.First < r.Next {
-			u.log.Info("sending records again", "event", "resend", "stream", f.name, "shard", r.Shard, "first", r.First, "next", r.Next)
-			r.Replayed, err = u.replay(&replay{ctx: ctx, shard: shard}, f, shard.lane.log, wal.Span{First: r.First, Next: r.Next})
-		}
+		r, err := u.resend(ctx, shard, s)
 		if err != nil {
 			return nil, err
 		}
 		all = append(all, r)
 	}
 	return all, nil
+}
+
+func (u *Uplink) resend(ctx context.Context, s *shard, want Selection) (Resent, error) {
+	f := s.forward
+	r, err := s.choose(want)
+	if err != nil || r.First == r.Next {
+		return r, err
+	}
+	u.log.Info("sending records again", "event", "resend", "stream", f.name, "shard", r.Shard, "first", r.First, "next", r.Next)
+	again := &replay{ctx: ctx, shard: s, missing: want.Missing, first: r.First}
+	_, _, again.changes = f.history.missing()
+	r.Replayed, err = u.replay(again, f, s.lane.log, wal.Span{First: r.First, Next: r.Next})
+	return r, err
 }
 
 func (s *shard) choose(want Selection) (Resent, error) {
@@ -228,6 +256,10 @@ func (u *Uplink) tendReplays() {
 		}
 		if l.done.Offset < l.limit {
 			return false
+		}
+		// Records that Kafka refused are still missing, unless they were set aside.
+		if r.shard != nil && (r.missing || r.outcome.Refused == 0) {
+			r.err = cmp.Or(r.err, f.history.found(r.ctx, r.changes, offsetRange{r.shard.number, r.first, l.done.Offset}))
 		}
 		f.replaying.Store(false)
 		close(r.ended)

@@ -39,7 +39,9 @@ type reporter struct {
 	uplink *Uplink
 	folder string
 	// topic is nil until this session has found it.
-	topic   *cluster.Topic
+	topic *cluster.Topic
+	// found is the state topic that any session last found.
+	found   target
 	pace    *rate.Limiter
 	backoff *backoff.ExponentialBackOff
 	// notBefore is the earliest time for the next report.
@@ -116,6 +118,9 @@ func (s *session) findStateTopic() error {
 	t, err := state.Ensure(s.client, s.uplink.options.StateTopic)
 	if err != nil {
 		return err
+	}
+	if r.noteStateTopic(t) && s.up {
+		return errRenew // the producer knows the topic by its old id
 	}
 	if r.topic = &t; t.Retention != cluster.Forever && t.Described && !r.warned {
 		r.warned = true

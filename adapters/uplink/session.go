@@ -37,6 +37,8 @@ type session struct {
 	// up says that the session got as far as sending, and delivered that Kafka kept something.
 	up, delivered bool
 	askedTime     bool
+	// verified is when the forwards' targets were last looked up.
+	verified time.Time
 	// largest is the size of the largest record sent.
 	largest int
 	window  window
@@ -190,6 +192,9 @@ func (s *session) step() error {
 		return errHalted
 	}
 	u.tendReplays()
+	if err := s.verifyTargets(); err != nil {
+		return err
+	}
 	if err := s.checkTopics(); err != nil {
 		return err
 	}
@@ -206,7 +211,7 @@ func (s *session) step() error {
 		defer s.client.Progress()
 	}
 	var alarm <-chan time.Time
-	if at := earliest(wakeAt, reportAt); !at.IsZero() {
+	if at := earliest(earliest(wakeAt, reportAt), s.verifyDue()); !at.IsZero() {
 		alarm = time.After(time.Until(at))
 	}
 	select {

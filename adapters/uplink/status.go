@@ -40,6 +40,8 @@ type ForwardStatus struct {
 	// SetAside is what is kept now. SetAsideDropped counts, across restarts, those that a full Stream dropped.
 	SetAside        uint64 `json:"set_aside"`
 	SetAsideDropped uint64 `json:"set_aside_dropped"`
+	// Missing is what was sent, but may not be where the forward now sends.
+	Missing Missing `json:"missing"`
 	// Paused says why nothing is being sent, or is empty.
 	Paused string `json:"paused"`
 }
@@ -61,6 +63,7 @@ func (u *Uplink) Status() Status {
 		// The backlog comes first, so that when it is 0 the other counts are complete.
 		status := ForwardStatus{Namespace: f.namespace, Stream: f.name, Topic: string(f.template), Backlog: f.cursor.Backlog()}
 		status.Sent, status.SetAside, status.SetAsideDropped = f.sent.Load(), f.aside.Span().Len(), f.aside.Dropped()
+		status.Missing = f.missing()
 		status.BacklogBytes, status.OldestSeconds = f.sampleSoon(u.storage.Clock.Now())
 		s.Forwards = append(s.Forwards, status)
 	}

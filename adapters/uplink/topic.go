@@ -28,6 +28,8 @@ type topic struct {
 	// limit caps the bytes that are flying.
 	limit, flying int
 	stamping      stamping
+	// notedBy holds the forwards whose history has this topic.
+	notedBy []*forward
 }
 
 func (t *topic) expire() { t.expires = time.Time{} }
@@ -55,6 +57,7 @@ func (s *session) topicFor(f *forward, from string) (*topic, error) {
 	name := f.template.Name(from, u.options.StateTopic)
 	t := u.topics[name]
 	if t != nil && time.Now().Before(t.expires) {
+		s.noteTopic(f, t)
 		return t, nil
 	}
 	if t == nil && len(u.topics) >= maxTopics {
@@ -82,6 +85,8 @@ func (s *session) topicFor(f *forward, from string) (*topic, error) {
 	}
 	t.Topic, t.expires, t.stamping = found, time.Now().Add(topicLife), byArrival
 	t.limit = found.MaxBatchBytes - found.MaxBatchBytes/256 - batchOverhead
+	t.notedBy = nil
+	s.noteTopic(f, t)
 	return t, nil
 }
 

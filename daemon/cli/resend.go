@@ -17,11 +17,13 @@ import (
 type resendCommand struct {
 	forwardFlags
 	confirmFlag
-	Shard *int    `placeholder:"N" help:"Only this Shard."`
-	From  *uint64 `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
-	To    *uint64 `placeholder:"OFFSET" help:"The last offset."`
-	Since instant `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
-	Until instant `placeholder:"TIME" help:"What arrived before this time."`
+	Shard   *int    `placeholder:"N" help:"Only this Shard."`
+	From    *uint64 `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
+	To      *uint64 `placeholder:"OFFSET" help:"The last offset."`
+	Since   instant `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
+	Until   instant `placeholder:"TIME" help:"What arrived before this time."`
+	Missing bool    `xor:"missing" help:"What sluice status says may be missing, since the topic or the cluster changed."`
+	Dismiss bool    `xor:"missing" help:"Send nothing, and end the problem that says what may be missing."`
 }
 
 // An instant is a time on the command line.
@@ -43,9 +45,14 @@ func (i *instant) UnmarshalText(text []byte) error {
 
 // Validate is called by the parser.
 func (c resendCommand) Validate() error {
+	ranged := c.From != nil || c.To != nil || !c.Since.at.IsZero() || !c.Until.at.IsZero()
 	switch {
-	case c.From == nil && c.To == nil && c.Since.at.IsZero() && c.Until.at.IsZero():
-		return errors.New("give a range with --from, --to, --since or --until (--from 0 is all that is kept)")
+	case c.Missing || c.Dismiss:
+		if ranged || c.Shard != nil {
+			return errors.New("--missing and --dismiss take no range and no --shard")
+		}
+	case !ranged:
+		return errors.New("give a range with --from, --to, --since or --until (--from 0 is all that is kept), or give --missing")
 	case c.From != nil && c.To != nil && *c.To < *c.From:
 		return errors.New("--to is before --from")
 	case !c.Until.at.IsZero() && c.Until.at.Before(c.Since.at):
@@ -59,13 +66,16 @@ func (c resendCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
+	if c.Dismiss {
+		return c.dismiss(ctx, p, f)
+	}
 	// It removes nothing, so a script needs no --yes.
-	if p.attended() {
+	if p.attended() && !c.Missing {
 		if err := c.confirm(p, "Send that range of Stream %s through uplink %s again? Kafka's consumers will get those records twice.", f.Stream, f.Uplink); err != nil {
 			return err
 		}
 	}
-	want := uplink.Selection{Stream: f.Stream, Shard: c.Shard, To: c.To, Since: c.Since.at, Until: c.Until.at}
+	want := uplink.Selection{Stream: f.Stream, Shard: c.Shard, To: c.To, Since: c.Since.at, Until: c.Until.at, Missing: c.Missing}
 	if c.From != nil {
 		want.From = *c.From
 	}
@@ -73,6 +83,9 @@ func (c resendCommand) Run(ctx context.Context, p Process) error {
 	var shards []uplink.Resent
 	if err := c.call(ctx, http.MethodPost, daemon.ResendPath, daemon.ResendRequest{UplinkName: f.UplinkName, Selection: want}, &shards); err != nil {
 		return err
+	}
+	if c.Missing && len(shards) == 0 {
+		return c.report(p, []uplink.Resent{}, "%s: nothing is known to be missing", forwardLabel(f))
 	}
 	var lines []string
 	var chosen, failed uint64
@@ -89,6 +102,17 @@ func (c resendCommand) Run(ctx context.Context, p Process) error {
 		return fmt.Errorf("records that were not sent: %s", count(failed))
 	}
 	return nil
+}
+
+func (c resendCommand) dismiss(ctx context.Context, p Process, f daemon.ForwardName) error {
+	if err := c.confirm(p, "Go on without the records of Stream %s that the Kafka of uplink %s may lack?", f.Stream, f.Uplink); err != nil {
+		return err
+	}
+	var m uplink.Missing
+	if err := c.call(ctx, http.MethodPost, daemon.DismissPath, f, &m); err != nil {
+		return err
+	}
+	return c.report(p, m, "%s: %s dismissed", forwardLabel(f), count(m.Kept+m.Gone))
 }
 
 func (c resendCommand) describe(r uplink.Resent) string {

@@ -51,6 +51,8 @@ type Held struct {
 	Topic  string        `json:"topic"`
 	Sent   uint64        `json:"sent"`
 	Epochs []state.Range `json:"epochs"`
+	// MissingFrom, if set, is the first offset that was sent, but not to where the forward now sends.
+	MissingFrom *uint64 `json:"missing_from,omitempty"`
 	// Age is at least that of its oldest record.
 	Age time.Duration `json:"age_ns"`
 }

@@ -271,6 +271,10 @@ func (a *audit) addHoldings(h *Holdings) {
 		if len(lowest) > 0 {
 			floor = min(slices.Min(lowest), held.Sent)
 		}
+		if held.MissingFrom != nil {
+			floor = min(floor, *held.MissingFrom)
+			a.warn("records of Stream %s went to another topic or cluster than the present one; sluice status says how to send them again", held.Stream)
+		}
 		for _, r := range held.Epochs {
 			if r.Next > floor {
 				e := b.cover(r.Epoch, max(r.First, floor), r.Next)

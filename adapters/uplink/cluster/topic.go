@@ -16,7 +16,10 @@ const Forever = 200 * 365 * 24 * time.Hour
 // A Topic is what matters about a Kafka topic. Where its settings may not be
 // read, they are Kafka's defaults.
 type Topic struct {
-	Name       string
+	Name string
+	// Cluster and ID are as in a Layout.
+	Cluster    string
+	ID         [16]byte
 	Partitions int
 	// Described says that the settings were read.
 	Described bool
@@ -40,7 +43,7 @@ func (c *Client) Describe(name string) (Topic, error) {
 		return Topic{}, err
 	}
 	t := Topic{
-		Name: name, Partitions: len(l.Leaders), MaxBatchBytes: 1<<20 + 12,
+		Name: name, Cluster: l.Cluster, ID: l.ID, Partitions: len(l.Leaders), MaxBatchBytes: 1<<20 + 12,
 		Retention: 7 * 24 * time.Hour, RetentionBytes: -1, Behind: Forever, Ahead: time.Hour,
 	}
 	return t, c.readSettings(&t)
@@ -155,6 +158,21 @@ type answer struct {
 
 func (a *answer) Error() string { return a.code.Message + ": " + a.text }
 func (a *answer) Unwrap() error { return a.code }
+
+// ClusterID tells the cluster from any other. It is empty if the cluster has none.
+func (c *Client) ClusterID() (string, error) {
+	req := kmsg.NewPtrMetadataRequest()
+	req.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
+	resp, err := req.RequestWith(c.ctx, c)
+	if err != nil {
+		return "", err
+	}
+	c.Progress()
+	if resp.ClusterID == nil {
+		return "", nil
+	}
+	return *resp.ClusterID, nil
+}
 
 // Topics lists the topics that the account may see, without Kafka's own.
 func (c *Client) Topics() (names []string, err error) {

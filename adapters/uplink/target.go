@@ -1,0 +1,191 @@
+package uplink
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+)
+
+const (
+	// verifyEvery is how soon a busy forward notices that its topic was made again,
+	// where the broker takes records by the topic's name and so refuses none.
+	verifyEvery = time.Minute
+	// maxTopicIDs caps the ids that are kept of the topics that {topic} gives.
+	maxTopicIDs = 4096
+)
+
+// A target is where a forward's records go. TopicID is empty for a template
+// with {topic}, and before Kafka 2.8.
+type target struct {
+	Cluster string `json:"cluster"`
+	Topic   string `json:"topic"`
+	TopicID string `json:"topic_id,omitempty"`
+}
+
+// mayBe allows for a cluster that is being upgraded, where one broker gives a topic an id and the next none.
+func (t target) mayBe(other target) bool {
+	return t.Cluster == other.Cluster && t.Topic == other.Topic && (t.TopicID == other.TopicID || t.TopicID == "" || other.TopicID == "")
+}
+
+// changeFrom words how a forward came to this target.
+func (t target) changeFrom(old target) string {
+	switch {
+	case t.Cluster != old.Cluster:
+		return fmt.Sprintf("its brokers led to the cluster %s, and now lead to %s", old.Cluster, t.Cluster)
+	case t.Topic != old.Topic:
+		return fmt.Sprintf("its topic was %s, and is now %s", old.Topic, t.Topic)
+	}
+	return remade(t.Topic)
+}
+
+func remade(topic string) string { return "topic " + topic + " was deleted and made again" }
+
+func topicID(id [16]byte) string {
+	if id == [16]byte{} {
+		return ""
+	}
+	return hex.EncodeToString(id[:])
+}
+
+// verifyTargets looks up where the forwards send: at a session's start, and then
+// now and again for those that have sent something since.
+func (s *session) verifyTargets() error {
+	u := s.uplink
+	if !s.verified.IsZero() && time.Since(s.verified) < verifyEvery {
+		return nil
+	}
+	first := s.verified.IsZero()
+	s.verified = time.Now()
+	for _, f := range u.forwards {
+		if sent := f.sent.Load(); first || sent != f.sentAtVerify {
+			f.sentAtVerify = sent
+			if err := s.verifyTarget(f, first); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// verifyDue is when verifyTargets next has work, or zero while the Uplink is idle.
+func (s *session) verifyDue() time.Time {
+	if slices.ContainsFunc(s.uplink.forwards, func(f *forward) bool { return f.sent.Load() != f.sentAtVerify }) {
+		return s.verified.Add(verifyEvery)
+	}
+	return time.Time{}
+}
+
+func (s *session) verifyTarget(f *forward, first bool) error {
+	u, name := s.uplink, string(f.template)
+	if !f.template.Fixed() {
+		if !first {
+			return nil
+		}
+		id, err := s.client.ClusterID()
+		if err != nil {
+			return err
+		}
+		for _, t := range u.topics {
+			if t.Cluster != id {
+				t.expire()
+			}
+		}
+		s.moveTo(f, target{Cluster: id, Topic: name})
+		return nil
+	}
+
+	t := u.topics[name]
+	if t == nil {
+		return nil // it is looked up before anything is sent
+	}
+	layout, err := s.client.Locate(name)
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+	case isAnswer(err):
+		t.expire()
+		return nil
+	case err != nil:
+		return err
+	case layout.Cluster == t.Cluster && layout.ID == t.ID:
+		return nil
+	}
+	t.expire()
+	f.unchecked = true
+	if first {
+		return nil
+	}
+	return errRenew // the producer knows the topic by its old id
+}
+
+// noteTopic records which topic a name stands for, before the forward sends to it.
+func (s *session) noteTopic(f *forward, t *topic) {
+	if slices.Contains(t.notedBy, f) {
+		return
+	}
+	t.notedBy = append(t.notedBy, f)
+	id := topicID(t.ID)
+	if f.template.Fixed() {
+		s.moveTo(f, target{Cluster: t.Cluster, Topic: t.Name, TopicID: id})
+		return
+	}
+	db, key := s.uplink.storage.State, f.history.topicIDs+t.Cluster+"/"+t.Name
+	switch known := string(db.Get(key)); {
+	case id == "" || known == id || known == "" && f.history.topicIDCount >= maxTopicIDs:
+		return
+	case known == "":
+		f.history.topicIDCount++
+	default:
+		f.history.loseAll(s.ctx, remade(t.Name), f.reached())
+		s.forgetLanded(f)
+	}
+	db.Put(key, []byte(id))
+}
+
+func (s *session) moveTo(f *forward, to target) {
+	if f.history.moveTo(s.ctx, to, f.reached()) {
+		s.forgetLanded(f)
+	}
+	s.client.Progress()
+}
+
+// forgetLanded has a forward send again what it would skip as being in Kafka already.
+func (s *session) forgetLanded(f *forward) {
+	for _, l := range s.uplink.lanes {
+		if l.forward == f {
+			l.landed = nil
+		}
+	}
+}
+
+// reached gives, for each Shard, the offset before which records may have been sent.
+func (f *forward) reached() (offsets []uint64) {
+	for _, s := range f.shards {
+		offsets = append(offsets, s.lane.next)
+	}
+	return offsets
+}
+
+// noteStateTopic reports whether the state topic was made again since it was last found.
+func (r *reporter) noteStateTopic(t cluster.Topic) (remade bool) {
+	last := r.found
+	r.found = target{Cluster: t.Cluster, Topic: t.Name, TopicID: topicID(t.ID)}
+	if last.Topic == "" || last.mayBe(r.found) {
+		return false
+	}
+	r.uplink.log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
+		"event", "state_topic", "topic", t.Name)
+	for _, f := range r.uplink.forwards {
+		for _, s := range f.shards {
+			for _, b := range s.books.epochs {
+				b.toldNext, b.toldSent = 0, 0
+			}
+		}
+	}
+	return true
+}
