@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/downlink"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
@@ -15,6 +16,8 @@ type DownlinkStatus = downlink.Status
 type downlinkConfig struct {
 	config.Downlink
 	uplink config.Uplink
+	// siblings are the other uplinks that bring the same topic into the same namespace.
+	siblings []string
 }
 
 func downlinkConfigs(c *config.Config) (all []downlinkConfig) {
@@ -22,10 +25,20 @@ func downlinkConfigs(c *config.Config) (all []downlinkConfig) {
 		downlinks := u.Downlinks
 		u.Downlinks = nil
 		for _, d := range downlinks {
-			all = append(all, downlinkConfig{d, u})
+			all = append(all, downlinkConfig{d, u, downlinkSiblings(c, u.Name, d)})
 		}
 	}
 	return all
+}
+
+func downlinkSiblings(c *config.Config, uplink string, d config.Downlink) (names []string) {
+	same := func(other config.Downlink) bool { return other.Topic == d.Topic && other.Namespace == d.Namespace }
+	for _, u := range c.Uplinks {
+		if u.Name != uplink && slices.ContainsFunc(u.Downlinks, same) {
+			names = append(names, u.Name)
+		}
+	}
+	return names
 }
 
 func (d *Daemon) startDownlink(c downlinkConfig) (*downlink.Downlink, error) {
@@ -34,10 +47,10 @@ func (d *Daemon) startDownlink(c downlinkConfig) (*downlink.Downlink, error) {
 		return nil, err
 	}
 	o := downlink.Options{
-		Gateway: d.config.Gateway.ID, Uplink: c.uplink.Name, RenamedFrom: c.uplink.RenamedFrom,
+		Gateway: d.config.Gateway.ID, Uplink: c.uplink.Name, Siblings: c.siblings,
 		Cluster: Cluster(c.uplink), StateTopic: c.uplink.StateTopic, Forwards: map[string]string{},
 		Handle: d.gate.Namespace(c.Namespace).Trusted(), Topic: c.Topic, To: to,
-		FromNewest: c.Start == "newest", MaxAge: c.MaxAge, Retain: c.Retain, MaxBatchBytes: int(c.MaxBatchSize),
+		Begin: downlink.Begin(c.Start), MaxAge: c.MaxAge, Retain: c.Retain, MaxBatchBytes: int(c.MaxBatchSize),
 	}
 	for _, f := range c.uplink.Forwards {
 		o.Forwards[f.Stream] = f.Topic

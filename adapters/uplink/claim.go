@@ -153,21 +153,14 @@ func (s *session) fenceOldName() error {
 func (s *session) readCursors(name string) (found state.Entry, at int64, err error) {
 	r := &s.uplink.reports
 	key, partition := state.CursorKey(s.uplink.options.Gateway, name), r.partition()
-	extents, err := s.client.Extents(r.topic.Name, partition)
-	if err != nil {
-		return found, -1, err
-	}
 	var last *kgo.Record
-	for rest, step := extents[partition], int64(16); last == nil && rest.Start < rest.End; step *= 8 {
-		part := cluster.Extent{Start: max(rest.Start, rest.End-step), End: rest.End}
-		if err := s.client.Read(r.topic.Name, map[int32]cluster.Extent{partition: part}, func(record *kgo.Record) {
-			if string(record.Key) == key {
-				last = record
-			}
-		}); err != nil {
-			return found, -1, err
+	if err := s.client.ReadBack(r.topic.Name, partition, func(record *kgo.Record) bool {
+		if string(record.Key) == key {
+			last = record
 		}
-		rest.End = part.Start
+		return last != nil
+	}); err != nil {
+		return found, -1, err
 	}
 	if last == nil || last.Value == nil {
 		return found, -1, nil

@@ -20,7 +20,7 @@ type Downlink struct {
 	Topic        string        `toml:"topic" required:"\"commands.{gateway}\""`
 	To           string        `toml:"to" default:"{topic}"`
 	Namespace    string        `toml:"namespace" default:"default"`
-	Start        string        `toml:"start" default:"oldest" oneof:"oldest newest"`
+	Start        string        `toml:"start" default:"auto" oneof:"auto oldest newest"`
 	MaxAge       time.Duration `toml:"max_age" default:"off" min:"1s" max:"3650d"`
 	Retain       bool          `toml:"retain" default:"false"`
 	MaxBatchSize Size          `toml:"max_batch_size" default:"2MiB" min:"2MiB" max:"16MiB"`

@@ -10,7 +10,7 @@ const downlinked = bridgeLine + "[uplinks.u]\nbrokers = ['k:9092']\n[[uplinks.u.
 func TestDownlinkAloneMakesAnUplinkUseful(t *testing.T) {
 	t.Chdir(t.TempDir())
 	c := mustLoad(t, downlinked+"topic = 'commands.{gateway}'")
-	want := Downlink{Topic: "commands.line-1", To: "{topic}", Namespace: "default", Start: "oldest", MaxBatchSize: 2 << 20}
+	want := Downlink{Topic: "commands.line-1", To: "{topic}", Namespace: "default", Start: "auto", MaxBatchSize: 2 << 20}
 	if got := c.Uplinks[0].Downlinks[0]; got != want || strings.Contains(strings.Join(c.Warnings(), ""), "sends nothing") {
 		t.Errorf("got %+v and the warnings %q", got, c.Warnings())
 	}

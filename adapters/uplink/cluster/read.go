@@ -85,6 +85,18 @@ func (c *Client) Extents(topic string, partitions ...int32) (map[int32]Extent, e
 	return extents, err
 }
 
+// OffsetsAt finds the first record with a timestamp at or after a time, in each partition that has one.
+func (c *Client) OffsetsAt(topic string, partitions []int32, t time.Time) (map[int32]int64, error) {
+	found, err := c.listOffsets(topic, partitions, max(t.UnixMilli(), 0))
+	offsets := map[int32]int64{}
+	for _, p := range found {
+		if p.Offset >= 0 {
+			offsets[p.Partition] = p.Offset
+		}
+	}
+	return offsets, err
+}
+
 // Newest returns the highest timestamp in a partition, if the broker can tell.
 func (c *Client) Newest(topic string, partition int32) (time.Time, bool) {
 	found, err := c.listOffsets(topic, []int32{partition}, newestRecord)
@@ -94,10 +106,25 @@ func (c *Client) Newest(topic string, partition int32) (time.Time, bool) {
 	return time.UnixMilli(found[0].Timestamp), true
 }
 
+// Write produces one record and waits for Kafka's answer. Unlike the library's
+// ProduceSync, it returns when the Client ends while the record is being retried.
+func (c *Client) Write(r *kgo.Record) error {
+	answer := make(chan error, 1)
+	c.Progress()
+	c.Produce(c.ctx, r, func(_ *kgo.Record, err error) { answer <- err })
+	select {
+	case err := <-answer:
+		c.Progress()
+		return err
+	case <-c.ctx.Done():
+		return context.Cause(c.ctx)
+	}
+}
+
 // Time has the broker stamp a tombstone in a topic with AppendTime, and returns the stamp.
 func (c *Client) Time(topic, key string) (time.Time, error) {
 	probe := &kgo.Record{Topic: topic, Key: []byte(key), Timestamp: time.UnixMilli(-1)}
-	if err := c.ProduceSync(c.ctx, probe).FirstErr(); err != nil {
+	if err := c.Write(probe); err != nil {
 		return time.Time{}, err
 	}
 	found, err := c.listOffsets(topic, []int32{probe.Partition}, newestRecord)
@@ -150,6 +177,19 @@ func (c *Client) Read(topic string, extents map[int32]Extent, visit func(*kgo.Re
 		}
 	}
 	return nil
+}
+
+// ReadBack visits a partition in growing stretches from its end, each in order,
+// until a visit reports a find. It ends after the stretch that has that record.
+func (c *Client) ReadBack(topic string, partition int32, visit func(*kgo.Record) (found bool)) error {
+	extents, err := c.Extents(topic, partition)
+	found := false
+	for rest, step := extents[partition], int64(16); err == nil && !found && rest.Start < rest.End; step *= 8 {
+		part := Extent{Start: max(rest.Start, rest.End-step), End: rest.End}
+		err = c.Read(topic, map[int32]Extent{partition: part}, func(r *kgo.Record) { found = visit(r) || found })
+		rest.End = part.Start
+	}
+	return err
 }
 
 // forgetDeleted stops waiting for records that retention took during the read.

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 )
@@ -14,56 +12,61 @@ import (
 // timeLife is how long Kafka's word on the time is good for. A crystal drifts less than a second in it.
 const timeLife = time.Hour
 
-var errUnstamped = errors.New("its message.timestamp.type is not LogAppendTime")
+var (
+	errUnstamped = errors.New("its message.timestamp.type is not LogAppendTime")
+	errNoTime    = errors.New("max_age needs the time")
+)
 
 // A clock tells the time by which a record's age is judged.
 type clock struct {
 	// skew is that time less the steady time, in microseconds.
-	skew  int64
-	asked time.Time
+	// The truth may be up to margin more.
+	skew, margin int64
+	asked        time.Time
 	// untold is why Kafka did not tell the time, or nil.
 	untold error
 }
 
-// tellTime sets the clock, if ages matter. A gateway's own may be years out, and
+// setClock asks Kafka the time, if that is due. A gateway's own may be years out, and
 // would then skip every command or none, so it serves only where Kafka will not tell.
-func (s *session) tellTime() error {
+func (s *session) setClock() error {
 	c := &s.clock
-	if s.options.MaxAge == 0 {
-		return nil
-	}
 	if time.Since(c.asked) > s.scaled(timeLife) {
+		before := s.storage.Clock.Now()
 		now, err := s.askTime()
 		// Only a lasting refusal will do: a link that fails just now is no reason to trust the local clock.
-		code, answered := errors.AsType[*kerr.Error](err)
-		if err != nil && !errors.Is(err, errUnstamped) && (!answered || code.Retriable) {
+		if err != nil && !errors.Is(err, errUnstamped) && !isLasting(err) {
 			return fmt.Errorf("asking the time in the state topic %s: %w", s.options.StateTopic, err)
 		}
 		if err != nil && c.untold == nil {
-			s.log.Warn("the state topic cannot tell the time, so a downlink judges ages by the gateway's clock", "event", "downlink", "cause", err.Error())
+			s.log.Warn("the state topic cannot tell the time, so a downlink goes by the gateway's clock", "event", "downlink", "cause", err.Error())
 		}
-		*c = clock{skew: now.UnixMicro() - s.storage.Clock.Now(), asked: time.Now(), untold: err}
+		after := s.storage.Clock.Now()
+		*c = clock{skew: now.UnixMicro() - after, margin: after - before + time.Millisecond.Microseconds(), asked: time.Now(), untold: err}
 	}
 	if c.untold == nil {
 		return nil
 	}
 	steady, wall := s.storage.Clock.Stamp()
-	if c.skew = wall - steady; cluster.Credible(time.UnixMicro(wall)) {
+	c.skew, c.margin = wall-steady, 0
+	if cluster.Credible(time.UnixMicro(wall)) {
 		return nil
 	}
 	c.asked = time.Time{}
-	return fmt.Errorf("max_age needs the time, but the clock is not set and the state topic %s cannot tell it (%s); set the clock, or mend the topic",
-		s.options.StateTopic, c.untold.Error())
+	return fmt.Errorf("%w, but the clock is not set and the state topic %s cannot tell it (%s); set the clock, or mend the topic",
+		errNoTime, s.options.StateTopic, c.untold.Error())
 }
 
 func (s *session) askTime() (time.Time, error) {
-	t, err := state.Ensure(s.client, s.options.StateTopic)
-	if err != nil {
+	if !s.stateTopic.AppendTime {
+		s.stateTopic = cluster.Topic{} // it may have been mended
+	}
+	if err := s.findStateTopic(); err != nil {
 		return time.Time{}, err
-	} else if !t.AppendTime {
+	} else if !s.stateTopic.AppendTime {
 		return time.Time{}, errUnstamped
 	}
-	return s.client.Time(t.Name, state.ProbeKey(s.options.Gateway, s.options.Uplink))
+	return s.client.Time(s.stateTopic.Name, state.ProbeKey(s.options.Gateway, s.options.Uplink))
 }
 
 // expiry is the steady time at which a record with a timestamp, in Unix

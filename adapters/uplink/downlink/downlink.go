@@ -4,6 +4,9 @@
 // so it moves when they are on flash, and a power cut neither loses nor repeats
 // one. No consumer group is used: every gateway gets every record, and no outage
 // is too long for its offsets.
+//
+// Each offset goes to the state topic before the Messages in front of it are
+// published, so a gateway that takes this one's place repeats none of them.
 package downlink
 
 import (
@@ -26,10 +29,12 @@ import (
 
 // Options define a Downlink.
 type Options struct {
-	// RenamedFrom is an earlier name of the Uplink, whose offsets are adopted.
-	Gateway, Uplink, RenamedFrom string
-	Cluster                      cluster.Options
-	// StateTopic is where the time is asked, for MaxAge.
+	Gateway, Uplink string
+	// Siblings are the other uplinks that bring this Topic into this namespace.
+	// Offsets under any other name are taken for this uplink's, from before a rename.
+	Siblings []string
+	Cluster  cluster.Options
+	// StateTopic is where the position is recorded, and the time is asked.
 	StateTopic string
 	// Forwards holds the topic template of each of the Uplink's forwards, by Stream.
 	Forwards map[string]string
@@ -37,8 +42,7 @@ type Options struct {
 	Handle *access.Handle
 	Topic  string
 	To     Template
-	// FromNewest has a new Downlink pass over what the topic holds at first contact.
-	FromNewest bool
+	Begin  Begin
 	// MaxAge, unless it is 0, skips older records, and has the others expire at that age.
 	MaxAge        time.Duration
 	Retain        bool
@@ -71,16 +75,22 @@ type Downlink struct {
 	link, refusal *backoff.ExponentialBackOff
 	// sawMissing says that the topic is newer than the Downlink, so all of it is wanted.
 	sawMissing bool
+	takeover   takeover
+	// tookOver says that the offsets have been compared with those in the state topic.
+	tookOver bool
 
 	// storing is held while records are unpacked and stored, so one batch at most is in memory.
 	storing sync.Mutex
 	clock   clock
+	// refusedUntil is when the state topic is next tried after a refusal. unreadable says that it could not be read.
+	refusedUntil time.Time
+	unreadable   bool
 	// complained is when each fate was last logged.
 	complained [fates]time.Time
 
-	mu     sync.Mutex
-	paused string
-	lags   map[int32]int64
+	mu               sync.Mutex
+	paused, stateErr string
+	lags             map[int32]int64
 }
 
 // Start starts consuming. It needs no answer from Kafka.
@@ -91,7 +101,9 @@ func Start(o Options) *Downlink {
 	d.link, d.refusal = d.newBackoff(maxLinkPause), d.newBackoff(maxRefusalPause)
 	var ctx context.Context
 	ctx, d.stop = context.WithCancel(context.Background())
+	now := st.Clock.Now()
 	d.running.Go(func() {
+		d.noteStart(ctx, now)
 		for ctx.Err() == nil {
 			d.session(ctx)
 		}

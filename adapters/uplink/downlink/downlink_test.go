@@ -115,9 +115,12 @@ func TestPowerCutsNeitherLoseNorRepeat(t *testing.T) {
 		for r.downlink.Status().Received == 0 {
 			time.Sleep(50 * time.Microsecond)
 		}
+		// A gateway with no power writes no more to Kafka, and comes back on the same disk.
+		silence := r.cloud.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Err: kerr.NotEnoughReplicas, Count: -1})
 		dir := r.Cut(seed)
 		r.stop()
-		r.gateway.Dir = dir
+		silence.Remove()
+		r.openImage(dir)
 	}
 	r.start()
 	r.await("all records", func(Status) bool { return len(r.messages()) >= len(records) })
@@ -205,13 +208,13 @@ func TestWithNoClockToTrustCommandsWait(t *testing.T) {
 
 func TestNewestAppliesOnlyAtFirstContact(t *testing.T) {
 	r := newRig(t, 1)
-	r.options.FromNewest = true
+	r.options.Begin = Newest
 	r.say("before")
 	r.start()
 	r.awaitWorking()
 	r.stop()
 	r.say("while away")
-	r.options.Uplink, r.options.RenamedFrom = "renamed", "cloud"
+	r.options.Uplink = "renamed"
 	r.start()
 	r.want("while away")
 

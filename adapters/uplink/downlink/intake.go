@@ -88,7 +88,7 @@ func (in *intake) store(records []fetched, next int64) error {
 // publish stores the Messages and the offset after them, all or none.
 func (in *intake) publish(ctx context.Context, records []fetched, next int64) error {
 	to := cluster.Place{Partition: in.place.Partition, Offset: next}
-	p := router.Publish{Also: []wal.Entry{in.storage.Control.Entry(in.change(to))}}
+	var p router.Publish
 	var tally [fates]uint64
 	var notes [fates][]any
 	for _, r := range records {
@@ -100,6 +100,16 @@ func (in *intake) publish(ctx context.Context, records []fetched, next int64) er
 			notes[f] = []any{"event", "downlink", "partition", to.Partition, "offset", r.offset, "cause", cause}
 		}
 	}
+	if len(p.Messages) > 0 {
+		if err := in.claim(to); err != nil {
+			return err
+		}
+	}
+	change, err := in.advance(to)
+	if err != nil {
+		return err
+	}
+	p.Also = []wal.Entry{in.storage.Control.Entry(change)}
 	in.client.Rest() // a wait for the disk is not the link's silence
 	ticket, err := in.options.Handle.Publish(ctx, &p)
 	if err == nil {

@@ -4,7 +4,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"strconv"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -12,7 +13,10 @@ import (
 	"github.com/sluice-mq/sluice/router/control"
 )
 
-const offsetVersion = 1
+const (
+	offsetVersion = 1
+	offsetPrefix  = "downlink/"
+)
 
 // A storedOffset is the next offset of a partition, and what it is an offset in.
 type storedOffset struct {
@@ -20,6 +24,8 @@ type storedOffset struct {
 	Cluster string `json:"cluster"`
 	TopicID string `json:"topic_id"`
 	Next    int64  `json:"next"`
+	// Claimed, if it is past Next, is what this folder has told the state topic that it will reach.
+	Claimed int64 `json:"claimed,omitempty"`
 }
 
 // mayBeIn reports false only if both ids are known and differ. While a cluster is
@@ -29,84 +35,107 @@ func (o storedOffset) mayBeIn(topic [16]byte) bool {
 	return topic == none || o.TopicID == hex.EncodeToString(none[:]) || o.TopicID == hex.EncodeToString(topic[:])
 }
 
-func (d *Downlink) prefix(uplink string) string {
-	return fmt.Sprintf("downlink/%s/%s/%s/", uplink, d.options.Handle.Namespace().Name(), d.options.Topic)
+func (d *Downlink) namespace() string { return d.options.Handle.Namespace().Name() }
+
+// continues reports whether a position is this Downlink's, under any name of its uplink.
+func (d *Downlink) continues(uplink, namespace string) bool {
+	return namespace == d.namespace() && !slices.Contains(d.options.Siblings, uplink)
 }
 
-func (s *session) change(p cluster.Place) control.Change {
-	value, _ := json.Marshal(storedOffset{offsetVersion, s.layout.Cluster, hex.EncodeToString(s.layout.ID[:]), p.Offset}) // plain fields
-	return control.Change{Key: s.prefix(s.options.Uplink) + strconv.Itoa(int(p.Partition)), Value: value}
+func (d *Downlink) offsetKey(partition int32) string {
+	return fmt.Sprintf("%s%s/%s/%s/%d", offsetPrefix, d.options.Uplink, d.namespace(), d.options.Topic, partition)
 }
 
-// adopt takes over the offsets of the uplink's earlier name.
-func (s *session) adopt() error {
-	old := s.prefix(s.options.RenamedFrom)
-	stored, err := s.storage.Control.Scan(old)
-	if err != nil || len(stored) == 0 {
-		return err
+func decodeOffset(partition int32, value []byte) (o storedOffset, err error) {
+	if json.Unmarshal(value, &o) != nil || o.Version != offsetVersion {
+		return o, fmt.Errorf("the stored offset of partition %d is not of version %d; run the sluice that wrote it", partition, offsetVersion)
 	}
-	var moves []control.Change
-	for partition, value := range stored {
-		moves = append(moves, control.Change{Key: old + partition}, control.Change{Key: s.prefix(s.options.Uplink) + partition, Value: value})
+	return o, nil
+}
+
+// offset gives what is stored for a partition, and reports whether it is an offset in the session's topic.
+func (s *session) offset(partition int32) (o storedOffset, here bool, err error) {
+	value, err := s.storage.Control.Get(s.offsetKey(partition))
+	if err != nil || value == nil {
+		return o, false, err
 	}
-	return s.storage.Control.Commit(s.client.Context(), moves...)
+	o, err = decodeOffset(partition, value)
+	return o, err == nil && o.Cluster == s.layout.Cluster && o.mayBeIn(s.layout.ID), err
+}
+
+// change gives the change that sets a partition's offset in the session's topic.
+func (s *session) change(partition int32, o storedOffset) control.Change {
+	o.Version, o.Cluster, o.TopicID = offsetVersion, s.layout.Cluster, hex.EncodeToString(s.layout.ID[:])
+	if o.Claimed <= o.Next {
+		o.Claimed = 0
+	}
+	value, _ := json.Marshal(o) // plain fields
+	return control.Change{Key: s.offsetKey(partition), Value: value}
+}
+
+// advance gives the change that moves an offset on, and keeps its claim.
+func (s *session) advance(to cluster.Place) (control.Change, error) {
+	o, _, err := s.offset(to.Partition)
+	o.Next = to.Offset
+	return s.change(to.Partition, o), err
+}
+
+// replace is change that keeps an offset in another topic or cluster, as the brokers may lead back to it.
+func (s *session) replace(partition int32, o storedOffset) ([]control.Change, error) {
+	earlierKey := func(cluster, id string) string { return s.offsetKey(partition) + "/" + cluster + "/" + id }
+	changes := []control.Change{s.change(partition, o), {Key: earlierKey(s.layout.Cluster, hex.EncodeToString(s.layout.ID[:]))}}
+	old, here, err := s.offset(partition)
+	if old.Version != 0 && !here {
+		value, _ := json.Marshal(old) // plain fields
+		changes = append(changes, control.Change{Key: earlierKey(old.Cluster, old.TopicID), Value: value})
+	}
+	return changes, err
+}
+
+func (s *session) partitions() (all []int32) {
+	for i := range s.layout.Leaders {
+		all = append(all, int32(i))
+	}
+	return all
 }
 
 // loadPlaces says where to go on in each partition, and stores that where it is new.
 func (s *session) loadPlaces() ([]cluster.Place, error) {
-	if s.options.RenamedFrom != "" {
-		if err := s.adopt(); err != nil {
+	_, here, err := s.offset(0)
+	if err != nil {
+		return nil, err
+	}
+	if !here || !s.tookOver {
+		if err := s.takeOver(); err != nil {
 			return nil, err
 		}
+		s.tookOver, s.recorded = true, time.Time{}
 	}
+	// If the brokers come to lead elsewhere, that is when it took over there.
+	s.takeover.Since = s.storage.Clock.Now()
+
 	var places []cluster.Place
-	var unknown []int32
-	begun, remade := false, false
-	for i := range s.layout.Leaders {
-		p := cluster.Place{Partition: int32(i)}
-		value, err := s.storage.Control.Get(s.change(p).Key)
+	for _, partition := range s.partitions() {
+		o, here, err := s.offset(partition)
+		if err == nil && !here {
+			o, err = s.beginAdded(partition)
+		}
 		if err != nil {
 			return nil, err
 		}
-		var stored storedOffset
-		if value != nil && (json.Unmarshal(value, &stored) != nil || stored.Version != offsetVersion) {
-			return nil, fmt.Errorf("the stored offset of partition %d is not of version %d; run the sluice that wrote it", i, offsetVersion)
-		}
-		here := value != nil && stored.Cluster == s.layout.Cluster
-		begun = begun || here
-		if here && stored.mayBeIn(s.layout.ID) {
-			p.Offset = stored.Next
-		} else {
-			remade, unknown = remade || here, append(unknown, p.Partition)
-		}
-		places = append(places, p)
+		places = append(places, cluster.Place{Partition: partition, Offset: o.Next})
 	}
-	if len(unknown) == 0 {
-		return places, nil
-	}
-	if remade {
-		s.mu.Lock()
-		clear(s.lags) // it may have fewer partitions
-		s.mu.Unlock()
-		s.log.Warn("a downlink's topic was made anew, and is read from its start", "event", "downlink")
-	}
-	return places, s.begin(places, unknown, s.options.FromNewest && !begun && !s.sawMissing)
+	return places, s.refreshRecord()
 }
 
-// begin gives partitions their first offsets, all at once.
-func (s *session) begin(places []cluster.Place, partitions []int32, newest bool) error {
-	extents, err := s.client.Extents(s.options.Topic, partitions...)
+// beginAdded starts a partition that was added to the topic at its oldest record.
+func (s *session) beginAdded(partition int32) (storedOffset, error) {
+	extents, err := s.client.Extents(s.options.Topic, partition)
 	if err != nil {
-		return err
+		return storedOffset{}, err
 	}
-	var changes []control.Change
-	for _, i := range partitions {
-		if places[i].Offset = extents[i].Start; newest {
-			places[i].Offset = extents[i].End
-		}
-		changes = append(changes, s.change(places[i]))
-	}
-	return s.storage.Control.Commit(s.client.Context(), changes...)
+	o := storedOffset{Next: extents[partition].Start}
+	return o, s.storage.Control.Commit(s.client.Context(), s.change(partition, o))
 }
 
 // regain moves a Place that is no longer in its partition to the nearest that is.
@@ -119,7 +148,7 @@ func (s *session) regain(p *cluster.Place) error {
 	if to.Offset = min(max(p.Offset, e.Start), e.End); to == *p {
 		return kerr.OffsetNotAvailable
 	}
-	if err := s.storage.Control.Commit(s.client.Context(), s.change(to)); err != nil {
+	if err := s.storage.Control.Commit(s.client.Context(), s.change(to.Partition, storedOffset{Next: to.Offset})); err != nil {
 		return err
 	}
 	if to.Offset > p.Offset {

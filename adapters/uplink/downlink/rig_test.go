@@ -55,7 +55,7 @@ func newRig(t *testing.T, partitions int32) *rig {
 	r := &rig{
 		t: t, cloud: cloud, to: "{topic}", stream: stream.Options{Name: "all", Filters: []string{"#"}},
 		options: Options{
-			Gateway: "line-1", Uplink: "cloud", StateTopic: "sluice.state", Topic: commands, MaxBatchBytes: 2 << 20,
+			Gateway: "line-1", Uplink: "cloud", StateTopic: "sluice.state", Topic: commands, MaxBatchBytes: 2 << 20, Begin: Oldest,
 			Cluster: cluster.Options{Brokers: cloud.ListenAddrs()}, haste: 100,
 		},
 	}

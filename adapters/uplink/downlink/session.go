@@ -31,14 +31,21 @@ type session struct {
 	*Downlink
 	client *cluster.Client
 	layout cluster.Layout
+	// stateTopic has no Name until it is found. recorded is when it was last given the position.
+	stateTopic cluster.Topic
+	recorded   time.Time
 }
 
 // session consumes until something fails, and then rests.
 func (d *Downlink) session(ctx context.Context) {
 	o := d.options.Cluster
 	o.Patience = cmp.Or(o.Patience, patience)
-	// It produces only to ask the time, which needs no producer id.
-	opts := append(cluster.Fetching(d.options.MaxBatchBytes), kgo.DisableIdempotentWrite(), kgo.ProducerLinger(0), kgo.RecordRetries(3))
+	// It produces one record at a time, to the state topic, which needs no producer id.
+	opts := slices.Concat(cluster.Reading(128<<10), cluster.Fetching(d.options.MaxBatchBytes), []kgo.Opt{
+		kgo.DisableIdempotentWrite(), kgo.ProducerLinger(0), kgo.RecordRetries(3), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		// Positions are in no transaction, so reading them need wait for none.
+		kgo.FetchIsolationLevel(kgo.ReadUncommitted()),
+	})
 	client, err := cluster.Connect(ctx, o, cluster.Hooks{}, opts...)
 	if err != nil {
 		d.rest(ctx, err)
@@ -145,8 +152,8 @@ func (s *session) take(p *cluster.Place, a *kmsg.FetchResponseTopicPartition) er
 	}
 	s.setLag(p.Partition, end-p.Offset)
 	defer func() { s.setLag(p.Partition, end-p.Offset) }()
-	if len(a.RecordBatches) > 0 {
-		if err := s.tellTime(); err != nil {
+	if len(a.RecordBatches) > 0 && s.options.MaxAge > 0 {
+		if err := s.setClock(); err != nil {
 			return err
 		}
 	}

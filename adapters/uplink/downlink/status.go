@@ -7,6 +7,8 @@ type Status struct {
 	Topic     string `json:"topic"`
 	// Paused says why records are not coming, or is empty.
 	Paused string `json:"paused"`
+	// StateError says why the position is not kept in the state topic, or is empty.
+	StateError string `json:"state_topic_error"`
 	// Lag is the offsets still to be read, as Kafka last told.
 	Lag      uint64 `json:"lag"`
 	Received uint64 `json:"received"`
@@ -26,7 +28,7 @@ func (d *Downlink) Status() Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := Status{
-		Uplink: d.options.Uplink, Namespace: d.options.Handle.Namespace().Name(), Topic: d.options.Topic, Paused: d.paused,
+		Uplink: d.options.Uplink, Namespace: d.options.Handle.Namespace().Name(), Topic: d.options.Topic, Paused: d.paused, StateError: d.stateErr,
 		Received: d.counts[received].Load(), Expired: d.counts[expired].Load(), Refused: d.counts[refused].Load(),
 		Echoed: d.counts[echoed].Load(), Missed: d.missed.Load(),
 		SentBytes: d.traffic.Sent.Load(), ReceivedBytes: d.traffic.Received.Load(),

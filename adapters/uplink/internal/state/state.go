@@ -2,6 +2,7 @@
 package state
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func Partition(gateway string, partitions int) int32 {
 	return int32(crc32.ChecksumIEEE([]byte(gateway)) % uint32(partitions))
 }
 
-// An Entry is one record. With none of Cursors, Bounds and Gap, it says only
+// An Entry is one record. With none of Cursors, Bounds, Gap and Downlink, it says only
 // that the gateway has connected.
 type Entry struct {
 	Version     int    `json:"version"`
@@ -61,6 +62,24 @@ type Entry struct {
 	Cursors map[string][]Position `json:"cursors,omitempty"`
 	Bounds  *Bounds               `json:"bounds,omitempty"`
 	Gap     *Gap                  `json:"gap,omitempty"`
+	// Downlink comes with no Uplink, Folder or Run, as it is no report of a forward's.
+	Downlink *Downlink `json:"downlink,omitempty"`
+}
+
+// A Downlink says how far a gateway may have published a topic's records.
+type Downlink struct {
+	Uplink    string `json:"uplink"`
+	Namespace string `json:"namespace"`
+	Topic     string `json:"topic"`
+	Cluster   string `json:"cluster"`
+	TopicID   string `json:"topic_id"`
+	// Next holds an offset for each partition.
+	Next []int64 `json:"next"`
+}
+
+// IsDownlinkKey reports whether a key may be that of a gateway's position in a topic.
+func IsDownlinkKey(key []byte, gateway, topic string) bool {
+	return bytes.HasPrefix(key, []byte(gateway+"/")) && bytes.HasSuffix(key, []byte("/"+topic)) && bytes.Contains(key, []byte("/downlink/"))
 }
 
 // An Epoch is written in hex, as in a record's id.
@@ -138,6 +157,8 @@ func (e *Entry) key() string {
 		return CursorKey(e.Gateway, e.Uplink)
 	case e.Bounds != nil:
 		return within("bounds", e.Bounds.Range) + "/" + e.Run
+	case e.Downlink != nil:
+		return fmt.Sprintf("%s/%s/downlink/%s/%s", e.Gateway, e.Downlink.Uplink, e.Downlink.Namespace, e.Downlink.Topic)
 	case e.Gap != nil:
 		return fmt.Sprintf("%s/%d-%d", within("gap", e.Gap.Range), e.Gap.First, e.Gap.Next)
 	}
