@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/uplink/downlink"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // maxDownlinks caps an uplink's, since each has its own connections and memory.
@@ -43,6 +44,9 @@ func (u *Uplink) checkDownlinks(c *Config, at place) {
 			item.child("topic").refuse(err)
 		} else if err := d.checkTo(c, gateway); err != nil {
 			item.child("to").refuse(err)
+		} else if name := d.sharedQueue(c, gateway); name != "" {
+			item.child("to").warn("the Queue %s takes this downlink's messages for every key, and gives each to any one of its consumers; "+
+				"if they are commands for several devices, give each device a Queue with its own Topic", name)
 		}
 	}
 }
@@ -58,6 +62,20 @@ func (u *Uplink) checkDownlinkTopic(i int) error {
 	default:
 		return checkKafkaTopic(d.Topic)
 	}
+}
+
+// sharedQueue names a Queue that mixes the downlink's Topics with no ACL to keep its consumers apart.
+func (d *Downlink) sharedQueue(c *Config, gateway string) string {
+	to, _ := downlink.NewTemplate(d.To, gateway, d.Topic) // checkTo has passed it
+	if len(to) == 1 || d.Retain || c.Auth.ACLFile != "" {
+		return ""
+	}
+	for _, q := range c.Queues {
+		if q.Namespace == d.Namespace && slices.ContainsFunc(q.Filters, func(filter string) bool { return topic.Match(filter, to.Example()) }) {
+			return q.Name
+		}
+	}
+	return ""
 }
 
 func (d *Downlink) checkTo(c *Config, gateway string) error {

@@ -38,3 +38,13 @@ func TestBadDownlinksAreExplained(t *testing.T) {
 		}
 	}
 }
+
+func TestOneQueueForEveryDevicesCommandsIsWarnedOf(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for filter, want := range map[string]bool{"commands/#": true, "commands/press-1": false} {
+		c := mustLoad(t, downlinked+"topic = 'a'\nto = 'commands/{key}'\n[queues.commands]\nfilters = ['"+filter+"']")
+		if got := strings.Contains(strings.Join(c.Warnings(), ""), "give each device a Queue"); got != want {
+			t.Errorf("%s gave the warnings %q", filter, c.Warnings())
+		}
+	}
+}
