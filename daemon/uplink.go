@@ -52,6 +52,7 @@ func (d *Daemon) uplinkOptions(c config.Uplink) uplink.Options {
 func (d *Daemon) startUplinks() error {
 	d.onStop(func() error { d.uplinks.keep(nil); return nil })
 	d.serveUplinks()
+	d.serveAsides()
 	d.onStatus(func(s *Status) {
 		for _, u := range d.uplinks.list() {
 			status := u.Status()
@@ -85,9 +86,8 @@ func (s *Status) addForwardProblems(name string, f uplink.ForwardStatus) {
 		s.addProblem("Kafka may lack %s of %s that uplink %s sent: %s. %s To go on without them, run `%s --dismiss`",
 			some(m.Kept+m.Gone, "record"), f.Stream, name, m.Cause, strings.Join(remedies, " "), resend)
 	}
-	if f.SetAside > 0 && f.SetAsideDropped > 0 {
-		s.addProblem("the full Stream %s has dropped %s that uplink %s had set aside; see sluice aside for the rest",
-			f.Stream, some(f.SetAsideDropped, "record"), name)
+	if f.SetAside > 0 {
+		s.addDroppedAsides("uplink "+name, f.Stream, f.SetAsideDropped)
 	}
 }
 

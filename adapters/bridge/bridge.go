@@ -142,7 +142,9 @@ func Start(o Options) (*Bridge, error) {
 	b.stopping, b.stop = context.WithCancel(context.Background())
 	b.running.Go(func() {
 		for _, l := range b.lanes {
-			defer l.log.Watch(b.nudge)()
+			if !l.retries {
+				defer l.log.Watch(b.nudge)()
+			}
 		}
 		b.keepConnected()
 	})

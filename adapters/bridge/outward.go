@@ -33,6 +33,10 @@ type forward struct {
 	cursor                          *stream.Cursor
 	lanes                           []*lane
 	sent, setAside, expired, looped atomic.Uint64
+
+	aside *stream.Aside
+	// retryEnd ends the offsets of the Aside that an operator wants offered again.
+	retryEnd, resent, refusedAgain atomic.Uint64
 }
 
 // A lane sends one Shard in order. It keeps no Message: what must go again is read again.
@@ -40,6 +44,8 @@ type lane struct {
 	*forward
 	shard int
 	log   *wal.Log
+	// retries marks the lane that sends from the Aside. It has no log until then.
+	retries bool
 
 	// next is the offset to send next, and hint speeds its read.
 	next   uint64
@@ -82,13 +88,30 @@ func (b *Bridge) addForward(o Forward) error {
 	for shard, log := range o.Stream.Shards() {
 		f.lanes = append(f.lanes, &lane{forward: f, shard: shard, log: log, pauses: b.newBackoff()})
 	}
+	f.aside = o.Stream.OpenAside(Reader(b.options.Name))
+	f.lanes = append(f.lanes, &lane{forward: f, retries: true, pauses: b.newBackoff()})
 	b.forwards, b.lanes = append(b.forwards, f), append(b.lanes, f.lanes...)
 	return nil
 }
 
+// position is how far the lane is done.
+func (l *lane) position() uint64 {
+	if l.retries {
+		return l.aside.Span().First
+	}
+	return l.cursor.Position(l.shard).Offset
+}
+
+func (l *lane) end() uint64 {
+	if l.retries {
+		return l.retryEnd.Load()
+	}
+	return l.log.Bounds().Next
+}
+
 // rewind goes back to the Cursor. Answers to what is in flight no longer count.
 func (l *lane) rewind() {
-	l.next, l.flights, l.window = l.cursor.Position(l.shard).Offset, nil, 1
+	l.next, l.flights, l.window = l.position(), nil, 1
 	if l.trial != nil {
 		l.trial.vouched = false
 	}
@@ -100,7 +123,11 @@ func (l *lane) advance() {
 	if len(l.flights) > 0 {
 		done = l.flights[0].offset
 	}
-	if done > l.cursor.Position(l.shard).Offset {
+	switch {
+	case done <= l.position():
+	case l.retries:
+		l.aside.RemoveBefore(done)
+	default:
 		l.cursor.Advance(l.shard, l.log.Position(done))
 	}
 }
@@ -122,11 +149,11 @@ func (s *session) send() {
 	now := time.Now()
 	for range s.lanes {
 		l := s.lanes[s.turn]
-		l.next = max(l.next, l.cursor.Position(l.shard).Offset) // the Stream may have dropped records
+		l.next = max(l.next, l.position()) // the Stream may have dropped records
 		if l.trial != nil && len(l.flights) == 0 && l.next > l.trial.offset {
 			l.trial = nil
 		}
-		ready := !now.Before(l.resumeAt) && len(l.flights) < l.window && l.next < l.log.Bounds().Next && !l.errand.Out()
+		ready := !now.Before(l.resumeAt) && len(l.flights) < l.window && l.next < l.end() && !l.errand.Out()
 		if s.room() <= 0 || ready && l.trial != nil && len(s.flights) > 0 {
 			return // the lane keeps its turn
 		}
@@ -155,6 +182,9 @@ func (s *session) serve(l *lane) error {
 	}
 	ctx, from := s.conn.Context(), l.next
 	read := func(p *wal.Page) error { return l.cursor.Read(ctx, l.shard, from, p) }
+	if l.retries {
+		l.log, read = l.aside.Log(), func(p *wal.Page) error { return l.readAside(from, p) }
+	}
 	if ready, err := l.errand.Read(l.log, from, &s.page, read, s.nudge); err != nil {
 		return fmt.Errorf("cannot read the Stream: %w", err)
 	} else if !ready {
@@ -202,7 +232,8 @@ func (s *session) prepare(l *lane, r wal.Record) (*packets.Publish, error) {
 	if err := (topic.Limits{MaxLength: maxStringBytes}).Check(p.Topic); err != nil {
 		return p, err
 	}
-	p.Retain = m.Retain && l.Retain && !lacks(s.offer.RetainAvailable)
+	// A record that is tried again may be older than the value that the remote retains.
+	p.Retain = m.Retain && l.Retain && !l.retries && !lacks(s.offer.RetainAvailable)
 	p.Properties = propertiesOf(&m, via.crossing(s.mark, s.peer), now)
 	size := s.conn.Size(p)
 	if theirs := s.offer.MaximumPacketSize; theirs != nil && uint32(size) > *theirs {
@@ -223,7 +254,7 @@ func (s *session) pass(l *lane, r wal.Record, topic string, why error) error {
 	case errors.Is(why, errExpired):
 		l.expired.Add(1)
 	default:
-		if err := s.setAside(&flight{lane: l, offset: r.Offset, epoch: r.Epoch, topic: topic}, why.Error()); err != nil {
+		if err := s.setAside(&flight{lane: l, offset: r.Offset, epoch: r.Epoch, topic: topic}, why.Error(), true); err != nil {
 			return err
 		}
 	}
@@ -262,6 +293,9 @@ func (s *session) acked(p *packets.Puback) {
 		}
 		s.taken(first)
 		l.sent.Add(1)
+		if l.retries {
+			l.resent.Add(1)
+		}
 		s.finish(l)
 	}
 	if s.solo == f {

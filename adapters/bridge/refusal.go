@@ -85,9 +85,12 @@ func (s *session) refused(f *flight, code byte, cause string) {
 		// With no pause before the witness, a remote that recovers is met by the record itself.
 		t.call = t.failures >= failuresAlone
 		final, wait = t.strikes >= failuresVouched, !t.call
+		if l.retries { // it stays set aside, so a wrong verdict costs nothing
+			final, t.call = t.call, false
+		}
 	}
 	if final {
-		err := s.setAside(f, cause)
+		err := s.setAside(f, cause, code != packets.PubackNotAuthorized || l.retries)
 		if err == nil {
 			s.finish(l)
 			return
@@ -142,12 +145,21 @@ func (s *session) heardWitness(f *flight, taken bool) {
 	}
 }
 
-// setAside declares that a record will not reach the remote.
-func (s *session) setAside(f *flight, cause string) error {
+// setAside declares that a record has not reached the remote. It is kept unless the config gives it up.
+func (s *session) setAside(f *flight, cause string, kept bool) error {
 	l := f.lane
 	// The connection may be gone, which is how some remotes refuse.
 	ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
 	defer cancel()
+	if kept {
+		if err := s.keep(ctx, f, cause); err != nil {
+			return fmt.Errorf("it cannot be set aside (%w); sluice aside discard makes room, or have the remote take it: %s", err, cause)
+		}
+	}
+	if l.retries {
+		l.refusedAgain.Add(1)
+		return nil
+	}
 	err := l.cursor.Declare(ctx, stream.Gap{
 		Shard: l.shard, Span: wal.Span{Epoch: f.epoch, First: f.offset, Next: f.offset + 1},
 		Cause: stream.SetAside, Detail: fmt.Sprintf("%q: %s", excerpt(f.topic), cause),

@@ -35,6 +35,9 @@ type ForwardStatus struct {
 	SetAside uint64 `json:"set_aside"`
 	Expired  uint64 `json:"expired"`
 	Looped   uint64 `json:"looped"`
+	// KeptAside is what is kept now. SetAsideDropped counts, across restarts, those that a full Stream dropped.
+	KeptAside       uint64 `json:"kept_aside"`
+	SetAsideDropped uint64 `json:"set_aside_dropped"`
 	// Paused says why nothing is being sent, or is empty.
 	Paused string `json:"paused"`
 	// Gaps are the newest, also from before the start.
@@ -98,6 +101,7 @@ func (f *forward) status() ForwardStatus {
 	s := ForwardStatus{
 		Stream: f.name, Backlog: f.cursor.Backlog(), Sent: f.sent.Load(), SetAside: f.setAside.Load(),
 		Expired: f.expired.Load(), Looped: f.looped.Load(), Paused: f.pausedFor(), Gaps: []GapStatus{},
+		KeptAside: f.aside.Span().Len(), SetAsideDropped: f.aside.Dropped(),
 	}
 	gaps := f.cursor.Gaps()
 	for _, g := range gaps[max(0, len(gaps)-keptGaps):] {

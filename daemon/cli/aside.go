@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -11,12 +12,73 @@ import (
 )
 
 type asideCommands struct {
-	List    asideListCommand    `cmd:"" default:"withargs" help:"List the records that Kafka refused."`
-	Retry   asideRetryCommand   `cmd:"" help:"Offer them to Kafka again."`
+	List    asideListCommand    `cmd:"" default:"withargs" help:"List the records that Kafka, or a bridge's remote, refused."`
+	Retry   asideRetryCommand   `cmd:"" help:"Offer them again."`
 	Discard asideDiscardCommand `cmd:"" help:"Delete those of one forward."`
 }
 
-type asideListCommand struct{ forwardFlags }
+type asideFlags struct {
+	forwardFlags
+	Bridge string `placeholder:"NAME" help:"Only this bridge."`
+}
+
+func asideLabel(f daemon.AsideName) string {
+	if f.Bridge != "" {
+		return fmt.Sprintf("bridge %s, Stream %s", f.Bridge, f.Stream)
+	}
+	return forwardLabel(f.ForwardName)
+}
+
+// forwards returns at least one. A bridge's counts only if it has records set aside, is named, or is all there is.
+func (c asideFlags) forwards(ctx context.Context) (chosen []daemon.AsideName, err error) {
+	status, err := c.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, b := range status.Bridges {
+		for _, f := range b.Forwards {
+			unasked := c.Bridge == "" && c.Uplink == "" && (f.KeptAside > 0 || len(status.Uplinks) == 0)
+			if (c.Bridge == b.Name || unasked) && (c.Stream == "" || c.Stream == f.Stream) {
+				chosen = append(chosen, daemon.AsideName{Bridge: b.Name, ForwardName: daemon.ForwardName{Stream: f.Stream}})
+			}
+		}
+	}
+	if c.Bridge != "" {
+		if len(chosen) == 0 {
+			return nil, fmt.Errorf("bridge %s has no such forward; sluice status lists the forwards", c.Bridge)
+		}
+		return chosen, nil
+	}
+	ofUplinks, err := c.forwardFlags.forwards(ctx)
+	if err != nil && len(chosen) == 0 {
+		return nil, err
+	}
+	for _, f := range ofUplinks {
+		chosen = append(chosen, daemon.AsideName{ForwardName: f})
+	}
+	return chosen, nil
+}
+
+func (c asideFlags) onlyForward(ctx context.Context) (daemon.AsideName, error) {
+	forwards, err := c.forwards(ctx)
+	if err != nil {
+		return daemon.AsideName{}, err
+	}
+	if len(forwards) == 1 {
+		return forwards[0], nil
+	}
+	var choices strings.Builder
+	for _, f := range forwards {
+		link := "--uplink " + f.Uplink
+		if f.Bridge != "" {
+			link = "--bridge " + f.Bridge
+		}
+		fmt.Fprintf(&choices, "\n  %s --stream %s", link, f.Stream)
+	}
+	return daemon.AsideName{}, fmt.Errorf("there are several forwards; give one of:%s", choices.String())
+}
+
+type asideListCommand struct{ asideFlags }
 
 func (c asideListCommand) Run(ctx context.Context, p Process) error {
 	forwards, err := c.forwards(ctx)
@@ -24,11 +86,11 @@ func (c asideListCommand) Run(ctx context.Context, p Process) error {
 		return err
 	}
 	lists := make([]struct {
-		daemon.ForwardName
+		daemon.AsideName
 		daemon.AsideList
 	}, len(forwards))
 	for i, f := range forwards {
-		lists[i].ForwardName = f
+		lists[i].AsideName = f
 		if err := c.call(ctx, http.MethodGet, daemon.AsidePath, f, &lists[i].AsideList); err != nil {
 			return err
 		}
@@ -37,7 +99,7 @@ func (c asideListCommand) Run(ctx context.Context, p Process) error {
 		return p.printJSON(lists)
 	}
 	for _, list := range lists {
-		p.printf("%s: %s set aside\n", forwardLabel(list.ForwardName), count(list.Total))
+		p.printf("%s: %s set aside\n", asideLabel(list.AsideName), count(list.Total))
 		for _, r := range list.Records {
 			p.printf("  %s  %s  %s  %s\n    %s\n", r.ID, r.Arrived.Local().Format(timeLayout), plain(r.Topic), size(int64(r.Bytes)), plain(r.Cause))
 		}
@@ -48,37 +110,41 @@ func (c asideListCommand) Run(ctx context.Context, p Process) error {
 	return nil
 }
 
-type asideRetryCommand struct{ forwardFlags }
+type asideRetryCommand struct{ asideFlags }
 
 func (c asideRetryCommand) Run(ctx context.Context, p Process) error {
 	forwards, err := c.forwards(ctx)
 	type retried struct {
-		daemon.ForwardName
+		daemon.AsideName
 		uplink.Replayed
 	}
 	var done []retried
 	var lines []string
 	var left uint64
 	for _, f := range forwards {
-		r := retried{ForwardName: f}
+		r := retried{AsideName: f}
 		// One uplink that is down must not keep the others from their turn.
 		if failure := c.call(ctx, http.MethodPost, daemon.AsideRetryPath, f, &r.Replayed); failure != nil {
 			err = errors.Join(err, failure)
 			continue
 		}
-		done, lines, left = append(done, r), append(lines, forwardLabel(f)+": "+replayed(r.Replayed)), left+r.Refused
+		outcome := replayed(r.Replayed)
+		if f.Bridge != "" {
+			outcome = fmt.Sprintf("%s sent, %s refused by the remote", count(r.Sent), count(r.Refused))
+		}
+		done, lines, left = append(done, r), append(lines, asideLabel(f)+": "+outcome), left+r.Refused
 	}
 	if len(done) > 0 {
 		err = errors.Join(err, c.report(p, done, "%s", strings.Join(lines, "\n")))
 	}
 	if left > 0 {
-		return errors.Join(err, errors.New("what Kafka refused is still set aside; sluice aside list says why"))
+		return errors.Join(err, errors.New("what was refused is still set aside; sluice aside list says why"))
 	}
 	return err
 }
 
 type asideDiscardCommand struct {
-	forwardFlags
+	asideFlags
 	confirmFlag
 }
 
@@ -87,12 +153,16 @@ func (c asideDiscardCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
-	if err := c.confirm(p, "Delete for good what uplink %s has set aside of Stream %s?", f.Uplink, f.Stream); err != nil {
+	var list daemon.AsideList
+	if err := c.call(ctx, http.MethodGet, daemon.AsidePath, f, &list); err != nil {
+		return err
+	}
+	if err := c.confirm(p, "%s: %s set aside and never delivered. Delete for good?", asideLabel(f), count(list.Total)); err != nil {
 		return err
 	}
 	var out daemon.AsidesDiscarded
 	if err := c.call(ctx, http.MethodPost, daemon.AsideDiscardPath, f, &out); err != nil {
 		return err
 	}
-	return c.report(p, out, "%s: %s discarded", forwardLabel(f), count(out.Discarded))
+	return c.report(p, out, "%s: %s discarded", asideLabel(f), count(out.Discarded))
 }
