@@ -82,8 +82,9 @@ func (e *segmentEngine) list(name string, names *[]string) error {
 	for _, entry := range entries {
 		child := filepath.Join(name, entry.Name())
 		_, isSegment := parseSegmentName(entry.Name())
+		_, isMarker := parseMarker(entry.Name())
 		switch scrap := strings.HasSuffix(child, scrapSuffix); {
-		case isSegment:
+		case isSegment || isMarker:
 			isShard = true
 		case scrap && !e.volume.readOnly:
 			_ = os.RemoveAll(filepath.Join(e.root, child)) // tried again at each start

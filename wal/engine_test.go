@@ -10,6 +10,8 @@ import (
 
 func TestContract(t *testing.T) { shardtest.Run(t, wal.NewEngine) }
 
+func TestLostSegments(t *testing.T) { shardtest.LostSegments(t, wal.NewEngine) }
+
 func TestDamage(t *testing.T) { shardtest.Damage(t, wal.NewEngine) }
 
 func TestPowerCuts(t *testing.T) { shardtest.PowerCuts(t, wal.NewEngine) }

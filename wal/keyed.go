@@ -87,11 +87,12 @@ func (s *segmentShard) readKeyed(g segment, limit uint64, p *Page) error {
 func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
 	t, seed := Tail{First: g.base, End: g.base, Written: g.base}, g.seed()
 	var formatErr error
+	var hasHeader bool
 	err := s.scanKeyed(g, 0, func(value []byte) bool {
 		h, body, ok := wholeFrame(value, seed)
 		switch offset := g.base + uint64(h.index); {
 		case !ok && len(value) == segmentHeaderBytes && t.Round == 0 && t.Written == g.base:
-			t.Settled, _, formatErr = decodeSegmentHeader(value)
+			t.Settled, hasHeader, formatErr = decodeSegmentHeader(value)
 		case !ok:
 		case h.kind != kindRound:
 			t.Written, t.Time = max(t.Written, offset+1), max(t.Time, h.time)
@@ -103,6 +104,9 @@ func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
 		}
 		return formatErr == nil
 	})
+	if !hasHeader && t.Round == 0 && t.Written == g.base {
+		t.Lost = s.capacity(g)
+	}
 	// No round is torn here, so what is missing from one is damage.
 	t.End = max(t.End, t.Written)
 	t.Intact = t.End

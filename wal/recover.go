@@ -18,6 +18,9 @@ type Repair struct {
 	// Missing counts committed records at the end that were not found. They keep
 	// their offsets, and readers meet them as damage.
 	Missing uint64
+	// AtMost says that the Shard's last segment is lost and its end is not known.
+	// Missing is then all that the segment could hold, so that it covers every lost record.
+	AtMost bool
 }
 
 func (s *Store) recover() error {
@@ -61,13 +64,19 @@ func (s *Store) recover() error {
 		default:
 			l.next = t.First
 		}
-		l.next = max(l.next, s.options.Ends[l.at().key])
+		savedEnd, saved := s.options.Ends[l.at().key]
+		endUnknown := t.Lost > 0 && (s.options.Unclean || !saved || savedEnd < t.Written)
+		if endUnknown {
+			l.next = t.Written + t.Lost
+		}
+		l.next = max(l.next, savedEnd)
 		if begun := max(t.End, t.Written); l.next != begun || l.next > t.Written {
 			s.repairs = append(s.repairs, Repair{
 				Log:     l.name,
 				Next:    l.next,
 				Dropped: max(begun, l.next) - l.next,
 				Missing: max(t.Written, l.next) - t.Written,
+				AtMost:  endUnknown,
 			})
 		}
 		s.unsettled[l] = struct{}{}
@@ -110,7 +119,8 @@ func (s *Store) lastRoundComplete(tails map[*Log]Tail) bool {
 		}
 		for _, id := range t.Peers {
 			// A Shard is durable before its first round, so one that is absent was deleted.
-			if peer, exists := byID[id]; exists && peer.Round != s.number {
+			// One that has lost its last segment may have had the round, which may have been acknowledged.
+			if peer, exists := byID[id]; exists && peer.Lost == 0 && peer.Round != s.number {
 				return false
 			}
 		}

@@ -14,6 +14,8 @@ import (
 	"sync"
 )
 
+const segmentSuffix = ".seg"
+
 // A segment is one file of a Shard. It holds the offsets from its base to the
 // next segment's, and whatever else is in it is dead. That is how a round is
 // undone without writing to a file that has failed.
@@ -28,13 +30,13 @@ type segment struct {
 // The name holds all that a reader needs, so start-up opens no old segment and
 // a damaged header loses nothing.
 func (g segment) name() string {
-	return fmt.Sprintf("%010d-%020d-%s.seg", g.serial, g.base, g.epoch)
+	return fmt.Sprintf("%010d-%020d-%s%s", g.serial, g.base, g.epoch, segmentSuffix)
 }
 
 func (g segment) seed() uint32 { return crc32.Checksum([]byte(g.name()), castagnoli) }
 
 func parseSegmentName(name string) (segment, bool) {
-	if len(name) != 52 || name[10] != '-' || name[31] != '-' || name[48:] != ".seg" {
+	if len(name) != 52 || name[10] != '-' || name[31] != '-' || name[48:] != segmentSuffix {
 		return segment{}, false
 	}
 	serial, err1 := strconv.ParseUint(name[:10], 10, 32)
@@ -55,6 +57,9 @@ type segmentShard struct {
 	// Locks are taken in this order.
 	writer   segmentWriter
 	removing sync.Mutex
+
+	firstMarker marker // guarded by removing
+	lastMarker  marker // guarded by the writer's mutex
 
 	mu          sync.Mutex
 	segments    []segment
@@ -82,6 +87,7 @@ func (e *segmentEngine) Open(name string) (Shard, Tail, error) {
 		s.segments = append(s.segments, g)
 		s.bytes += s.footprint(g)
 	}
+	s.readMarkers(entries)
 	if len(s.segments) == 0 {
 		s.writer.dirty = true
 		return s, Tail{}, nil
@@ -92,10 +98,12 @@ func (e *segmentEngine) Open(name string) (Shard, Tail, error) {
 	if err != nil {
 		return nil, Tail{}, fmt.Errorf("%s: %w", s.path(*last), err)
 	}
-	last.end = end
+	if tail.Lost == 0 { // or else it keeps its size, which bounds the loss
+		last.end = end
+	}
 	s.first, s.next = s.segments[0].base, tail.End
 	s.writer.unsynced = true
-	s.writer.dirty = tail.Written != tail.End || tail.Intact != tail.End
+	s.writer.dirty = tail.Written != tail.End || tail.Intact != tail.End || tail.Lost > 0
 	return s, tail, nil
 }
 
@@ -204,6 +212,9 @@ func (s *segmentShard) removeHidden() error {
 func (s *segmentShard) discard(g segment) error {
 	s.removing.Lock()
 	defer s.removing.Unlock()
+	if err := s.unmark(g); err != nil {
+		return err
+	}
 	if err := s.remove(s.path(g)); err != nil {
 		return err
 	}

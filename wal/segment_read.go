@@ -135,8 +135,13 @@ func (s *segmentShard) readTail(g segment) (t Tail, end int64, err error) {
 	err = s.view(g, func(w *window) {
 		t = Tail{First: g.base, Intact: g.base, End: g.base, Written: g.base}
 		head := w.from(0, min(w.end, 2*segmentHeaderBytes))
-		t.Settled, _, formatErr = decodeSegmentHeader(head[:min(len(head), 2*segmentHeaderBytes)])
-		end = max(min(w.end, 2*segmentHeaderBytes), w.scanRounds(g.base, &t))
+		var hasHeader bool
+		t.Settled, hasHeader, formatErr = decodeSegmentHeader(head[:min(len(head), 2*segmentHeaderBytes)])
+		framesEnd := w.scanRounds(g.base, &t)
+		if !hasHeader && framesEnd == 0 {
+			t.Lost = s.capacity(g)
+		}
+		end = max(min(w.end, 2*segmentHeaderBytes), framesEnd)
 	})
 	if err == nil {
 		err = formatErr

@@ -188,6 +188,7 @@ func (s *segmentShard) roll(epoch Epoch) error {
 		_ = w.close()
 		return err
 	}
+	s.markNewSegment(g)
 	if exists && old.base == g.base {
 		_ = s.discard(old) // it holds nothing; a later Trim tries again
 	}

@@ -104,6 +104,9 @@ type Tail struct {
 	Intact uint64
 	// Written is one past the highest offset found.
 	Written uint64
+	// Lost is 0 unless nothing is left of the Shard's last piece, which began at
+	// Written. It is then the most records that the piece can have held.
+	Lost uint64
 	// Time is that of the newest record found, and RoundTime of the newest in Round.
 	Time, RoundTime int64
 }

@@ -38,6 +38,8 @@ type Options struct {
 	// Ends is what [Store.Ends] last returned, if that is known. It lets recovery
 	// tell a round that was lost from one that was never finished.
 	Ends map[string]uint64
+	// Unclean says that the last run did not close the Store, so Logs may have grown past their Ends.
+	Unclean bool
 	// FullWait is how long writers are held back when there is no room.
 	FullWait time.Duration
 	// MaxDelay is the longest that a round waits for the Volume's write budget.

@@ -31,6 +31,8 @@ type shardVerdict struct {
 	Engine  string   `json:"engine"`
 	Records uint64   `json:"records"`
 	Damaged []damage `json:"damaged"`
+	// EndUnknown says that the last of Damaged is all that a lost segment could hold.
+	EndUnknown bool `json:"end_unknown,omitempty"`
 }
 
 type damage struct {
@@ -50,6 +52,7 @@ func (c verifyCommand) Run(ctx context.Context, p Process) error {
 		shards := map[*wal.Log]*shardVerdict{}
 		for _, l := range st.Store.Logs() {
 			shards[l] = &shardVerdict{Name: l.Name(), Engine: l.Engine(), Damaged: []damage{}}
+			shards[l].EndUnknown = slices.ContainsFunc(st.Store.Repairs(), func(r wal.Repair) bool { return r.Log == l.Name() && r.AtMost })
 			v.Shards = append(v.Shards, shards[l])
 		}
 		return scan(ctx, p, st.Store.Logs(), func(l *wal.Log, page *wal.Page) error {
@@ -95,6 +98,9 @@ func (v verdict) print(p Process) {
 		p.printf("%s: %s intact records\n", plain(s.Name), count(s.Records))
 		for _, d := range s.Damaged {
 			p.printf("  damaged: %s of epoch %s\n", offsets(d.First, d.Next), d.Epoch)
+		}
+		if s.EndUnknown {
+			p.printf("  its last segment is lost, and may have held fewer records than that\n")
 		}
 	}
 	for _, name := range v.Vanished {

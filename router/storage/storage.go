@@ -50,6 +50,7 @@ type Storage struct {
 	// unopened are the ends in the state whose Shards this run has yet to see.
 	unopened   map[string]uint64
 	migrations migrations
+	stopSearch func()
 }
 
 // Open recovers the Volume's contents, and logs what it had to mend.
@@ -66,6 +67,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	for key, value := range s.State.Scan(endPrefix) {
 		o.Store.Ends[key], _ = binary.Uvarint(value)
 	}
+	o.Store.Unclean = s.State.Get(runningKey) != nil
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())
 	}
@@ -88,7 +90,8 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	opened := time.Now()
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
-	_ = s.State.Save() // a disk that cannot be written must not stop the start
+	_ = s.State.Save() // a disk that cannot be written must not stop the start, and State.Err tells of it
+	s.stopSearch = s.searchForDamage()
 	return s, nil
 }
 
@@ -107,7 +110,10 @@ func (s *Storage) report(used bool) {
 			s.Logger.Warn("dropped an unfinished write from the end of a Shard",
 				"event", "repair", "shard", r.Log, "next", r.Next, "records", r.Dropped)
 		}
-		if r.Missing > 0 {
+		if r.AtMost {
+			s.Logger.Error("the last segment of a Shard is lost; how many records it held is not known, so all that it could hold count as damaged",
+				"event", "repair", "shard", r.Log, "first", r.Next-r.Missing, "next", r.Next, "at_most", r.Missing)
+		} else if r.Missing > 0 {
 			s.Logger.Error("stored records are missing from the end of a Shard",
 				"event", "repair", "shard", r.Log, "first", r.Next-r.Missing, "next", r.Next, "records", r.Missing)
 		}
@@ -169,6 +175,7 @@ func (s *Storage) Vanished() map[string]uint64 {
 // Close syncs what is buffered and saves the state. Destinations are closed
 // before it, and the Volume after.
 func (s *Storage) Close() error {
+	s.stopSearch()
 	s.stopMigrations()
 	s.Control.Close()
 	err := s.Store.Close()

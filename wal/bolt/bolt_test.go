@@ -16,6 +16,8 @@ import (
 
 func TestContract(t *testing.T) { shardtest.Run(t, bolt.New) }
 
+func TestLostSegments(t *testing.T) { shardtest.LostSegments(t, bolt.New) }
+
 // bbolt's syncs are real ones, so the full count is left to a soak.
 func TestPowerCuts(t *testing.T) {
 	if shardtest.Soak() {

@@ -14,6 +14,8 @@ import (
 
 func TestContract(t *testing.T) { shardtest.Run(t, file.New) }
 
+func TestLostSegments(t *testing.T) { shardtest.LostSegments(t, file.New) }
+
 func TestDamage(t *testing.T) { shardtest.Damage(t, file.New) }
 
 func TestPowerCuts(t *testing.T) { shardtest.PowerCuts(t, file.New) }

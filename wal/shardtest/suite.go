@@ -84,7 +84,7 @@ func (r *Rig) Expect(l *wal.Log, first, next uint64, damaged ...uint64) {
 		r.T.Fatalf("damaged offsets are %v, want %v", declared, damaged)
 	}
 	for offset := first; offset < next; offset++ {
-		if slices.Contains(damaged, offset) {
+		if _, isDamaged := slices.BinarySearch(damaged, offset); isDamaged {
 			continue
 		}
 		if len(records) == 0 || records[0].Offset != offset || !bytes.Equal(records[0].Data, Data(offset)) {
