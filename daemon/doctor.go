@@ -1,11 +1,10 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"io/fs"
+	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/hw/ram"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -35,6 +35,8 @@ type DiskDiagnosis struct {
 	Error         string  `json:"error"`
 	MedianSeconds float64 `json:"median_seconds"`
 	WorstSeconds  float64 `json:"worst_seconds"`
+	// InRAM names what keeps the folder in RAM, where an ack does not mean flash.
+	InRAM string `json:"in_ram,omitempty"`
 }
 
 // An UplinkDiagnosis has the Steps that an uplink came to.
@@ -46,7 +48,10 @@ type UplinkDiagnosis struct {
 // Diagnose tries a config's disk and uplinks, whether or not a daemon runs on it.
 func Diagnose(ctx context.Context, c *config.Config) *Diagnosis {
 	found := &Diagnosis{Disk: DiskDiagnosis{Dir: string(c.Gateway.DataDir)}, Uplinks: make([]UplinkDiagnosis, len(c.Uplinks)), Settings: c}
-	if times, err := timeSyncs(found.Disk.Dir); err != nil {
+	var refused error
+	found.Disk.InRAM, refused = c.CheckDataDir()
+	times, err := timeSyncs(ram.NearestFolder(found.Disk.Dir))
+	if err := cmp.Or(refused, err); err != nil {
 		found.Disk.Error = err.Error()
 	} else {
 		found.Disk.MedianSeconds, found.Disk.WorstSeconds = times[len(times)/2].Seconds(), times[len(times)-1].Seconds()
@@ -61,10 +66,6 @@ func Diagnose(ctx context.Context, c *config.Config) *Diagnosis {
 
 // timeSyncs writes as the default engine does, and returns the times in order.
 func timeSyncs(dir string) (times []time.Duration, err error) {
-	// Before the first start, the folder's disk is that of its nearest parent.
-	for _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist); _, err = os.Stat(dir) {
-		dir = filepath.Dir(dir)
-	}
 	f, err := os.CreateTemp(dir, "doctor*~")
 	if err != nil {
 		return nil, err
@@ -88,7 +89,16 @@ func timeSyncs(dir string) (times []time.Duration, err error) {
 		}
 	}
 	slices.Sort(times)
-	return times, nil
+	return times, tryMapping(f)
+}
+
+// tryMapping maps a writable file as bbolt does, which JFFS2 refuses.
+func tryMapping(f *os.File) error {
+	page, err := syscall.Mmap(int(f.Fd()), 0, wal.BlockBytes, syscall.PROT_READ, syscall.MAP_SHARED)
+	if err != nil {
+		return fmt.Errorf("the file system cannot map a writable file (%w), so state.db cannot be saved; put gateway.data_dir on another, such as ext4", err)
+	}
+	return syscall.Munmap(page)
 }
 
 func (d *Daemon) diagnose(ctx context.Context, _ struct{}) (*Diagnosis, error) {

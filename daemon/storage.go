@@ -30,6 +30,12 @@ func engines(v *wal.Volume, database *mysql.Engine) []wal.Engine {
 
 func (d *Daemon) openStorage() error {
 	c := d.config
+	inRAM, err := c.CheckDataDir()
+	if err != nil {
+		return err
+	} else if inRAM != "" {
+		d.log.Warn("the data folder is in RAM, so an ack does not mean that a message is on flash", "event", "storage", "on", inRAM)
+	}
 	v, err := wal.OpenVolume(string(c.Gateway.DataDir), wal.VolumeOptions{BudgetPerDay: int64(c.Storage.WriteBudget)})
 	switch {
 	case errors.Is(err, wal.ErrLocked):

@@ -83,6 +83,9 @@ func (f findings) print(p Process) {
 		p.printf("disk        failed: %s\n", plain(d.Error))
 	} else {
 		p.printf("disk        a sync in %s takes %v, and at worst %v\n", plain(d.Dir), seconds(d.MedianSeconds), seconds(d.WorstSeconds))
+		if d.InRAM != "" {
+			p.printf("            it is in RAM, so an ack does not mean flash (%s)\n", plain(d.InRAM))
+		}
 	}
 	if f.Status == nil {
 		p.printf("load        unknown, as the daemon is not running; start it for estimates\n")

@@ -10,8 +10,9 @@ import (
 
 // Gateway is [gateway].
 type Gateway struct {
-	ID      string `toml:"id"`
-	DataDir Path   `toml:"data_dir" default:"/var/lib/sluice"`
+	ID        string `toml:"id"`
+	DataDir   Path   `toml:"data_dir" default:"/var/lib/sluice"`
+	DataInRAM bool   `toml:"data_in_ram"`
 }
 
 func (g *Gateway) check(c *Config, at place) {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sluice-mq/sluice/hw/ram"
 	"github.com/sluice-mq/sluice/test/rig/loopback"
 	"github.com/sluice-mq/sluice/test/rig/process"
 )
@@ -23,6 +24,8 @@ type Options struct {
 	DataDir string   // a folder beside the config file by default
 	MQTT    string   // more keys for [mqtt]
 	TOML    string   // the rest of the config file
+
+	NeedsFlash bool // otherwise the config allows a data folder that is in RAM
 }
 
 // Daemon is one gateway, whose address, config and data outlast its restarts.
@@ -55,8 +58,12 @@ func New(dir string, options Options) (*Daemon, error) {
 
 // Configure writes the config file again, with toml in the place of Options.TOML.
 func (d *Daemon) Configure(toml string) error {
-	return os.WriteFile(d.Config, fmt.Appendf(nil, "[gateway]\nid = %q\ndata_dir = %q\n\n[mqtt]\nlisten = [%q]\n%s\n%s\n",
-		cmp.Or(d.options.ID, "line-1"), d.DataDir, "tcp://"+d.Addr, d.options.MQTT, toml), 0o600)
+	inRAM := ""
+	if !d.options.NeedsFlash && ram.Backing(d.DataDir) != "" {
+		inRAM = "data_in_ram = true\n"
+	}
+	return os.WriteFile(d.Config, fmt.Appendf(nil, "[gateway]\nid = %q\ndata_dir = %q\n%s\n[mqtt]\nlisten = [%q]\n%s\n%s\n",
+		cmp.Or(d.options.ID, "line-1"), d.DataDir, inRAM, "tcp://"+d.Addr, d.options.MQTT, toml), 0o600)
 }
 
 // Launch starts the daemon and does not wait for it.
