@@ -62,6 +62,7 @@ func (d *Daemon) openStorage() error {
 	d.storage.State.Put(configKey, []byte(c.Digest()))
 	d.storage.State.Put(idKey, []byte(c.Gateway.ID))
 	_ = d.storage.State.Save() // tried again in the background
+	d.watchFaults()
 	return nil
 }
 

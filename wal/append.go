@@ -112,7 +112,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		if l := w.Entries[i].Log; s.closed || l.deleted {
 			return Ticket{}, time.Time{}, ErrClosed
 		} else if l.at().durable && s.failure != nil {
-			return Ticket{}, s.failing.mark(), s.failure
+			return Ticket{}, s.failing.mark(), writerError{s.failure}
 		}
 	}
 

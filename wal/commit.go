@@ -185,7 +185,7 @@ func (s *Store) fail(r *round, err error) {
 	behind := s.detach()
 	s.failure, s.stats.LastCause = err, err
 	for _, failed := range []*round{behind, r} {
-		failed.err = err
+		failed.err = writerError{err}
 		s.stats.Failed += uint64(failed.writes)
 		s.stats.FailedLazy += uint64(failed.writes - failed.awaited)
 		for _, p := range failed.logs {

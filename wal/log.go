@@ -22,7 +22,8 @@ type Log struct {
 	// backedUp is when a Remote ran out of room.
 	backedUp stall
 	// trimming keeps a Trim from falling between two homes.
-	trimming sync.Mutex
+	trimming   sync.Mutex
+	trimFailed atomic.Bool
 
 	// Guarded by Store.mu.
 	next      uint64
@@ -178,7 +179,9 @@ func (l *Log) Trim(before uint64) error {
 	defer l.account()
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
-	return l.at().shard.Trim(before)
+	err := l.at().shard.Trim(before)
+	l.trimFailed.Store(err != nil)
+	return err
 }
 
 // Watch calls notify after each commit to the Log, until stop is called. It
@@ -219,7 +222,7 @@ func (l *Log) Delete() error {
 		// Its peers in the failed round would keep that round if it were gone.
 		defer s.mu.Unlock()
 		l.deleted = false
-		return s.failure
+		return writerError{s.failure}
 	}
 	h := l.at()
 	delete(s.logs, h.key)

@@ -49,11 +49,13 @@ type Volume struct {
 	lock     *os.File
 	wear     wear
 	space    space
+	faults   faults
 }
 
 // OpenVolume creates the data folder if need be, and locks it.
 func OpenVolume(dir string, o VolumeOptions) (*Volume, error) {
 	v := &Volume{dir: filepath.Clean(dir), readOnly: o.ReadOnly, disk: o.Disk}
+	v.faults.causes = map[string]error{}
 	v.wear = wear{perDay: o.BudgetPerDay, started: time.Now()}
 	if v.disk == nil {
 		v.disk = osDisk{}

@@ -118,7 +118,8 @@ func (db *DB) BeforeSave(hook func()) {
 	db.hooks = append(db.hooks, hook)
 }
 
-// Save writes the changes now. If that fails they are kept for the next try.
+// Save writes the changes now. If that fails they are kept for the next try, and
+// the Volume has a fault until one succeeds.
 func (db *DB) Save() error {
 	if db.volume.ReadOnly() {
 		return nil
@@ -140,6 +141,7 @@ func (db *DB) Save() error {
 	}
 
 	err := db.file.save(db.saved, changes) // saved changes only under db.saving
+	db.volume.NoteOutcome(FileName+" cannot be saved, so a restart would deliver messages again", err)
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	for key, value := range changes {
@@ -166,7 +168,7 @@ func (db *DB) saveLoop(ctx context.Context) {
 		changed := len(db.changed) > 0
 		db.mu.Unlock()
 		if time.Since(last) >= maxUnsaved || changed && db.volume.Debt() == 0 && pace.Allow() {
-			_ = db.Save() // a failing disk is reported by the Store, and Close returns the error
+			_ = db.Save() // it notes its own failure
 			last = time.Now()
 		}
 	}

@@ -90,7 +90,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	opened := time.Now()
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
-	_ = s.State.Save() // a disk that cannot be written must not stop the start, and State.Err tells of it
+	_ = s.State.Save() // a disk that cannot be written must not stop the start
 	s.stopSearch = s.searchForDamage()
 	return s, nil
 }

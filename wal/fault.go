@@ -1,0 +1,63 @@
+package wal
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"sync"
+	"syscall"
+)
+
+// faults holds the background work on a Volume that is failing, and has no caller to tell.
+type faults struct {
+	mu     sync.Mutex
+	causes map[string]error
+}
+
+// NoteOutcome records how a job last ended. The job is worded as what is wrong while
+// it fails, as in "state.db cannot be saved". A nil error ends its fault.
+func (v *Volume) NoteOutcome(job string, err error) {
+	v.faults.mu.Lock()
+	defer v.faults.mu.Unlock()
+	if err == nil {
+		delete(v.faults.causes, job)
+	} else {
+		v.faults.causes[job] = err
+	}
+}
+
+// Faults gives the cause for each job whose last try failed.
+func (v *Volume) Faults() map[string]error {
+	v.faults.mu.Lock()
+	defer v.faults.mu.Unlock()
+	return maps.Clone(v.faults.causes)
+}
+
+// RetryTrims tries again each Trim that failed, and notes a fault on the Volume while one still does.
+func (s *Store) RetryTrims() {
+	// This keeps Logs from being deleted meanwhile. The caller comes again, so it need not wait.
+	if !s.opening.TryLock() {
+		return
+	}
+	defer s.opening.Unlock()
+	var first error
+	for _, l := range s.Logs() {
+		if l.trimFailed.Load() {
+			first = cmp.Or(first, l.Trim(l.Bounds().First))
+		}
+	}
+	s.volume.NoteOutcome("old records cannot be removed, so their space is not freed", first)
+}
+
+// A writerError is a failure of the disk as a writer is told it. The file that failed may be
+// another namespace's, so only [Store.Err] and [Stats] name it.
+type writerError struct{ cause error }
+
+func (e writerError) Unwrap() error { return e.cause }
+
+func (e writerError) Error() string {
+	if errno, ok := errors.AsType[syscall.Errno](e.cause); ok {
+		return ErrFailed.Error() + ": " + errno.Error()
+	}
+	return ErrFailed.Error() + "; sluice status gives the cause"
+}

@@ -1,0 +1,52 @@
+package wal_test
+
+import (
+	"errors"
+	"io/fs"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/shardtest"
+)
+
+func failEverySync(r *shardtest.Rig) {
+	r.Disk.OnSync(func(path string) error { return &fs.PathError{Op: "sync", Path: path, Err: syscall.EIO} })
+}
+
+func TestAFailedTrimIsAFaultUntilARetrySucceeds(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	l := r.Small("a")
+	r.Fill(l, 300)
+	cut := l.Bounds().Cut
+	failEverySync(r)
+	_ = l.Trim(cut) // as its callers do
+	r.RetryTrims()
+	if faults := r.Volume().Faults(); len(faults) != 1 {
+		t.Errorf("the faults are %v", faults)
+	}
+	r.Disk.OnSync(nil)
+	r.RetryTrims()
+	if faults := r.Volume().Faults(); len(faults) != 0 || l.Bounds().Cut == cut {
+		t.Errorf("the faults are %v, and the bounds %+v", faults, l.Bounds())
+	}
+}
+
+func TestAWriterIsNotToldWhichFileFailed(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	write := &wal.Write{Entries: []wal.Entry{{Log: r.Shard("packing")}}}
+	failEverySync(r)
+	ticket, err := r.Append(t.Context(), write)
+	r.Must(err)
+	failed := ticket.Wait()
+	_, refused := r.Append(t.Context(), write)
+	for _, err := range []error{failed, refused} {
+		if !errors.Is(err, wal.ErrFailed) || !errors.Is(err, syscall.EIO) || strings.Contains(err.Error(), "packing") {
+			t.Errorf("the writer is told: %v", err)
+		}
+	}
+	if err := r.Err(); !strings.Contains(err.Error(), "packing") {
+		t.Errorf("the operator is told: %v", err)
+	}
+}
