@@ -2,8 +2,11 @@ package router
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // maxHops stands behind the config's refusal of cycles.
@@ -53,6 +56,22 @@ func (p *Publish) stage() error {
 		}
 	}
 	return errHops
+}
+
+// conceal takes the names out of a refusal, if a route led a client's publish into another namespace.
+func (r *Router) conceal(p *Publish, err error) error {
+	if err == nil || p.Own || !slices.ContainsFunc(p.hops, func(h plannedHop) bool { return h.router != r }) {
+		return err
+	}
+	switch {
+	case errors.As(err, new(wal.SizeError)):
+		return wal.SizeError{CapError: "the publish is too large for one of its Destinations; sluice status names it"}
+	case errors.Is(err, wal.ErrFull):
+		return wal.CapError("one of its Destinations is full; try again later")
+	case errors.Is(err, wal.ErrFailed):
+		return wal.ErrFailed
+	}
+	return err
 }
 
 func (p *Publish) countHops() {

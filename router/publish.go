@@ -81,12 +81,12 @@ func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, er
 		r.count(&r.notStored, p, err)
 	default:
 		r.count(&r.refused, p, err)
-		return ticket, err
+		return ticket, r.conceal(p, err)
 	}
 	for _, v := range p.visits {
 		v.to.Deliver(v.message, v.matched)
 	}
-	return ticket, err
+	return ticket, r.conceal(p, err)
 }
 
 // plan stamps the Messages and works out where each goes.
