@@ -55,6 +55,14 @@ func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
 	return o
 }
 
+func (d *Daemon) startBridge(c *config.Config, b config.Bridge) (_ *bridge.Bridge, err error) {
+	o := d.bridgeOptions(b)
+	if o.ClientID, err = d.bridgeClientID(c, b); err != nil {
+		return nil, err
+	}
+	return bridge.Start(o)
+}
+
 func (d *Daemon) startBridges() error {
 	d.onStop(func() error { d.bridges.keep(nil); return nil })
 	d.onStatus(func(s *Status) {
@@ -65,7 +73,7 @@ func (d *Daemon) startBridges() error {
 	return d.followLast(func(c *config.Config) error {
 		d.bridges.keep(c.Bridges)
 		for _, b := range c.Bridges {
-			if err := d.bridges.start(b.Name, b, func() (*bridge.Bridge, error) { return bridge.Start(d.bridgeOptions(b)) }); err != nil {
+			if err := d.bridges.start(b.Name, b, func() (*bridge.Bridge, error) { return d.startBridge(c, b) }); err != nil {
 				return err
 			}
 		}

@@ -58,8 +58,11 @@ func (b Bridge) TLSConfig() (*tls.Config, error) {
 	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certs, RootCAs: roots, ServerName: name}, nil
 }
 
+// BridgeClientID is the default client id of a bridge.
+func (c *Config) BridgeClientID(name string) string { return "sluice-" + c.Gateway.ID + "-" + name }
+
 func (b *Bridge) check(c *Config, at place) {
-	b.ClientID = cmp.Or(b.ClientID, "sluice-"+c.Gateway.ID+"-"+b.Name)
+	b.ClientID = cmp.Or(b.ClientID, c.BridgeClientID(b.Name))
 	b.MaxPacketSize = cmp.Or(b.MaxPacketSize, c.MQTT.MaxPacketSize+bridgeHeadroom)
 	c.checkNamespace(at, b.Namespace)
 	b.checkLogin(c, at)
@@ -113,9 +116,6 @@ func (b *Bridge) checkRename(c *Config, at place) error {
 	}
 	if i := slices.IndexFunc(c.Bridges, func(other Bridge) bool { return other.RenamedFrom == b.RenamedFrom }); i >= 0 {
 		return fmt.Errorf("bridge %s adopts these cursors too; keep the key in one of the two", joinKey(c.Bridges[i].Name))
-	}
-	if len(b.Sources) > 0 && !at.child("client_id").isSet() {
-		at.child("renamed_from").warn("what the remote holds for the old name is left behind; set client_id = %q", "sluice-"+c.Gateway.ID+"-"+b.RenamedFrom)
 	}
 	return nil
 }

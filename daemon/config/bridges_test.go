@@ -72,9 +72,8 @@ func TestDoubtfulBridgesGetAWarning(t *testing.T) {
 	for text, want := range map[string]string{
 		bridged:                    "…carries nothing",
 		bridged + "password = 'p'": "…the network can read the password",
-		bridged + bridgeIn + "filter = 'a'\nadd_prefix = 'x'":        "…does not end with /",
-		bridged + bridgeOut + "stream = '" + LedgerStream + "'":      "…brokers refuse Topics under $SYS/",
-		bridged + "renamed_from = 'a'\n" + bridgeIn + "filter = 'a'": `…set client_id = "sluice-line-1-a"`,
+		bridged + bridgeIn + "filter = 'a'\nadd_prefix = 'x'":   "…does not end with /",
+		bridged + bridgeOut + "stream = '" + LedgerStream + "'": "…brokers refuse Topics under $SYS/",
 	} {
 		warnings := mustLoad(t, bridgeLine+stream+text).Warnings()
 		if !slices.ContainsFunc(warnings, func(line string) bool { return says(line, want) }) {

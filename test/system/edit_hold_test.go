@@ -3,6 +3,7 @@
 package system
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -176,5 +177,33 @@ func TestAMistypedDataFolderDoesNotHideTheBacklog(t *testing.T) {
 	restartIn(daemon.DataDir + "-moved")
 	if status := statusOf(t, daemon); status.Backlog() != 70 || status.HasProblem("data_dir") {
 		t.Errorf("in a copy of its folder: %+v", status)
+	}
+}
+
+func TestARenamedBridgeGetsWhatTheRemoteHeldForItsOldName(t *testing.T) {
+	t.Parallel()
+	remote := bridgeAddr(t)
+	startRemote(t, remote, "")
+	config := func(name, keys string) string {
+		return fmt.Sprintf("[streams.orders]\nfilters = ['orders']\n[bridges.%s]\nurl = 'tcp://%s'\nsubscribe = [{filter = 'orders'}]\n%s", name, remote, keys)
+	}
+	daemon := startDaemon(t, sluice.Options{TOML: config("hq", "")})
+	awaitBridge(t, daemon, "the bridge to subscribe", bridgeStatus.ready)
+	for i, renamed := range []string{config("office", "renamed_from = 'hq'"), config("office", "")} {
+		must(t, daemon.Stop())
+		bridgePublish(t, remote, "orders", "while it is away")
+		must(t, daemon.Configure(renamed))
+		must(t, daemon.Start())
+		awaitBridge(t, daemon, "the bridge to subscribe", bridgeStatus.ready)
+		bridgePublish(t, remote, "orders", fmt.Sprint("last of round ", i))
+		must(t, daemon.Await("the last order", func() error {
+			if out, err := daemon.Run("tail", "--stream", "orders", "--last", "1", "--no-follow"); !strings.Contains(out, fmt.Sprint("round ", i)) {
+				return errors.Join(err, errors.New(out))
+			}
+			return nil
+		}))
+		if got := statusOf(t, daemon).Stream("orders").Records; got < int64(2*i+2) {
+			t.Fatalf("after round %d, the Stream has %d orders", i, got)
+		}
 	}
 }
