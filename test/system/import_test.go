@@ -99,8 +99,8 @@ func TestAnImportReadsProtocolsAndAddressesRightlyOrRefusesTheLine(t *testing.T)
 		"an interface as address":  {conf: "listener 1883 lo|allow_anonymous true", refused: true, says: "conf:1: listener"},
 		"bind_interface":           {conf: importOpen + "bind_interface lo", says: "conf:3: bind_interface"},
 		"a Unix socket":            {conf: importOpen + "listener 0 ~/socket", same: "1883", says: "conf:3: listener"},
-		"IPv4 only, by address":    {conf: "listener 1883 0.0.0.0|allow_anonymous true", says: "conf:1: listener"},
-		"IPv4 only, by domain":     {conf: importOpen + "socket_domain ipv4", says: "conf:3: socket_domain"},
+		"IPv4 only, by address":    {conf: "listener 1883 0.0.0.0|allow_anonymous true", same: "1883"},
+		"IPv4 only, by domain":     {conf: importOpen + "socket_domain ipv4", same: "1883"},
 		"IPv6 only":                {conf: "listener 1883 ::|allow_anonymous true", says: "conf:1: listener"},
 	})
 }

@@ -34,6 +34,14 @@ type Address struct {
 	Loopback bool
 }
 
+// network is IPv4 alone for ::ffff:0.0.0.0, which stands for every IPv4 address. Go would take it, like 0.0.0.0, for both families.
+func (a Address) network() string {
+	if a.URL.Hostname() == "::ffff:0.0.0.0" {
+		return "tcp4"
+	}
+	return "tcp"
+}
+
 // Options configure a Group.
 type Options struct {
 	// Protocol is as in "AMQP", and Limit is the config key behind MaxSockets. They are for
@@ -95,7 +103,7 @@ func (g *Group) Set(wanted []Address) error {
 	})
 	g.mu.Unlock()
 	for _, a := range missing {
-		socket, err := net.Listen("tcp", a.URL.Host)
+		socket, err := net.Listen(a.network(), a.URL.Host)
 		if err != nil {
 			return fmt.Errorf("cannot listen on %s: %w", a.URL, err)
 		}

@@ -51,11 +51,14 @@ func (l *listener) address() (listenURL string, loopback bool) {
 	localhost := strings.EqualFold(l.host, "localhost")
 	domain := s["socket_domain"]
 	const bothFamilies = "Sluice would listen on both IPv4 and IPv6; give one address of the gateway, or none if both will do"
+	host := cmp.Or(l.host, "0.0.0.0")
 	switch port, err := strconv.ParseUint(l.port, 10, 16); {
 	case err != nil:
 		l.fail(l.start, "the port is not between 1 and 65535")
 	case port == 0:
 		l.fail(l.start, "Sluice has no MQTT listener on a Unix socket")
+	case l.host == "0.0.0.0" && domain.value != "ipv6" || l.host == "" && domain.value == "ipv4":
+		host = "::ffff:0.0.0.0"
 	case l.host == "" && domain.isSet():
 		l.fail(domain, bothFamilies)
 	case ip.Unmap().IsUnspecified():
@@ -76,7 +79,7 @@ func (l *listener) address() (listenURL string, loopback bool) {
 	if !l.start.isSet() && scheme != "tcp" {
 		l.fail(cmp.Or(s["certfile"], s["protocol"]), "Mosquitto 2 ignores it in a file with no listener; put a listener line before it")
 	}
-	u := url.URL{Scheme: scheme, Host: net.JoinHostPort(cmp.Or(l.host, "0.0.0.0"), l.port)}
+	u := url.URL{Scheme: scheme, Host: net.JoinHostPort(host, l.port)}
 	return u.String(), localhost || ip.IsLoopback()
 }
 
