@@ -63,7 +63,7 @@ func (f *preallocatedFile) Append(p []byte, step int64) (int64, error) {
 func allocate(f *os.File, size int64) error {
 	err := retry(func() error { return unix.Fallocate(int(f.Fd()), 0, 0, size) })
 	if errors.Is(err, unix.EOPNOTSUPP) {
-		return f.Truncate(size) // UBIFS and JFFS2 cannot preallocate
+		return f.Truncate(size) // UBIFS cannot preallocate
 	}
 	return os.NewSyscallError("fallocate", err)
 }

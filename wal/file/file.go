@@ -1,5 +1,5 @@
 // Package file is the engine that appends through tidwall/wal, for volumes
-// where preallocating does not work or help (UBIFS, JFFS2, FAT) and for small logs.
+// where preallocating does not work, as on UBIFS, and for small logs.
 //
 // Each segment is a tidwall log of one file, whose entries are the segment's
 // header and then its rounds. That fences the library in:
