@@ -71,11 +71,11 @@ func (s *set) merge(names []string, time int64) (_ *item, missing []string) {
 		if i == 0 {
 			m = p.message
 		}
-		payload, _ = formula.AppendMember(payload, p.name, p.message.Payload) // it was text when it came
+		payload, _ = formula.AppendMember(payload, p.name, p.message.Payload) // it was checked when it came
 		m.Assurance, m.Arrived = max(m.Assurance, p.message.Assurance), max(m.Arrived, p.message.Arrived)
 	}
 	payload = append(payload, '}')
-	m.Key, m.Payload, m.ContentType, m.Text = []byte(s.key), payload, jsonType, true
+	m.Key, m.Payload, m.ContentType, m.Text = []byte(s.key), payload, jsonType, utf8.Valid(payload)
 	return newItem(&m, time), slices.DeleteFunc(slices.Clone(names), func(name string) bool { return s.find(name) >= 0 })
 }
 
@@ -105,17 +105,20 @@ func (j *joiner) add(it *item, verdict func(*item, error)) error {
 	which := slices.IndexFunc(j.Topics, func(filter string) bool { return topic.Match(filter, it.Topic) })
 	if which < 0 {
 		return errors.New("its Topic is none of those that are joined")
-	} else if !utf8.Valid(it.Payload) {
-		return errors.New("the payload is neither JSON nor text")
 	}
-	key, err := j.by.Text(&it.Message)
+	key, err := j.by.Name(&it.Message)
 	if err == nil {
-		_, err = label(key)
+		key, err = label(key)
 	}
 	if err != nil {
 		return err
 	} else if key == "" {
 		return errors.New("its key is empty")
+	}
+	if !utf8.Valid(it.Payload) {
+		if _, err := formula.AppendMember(nil, "", it.Payload); err != nil {
+			return fmt.Errorf("the payload cannot be joined: %w", err)
+		}
 	}
 
 	s, id := set{key: key}, digest(key)

@@ -36,15 +36,21 @@ func (p *pipeline) filter(source string) stage {
 
 // rewrite's expressions all see the Message as it came to the stage.
 func (p *pipeline) rewrite(o *Map) stage {
+	key := compiled(p, formula.Compile, o.Key)
 	parts := []struct {
 		name    string
 		formula *formula.Formula
 		set     func(*router.Message, any) error
 	}{
-		{"payload", compiled(p, formula.Compile, o.Payload), setPayload},
-		{"key", compiled(p, formula.Compile, o.Key), setKey},
-		{"tags", compiled(p, formula.Compile, o.Tags), setTags},
-		{"headers", compiled(p, formula.Compile, o.Headers), setHeaders},
+		{"payload", compiled(p, formula.Content, o.Payload), setPayload},
+		{"key", key, func(m *router.Message, value any) error {
+			if text, ok := value.(string); ok {
+				value = key.Unpadded(text)
+			}
+			return setKey(m, value)
+		}},
+		{"tags", compiled(p, formula.Content, o.Tags), setTags},
+		{"headers", compiled(p, formula.Content, o.Headers), setHeaders},
 	}
 	return each(func(_ context.Context, it *item) error {
 		before := it.Message
@@ -152,10 +158,18 @@ func removeHeaders(m *router.Message, unwanted func(name string) bool) {
 // label gives text that every protocol can carry. A subscriber must close its connection on any other.
 func label(value any) (string, error) {
 	text, err := formula.Text(value)
-	if err == nil && (len(text) > maxLabelBytes || !utf8.ValidString(text) || strings.Contains(text, "\x00")) {
-		err = fmt.Errorf("it is not text of at most %d bytes, with no NUL", maxLabelBytes)
+	if strings.HasSuffix(text, "\x00") || !utf8.ValidString(text) {
+		text = formula.Unpadded(text)
 	}
-	return text, err
+	switch {
+	case err != nil:
+		return "", err
+	case !utf8.ValidString(text):
+		return "", fmt.Errorf("%.40q is not UTF-8, which a key, a tag or a header must be", text)
+	case len(text) > maxLabelBytes || strings.Contains(text, "\x00"):
+		return "", fmt.Errorf("it is not text of at most %d bytes, with no NUL", maxLabelBytes)
+	}
+	return text, nil
 }
 
 func (p *pipeline) enrich(o *Enrich) stage {
@@ -166,9 +180,14 @@ func (p *pipeline) enrich(o *Enrich) stage {
 			return err
 		}
 		row, err := p.outside.row(ctx, o.Table, key)
+		if bare := by.Unpadded(key); row == nil && err == nil && bare != key {
+			row, err = p.outside.row(ctx, o.Table, bare)
+		}
 		switch {
 		case err != nil:
 			return fmt.Errorf("%w on Table %s: %w", errStalled, o.Table, err)
+		case row == nil && by.ReadsPayload() && !utf8.ValidString(key): // the row may be there, under the same letters in UTF-8
+			return fmt.Errorf("the Table %s has no row %.100q, which is not UTF-8", o.Table, key)
 		case row == nil:
 			return o.Missing.verdict(fmt.Errorf("the Table %s has no row %.100q", o.Table, key))
 		}
@@ -180,6 +199,7 @@ func (p *pipeline) setMember(it *item, name string, value []byte) (err error) {
 	if it.Payload, err = formula.WithMember(it.Payload, name, value); err != nil {
 		return err
 	}
+	it.Text = it.Text && utf8.Valid(it.Payload)
 	return p.checkSize(it)
 }
 

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/sluice-mq/sluice/router/route/formula"
 )
@@ -15,9 +17,12 @@ import (
 func (p *pipeline) deduplicate(o *Deduplicate) stage {
 	by, seen := compiled(p, formula.Compile, o.By), newMemory(o.Window.Microseconds(), p.options.MaxStateBytes)
 	s := each(func(_ context.Context, it *item) error {
-		key, err := by.Text(&it.Message)
+		key, err := by.Key(&it.Message)
 		if err != nil {
 			return err
+		}
+		if key == "" && it.Key == nil && strings.TrimSpace(o.By) == "key" {
+			return errors.New("the message has no key")
 		}
 		id := digest(o.By, key)
 		if e := seen.get(id); e != nil && !seen.over(e, it.time) {
@@ -41,7 +46,7 @@ func (p *pipeline) deadband(o *Deadband) stage {
 	by, value := compiled(p, formula.Compile, o.By), compiled(p, formula.Compile, o.Value)
 	reported := newMemory(o.MaxSilence.Microseconds(), p.options.MaxStateBytes)
 	s := each(func(_ context.Context, it *item) error {
-		key, err := by.Text(&it.Message)
+		key, err := by.Key(&it.Message)
 		if err != nil {
 			return err
 		}
@@ -66,7 +71,10 @@ func (p *pipeline) deadband(o *Deadband) stage {
 }
 
 func (o *Deadband) reading(value any) ([]byte, error) {
-	if n, ok := formula.Number(value); ok {
+	n, exact, isNumber := formula.Number(value)
+	if isNumber && (math.IsNaN(n) || math.IsInf(n, 0)) {
+		return nil, fmt.Errorf("%.100s is %v, as after a division by 0", o.Value, n)
+	} else if isNumber && (exact || o.Change > 0) {
 		return binary.LittleEndian.AppendUint64([]byte{numeric}, math.Float64bits(n)), nil
 	} else if value == nil {
 		return nil, fmt.Errorf("%.100s has no value", o.Value)
@@ -80,6 +88,7 @@ func (o *Deadband) within(last, next []byte) bool {
 		return same
 	}
 	a, b := math.Float64frombits(binary.LittleEndian.Uint64(last[1:])), math.Float64frombits(binary.LittleEndian.Uint64(next[1:]))
-	// In floats 20.2 - 20.1 is a little under 0.1, and must still count as that.
-	return math.Abs(a-b) < o.Change*(1-1e-9)
+	// In floats 20.2 - 20.1 is a little under 0.1, and must still count as that. The error grows with the readings.
+	slack := max(o.Change*1e-9, max(math.Abs(a), math.Abs(b))*0x1p-52)
+	return a == b || math.Abs(a-b) < o.Change-slack
 }

@@ -5,20 +5,20 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"github.com/tidwall/gjson"
 )
 
 // pickFlat checks a payload and takes the named members from it in one pass, which is what
 // keeps a filter cheap. It knows only what most devices send: an object on one line, with no
-// escapes, lists or objects in it. It returns false for anything else, valid or not.
-func pickFlat(payload []byte, names []string, members []any) bool {
-	payload = bytes.TrimSpace(payload)
+// escapes, lists, objects or repeated names in it. It returns false for anything else, valid or not.
+func pickFlat(payload []byte, names []string, members []any, spelled bool) bool {
+	payload = bytes.TrimSpace(bytes.TrimRight(payload, "\x00"))
 	if bytes.IndexByte(payload, '\\') >= 0 || hasControl(payload) {
 		return false
 	}
-	rest, ok := strings.CutPrefix(unsafe.String(unsafe.SliceData(payload), len(payload)), "{")
+	var seen uint64 // a bit for each name; those that share one only take the slower way
+	rest, ok := strings.CutPrefix(view(payload), "{")
 	for ok {
 		var name string
 		var value gjson.Result
@@ -32,7 +32,10 @@ func pickFlat(payload []byte, names []string, members []any) bool {
 			break
 		}
 		if i := slices.Index(names, name); i >= 0 {
-			members[i], _ = valueOf(value, nil) // only a list or an object can fail
+			if seen&(1<<(i%64)) != 0 {
+				break
+			}
+			members[i], seen = scalar(value, spelled), seen|1<<(i%64)
 		}
 		if rest = skipSpaces(rest); rest == "}" {
 			return true

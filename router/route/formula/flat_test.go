@@ -16,13 +16,13 @@ func TestFlatObjectsAreReadAsTheStandardLibraryReadsThem(t *testing.T) {
 	odd := []string{"{", "}", "[1]", ",", ":", `"`, `\`, "0", "-", ".", "e", "nul", " ", "\n", "\x01"}
 	shardtest.Check(t, func(t *rapid.T) {
 		text := "{" + strings.Join(rapid.SliceOfN(rapid.SampledFrom(sound), 1, 4).Draw(t, "members"), ",") + "}"
-		if !pickFlat([]byte(text), nil, nil) {
+		if !pickFlat([]byte(text), nil, nil, false) {
 			t.Fatalf("%q is flat", text)
 		}
 		for _, insert := range append(odd, "") {
 			at := rapid.IntRange(0, len(text)).Draw(t, "at")
 			payload, got := []byte(text[:at]+insert+text[at:]), make([]any, 2)
-			if !pickFlat(payload, []string{"a", "b"}, got) {
+			if !pickFlat(payload, []string{"a", "b"}, got, false) {
 				continue
 			}
 			var all map[string]json.RawMessage
@@ -32,7 +32,7 @@ func TestFlatObjectsAreReadAsTheStandardLibraryReadsThem(t *testing.T) {
 			want := make([]any, 2)
 			for i, name := range []string{"a", "b"} {
 				if all[name] != nil && json.Unmarshal(all[name], &want[i]) != nil {
-					want[i] = json.Number(all[name]) // too large for a float
+					want[i] = number(string(all[name]), false) // too large for a float
 				}
 			}
 			if !slices.Equal(got, want) {

@@ -3,6 +3,7 @@
 package formula
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -36,13 +37,17 @@ const (
 
 // A Formula is a compiled expression. It is safe for concurrent use.
 type Formula struct {
+	source  string
 	program *vm.Program
 	uses
+	gives reflect.Kind
+	// listed is set if it is a written list, and spelled if it keeps the spelling of numbers.
+	listed, spelled bool
 }
 
 // uses is what a Formula reads, so that nothing else is prepared for it.
 type uses struct {
-	levels, key, headers, payload bool
+	levels, key, headers, payload, json bool
 	// fields are the members of json that it names. With whole, it may read any.
 	fields []string
 	whole  bool
@@ -61,8 +66,10 @@ type scope struct {
 	Parse   func() any         `expr:"$json"`
 	Member  func(any) any      `expr:"$member"`
 	Step    func() bool        `expr:"$step"`
-	Decode  func(string) any   `expr:"$decode"`
-	Mod     func(any, any) any `expr:"$mod"`
+	Decode  func(any) any      `expr:"$decode"`
+	Encode  func(any) string   `expr:"$encode"`
+	String  func(any) string   `expr:"$string"`
+	Add     func(any, any) any `expr:"$add"`
 
 	machine vm.VM
 	formula *Formula
@@ -70,38 +77,61 @@ type scope struct {
 	// members are the values of the Formula's fields. They stand for JSON if picked.
 	members        []any
 	parsed, picked bool
-	room           int // of maxDecodedBytes
-	steps          int
+	forKey         bool
+	decoder        decoder
+	steps, built   int
 	began          time.Time
 }
 
 var scopes = sync.Pool{New: func() any {
-	s := &scope{Mod: remainder}
-	s.Parse, s.Member, s.Step, s.Decode, s.machine.MemoryBudget = s.parse, s.member, s.step, s.decode, maxBuilt
+	s := new(scope)
+	s.Parse, s.Member, s.Step, s.Decode, s.Encode, s.Add = s.parse, s.member, s.step, s.decode, s.encode, s.add
+	s.String, s.machine.MemoryBudget = s.text, maxBuilt
 	return s
 }}
 
-// Compile compiles an expression that may give any value.
+// Compile compiles an expression that may give any value. A number is the same to it however it is
+// spelled, so 7 and 7.0 give one key.
 func Compile(source string) (*Formula, error) {
 	if len(source) > maxSourceBytes {
 		return nil, fmt.Errorf("it has %d bytes; shorten it to %d", len(source), maxSourceBytes)
 	}
-	var r rewriter
-	// Given a scope and not a pointer to one, the compiler reads its fields by index, not by name.
-	program, err := expr.Compile(source, append(integerFunctions(), expr.Env(scope{}), expr.MaxNodes(maxNodes), expr.Patch(&r),
-		expr.DisableBuiltin("uniq"), // it takes quadratic time, with no step at which to stop it
-		expr.Function("string", func(v ...any) (any, error) { return Text(v[0]) }, new(func(any) string)))...)
-	var at *file.Error
-	switch {
-	case errors.As(err, &at):
-		return nil, explainSource(source, at)
-	case err != nil:
+	parsable, literals := longLiterals(source)
+	// The language checks types only for its own operators, so it first compiles with those.
+	checked, _, err := compile(parsable, expr.Optimize(false))
+	if err != nil {
 		return nil, err
-	case r.err != nil:
-		return nil, r.err
 	}
-	r.whole = r.documents > r.named
-	return &Formula{program, r.uses}, nil
+	program, uses, err := compile(parsable, expr.Patch(replacer{literals}))
+	if err != nil {
+		return nil, err
+	}
+	_, listed := checked.Node().(*ast.ArrayNode)
+	return &Formula{source: source, program: program, uses: uses, gives: checked.Node().Type().Kind(), listed: listed}, nil
+}
+
+func compile(source string, last expr.Option) (*vm.Program, uses, error) {
+	r := rewriter{documents: map[ast.Node]bool{}}
+	// Given a scope and not a pointer to one, the compiler reads its fields by index, not by name.
+	program, err := expr.Compile(source, append(bitFunctions(), expr.Env(scope{}), expr.MaxNodes(maxNodes), expr.Patch(&r),
+		expr.DisableBuiltin("uniq"), // it takes quadratic time, with no step at which to stop it
+		expr.Function("string", func(v ...any) (any, error) { return Text(v[0]) }, new(func(any) string)), last)...)
+	if at, ok := errors.AsType[*file.Error](err); ok {
+		err = explainSource(source, at)
+	}
+	for _, named := range r.documents {
+		r.json, r.whole = true, r.whole || !named
+	}
+	return program, r.uses, cmp.Or(err, r.err)
+}
+
+// Content compiles an expression whose value is sent. The numbers that it only passes on keep their spelling.
+func Content(source string) (*Formula, error) {
+	f, err := Compile(source)
+	if err == nil {
+		f.spelled = true
+	}
+	return f, err
 }
 
 // Condition compiles an expression that must give true or false.
@@ -110,92 +140,14 @@ func Condition(source string) (*Formula, error) {
 	if err != nil {
 		return nil, err
 	}
-	if kind := f.program.Node().Type().Kind(); kind != reflect.Bool && kind != reflect.Interface {
+	if f.gives != reflect.Bool && f.gives != reflect.Interface {
 		return nil, errors.New("it does not give true or false; compare it with something, as in json.celsius > 80")
 	}
 	return f, nil
 }
 
-// A rewriter notes what an expression uses, and makes it lazy and countable.
-type rewriter struct {
-	uses
-	documents, named int // uses of json, and those among them that name a member
-	err              error
-}
-
-func call(name string, arguments ...ast.Node) ast.Node {
-	return &ast.CallNode{Callee: &ast.IdentifierNode{Value: name}, Arguments: arguments}
-}
-
-func isDocument(node ast.Node) bool {
-	c, ok := node.(*ast.CallNode)
-	if !ok {
-		return false
-	}
-	name, ok := c.Callee.(*ast.IdentifierNode)
-	return ok && name.Value == "$json"
-}
-
-// Visit sees a node after its children.
-func (r *rewriter) Visit(node *ast.Node) {
-	switch n := (*node).(type) {
-	case *ast.IdentifierNode:
-		r.visitName(node, n.Value)
-	case *ast.MemberNode:
-		if field, ok := n.Property.(*ast.StringNode); ok && isDocument(n.Node) {
-			if r.named++; !slices.Contains(r.fields, field.Value) {
-				r.fields = append(r.fields, field.Value)
-			}
-			if !n.Optional && !n.Method {
-				ast.Patch(node, call("$member", &ast.IntegerNode{Value: slices.Index(r.fields, field.Value)}))
-			}
-		}
-	case *ast.BuiltinNode:
-		visitBuiltin(node, n)
-	case *ast.PredicateNode:
-		n.Node = &ast.SequenceNode{Nodes: []ast.Node{call("$step"), n.Node}}
-	case *ast.BinaryNode:
-		if _, fixed := n.Right.(*ast.StringNode); n.Operator == "matches" && !fixed {
-			r.err = errors.New("the pattern of matches may not come from the message; write it in quotes")
-		} else if n.Operator == "%" {
-			ast.Patch(node, call("$mod", n.Left, n.Right))
-		}
-	}
-}
-
-func visitBuiltin(node *ast.Node, n *ast.BuiltinNode) {
-	switch {
-	case n.Name == "int" && len(n.Arguments) == 1:
-		n.Arguments[0] = call("$narrow", n.Arguments[0])
-	case n.Name == "fromJSON":
-		ast.Patch(node, call("$decode", n.Arguments...))
-	case strings.HasPrefix(n.Name, "split") && len(n.Arguments) == 2: // it is charged only for a list that it has made
-		n.Arguments = append(n.Arguments, &ast.IntegerNode{Value: maxBuilt + 1})
-	}
-}
-
-func (r *rewriter) visitName(node *ast.Node, name string) {
-	switch name {
-	case "levels":
-		r.levels = true
-	case "key":
-		r.key = true
-	case "headers":
-		r.headers = true
-	case "payload":
-		r.payload = true
-	case "json":
-		r.documents++
-		ast.Patch(node, call("$json"))
-	default:
-		if strings.HasPrefix(name, "$") {
-			r.err = fmt.Errorf("%s is not available; name what is wanted, as in json.celsius", name)
-		}
-	}
-}
-
-// step, load, decode and remainder stop an evaluation as the machine's own functions do, by a
-// panic that it turns into an error.
+// step, build, load and decode stop an evaluation as the machine's own functions do, by a panic
+// that it turns into an error.
 func (s *scope) step() bool {
 	switch s.steps++; {
 	case s.steps == 1:
@@ -208,10 +160,18 @@ func (s *scope) step() bool {
 	return true
 }
 
+// build counts the bytes that the machine does not see being made.
+func (s *scope) build(size int) {
+	s.built += size
+	if s.built >= maxBuilt {
+		panic(errors.New("memory budget exceeded"))
+	}
+}
+
 func (s *scope) load() {
 	if !s.parsed {
 		var err error
-		if s.JSON, s.picked, err = s.formula.decode(s.payload, s.members, &s.room); err != nil {
+		if s.JSON, s.picked, err = s.decoder.payload(s.payload, &s.formula.uses, s.members); err != nil {
 			panic(err)
 		}
 		s.parsed = true
@@ -243,20 +203,20 @@ func (s *scope) member(place any) any {
 }
 
 // decode is fromJSON, within the limits of json.
-func (s *scope) decode(text string) any {
-	doc, ok := document([]byte(text))
+func (s *scope) decode(value any) any {
+	text, ok := value.(string)
 	if !ok {
-		panic(errors.New("what fromJSON was given is not JSON"))
+		panic(fmt.Errorf("fromJSON needs text, and was given %s", kindOf(value)))
 	}
-	value, err := valueOf(doc, &s.room)
-	if err != nil {
-		panic(err)
+	doc, ok := document(text)
+	if !ok {
+		panic(notJSON("what fromJSON was given", text))
 	}
-	return value
+	return must(s.decoder.value(doc))
 }
 
 func (s *scope) fill(f *Formula, m *router.Message) {
-	s.room, s.members = maxDecodedBytes, slices.Grow(s.members[:0], len(f.fields))[:len(f.fields)]
+	s.decoder, s.members = decoder{maxDecodedBytes, f.spelled}, slices.Grow(s.members[:0], len(f.fields))[:len(f.fields)]
 	s.formula, s.payload, s.Topic, s.Tags, s.Arrived = f, m.Payload, m.Topic, m.Tags, float64(m.Arrived/1000)
 	if f.levels {
 		s.Levels = strings.Split(m.Topic, "/")
@@ -283,15 +243,18 @@ func (s *scope) release() {
 		s.machine = vm.VM{MemoryBudget: maxBuilt}
 	}
 	s.Topic, s.Levels, s.Key, s.Headers, s.Tags, s.Payload, s.JSON = "", nil, "", nil, nil, "", nil
-	s.formula, s.payload, s.parsed, s.picked, s.steps = nil, nil, false, false, 0
+	s.formula, s.payload, s.parsed, s.picked, s.steps, s.built = nil, nil, false, false, 0, 0
 	scopes.Put(s)
 }
 
 // Value evaluates the Formula on a Message.
-func (f *Formula) Value(m *router.Message) (any, error) {
+func (f *Formula) Value(m *router.Message) (any, error) { return f.evaluate(m, false) }
+
+func (f *Formula) evaluate(m *router.Message, forKey bool) (any, error) {
 	s := scopes.Get().(*scope)
 	defer s.release()
 	s.fill(f, m)
+	s.forKey = forKey
 	value, err := s.machine.Run(f.program, s)
 	if err != nil {
 		return nil, s.explain(err)
@@ -311,20 +274,70 @@ func (f *Formula) Holds(m *router.Message) (bool, error) {
 
 // Text evaluates a Formula that must have a value, and gives that as [Text] does.
 func (f *Formula) Text(m *router.Message) (string, error) {
-	value, err := f.Value(m)
+	value, err := f.required(m, false)
 	if err != nil {
 		return "", err
-	} else if value == nil {
-		return "", fmt.Errorf("%s has no value", clip(f.program.Source().String()))
 	}
 	return Text(value)
 }
+
+func (f *Formula) required(m *router.Message, forKey bool) (any, error) {
+	value, err := f.evaluate(m, forKey)
+	if err == nil && value == nil {
+		err = fmt.Errorf("%s has no value", clip(f.source))
+	}
+	return value, err
+}
+
+// Key is Text for a value that tells Messages apart. Each item of a written list, and what string()
+// is given, must have a value too, or all the Messages that lack it would be taken for the same.
+func (f *Formula) Key(m *router.Message) (string, error) {
+	value, err := f.required(m, true)
+	if err != nil {
+		return "", err
+	}
+	list, _ := value.([]any)
+	if f.listed && slices.Contains(list, nil) {
+		return "", fmt.Errorf(`item %d of %s has no value; if it may be missing, add ?? "" to it`, slices.Index(list, nil)+1, clip(f.source))
+	}
+	switch {
+	case f.payload || !f.json: // the payload may be binary, where what looks like padding is part of the value
+	case f.listed:
+		items := make([]any, len(list))
+		for i := range list {
+			items[i] = unpadded(list[i])
+		}
+		value = items
+	default:
+		value = unpadded(value)
+	}
+	return Text(value)
+}
+
+// Name is Key for a value that must match one from elsewhere.
+func (f *Formula) Name(m *router.Message) (string, error) {
+	key, err := f.Key(m)
+	return f.Unpadded(key), err
+}
+
+// Unpadded removes the padding from the Formula's result, if that may come from the payload.
+// Topics, keys and headers are taken as they are.
+func (f *Formula) Unpadded(text string) string {
+	if f.ReadsPayload() {
+		return Unpadded(text)
+	}
+	return text
+}
+
+// ReadsPayload reports whether the Formula uses payload or json.
+func (f *Formula) ReadsPayload() bool { return f.payload || f.json }
 
 func (s *scope) explain(err error) error {
 	reason := err.Error()
 	if at := new(file.Error); errors.As(err, &at) {
 		reason = at.Message
 	}
+	reason = strings.ReplaceAll(reason, "formula.numeral", "float64")
 	if s.parsed {
 		s.parse()
 	}

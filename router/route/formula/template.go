@@ -56,7 +56,7 @@ func (t *Template) Topic(m *router.Message) (name string, err error) {
 		case p.formula == nil:
 			name += m.Topic
 		default:
-			level, err := p.formula.Text(m)
+			level, err := p.formula.Name(m)
 			if err != nil {
 				return "", err
 			} else if level == "" || strings.ContainsAny(level, "/+#") || name == "" && level[0] == '$' {
