@@ -6,11 +6,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"sync"
 
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 const (
@@ -26,6 +28,7 @@ const (
 // One Cursor serves them all, so what went to one did not go to another.
 type history struct {
 	control *control.Map
+	cursor  *stream.Cursor
 	log     *slog.Logger
 	key     string
 	// topicIDs is the prefix, in the state, of the ids of the topics that {topic}
@@ -68,7 +71,7 @@ func (u *Uplink) openHistory(f *forward) (*history, error) {
 	st := u.storage
 	path := func(uplink string) string { return f.key() + "/" + uplink }
 	name, oldName := path(u.options.Name), path(u.options.RenamedFrom)
-	h := &history{control: st.Control, log: u.log.With("stream", f.name), key: historyPrefix + name, topicIDs: "topic-id/" + name + "/"}
+	h := &history{control: st.Control, cursor: f.cursor, log: u.log.With("stream", f.name), key: historyPrefix + name, topicIDs: "topic-id/" + name + "/"}
 	value, err := st.Control.Get(h.key)
 	if err != nil {
 		return nil, err
@@ -93,7 +96,20 @@ func (u *Uplink) openHistory(f *forward) (*history, error) {
 	} else if json.Unmarshal(value, &h.stored) != nil || h.stored.Version != historyVersion {
 		return nil, fmt.Errorf("the record of where Stream %s was sent is not of version %d; run the sluice that wrote it", f.name, historyVersion)
 	}
+	h.keepMissing()
 	return h, nil
+}
+
+// keepMissing stops the Stream from ageing out what may have to be sent again.
+func (h *history) keepMissing() {
+	ranges, _, _ := h.missing()
+	for shard := range h.cursor.Stream().Shards() {
+		from := uint64(math.MaxUint64)
+		if i := slices.IndexFunc(ranges, func(r offsetRange) bool { return r.Shard == shard }); i >= 0 {
+			from = ranges[i].First
+		}
+		h.cursor.KeepFrom(shard, from)
+	}
 }
 
 // storedMissing gives what the present target of a forward, which need not be running, may lack.
@@ -116,6 +132,7 @@ func (h *history) change(ctx context.Context, edit func() bool) error {
 	}
 	value, _ := json.Marshal(h.stored) // plain fields
 	h.mu.Unlock()
+	h.keepMissing()
 	return h.control.Commit(context.WithoutCancel(ctx), control.Change{Key: h.key, Value: value})
 }
 

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"math"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -82,7 +83,11 @@ func TestAuditFailsWhileAnotherClusterLacksWhatWasSent(t *testing.T) {
 		_, err := r.uplink.Resend(t.Context(), Selection{Stream: "telemetry", From: 2, To: new(uint64(5))})
 		must(t, err)
 		r.awaitMissing(6, "now lead to other")
+		kept := r.Stream("telemetry").KeptFrom(0)
 		r.resendMissing()
+		if after := r.Stream("telemetry").KeptFrom(0); kept != 0 || after != math.MaxUint64 {
+			t.Errorf("records were kept from offset %d, and then from %d", kept, after)
+		}
 	})
 }
 

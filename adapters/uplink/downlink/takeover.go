@@ -150,9 +150,7 @@ func (s *session) takeOver() error {
 	}
 
 	switch fresh := len(offsets) == 0 && !k.remade; {
-	case s.sawMissing:
-		start = Oldest
-	case fresh && start == Auto && s.options.Retain:
+	case fresh && (start == Auto && s.options.Retain || start == Newest && s.sawMissing):
 		start = Oldest
 	case fresh:
 	case unsure:
@@ -207,7 +205,9 @@ func (s *session) firstOffsets(start Begin) (map[int32]int64, error) {
 		return firsts, nil
 	}
 	since, err := s.takeoverTime()
-	if errors.Is(err, errNoTime) {
+	if errors.Is(err, errNoTime) && s.sawMissing {
+		return s.firstOffsets(Oldest)
+	} else if errors.Is(err, errNoTime) {
 		s.log.Warn("a downlink cannot tell which records came after it took over, so it begins with the next; set the clock, or let the account write the state topic",
 			"event", "downlink")
 		return firsts, nil
