@@ -96,7 +96,7 @@ func TestDownlinkBringsEachCommandOnceAndSendsNoneBack(t *testing.T) {
 	}
 
 	// A reload has the uplink consume what it forwards, which must not come round again.
-	must(t, daemon.Configure(config+"[[uplinks.cloud.downlink]]\ntopic = 'telemetry'\nto = '{header:sluice-topic}'\n"))
+	must(t, daemon.Configure(config+"[[uplinks.cloud.downlink]]\ntopic = 'telemetry'\nto = '{header:sluice-topic}'\nstart = 'oldest'\n"))
 	operate(t, daemon, "reload")
 	must(t, drained(t, daemon, broker, fleet).ExactlyOnce())
 	must(t, daemon.Await("its own records to be skipped", func() error {
