@@ -91,7 +91,7 @@ func defaults(t *testing.T) *Config {
 
 func TestFileResolvesToPlainValues(t *testing.T) {
 	want := defaults(t)
-	want.Gateway = Gateway{"line-1", "/data/sluice"}
+	want.Gateway = Gateway{ID: "line-1", DataDir: "/data/sluice"}
 	want.Log.Level = "debug"
 	want.Storage.WriteBudget = 10 << 30
 	want.Auth.AllowAnonymous = new(true)
