@@ -170,7 +170,7 @@ func (h *history) moveTo(ctx context.Context, to target, at []uint64) (moved boo
 			next = targets[i]
 			targets = slices.Delete(targets, i, i+1)
 		}
-		h.stored.Targets = append(targets[max(0, len(targets)+1-maxTargets):], next)
+		h.stored.Targets = slices.Concat(targets[max(0, len(targets)+1-maxTargets):], []visited{next})
 		h.addMissing(cause, next.Left, at)
 		return true
 	})
