@@ -114,7 +114,9 @@ func (h *Handle) Revocation() error { return h.current().revoked }
 
 // MayRead reports whether the account may be given a Message on a Topic. Bind
 // asks by itself; whatever reads stored Messages must ask for each.
-func (h *Handle) MayRead(topic string) bool { return h.current().allow(acl.Read, topic) }
+func (h *Handle) MayRead(topic string) bool {
+	return h.current().allow(acl.Read, topic) && !h.deniedReportsIn(topic)
+}
 
 // MayWrite reports why the account may not publish to a Topic.
 func (h *Handle) MayWrite(topic string) error {
@@ -145,6 +147,9 @@ const (
 // deny line forbids it. A Queue or a group needs a grant, or both rights on all
 // its Topics.
 func (h *Handle) MayUse(kind Kind, name string, filters ...string) error {
+	if kind == KindStream && name == ledgerStream && h.deniedReports() {
+		return errReports
+	}
 	t := h.current()
 	if t.rights == nil {
 		return nil
@@ -163,6 +168,9 @@ func (h *Handle) MayUse(kind Kind, name string, filters ...string) error {
 // MayCollect reports why the account may not make a Queue with this filter. A
 // Queue of Messages that its maker cannot consume would fill, and hold up their senders.
 func (h *Handle) MayCollect(filter string) error {
+	if h.deniedReportsIn(filter) {
+		return errReports
+	}
 	if !h.current().allow(acl.Read, filter) {
 		return fmt.Errorf("%w: the account may not read all that the filter matches; narrow it, or see auth.acl_file", ErrDenied)
 	}

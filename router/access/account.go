@@ -84,7 +84,8 @@ type Gate struct {
 	checker        *checker
 	failed, denied atomic.Uint64
 	denials        *rate.Limiter
-	sessions       sync.Map // a *session.Store for each *Namespace
+	shared         atomic.Bool // there is a Namespace besides the default one
+	sessions       sync.Map    // a *session.Store for each *Namespace
 
 	mu         sync.Mutex
 	namespaces map[string]*Namespace
@@ -99,6 +100,9 @@ func NewGate(p *Policy) *Gate {
 
 // Add puts a Namespace, which is not yet in use, under the Gate's Policy.
 func (g *Gate) Add(n *Namespace) {
+	if n.name != DefaultNamespace || n.keepsOthers() {
+		g.shared.Store(true)
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	n.gate, g.namespaces[n.name] = g, n
