@@ -35,6 +35,9 @@ func (t *Table) tendLoop(ctx context.Context) {
 	tick := time.NewTicker(tendEvery)
 	defer tick.Stop()
 	sealed, swept := time.Now(), time.Time{}
+	var sealErr error
+	volume, fault := t.storage.Store.Volume(), "the index of "+t.log.Name()+" cannot be kept up to date"
+	defer volume.NoteOutcome(fault, nil)
 	for {
 		t.arrivals.settle(t.storage.Store)
 		err := t.catchUp(ctx)
@@ -44,8 +47,10 @@ func (t *Table) tendLoop(ctx context.Context) {
 		}
 		sweep := t.sweepAt <= t.storage.Clock.Now() && time.Since(swept) >= sweepEvery
 		if t.whole && time.Since(sealed) >= sealEvery && (t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
-			_ = t.seal() // without it the next start rebuilds
-			sealed = time.Now()
+			sealed, sealErr = time.Now(), t.seal() // without it the next start rebuilds
+		}
+		if ctx.Err() == nil {
+			volume.NoteOutcome(fault, cmp.Or(t.failure, sealErr))
 		}
 		t.mu.Unlock()
 		t.ringReaders()
