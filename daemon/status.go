@@ -55,6 +55,8 @@ type StorageStatus struct {
 	BudgetPerDay int64  `json:"budget_per_day"`
 	OverBudget   bool   `json:"over_budget"`
 	Commits      uint64 `json:"commits"`
+	// InRAM names what keeps the folder in RAM, where an ack does not mean flash.
+	InRAM string `json:"in_ram,omitempty"`
 }
 
 // A MessageStatus counts Messages.

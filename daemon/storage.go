@@ -35,6 +35,7 @@ func (d *Daemon) openStorage() error {
 		return err
 	} else if inRAM != "" {
 		d.log.Warn("the data folder is in RAM, so an ack does not mean that a message is on flash", "event", "storage", "on", inRAM)
+		d.onStatus(func(s *Status) { s.Storage.InRAM = inRAM })
 	}
 	v, err := wal.OpenVolume(string(c.Gateway.DataDir), wal.VolumeOptions{BudgetPerDay: int64(c.Storage.WriteBudget)})
 	switch {

@@ -25,7 +25,7 @@ func (c checkCommand) Run(ctx context.Context, p Process) error {
 	for _, warning := range cfg.Warnings() {
 		p.errorf("warning: %s\n", warning)
 	}
-	var refused error
+	_, refused := cfg.CheckDataDir()
 	err = judgeEngines(ctx, cfg, func(e daemon.EngineChoice, v daemon.EngineVerdict) {
 		if v.Refusal != "" {
 			refused = errors.Join(refused, fmt.Errorf("%s: %s: %s", c.Config, e.Key(), v.Refusal))

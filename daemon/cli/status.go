@@ -40,6 +40,9 @@ func (c statusCommand) Run(ctx context.Context, p Process) error {
 		p.printf("access    %s failed logins, %s forbidden publishes\n", count(a.FailedLogins), count(a.DeniedPublishes))
 	}
 	p.printf("disk      %s free in %s; writing %s a day\n", size(s.Storage.FreeBytes), plain(s.Storage.Dir), usage(s.Storage.BytesPerDay, s.Storage.BudgetPerDay))
+	if s.Storage.InRAM != "" {
+		p.printf("          it is in RAM, so an ack does not mean flash (%s)\n", plain(s.Storage.InRAM))
+	}
 	printStorageWork(p, s)
 	if b := s.Outlook.BufferSeconds; b != nil {
 		p.printf("buffer    %s offline, at %.1f messages a second\n", span(*b), s.Outlook.MessagesPerSecond)

@@ -69,6 +69,9 @@ func TestADataFolderInRAMDoesNotStart(t *testing.T) {
 			report, err := daemon.Run("doctor")
 			wantExitCode(t, 1, err)
 			wantText(t, report, "is in RAM")
+			_, err = daemon.Run("check")
+			wantExitCode(t, 1, err)
+			wantText(t, err.Error(), "is in RAM")
 		})
 	}
 }
@@ -93,9 +96,11 @@ func TestADataPartitionThatIsNotMountedIsWaitedFor(t *testing.T) {
 func TestRAMThatIsMeantStartsUntilTheKeyIsTakenOut(t *testing.T) {
 	t.Parallel()
 	daemon := startDaemon(t, sluice.Options{DataDir: ramMount(t, "none", "tmpfs", "") + "/data"})
-	report, err := daemon.Run("doctor")
-	must(t, err)
-	wantText(t, report, "an ack does not mean flash")
+	for command, want := range map[string]string{"check": "ok", "status": "an ack does not mean flash", "doctor": "an ack does not mean flash"} {
+		report, err := daemon.Run(command)
+		must(t, err)
+		wantText(t, report, want)
+	}
 	must(t, daemon.Stop())
 
 	// The last good copy has the key. It stands in for a broken file, and not for one without the key.
