@@ -51,13 +51,13 @@ func digest(parts ...string) string {
 }
 
 // peerMark is the remote's own mark if it is a Sluice, and otherwise one made for it here.
-func (b *Bridge) peerMark(offer *packets.Properties) string {
+func (b *Bridge) peerMark(offer *packets.Properties) (mark string, isSluice bool) {
 	for _, u := range offer.User {
 		if _, err := hex.DecodeString(u.Value); u.Key == markProperty && err == nil && len(u.Value) == len(b.mark) {
-			return u.Value
+			return u.Value, true
 		}
 	}
-	return digest(b.mark, b.options.URL.Host, b.options.Username)
+	return digest(b.mark, b.options.URL.Host, b.options.Username), false
 }
 
 // A trail is two marks for each bridge that a Message has crossed, in either

@@ -74,3 +74,16 @@ func propertiesOf(m *router.Message, via trail, now int64) *packets.Properties {
 func isString(s string) bool {
 	return len(s) <= maxStringBytes && utf8.ValidString(s) && !strings.Contains(s, "\x00")
 }
+
+// escape percent-encodes the characters on which other brokers may hang up, as the gateway does for its subscribers.
+func escape(p *packets.Publish) {
+	p.Topic = topic.EscapeTopic(p.Topic)
+	properties := p.Properties
+	properties.ContentType = topic.EscapeProperty(properties.ContentType)
+	if topic.EscapeTopic(properties.ResponseTopic) != properties.ResponseTopic {
+		properties.ResponseTopic = "" // an answer to another Topic would reach nobody
+	}
+	for i, u := range properties.User {
+		properties.User[i] = packets.User{Key: topic.EscapeProperty(u.Key), Value: topic.EscapeProperty(u.Value)}
+	}
+}

@@ -235,6 +235,9 @@ func (s *session) prepare(l *lane, r wal.Record) (*packets.Publish, error) {
 	// A record that is tried again may be older than the value that the remote retains.
 	p.Retain = m.Retain && l.Retain && !l.retries && !lacks(s.offer.RetainAvailable)
 	p.Properties = propertiesOf(&m, via.crossing(s.mark, s.peer), now)
+	if !s.peerIsSluice {
+		escape(p)
+	}
 	size := s.conn.Size(p)
 	if theirs := s.offer.MaximumPacketSize; theirs != nil && uint32(size) > *theirs {
 		return p, fmt.Errorf("the packet has %d bytes, and the remote takes %d", size, *theirs)

@@ -28,7 +28,8 @@ type session struct {
 	offer   *packets.Properties
 	resumed bool
 	// peer is the remote's mark.
-	peer string
+	peer         string
+	peerIsSluice bool
 
 	answers  chan packets.Packet
 	receipts chan receipt
@@ -71,8 +72,9 @@ func (b *Bridge) connect() (*session, error) {
 	if err != nil {
 		return nil, err
 	}
+	peer, isSluice := b.peerMark(welcome.Properties)
 	return &session{
-		Bridge: b, conn: conn, offer: welcome.Properties, resumed: welcome.SessionPresent, peer: b.peerMark(welcome.Properties),
+		Bridge: b, conn: conn, offer: welcome.Properties, resumed: welcome.SessionPresent, peer: peer, peerIsSluice: isSluice,
 		// With room for every answer that is due, the reader never waits for a blocked write.
 		answers:  make(chan packets.Packet, o.MaxInFlight+len(b.sources)+maxIdlePings),
 		receipts: make(chan receipt, receiveMaximum),

@@ -123,3 +123,16 @@ func TestHeaderNamesReachOtherProtocolsAsUTF8(t *testing.T) {
 		t.Errorf("AMQP: %q", got)
 	}
 }
+
+func TestABridgeSendsMosquittoATopicWithAControlCharacter(t *testing.T) {
+	t.Parallel()
+	remote := bridgeAddr(t)
+	startRemote(t, remote, "")
+	there := lookOn(t, remote, "#")
+	daemon := startDaemon(t, sluice.Options{TOML: "[streams.all]\nfilters = ['cc/#']\n[bridges.b]\nurl = 'tcp://" + remote + "'\nforward = [{stream = 'all'}]"})
+	for _, name := range []string{"cc/a\r", "cc/end"} {
+		_, err := daemon.Run("pub", name, "1")
+		must(t, err)
+	}
+	wantList(t, "the remote's messages", withoutRepeats(there.until(t, "cc/end=1")), []string{"cc/a%0D=1", "cc/end=1"})
+}
