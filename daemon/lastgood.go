@@ -1,15 +1,19 @@
 package daemon
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 )
 
 // workedPrefix keys, in the state, each link that has worked under the last good config or since.
 const workedPrefix = "worked/"
+
+const copyRetry = 10 * time.Second
 
 // A linkCheck keeps the running config from becoming the last good one until the links that
 // worked before work again. The reloader's lock guards it.
@@ -21,22 +25,40 @@ type linkCheck struct {
 	// before is the last look. A link works once two in a row say so, since a
 	// forward's topic is refused only just after its uplink is up.
 	before map[string]bool
+	// copyAgain is when to try again to copy the config, if that has failed.
+	copyAgain time.Time
 }
 
 // remember keeps a copy of the config that was just accepted.
 func (d *Daemon) remember(c *config.Config, status *ConfigStatus) {
 	d.reloader.links, status.AwaitedLinks = linkCheck{}, nil
-	whole := len(status.RestartNeeded) == 0 // otherwise nothing has shown that it can start
-	if whole {
+	if len(status.RestartNeeded) == 0 { // otherwise a part of it has yet to be tried
 		d.endConfirmation()
 		d.storage.State.Put(configKey, []byte(c.Digest()))
 	}
-	if err := c.Remember(string(d.config.Gateway.DataDir)); err != nil {
-		d.log.Warn("cannot keep a last good copy of the config", "cause", err)
-		return
+	d.copyConfig(c, status)
+}
+
+func (d *Daemon) copyConfig(c *config.Config, status *ConfigStatus) {
+	switch err := c.Remember(string(d.config.Gateway.DataDir)); {
+	case errors.Is(err, config.ErrChanged):
+		d.noteCopy(nil) // the reload that follows makes one
+	case err != nil:
+		d.noteCopy(err)
+	default:
+		d.noteCopy(nil)
+		d.reloader.links.pending = len(status.RestartNeeded) == 0
+		d.lookAtLinks(status)
 	}
-	d.reloader.links.pending = whole
-	d.lookAtLinks(status)
+}
+
+// noteCopy makes a failure a problem, until a later try succeeds.
+func (d *Daemon) noteCopy(err error) {
+	d.storage.Store.Volume().NoteOutcome("no last good copy of the config can be kept", err)
+	d.reloader.links.copyAgain = time.Time{}
+	if err != nil {
+		d.reloader.links.copyAgain = time.Now().Add(copyRetry)
+	}
 }
 
 // checkLinks is called every second, and costs nothing once all is settled.
@@ -46,11 +68,18 @@ func (d *Daemon) checkLinks() {
 		return
 	}
 	defer r.mu.Unlock()
-	if r.allowed && (r.links.pending || !r.links.allWorked) {
-		status := *r.status.Load()
+	status := *r.status.Load()
+	switch {
+	case !r.allowed:
+		return
+	case !r.links.copyAgain.IsZero() && time.Now().After(r.links.copyAgain):
+		d.copyConfig(r.live.Load(), &status)
+	case r.links.pending || !r.links.allWorked:
 		d.lookAtLinks(&status)
-		r.status.Store(&status)
+	default:
+		return
 	}
+	r.status.Store(&status)
 }
 
 // noteWorkingLinks comes just before a reload, which may break one that has only now come up.
@@ -93,7 +122,7 @@ func (d *Daemon) lookAtLinks(status *ConfigStatus) {
 	}
 	check.pending = false
 	if err := config.Approve(string(d.config.Gateway.DataDir), d.config.File); err != nil {
-		d.log.Warn("cannot keep a last good copy of the config", "cause", err)
+		d.noteCopy(err)
 		return
 	}
 	check.lastGood = true

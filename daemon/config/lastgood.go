@@ -29,6 +29,9 @@ const (
 	defaultDataDir  = "/var/lib/sluice"
 )
 
+// ErrChanged says that a config's files are no longer as they were loaded.
+var ErrChanged = errors.New("the config's files have changed again")
+
 type manifest struct {
 	Version int `json:"version"`
 	// File is the config file's path, and Copies names the copy of each path.
@@ -71,10 +74,8 @@ func (c *Config) Remember(dataDir string) error {
 		}
 	}
 	// The files may have changed since they were loaded.
-	if copied, err := m.load(); err != nil {
-		return err
-	} else if copied.Digest() != c.Digest() {
-		return errors.New("the file has changed again")
+	if copied, err := m.load(); err != nil || copied.Digest() != c.Digest() {
+		return ErrChanged
 	}
 	if err := m.write(lastRunName); err != nil {
 		return err

@@ -3,6 +3,8 @@
 package system
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -72,4 +74,19 @@ func TestALastGoodConfigThatWouldDeleteTheBacklogGivesWayToTheOneThatRanLast(t *
 	publishMiB(t, daemon, fleet, 2, 1)
 	broker.Link.Restore()
 	must(t, drained(t, daemon, broker, fleet).AtLeastOnce())
+}
+
+func TestALastGoodCopyThatCannotBeKeptIsAProblem(t *testing.T) {
+	t.Parallel()
+	daemon := newDaemon(t, sluice.Options{TOML: unforwarded("")})
+	obstacle := filepath.Join(daemon.DataDir, "last-good")
+	must(t, os.Mkdir(daemon.DataDir, 0o700))
+	must(t, os.WriteFile(obstacle, nil, 0o600))
+	must(t, daemon.Start())
+	wantProblem(t, daemon, "no last good copy")
+	must(t, os.Remove(obstacle))
+	awaitStatus(t, daemon, "the copy to be made", func(s sluice.Status) bool { return len(s.Problems) == 0 })
+	if tryRestart(t, daemon, "[[[ half saved") == "" {
+		t.Error("a broken file was taken")
+	}
 }
