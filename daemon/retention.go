@@ -41,10 +41,11 @@ type Retention struct {
 	MaxAge     time.Duration `json:"max_age,omitempty"`
 	DropOldest bool          `json:"drop_oldest,omitempty"`
 
-	Shards  int               `json:"shards,omitempty"`
-	Indexed bool              `json:"indexed,omitempty"`
-	Inbox   bool              `json:"inbox,omitempty"`
-	Readers []RetentionReader `json:"readers,omitempty"`
+	Shards    int               `json:"shards,omitempty"`
+	IndexKeys bool              `json:"index_keys,omitempty"`
+	IndexTags bool              `json:"index_tags,omitempty"`
+	Inbox     bool              `json:"inbox,omitempty"`
+	Readers   []RetentionReader `json:"readers,omitempty"`
 
 	MaxDeliveries int    `json:"max_deliveries,omitempty"`
 	DeadLetter    string `json:"dead_letter,omitempty"`
@@ -64,7 +65,7 @@ func RetentionOf(c *config.Config) (all []Retention) {
 	for _, o := range streamOptions(c, c.Ledger) {
 		r := Retention{
 			Namespace: o.Namespace, Kind: streamKind, Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
-			Shards: o.Shards, Indexed: o.Index != (lookup.Fields{}),
+			Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags,
 			Inbox: slices.ContainsFunc(c.RouteOptions(), func(r route.Options) bool { return r.Inbox == o.Name }),
 		}
 		for _, reader := range o.Readers {
@@ -95,7 +96,7 @@ func queueRetention(namespace, kind string, o queue.Options) Retention {
 func (r Retention) stream() stream.Options {
 	o := stream.Options{
 		Namespace: r.Namespace, Name: r.Name, Shards: r.Shards, MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
-		Index: lookup.Fields{Keys: r.Indexed},
+		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags},
 	}
 	for _, reader := range r.Readers {
 		o.Readers = append(o.Readers, stream.Reader(reader))

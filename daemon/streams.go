@@ -134,12 +134,17 @@ func (d *Daemon) warnOfStreams() {
 func (d *Daemon) unconfiguredStreams() (found []StreamStatus) {
 	for _, l := range d.storage.Store.Logs() {
 		namespace, name, _, ok := stream.ParseLogName(l.Name())
-		if b, n := l.Bounds(), d.gate.Namespace(namespace); ok && b.First < b.Next && (n == nil || n.Stream(name) == nil) {
-			if last := len(found) - 1; last < 0 || found[last].Name != name || found[last].Namespace != namespace {
-				found = append(found, StreamStatus{Namespace: namespace, Name: name, Engine: l.Engine(), Unconfigured: true})
-			}
-			found[len(found)-1].add(b)
+		if n := d.gate.Namespace(namespace); !ok || n != nil && n.Stream(name) != nil {
+			continue
 		}
+		b, aside := l.Bounds(), stream.CountAside(d.storage, namespace, name)
+		if b.First == b.Next && aside == 0 {
+			continue
+		}
+		if last := len(found) - 1; last < 0 || found[last].Name != name || found[last].Namespace != namespace {
+			found = append(found, StreamStatus{Namespace: namespace, Name: name, Engine: l.Engine(), Unconfigured: true, Records: aside})
+		}
+		found[len(found)-1].add(b)
 	}
 	return found
 }

@@ -221,16 +221,18 @@ func TestSetAsideRecordsOutlastARemovalAndFollowARename(t *testing.T) {
 	r.start().drain()
 	r.stop()
 	r.options.Name = "other"
-	if kept := stream.Asides(r.open().Storage(), "default", "telemetry"); len(kept) != 1 || kept[0].Reader != "cloud" || kept[0].Records != 2 {
-		t.Fatalf("%+v", kept)
+	if holds := r.open().Stream("telemetry").Holds(); len(holds) != 1 || holds[0] != (stream.Hold{Reader: "cloud", Records: 2}) {
+		t.Fatalf("%+v", holds)
 	}
 	r.Stop()
 	r.options.Name, r.options.RenamedFrom = "hq", "cloud"
-	if s := r.open().start().drain(); s.Forwards[0].SetAside != 2 || len(stream.Asides(r.Storage(), "default", "telemetry")) != 1 {
+	if s := r.open().start().drain(); s.Forwards[0].SetAside != 2 || stream.CountAside(r.Storage(), "default", "telemetry") != 2 {
 		t.Fatalf("%+v", s)
 	}
-	r.uplink.Close()
-	if n, err := stream.DeleteAside(r.Storage(), "default", "telemetry", "hq"); n != 2 || err != nil || stream.Asides(r.Storage(), "default", "telemetry") != nil {
-		t.Fatal(n, err)
+	r.stop()
+	r.options.Name, r.options.RenamedFrom = "other", ""
+	must(t, r.open().Stream("telemetry").Release(t.Context(), "hq"))
+	if kept := stream.CountAside(r.Storage(), "default", "telemetry"); kept != 0 {
+		t.Fatalf("%d are kept after the release", kept)
 	}
 }

@@ -212,8 +212,10 @@ func (r *routes) deleteStream(ctx context.Context, in Target) (*Count, error) {
 	if count == nil {
 		return nil, fmt.Errorf("%w: there is no Stream %q", feed.ErrNotFound, in.Name)
 	}
-	home.Storage().Logger.Warn("an operator deleted a Stream", "event", "operator", "stream", in.Name, "records", count.Messages)
-	return count, stream.ReleaseAll(ctx, home.Storage(), cmp.Or(in.Namespace, access.DefaultNamespace), in.Name)
+	st, namespace := home.Storage(), cmp.Or(in.Namespace, access.DefaultNamespace)
+	count.Messages += stream.CountAside(st, namespace, in.Name)
+	st.Logger.Warn("an operator deleted a Stream", "event", "operator", "stream", in.Name, "records", count.Messages)
+	return count, stream.ReleaseAll(ctx, st, namespace, in.Name)
 }
 
 // A Group names a consumer group of the Target, which is a Stream.

@@ -308,33 +308,12 @@ func (a *Aside) List() (list []AsideRecord, total uint64, err error) {
 	return list, span.Len(), nil
 }
 
-// An AsideCount is what one reader has set aside of a Stream.
-type AsideCount struct {
-	Reader  string
-	Records uint64
-	Bytes   int64
-}
-
-// Asides counts what is set aside of a Stream, which need not be open, by readers past and present.
-func Asides(st *storage.Storage, namespace, stream string) (counts []AsideCount) {
+// CountAside counts what readers past and present have set aside of a Stream, which need not be open.
+func CountAside(st *storage.Storage, namespace, stream string) (records uint64) {
 	for _, l := range st.Store.Logs() {
-		reader, found := strings.CutPrefix(l.Name(), asidePrefix(namespace, stream))
-		if !found {
-			continue
-		}
-		if records := asideSpan(st, l).Len(); records > 0 {
-			counts = append(counts, AsideCount{reader, records, l.Bounds().Bytes})
+		if strings.HasPrefix(l.Name(), asidePrefix(namespace, stream)) {
+			records += asideSpan(st, l).Len()
 		}
 	}
-	return counts
-}
-
-// DeleteAside deletes, and counts, what a reader that is not running has set aside of a Stream.
-func DeleteAside(st *storage.Storage, namespace, stream, reader string) (records uint64, err error) {
-	l := findLog(st, asidePrefix(namespace, stream)+reader)
-	if l == nil {
-		return 0, nil
-	}
-	records = asideSpan(st, l).Len()
-	return records, deleteAside(st, l)
+	return records
 }

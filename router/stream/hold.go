@@ -19,21 +19,28 @@ const finishPoll = 10 * time.Millisecond
 // that the reader has yet to read, and a full Stream keeps its Backlog as it would a Reader's.
 type Hold struct {
 	Reader string
-	// Records are all that it has yet to read. Backlog counts those among them that
-	// were there when it left, and that no link has sent.
+	// Records are all that it has yet to read, and those that it set aside. Backlog
+	// counts those that it had yet to read when it left, and that no link has sent.
 	Records, Backlog uint64
 }
 
 // Holds lists them by reader.
 func (s *Stream) Holds() (holds []Hold) {
 	for _, c := range s.held() {
-		h := Hold{Reader: c.name, Records: c.Backlog()}
+		h := Hold{Reader: c.name, Records: c.Backlog() + s.setAside(c.name).Len()}
 		for shard := range s.logs {
 			h.Backlog += c.leftBehind(shard).Len()
 		}
 		holds = append(holds, h)
 	}
 	return holds
+}
+
+// setAside gives the offsets that are kept in a reader's Aside, whether or not that is open.
+func (s *Stream) setAside(reader string) wal.Span { return asideSpan(s.storage, s.asideLog(reader)) }
+
+func (s *Stream) asideLog(reader string) *wal.Log {
+	return findLog(s.storage, asidePrefix(s.options.Namespace, s.options.Name)+reader)
 }
 
 // held lists the retired Cursors that are not released.
@@ -82,8 +89,8 @@ func (c *Cursor) Finish(ctx context.Context) {
 	}
 }
 
-// Release ends a Hold, durably. The Cursor stays, so a reader that returns all the same
-// goes on from there, and declares what has gone meanwhile.
+// Release ends a Hold, durably, and deletes what the reader set aside. The Cursor stays, so a
+// reader that returns all the same goes on from there, and declares what has gone meanwhile.
 func (s *Stream) Release(ctx context.Context, reader string) error {
 	held := s.held()
 	i := slices.IndexFunc(held, func(c *Cursor) bool { return c.name == reader })
@@ -96,6 +103,11 @@ func (s *Stream) Release(ctx context.Context, reader string) error {
 func (s *Stream) release(ctx context.Context, cursors ...*Cursor) error {
 	var changes []control.Change
 	for _, c := range cursors {
+		if l := s.asideLog(c.name); l != nil {
+			if err := deleteAside(s.storage, l); err != nil {
+				return err
+			}
+		}
 		terms := c.terms
 		terms.Released = true
 		changes = append(changes, s.storeReader(c.name, terms))

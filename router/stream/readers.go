@@ -115,7 +115,7 @@ func (s *Stream) readerFromState(name string) (r storedReader) {
 		}
 	}
 	if noted {
-		r.Left, r.Released = left, !backlog
+		r.Left, r.Released = left, !backlog && s.setAside(name).Len() == 0
 	}
 	return r
 }

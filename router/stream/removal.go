@@ -4,14 +4,13 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// indexBytes is about what a record's key and one tag take in the index.
-const indexBytes = 24
+// indexBytes is what a key or a tag counts against MaxBytes. A record is taken to have one of each.
+const indexBytes = 15
 
 // inspect gives the Stream as Open would find it, with the Shards that exist, and its
 // readers as they are stored. It changes nothing, and the Stream may be open meanwhile.
@@ -59,7 +58,7 @@ func (c Change) Removals(st *storage.Storage) ([]storage.Removal, error) {
 		}
 		needed[shard] = l.Bounds().First
 		if c.Inbox || slices.ContainsFunc(s.holders(), forwardsAll) {
-			needed[shard] = max(needed[shard], min(acked, s.sent(shard)))
+			needed[shard] = max(needed[shard], min(acked, s.sent(shard), s.KeptFrom(shard)))
 		}
 	}
 	removals := []storage.Removal{s.removedBySize(c.From, needed), s.removedByAge(c.From, needed)}
@@ -75,54 +74,93 @@ func (c Change) Removals(st *storage.Storage) ([]storage.Removal, error) {
 	return slices.DeleteFunc(removals, func(r storage.Removal) bool { return r.Messages == 0 }), nil
 }
 
+// A paperLog is a Log that is trimmed on paper.
+type paperLog struct {
+	pieces []wal.Piece
+	bytes  int64
+	// needed is the first offset that is needed, and removed counts the records from there that are gone.
+	needed, removed uint64
+}
+
+// newPaperLog adds so many bytes for each record's entries in an index.
+func newPaperLog(l *wal.Log, needed uint64, indexed int64) *paperLog {
+	p := &paperLog{pieces: l.Pieces(), needed: needed}
+	first := l.Bounds().First
+	for i := range p.pieces {
+		if piece := &p.pieces[i]; piece.Next > first {
+			piece.Bytes, first = piece.Bytes+int64(piece.Next-first)*indexed, piece.Next
+		}
+		p.bytes += p.pieces[i].Bytes
+	}
+	return p
+}
+
+// trimOnPaper frees pieces that end at or before each Log's limit, and returns the bytes that are still to be freed.
+func trimOnPaper(logs []*paperLog, before func(int) uint64, excess int64) int64 {
+	for excess > 0 {
+		// Shards fill evenly over time, so the largest stands in for the one with the oldest piece.
+		var largest *paperLog
+		for i, l := range logs {
+			if len(l.pieces) > 0 && l.pieces[0].Next <= before(i) && (largest == nil || l.bytes > largest.bytes) {
+				largest = l
+			}
+		}
+		if largest == nil {
+			break
+		}
+		piece := largest.pieces[0]
+		largest.pieces, largest.bytes, excess = largest.pieces[1:], largest.bytes-piece.Bytes, excess-piece.Bytes
+		largest.removed = piece.Next - min(piece.Next, largest.needed)
+	}
+	return excess
+}
+
 // removedBySize does on paper what reclaim would.
 func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
-	o, removal := s.options, storage.Removal{Setting: "max_size"}
-	pieces, bytes := make([][]wal.Piece, len(s.logs)), make([]int64, len(s.logs))
-	var total int64
+	o := s.options
+	var indexed, total int64
+	for _, on := range []bool{o.Index.Keys, o.Index.Tags} {
+		if on {
+			indexed += indexBytes
+		}
+	}
+	var shards, asides []*paperLog
 	for shard, l := range s.logs {
-		pieces[shard] = l.Pieces()
-		first := l.Bounds().First
-		for i := range pieces[shard] {
-			p := &pieces[shard][i]
-			if o.Index != (lookup.Fields{}) && p.Next > first {
-				p.Bytes, first = p.Bytes+int64(p.Next-first)*indexBytes, p.Next
-			}
-			bytes[shard] += p.Bytes
-		}
-		total += bytes[shard]
+		shards = append(shards, newPaperLog(l, needed[shard], indexed))
 	}
-	if o.MaxBytes >= was.MaxBytes {
-		// An earlier config may have left the Stream too large, which did no harm while it refused.
-		if !o.DropOldest || was.DropOldest || total <= o.MaxBytes {
-			return removal
+	for _, r := range o.Readers {
+		for _, name := range []string{r.Name, r.RenamedFrom} {
+			if l := s.asideLog(name); l != nil {
+				asides = append(asides, newPaperLog(l, asideSpan(s.storage, l).First, 0))
+			}
 		}
+	}
+	for _, l := range slices.Concat(shards, asides) {
+		total += l.bytes
+	}
+
+	var removal storage.Removal
+	switch {
+	case o.MaxBytes < was.MaxBytes:
+		removal.Setting = "max_size"
+	case o.Index.Keys && !was.Index.Keys:
+		removal.Setting = "index_keys"
+	case o.Index.Tags && !was.Index.Tags:
+		removal.Setting = "index_tags"
+	case o.DropOldest && !was.DropOldest && total > o.MaxBytes:
+		// An earlier config left the Stream too large, which did no harm while it refused.
 		removal.Setting = "when_full"
+	default:
+		return removal
 	}
-	limits := []func(int) uint64{s.sent, s.unprotected}
+	excess := total - wal.Usable(o.MaxBytes, max(o.Shards, len(s.logs)))
+	excess = trimOnPaper(shards, s.sent, excess)
+	excess = trimOnPaper(shards, s.unprotected, excess)
 	if o.DropOldest {
-		limits = append(limits, everything)
+		trimOnPaper(shards, everything, trimOnPaper(asides, everything, excess))
 	}
-	cuts, usable := slices.Clone(needed), wal.Usable(o.MaxBytes, max(o.Shards, len(s.logs)))
-	for _, before := range limits {
-		for total > usable {
-			// Shards fill evenly over time, so the largest stands in for the one with the oldest piece.
-			shard := -1
-			for i := range pieces {
-				if len(pieces[i]) > 0 && pieces[i][0].Next <= before(i) && (shard < 0 || bytes[i] > bytes[shard]) {
-					shard = i
-				}
-			}
-			if shard < 0 {
-				break
-			}
-			p := pieces[shard][0]
-			pieces[shard], bytes[shard], total = pieces[shard][1:], bytes[shard]-p.Bytes, total-p.Bytes
-			cuts[shard] = max(cuts[shard], p.Next)
-		}
-	}
-	for shard, cut := range cuts {
-		removal.Messages += cut - needed[shard]
+	for _, l := range slices.Concat(shards, asides) {
+		removal.Messages += l.removed
 	}
 	return removal
 }
@@ -133,11 +171,12 @@ func (s *Stream) removedByAge(was Options, needed []uint64) storage.Removal {
 		return removal
 	}
 	for shard, l := range s.logs {
-		if needed[shard] >= min(s.sent(shard), l.Bounds().Next) {
+		expirable := min(s.sent(shard), s.KeptFrom(shard), l.Bounds().Next)
+		if needed[shard] >= expirable {
 			continue
 		}
 		aged, exact := s.storage.Aged(l, s.options.MaxAge, was.MaxAge)
-		if first, next := max(aged.First, needed[shard]), min(aged.Next, s.sent(shard)); first < next {
+		if first, next := max(aged.First, needed[shard]), min(aged.Next, expirable); first < next {
 			removal.Messages += next - first
 			removal.AtMost = removal.AtMost || !exact
 		}

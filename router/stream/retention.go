@@ -161,7 +161,7 @@ func (s *Stream) expire(ctx context.Context) {
 	oldest := s.storage.Clock.Now() - s.options.MaxAge.Microseconds()
 	for shard, l := range s.logs {
 		young, err := offsetAt(ctx, l, oldest)
-		if before := min(young, s.sent(shard)); err == nil && before > l.Bounds().First {
+		if before := min(young, s.sent(shard), s.KeptFrom(shard)); err == nil && before > l.Bounds().First {
 			s.trim(shard, before)
 		}
 	}

@@ -206,3 +206,32 @@ func TestAnUpgradeWithATypoIsJudgedByTheReleasesLastConfig(t *testing.T) {
 	edit(t, daemon, unforwarded("max_age = '1ms'")+queue)
 	wantProblem(t, daemon, "uplink cloud", "40 records")
 }
+
+func TestRecordsThatAreSetAsideCountAsUnsentInAnEdit(t *testing.T) {
+	t.Parallel()
+	daemon, _, config := startRefusingImages(t, "drop_oldest")
+	camera, sensor := load.NewFleet("factory/camera", 1), load.NewFleet("factory/sensor", 1)
+	for range 4 {
+		publishImages(t, daemon, camera, sensor)
+	}
+	if refusal := tryEdit(t, daemon, strings.Replace(config, "16MiB", "4MiB", 1)); removalsIn(refusal) < 8 {
+		t.Fatalf("with 16 images set aside, the refusal is %q", refusal)
+	}
+	without, _, _ := strings.Cut(config, "[uplinks.cloud]")
+	edit(t, daemon, without)
+	followAdvice(t, daemon, wantProblem(t, daemon, "uplink cloud", "16 records"), "--yes")
+	edit(t, daemon, config)
+	if kept, _ := asideCounts(t, daemon); kept != 0 {
+		t.Errorf("%d are still set aside", kept)
+	}
+}
+
+func TestAnIndexThatWouldPushOutUnsentRecordsIsRefused(t *testing.T) {
+	t.Parallel()
+	const keys = "when_full = 'drop_oldest'\nmax_size = '4MiB'\n"
+	daemon := startDaemon(t, sluice.Options{TOML: forwarding(deadBroker, "at_least_once", keys)})
+	must(t, load.NewFleet("factory", 4).Publish(daemon.Addr, load.Options{Each: 15_000, InFlight: 256, Size: load.MinSize}))
+	if refusal := tryEdit(t, daemon, forwarding(deadBroker, "at_least_once", keys+"index_keys = true")); !strings.Contains(refusal, "index_keys: this would delete") {
+		t.Errorf("the refusal is %q", refusal)
+	}
+}

@@ -74,6 +74,27 @@ func TestTopicThatIsMadeAgainIsAProblemUntilItsRecordsAreResent(t *testing.T) {
 	})
 }
 
+func TestMaxAgeSparesWhatWentToAMistypedTopic(t *testing.T) {
+	t.Parallel()
+	_, addr := fakeKafka(t, "cloud")
+	// The other Stream shows when max_age has passed.
+	good := "[streams.other]\nfilters = ['other/#']\nmax_age = '1s'\n" + forwarding(addr, "at_least_once", "max_age = '1s'")
+	daemon := startDaemon(t, sluice.Options{TOML: good})
+	fleet := load.NewFleet("factory", 1)
+	for _, config := range []string{good, good + "topic = 'telemetyr'", good} {
+		must(t, daemon.Configure(config))
+		operate(t, daemon, "reload")
+		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 10}))
+		must(t, daemon.AwaitDrained())
+	}
+	for range 2 {
+		must(t, load.NewFleet("other", 1).Publish(daemon.Addr, load.Options{Each: 1}))
+		awaitStatus(t, daemon, "max_age to pass", func(s sluice.Status) bool { return s.Stream("other").Records == 0 })
+	}
+	operate(t, daemon, missingCommand(t, daemon, "--missing", "To send 10 again")...)
+	awaitStatus(t, daemon, "max_age to apply again", func(s sluice.Status) bool { return s.Stream("telemetry").Records == 0 })
+}
+
 func TestTypoThatLeadsToAWorkingPlaceLeavesNoRecordOutInSilence(t *testing.T) {
 	t.Parallel()
 	eachDelivery(t, func(t *testing.T, delivery string) {
