@@ -55,7 +55,11 @@ func (s *segmentShard) readMarkers(entries []fs.DirEntry) {
 		s.segments = append(s.segments, s.lastMarker.names)
 		s.bytes += s.footprint(s.lastMarker.names)
 	}
-	if g := s.firstMarker.names; g.serial > 0 && len(s.segments) > 0 && g.serial < s.segments[0].serial {
+	// A release that knows no markers leaves both behind, and may have trimmed what the first names.
+	if last, exists := s.last(); !exists || s.lastMarker.names.serial != last.serial {
+		return
+	}
+	if g := s.firstMarker.names; g.serial > 0 && g.serial < s.segments[0].serial {
 		s.segments = slices.Insert(s.segments, 0, g)
 		s.bytes += s.footprint(g)
 	}
@@ -82,16 +86,21 @@ func (s *segmentShard) moveMarker(m *marker, g segment) error {
 
 // markNewSegment follows the sync that made g durable. The caller holds the writer's mutex.
 func (s *segmentShard) markNewSegment(g segment) {
-	_ = s.moveMarker(&s.lastMarker, g) // one that stays behind does no harm
-	// Whoever is removing a segment sets the first marker, and must not be waited for.
+	s.markFirst()                      // the last marker vouches for it
+	_ = s.moveMarker(&s.lastMarker, g) // one that stays behind only loses the check
+}
+
+// markFirst mends a first marker that is absent or was left behind.
+func (s *segmentShard) markFirst() {
+	// Whoever is removing a segment sets it, and must not be waited for.
 	if !s.removing.TryLock() {
 		return
 	}
 	defer s.removing.Unlock()
-	if s.firstMarker.names.serial == 0 {
-		s.mu.Lock()
-		first := s.segments[0]
-		s.mu.Unlock()
+	s.mu.Lock()
+	first := s.segments[0]
+	s.mu.Unlock()
+	if s.firstMarker.names.serial < first.serial {
 		_ = s.moveMarker(&s.firstMarker, first) // tried again at the next segment
 	}
 }
