@@ -148,7 +148,16 @@ func (s *session) regain(p *cluster.Place) error {
 	if to.Offset = min(max(p.Offset, e.Start), e.End); to == *p {
 		return kerr.OffsetNotAvailable
 	}
-	if err := s.storage.Control.Commit(s.client.Context(), s.change(to.Partition, storedOffset{Next: to.Offset})); err != nil {
+	// A start goes by the furthest position that it finds, so none may stay ahead of this one.
+	k, err := s.loadKnown()
+	if err != nil {
+		return err
+	}
+	changes := []control.Change{s.change(to.Partition, storedOffset{Next: to.Offset})}
+	for _, key := range k.adopted {
+		changes = append(changes, control.Change{Key: key})
+	}
+	if err := s.storage.Control.Commit(s.client.Context(), changes...); err != nil {
 		return err
 	}
 	if to.Offset > p.Offset {
@@ -160,5 +169,8 @@ func (s *session) regain(p *cluster.Place) error {
 			"partition", p.Partition, "first", to.Offset, "next", p.Offset)
 	}
 	*p = to
-	return nil
+	if !s.mayRecord() {
+		return nil
+	}
+	return s.record()
 }

@@ -55,6 +55,26 @@ func (s *session) stateFailed(doing string, err error) error {
 	return nil
 }
 
+// newestPositions keeps each reader's last position, as an earlier one is further on if Kafka has lost records.
+type newestPositions map[positionReader]recordedPosition
+
+type positionReader struct {
+	own                         bool
+	namespace, cluster, topicID string
+}
+
+type recordedPosition struct {
+	*state.Downlink
+	at int64
+}
+
+func (n newestPositions) add(p *state.Downlink, own bool, at int64) {
+	reader := positionReader{own, p.Namespace, p.Cluster, p.TopicID}
+	if last, seen := n[reader]; !seen || at > last.at {
+		n[reader] = recordedPosition{p, at}
+	}
+}
+
 // loadRecorded adds the positions in the state topic to what is known. With verify, it reports
 // whether this namespace has one that an account like this could keep up to date.
 func (s *session) loadRecorded(k *known, verify bool) (current bool, err error) {
@@ -62,7 +82,7 @@ func (s *session) loadRecorded(k *known, verify bool) (current bool, err error) 
 	if err := s.findStateTopic(); err != nil {
 		return false, s.stateFailed("reading", err)
 	}
-	found := false
+	found, newest := false, newestPositions{}
 	err = s.client.ReadBack(o.StateTopic, s.statePartition(), func(r *kgo.Record) bool {
 		if !state.IsDownlinkKey(r.Key, o.Gateway, o.Topic) {
 			return false
@@ -72,10 +92,14 @@ func (s *session) loadRecorded(k *known, verify bool) (current bool, err error) 
 		if err != nil || p == nil {
 			return false
 		}
-		k.addRecorded(s, p)
-		found = found || p.Cluster == s.layout.Cluster && s.continues(p.Uplink, p.Namespace)
+		own := s.continues(p.Uplink, p.Namespace)
+		newest.add(p, own, r.Offset)
+		found = found || own && p.Cluster == s.layout.Cluster
 		return found
 	})
+	for _, p := range newest {
+		k.addRecorded(s, p.Downlink)
+	}
 	s.unreadable = err != nil
 	if err != nil {
 		return false, s.stateFailed("reading", err)

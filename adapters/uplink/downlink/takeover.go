@@ -72,6 +72,8 @@ type known struct {
 	own, other map[int32]storedOffset
 	// remade says that this namespace has read another topic of the same name in this cluster.
 	remade bool
+	// adopted lists the keys of those of its own that are stored under an earlier name of the uplink.
+	adopted []string
 }
 
 // offsetsFor gives the offsets among which one belongs, or nil if it is of no use.
@@ -124,6 +126,9 @@ func (s *session) loadKnown() (known, error) {
 		if offsets := k.offsetsFor(s, parts[0], parts[1], o); offsets != nil {
 			last := offsets[int32(partition)]
 			offsets[int32(partition)] = storedOffset{Next: max(last.Next, o.Next), Claimed: max(last.Claimed, o.Claimed)}
+			if parts[0] != s.options.Uplink && s.continues(parts[0], parts[1]) {
+				k.adopted = append(k.adopted, offsetPrefix+key)
+			}
 		}
 	}
 	return k, nil

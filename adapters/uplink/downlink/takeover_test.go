@@ -256,3 +256,34 @@ func TestSiblingKeepsItsOwnPosition(t *testing.T) {
 	r.start()
 	r.want("for both", "for both")
 }
+
+func TestRestartSkipsNothingAfterKafkaHasLostRecords(t *testing.T) {
+	t.Parallel()
+	for _, uplink := range []string{"cloud", "renamed"} {
+		t.Run(uplink, func(t *testing.T) {
+			r := newRig(t, 1)
+			r.say("kept")
+			r.start()
+			r.want("kept")
+			r.stop()
+
+			// The gateway has read up to an offset that the partition no longer has.
+			r.open()
+			stored, key := r.Storage().Control, "downlink/cloud/default/"+commands+"/0"
+			value, err := stored.Get(key)
+			must(t, err)
+			value = []byte(strings.Replace(string(value), `"next":1`, `"next":100`, 1))
+			must(t, stored.Commit(t.Context(), control.Change{Key: key, Value: value}))
+			r.options.Uplink = uplink
+			r.start()
+			r.awaitWorking()
+			r.stop()
+
+			r.say("sent while it was off")
+			r.start()
+			r.awaitWorking()
+			r.say("last")
+			r.want("kept", "sent while it was off", "last")
+		})
+	}
+}
