@@ -5,8 +5,11 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 )
@@ -124,4 +127,46 @@ func TestStateTopicThatIsMadeAgainIsWrittenAgainAndCostsNoRecord(t *testing.T) {
 			t.Errorf("%+v", total)
 		}
 	})
+}
+
+func TestIdleForwardNoticesATopicThatIsMadeAgain(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *rig) {
+		r.start().publish(10, 0)
+		r.drain()
+		r.stop()
+		r.options.verifyAllEvery = 50 * time.Millisecond
+		r.start().drain()
+		awaitHits(t, r.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Metadata}, Observe: true, Count: -1}), 6)
+		if m := r.drain().Forwards[0].Missing; m != (Missing{}) {
+			t.Fatalf("with nothing changed, %+v", m)
+		}
+		must(t, r.DeleteTopic("telemetry"))
+		r.awaitMissing(10, "topic telemetry was deleted and made again")
+		r.resendMissing()
+		if got := len(r.read("telemetry")); got != 10 {
+			t.Errorf("the topic has %d records", got)
+		}
+	})
+}
+
+func TestForwardWithATemplateNoticesAnotherClusterWithinASession(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newCloud(t), false)
+	r.forwards[0].Topic, r.options.verifyAllEvery = "{topic}", 50*time.Millisecond
+	r.start().publish(devices, 0)
+	r.drain()
+	other, err := kgo.NewClient(kgo.SeedBrokers(newCloud(t, kfake.ClusterID("other")).link.Addr()))
+	must(t, err)
+	t.Cleanup(other.Close)
+	// The address now leads to the other cluster, and the producer is none the wiser.
+	r.ControlKey(kmsg.Metadata.Int16(), func(req kmsg.Request) (kmsg.Response, error, bool) {
+		r.KeepControl()
+		version := req.GetVersion()
+		resp, err := other.SeedBrokers()[0].Request(t.Context(), req)
+		if err == nil {
+			resp.SetVersion(version)
+		}
+		return resp, err, true
+	})
+	r.awaitMissing(devices, "now lead to other")
 }

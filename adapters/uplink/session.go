@@ -37,8 +37,10 @@ type session struct {
 	// up says that the session got as far as sending, and delivered that Kafka kept something.
 	up, delivered bool
 	askedTime     bool
-	// verified is when the forwards' targets were last looked up.
-	verified time.Time
+	// verified is when the busy forwards' targets were last looked up, and verifiedAll when all were.
+	verified, verifiedAll time.Time
+	// clusterID is as it was at the start, if a forward has {topic}.
+	clusterID string
 	// largest is the size of the largest record sent.
 	largest int
 	window  window
@@ -210,13 +212,10 @@ func (s *session) step() error {
 		s.client.Rest()
 		defer s.client.Progress()
 	}
-	var alarm <-chan time.Time
-	if at := earliest(earliest(wakeAt, reportAt), s.verifyDue()); !at.IsZero() {
-		alarm = time.After(time.Until(at))
-	}
+	alarm := earliest(earliest(wakeAt, reportAt), s.verifyDue())
 	select {
 	case <-u.wake:
-	case <-alarm:
+	case <-time.After(time.Until(alarm)):
 	case <-u.stopping.Done():
 	case <-s.ctx.Done():
 	}

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ const (
 	// verifyEvery is how soon a busy forward notices that its topic was made again,
 	// where the broker takes records by the topic's name and so refuses none.
 	verifyEvery = time.Minute
+	// verifyAllEvery is the same for an idle one. The producer asks for its metadata as often.
+	verifyAllEvery = time.Hour
 	// maxTopicIDs caps the ids that are kept of the topics that {topic} gives.
 	maxTopicIDs = 4096
 )
@@ -53,17 +56,19 @@ func topicID(id [16]byte) string {
 	return hex.EncodeToString(id[:])
 }
 
-// verifyTargets looks up where the forwards send: at a session's start, and then
-// now and again for those that have sent something since.
+// verifyTargets looks up where the forwards send: all of them at a session's start and
+// seldom after that, and more often those that have sent something since.
 func (s *session) verifyTargets() error {
-	u := s.uplink
-	if !s.verified.IsZero() && time.Since(s.verified) < verifyEvery {
+	now := time.Now()
+	first, all := s.verified.IsZero(), !now.Before(s.verifyAllDue())
+	if !all && now.Sub(s.verified) < verifyEvery {
 		return nil
 	}
-	first := s.verified.IsZero()
-	s.verified = time.Now()
-	for _, f := range u.forwards {
-		if sent := f.sent.Load(); first || sent != f.sentAtVerify {
+	if s.verified = now; all {
+		s.verifiedAll = now
+	}
+	for _, f := range s.uplink.forwards {
+		if sent := f.sent.Load(); all || sent != f.sentAtVerify {
 			f.sentAtVerify = sent
 			if err := s.verifyTarget(f, first); err != nil {
 				return err
@@ -73,33 +78,44 @@ func (s *session) verifyTargets() error {
 	return nil
 }
 
-// verifyDue is when verifyTargets next has work, or zero while the Uplink is idle.
+func (s *session) verifyAllDue() time.Time {
+	return s.verifiedAll.Add(cmp.Or(s.uplink.options.verifyAllEvery, verifyAllEvery))
+}
+
+// verifyDue is when verifyTargets next has work.
 func (s *session) verifyDue() time.Time {
 	if slices.ContainsFunc(s.uplink.forwards, func(f *forward) bool { return f.sent.Load() != f.sentAtVerify }) {
-		return s.verified.Add(verifyEvery)
+		return earliest(s.verified.Add(verifyEvery), s.verifyAllDue())
 	}
-	return time.Time{}
+	return s.verifyAllDue()
+}
+
+// verifyCluster is verifyTarget for a template with {topic}, whose topics are looked up as they are sent to.
+func (s *session) verifyCluster(f *forward, first bool) error {
+	id, err := s.client.ClusterID()
+	switch {
+	case err != nil:
+		return err
+	case !first && id != s.clusterID:
+		return errRenew
+	case !first:
+		return nil
+	}
+	s.clusterID = id
+	for _, t := range s.uplink.topics {
+		if t.Cluster != id {
+			t.expire()
+		}
+	}
+	s.moveTo(f, target{Cluster: id, Topic: string(f.template)})
+	return nil
 }
 
 func (s *session) verifyTarget(f *forward, first bool) error {
-	u, name := s.uplink, string(f.template)
 	if !f.template.Fixed() {
-		if !first {
-			return nil
-		}
-		id, err := s.client.ClusterID()
-		if err != nil {
-			return err
-		}
-		for _, t := range u.topics {
-			if t.Cluster != id {
-				t.expire()
-			}
-		}
-		s.moveTo(f, target{Cluster: id, Topic: name})
-		return nil
+		return s.verifyCluster(f, first)
 	}
-
+	u, name := s.uplink, string(f.template)
 	t := u.topics[name]
 	if t == nil {
 		return nil // it is looked up before anything is sent

@@ -41,8 +41,8 @@ type Options struct {
 	Compression string
 	Forwards    []Forward
 
-	// For tests, haste divides every pause, and transactionTimeout replaces the usual one.
-	haste, transactionTimeout time.Duration
+	// For tests, haste divides every pause, and the others replace the usual times.
+	haste, transactionTimeout, verifyAllEvery time.Duration
 }
 
 // A Forward sends one Stream, which has the Uplink's Name among its Readers.
