@@ -46,7 +46,7 @@ func (t *Table) tendLoop(ctx context.Context) {
 			t.failure = err
 		}
 		sweep := t.sweepAt <= t.storage.Clock.Now() && time.Since(swept) >= sweepEvery
-		if t.whole && time.Since(sealed) >= sealEvery && (t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
+		if t.whole && time.Since(sealed) >= sealEvery && (sealErr != nil || t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
 			sealed, sealErr = time.Now(), t.seal() // without it the next start rebuilds
 		}
 		if ctx.Err() == nil {

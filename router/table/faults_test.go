@@ -1,6 +1,7 @@
 package table_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal/shardtest"
@@ -151,4 +154,46 @@ func TestPowerCutsKeepEachRowsLastValue(t *testing.T) {
 		}
 		now.check(start(t, dir))
 	}
+}
+
+// wantIndexFault waits for the index's next seal, and checks whether the Table "state" has a fault then.
+func (r *rig) wantIndexFault(want bool) {
+	r.t.Helper()
+	time.Sleep(30 * time.Second)
+	synctest.Wait()
+	faults := r.Storage().Store.Volume().Faults()
+	if got := faults["the index of default/tables/state cannot be kept up to date"] != nil; got != want {
+		r.t.Fatalf("the faults are %v", faults)
+	}
+}
+
+func TestIndexThatCannotBeWrittenIsAFaultUntilItCan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, "")
+		folder := filepath.Join(r.Dir, "index/default/tables")
+		if err := errors.Join(os.MkdirAll(filepath.Dir(folder), 0o750), os.WriteFile(folder, nil, 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		last := r.churn()
+		r.wantIndexFault(true)
+		if err := os.Remove(folder); err != nil {
+			t.Fatal(err)
+		}
+		r.wantIndexFault(false)
+		r.bothHold(map[string]string{"t/hot": last})
+	})
+}
+
+func TestFaultOfAnIndexEndsOnceItIsRebuilt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, "")
+		r.churn()
+		r.wantIndexFault(false)
+		r.churn()
+		if err := os.Remove(filepath.Join(r.Dir, "index/default/tables/state.db")); err != nil {
+			t.Fatal(err)
+		}
+		r.wantIndexFault(true)
+		r.wantIndexFault(false)
+	})
 }
