@@ -13,12 +13,16 @@ func (d *Daemon) checkStart() (err error) {
 	if err := checkPorts(d.config); err != nil {
 		return err
 	}
-	if d.origin == fromFile {
+	if d.isCopy {
+		// It must start whatever has been stored since, and nobody is there to confirm a removal.
+		useRetentionInForce(d.storage, d.config)
+	} else {
 		d.endOtherConfirmation(d.config)
 	}
-	if d.origin != fromLastRun { // which was accepted, and must start whatever has been stored since
-		d.confirmed, err = d.checkAgainstData(d.config)
+	if err := d.checkEngines(d.config); err != nil || d.isCopy {
+		return err
 	}
+	d.confirmed, err = d.checkRemovals(d.config)
 	return err
 }
 
@@ -29,19 +33,17 @@ func checkPorts(c *config.Config) error {
 		all []config.Listener
 	}{{"mqtt.listen", c.MQTT.Listen}, {"kafka.listen", c.Kafka.Listen}, {"amqp.listen", c.AMQP.Listen}} {
 		for _, l := range listeners.all {
-			socket, err := net.Listen("tcp", l.Address)
+			socket, err := net.Listen(l.Network(), l.Address)
 			if err != nil {
 				return fmt.Errorf("cannot listen on %s: %w; stop what has the port (often Mosquitto), or change %s", l, err, listeners.key)
 			}
-			_ = socket.Close()
+			defer socket.Close() // only at the end, as two of them may want one port
 		}
 	}
 	return nil
 }
 
-// checkAgainstData refuses a config that does not fit what is stored, before anything is
-// changed. It returns what the config deletes, if an operator has confirmed that.
-func (d *Daemon) checkAgainstData(c *config.Config) (confirmed []Removal, err error) {
+func (d *Daemon) checkEngines(c *config.Config) (err error) {
 	for _, e := range EngineChoices(c) {
 		// That of retained messages changes only at a start, which empties the memory engine.
 		if e.Kind == "retained" && c != d.config {
@@ -51,11 +53,16 @@ func (d *Daemon) checkAgainstData(c *config.Config) (confirmed []Removal, err er
 			err = errors.Join(err, fmt.Errorf("%s: %s", e.Key(), refusal))
 		}
 	}
-	removals, failure := Removals(d.storage, c.File, RetentionOf(c))
-	if failure != nil {
-		return nil, errors.Join(err, fmt.Errorf("cannot tell what the config would delete: %w", failure))
+	return err
+}
+
+// checkRemovals refuses a config that would delete Messages. If an operator has confirmed that, it returns them.
+func (d *Daemon) checkRemovals(c *config.Config) ([]Removal, error) {
+	removals, err := Removals(d.storage, c.File, RetentionOf(c))
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell what the config would delete: %w", err)
 	}
-	return removals, errors.Join(err, RefuseRemovals(string(d.config.Gateway.DataDir), c, removals))
+	return removals, RefuseRemovals(string(d.config.Gateway.DataDir), c, removals)
 }
 
 // accept does what could not be undone, once nothing can refuse the config any more.
@@ -64,12 +71,13 @@ func (d *Daemon) accept(c *config.Config, confirmed []Removal) {
 		d.log.Warn("an operator confirmed a config that deletes messages", "event", "operator", "key", r.Key, "namespace", r.Namespace, "name", r.Name, "messages", r.Messages)
 	}
 	d.noteRetention(c)
-	d.startExpiry()
+	_ = d.storage.State.Save() // so that the next edit is judged by it; tried again in the background
+	d.acceptStreams()
 	d.tidyRoutes(c)
 }
 
-func (d *Daemon) startExpiry() {
+func (d *Daemon) acceptStreams() {
 	for _, n := range d.gate.Namespaces() {
-		n.StartExpiry()
+		n.AcceptStreams()
 	}
 }

@@ -63,7 +63,6 @@ func (d *Daemon) endConfirmation() {
 	if confirmation(dir) == "" {
 		return
 	}
-	_ = d.storage.State.Save() // or after a power cut the config that it confirmed could be refused again
 	if err := os.Remove(filepath.Join(dir, confirmationFile)); err != nil {
 		d.log.Warn("cannot remove a confirmation that no longer applies", "cause", err)
 	}

@@ -29,8 +29,8 @@ import (
 // A Daemon is a running gateway.
 type Daemon struct {
 	config    *config.Config // as at the start; see reloader for the present one
-	origin    origin
-	confirmed []Removal // by that config
+	isCopy    bool           // of an earlier config, as the file was refused
+	confirmed []Removal      // by that config
 	reloader  reloader
 	history   history
 	level     slog.LevelVar
@@ -79,31 +79,20 @@ func Start(file string, logs io.Writer) (*Daemon, error) {
 	return d, err
 }
 
-// An origin says where the config of a start came from.
-type origin int
-
-const (
-	fromFile origin = iota
-	fromLastGood
-	// fromLastRun is for when the last good config is older, and no longer fits what is stored.
-	fromLastRun
-)
-
 func startOn(file string, logs io.Writer) (d *Daemon, err error) {
 	events := ledger.New() // shared, as only the first try sees what the last run left
 	c, err := config.Load(file)
 	if err == nil {
-		if d, err = start(c, fromFile, nil, events, logs); err == nil || errors.Is(err, wal.ErrLocked) {
+		if d, err = start(c, nil, events, logs); err == nil || errors.Is(err, wal.ErrLocked) {
 			return d, err
 		}
 	}
-	if good, missing := config.LastGood(file); missing == nil && (c == nil || c.Digest() != good.Digest()) {
-		if d, failure := start(good, fromLastGood, err, events, logs); failure == nil {
-			return d, nil
+	for _, copied := range fallbacks(file) {
+		// The same settings would fail in the same way, unless their limits were the cause.
+		if c != nil && c.Digest() == copied.Digest() && !errors.As(err, new(*RemovalError)) {
+			continue
 		}
-	}
-	if last, missing := config.LastRun(file); missing == nil && (c == nil || c.Digest() != last.Digest() || errors.As(err, new(*RemovalError))) {
-		if d, failure := start(last, fromLastRun, err, events, logs); failure == nil {
+		if d, failure := start(copied, err, events, logs); failure == nil {
 			return d, nil
 		}
 	}
@@ -111,8 +100,8 @@ func startOn(file string, logs io.Writer) (d *Daemon, err error) {
 }
 
 // start takes the fault of the file, if the config is a copy of an earlier one.
-func start(c *config.Config, from origin, fault error, events *ledger.Ledger, logs io.Writer) (*Daemon, error) {
-	d := &Daemon{config: c, origin: from, ledger: events, started: time.Now(), api: admin.NewAPI()}
+func start(c *config.Config, fault error, events *ledger.Ledger, logs io.Writer) (*Daemon, error) {
+	d := &Daemon{config: c, isCopy: fault != nil, ledger: events, started: time.Now(), api: admin.NewAPI()}
 	d.level.Set(c.Log.SlogLevel())
 	options := &slog.HandlerOptions{Level: &d.level}
 	var handler slog.Handler = slog.NewTextHandler(logs, options)

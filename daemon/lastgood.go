@@ -29,6 +29,22 @@ type linkCheck struct {
 	copyAgain time.Time
 }
 
+// fallbacks lists the configs to try, in order, for a file that will not do. The first is the
+// one that ran last, so that no accepted edit is undone, with the connections that last worked.
+func fallbacks(file string) (copies []*config.Config) {
+	dir := config.LastDataDir(file)
+	good, noneGood := config.LastGoodIn(dir, file)
+	if last, err := config.LastRunIn(dir, file); err == nil && noneGood == nil {
+		copies = append(copies, last.WithConnectionsOf(good))
+	} else if err == nil {
+		copies = append(copies, last)
+	}
+	if noneGood == nil {
+		copies = append(copies, good)
+	}
+	return copies
+}
+
 // remember keeps a copy of the config that was just accepted.
 func (d *Daemon) remember(c *config.Config, status *ConfigStatus) {
 	d.reloader.links, status.AwaitedLinks = linkCheck{}, nil

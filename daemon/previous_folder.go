@@ -1,11 +1,12 @@
 package daemon
 
 import (
-	"encoding/json"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice-mq/sluice/daemon/config"
@@ -15,40 +16,43 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-const previousFolderKey = "previous-folder"
-
-// A previousFolder is the data folder that the config named before, and what still waited there.
-type previousFolder struct {
-	Dir      string `json:"dir"`
-	Messages uint64 `json:"messages"`
-}
+// previousFolderPrefix keys, in the state, each data folder that the config
+// named before. The value is the number of Messages that waited there, as text.
+const previousFolderPrefix = "previous-folder/"
 
 // notePreviousFolder keeps a mistyped data_dir from hiding a backlog. It comes before the config is remembered.
 func (d *Daemon) notePreviousFolder() error {
 	if d.config.File == "" {
 		return nil
 	}
-	db := d.storage.State
-	if dir := config.LastDataDir(d.config.File); dir != "" && filepath.Clean(dir) != filepath.Clean(string(d.config.Gateway.DataDir)) {
-		previous := previousFolder{Dir: dir}
+	db, here := d.storage.State, filepath.Clean(string(d.config.Gateway.DataDir))
+	if dir := config.LastDataDir(d.config.File); dir != "" && dir != here {
 		// If it cannot be opened, it is this folder by another path, or another gateway's by now.
-		_ = Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) (err error) {
-			previous.Messages, err = waitingOnlyIn(st, d.storage)
+		_ = Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) error {
+			for older := range db.Scan(previousFolderPrefix) {
+				db.Put(previousFolderPrefix+older, nil)
+			}
+			for older, count := range st.State.Scan(previousFolderPrefix) {
+				if older != here {
+					db.Put(previousFolderPrefix+older, count)
+				}
+			}
+			waiting, err := waitingOnlyIn(st, d.storage)
+			if waiting > 0 {
+				db.Put(previousFolderPrefix+dir, strconv.AppendUint(nil, waiting, 10))
+			}
 			return err
 		})
-		value, _ := json.Marshal(previous) // plain fields
-		db.Put(previousFolderKey, value)
 		_ = db.Save() // tried again in the background
 	}
-	var previous previousFolder
-	if json.Unmarshal(db.Get(previousFolderKey), &previous) != nil || previous.Messages == 0 {
-		db.Put(previousFolderKey, nil)
-		return nil
-	}
+	left := db.Scan(previousFolderPrefix)
 	d.onStatus(func(s *Status) {
-		if _, err := os.Stat(filepath.Join(previous.Dir, engineNames[0])); err == nil {
-			s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; set it back and restart, or give them up by deleting that folder",
-				previous.Dir, some(previous.Messages, "message"))
+		for _, dir := range slices.Sorted(maps.Keys(left)) {
+			if _, err := os.Stat(filepath.Join(dir, engineNames[0])); err == nil {
+				waiting, _ := strconv.Atoi(string(left[dir]))
+				s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; set it back and restart, or give them up by deleting that folder",
+					dir, some(waiting, "message"))
+			}
 		}
 	})
 	return nil

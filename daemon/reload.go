@@ -75,13 +75,16 @@ func (d *Daemon) Reload() error {
 	var confirmed []Removal
 	if err == nil {
 		d.endOtherConfirmation(c)
-		confirmed, err = d.checkAgainstData(c)
+		err = d.checkEngines(c)
+	}
+	if err == nil {
+		confirmed, err = d.checkRemovals(c)
 	}
 	if err == nil {
 		d.noteWorkingLinks()
 		if err = d.apply(c); err != nil {
 			err = errors.Join(err, d.apply(r.live.Load()))
-			d.startExpiry()
+			d.acceptStreams()
 		}
 	}
 	if err != nil {
@@ -128,7 +131,7 @@ func (d *Daemon) startReloading() error {
 	if d.config.File == "" {
 		return nil
 	}
-	if d.origin == fromFile {
+	if !d.isCopy {
 		status := *r.status.Load()
 		d.remember(d.config, &status)
 		r.status.Store(&status)

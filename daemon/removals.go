@@ -64,8 +64,13 @@ func MayRemove(c *config.Config) bool {
 	if _, err := os.Stat(filepath.Join(dir, engineNames[0])); errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
-	last, err := config.LastRunIn(dir, c.File)
-	return err != nil || !reflect.DeepEqual(RetentionOf(last), RetentionOf(c))
+	// A part of the config that ran last may wait for a restart, but none of the last good one does.
+	for _, load := range []func(dataDir, path string) (*config.Config, error){config.LastRunIn, config.LastGoodIn} {
+		if last, err := load(dir, c.File); err != nil || !reflect.DeepEqual(RetentionOf(last), RetentionOf(c)) {
+			return true
+		}
+	}
+	return false
 }
 
 // Removals compares the tables of a config file with those that were last in force,
@@ -118,6 +123,13 @@ func (f *removalFinder) configured(o storage.Owner) bool {
 	return slices.ContainsFunc(f.tables, func(r Retention) bool { return r.owner() == o })
 }
 
+// keepsAll reports whether a Queue of the config gives up no Message that is moved to it.
+func (f *removalFinder) keepsAll(namespace, name string) bool {
+	return slices.ContainsFunc(f.tables, func(r Retention) bool {
+		return r.Kind == queueKind && r.Namespace == namespace && r.Name == name && !r.DropOldest && !r.LastValue && r.MaxAge == 0
+	})
+}
+
 // lookAtStreams takes one Stream's table, or that of all which clients made.
 func (f *removalFinder) lookAtStreams(r, was Retention) error {
 	template := was
@@ -167,7 +179,7 @@ func (f *removalFinder) lookAtQueues(r, was Retention) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(to)) {
-		removals, err := queue.Removals(f.storage, r.Namespace, from[name], to[name])
+		removals, err := queue.Removals(f.storage, r.Namespace, from[name], to[name], f.keepsAll(r.Namespace, to[name].DeadLetter))
 		if err != nil {
 			return err
 		}

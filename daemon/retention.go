@@ -19,6 +19,9 @@ import (
 // retentionPrefix keys, in the state, the Retention that was last in force for each table.
 const retentionPrefix = "retention/"
 
+// maxShards is the config's limit, which a Proposal over the API has not been held to.
+const maxShards = 64
+
 // The kinds of Retention. Only the first two have a Name.
 const (
 	streamKind         = "stream"
@@ -95,7 +98,7 @@ func queueRetention(namespace, kind string, o queue.Options) Retention {
 
 func (r Retention) stream() stream.Options {
 	o := stream.Options{
-		Namespace: r.Namespace, Name: r.Name, Shards: r.Shards, MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
+		Namespace: r.Namespace, Name: r.Name, Shards: min(r.Shards, maxShards), MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
 		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags},
 	}
 	for _, reader := range r.Readers {
@@ -143,7 +146,6 @@ func (r Retention) before(st *storage.Storage) Retention {
 }
 
 func (r Retention) note(st *storage.Storage) {
-	r.Readers = nil             // the Stream keeps those itself
 	value, _ := json.Marshal(r) // plain fields
 	st.State.Put(r.stateKey(), value)
 }
@@ -177,4 +179,39 @@ func recallRetention(st *storage.Storage, file string) {
 			r.note(st)
 		}
 	}
+}
+
+// useRetentionInForce gives a copy of an earlier config the limits that last applied, so that it deletes nothing.
+func useRetentionInForce(st *storage.Storage, c *config.Config) {
+	recallRetention(st, c.File)
+	use := func(namespace, kind, name string, set func(Retention)) {
+		if was, known := (Retention{Namespace: namespace, Kind: kind, Name: name}).inForce(st); known {
+			set(was)
+		}
+	}
+	whenFull := map[bool]string{false: "reject", true: "drop_oldest"}
+	for i := range c.Streams {
+		s := &c.Streams[i]
+		use(s.Namespace, streamKind, s.Name, func(r Retention) {
+			s.MaxSize, s.MaxAge, s.WhenFull, s.IndexKeys, s.IndexTags = config.Size(r.MaxBytes), r.MaxAge, whenFull[r.DropOldest], r.IndexKeys, r.IndexTags
+		})
+	}
+	for i := range c.Queues {
+		q := &c.Queues[i]
+		use(q.Namespace, queueKind, q.Name, func(r Retention) {
+			q.MaxSize, q.MaxAge, q.WhenFull = config.Size(r.MaxBytes), r.MaxAge, whenFull[r.DropOldest]
+			q.MaxDeliveries, q.DeadLetter, q.LastValue = r.MaxDeliveries, r.DeadLetter, r.LastValue
+		})
+	}
+	const home = access.DefaultNamespace
+	use(home, streamKind, config.LedgerStream, func(r Retention) { c.Ledger.MaxSize = config.Size(r.MaxBytes) })
+	use(home, sessionsKind, "", func(r Retention) { c.MQTT.Sessions.MaxSize = config.Size(r.MaxBytes) })
+	use(home, transactionsKind, "", func(r Retention) { c.Transactions.Timeout = r.MaxAge })
+	use(home, runtimeStreamsKind, "", func(r Retention) {
+		c.RuntimeStreams.MaxSize, c.RuntimeStreams.MaxAge = config.Size(r.MaxBytes), r.MaxAge
+	})
+	use(home, runtimeQueuesKind, "", func(r Retention) {
+		q := &c.RuntimeQueues
+		q.MaxSize, q.MaxAge, q.WhenFull = config.Size(r.MaxBytes), r.MaxAge, whenFull[r.DropOldest]
+	})
 }

@@ -50,6 +50,7 @@ type Config struct {
 
 	warnings []string
 	files    []string
+	textHash string // of the file, as it was loaded
 }
 
 // Load reads the file at path, or is Default if path is empty. Its error has one
@@ -129,7 +130,7 @@ func open(path string) (place, error) {
 	if len(bytes.TrimSpace(text)) == 0 { // as a save that was cut short leaves it
 		return place{}, fmt.Errorf("%s: the file is empty; write one with sluice init", path)
 	}
-	return parse(&document{name: path, path: abs, files: []string{abs}}, text)
+	return parse(&document{name: path, path: abs, files: []string{abs}, textHash: hashOf(text)}, text)
 }
 
 func resolve(root place) (*Config, error) {
@@ -145,7 +146,7 @@ func resolve(root place) (*Config, error) {
 	if err := root.doc.err(); err != nil {
 		return nil, err
 	}
-	c.files = root.doc.files
+	c.files, c.textHash = root.doc.files, root.doc.textHash
 	c.warnings = root.doc.format(root.doc.warnings)
 	return c, nil
 }

@@ -17,14 +17,14 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// The last good config is a folder in the data folder. It holds a copy of the
+// A copy of a config is a folder in the data folder. It holds a copy of the
 // config file and of each file that it names, under the hash of its contents,
-// and a manifest, whose replacement switches from one set to the next. A second
-// manifest names the config that ran last, which may have yet to prove good.
+// and a manifest, whose replacement switches from one set to the next.
 const (
+	// lastRunFolder has the config that was last accepted, and lastGoodFolder the last that proved good.
+	lastRunFolder   = "last-run"
 	lastGoodFolder  = "last-good"
-	lastGoodName    = "manifest.json"
-	lastRunName     = "running.json"
+	manifestName    = "manifest.json"
 	manifestVersion = 1
 	defaultDataDir  = "/var/lib/sluice"
 )
@@ -55,58 +55,64 @@ func signpost(file string) string {
 	return filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".data_dir")
 }
 
-// Remember keeps the config's files in a data folder, for LastRun.
+// Remember keeps the config's files in a data folder, for LastRunIn.
 func (c *Config) Remember(dataDir string) error {
-	m := &manifest{Version: manifestVersion, File: c.File, Copies: map[string]string{}, dir: filepath.Join(dataDir, lastGoodFolder)}
-	// The copies hold secrets.
-	if err := os.MkdirAll(m.dir, 0o700); err != nil {
-		return err
-	}
-	for _, path := range c.files {
-		text, err := ReadText(path)
-		if err != nil {
-			continue // a file that is named and not used; the load below tells
-		}
-		sum := sha256.Sum256(text)
-		m.Copies[path] = hex.EncodeToString(sum[:16])
-		if err := writeIfChanged(m.copyOf(path), text); err != nil {
-			return err
-		}
-	}
-	// The files may have changed since they were loaded.
-	if copied, err := m.load(); err != nil || copied.Digest() != c.Digest() {
-		return ErrChanged
-	}
-	if err := m.write(lastRunName); err != nil {
+	err := keep(filepath.Join(dataDir, lastRunFolder), c.File, c.files, nil, c.textHash)
+	if err != nil {
 		return err
 	}
 	if _, err := os.Stat(signpost(c.File)); err == nil || dataDir != defaultDataDir {
 		_ = writeIfChanged(signpost(c.File), []byte(dataDir)) // the folder may be read-only
 	}
 	// A copy from before the data folder was moved must not be found instead.
-	for _, name := range []string{lastGoodName, lastRunName} {
-		if old := readManifest(defaultDataDir, name, c.File); old != nil && !sameFolder(old.dir, m.dir) {
-			_ = os.Remove(filepath.Join(old.dir, name))
+	for _, folder := range []string{lastGoodFolder, lastRunFolder} {
+		if old := readManifest(defaultDataDir, folder, c.File); old != nil && !sameFolder(defaultDataDir, dataDir) {
+			_ = os.Remove(filepath.Join(old.dir, manifestName))
 		}
 	}
-	return m.sweep()
+	return nil
 }
 
-// Approve makes what was last remembered of a config file its LastGood.
+// Approve makes what was last remembered of a config file the last good one.
 func Approve(dataDir, file string) error {
-	m := readManifest(dataDir, lastRunName, file)
-	if m == nil {
+	last := readManifest(dataDir, lastRunFolder, file)
+	if last == nil {
 		return fmt.Errorf("no copy of %s: %w", file, fs.ErrNotExist)
 	}
-	if err := m.write(lastGoodName); err != nil {
+	return keep(filepath.Join(dataDir, lastGoodFolder), file, slices.Collect(maps.Keys(last.Copies)), last, last.Copies[file])
+}
+
+func hashOf(text []byte) string {
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
+}
+
+// keep copies a config file, which must have this hash, and the files that it names into
+// a folder. It reads them from another manifest's copies, unless that is nil.
+func keep(dir, file string, files []string, from *manifest, hash string) error {
+	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: dir}
+	// The copies hold secrets.
+	if err := os.MkdirAll(m.dir, 0o700); err != nil {
+		return err
+	}
+	for _, path := range files {
+		text, err := ReadText(from.copyOf(path))
+		if err != nil {
+			continue // a file that is named and not used; the load below tells
+		}
+		m.Copies[path] = hashOf(text)
+		if err := writeIfChanged(m.copyOf(path), text); err != nil {
+			return err
+		}
+	}
+	if _, err := m.load(); err != nil || m.Copies[file] != hash {
+		return errors.Join(ErrChanged, err)
+	}
+	text, _ := json.Marshal(m) // it is all strings
+	if err := writeIfChanged(filepath.Join(m.dir, manifestName), text); err != nil {
 		return err
 	}
 	return m.sweep()
-}
-
-func (m *manifest) write(name string) error {
-	text, _ := json.Marshal(m) // it is all strings
-	return writeIfChanged(filepath.Join(m.dir, name), text)
 }
 
 // writeIfChanged spares the flash, and mends a damaged copy.
@@ -125,12 +131,7 @@ func writeIfChanged(path string, text []byte) error {
 }
 
 func (m *manifest) sweep() error {
-	var keep []string
-	for _, name := range []string{lastGoodName, lastRunName} {
-		if kept := readManifest(filepath.Dir(m.dir), name, m.File); kept != nil {
-			keep = slices.AppendSeq(append(keep, name), maps.Values(kept.Copies))
-		}
-	}
+	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName)
 	entries, err := os.ReadDir(m.dir)
 	for _, e := range entries {
 		if !slices.Contains(keep, e.Name()) {
@@ -152,30 +153,27 @@ func (m *manifest) load() (*Config, error) {
 	return resolve(root)
 }
 
-// LastGood loads what was last approved of the config file at path.
-func LastGood(path string) (*Config, error) { return loadCopy(path, dataDirsOf(path), lastGoodName) }
-
-// LastRun loads what was last remembered of the config file at path, good or not.
-func LastRun(path string) (*Config, error) {
-	return loadCopy(path, dataDirsOf(path), lastRunName, lastGoodName)
+// LastRunIn loads what was last remembered, in a data folder, of the config file at path.
+func LastRunIn(dataDir, path string) (*Config, error) {
+	return loadCopy(path, dataDir, lastRunFolder, lastGoodFolder)
 }
 
-// LastRunIn is LastRun for one data folder.
-func LastRunIn(dataDir, path string) (*Config, error) {
-	return loadCopy(path, []string{dataDir}, lastRunName, lastGoodName)
+// LastGoodIn loads what was last approved, in a data folder, of the config file at path.
+func LastGoodIn(dataDir, path string) (*Config, error) {
+	return loadCopy(path, dataDir, lastGoodFolder)
 }
 
 // LastDataDir is the data folder that the config file at path last ran with, or empty.
 func LastDataDir(path string) string {
-	m, err := findManifest(path, dataDirsOf(path), lastRunName, lastGoodName)
+	m, err := findManifest(path, dataDirsOf(path), lastRunFolder, lastGoodFolder)
 	if err != nil {
 		return ""
 	}
 	return filepath.Dir(m.dir)
 }
 
-func loadCopy(path string, dataDirs []string, names ...string) (*Config, error) {
-	m, err := findManifest(path, dataDirs, names...)
+func loadCopy(path, dataDir string, folders ...string) (*Config, error) {
+	m, err := findManifest(path, []string{dataDir}, folders...)
 	if err != nil {
 		return nil, err
 	}
@@ -195,14 +193,14 @@ func dataDirsOf(path string) []string {
 	return []string{strings.TrimSpace(string(posted)), named, defaultDataDir}
 }
 
-func findManifest(path string, dataDirs []string, names ...string) (*manifest, error) {
+func findManifest(path string, dataDirs []string, folders ...string) (*manifest, error) {
 	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
 	for _, dataDir := range dataDirs {
-		for _, name := range names {
-			if m := readManifest(dataDir, name, abs); m != nil {
+		for _, folder := range folders {
+			if m := readManifest(dataDir, folder, abs); m != nil {
 				return m, nil
 			}
 		}
@@ -210,10 +208,10 @@ func findManifest(path string, dataDirs []string, names ...string) (*manifest, e
 	return nil, fmt.Errorf("no last good copy of %s: %w", path, fs.ErrNotExist)
 }
 
-// readManifest returns nil unless the data folder has that manifest, for that config file.
-func readManifest(dataDir, name, file string) *manifest {
-	m := &manifest{dir: filepath.Join(dataDir, lastGoodFolder)}
-	text, err := os.ReadFile(filepath.Join(m.dir, name))
+// readManifest returns nil unless the data folder has that copy of that config file.
+func readManifest(dataDir, folder, file string) *manifest {
+	m := &manifest{dir: filepath.Join(dataDir, folder)}
+	text, err := os.ReadFile(filepath.Join(m.dir, manifestName))
 	if dataDir == "" || err != nil || json.Unmarshal(text, m) != nil || m.Version != manifestVersion || m.File != file {
 		return nil
 	}

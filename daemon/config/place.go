@@ -18,7 +18,8 @@ type document struct {
 	name     string // as the user gave it
 	path     string // absolute; empty if there is no file
 	root     place
-	files    []string  // itself, and those that it names
+	files    []string // itself, and those that it names
+	textHash string
 	copies   *manifest // where those are read from instead, if not nil
 	problems []note
 	warnings []note

@@ -73,12 +73,12 @@ func (n *Namespace) Stats() router.Stats { return n.router.Stats() }
 func (n *Namespace) OpenStream(o stream.Options) (*stream.Stream, error) {
 	s, err := n.openStream(o)
 	if err == nil {
-		s.StartExpiry()
+		s.Accept()
 	}
 	return s, err
 }
 
-// openStream leaves the Stream's MaxAge out of force.
+// openStream leaves the Stream to be accepted.
 func (n *Namespace) openStream(o stream.Options) (*stream.Stream, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

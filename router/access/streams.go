@@ -90,7 +90,7 @@ func (limits StreamLimits) options(namespace, name string, d StreamDefinition) s
 // SetStreams opens the configured Streams and those that clients made, reopens
 // the changed and closes the rest. It deletes no records. A configured Stream
 // takes over a client's of the same name. Publishers must be held back.
-// No MaxAge of a Stream that it opens applies before StartExpiry.
+// The Streams that it opens await AcceptStreams.
 func (n *Namespace) SetStreams(configured []stream.Options, limits StreamLimits) error {
 	n.created.defining.Lock()
 	defer n.created.defining.Unlock()
@@ -122,12 +122,12 @@ func (n *Namespace) SetStreams(configured []stream.Options, limits StreamLimits)
 	return err
 }
 
-// StartExpiry puts the MaxAge of each Stream in force.
-func (n *Namespace) StartExpiry() {
+// AcceptStreams is [stream.Stream.Accept] for each Stream.
+func (n *Namespace) AcceptStreams() {
 	n.created.defining.Lock()
 	defer n.created.defining.Unlock()
 	for _, s := range n.Streams() {
-		s.StartExpiry()
+		s.Accept()
 	}
 }
 

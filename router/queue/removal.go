@@ -22,8 +22,9 @@ func Created(st *storage.Storage, namespace string, template Options) (map[strin
 }
 
 // Removals counts the unfinished Messages that new Options would delete from a Queue. It goes
-// by the saved progress, so the Queue need not be open, and it changes nothing.
-func Removals(st *storage.Storage, namespace string, was, o Options) ([]storage.Removal, error) {
+// by the saved progress, so the Queue need not be open, and it changes nothing. Dead letters
+// count too, unless they go to a Queue that keeps them all.
+func Removals(st *storage.Storage, namespace string, was, o Options, keepsDeadLetters bool) ([]storage.Removal, error) {
 	s := &Set{namespace: namespace, storage: st}
 	var removals []storage.Removal
 	for _, l := range s.logsOf(o.Name) {
@@ -36,9 +37,11 @@ func Removals(st *storage.Storage, namespace string, was, o Options) ([]storage.
 			continue
 		}
 		removals = append(removals, q.removedBySize(was))
-		if o.DeadLetter == "" {
+		if !keepsDeadLetters {
 			removals = append(removals, q.removedByAge(was), q.removedByLimit(was))
-			removals = append(removals, storage.Removal{Setting: "dead_letter", Messages: q.countOpen(func(e *entry) bool { return e.reason != 0 && was.DeadLetter != "" })})
+		}
+		if o.DeadLetter == "" && was.DeadLetter != "" {
+			removals = append(removals, storage.Removal{Setting: "dead_letter", Messages: q.countOpen(func(e *entry) bool { return e.reason != 0 })})
 		}
 		if o.LastValue && !was.LastValue {
 			removals = append(removals, storage.Removal{Setting: "last_value", Messages: waiting - 1, AtMost: true})
@@ -86,13 +89,13 @@ func (q *Queue) removedBySize(was Options) storage.Removal {
 
 func (q *Queue) removedByAge(was Options) storage.Removal {
 	removal := storage.Removal{Setting: "max_age"}
-	if was.DeadLetter != "" {
+	if was.DeadLetter != "" && q.options.DeadLetter == "" {
 		was.MaxAge = 0 // what had expired was on its way to another Queue
 	}
 	if storage.Shortened(q.options.MaxAge, was.MaxAge) {
 		aged, exact := q.storage.Aged(q.log, q.options.MaxAge, was.MaxAge)
 		removal.Messages = q.unreadWithin(aged) + q.countOpen(func(e *entry) bool { return e.reason == 0 && aged.First <= e.serial && e.serial < aged.Next })
-		removal.AtMost = !exact || q.options.LastValue
+		removal.AtMost = !exact || q.options.LastValue || q.options.DeadLetter != ""
 	}
 	return removal
 }

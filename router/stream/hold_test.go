@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -167,4 +168,15 @@ func TestAReaderThatOnlyTheStateKnowsAsRemovedHoldsOnlyIfItsBacklogIsThere(t *te
 		wantHolds(t, g.AddStream(options()), want...)
 		wantHolds(t, g.Restart().AddStream(options()), want...)
 	}
+}
+
+func TestAReaderOfAConfigThatWasNeverAcceptedLeavesNoHold(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	o := g.AddStream(options("up")).Options()
+	send(g, 0, 3)
+	o.Readers = options("up", "new").Readers
+	if err := g.SetStreams([]stream.Options{o}, access.StreamLimits{}); err != nil {
+		t.Fatal(err)
+	}
+	wantHolds(t, g.Restart().AddStream(options()), stream.Hold{Reader: "up", Records: 3, Backlog: 3})
 }

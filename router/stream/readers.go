@@ -88,8 +88,21 @@ func (s *Stream) findCursors(stored map[string]storedReader) {
 			gone[name] = s.readerFromState(name)
 		}
 	}
+	holds := func(name string) bool { r, known := gone[name]; return known && !r.Released }
 	for _, r := range s.options.Readers {
-		s.cursors = append(s.cursors, s.newCursor(r.Name, r.RenamedFrom, storedReader{Link: !r.Local, Filters: r.Filters}))
+		c := s.newCursor(r.Name, r.RenamedFrom, storedReader{Link: !r.Local, Filters: r.Filters})
+		s.cursors = append(s.cursors, c)
+		switch held, heldUnderOldName := holds(r.Name), holds(r.RenamedFrom); {
+		case !held && !heldUnderOldName:
+			s.newcomers = append(s.newcomers, c)
+		case heldUnderOldName && len(gone[r.Name].Filters) > 0:
+			// With filters, it may have passed over what the old name had yet to send.
+			for shard := range c.positions {
+				if old := s.resume(r.RenamedFrom, "", shard); old.Offset < c.positions[shard].Offset {
+					c.positions[shard] = old
+				}
+			}
+		}
 		delete(gone, r.Name)
 		delete(gone, r.RenamedFrom)
 	}

@@ -63,15 +63,26 @@ func (c Change) Removals(st *storage.Storage) ([]storage.Removal, error) {
 	}
 	removals := []storage.Removal{s.removedBySize(c.From, needed), s.removedByAge(c.From, needed)}
 	for i, r := range c.To.Readers {
-		was, known := stored[r.Name]
-		if !known {
-			was, known = stored[r.RenamedFrom]
-		}
-		if known && len(r.Filters) > 0 && !slices.Equal(r.Filters, was.Filters) {
-			removals = append(removals, s.cursors[i].filteredOut(was.Filters))
+		if earlier, known := c.earlierFilters(stored, r); known && len(r.Filters) > 0 && !slices.Equal(r.Filters, earlier) {
+			removals = append(removals, s.cursors[i].filteredOut(earlier))
 		}
 	}
 	return slices.DeleteFunc(removals, func(r storage.Removal) bool { return r.Messages == 0 }), nil
+}
+
+// earlierFilters gives what a Reader took under either of its names. None stands for all.
+func (c Change) earlierFilters(stored map[string]storedReader, r Reader) (filters []string, known bool) {
+	for _, name := range []string{r.Name, r.RenamedFrom} {
+		was, found := stored[name]
+		if i := slices.IndexFunc(c.From.Readers, func(old Reader) bool { return old.Name == name }); !found && i >= 0 {
+			was.Filters, found = c.From.Readers[i].Filters, true
+		}
+		if found && len(was.Filters) == 0 {
+			return nil, true
+		}
+		filters, known = append(filters, was.Filters...), known || found
+	}
+	return filters, known
 }
 
 // A paperLog is a Log that is trimmed on paper.

@@ -129,12 +129,7 @@ func (s *Stream) TrimSent() {
 	}
 }
 
-// StartExpiry puts MaxAge in force, unless it is already. It is apart from Open so that a
-// config that is then refused has removed nothing. It must not run at the same time as Close.
-func (s *Stream) StartExpiry() {
-	if s.options.MaxAge == 0 || s.stop != nil {
-		return
-	}
+func (s *Stream) startExpiry() {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	if s.logs[0].Remote() == nil { // a database must not hold up the start

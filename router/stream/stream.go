@@ -53,19 +53,21 @@ type Options struct {
 
 // A Stream is an open Stream. It is safe for concurrent use.
 type Stream struct {
-	options  Options
-	storage  *storage.Storage
-	logs     []*wal.Log
-	quota    *wal.Quota
-	bindings []*router.Binding
-	cursors  []*Cursor
-	retired  []*Cursor                    // of the readers that have left, and hold the Stream until released
-	index    atomic.Pointer[lookup.Index] // set once the Quota can call trim
-	closed   atomic.Bool
-	yielding rate.Sometimes
+	options   Options
+	storage   *storage.Storage
+	logs      []*wal.Log
+	quota     *wal.Quota
+	bindings  []*router.Binding
+	cursors   []*Cursor
+	retired   []*Cursor                    // of the readers that have left, and hold the Stream until released
+	newcomers []*Cursor                    // of the Readers that did not hold the Stream before
+	index     atomic.Pointer[lookup.Index] // set once the Quota can call trim
+	closed    atomic.Bool
+	yielding  rate.Sometimes
 
-	stop    context.CancelFunc // nil until StartExpiry
-	running sync.WaitGroup
+	accepted bool
+	stop     context.CancelFunc // nil unless records expire
+	running  sync.WaitGroup
 }
 
 // logName names the Log of a Stream's Shard.
@@ -83,7 +85,7 @@ func ParseLogName(name string) (namespace, stream string, shard int, ok bool) {
 	return parts[0], parts[2], shard, err == nil
 }
 
-// Open opens or creates a Stream, and binds its filters. MaxAge applies from StartExpiry on.
+// Open opens or creates a Stream, and binds its filters. Accept must follow.
 func Open(st *storage.Storage, r *router.Router, o Options) (*Stream, error) {
 	s := &Stream{options: o, storage: st, yielding: rate.Sometimes{Interval: time.Hour}}
 	if err := s.open(r); err != nil {
@@ -91,6 +93,16 @@ func Open(st *storage.Storage, r *router.Router, o Options) (*Stream, error) {
 		return nil, fmt.Errorf("stream %s: %w", o.Name, err)
 	}
 	return s, nil
+}
+
+// Accept says that the Options are there to stay. Until then MaxAge removes nothing, and a new
+// Reader leaves no Hold, so a config that is refused after all has changed nothing. It may be
+// called again, but not at the same time as Close.
+func (s *Stream) Accept() {
+	if !s.accepted && s.options.MaxAge > 0 {
+		s.startExpiry()
+	}
+	s.accepted = true
 }
 
 func (s *Stream) open(r *router.Router) error {
@@ -201,6 +213,9 @@ func (s *Stream) Close() {
 		s.stop()
 	}
 	s.running.Wait()
+	if !s.accepted {
+		_ = s.release(context.Background(), s.newcomers...) // or else an operator can
+	}
 }
 
 func (s *Stream) unbind() {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -162,8 +163,8 @@ func TestAMistypedDataFolderDoesNotHideTheBacklog(t *testing.T) {
 		must(t, os.WriteFile(daemon.Config, []byte(strings.Replace(string(right), daemon.DataDir, dir, 1)), 0o600))
 		must(t, daemon.Start())
 	}
-	for range 2 {
-		restartIn(daemon.DataDir + "x")
+	for _, typo := range []string{"x", "x", "y"} {
+		restartIn(daemon.DataDir + typo)
 		wantProblem(t, daemon, "data_dir was "+daemon.DataDir+",", "70 messages")
 	}
 	restartIn(daemon.DataDir)
@@ -205,5 +206,28 @@ func TestARenamedBridgeGetsWhatTheRemoteHeldForItsOldName(t *testing.T) {
 		if got := statusOf(t, daemon).Stream("orders").Records; got < int64(2*i+2) {
 			t.Fatalf("after round %d, the Stream has %d orders", i, got)
 		}
+	}
+}
+
+func TestABridgeThatTakesOverAnothersBacklogSendsIt(t *testing.T) {
+	t.Parallel()
+	remote := bridgeAddr(t)
+	startRemote(t, remote, "")
+	there := lookOn(t, remote, "#")
+	bridge := func(name, addr, keys, filters string) string {
+		return fmt.Sprintf("[bridges.%s]\nurl = 'tcp://%s'\n%s\nforward = [{stream = 's', filters = [%s]}]\n", name, addr, keys, filters)
+	}
+	const stream = "[streams.s]\nfilters = ['f/#']\nmax_age = '1ms'\n"
+	daemon := startDaemon(t, sluice.Options{TOML: stream + bridge("hq", deadBroker, "", "'f/a'") + bridge("site", remote, "", "'f/b'")})
+	bridgePublish(t, daemon.Addr, "f/a", "waits")
+	bridgePublish(t, daemon.Addr, "f/b", "sent")
+	there.until(t, "f/b=sent")
+	if refusal := tryEdit(t, daemon, stream+bridge("site", remote, "renamed_from = 'hq'", "'f/b'")); removalsIn(refusal) != 1 {
+		t.Fatalf("without the other's filter, the refusal is %q", refusal)
+	}
+	edit(t, daemon, stream+bridge("site", remote, "renamed_from = 'hq'", "'f/a', 'f/b'"))
+	bridgePublish(t, daemon.Addr, "f/b", "last")
+	if seen := there.until(t, "f/b=last"); !slices.Contains(seen, "f/a=waits") {
+		t.Errorf("the remote got %q", seen)
 	}
 }

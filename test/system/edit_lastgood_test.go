@@ -3,6 +3,7 @@
 package system
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,45 +21,55 @@ func awaitLastGood(t *testing.T, daemon *sluice.Daemon) {
 	})
 }
 
+// runOnTheCopy breaks the file and restarts.
+func runOnTheCopy(t *testing.T, daemon *sluice.Daemon) {
+	t.Helper()
+	if tryRestart(t, daemon, "[[[ half saved") == "" {
+		t.Fatal("a broken file was taken")
+	}
+}
+
 func TestAConfigBecomesTheLastGoodOneOnlyOnceItsLinksWorkAgain(t *testing.T) {
 	t.Parallel()
 	broker := startKafka(t)
-	sized := func(addr, size string) string { return forwarding(addr, "at_least_once", "max_size = '"+size+"'") }
-	daemon := startDaemon(t, sluice.Options{TOML: sized(broker.Link.Addr(), "100MiB")})
+	to := func(addr, topic string) string {
+		return forwarding(addr, "at_least_once", "") + "topic = '" + topic + "'\n"
+	}
+	daemon := startDaemon(t, sluice.Options{TOML: to(broker.Link.Addr(), "first")})
 	awaitLastGood(t, daemon)
-	wantLastGood := func(mib int64) {
+	wantLastGood := func(topic string) {
 		t.Helper()
-		if tryRestart(t, daemon, "[[[ half saved") == "" {
-			t.Fatal("a broken file was taken")
+		runOnTheCopy(t, daemon)
+		if got := statusOf(t, daemon).Uplinks[0].Forwards[0].Topic; got != topic {
+			t.Fatalf("the copy that runs sends to %s, want %s", got, topic)
 		}
-		if got := statusOf(t, daemon).Stream("telemetry").MaxBytes >> 20; got != mib {
-			t.Fatalf("the copy that runs has %d MiB, want %d", got, mib)
-		}
+		awaitLastGood(t, daemon)
 	}
 
 	// A mistyped port, at a reload, at a start, and under a new name.
-	edit(t, daemon, sized(deadBroker, "101MiB"))
-	wantLastGood(100)
-	tryRestart(t, daemon, sized(deadBroker, "102MiB"))
-	wantLastGood(100)
-	edit(t, daemon, strings.ReplaceAll(sized(deadBroker, "103MiB"), "uplinks.cloud", "uplinks.hq"))
-	wantLastGood(100)
+	edit(t, daemon, to(deadBroker, "reloaded"))
+	wantLastGood("first")
+	tryRestart(t, daemon, to(deadBroker, "restarted"))
+	wantLastGood("first")
+	edit(t, daemon, strings.ReplaceAll(to(deadBroker, "renamed"), "uplinks.cloud", "uplinks.hq"))
+	wantLastGood("first")
 
 	// A sound edit during an outage waits for the link. A file that is refused meanwhile is not what is kept.
 	broker.Link.Cut()
-	edit(t, daemon, sized(broker.Link.Addr(), "104MiB"))
-	tryEdit(t, daemon, sized(broker.Link.Addr(), "105MiB")+"[amqp]\nlisten = ['tcp://"+broker.Addr+"']")
+	edit(t, daemon, to(broker.Link.Addr(), "second"))
+	tryEdit(t, daemon, to(broker.Link.Addr(), "refused")+"[amqp]\nlisten = ['tcp://"+broker.Addr+"']")
 	broker.Link.Restore()
 	awaitLastGood(t, daemon)
-	wantLastGood(104)
+	wantLastGood("second")
 
-	// A link that has never worked holds nothing up.
-	edit(t, daemon, sized(broker.Link.Addr(), "106MiB")+"[uplinks.spare]\nbrokers = ['"+deadBroker+"']\nforward = [{stream = 'telemetry'}]")
+	// A link that has never worked holds nothing up. This one names a file, which is copied too.
+	spare := fmt.Sprintf("[uplinks.spare]\nbrokers = [%q]\nforward = [{stream = 'telemetry'}]\ntls.ca_file = %q", deadBroker, broker.Certs.CA)
+	edit(t, daemon, to(broker.Link.Addr(), "third")+spare)
 	awaitLastGood(t, daemon)
-	wantLastGood(106)
+	wantLastGood("third")
 }
 
-func TestALastGoodConfigThatWouldDeleteTheBacklogGivesWayToTheOneThatRanLast(t *testing.T) {
+func TestFallingBackUndoesNoEditThatWasAcceptedDuringAnOutage(t *testing.T) {
 	t.Parallel()
 	broker := startKafka(t)
 	sized := func(size string) string {
@@ -70,10 +81,16 @@ func TestALastGoodConfigThatWouldDeleteTheBacklogGivesWayToTheOneThatRanLast(t *
 	edit(t, daemon, sized("1GiB"))
 	fleet := load.NewFleet("factory", 2)
 	publishMiB(t, daemon, fleet, 2, 10)
-	tryRestart(t, daemon, "[[[ half saved")
-	publishMiB(t, daemon, fleet, 2, 1)
-	broker.Link.Restore()
-	must(t, drained(t, daemon, broker, fleet).AtLeastOnce())
+	edit(t, daemon, sized("1GiB")+"[auth]\nallow_anonymous = false\n[streams.added]\nfilters = ['factory/#']")
+
+	runOnTheCopy(t, daemon)
+	if load.NewFleet("stranger", 1).Publish(daemon.Addr, load.Options{Each: 1}) == nil {
+		t.Error("anonymous clients are let in again")
+	}
+	_, err := daemon.Run("pub", "factory/x", "makes room, if the Stream is small again")
+	must(t, err)
+	wantRecords(t, daemon, "added", 1)
+	wantRecords(t, daemon, "telemetry", fleet.Acked()+1)
 }
 
 func TestALastGoodCopyThatCannotBeKeptIsAProblem(t *testing.T) {
@@ -86,7 +103,5 @@ func TestALastGoodCopyThatCannotBeKeptIsAProblem(t *testing.T) {
 	wantProblem(t, daemon, "no last good copy")
 	must(t, os.Remove(obstacle))
 	awaitStatus(t, daemon, "the copy to be made", func(s sluice.Status) bool { return len(s.Problems) == 0 })
-	if tryRestart(t, daemon, "[[[ half saved") == "" {
-		t.Error("a broken file was taken")
-	}
+	runOnTheCopy(t, daemon)
 }

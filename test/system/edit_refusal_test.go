@@ -60,7 +60,9 @@ func TestAGatewayThatRefusesToStartCanBeGivenTheConfirmation(t *testing.T) {
 	fleet := load.NewFleet("factory", 1)
 	publishMiB(t, daemon, fleet, 1, 10)
 	must(t, daemon.Stop())
-	must(t, os.RemoveAll(filepath.Join(daemon.DataDir, "last-good")))
+	for _, copies := range []string{"last-good", "last-run"} {
+		must(t, os.RemoveAll(filepath.Join(daemon.DataDir, copies)))
+	}
 	must(t, daemon.Configure(unforwarded("max_size = '4MiB'")))
 	_, checked := daemon.Run("check")
 	wantExitCode(t, 1, checked)
@@ -104,6 +106,7 @@ func TestEveryKeyThatWouldDeleteWaitingMessagesIsRefused(t *testing.T) {
 		"a route's filters":       {key: "routes.ask.from", from: stream + ask, to: stream + ask + "from = ['factroy/#']"},
 		"a Queue, by size":        {key: "queues.q.max_size", from: queue + dropOld, to: queue + dropOld + small},
 		"a Queue, by age":         {key: "queues.q.max_age", from: queue, to: queue + "max_age = '1ms'"},
+		"dead letters that drop":  {key: "queues.q.max_age", from: queue, to: queue + "max_age = '1ms'\ndead_letter = 'dead'\n[queues.dead]\n" + small + dropOld},
 		"a Queue, by last value":  {key: "queues.q.last_value", from: queue, to: queue + "last_value = true"},
 		"a client's Queue":        {key: "runtime_queues.max_age", to: "[runtime_queues]\nmax_age = '1ms'", prepare: makeQueue},
 		"a client's Queue, taken": {key: "queues.q.max_age", to: queue + "max_age = '1ms'", prepare: makeQueue},
@@ -196,11 +199,13 @@ func TestAnUpgradeWithATypoIsJudgedByTheReleasesLastConfig(t *testing.T) {
 	must(t, err)
 	current, err := hostBinary()
 	must(t, err)
-	const queue = "[queues.q]\nfilters = ['factory/#']\n"
+	const bridge = "[bridges.hq]\nurl = 'tcp://" + deadBroker + "'\nforward = [{stream = 'telemetry', filters = ['factory/0']}]\n"
+	const queue = bridge + "[queues.q]\nfilters = ['factory/#']\n"
 	daemon := startDaemon(t, sluice.Options{Command: []string{released}, TOML: forwarding(deadBroker, "at_least_once", "max_age = '1ms'") + queue})
 	must(t, load.NewFleet("factory", 1).Publish(daemon.Addr, load.Options{Each: 40, InFlight: 8}))
 	daemon.UseBinary(current)
-	if refusal := tryRestart(t, daemon, unforwarded("max_age = '1ms'")+queue+"max_age = '1ms'"); removalsIn(refusal) != 40 {
+	typos := unforwarded("max_age = '1ms'") + strings.Replace(queue, "factory/0", "factory/O", 1) + "max_age = '1ms'"
+	if refusal := tryRestart(t, daemon, typos); removalsIn(refusal) != 40+40 {
 		t.Fatalf("the refusal is %q", refusal)
 	}
 	edit(t, daemon, unforwarded("max_age = '1ms'")+queue)
@@ -234,4 +239,24 @@ func TestAnIndexThatWouldPushOutUnsentRecordsIsRefused(t *testing.T) {
 	if refusal := tryEdit(t, daemon, forwarding(deadBroker, "at_least_once", keys+"index_keys = true")); !strings.Contains(refusal, "index_keys: this would delete") {
 		t.Errorf("the refusal is %q", refusal)
 	}
+}
+
+func TestALimitThatWaitedForARestartIsJudgedAtThatStart(t *testing.T) {
+	t.Parallel()
+	daemon := startDaemon(t, sluice.Options{})
+	const small = "[mqtt.sessions]\nmax_size = '16MiB'"
+	edit(t, daemon, small)
+	must(t, load.LeaveSession(daemon.Addr, "mes", "factory/#"))
+	fleet := load.NewFleet("factory", 1)
+	publishMiB(t, daemon, fleet, 1, 24)
+	must(t, daemon.Stop())
+	_, err := daemon.Run("check")
+	wantExitCode(t, 1, err)
+	must(t, daemon.Start())
+	wantProblem(t, daemon, "mqtt.sessions.max_size", "would delete")
+	publishMiB(t, daemon, fleet, 1, 1)
+	tally := fleet.Tally()
+	awaitStatus(t, daemon, "every message to wait", func(s sluice.Status) bool { return s.MQTT.Waiting == fleet.Acked() })
+	must(t, load.ResumeSession(daemon.Addr, "mes", fleet.Acked(), tally.Add))
+	must(t, tally.Counts().ExactlyOnce())
 }

@@ -64,9 +64,9 @@ type StreamStatus struct {
 type UplinkStatus struct {
 	Name, State, Error string
 	Forwards           []struct {
-		Stream, Paused string
-		Backlog, Sent  int
-		SetAside       int `json:"set_aside"`
+		Stream, Topic, Paused string
+		Backlog, Sent         int
+		SetAside              int `json:"set_aside"`
 	}
 }
 
