@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -18,8 +19,8 @@ const confirmationFile = "confirmed"
 
 // A RemovalError refuses a config for what it would delete.
 type RemovalError struct {
-	removals []Removal
-	digest   string
+	removals     []Removal
+	digest, file string
 }
 
 func (e *RemovalError) Error() string {
@@ -27,15 +28,28 @@ func (e *RemovalError) Error() string {
 	for _, r := range e.removals {
 		fmt.Fprintf(&text, "%s: this %s\n", r.Key, r.Effect)
 	}
-	return text.String() + "correct the config or, if that is meant, confirm it with: sluice reload --confirm " + e.digest
+	return text.String() + "correct the config or, if that is meant, confirm it with: sluice reload --confirm " + e.digest + configFlag(e.file)
 }
+
+// configFlag ends a command that a message advises, so that it works as it is pasted.
+func configFlag(file string) string {
+	switch {
+	case file == "":
+		return ""
+	case needsQuotes.MatchString(file):
+		return " --config '" + strings.ReplaceAll(file, "'", `'\''`) + "'"
+	}
+	return " --config " + file
+}
+
+var needsQuotes = regexp.MustCompile(`[^\w./-]`)
 
 // RefuseRemovals gives a RemovalError, unless there are none or an operator has confirmed this very config.
 func RefuseRemovals(dataDir string, c *config.Config, removals []Removal) error {
 	if len(removals) == 0 || confirmation(dataDir) == c.Digest() {
 		return nil
 	}
-	return &RemovalError{removals, c.Digest()}
+	return &RemovalError{removals, c.Digest(), c.File}
 }
 
 func confirmation(dataDir string) string {
@@ -52,7 +66,7 @@ func Confirm(dataDir, digest string) error {
 	err := renameio.WriteFile(filepath.Join(dataDir, confirmationFile), []byte(strings.ToLower(digest)), 0o644,
 		renameio.WithTempDir(dataDir), renameio.IgnoreUmask())
 	if err != nil {
-		return fmt.Errorf("cannot store the confirmation: %w", err)
+		return fmt.Errorf("cannot store the confirmation: %w; give the gateway's --config, and run this as its user or as root", err)
 	}
 	return nil
 }

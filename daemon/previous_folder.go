@@ -50,7 +50,7 @@ func (d *Daemon) notePreviousFolder() error {
 		for _, dir := range slices.Sorted(maps.Keys(left)) {
 			if _, err := os.Stat(filepath.Join(dir, engineNames[0])); err == nil {
 				waiting, _ := strconv.Atoi(string(left[dir]))
-				s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; set it back and restart, or give them up by deleting that folder",
+				s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; run on that folder until they have gone, or save them with sluice export and delete it",
 					dir, some(waiting, "message"))
 			}
 		}

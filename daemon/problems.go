@@ -54,15 +54,17 @@ func (s *Status) problems(nearlyFull string) []string {
 	}
 	for _, q := range s.Queues {
 		add(q.Error != "", "the Queue %s is held up: %s", q.Name, q.Error)
-		add(q.Unconfigured, "the Queue %s is not in the config, and still has %s", q.Name, some(q.Messages, "message"))
+		add(q.Unconfigured, "the Queue %s is not in the config, and still has %s; put it back, or delete them with: sluice queues delete %s%s",
+			q.Name, some(q.Messages, "message"), qualified(q.Namespace, q.Name), configFlag(s.Config.File))
 	}
 	for _, stream := range s.Streams {
 		if x := stream.Index; x != nil {
 			add(x.Error != "", "the index of the Stream %s is held up: %s", stream.Name, x.Error)
 		}
-		add(stream.Unconfigured, "the Stream %s is not in the config, and still has %s", stream.Name, some(stream.Records, "record"))
+		add(stream.Unconfigured, "the Stream %s is not in the config, and still has %s, which nothing sends; put it back, or delete them with: sluice streams delete %s%s",
+			stream.Name, some(stream.Records, "record"), qualified(stream.Namespace, stream.Name), configFlag(s.Config.File))
 		for _, reader := range slices.Sorted(maps.Keys(stream.Held)) {
-			found = append(found, stream.holdProblem(reader))
+			found = append(found, stream.holdProblem(reader)+configFlag(s.Config.File))
 		}
 	}
 	for _, t := range s.Transactions {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
@@ -23,6 +24,12 @@ var ErrNotRunning = errors.New("sluice is not running")
 // is limited to 107 bytes and a data folder's is not.
 func socketPath(dir *os.File) string {
 	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName)
+}
+
+// HasSocket reports whether a daemon runs on a data folder, or was killed there.
+func HasSocket(dataDir string) bool {
+	_, err := os.Stat(filepath.Join(dataDir, socketName))
+	return err == nil
 }
 
 // Serve answers on the socket of a data folder that the caller has locked.

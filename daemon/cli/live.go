@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/daemon/config"
 )
 
 // getWait is how long a daemon may take to say what it knows.
@@ -26,6 +27,17 @@ const getWait = 30 * time.Second
 type liveFlags struct {
 	folderFlags
 	JSON bool `help:"Print JSON."`
+}
+
+// dataDir is where the daemon runs, which is not what the config says while a new data_dir waits for a restart.
+func (f liveFlags) dataDir() (string, error) {
+	dir, err := f.folderFlags.dataDir()
+	if err == nil && f.DataDir == "" && f.Config != "" && !admin.HasSocket(dir) {
+		if last := config.LastDataDir(f.Config); last != "" && admin.HasSocket(last) {
+			return last, nil
+		}
+	}
+	return dir, err
 }
 
 func (f liveFlags) call(ctx context.Context, method, path string, in, out any) error {

@@ -160,7 +160,7 @@ func (c releaseStream) Run(ctx context.Context, p Process) error {
 	case !slices.Contains(readers, c.Reader):
 		return fmt.Errorf("the Stream %s is held for %s; give one with --reader", c.Name, strings.Join(readers, " and "))
 	}
-	err = c.confirm(p, "Give up what %s has yet to get of the Stream %s (records: %s)? What it set aside is deleted, and max_age and max_size may then remove the rest.", c.Reader, c.Name, count(s.Held[c.Reader]))
+	err = c.confirm(p, "Give up what %s has yet to get of the Stream %s (records: %s)? What it set aside is deleted. The rest stays for the readers that are in the config, and may then age out or roll.", c.Reader, c.Name, count(s.Held[c.Reader]))
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,15 @@ package queue
 import (
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
+
+// expirySoon is how far ahead a shorter MaxAge is judged. With "7m" typed for "7d",
+// Messages that are still young would go long before anyone had looked.
+const expirySoon = 30 * time.Minute
 
 // Created defines, by name, the Queues that clients have made in a namespace, as a template would have them.
 func Created(st *storage.Storage, namespace string, template Options) (map[string]Options, error) {
@@ -88,14 +93,17 @@ func (q *Queue) removedBySize(was Options) storage.Removal {
 }
 
 func (q *Queue) removedByAge(was Options) storage.Removal {
-	removal := storage.Removal{Setting: "max_age"}
+	removal := storage.Removal{Setting: "max_age", AtMost: true}
 	if was.DeadLetter != "" && q.options.DeadLetter == "" {
 		was.MaxAge = 0 // what had expired was on its way to another Queue
 	}
 	if storage.Shortened(q.options.MaxAge, was.MaxAge) {
-		aged, exact := q.storage.Aged(q.log, q.options.MaxAge, was.MaxAge)
+		age := q.options.MaxAge
+		if was.MaxAge == 0 || was.MaxAge > expirySoon {
+			age -= expirySoon
+		}
+		aged, _ := q.storage.Aged(q.log, age, was.MaxAge)
 		removal.Messages = q.unreadWithin(aged) + q.countOpen(func(e *entry) bool { return e.reason == 0 && aged.First <= e.serial && e.serial < aged.Next })
-		removal.AtMost = !exact || q.options.LastValue || q.options.DeadLetter != ""
 	}
 	return removal
 }

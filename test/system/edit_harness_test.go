@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/test/rig/load"
+	"github.com/sluice-mq/sluice/test/rig/process"
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
@@ -70,14 +71,14 @@ func removalsIn(refusal string) (sum int) {
 	return sum
 }
 
-// followAdvice runs the command that a refusal or a problem gives.
+// followAdvice runs the command that a refusal or a problem gives, as it is printed.
 func followAdvice(t *testing.T, daemon *sluice.Daemon, text string, flags ...string) {
 	t.Helper()
 	found := advisedRemedy.FindStringSubmatch(text)
 	if found == nil {
 		t.Fatalf("there is no command in %q", text)
 	}
-	_, err := daemon.Run(append(strings.Fields(found[1]), flags...)...)
+	_, err := process.Output(daemon.CLI(append(strings.Fields(found[1]), flags...)...))
 	must(t, err)
 }
 

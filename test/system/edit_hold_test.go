@@ -163,6 +163,10 @@ func TestAMistypedDataFolderDoesNotHideTheBacklog(t *testing.T) {
 		must(t, os.WriteFile(daemon.Config, []byte(strings.Replace(string(right), daemon.DataDir, dir, 1)), 0o600))
 		must(t, daemon.Start())
 	}
+	must(t, os.WriteFile(daemon.Config, []byte(strings.Replace(string(right), daemon.DataDir, daemon.DataDir+"x", 1)), 0o600))
+	if out, err := daemon.Run("reload"); !strings.Contains(out, "wait for a restart: gateway.data_dir") {
+		t.Fatalf("the reload said %q (%v)", out, err)
+	}
 	for _, typo := range []string{"x", "x", "y"} {
 		restartIn(daemon.DataDir + typo)
 		wantProblem(t, daemon, "data_dir was "+daemon.DataDir+",", "70 messages")

@@ -105,7 +105,7 @@ func TestEveryKeyThatWouldDeleteWaitingMessagesIsRefused(t *testing.T) {
 		"a bridge's filters":      {key: "bridges.hq.forward.filters", from: stream + bridge + "filters = ['factory/#']", to: stream + bridge + "filters = ['factroy/#']"},
 		"a route's filters":       {key: "routes.ask.from", from: stream + ask, to: stream + ask + "from = ['factroy/#']"},
 		"a Queue, by size":        {key: "queues.q.max_size", from: queue + dropOld, to: queue + dropOld + small},
-		"a Queue, by age":         {key: "queues.q.max_age", from: queue, to: queue + "max_age = '1ms'"},
+		"a Queue, by age":         {key: "queues.q.max_age", from: queue + "max_age = '7d'", to: queue + "max_age = '7m'"},
 		"dead letters that drop":  {key: "queues.q.max_age", from: queue, to: queue + "max_age = '1ms'\ndead_letter = 'dead'\n[queues.dead]\n" + small + dropOld},
 		"a Queue, by last value":  {key: "queues.q.last_value", from: queue, to: queue + "last_value = true"},
 		"a client's Queue":        {key: "runtime_queues.max_age", to: "[runtime_queues]\nmax_age = '1ms'", prepare: makeQueue},
@@ -149,6 +149,7 @@ func TestLimitsThatCostNoWaitingMessageAreNotRefused(t *testing.T) {
 	must(t, daemon.AwaitDrained())
 
 	// Sent records may go, a Queue that refuses deletes nothing, and dead letters are kept.
+	edit(t, daemon, config("")+queue+"max_age = '1d'")
 	const tight = "max_size = '4MiB'\nmax_age = '1ms'\n"
 	edit(t, daemon, config(tight+"when_full = 'drop_oldest'")+queue+tight+"dead_letter = 'late'\n[queues.late]")
 	awaitStatus(t, daemon, "the limits to apply", func(s sluice.Status) bool {
