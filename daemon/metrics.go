@@ -98,6 +98,7 @@ func (s *Status) streamMetrics(p *metrics.Page) {
 		m.Add("stream_bytes", float64(st.Bytes), "Space taken.")
 		m.Add("stream_max_bytes", float64(st.MaxBytes), "The size cap, or 0 if the Stream is no longer in the config.")
 		m.Add("stream_abandoned_records", float64(abandoned), "The backlog that readers left when they were taken out of the config, and that no link has sent.")
+		m.Add("stream_holds", float64(len(st.Held)), "Readers that were taken out of the config, and for which records are still kept.")
 		if x := st.Index; x != nil {
 			m.Add("stream_index_bytes", float64(x.Bytes), "The index's part of the space taken.")
 			m.Add("stream_unindexed_records", float64(x.Behind), "Records that the index has yet to read.")
@@ -166,6 +167,9 @@ func (s *Status) uplinkMetrics(p *metrics.Page) {
 			m.Add("uplink_backlog_age_seconds", float64(f.OldestSeconds), "The age of the oldest of them.")
 			m.Add("uplink_sent_records_total", float64(f.Sent), "Records that Kafka has acknowledged.")
 			m.Add("uplink_set_aside_records", float64(f.SetAside), "Records that Kafka refused, and that are kept.")
+			m.Add("uplink_set_aside_dropped_records_total", float64(f.SetAsideDropped), "Those that a full Stream then dropped, across restarts.")
+			m.Add("uplink_missing_kept_records", float64(f.Missing.Kept), "Records that a new topic or cluster may lack, and that can be sent again.")
+			m.Add("uplink_missing_gone_records", float64(f.Missing.Gone), "Records that it may lack, and that the Stream no longer has.")
 			m.Flag("uplink_paused", f.Paused != "", "1 while the forward is stopped by a refusal.")
 		}
 	}
@@ -190,6 +194,8 @@ func (s *Status) bridgeMetrics(p *metrics.Page) {
 			m.Add("bridge_backlog_records", float64(f.Backlog), "Records yet to be sent.")
 			m.Add("bridge_sent_records_total", float64(f.Sent), "Records that the remote has acknowledged.")
 			m.Add("bridge_set_aside_records_total", float64(f.SetAside), "Records that the remote refused.")
+			m.Add("bridge_kept_aside_records", float64(f.KeptAside), "Records that the remote refused, and that are kept.")
+			m.Add("bridge_set_aside_dropped_records_total", float64(f.SetAsideDropped), "Those that a full Stream then dropped, across restarts.")
 			m.Add("bridge_expired_records_total", float64(f.Expired), "Records that expired before they could be sent.")
 			m.Flag("bridge_paused", f.Paused != "", "1 while the forward is stopped by a refusal.")
 		}
