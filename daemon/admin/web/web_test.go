@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/access/passwd"
+	"github.com/sluice-mq/sluice/test/rig/loopback"
 )
 
 var secret = passwd.New([]byte("secret"))
@@ -223,12 +224,16 @@ func TestAChangedListenerLosesItsConnections(t *testing.T) {
 }
 
 func TestATakenPortIsAwaitedOnlyAtTheStart(t *testing.T) {
-	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, err := loopback.Addr()
+	if err != nil {
+		t.Fatal(err)
+	}
+	taken, err := net.Listen("tcp", addr)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer taken.Close()
-	settings, s := Settings{Listeners: []Listener{at(taken.Addr().String(), false)}}, newSite(t)
+	settings, s := Settings{Listeners: []Listener{at(addr, false)}}, newSite(t)
 	if err := startSite(t).Set(settings); err == nil {
 		t.Error("a reload took a port that it cannot have")
 	}
