@@ -201,10 +201,11 @@ func (c *clientCAs) trust(lists []*revocationList) *access.Trust {
 
 func (c *clientCAs) isRevoked(certificate *x509.Certificate, t *access.Trust) bool {
 	return slices.ContainsFunc(c.certificates, func(issuer *x509.Certificate) bool {
-		if !bytes.Equal(certificate.RawIssuer, issuer.RawSubject) {
+		key := access.KeyOf(issuer)
+		// A root picks its own serial number, which may be that of a device too.
+		if !bytes.Equal(certificate.RawIssuer, issuer.RawSubject) || key == access.KeyOf(certificate) {
 			return false
 		}
-		key := access.KeyOf(issuer)
 		return (t.RevokedAuthorities[key] || t.Revoked[access.IssuedBy(key, certificate.SerialNumber)]) &&
 			issuer.CheckSignature(certificate.SignatureAlgorithm, certificate.RawTBSCertificate, certificate.Signature) == nil
 	})
