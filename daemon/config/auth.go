@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 )
 
@@ -42,8 +43,8 @@ func (a Auth) AllowsAnonymous(l Listener) bool {
 
 func (a *Auth) check(_ *Config, at place) {
 	a.fallback = at.doc.copies != nil
-	a.passwords = parseFile(at.child("password_file"), a.PasswordFile, passwd.Parse)
-	a.acl = parseFile(at.child("acl_file"), a.ACLFile, acl.Parse)
+	a.passwords = parseFile(at.child("password_file"), a.PasswordFile, passwd.ParseWith)
+	a.acl = parseFile(at.child("acl_file"), a.ACLFile, acl.ParseWith)
 }
 
 // bearsOnAccess reports whether a last good config reads a key's file itself, in preference to its copy.
@@ -54,12 +55,16 @@ func bearsOnAccess(key string) bool {
 // IsFallback reports whether the config stands in for a file that was refused.
 func (c *Config) IsFallback() bool { return c.Auth.fallback }
 
+// An accountParser reads a password or ACL file.
+type accountParser[T any] func(text string, check func(line string) error) (T, error)
+
 // parseFile reads the file that a key names, if it is set. A last good config
 // takes the copy only if the file is bad, so that it brings back nothing revoked.
-func parseFile[T any](at place, path Path, parse func(string) (T, error)) T {
-	parsed, err := readParsed(path, parse)
+func parseFile[T any](at place, path Path, parse accountParser[T]) T {
+	parsed, err := readParsed(path, parse, lines.Check)
 	if err != nil && at.doc.copies != nil {
-		parsed, err = readParsed(Path(at.doc.copies.copyOf(string(path))), parse)
+		// An earlier version may have accepted the copy, and the gateway must still start on it.
+		parsed, err = readParsed(Path(at.doc.copies.copyOf(string(path))), parse, lines.Unchecked)
 	}
 	if err != nil {
 		at.refuse(err)
@@ -67,7 +72,7 @@ func parseFile[T any](at place, path Path, parse func(string) (T, error)) T {
 	return parsed
 }
 
-func readParsed[T any](path Path, parse func(string) (T, error)) (none T, err error) {
+func readParsed[T any](path Path, parse accountParser[T], check func(string) error) (none T, err error) {
 	if path == "" {
 		return none, nil
 	}
@@ -75,7 +80,7 @@ func readParsed[T any](path Path, parse func(string) (T, error)) (none T, err er
 	if err != nil {
 		return none, err
 	}
-	return parse(string(text))
+	return parse(string(text), check)
 }
 
 // WithFreshAccounts returns a copy with the password, ACL, client CA and CRL
@@ -85,10 +90,10 @@ func (c Config) WithFreshAccounts() *Config {
 	c.MQTT.loaded = c.MQTT.loaded.withFreshClients(c.MQTT.TLS)
 	c.Kafka.loaded = c.Kafka.loaded.withFreshClients(c.Kafka.TLS)
 	c.AMQP.loaded = c.AMQP.loaded.withFreshClients(c.AMQP.TLS)
-	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.Parse); err == nil {
+	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.ParseWith, lines.Check); err == nil {
 		c.Auth.passwords = passwords
 	}
-	if rights, err := readParsed(c.Auth.ACLFile, acl.Parse); err == nil {
+	if rights, err := readParsed(c.Auth.ACLFile, acl.ParseWith, lines.Check); err == nil {
 		c.Auth.acl = rights
 	}
 	return &c

@@ -39,6 +39,9 @@ func (t ListenerTLS) load(at place) (loaded loadedTLS, hasCert bool) {
 	clients, err := t.loadClientCAs()
 	if err != nil && at.doc.copies != nil {
 		clients, err = t.inCopies(at.doc.copies).loadClientCAs()
+		if clients != nil && len(clients.certificates) > 0 {
+			err = nil // an earlier version may have accepted a list that revokes nothing
+		}
 		clients = t.reloadClientCAs(clients)
 	}
 	err = errors.Join(pairErr, err)

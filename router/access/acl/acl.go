@@ -38,12 +38,15 @@ type File struct {
 }
 
 // Parse reads a file's text. Its error starts with the line's number.
-func Parse(text string) (*File, error) {
+func Parse(text string) (*File, error) { return ParseWith(text, lines.Check) }
+
+// ParseWith is Parse with another check of each line's characters.
+func ParseWith(text string, check func(line string) error) (*File, error) {
 	f := &File{users: map[string][]rule{}}
 	user, number := "", 0
 	for line := range strings.Lines(lines.Clean(text)) {
 		number++
-		err := lines.Check(line)
+		err := check(line)
 		switch word, rest := cutWord(line); {
 		case err != nil || word == "" || word[0] == '#':
 		case word == "user" && rest != "":

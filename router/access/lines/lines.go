@@ -17,6 +17,9 @@ func Clean(text string) string {
 	return strings.ReplaceAll(lineEnd.ReplaceAllString(text, "\n"), "\n\ufeff", "\n")
 }
 
+// Unchecked is in place of Check for a file that has been accepted before.
+func Unchecked(string) error { return nil }
+
 // Check reports why a line may not mean what an editor shows. It quotes no text, which may be a password.
 func Check(line string) error {
 	line = strings.TrimSpace(line)

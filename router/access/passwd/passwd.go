@@ -90,12 +90,15 @@ func (h Hash) decode(saltText, sumText string) (Hash, error) {
 
 // Parse returns the accounts in a file's text. Its error starts with the line's
 // number, and shows nothing of the line, which may hold a password.
-func Parse(text string) (map[string]Hash, error) {
+func Parse(text string) (map[string]Hash, error) { return ParseWith(text, lines.Check) }
+
+// ParseWith is Parse with another check of each line's characters.
+func ParseWith(text string, check func(line string) error) (map[string]Hash, error) {
 	text = lines.Clean(text)
 	hashes, number := map[string]Hash{}, 0
 	for line := range strings.Lines(text) {
 		number++
-		if err := lines.Check(line); err != nil {
+		if err := check(line); err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
 		name, hash, isEntry := split(line)
