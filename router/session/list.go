@@ -20,14 +20,16 @@ type Info struct {
 	Refused *Refusal `json:"refused,omitempty"`
 }
 
-// List describes the Sessions that pass a test, by id.
+// List describes the Sessions that pass a test, by id. It does not wait for the disk.
 func (k *Store) List(keep func(Info) bool) (list []Info) {
-	k.changing.Lock()
-	defer k.changing.Unlock()
-	for _, s := range k.byID {
+	for _, s := range k.all() {
+		owner, found := k.Owner(s.id)
+		if !found {
+			continue // it has just ended
+		}
 		info := Info{
-			Namespace: k.options.Namespace, ID: s.id, Account: s.record.Account,
-			Online: s.Online(), Persistent: s.persistent, Waiting: s.Waiting(), Refused: s.refusal,
+			Namespace: k.options.Namespace, ID: s.id, Account: owner.Account,
+			Online: s.Online(), Persistent: s.persistent, Waiting: s.Waiting(), Refused: s.refusal.Load(),
 		}
 		s.mu.Lock()
 		info.Withheld, info.Blocked = len(s.withheld), s.blocked

@@ -61,7 +61,7 @@ func (s *Session) check(c Claim) error {
 	if c.Account == owner.Account || c.MayTakeOver != nil && c.MayTakeOver(owner) {
 		return nil
 	}
-	s.refusal = &Refusal{c.Account, time.Now()}
+	s.refusal.Store(&Refusal{c.Account, time.Now()})
 	return ErrOwned
 }
 
@@ -73,7 +73,7 @@ func (s *Session) moveTo(o Owner) {
 	if !moved {
 		return
 	}
-	s.refusal = nil
+	s.refusal.Store(nil)
 	for _, h := range slices.Collect(maps.Values(s.subscriptions)) {
 		if h.bound != nil {
 			_, _ = s.bind(h.Subscription) // the same filter was bound before

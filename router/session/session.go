@@ -34,11 +34,11 @@ type Session struct {
 	persistent bool
 	subscriber *subscription.Subscriber
 	client     atomic.Pointer[Client]
+	refusal    atomic.Pointer[Refusal]
 
 	// Guarded by Store.changing.
 	record   record
 	will     Will
-	refusal  *Refusal
 	timer    *time.Timer
 	absences int // tells a timer that fires late from the present one
 

@@ -73,3 +73,18 @@ func TestDiscardingLetsTheRestThroughAndCountsEachDrop(t *testing.T) {
 		t.Errorf("%+v", stats)
 	}
 }
+
+// A claim may wait for a slow disk, which is when status is needed most.
+func TestListDoesNotWaitForAClaim(t *testing.T) {
+	r := start(t, "")
+	r.attach("one", "id", "a").leave()
+	listed := make(chan int, 1)
+	_ = r.store.Check(session.Claim{ID: "id", Account: "two", MayTakeOver: func(session.Owner) bool {
+		go func() { listed <- len(r.store.List(func(session.Info) bool { return true })) }()
+		r.Until("the Sessions are listed", func() bool { return len(listed) > 0 })
+		return false
+	}})
+	if n := <-listed; n != 1 {
+		t.Errorf("%d Sessions are listed", n)
+	}
+}
