@@ -93,11 +93,16 @@ func (a Account) hasClientID(id string) bool {
 
 // borrowsID reports whether the client's id, or its part before a slash, is
 // another account's. It must then not fill the ACL's %c, in any protocol.
+// Taking such a part does not cost an account an id that it had first, or lists.
 func (h *Handle) borrowsID() bool {
 	st := h.namespace.Sessions()
 	for id := h.client; st != nil && id != ""; id = id[:max(strings.LastIndexByte(id, '/'), 0)] {
 		o, found := st.Owner(id)
-		if found && o.Account != h.account && !h.mayTakeOver(id, o) {
+		switch {
+		case !found || o.Account == h.account || h.mayTakeOver(id, o):
+		case id == h.client:
+			return true
+		case !st.Precedes(h.client, id) && !h.namespace.gate.policy.Load().Accounts[h.account].hasClientID(h.client):
 			return true
 		}
 	}

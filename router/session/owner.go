@@ -22,6 +22,12 @@ type Owner struct {
 	Name string
 }
 
+// An ownership has the number of the Owner's Session.
+type ownership struct {
+	Owner
+	number uint64
+}
+
 // A Refusal is the last time that another account asked for a Session.
 type Refusal struct {
 	Account string    `json:"account"`
@@ -33,7 +39,15 @@ func (k *Store) Owner(id string) (Owner, bool) {
 	k.owning.RLock()
 	defer k.owning.RUnlock()
 	o, found := k.owners[id]
-	return o, found
+	return o.Owner, found
+}
+
+// Precedes reports whether two client ids have Sessions, of which the first is the older. It may be called under any lock.
+func (k *Store) Precedes(id, other string) bool {
+	k.owning.RLock()
+	defer k.owning.RUnlock()
+	first, found := k.owners[id]
+	return found && first.number < k.owners[other].number
 }
 
 // setOwner needs changing.
@@ -42,7 +56,7 @@ func (s *Session) setOwner(o Owner) {
 	s.record.Account, s.record.Name = o.Account, o.Name
 	k.owning.Lock()
 	defer k.owning.Unlock()
-	k.owners[s.id] = o
+	k.owners[s.id] = ownership{o, s.number}
 }
 
 // Check refuses, as Attach would, a Claim on another account's Session.

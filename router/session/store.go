@@ -95,7 +95,7 @@ type Store struct {
 
 	// owning is taken last of all, since rights are checked under any lock.
 	owning sync.RWMutex
-	owners map[string]Owner
+	owners map[string]ownership
 }
 
 // Open restores the stored Sessions, binding their filters through each one's account.
@@ -104,7 +104,7 @@ func Open(st *storage.Storage, binder func(account, id string) subscription.Bind
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)
 	k := &Store{
 		options: o, storage: st, binder: binder, readers: make(chan *reader, readers),
-		byID: map[string]*Session{}, byNumber: map[uint64]*Session{}, owners: map[string]Owner{},
+		byID: map[string]*Session{}, byNumber: map[uint64]*Session{}, owners: map[string]ownership{},
 	}
 	for range readers {
 		k.readers <- new(reader)

@@ -203,3 +203,27 @@ func TestAnotherAccountCannotReplaceAStaticKafkaMember(t *testing.T) {
 	}
 	must(t, join(owner))
 }
+
+func TestTakingTheStartOfAClientIDCostsItsOwnerNothing(t *testing.T) {
+	t.Parallel()
+	daemon := newDaemon(t, sluice.Options{TOML: ownerPasswords + "acl_file = 'acl'\n[accounts.listed]\nclient_ids = ['line/oven']"})
+	accessAccounts(t, daemon, "owner", "listed", "intruder")
+	accessWrite(t, daemon, "acl", "pattern readwrite devices/%c/#\n")
+	must(t, daemon.Start())
+	owner := accessLogin{account: "owner", id: "line/press", persistent: true}
+	owner.connect(t, daemon).subscribe("devices/line/press/#").leave(daemon)
+
+	accessLogin{account: "intruder", id: "line", persistent: true}.connect(t, daemon)
+	accessRun(t, daemon, "pub", "devices/line/press/order", "one")
+	daemon.Kill()
+	must(t, daemon.Start())
+	press := owner.connect(t, daemon)
+	must(t, press.publish("devices/line/press/state", "two"))
+	press.want("one", "two")
+	must(t, accessLogin{account: "listed", id: "line/oven"}.connect(t, daemon).publish("devices/line/oven/state", "on"))
+
+	err := accessLogin{account: "owner", id: "line/saw"}.connect(t, daemon).publish("devices/line/saw/state", "on")
+	if err == nil {
+		t.Fatal("a later id within another account's may write there")
+	}
+}
