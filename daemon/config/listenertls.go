@@ -11,6 +11,9 @@ type ListenerTLS struct {
 	KeyFile      Path `toml:"key_file"`
 	ClientCAFile Path `toml:"client_ca_file"`
 	CRLFile      Path `toml:"crl_file"`
+
+	RequireCRL      bool `toml:"require_crl" default:"false"`
+	FirstCommonName bool `toml:"first_common_name" default:"false"`
 }
 
 // loadedTLS is what the files of a ListenerTLS held.

@@ -119,6 +119,8 @@ func (t ListenerTLS) loadClientCAs() (*clientCAs, error) {
 	switch {
 	case t.ClientCAFile == "" && t.CRLFile != "":
 		return nil, &fileError{"crl_file", errors.New("no client is asked for a certificate, so none can be revoked; set client_ca_file too")}
+	case t.RequireCRL && t.CRLFile == "":
+		return nil, &fileError{"require_crl", errors.New("with no revocation list every client would be refused; set crl_file too")}
 	case t.ClientCAFile == "":
 		return nil, nil
 	}
@@ -153,31 +155,32 @@ func (c *clientCAs) pool() *x509.CertPool {
 // trusts are by protocol. A list counts for every protocol that has its
 // authority, or a stolen certificate could still get in through another.
 func (c *Config) trusts() map[string]*access.Trust {
-	byProtocol := map[string]*clientCAs{"MQTT": c.MQTT.loaded.clients, "Kafka": c.Kafka.loaded.clients, "AMQP": c.AMQP.loaded.clients}
 	var lists []*revocationList
-	for _, clients := range byProtocol {
+	for _, clients := range []*clientCAs{c.MQTT.loaded.clients, c.Kafka.loaded.clients, c.AMQP.loaded.clients} {
 		if clients != nil {
 			lists = slices.Concat(lists, clients.inline, clients.lists)
 		}
 	}
-	trusts := map[string]*access.Trust{}
-	for protocol, clients := range byProtocol {
-		trusts[protocol] = clients.trust(lists)
+	return map[string]*access.Trust{
+		"MQTT":  c.MQTT.loaded.clients.trust(c.MQTT.TLS, lists),
+		"Kafka": c.Kafka.loaded.clients.trust(c.Kafka.TLS, lists),
+		"AMQP":  c.AMQP.loaded.clients.trust(c.AMQP.TLS, lists),
 	}
-	return trusts
 }
 
 // trust pays no heed to a list's dates. A gateway's clock may be wrong, and nobody may be there to renew the list.
-func (c *clientCAs) trust(lists []*revocationList) *access.Trust {
+func (c *clientCAs) trust(settings ListenerTLS, lists []*revocationList) *access.Trust {
 	if c == nil {
 		return nil
 	}
 	t := &access.Trust{
 		Authorities: map[access.KeyID]bool{}, RevokedAuthorities: map[access.KeyID]bool{},
 		Revoked: map[access.CertificateID]bool{}, Stale: c.stale,
+		NeedsList: settings.RequireCRL, Listed: map[access.KeyID]bool{}, FirstName: settings.FirstCommonName,
 	}
 	for _, list := range lists {
 		for _, signer := range c.signersOf(list) {
+			t.Listed[signer] = true
 			for _, entry := range list.TBSCertList.RevokedCertificates {
 				t.Revoked[access.IssuedBy(signer, entry.SerialNumber)] = true
 			}

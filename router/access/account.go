@@ -142,14 +142,14 @@ func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
 	if err := l.checkCertificate(p); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDenied, err)
 	}
-	switch {
+	switch certified := p.Trusts[c.TLS].accountOf(c.Certificate); {
 	case c.Name != "" && p.Passwords != nil && (c.HasPassword || c.Certificate == nil):
 		if err := g.checker.check(p.Passwords, c); err != nil {
 			return nil, err
 		}
 		account, l.Password, l.hash = strings.Clone(c.Name), true, p.Passwords[c.Name]
-	case c.Certificate != nil && c.Certificate.Subject.CommonName != "":
-		account = c.Certificate.Subject.CommonName
+	case certified != "":
+		account = certified
 	case !p.admitsAnonymous(c.Loopback):
 		// A name that nothing vouches for counts for nothing.
 		return nil, fmt.Errorf("%w: this listener needs an account; see [auth] in the config", ErrDenied)

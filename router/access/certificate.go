@@ -3,6 +3,7 @@ package access
 import (
 	"crypto/sha256"
 	"crypto/x509"
+	"encoding/asn1"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -60,6 +61,11 @@ type Trust struct {
 	Authorities        map[KeyID]bool         `json:"authorities"`
 	RevokedAuthorities map[KeyID]bool         `json:"revoked_authorities"`
 	Revoked            map[CertificateID]bool `json:"revoked"`
+	// NeedsList refuses a certificate unless its issuer is one of Listed, the authorities that have a revocation list.
+	NeedsList bool           `json:"-"`
+	Listed    map[KeyID]bool `json:"listed"`
+	// FirstName takes the first of several common names for the account, and not the last.
+	FirstName bool `json:"-"`
 	// Stale says that client_ca_file is bad, and Authorities come from an older copy.
 	Stale bool `json:"-"`
 }
@@ -67,7 +73,11 @@ type Trust struct {
 // Narrowed returns a Trust that also refuses what an earlier one had revoked,
 // and, if this one is Stale, the authorities that the earlier one lacked.
 func (t *Trust) Narrowed(earlier *Trust) *Trust {
-	n := &Trust{Authorities: maps.Clone(t.Authorities), RevokedAuthorities: maps.Clone(t.RevokedAuthorities), Revoked: maps.Clone(t.Revoked)}
+	n := &Trust{
+		Authorities: maps.Clone(t.Authorities), RevokedAuthorities: maps.Clone(t.RevokedAuthorities), Revoked: maps.Clone(t.Revoked),
+		NeedsList: t.NeedsList, Listed: maps.Clone(t.Listed), FirstName: t.FirstName,
+	}
+	maps.Copy(n.Listed, earlier.Listed) // their lists still apply
 	maps.Copy(n.RevokedAuthorities, earlier.RevokedAuthorities)
 	maps.Copy(n.Revoked, earlier.Revoked)
 	if t.Stale {
@@ -101,5 +111,34 @@ func (t *Trust) check(entries []chainEntry) error {
 	if !slices.ContainsFunc(entries, func(e chainEntry) bool { return t.Authorities[e.Key] }) {
 		return errors.New("the certificate's authority is no longer in client_ca_file")
 	}
+	if t.NeedsList && !t.hasListFor(entries) {
+		return errors.New("the certificate's issuer has no revocation list, which require_crl asks for; add its list to crl_file, and its certificate to client_ca_file")
+	}
 	return nil
+}
+
+// hasListFor is also true of a client's certificate that is itself in client_ca_file.
+func (t *Trust) hasListFor(entries []chainEntry) bool {
+	return slices.ContainsFunc(entries, func(e chainEntry) bool {
+		issuer, _, _ := strings.Cut(string(e.ID), "/")
+		return e.Key == entries[0].Key && (e.ID == "" || t.Listed[KeyID(issuer)])
+	})
+}
+
+var commonNameType = asn1.ObjectIdentifier{2, 5, 4, 3}
+
+// accountOf is empty if there is no certificate, or it has no common name.
+func (t *Trust) accountOf(c *x509.Certificate) string {
+	if c == nil {
+		return ""
+	}
+	if t != nil && t.FirstName {
+		for _, attribute := range c.Subject.Names {
+			if attribute.Type.Equal(commonNameType) {
+				name, _ := attribute.Value.(string)
+				return name
+			}
+		}
+	}
+	return c.Subject.CommonName
 }

@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -96,12 +97,19 @@ func newImportPlant(t *testing.T) importPlant {
 	_, err := hostBinary()
 	must(t, err)
 	p := importPlant{scratchDir(t), map[string]tls.Certificate{}}
-	for _, ca := range [][2]string{{"ca", ""}, {"other-ca", ""}, {"sub-ca", "other-ca"}} {
+	for _, ca := range [][2]string{{"ca", ""}, {"other-ca", ""}, {"sub-ca", "other-ca"}, {"line-ca", "ca"}} {
 		p.issue(t, ca[0], ca[1], x509.Certificate{Subject: pkix.Name{CommonName: ca[0]}, IsCA: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign})
 	}
-	for name, issuer := range map[string]string{"press": "ca", "stolen": "ca", "visitor": "other-ca", "contractor": "sub-ca"} {
+	for name, issuer := range map[string]string{"press": "ca", "stolen": "ca", "visitor": "other-ca", "contractor": "sub-ca", "robot": "line-ca"} {
 		p.issue(t, name, issuer, x509.Certificate{Subject: pkix.Name{CommonName: name}})
 	}
+	robot := p.certificates["robot"]
+	robot.Certificate = append(robot.Certificate, p.certificates["line-ca"].Leaf.Raw)
+	p.certificates["robot"] = robot
+	commonName := asn1.ObjectIdentifier{2, 5, 4, 3}
+	p.issue(t, "two-names", "ca", x509.Certificate{Subject: pkix.Name{
+		ExtraNames: []pkix.AttributeTypeAndValue{{Type: commonName, Value: "press"}, {Type: commonName, Value: "mes"}},
+	}})
 	p.issue(t, "nameless", "ca", x509.Certificate{Subject: pkix.Name{Organization: []string{"plant"}}})
 	p.issue(t, "server", "ca", x509.Certificate{Subject: pkix.Name{CommonName: "gateway"}, DNSNames: []string{"gateway"}})
 	p.write(t, "both-cas.crt", p.read(t, "ca.crt")+p.read(t, "other-ca.crt"))
@@ -163,6 +171,8 @@ var importDevices = map[string]importDevice{
 	"certificate with no name":       {certificate: "nameless"},
 	"certificate of another CA":      {certificate: "visitor"},
 	"certificate of an intermediate": {certificate: "contractor"},
+	"certificate with its chain":     {certificate: "robot"},
+	"certificate with two names":     {certificate: "two-names"},
 }
 
 // An importClient speaks MQTT 5 one packet at a time, so that what it has read is certain.

@@ -100,7 +100,7 @@ func checkAuthorities(path string) error {
 }
 
 // checkRevocations wants a current list from each authority. Mosquitto refuses all
-// the devices of one that has none, and Sluice would admit them.
+// the devices of one that has none, and Sluice would admit them by an outdated one.
 func checkRevocations(path, caFile string) error {
 	lists, err := readPEM(path, "X509 CRL")
 	if err != nil {

@@ -111,6 +111,7 @@ func (c *conf) tlsOf(l *listener) TLS {
 	l.note(s["capath"], "only the authorities in cafile are trusted")
 	t.ClientCAFile = c.file(l, "cafile", checkAuthorities)
 	t.CRLFile = c.file(l, "crlfile", func(path string) error { return checkRevocations(path, t.ClientCAFile) })
+	t.RequireCRL, t.FirstCommonName = t.CRLFile != "", true
 	l.note(s["crlfile"], "the list carries over but not its expiry: once it is outdated Mosquitto refuses every device, and Sluice still only those listed")
 	return t
 }

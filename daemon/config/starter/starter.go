@@ -23,7 +23,10 @@ type Settings struct {
 }
 
 // TLS is [mqtt.tls].
-type TLS struct{ CertFile, KeyFile, ClientCAFile, CRLFile string }
+type TLS struct {
+	CertFile, KeyFile, ClientCAFile, CRLFile string
+	RequireCRL, FirstCommonName              bool
+}
 
 // Limits are keys of [mqtt]. Zero leaves one at its default.
 type Limits struct {
@@ -61,6 +64,8 @@ func (s Settings) Text() (string, error) {
 		"{key_file}\n", setting("key_file", s.KeyFile, s.KeyFile != "", `"gateway.key"`),
 		"{client_ca_file}\n", setting("client_ca_file", s.ClientCAFile, s.ClientCAFile != "", `"devices.pem"`),
 		"{crl_file}\n", setting("crl_file", s.CRLFile, s.CRLFile != "", `"revoked.pem"`),
+		"{require_crl}\n", setting("require_crl", true, s.RequireCRL, "true"),
+		"{first_common_name}\n", setting("first_common_name", true, s.FirstCommonName, "true"),
 		"{allow_anonymous}\n", setting("allow_anonymous", s.AllowAnonymous, s.AllowAnonymous != nil, "true"),
 		"{password_file}\n", setting("password_file", s.PasswordFile, s.PasswordFile != "", `"passwd"`),
 		"{acl_file}\n", setting("acl_file", s.ACLFile, s.ACLFile != "", `"acl"`),
