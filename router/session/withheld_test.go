@@ -43,9 +43,10 @@ func TestMoreThanCanBeWithheldWaitsInOrder(t *testing.T) {
 	wantNumbers(t, c.readTo(99), count(0, 100))
 
 	c.Reconsider()
-	r.sendSmall("a", count(1100, 1200))
+	r.sendSmall("a", count(1100, 1199))
 	c.withholdAll()
 	c.leave()
+	r.send("a", 1199) // whose sync takes along what leaving stored
 	r = r.afterCut(1)
 	wantNumbers(t, r.attach("", "id").readTo(1199), count(100, 1200))
 }
