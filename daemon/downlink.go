@@ -47,7 +47,7 @@ func (d *Daemon) startDownlink(c downlinkConfig) (*downlink.Downlink, error) {
 		return nil, err
 	}
 	o := downlink.Options{
-		Gateway: d.config.Gateway.ID, Uplink: c.uplink.Name, Siblings: c.siblings,
+		Gateway: d.config.Gateway.ID, Uplink: c.uplink.Name, Siblings: c.siblings, Started: d.started,
 		Cluster: Cluster(c.uplink), StateTopic: c.uplink.StateTopic, Forwards: map[string]string{},
 		Handle: d.gate.Namespace(c.Namespace).Trusted(), Topic: c.Topic, To: to,
 		Begin: downlink.Begin(c.Start), MaxAge: c.MaxAge, Retain: c.Retain, MaxBatchBytes: int(c.MaxBatchSize),

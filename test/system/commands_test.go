@@ -5,11 +5,13 @@ package system
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -189,4 +191,50 @@ func TestDownlinkKeepsItsPositionThroughAnUpgradeAndEdits(t *testing.T) {
 	produceCommands(t, wrong, "commands", "press from the other cluster")
 	wantRun(t, daemon, want...)
 	run("cloud", "after a typo")
+}
+
+func TestRestoreWithoutTheStateTopicRunsNoOldCommandAndAnUpgradeSkipsNone(t *testing.T) {
+	t.Parallel()
+	released, err := releasedBinary()
+	must(t, err)
+	current, err := hostBinary()
+	must(t, err)
+	const unpack = `tar xf "$backup" -C "$data"`
+	const replace = `find "$data" -type f -exec rm {} +; ` + unpack
+	for name, c := range map[string]struct {
+		maker, restore string
+		// used says that the maker runs on the restored files, with no command to store, before the upgrade.
+		used bool
+		want []string
+	}{
+		"over the folder":            {current, unpack, false, []string{"1", "3"}},
+		"into the emptied folders":   {current, replace, false, []string{"1", "3"}},
+		"of the last release":        {released, `rm -r "$data"; mkdir "$data"; ` + unpack, false, []string{"1", "3"}},
+		"and used before an upgrade": {released, replace, true, []string{"1", "2", "3"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cloud, addr := fakeKafka(t, "cloud", kfake.SeedTopics(1, "commands"))
+			cloud.Fault(kfake.Fault{Topic: "sluice.state", Err: kerr.TopicAuthorizationFailed, Count: -1})
+			daemon := startDaemon(t, sluice.Options{Command: []string{c.maker}, TOML: commandsConfig("cloud", addr, `start = "oldest"`)})
+			produceCommands(t, addr, "commands", "press 1")
+			wantRun(t, daemon, "1")
+
+			shell := exec.CommandContext(t.Context(), "sh", "-ec", `tar cf "$backup" -C "$data" .; `+c.restore)
+			shell.Env = append(os.Environ(), "data="+daemon.DataDir, "backup="+scratchDir(t)+"/backup.tar")
+			if out, err := shell.CombinedOutput(); err != nil {
+				t.Fatalf("%v: %s", err, out)
+			}
+			if c.used {
+				must(t, daemon.Start())
+				must(t, daemon.Stop())
+			}
+			produceCommands(t, addr, "commands", "press 2")
+			daemon.UseBinary(current)
+			must(t, daemon.Start())
+			produceCommands(t, addr, "commands", "press 3")
+			awaitDownlinks(t, daemon, "the commands", func(d []downlinkStatus) bool { return d[0].Received >= len(c.want)-1 })
+			wantRun(t, daemon, c.want...)
+		})
+	}
 }

@@ -39,6 +39,9 @@ type Options struct {
 	// Forwards holds the topic template of each of the Uplink's forwards, by Stream.
 	Forwards map[string]string
 
+	// Started is when this run of the gateway began, before it stored anything.
+	Started time.Time
+
 	Handle *access.Handle
 	Topic  string
 	To     Template
@@ -104,6 +107,8 @@ func Start(o Options) *Downlink {
 	now := st.Clock.Now()
 	d.running.Go(func() {
 		d.noteStart(ctx, now)
+		touchMarker(st)
+		defer touchMarker(st)
 		for ctx.Err() == nil {
 			d.session(ctx)
 		}

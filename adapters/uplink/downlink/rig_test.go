@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -71,6 +72,7 @@ func (r *rig) client(opts ...kgo.Opt) *kgo.Client {
 }
 
 func (r *rig) open() {
+	r.options.Started = time.Now()
 	r.Gateway = accesstest.Start(r.t, r.gateway)
 	r.gateway.Dir = r.Dir
 	r.AddStream(r.stream)

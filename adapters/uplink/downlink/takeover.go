@@ -33,6 +33,8 @@ type takeover struct {
 	Version int `json:"version"`
 	// FolderCreated tells the data folder from a copy of it, or is 0.
 	FolderCreated int64 `json:"folder_created,omitempty"`
+	// Marker does so for the files in it.
+	Marker marker `json:"marker,omitzero"`
 	// Since is the steady time of the earliest start since the last contact, or 0.
 	Since int64 `json:"since,omitempty"`
 	// Copied says that the offsets are from another folder, which may have gone on past them.
@@ -56,6 +58,10 @@ func (d *Downlink) noteStart(ctx context.Context, now int64) {
 	t := last
 	t.Version, t.FolderCreated = offsetVersion, folderCreated(d.storage)
 	copied := last.FolderCreated != 0 && t.FolderCreated != 0 && last.FolderCreated != t.FolderCreated
+	if m, err := loadMarker(d.storage); err == nil {
+		t.Marker = m
+	}
+	copied = copied || t.Marker.isCopyOf(last.Marker) || last.Marker.ID == "" && isUnusedCopy(d.storage, d.options.Started)
 	if copied || t.Since == 0 {
 		t.Since = now
 	}
@@ -171,7 +177,7 @@ func (s *session) takeOver() error {
 		return err
 	}
 
-	changes := []control.Change{s.takeoverChange(takeover{Version: offsetVersion, FolderCreated: s.takeover.FolderCreated})}
+	changes := []control.Change{s.takeoverChange(takeover{Version: offsetVersion, FolderCreated: s.takeover.FolderCreated, Marker: s.takeover.Marker})}
 	for _, partition := range s.partitions() {
 		o, found := offsets[partition]
 		if !found || start == Auto && firsts[partition] > o.Next {
