@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
 
@@ -68,6 +70,7 @@ func Main(ctx context.Context, args []string, p Process) int {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(p),
+		kong.KindMapper(reflect.String, kong.MapperFunc(keepBytes)),
 	)
 	if len(args) > 0 && args[0] == completeWord {
 		p.printf("%s", completions(parser.Model.Node, args[1:]))
@@ -103,6 +106,15 @@ func Main(ctx context.Context, args []string, p Process) int {
 	return 0
 }
 
+// keepBytes takes the place of the parser's own way with text, which replaces bytes that are not UTF-8.
+func keepBytes(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	if err == nil {
+		target.SetString(token.String())
+	}
+	return err
+}
+
 func (p Process) printf(format string, args ...any) { _, _ = fmt.Fprintf(p.Stdout, format, args...) }
 func (p Process) errorf(format string, args ...any) { _, _ = fmt.Fprintf(p.Stderr, format, args...) }
 
@@ -113,9 +125,9 @@ func (p Process) printJSON(v any) error {
 	return e.Encode(v)
 }
 
-// plain quotes text from elsewhere if it could move a terminal's cursor.
+// plain quotes text from elsewhere if it could move a terminal's cursor, or is not UTF-8.
 func plain(s string) string {
-	if strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+	if !utf8.ValidString(s) || strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		return strconv.Quote(s)
 	}
 	return s

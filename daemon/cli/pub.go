@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router"
@@ -27,7 +28,32 @@ type pubCommand struct {
 	Namespace   string   `placeholder:"NAME" help:"The namespace, if not the default one."`
 }
 
+// checkText refuses what the API's JSON would change.
+func (c pubCommand) checkText() error {
+	for _, field := range []struct {
+		name  string
+		texts []string
+	}{
+		{"Topic", []string{c.Topic}},
+		{"key", []string{string(bytesOf(c.Key))}},
+		{"tag", c.Tag},
+		{"header", c.Header},
+		{"content type", []string{c.ContentType}},
+		{"namespace", []string{c.Namespace}},
+	} {
+		for _, text := range field.texts {
+			if !utf8.ValidString(text) {
+				return fmt.Errorf("the %s %q is not UTF-8; convert it, as only the payload may hold other bytes", field.name, text)
+			}
+		}
+	}
+	return nil
+}
+
 func (c pubCommand) Run(ctx context.Context, p Process) (err error) {
+	if err := c.checkText(); err != nil {
+		return err
+	}
 	in := operate.Publish{Namespace: c.Namespace, Topic: c.Topic, PayloadBase64: []byte(c.Payload), Key: c.Key, ContentType: c.ContentType, Retain: c.Retain}
 	if c.Payload == "-" {
 		if in.PayloadBase64, err = io.ReadAll(io.LimitReader(p.Stdin, maxPubBytes+1)); err != nil {

@@ -32,3 +32,19 @@ func TestRequeueSaysWhyADeadLetterStays(t *testing.T) {
 	p.sluice("queues", "requeue", "failed", "--yes").expect(t, 0, "requeued: 0; only a dead letter that came from a Queue")
 	p.sluice("queues", "peek", "failed").expect(t, 0, "n/a")
 }
+
+func TestArgumentsThatAreNotUTF8KeepTheirBytesOrAreRefused(t *testing.T) {
+	t.Parallel()
+	const muller, moller = "M\xfcller", "M\xf6ller"
+	config := writeConfig(t, t.TempDir(), "[routes.names]\nfrom = ['in']\nto = 'out'\nstage = [{deduplicate = {by = 'payload', window = '1m'}}]\n")
+	sluice(t, "route", "try", "-c", config, "names", "--key", muller, "-H", "by="+moller, "in", muller, "in", moller).
+		expect(t, 0, `out "M\xfcller" key="M\xfcller" by:"M\xf6ller"`, `out "M\xf6ller"`)
+
+	p := newPlant(t, "[streams.names]\nfilters = ['in']\n", nil)
+	p.sluice("pub", "in", muller).expect(t, 0)
+	p.sluice("tail", "--stream", "names", "--no-follow", "--json").expect(t, 0, "TfxsbGVy")
+	p.sluice("pub", muller, "1").expect(t, 1, `the Topic "M\xfcller" is not UTF-8`)
+	for flag, name := range map[string]string{"--key": "key", "--header": "header", "--tag": "tag", "--content-type": "content type"} {
+		p.sluice("pub", flag, "a="+muller, "in", "1").expect(t, 1, "the "+name+` "a=M\xfcller" is not UTF-8`)
+	}
+}
