@@ -301,6 +301,8 @@ func TestValuesThatAreEasilyMisread(t *testing.T) {
 		{where(`json.v matches "^4"`), []string{`{"v":404}`, mixed + "float64 matches string"}},
 		{where(`any(json.v, # == 55)`), []string{`{"v":"7"}`, deadLetter + "any needs a list"}},
 		{where("json.v == true"), []string{`{"v":1}`, mixed + "float64 == bool", `{"v":0}`, mixed, `{"v":"True"}`, mixed + "string == bool", `{"v":"ON"}`, mixed, `{"v":"E17"}`, "dropped"}},
+		{where("json.v == true"), []string{`{"v":255}`, mixed + "float64 == bool", `{"v":-1}`, mixed, `{"v":0.5}`, mixed, `{"v":"255"}`, mixed}},
+		{where("json.v == 255"), []string{`{"v":true}`, mixed + "bool == int"}},
 		{where("json.v == 1"), []string{`{"v":true}`, mixed + "bool == int"}},
 		{where(`json.v == "true"`), []string{`{"v":true}`, mixed + "bool == string"}},
 		{where(`json.v in [true, 1, "true"]`), []string{`{"v":1}`, "sent", `{"v":"true"}`, "sent", `{"v":0}`, "dropped", `{"v":false}`, "dropped", `{"v":"false"}`, "dropped"}},

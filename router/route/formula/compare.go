@@ -75,8 +75,8 @@ func meaning(value any) (float64, bool) {
 // confusable reports whether a, of another type than b, may be meant as one of b's.
 func confusable(a, b any) bool {
 	if _, ok := b.(bool); ok {
-		n, ok := meaning(a)
-		return ok && (n == 0 || math.Abs(n) == 1) // Visual Basic's true is -1
+		_, ok := meaning(a) // true is -1 in Visual Basic, 255 in some PLCs, and all but 0 in C
+		return ok
 	}
 	text, isText := a.(string)
 	_, isNumber := numeralOf(b)

@@ -25,7 +25,7 @@ func TestTheLanguageKeepsItsMeaningForCleanValues(t *testing.T) {
 		{`[sort(json.v), sortBy(json.os, .v, "desc")[0].v, len(groupBy(json.os, .k)[1.0]), take(json.v, json.i)]`, `[[1.5,2,3],3,2,[3,1.5]]`},
 		{`[json.v[json.i], json.v[:json.i], levels[json.i], get(json.v, 9), get(json.n, "x"), json.o[key], json.n?.[json.i]]`, `[2,[3,1.5],"temp",null,null,null,null]`},
 		{`[json.i in 1..3, json.g in -5..3, int(json.i) in 1..1000000, json.n in 1..3, json.i..4]`, `[true,false,true,false,[2,3,4]]`},
-		{`[json.v == [3, 1.5, 2], json.o == {x: 1}, json.o == {}, json.n == nil, json.i == nil, json.s == 7, json.i == true, json.i in ["a"]]`,
+		{`[json.v == [3, 1.5, 2], json.o == {x: 1}, json.o == {}, json.n == nil, json.i == nil, json.s == 7, json.s == true, json.i in ["a"]]`,
 			`[true,true,false,true,false,false,false,false]`},
 		{`[json.n contains "a", json.n matches "a", topic not contains "x", hasPrefix(topic, "f"), hasSuffix(topic, "f"), "x" in json.o, "a" in json.n]`,
 			`[false,false,true,true,false,true,false]`},
