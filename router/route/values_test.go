@@ -356,12 +356,31 @@ func TestValuesThatAreEasilyMisread(t *testing.T) {
 		{deduplicating(`[levels[0], json.v ?? ""]`), []string{`{}`, "sent", `{}`, "dropped"}},
 		{deduplicating("topic + string(json.v)"), []string{`{}`, deadLetter + "no value for v"}},
 		{where(`string(json.v) == "7"`), []string{`{}`, "dropped", `{"v":7}`, "sent", `{"v":"7"}`, "sent"}},
+		{deduplicating("{line: json.line, v: json.v}"), []string{`{"line":1}`, deadLetter + "no value for v", `{"line":1,"v":2}`, "sent", `{"line":1,"v":2}`, "dropped"}},
+		{deadbanding("{v: json.v}", "1", 0), []string{`{}`, missing}},
+		{joining("{v: json.v}", "1"), []string{`{}`, missing}},
+		{stages(Stage{Enrich: &Enrich{Table: "t", By: "{v: json.v}", Into: "row", Missing: Drop}}), []string{`{}`, missing}},
+		{deduplicating("toJSON(json.v)"), []string{`{}`, missing}},
+		{deduplicating("toJSON({v: json.v})"), []string{`{}`, missing}},
+		{deduplicating("string([json.v])"), []string{`{}`, missing}},
+		{deduplicating("[1, {a: [json.v]}]"), []string{`{}`, missing}},
+		{deduplicating("let id = [json.v]; json.w > 0 ? id : 0"), []string{`{"w":1}`, missing, `{"w":0}`, "sent"}},
+		{deduplicating("map(json.parts, .id)"), []string{`{"parts":[{}]}`, deadLetter + "nil", `{"parts":[{"id":1}]}`, "sent"}},
+		{deduplicating(`{v: json.v ?? ""}`), []string{`{}`, "sent", `{}`, "dropped"}},
+		{deduplicating("filter([json.v, json.w], # != nil)"), []string{`{"w":1}`, "sent", `{"w":1}`, "dropped"}},
+		{deduplicating("{all: json}"), []string{`{"v":null}`, "sent", `{"v":null}`, "dropped"}},
+		{mapping("[{v: json.v}, toJSON(json.v)]"), []string{`{}`, `[{"v":null},"null"]`}},
 		{deduplicating("key"), []string{"1", deadLetter + "has no key"}},
 		{deadbanding("[levels[0], json.v]", "1", 0), []string{`{}`, missing}},
 		{joining("[levels[0], json.v]", "1"), []string{`{}`, missing}},
 
 		// Times.
 		{where(`date(payload).Hour() == 10`), []string{"2024-07-01 10:00:00\r\n", "sent", "Mon, 01 Jul 2024 10:00:00 XEST", deadLetter + `"XEST" is ambiguous`}},
+		{where(`date(payload) == date("2026-07-01T08:00:00Z")`), []string{
+			"2026-07-01T10:00:00+0200", "sent", "2026-07-01T04:30:00.000-0330\n", "sent", "2026-07-01 10:00:00 +0200", "sent", "2026-07-01 10:00:00+02", "sent",
+			"2026-07-01T08:00:00+0000", "sent", "2026-07-01T10:00:00+0100", "dropped", "2026-07-01T10:00:00+020", deadLetter + "invalid date",
+		}},
+		{where(`date(payload, "2006-01-02T15:04:05-0700").Hour() == 10`), []string{"2026-07-01T10:00:00+0200", "sent"}},
 	} {
 		var payloads, want []string
 		for i := 0; i < len(c.story); i += 2 {

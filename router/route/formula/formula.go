@@ -70,6 +70,7 @@ type scope struct {
 	Encode  func(any) string   `expr:"$encode"`
 	String  func(any) string   `expr:"$string"`
 	Add     func(any, any) any `expr:"$add"`
+	Item    func(any) any      `expr:"$item"`
 
 	machine vm.VM
 	formula *Formula
@@ -78,15 +79,17 @@ type scope struct {
 	members        []any
 	parsed, picked bool
 	forKey         bool
-	decoder        decoder
-	steps, built   int
-	began          time.Time
+	// lacking says that nil was put into a list or an object. One that only the payload has there is a value.
+	lacking      bool
+	decoder      decoder
+	steps, built int
+	began        time.Time
 }
 
 var scopes = sync.Pool{New: func() any {
 	s := new(scope)
 	s.Parse, s.Member, s.Step, s.Decode, s.Encode, s.Add = s.parse, s.member, s.step, s.decode, s.encode, s.add
-	s.String, s.machine.MemoryBudget = s.text, maxBuilt
+	s.String, s.Item, s.machine.MemoryBudget = s.text, s.item, maxBuilt
 	return s
 }}
 
@@ -243,7 +246,7 @@ func (s *scope) release() {
 		s.machine = vm.VM{MemoryBudget: maxBuilt}
 	}
 	s.Topic, s.Levels, s.Key, s.Headers, s.Tags, s.Payload, s.JSON = "", nil, "", nil, nil, "", nil
-	s.formula, s.payload, s.parsed, s.picked, s.steps, s.built = nil, nil, false, false, 0, 0
+	s.formula, s.payload, s.parsed, s.picked, s.lacking, s.steps, s.built = nil, nil, false, false, false, 0, 0
 	scopes.Put(s)
 }
 
@@ -256,6 +259,12 @@ func (f *Formula) evaluate(m *router.Message, forKey bool) (any, error) {
 	s.fill(f, m)
 	s.forKey = forKey
 	value, err := s.machine.Run(f.program, s)
+	if list, _ := value.([]any); forKey && f.listed && slices.Contains(list, nil) {
+		return nil, fmt.Errorf(`item %d of %s has no value; if it may be missing, add ?? "" to it`, slices.Index(list, nil)+1, clip(f.source))
+	}
+	if err == nil {
+		err = s.checkItems(value)
+	}
 	if err != nil {
 		return nil, s.explain(err)
 	}
@@ -289,17 +298,23 @@ func (f *Formula) required(m *router.Message, forKey bool) (any, error) {
 	return value, err
 }
 
-// Key is Text for a value that tells Messages apart. Each item of a written list, and what string()
-// is given, must have a value too, or all the Messages that lack it would be taken for the same.
+// ExactKey is Key with any padding left on.
+func (f *Formula) ExactKey(m *router.Message) (string, error) {
+	value, err := f.required(m, true)
+	if err != nil {
+		return "", err
+	}
+	return Text(value)
+}
+
+// Key is Text for a value that tells Messages apart. What it puts into a list or an object, or gives to string()
+// or toJSON(), must have a value too, or all the Messages that lack it would be taken for the same.
 func (f *Formula) Key(m *router.Message) (string, error) {
 	value, err := f.required(m, true)
 	if err != nil {
 		return "", err
 	}
 	list, _ := value.([]any)
-	if f.listed && slices.Contains(list, nil) {
-		return "", fmt.Errorf(`item %d of %s has no value; if it may be missing, add ?? "" to it`, slices.Index(list, nil)+1, clip(f.source))
-	}
 	switch {
 	case f.payload || !f.json: // the payload may be binary, where what looks like padding is part of the value
 	case f.listed:

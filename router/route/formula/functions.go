@@ -1,10 +1,11 @@
 package formula
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"math"
 	"reflect"
+	"regexp"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -80,6 +81,8 @@ func readyArguments(name string, arguments []ast.Node) {
 		ready(0, sortable)
 	case "sortBy":
 		wrap(&arguments[1].(*ast.PredicateNode).Node, sortable)
+	case "map":
+		watchItem(&arguments[1].(*ast.PredicateNode).Node)
 	case "groupBy":
 		wrap(&arguments[1].(*ast.PredicateNode).Node, unspelled)
 	case "upper", "lower":
@@ -87,10 +90,13 @@ func readyArguments(name string, arguments []ast.Node) {
 	case "duration", "timezone", "fromBase64":
 		ready(0, unpadded)
 	case "date":
+		text := 0
 		if startsWithZone(arguments) {
-			ready(1, unpadded)
-		} else {
-			ready(0, unpadded)
+			text = 1
+		}
+		ready(text, unpadded)
+		if len(arguments) == text+1 { // it has no layout
+			ready(text, inRFC3339)
 		}
 	case "trim":
 		if len(arguments) == 1 {
@@ -233,6 +239,17 @@ func get(container, key any) any {
 	return must(languageFunction("get").Func(container, keyIn(container, key)))
 }
 
+var timeWithOffset = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d(?:\.\d+)?) ?([+-]\d\d)(?::?(\d\d))?$`)
+
+// inRFC3339 respells a time whose offset is as C's %z or a database gives it, which date() does not know.
+func inRFC3339(value any) any {
+	text, _ := value.(string)
+	if parts := timeWithOffset.FindStringSubmatch(text); parts != nil {
+		return parts[1] + "T" + parts[2] + parts[3] + ":" + cmp.Or(parts[4], "00")
+	}
+	return value
+}
+
 // knownZone refuses a time in a zone such as CEST, which Go reads as UTC unless the zone is named in full.
 func knownZone(t time.Time) time.Time {
 	name, offset := t.Zone()
@@ -244,14 +261,13 @@ func knownZone(t time.Time) time.Time {
 
 // text is string().
 func (s *scope) text(value any) string {
-	if value == nil && s.forKey {
-		panic(errors.New(`string() was given nil; if the value may be missing, add ?? "" to it`))
-	}
+	s.needWhole("string", value)
 	return must(Text(unspelled(value)))
 }
 
 // encode is toJSON, within the limit on what is built.
 func (s *scope) encode(value any) string {
+	s.needWhole("toJSON", value)
 	text := must(toJSON(value))
 	if own, ok := value.(string); ok {
 		s.build(len(text) - len(own))

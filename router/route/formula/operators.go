@@ -62,6 +62,12 @@ func (r replacer) Visit(node *ast.Node) {
 		replacement = replaceBinary(n)
 	case *ast.MemberNode:
 		replacement = replaceMember(n)
+	case *ast.ArrayNode:
+		for i := range n.Nodes {
+			watchItem(&n.Nodes[i])
+		}
+	case *ast.PairNode:
+		watchItem(&n.Value)
 	case *ast.SliceNode:
 		wrap(&n.From, index)
 		wrap(&n.To, index)
