@@ -137,8 +137,8 @@ func (d *Daemon) reportSessions(s *Status) {
 	refused := d.listSessions(func(i session.Info) bool { return i.Refused != nil && time.Since(i.Refused.Time) < refusalShownFor })
 	if len(refused) > 0 {
 		first := refused[0]
-		s.addProblem("a client was refused because its id %.256q belongs to another account%s; if it is the same device, run: %s",
-			first.ID, andOthers(refused), access.HandOverCommand(first.ID, first.Refused.Account))
+		s.addProblem("a client was refused because its id %.256q belongs to another account%s; if it is the same device, %s",
+			first.ID, andOthers(refused), access.RemedyForOwnedID(first.ID, first.Refused.Account))
 	}
 	withheld := d.listSessions(func(i session.Info) bool { return i.Withheld > 0 })
 	if len(withheld) > 0 {

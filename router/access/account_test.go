@@ -224,7 +224,7 @@ func TestGuessesArePacedAndOthersAreNot(t *testing.T) {
 }
 
 func TestHandOverCommandIsSafeToPaste(t *testing.T) {
-	if got := access.HandOverCommand("-x'; $(reboot) a", ""); got != `sluice sessions hand-over --to='' -- '-x'\''; $(reboot) a'` {
+	if got := access.RemedyForOwnedID("-x'; $(reboot) a", "a b"); got != `run: sluice sessions hand-over --to='a b' -- '-x'\''; $(reboot) a'` {
 		t.Error(got)
 	}
 }

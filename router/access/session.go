@@ -64,8 +64,8 @@ func (h *Handle) explainOwned(id string, err error) error {
 	if !errors.Is(err, session.ErrOwned) {
 		return err
 	}
-	return fmt.Errorf("%w; give each client an id of its own, or, if this is the same device, run: %s",
-		err, HandOverCommand(fmt.Sprintf("%.256s", id), h.account))
+	return fmt.Errorf("%w; give each client an id of its own, or, if this is the same device, %s",
+		err, RemedyForOwnedID(fmt.Sprintf("%.256s", id), h.account))
 }
 
 // mayTakeOver reports whether the account gets another's Session with no operator.
@@ -109,9 +109,13 @@ func (h *Handle) borrowsID() bool {
 	return false
 }
 
-// HandOverCommand is the command line that gives a Session to an account.
-func HandOverCommand(id, account string) string {
-	return "sluice sessions hand-over --to=" + shellWord(account) + " " + IDArgument(id)
+// RemedyForOwnedID says how a device that was refused under an account gets its Session. It never
+// advises giving one to the anonymous account, which is everybody.
+func RemedyForOwnedID(id, account string) string {
+	if account == "" {
+		return "it came with no account, so check its login and auth.password_file"
+	}
+	return "run: sluice sessions hand-over --to=" + shellWord(account) + " " + IDArgument(id)
 }
 
 // IDArgument is a client id as the last argument of a command that is safe to paste into a shell.

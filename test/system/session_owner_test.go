@@ -51,6 +51,9 @@ func TestAnotherAccountCannotTouchASession(t *testing.T) {
 	daemon.Kill()
 	must(t, daemon.Start())
 	intrude("away")
+	if problem := wantProblem(t, daemon, "belongs to another account"); strings.Contains(problem, "hand-over") {
+		t.Errorf("for an anonymous client, the advice is: %s", problem)
+	}
 	away.connect(t, daemon).want("one")
 }
 
