@@ -93,7 +93,7 @@ func (s *Stream) findCursors(stored map[string]storedReader) {
 		c := s.newCursor(r.Name, r.RenamedFrom, storedReader{Link: !r.Local, Filters: r.Filters})
 		s.cursors = append(s.cursors, c)
 		switch held, heldUnderOldName := holds(r.Name), holds(r.RenamedFrom); {
-		case !held && !heldUnderOldName:
+		case !held && !heldUnderOldName && s.setAside(r.Name).Len() == 0:
 			s.newcomers = append(s.newcomers, c)
 		case heldUnderOldName && len(gone[r.Name].Filters) > 0:
 			// With filters, it may have passed over what the old name had yet to send.
