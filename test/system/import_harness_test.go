@@ -137,7 +137,15 @@ func newImportPlant(t *testing.T) importPlant {
 // namespace that has only loopback. There they can use port 1883, and listen on all addresses.
 func importIsolate(t *testing.T) {
 	t.Helper()
-	runtime.LockOSThread() // for good, so that the thread ends with the test
+	runtime.LockOSThread()
+	home, err := unix.Open("/proc/thread-self/ns/net", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	must(t, err)
+	// The thread must outlive the test. Its end would kill whatever other tests had started from it.
+	t.Cleanup(func() {
+		defer unix.Close(home)
+		must(t, unix.Setns(home, unix.CLONE_NEWNET))
+		runtime.UnlockOSThread()
+	})
 	must(t, unix.Unshare(unix.CLONE_NEWNET))
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	must(t, err)

@@ -22,7 +22,8 @@ type Process struct {
 	err  error // how it ended; set before done closes
 }
 
-// Command prepares a child that dies with this process, even if this process crashes.
+// Command prepares a child that dies with this process, even if this process crashes. It also dies
+// with the thread that started it, so no goroutine may end while it is locked to its thread.
 func Command(argv ...string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
