@@ -80,6 +80,16 @@ func TestDownlinkPagesExampleGivesEachPressOnlyItsOwnCommands(t *testing.T) {
 	produceCommands(t, addr, "commands.line-1", "press-1 1 a", "press-1 1 b", "press-2 2 a", "press-2 2 b", "press-1 1 c")
 	wantCommands(t, first, "1 a", "1 b", "1 c")
 	wantCommands(t, second, "2 a", "2 b")
+
+	// Whoever gives the presses one Queue instead is told what would happen.
+	for config, shared := range map[string]bool{example: false, example + "[queues.all]\nfilters = ['commands/#']": true} {
+		must(t, daemon.Configure(strings.ReplaceAll(config, "kafka.example.com:9092", addr)))
+		out, err := daemon.CLI("check", "--config", daemon.Config).CombinedOutput()
+		must(t, err)
+		if strings.Contains(string(out), "give each device a Queue") != shared {
+			t.Errorf("with a shared Queue %v, check says: %s", shared, out)
+		}
+	}
 }
 
 func TestQueueThatPressesShareGivesNoneMoreThanItAskedForOrMayRead(t *testing.T) {
