@@ -158,7 +158,7 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 // storeInput outlasts the hardware's context, since the last changes come as that ends.
 func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error {
 	for _, m := range messages {
-		m.Assurance, m.Retain = router.AtLeastOnce, true
+		m.QoS, m.Retain = router.AtLeastOnce, true
 	}
 	ticket, err := h.gate.Namespace(c.Namespace).System().Publish(context.Background(), &router.Publish{Messages: messages})
 	if err != nil {

@@ -67,7 +67,7 @@ func TestTheGatewaysOwnStreamsDoNotSetHowLongItLasts(t *testing.T) {
 			c.gateway.CloseStream(cabinetStream.Name)
 			c.history.add(read(c.counts(), time.Now()))
 			for range 60 {
-				m := &router.Message{Topic: filter, Payload: make([]byte, 60<<10), Assurance: router.AtLeastOnce}
+				m := &router.Message{Topic: filter, Payload: make([]byte, 60<<10), QoS: router.AtLeastOnce}
 				ticket, err := c.namespace.System().Publish(c.ctx, &router.Publish{Messages: []*router.Message{m}})
 				c.want("stored", errors.Join(err, ticket.Wait()), nil)
 			}

@@ -161,7 +161,7 @@ func (d *Daemon) storeEvents(events []ledger.Event) error {
 	var p router.Publish
 	for _, e := range events {
 		p.Messages = append(p.Messages, &router.Message{
-			Topic: ledger.Prefix + e.Kind, Payload: e.JSON, ContentType: "application/json", Text: true, Assurance: router.AtLeastOnce,
+			Topic: ledger.Prefix + e.Kind, Payload: e.JSON, ContentType: "application/json", Text: true, QoS: router.AtLeastOnce,
 		})
 	}
 	// It outlasts the daemon's context, since the last events come as that ends.

@@ -8,9 +8,9 @@ import (
 // The stored form of a Message. docs/storage-format.md has the diagram.
 
 const (
-	flagAssurance = 0b11
-	flagRetain    = 1 << 2
-	flagText      = 1 << 3
+	flagQoS    = 0b11
+	flagRetain = 1 << 2
+	flagText   = 1 << 3
 )
 
 // A reader skips fields that it does not know, so more can be added within a format.
@@ -50,7 +50,7 @@ func appendIfSet[T string | []byte](b []byte, field byte, value T) []byte {
 
 // AppendHead appends the Message's stored form, all but the payload that ends it.
 func (m *Message) AppendHead(b []byte) []byte {
-	flags := byte(m.Assurance)
+	flags := byte(m.QoS)
 	if m.Retain {
 		flags |= flagRetain
 	}
@@ -96,7 +96,7 @@ func (m *Message) AppendHead(b []byte) []byte {
 // Decode sets the Message from its stored form. Key, Correlation, Native and
 // Payload then point into data.
 func (m *Message) Decode(data []byte) error {
-	if len(data) == 0 || data[0]&flagAssurance > byte(ExactlyOnce) {
+	if len(data) == 0 || data[0]&flagQoS > byte(ExactlyOnce) {
 		return errMalformed
 	}
 	arrived, n := binary.Varint(data[1:])
@@ -104,10 +104,10 @@ func (m *Message) Decode(data []byte) error {
 		return errMalformed
 	}
 	*m = Message{
-		Assurance: Assurance(data[0] & flagAssurance),
-		Retain:    data[0]&flagRetain != 0,
-		Text:      data[0]&flagText != 0,
-		Arrived:   arrived,
+		QoS:     QoS(data[0] & flagQoS),
+		Retain:  data[0]&flagRetain != 0,
+		Text:    data[0]&flagText != 0,
+		Arrived: arrived,
 	}
 	for data = data[1+n:]; len(data) > 0; {
 		field := data[0]

@@ -16,7 +16,7 @@ func encode(m *router.Message) []byte { return append(m.AppendHead(nil), m.Paylo
 
 var whole = router.Message{
 	Topic: "a/b", Key: []byte("k"), Tags: []string{"t"}, Headers: []router.Header{{"h", "v"}}, Payload: []byte("payload"),
-	ContentType: "c", ReplyTo: "r", Correlation: []byte("o"), Text: true, Assurance: router.AtLeastOnce, Retain: true,
+	ContentType: "c", ReplyTo: "r", Correlation: []byte("o"), Text: true, QoS: router.AtLeastOnce, Retain: true,
 	Expires: 258, Arrived: 1, Account: "u", Sender: "s",
 }
 
@@ -49,7 +49,7 @@ func TestUnknownFieldIsSkipped(t *testing.T) {
 func TestEveryFieldSurvivesStorage(t *testing.T) {
 	shardtest.Check(t, func(t *rapid.T) {
 		want := rapid.Make[router.Message]().Draw(t, "message")
-		want.Assurance %= 3
+		want.QoS %= 3
 		want.HasCreated, want.NullHeaders = want.HasCreated || want.Created != 0, nil
 		for i := range want.Headers {
 			if rapid.Bool().Draw(t, "null") {

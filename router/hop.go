@@ -28,9 +28,9 @@ type plannedHop struct {
 	router *Router
 }
 
-// A keeping is a Keeper that a Hop has begun.
-type keeping struct {
-	Keeper
+// A retaining is a Retainer that a Hop has begun.
+type retaining struct {
+	Retainer
 	begun *sync.WaitGroup
 }
 
@@ -84,7 +84,7 @@ func (p *Publish) countHops() {
 
 func (p *Publish) planHop(h plannedHop) {
 	m, r := h.Message, h.router
-	p.write.Lazy = p.write.Lazy && m.Assurance == AtMostOnce
+	p.write.Lazy = p.write.Lazy && m.QoS == AtMostOnce
 	if m.Arrived == 0 {
 		_, m.Arrived = r.clock.Stamp()
 	}
@@ -92,9 +92,9 @@ func (p *Publish) planHop(h plannedHop) {
 		p.visits = append(p.visits, visit{h.Target, m, nil})
 		return
 	}
-	if m.Retain && r.keeper != nil {
-		p.keepers = append(p.keepers, keeping{r.keeper, r.keeper.Begin()})
-		p.visits = append(p.visits, visit{r.keeper, m, nil})
+	if m.Retain && r.retainer != nil {
+		p.retainers = append(p.retainers, retaining{r.retainer, r.retainer.Begin()})
+		p.visits = append(p.visits, visit{r.retainer, m, nil})
 	}
 	r.visitMatches(p, m, nil)
 }

@@ -2,12 +2,12 @@ package router
 
 import "strings"
 
-// An Assurance is how hard a Message's sender wants it delivered.
-type Assurance uint8
+// A QoS is how hard a Message's sender wants it delivered.
+type QoS uint8
 
-// The Assurances. A Message sent AtMostOnce forces no sync.
+// The QoS levels. A Message sent AtMostOnce forces no sync.
 const (
-	AtMostOnce Assurance = iota
+	AtMostOnce QoS = iota
 	AtLeastOnce
 	ExactlyOnce
 )
@@ -50,7 +50,7 @@ type Message struct {
 	Created    int64
 	HasCreated bool
 
-	Assurance Assurance
+	QoS QoS
 	// Retain asks that the Message be kept as its Topic's current value.
 	Retain bool
 	// Expires is a time on the steady clock, or 0 for never.

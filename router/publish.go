@@ -24,13 +24,13 @@ type Publish struct {
 	// Own marks the gateway's reports on itself, which are left out of the Stats.
 	Own bool
 
-	write   wal.Write
-	heads   []byte
-	matches []*Binding
-	visits  []visit
-	hops    []plannedHop
-	keepers []keeping
-	reached bool
+	write     wal.Write
+	heads     []byte
+	matches   []*Binding
+	visits    []visit
+	hops      []plannedHop
+	retainers []retaining
+	reached   bool
 }
 
 // A visit is one Message at one Destination.
@@ -58,14 +58,14 @@ func (p *Publish) Reached() bool { return p.reached }
 // waiting for the sync: acknowledge only once the Ticket has succeeded. It may
 // hold the caller back as [wal.Store.Append] does. After an error, nothing is stored.
 func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, err error) {
-	if err := r.turnstile.enter(ctx); err != nil {
+	if err := r.gate.enter(ctx); err != nil {
 		return wal.Ticket{}, err
 	}
-	defer r.turnstile.leave()
+	defer r.gate.leave()
 	defer func() { p.release(ticket) }()
-	if r.keeper != nil && slices.ContainsFunc(p.Messages, func(m *Message) bool { return m.Retain }) {
-		begun := r.keeper.Begin()
-		defer func() { r.keeper.End(begun, ticket) }()
+	if r.retainer != nil && slices.ContainsFunc(p.Messages, func(m *Message) bool { return m.Retain }) {
+		begun := r.retainer.Begin()
+		defer func() { r.retainer.End(begun, ticket) }()
 	}
 	if err := r.plan(p); err != nil {
 		r.count(&r.refused, p, err)
@@ -98,12 +98,12 @@ func (r *Router) plan(p *Publish) error {
 			return err
 		}
 		m.Arrived = wall
-		p.write.Lazy = p.write.Lazy && m.Assurance == AtMostOnce
+		p.write.Lazy = p.write.Lazy && m.QoS == AtMostOnce
 		if p.Target != nil {
 			p.visits = append(p.visits, visit{p.Target, m, nil})
 		}
-		if m.Retain && r.keeper != nil {
-			p.visits = append(p.visits, visit{r.keeper, m, nil})
+		if m.Retain && r.retainer != nil {
+			p.visits = append(p.visits, visit{r.retainer, m, nil})
 		}
 		r.visitMatches(p, m, p.Target)
 	}
@@ -135,10 +135,10 @@ func (r *Router) storeAll(ctx context.Context, p *Publish) (wal.Ticket, error) {
 
 // release lets go of the Messages and Destinations, and of outsized scratch space.
 func (p *Publish) release(ticket wal.Ticket) {
-	for _, k := range p.keepers {
+	for _, k := range p.retainers {
 		k.End(k.begun, ticket)
 	}
-	p.keepers = nil
+	p.retainers = nil
 	p.hops = emptied(p.hops, keptScratchBytes/40)
 	for i := range p.write.Entries {
 		p.write.Entries[i].Head, p.write.Entries[i].Body = nil, nil

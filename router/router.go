@@ -26,12 +26,12 @@ type Destination interface {
 	Deliver(m *Message, matched []*Binding)
 }
 
-// A Keeper gets every Message that has Retain set, whatever its Topic. Begin is
+// A Retainer gets every Message that has Retain set, whatever its Topic. Begin is
 // called before such a publish is matched, and End once it is accepted (with its
 // Ticket) or refused (with the zero one), so that a new subscriber can wait for
 // those that missed its Binding. Begin must not wait, since with routes one publish
-// may call it many times, on several Keepers. End is given what it returned.
-type Keeper interface {
+// may call it many times, on several Retainers. End is given what it returned.
+type Retainer interface {
 	Destination
 	Begin() *sync.WaitGroup
 	End(*sync.WaitGroup, wal.Ticket)
@@ -60,12 +60,12 @@ type owner struct {
 
 // A Router routes within one namespace.
 type Router struct {
-	store  *wal.Store
-	clock  *clock.Clock
-	limits topic.Limits
-	keeper Keeper
+	store    *wal.Store
+	clock    *clock.Clock
+	limits   topic.Limits
+	retainer Retainer
 
-	turnstile turnstile
+	gate gate
 
 	published, refused, notStored atomic.Uint64
 	lastCause                     atomic.Pointer[error]
@@ -81,8 +81,8 @@ func New(store *wal.Store, c *clock.Clock, limits topic.Limits) *Router {
 	return &Router{store: store, clock: c, limits: limits, owners: map[Destination]*owner{}}
 }
 
-// Keep sets the Keeper, before any publish.
-func (r *Router) Keep(k Keeper) { r.keeper = k }
+// SetRetainer sets the Retainer, before any publish.
+func (r *Router) SetRetainer(k Retainer) { r.retainer = k }
 
 // Limits are those that the Router puts on Topics and filters.
 func (r *Router) Limits() topic.Limits { return r.limits }

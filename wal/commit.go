@@ -106,7 +106,7 @@ func (s *Store) untilDue() time.Duration {
 	if r.awaited > 0 {
 		wait = s.linger.remaining(r.awaited)
 	}
-	return max(wait, min(s.volume.Debt(), s.options.MaxDelay-age))
+	return max(wait, min(s.volume.PacingDelay(), s.options.MaxDelay-age))
 }
 
 func (s *Store) take() *round {

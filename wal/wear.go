@@ -18,10 +18,10 @@ const (
 	day = 24 * time.Hour
 	// maxCredit is how much unused budget may be spent in a burst.
 	maxCredit = time.Second
-	// maxDebt is how long acks stay slow after a load that did not fit has ended.
-	maxDebt = 10 * time.Minute
-	// overDebt is the debt beyond which the load is said not to fit.
-	overDebt = 10 * time.Second
+	// maxDelay is how long acks stay slow after a load that did not fit has ended.
+	maxDelay = 10 * time.Minute
+	// overBudgetDelay is the delay beyond which the load is said not to fit.
+	overBudgetDelay = 10 * time.Second
 )
 
 // Wear reports what a Volume writes to flash.
@@ -61,13 +61,13 @@ func (v *Volume) Charge(bytes int64) {
 	now := w.advance()
 	w.total += bytes
 	if w.perDay > 0 {
-		cost := min(float64(bytes)/float64(w.perDay)*float64(day), float64(maxDebt))
-		w.paidAt = min(max(w.paidAt, now-maxCredit)+time.Duration(cost), now+maxDebt)
+		cost := min(float64(bytes)/float64(w.perDay)*float64(day), float64(maxDelay))
+		w.paidAt = min(max(w.paidAt, now-maxCredit)+time.Duration(cost), now+maxDelay)
 	}
 }
 
-// Debt is how long writers should wait to stay within the budget.
-func (v *Volume) Debt() time.Duration {
+// PacingDelay is how long writers should wait to stay within the budget.
+func (v *Volume) PacingDelay() time.Duration {
 	w := &v.wear
 	if w.perDay == 0 {
 		return 0
@@ -88,7 +88,7 @@ func (v *Volume) Wear() Wear {
 	return Wear{
 		Total:      w.total,
 		PerDay:     int64(float64(w.total-w.totals[oldest%24]) * float64(day) / float64(window)),
-		OverBudget: w.paidAt-now > overDebt,
+		OverBudget: w.paidAt-now > overBudgetDelay,
 	}
 }
 

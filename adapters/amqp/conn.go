@@ -18,8 +18,8 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// farewell is how long a connection that is ending has to write, and then to be answered.
-const farewell = time.Second
+// closeTimeout is how long a connection that is ending has to write, and then to be answered.
+const closeTimeout = time.Second
 
 type counts struct {
 	received, sent, framesIn, framesOut, bytesIn, bytesOut, refused atomic.Uint64
@@ -104,7 +104,7 @@ func (c *conn) serve() {
 	interrupted := make(chan struct{})
 	context.AfterFunc(c.ctx, func() {
 		_ = c.socket.SetReadDeadline(time.Now())
-		_ = c.socket.SetWriteDeadline(time.Now().Add(farewell))
+		_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 		close(interrupted)
 	})
 	link, who, err := c.socket.Secure()
@@ -126,7 +126,7 @@ func (c *conn) serve() {
 	writer.Wait()
 	// Closing with input unread would reset the connection, and take the last words with it.
 	if half, ok := link.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-		_ = c.socket.SetReadDeadline(time.Now().Add(farewell))
+		_ = c.socket.SetReadDeadline(time.Now().Add(closeTimeout))
 		_, _ = io.Copy(io.Discard, c.socket.Conn)
 	}
 }
@@ -172,7 +172,7 @@ var (
 // Read is the frameReader's source. The client's silence is timed only while it is waited for.
 func (c *conn) Read(p []byte) (int, error) {
 	deadline, late := c.due, errSlow
-	if silence := time.Now().Add(2*c.heartbeat + farewell); c.heartbeat > 0 && (deadline.IsZero() || silence.Before(deadline)) {
+	if silence := time.Now().Add(2*c.heartbeat + closeTimeout); c.heartbeat > 0 && (deadline.IsZero() || silence.Before(deadline)) {
 		deadline, late = silence, errSilent
 	}
 	_ = c.socket.SetReadDeadline(deadline)

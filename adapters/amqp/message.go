@@ -113,7 +113,7 @@ func envelopeOf(m *router.Message, now int64) (e envelope) {
 		if name, direct := strings.CutPrefix(m.Topic, queue.AddressPrefix); direct {
 			e.exchange, e.key = "", name
 		}
-		p[propDeliveryMode] = []byte{1 + byte(min(m.Assurance, router.AtLeastOnce))}
+		p[propDeliveryMode] = []byte{1 + byte(min(m.QoS, router.AtLeastOnce))}
 		if m.Expires != 0 {
 			p[propExpiration] = strconv.AppendInt(nil, max(m.Expires-now, 1000)/1000, 10)
 		}

@@ -142,7 +142,7 @@ func (ch *channel) compose(a *arrival) (err error) {
 		p[propReplyTo] = []byte(ch.replies)
 	}
 	// Even without confirms it asks for a sync, since consumers see only what is on flash.
-	*m = router.Message{Payload: a.body, Assurance: router.AtLeastOnce, Sender: c.id}
+	*m = router.Message{Payload: a.body, QoS: router.AtLeastOnce, Sender: c.id}
 	if a.exchange != "" {
 		m.Topic = topicOf(a.exchange, a.key)
 	} else {

@@ -200,7 +200,7 @@ func (c *conn) write(out []byte) error {
 	for chunk := range slices.Chunk(out, 4*batchBytes) {
 		_ = c.socket.SetWriteDeadline(time.Now().Add(stallTime))
 		if c.ctx.Err() != nil { // looked at second, as in Read
-			_ = c.socket.SetWriteDeadline(time.Now().Add(farewell))
+			_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 		}
 		n, err := c.link.Write(chunk)
 		if c.counts.bytesOut.Add(uint64(n)); err != nil {

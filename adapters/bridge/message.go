@@ -21,7 +21,7 @@ const (
 // messageOf takes a PUBLISH from the remote, at a steady time.
 func messageOf(p *packets.Publish, now int64) router.Message {
 	m := router.Message{
-		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain, Assurance: router.Assurance(p.QoS),
+		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain, QoS: router.QoS(p.QoS),
 		ContentType: p.Properties.ContentType, ReplyTo: p.Properties.ResponseTopic, Correlation: p.Properties.CorrelationData,
 		Text: p.Properties.PayloadFormat != nil && *p.Properties.PayloadFormat == 1,
 	}

@@ -149,15 +149,15 @@ func (c *conn) settle(out *kmsg.ProduceResponse, outcomes []outcome, acks int16)
 	if acks == 0 {
 		return nil, last
 	}
-	out.ThrottleMillis = int32(min(c.handle.Debt().Milliseconds(), math.MaxInt32))
+	out.ThrottleMillis = int32(min(c.handle.ThrottleTime().Milliseconds(), math.MaxInt32))
 	return out, nil
 }
 
 // awaitRate slows a producer between its batches, when it holds no budget and no lock.
 func (c *conn) awaitRate() error {
-	for debt := c.handle.Debt(); debt > 0; debt = c.handle.Debt() {
+	for wait := c.handle.ThrottleTime(); wait > 0; wait = c.handle.ThrottleTime() {
 		select {
-		case <-time.After(min(debt, time.Second)): // a reload may lift the limit
+		case <-time.After(min(wait, time.Second)): // a reload may lift the limit
 		case <-c.ctx.Done():
 			return c.ctx.Err()
 		}
@@ -188,9 +188,9 @@ func (c *conn) readBatch(name string, partition int32, acks int16, refused error
 		return outcome{err: f.err}
 	}
 	defer func() { c.readBy(time.Now().Add(transferWait)) }() // a publish may be held back for longer
-	p := production{conn: c, name: name, topic: topicName(name), partition: partition, assurance: router.AtLeastOnce}
+	p := production{conn: c, name: name, topic: topicName(name), partition: partition, qos: router.AtLeastOnce}
 	if acks == 0 {
-		p.assurance = router.AtMostOnce
+		p.qos = router.AtMostOnce
 	}
 	if err := cmp.Or(p.batch.Read(data), c.handle.CheckWrite(p.topic)); err != nil {
 		return outcome{err: err}
@@ -213,7 +213,7 @@ type production struct {
 	// name is the Kafka topic.
 	name, topic string
 	partition   int32
-	assurance   router.Assurance
+	qos         router.QoS
 	batch       batch.Batch
 
 	stream *stream.Stream
@@ -314,7 +314,7 @@ func (p *production) fill(room *part, records *batch.Records, left int32) (count
 	for bytes := 0; count < min(left, partRecords) && bytes < partBytes; count++ {
 		m := &room.messages[count]
 		_ = records.Next(m)
-		m.Topic, m.Sender, m.Assurance = p.topic, p.id, p.assurance
+		m.Topic, m.Sender, m.QoS = p.topic, p.id, p.qos
 		list, bytes = append(list, m), bytes+p.recordBytes()+(len(m.Headers)+len(m.Tags))*headerBytes
 	}
 	room.publish.Messages = list
@@ -331,7 +331,7 @@ func (p *production) publishPart(part *router.Publish, done int32, by *producer)
 	if by != nil {
 		part.Also = []wal.Entry{by.entry(p.batch.ProducerEpoch, after)}
 	}
-	ticket, err := p.handle.PublishOnCredit(p.ctx, part)
+	ticket, err := p.handle.PublishUnthrottled(p.ctx, part)
 	if err != nil {
 		return fmt.Errorf("not stored: %w", err)
 	}

@@ -62,7 +62,7 @@ func (c *conn) parseBatch(carrier *router.Message) (messages []*router.Message, 
 		if len(messages) == maxBatchMessages {
 			return fmt.Errorf("a batch may have %d messages", maxBatchMessages)
 		}
-		m := &router.Message{Assurance: carrier.Assurance, Sender: carrier.Sender}
+		m := &router.Message{QoS: carrier.QoS, Sender: carrier.Sender}
 		if item.ExpirySeconds > 0 {
 			m.Expires = c.now() + int64(item.ExpirySeconds)*1e6
 		}

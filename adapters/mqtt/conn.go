@@ -182,15 +182,15 @@ func (c *conn) Evict() <-chan struct{} {
 
 // leave gives back all that the client held, and its session last.
 func (c *conn) leave(accepted bool) {
-	farewell := session.Farewell{Expiry: c.expiry, Note: c.closeSources()}
+	disconnect := session.Disconnect{Expiry: c.expiry, Note: c.closeSources()}
 	c.dropPending()
 	if c.transactions != nil {
 		c.transactions.Close()
 	}
 	if accepted && c.will != nil {
-		farewell.Will, farewell.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
+		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
 	}
-	c.session.Detach(farewell)
+	c.session.Detach(disconnect)
 }
 
 func (c *conn) report(cause error, accepted bool) {

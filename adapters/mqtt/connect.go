@@ -165,7 +165,7 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 	c.session = s
 	c.buffer().b = append(c.buffer().b, encoded.Bytes()...)
 	for _, id := range released {
-		c.fly(id, flight{assurance: router.ExactlyOnce, released: true})
+		c.fly(id, flight{qos: router.ExactlyOnce, released: true})
 		c.out.b = c.appendReply(c.out.b, &reply{kind: packets.Pubrel, id: id})
 	}
 	c.counts.replies.Add(uint64(1 + len(released)))

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/router/session"
 )
 
-// maxNoteBytes caps the debts that a session keeps. Past it the note is
+// maxNoteBytes caps the delays that a session keeps. Past it the note is
 // allOwed, and every subscription gets its retained Messages afresh.
 const (
 	maxNoteBytes = 8 << 10
@@ -30,9 +30,9 @@ type debt struct {
 }
 
 type owedRow struct {
-	Offset    uint64           `json:"offset"`
-	ID        uint16           `json:"id"`
-	Assurance router.Assurance `json:"qos"`
+	Offset uint64     `json:"offset"`
+	ID     uint16     `json:"id"`
+	QoS    router.QoS `json:"qos"`
 }
 
 // takeDebts reads a session's note, and keeps the ids in it from other use.
@@ -60,7 +60,7 @@ func (c *conn) takeDebts(note []byte) map[string]*debt {
 // if it has one. The caller holds mu.
 func (c *conn) repay(d *debt, offset uint64, l *letter) bool {
 	i := slices.IndexFunc(d.Rows, func(r owedRow) bool { return r.Offset == offset })
-	if i >= 0 && d.Rows[i].Assurance == l.grant.Assurance {
+	if i >= 0 && d.Rows[i].QoS == l.grant.QoS {
 		l.id, l.again = d.Rows[i].ID, true
 		delete(c.owed, l.id)
 		d.Rows = slices.Delete(d.Rows, i, i+1)
@@ -74,13 +74,13 @@ func (c *conn) writeOff(d *debt) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range d.Rows {
-		if r.Assurance == router.ExactlyOnce {
+		if r.QoS == router.ExactlyOnce {
 			c.mu.Unlock()
 			ticket, err := c.session.Release(c.server.ctx, session.NoSeq, r.ID)
 			if c.mu.Lock(); err != nil {
 				c.endLocked(err)
 			} else {
-				c.fly(r.ID, flight{assurance: router.ExactlyOnce, seq: session.NoSeq, released: true})
+				c.fly(r.ID, flight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true})
 				c.replies.push(reply{kind: packets.Pubrel, id: r.ID, ticket: ticket})
 				c.kick()
 			}
@@ -98,7 +98,7 @@ func (c *conn) noteDebts() (note []byte) {
 		return debts[filter]
 	}
 	for _, p := range c.passes.all() {
-		if p.options.Assurance > router.AtMostOnce && (p.debt == nil || p.debt.Whole) {
+		if p.options.QoS > router.AtMostOnce && (p.debt == nil || p.debt.Whole) {
 			of(p.options.Filter).Whole = true
 		}
 		if p.debt != nil && len(p.debt.Rows) > 0 {
@@ -109,7 +109,7 @@ func (c *conn) noteDebts() (note []byte) {
 	for id, f := range c.flying {
 		if f.source != nil && f.source.tap == nil {
 			d := of(f.source.options.Filter)
-			d.Rows = append(d.Rows, owedRow{f.offset, id, f.assurance})
+			d.Rows = append(d.Rows, owedRow{f.offset, id, f.qos})
 		}
 	}
 	if len(debts) == 0 {

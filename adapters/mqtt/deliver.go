@@ -25,7 +25,7 @@ const (
 	lagBytes = 256 << 10
 	// fairBytes takes its place when memory is short.
 	fairBytes = 16 << 10
-	// parkedBytes is about what each subscriber pays for a Parcel that it shares.
+	// parkedBytes is about what each subscriber pays for a SharedCopy that it shares.
 	parkedBytes = 64
 
 	maxAliasedBytes = 256
@@ -56,7 +56,7 @@ type outbound struct {
 }
 
 type parked struct {
-	*subscription.Parcel
+	*subscription.SharedCopy
 	grant subscription.Grant
 }
 
@@ -66,14 +66,14 @@ type letter struct {
 	grant   *subscription.Grant
 	id      uint16
 	again   bool
-	// parcel, if there is one, holds the Message, and the caller has a hold on it to give away.
-	parcel *subscription.Parcel
+	// shared, if there is one, holds the Message, and the caller has a hold on it to give away.
+	shared *subscription.SharedCopy
 	// extra is properties to add.
 	extra []byte
 }
 
 // ready reports whether a Message could be put out now. The caller holds mu.
-func (c *conn) ready(a router.Assurance) bool {
+func (c *conn) ready(a router.QoS) bool {
 	return !c.ended && !c.broken && c.holds == 0 && !c.full() && (a == router.AtMostOnce || c.room() > 0)
 }
 
@@ -84,7 +84,7 @@ func (c *conn) Deliver(d *subscription.Delivery) {
 	defer c.mu.Unlock()
 	switch {
 	case c.ended || c.broken:
-	case size <= bulkBytes && c.waiting.len() == 0 && c.passes.len() == 0 && c.ready(d.Assurance):
+	case size <= bulkBytes && c.waiting.len() == 0 && c.passes.len() == 0 && c.ready(d.QoS):
 		c.putLive(&letter{message: d.Message, grant: &d.Grant})
 		c.kick()
 	default:
@@ -96,11 +96,11 @@ func (c *conn) Deliver(d *subscription.Delivery) {
 // have the most waiting are the first to go without.
 func (c *conn) park(d *subscription.Delivery, size int64) {
 	limit := c.server.options.MaxPendingBytes
-	if d.Assurance > router.AtMostOnce {
+	if d.QoS > router.AtMostOnce {
 		limit *= 2 // it was not lagging a moment ago, or the disk is in trouble
 	}
 	limit -= c.waitingBytes
-	p := d.Parcel(&c.server.pending, limit)
+	p := d.SharedCopy(&c.server.pending, limit)
 	if p == nil || !c.server.pending.Charge(parkedBytes, max(limit, p.Bytes+parkedBytes)+size) {
 		if p != nil {
 			p.Release()
@@ -111,7 +111,7 @@ func (c *conn) park(d *subscription.Delivery, size int64) {
 	grant := d.Grant
 	grant.IDs = append([]uint32(nil), grant.IDs...)
 	c.waiting.push(parked{p, grant})
-	if grant.Assurance > router.AtMostOnce {
+	if grant.QoS > router.AtMostOnce {
 		c.waitingSure++
 	}
 	if c.waitingBytes += p.Bytes; c.waiting.len() == 1 {
@@ -124,7 +124,7 @@ func (c *conn) unpark() parked {
 	p := *c.waiting.first()
 	c.waiting.pop()
 	c.waitingBytes -= p.Bytes
-	if p.grant.Assurance > router.AtMostOnce {
+	if p.grant.QoS > router.AtMostOnce {
 		c.waitingSure--
 	}
 	c.server.pending.Refund(parkedBytes)
@@ -195,12 +195,12 @@ func (c *conn) pull() {
 	if c.waiting.len() > 0 {
 		c.pullStored() // or a backlog at QoS 0 that never clears would hold it up for ever
 	}
-	for c.waiting.len() > 0 && c.passes.len() == 0 && c.ready(c.waiting.first().grant.Assurance) {
+	for c.waiting.len() > 0 && c.passes.len() == 0 && c.ready(c.waiting.first().grant.QoS) {
 		p := c.unpark()
 		if c.expired(&p.Message) {
 			p.Release()
 		} else {
-			c.putLive(&letter{message: &p.Message, grant: &p.grant, parcel: p.Parcel})
+			c.putLive(&letter{message: &p.Message, grant: &p.grant, shared: p.SharedCopy})
 		}
 	}
 	c.pullStored()
@@ -216,11 +216,11 @@ func (c *conn) pull() {
 func (c *conn) expired(m *router.Message) bool { return m.Expires != 0 && m.Expired(c.now()) }
 
 func (c *conn) putLive(l *letter) {
-	if l.grant.Assurance > router.AtMostOnce {
+	if l.grant.QoS > router.AtMostOnce {
 		l.id = c.freeID()
 	}
 	if c.put(l) && l.id != 0 {
-		c.fly(l.id, flight{assurance: l.grant.Assurance, seq: session.NoSeq})
+		c.fly(l.id, flight{qos: l.grant.QoS, seq: session.NoSeq})
 	}
 }
 
@@ -264,7 +264,7 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 		return session.Later
 	}
 	if len(m.Payload) > bulkBytes {
-		if l.parcel = c.server.pending.Pack(&m.Message, c.server.options.MaxPendingBytes); l.parcel == nil {
+		if l.shared = c.server.pending.Pack(&m.Message, c.server.options.MaxPendingBytes); l.shared == nil {
 			c.retrySoon()
 			return session.Later
 		}
@@ -272,7 +272,7 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 	if !c.put(&l) {
 		return session.Skipped
 	}
-	c.fly(l.id, flight{assurance: m.Grant.Assurance, seq: m.Seq})
+	c.fly(l.id, flight{qos: m.Grant.QoS, seq: m.Seq})
 	return session.Sent
 }
 
@@ -331,11 +331,11 @@ func (c *conn) put(l *letter) bool {
 	}
 	size += 2 + len(name)
 	fits := packetSize(size) <= c.maxPacket && len(name) <= math.MaxUint16
-	bulk := fits && l.parcel != nil && len(m.Payload) > bulkBytes
+	bulk := fits && l.shared != nil && len(m.Payload) > bulkBytes
 	if bulk {
-		c.bulk = l.parcel
-	} else if l.parcel != nil {
-		l.parcel.Release() // which only stops counting it
+		c.bulk = l.shared
+	} else if l.shared != nil {
+		l.shared.Release() // which only stops counting it
 	}
 	if !fits {
 		c.drop(1)
@@ -348,7 +348,7 @@ func (c *conn) put(l *letter) bool {
 		c.aliases[strings.Clone(name)] = uint16(len(c.aliases) + 1)
 	}
 
-	first := packets.Publish<<4 | byte(l.grant.Assurance)<<1
+	first := packets.Publish<<4 | byte(l.grant.QoS)<<1
 	if l.again {
 		first |= 0x08
 	}

@@ -210,7 +210,7 @@ func TestRetainedMessagesThatWereNotSentYetComeOnResuming(t *testing.T) {
 }
 
 func TestStoredFormOfUnfinishedPasses(t *testing.T) {
-	got, err := json.Marshal([]debt{{Filter: "a/#", Whole: true, Rows: []owedRow{{Offset: 7, ID: 40000, Assurance: 2}}}})
+	got, err := json.Marshal([]debt{{Filter: "a/#", Whole: true, Rows: []owedRow{{Offset: 7, ID: 40000, QoS: 2}}}})
 	must(t, err)
 	want(t, "note", string(got), `[{"filter":"a/#","whole":true,"rows":[{"offset":7,"id":40000,"qos":2}]}]`)
 }

@@ -22,11 +22,11 @@ type flight struct {
 	// seq is the Message's in the Session, or NoSeq.
 	seq uint64
 	// source, receipt, offset and shard are set if it came from a Feed.
-	source    *source
-	receipt   feed.Receipt
-	offset    uint64
-	shard     int32
-	assurance router.Assurance
+	source  *source
+	receipt feed.Receipt
+	offset  uint64
+	shard   int32
+	qos     router.QoS
 	// released says that PUBREC has come, and PUBCOMP is awaited.
 	released bool
 }
@@ -120,7 +120,7 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 	f, known := c.flying[id]
 	repeating = repeating || c.owed[id] != nil
 	c.mu.Unlock()
-	switch once := f.assurance == router.ExactlyOnce; {
+	switch once := f.qos == router.ExactlyOnce; {
 	case !known && h.Type == packets.Pubrec && code < codeFailed && !repeating:
 		return c.reply(reply{kind: packets.Pubrel, id: id, code: codeUnknownID})
 	case !known: // small clients acknowledge twice
@@ -159,7 +159,7 @@ func (c *conn) release(id uint16, f flight) error {
 		return err
 	}
 	c.mu.Lock()
-	c.flying[id] = flight{assurance: router.ExactlyOnce, seq: session.NoSeq, released: true}
+	c.flying[id] = flight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true}
 	c.mu.Unlock()
 	return c.reply(reply{kind: packets.Pubrel, id: id, ticket: ticket})
 }

@@ -75,14 +75,14 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 			return r, err
 		}
 	}
-	*m = router.Message{Topic: pk.TopicName, Payload: pk.Payload, Assurance: router.Assurance(h.Qos), Retain: h.Retain, Sender: c.id}
+	*m = router.Message{Topic: pk.TopicName, Payload: pk.Payload, QoS: router.QoS(h.Qos), Retain: h.Retain, Sender: c.id}
 	setProperties(m, &pk.Properties)
 	if seconds := pk.Properties.MessageExpiryInterval; seconds > 0 {
 		m.Expires = c.now() + int64(seconds)*1e6
 	}
 	a.publish.After = c.inbound.last
 	r = reply{kind: packets.Puback, id: pk.PacketID, bytes: int32(len(body))}
-	if m.Assurance == router.ExactlyOnce {
+	if m.QoS == router.ExactlyOnce {
 		r.kind = packets.Pubrec
 		r.ticket, err = c.publishOnce(a)
 	} else {

@@ -142,7 +142,7 @@ func (s *Server) fetchCeiling() int64 {
 // or no room for one. The caller holds mu, which it lets go of meanwhile.
 func (c *conn) pullOne(s *source) (bool, error) {
 	o, pending := &s.options, &c.server.pending
-	if !s.due || !c.ready(o.Assurance) || s.awaitsRights() {
+	if !s.due || !c.ready(o.QoS) || s.awaitsRights() {
 		return false, nil
 	}
 	if used := pending.Used(); s.bulky && used > c.server.options.MaxPendingBytes/2 || used > c.server.fetchCeiling() {
@@ -173,7 +173,7 @@ func (c *conn) pullOne(s *source) (bool, error) {
 // putFetched reports, with an Outcome, a Message that is over without having been sent.
 func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool) {
 	o, t, m := &s.options, s.tap, &d.Message
-	grant := subscription.Grant{Assurance: min(o.Assurance, m.Assurance), Retain: true}
+	grant := subscription.Grant{QoS: min(o.QoS, m.QoS), Retain: true}
 	if o.ID != 0 {
 		d.id[0] = o.ID
 		grant.IDs = d.id[:]
@@ -185,7 +185,7 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 		}
 		t.advance(&d.Delivery)
 		// Whatever the QoS of the publish, it is stored now, and the PUBACK settles it.
-		grant.Assurance, grant.Retain = o.Assurance, d.Current || o.KeepRetain && m.Retain
+		grant.QoS, grant.Retain = o.QoS, d.Current || o.KeepRetain && m.Retain
 		if c.version == v5 {
 			d.extra = t.appendOrigin(d.extra[:0], &d.Delivery)
 			l.extra = d.extra
@@ -199,16 +199,16 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 		return feed.Ack, true
 	}
 	if s.bulky {
-		l.parcel = c.server.pending.Adopt(m)
+		l.shared = c.server.pending.Adopt(m)
 	}
-	if grant.Assurance > router.AtMostOnce && l.id == 0 {
+	if grant.QoS > router.AtMostOnce && l.id == 0 {
 		l.id = c.freeID()
 	}
 	if !c.put(&l) {
 		return feed.Reject, true
 	}
 	if l.id != 0 {
-		c.fly(l.id, flight{assurance: grant.Assurance, seq: session.NoSeq, source: s, receipt: d.Receipt, shard: int32(d.Shard), offset: d.Offset})
+		c.fly(l.id, flight{qos: grant.QoS, seq: session.NoSeq, source: s, receipt: d.Receipt, shard: int32(d.Shard), offset: d.Offset})
 	}
 	return 0, false
 }

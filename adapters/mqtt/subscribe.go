@@ -84,16 +84,16 @@ func (r *reply) add(code byte, ticket wal.Ticket, err error) {
 	r.detail.codes = append(r.detail.codes, code)
 }
 
-func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (router.Assurance, wal.Ticket, error) {
+func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (router.QoS, wal.Ticket, error) {
 	name := strings.Clone(f.Filter)
 	c.noteFilter(name)
 	sub := session.Subscription{Name: name, Options: subscription.Options{
-		Filter: name, Assurance: router.Assurance(f.Qos), ID: uint32(f.Identifier), NoLocal: f.NoLocal, KeepRetain: f.RetainAsPublished,
+		Filter: name, QoS: router.QoS(f.Qos), ID: uint32(f.Identifier), NoLocal: f.NoLocal, KeepRetain: f.RetainAsPublished,
 	}}
 	if kindOf(name) != "" {
-		sub.Filter, sub.Assurance = "", min(sub.Assurance, router.AtLeastOnce)
+		sub.Filter, sub.QoS = "", min(sub.QoS, router.AtLeastOnce)
 		ticket, err := c.subscribeTap(sub, f.RetainHandling, asked)
-		return sub.Assurance, ticket, err
+		return sub.QoS, ticket, err
 	}
 	if rest, shared := strings.CutPrefix(name, sharePrefix); shared {
 		sub.Group, sub.Filter, _ = strings.Cut(rest, "/")
@@ -111,7 +111,7 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 	if err == nil && sub.Group == "" && (f.RetainHandling == retainedAlways || f.RetainHandling == retainedIfNew && !replaced) {
 		c.addPass(sub.Options, nil)
 	}
-	return sub.Assurance, ticket, err
+	return sub.QoS, ticket, err
 }
 
 func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) error {

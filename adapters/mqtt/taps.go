@@ -93,7 +93,7 @@ func (t *tap) prefetch(c *conn) int {
 	switch {
 	case t.request.Manual:
 		return cmp.Or(t.request.Prefetch, defaultPrefetch)
-	case t.kind == tablePrefix || t.Assurance == router.AtMostOnce:
+	case t.kind == tablePrefix || t.QoS == router.AtMostOnce:
 		return 0
 	}
 	return min(cmp.Or(t.request.Prefetch, defaultPrefetch), c.window)

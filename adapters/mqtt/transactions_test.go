@@ -30,7 +30,7 @@ func TestABatchCarriesAllOfAMessage(t *testing.T) {
 	m := stored[0]
 	want(t, "first", fmt.Sprintf("%x %s %v %v %s %s %s %t %t %s", m.Payload, m.Key, m.Tags, m.Headers, m.ContentType, m.ReplyTo, m.Correlation, m.Expires > 0, m.Retain, m.Sender),
 		"00ff k [t] [{h v}] c r 7 true true p")
-	want(t, "second", fmt.Sprint(stored[1].Topic, stored[1].Key == nil, stored[1].Assurance == router.AtLeastOnce), "kept/btrue true")
+	want(t, "second", fmt.Sprint(stored[1].Topic, stored[1].Key == nil, stored[1].QoS == router.AtLeastOnce), "kept/btrue true")
 }
 
 func TestABatchAtQoS2IsStoredOnceAcrossAPowerCut(t *testing.T) {

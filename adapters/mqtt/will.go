@@ -34,7 +34,7 @@ func (c *conn) takeWill(pk *packets.Packet) error {
 	if !k.WillFlag {
 		return nil
 	}
-	m := router.Message{Topic: k.WillTopic, Assurance: router.Assurance(k.WillQos), Retain: k.WillRetain, Sender: c.id}
+	m := router.Message{Topic: k.WillTopic, QoS: router.QoS(k.WillQos), Retain: k.WillRetain, Sender: c.id}
 	setProperties(&m, &k.WillProperties)
 	if err := c.handle.Namespace().Limits().Check(m.Topic); err != nil {
 		return refusal(codeBadTopic, "the will has an %v", err)

@@ -60,7 +60,7 @@ type output struct {
 	unackedBytes int
 	// out is the packets to write next. If there is a bulk, its payload ends the last of them.
 	out  *buffer
-	bulk *subscription.Parcel
+	bulk *subscription.SharedCopy
 
 	// These are methods, kept so that passing them on allocates nothing.
 	startWriter func()

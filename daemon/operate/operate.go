@@ -139,7 +139,7 @@ func (r *routes) publish(ctx context.Context, in Publish) (*Published, error) {
 	}
 	m := &router.Message{
 		Topic: in.Topic, Payload: append(in.PayloadBase64, in.Payload...), ContentType: in.ContentType,
-		Retain: in.Retain, Assurance: router.AtLeastOnce,
+		Retain: in.Retain, QoS: router.AtLeastOnce,
 	}
 	if in.Key != nil {
 		m.Key = []byte(*in.Key)

@@ -56,16 +56,16 @@ func (t *tap) take() (batch []admin.Message, bytes int) {
 	return batch, bytes
 }
 
-func ring(bell chan struct{}) {
+func ring(notifier chan struct{}) {
 	select {
-	case bell <- struct{}{}:
+	case notifier <- struct{}{}:
 	default:
 	}
 }
 
-func await(ctx context.Context, bell chan struct{}) error {
+func await(ctx context.Context, notifier chan struct{}) error {
 	select {
-	case <-bell:
+	case <-notifier:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -194,14 +194,14 @@ func (h *Handle) Publish(ctx context.Context, p *router.Publish) (wal.Ticket, er
 	return h.publish(ctx, p, false)
 }
 
-// PublishOnCredit is Publish for a caller that holds what other clients need, and so
-// cannot be held back now. It must wait out the Debt before it takes more from the client.
-func (h *Handle) PublishOnCredit(ctx context.Context, p *router.Publish) (wal.Ticket, error) {
+// PublishUnthrottled is Publish for a caller that holds what other clients need, and so
+// cannot be held back now. It must wait out the ThrottleTime before it takes more from the client.
+func (h *Handle) PublishUnthrottled(ctx context.Context, p *router.Publish) (wal.Ticket, error) {
 	return h.publish(ctx, p, true)
 }
 
-// Debt is how long the client must pause to be within its rate again.
-func (h *Handle) Debt() time.Duration {
+// ThrottleTime is how long the client must pause to be within its rate again.
+func (h *Handle) ThrottleTime() time.Duration {
 	pace := h.current().pace
 	if pace == nil {
 		return 0

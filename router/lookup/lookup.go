@@ -138,9 +138,9 @@ type worker struct {
 
 func newWorker() worker { return worker{now: make(chan struct{}, 1), soon: make(chan struct{}, 1)} }
 
-func ring(bell chan struct{}) {
+func ring(notifier chan struct{}) {
 	select {
-	case bell <- struct{}{}:
+	case notifier <- struct{}{}:
 	default:
 	}
 }

@@ -13,9 +13,9 @@ const dealAhead = 32
 
 // A consumer is a Feed. Its fields are guarded by the Queue's mu.
 type consumer struct {
-	queue *Queue
-	bell  *feed.Bell
-	terms feed.Options
+	queue    *Queue
+	notifier *feed.Notifier
+	terms    feed.Options
 	// held counts what is dealt or out, up to limit.
 	held, limit int
 	dealt       []*entry
@@ -58,7 +58,7 @@ func (c *consumer) Next(d *feed.Delivery) (bool, error) {
 		}
 		q.nudge() // there is room for another
 	}
-	c.bell.Arm()
+	c.notifier.Arm()
 	return false, nil
 }
 
@@ -132,7 +132,7 @@ func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 		q.giveUp(e, rejected)
 	}
 	// Its next look deals for everyone, but it may be slow to come.
-	c.bell.Ring()
+	c.notifier.Notify()
 	if len(q.consumers) > 1 {
 		q.nudge()
 	}
@@ -140,7 +140,7 @@ func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 }
 
 func (c *consumer) Close() {
-	c.bell.Mute()
+	c.notifier.Stop()
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()

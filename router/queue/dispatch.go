@@ -160,7 +160,7 @@ func (q *Queue) deal(e *entry, now int64) bool {
 	e.holder = c
 	q.become(e, dealt, now+pickUpTime.Microseconds())
 	if c.dealt = append(c.dealt, e); len(c.dealt) == 1 {
-		c.bell.Ring()
+		c.notifier.Notify()
 	}
 	return true
 }

@@ -56,7 +56,7 @@ func (q *Queue) Join(o feed.Options, role Role) (Consumer, error) {
 		return nil, ErrTaken
 	}
 	c := &consumer{
-		queue: q, bell: feed.NewBell(o.Wake), terms: o, limit: cmp.Or(o.Prefetch, dealAhead), place: len(q.consumers),
+		queue: q, notifier: feed.NewNotifier(o.Wake), terms: o, limit: cmp.Or(o.Prefetch, dealAhead), place: len(q.consumers),
 		role: role, paused: role == Visitor,
 	}
 	q.consumers = append(q.consumers, c)

@@ -247,6 +247,6 @@ func (q *Queue) close() {
 		q.latest.index.Reset()
 	}
 	for _, c := range q.consumers {
-		c.bell.Ring()
+		c.notifier.Notify()
 	}
 }

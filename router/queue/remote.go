@@ -93,7 +93,7 @@ func (q *Queue) wakeReaders() {
 		q.errands.back.Broadcast()
 		q.nudge()
 		for _, c := range q.consumers {
-			c.bell.Ring()
+			c.notifier.Notify()
 		}
 	}
 }

@@ -22,14 +22,14 @@ const (
 
 // A reader is a Feed. It takes its Shards in turn, a page at a time.
 type reader struct {
-	groups  *Groups
-	group   *group // nil if it has none
-	stream  *stream.Stream
-	start   feed.Start
-	filter  string
-	terms   feed.Options
-	bell    *feed.Bell
-	unwatch []func()
+	groups   *Groups
+	group    *group // nil if it has none
+	stream   *stream.Stream
+	start    feed.Start
+	filter   string
+	terms    feed.Options
+	notifier *feed.Notifier
+	unwatch  []func()
 
 	mu     sync.Mutex
 	places []place
@@ -68,7 +68,7 @@ func (g *Groups) Read(ctx context.Context, s *stream.Stream, filter string, from
 	}
 	// They outlive the packet that they came in.
 	filter, from.Group = strings.Clone(filter), strings.Clone(from.Group)
-	r := &reader{groups: g, stream: s, start: from, filter: filter, terms: o, bell: feed.NewBell(o.Wake), places: make([]place, len(logs))}
+	r := &reader{groups: g, stream: s, start: from, filter: filter, terms: o, notifier: feed.NewNotifier(o.Wake), places: make([]place, len(logs))}
 	if from.Group != "" {
 		if err := g.join(ctx, r); err != nil {
 			return nil, err
@@ -85,7 +85,7 @@ func (g *Groups) Read(ctx context.Context, s *stream.Stream, filter string, from
 			r.places[shard] = place{owned: r.wants(shard), next: offset}
 		}
 	}
-	ring := r.bell.Ring
+	ring := r.notifier.Notify
 	for shard, l := range logs {
 		if r.wants(shard) {
 			r.unwatch = append(r.unwatch, l.Watch(ring))
@@ -127,7 +127,7 @@ func (r *reader) resume(shard int) {
 	if !r.places[shard].owned {
 		offset := r.stream.Shards()[shard].Resolve(r.groups.position(r.group.key, r.group.began, shard))
 		r.places[shard] = place{owned: true, next: offset, committed: offset}
-		r.bell.Ring()
+		r.notifier.Notify()
 	}
 }
 
@@ -147,7 +147,7 @@ func (r *reader) drop(shard int) {
 		}
 		return d.shard == shard
 	})
-	r.bell.Ring()
+	r.notifier.Notify()
 }
 
 // commit tells the group that all before the first unsettled record is done. The caller holds mu.
@@ -175,7 +175,7 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 	if r.closed {
 		return false, fmt.Errorf("%w: Stream %s was closed", feed.ErrEnded, r.stream.Options().Name)
 	}
-	r.bell.Arm()
+	r.notifier.Arm()
 	for r.nacked > 0 {
 		if ok, err := r.repeat(d); ok || err != nil {
 			return ok, err
@@ -193,7 +193,7 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 			return false, err
 		}
 	}
-	r.bell.Ring()
+	r.notifier.Notify()
 	return false, nil
 }
 
@@ -278,7 +278,7 @@ func (r *reader) Settle(receipt feed.Receipt, o feed.Outcome) error {
 		return feed.ErrReceipt
 	}
 	if o == feed.Nack || len(r.unsettled) == r.terms.Prefetch {
-		r.bell.Ring()
+		r.notifier.Notify()
 	}
 	if o == feed.Nack {
 		r.unsettled[i].nacked, r.nacked = true, r.nacked+1
@@ -289,7 +289,7 @@ func (r *reader) Settle(receipt feed.Receipt, o feed.Outcome) error {
 }
 
 func (r *reader) Close() {
-	r.bell.Mute()
+	r.notifier.Stop()
 	r.mu.Lock()
 	closed := r.closed
 	r.closed, r.page, r.unread, r.unsettled, r.nacked = true, wal.Page{}, nil, nil, 0

@@ -72,7 +72,7 @@ func (s *set) merge(names []string, time int64) (_ *item, missing []string) {
 			m = p.message
 		}
 		payload, _ = formula.AppendMember(payload, p.name, p.message.Payload) // it was checked when it came
-		m.Assurance, m.Arrived = max(m.Assurance, p.message.Assurance), max(m.Arrived, p.message.Arrived)
+		m.QoS, m.Arrived = max(m.QoS, p.message.QoS), max(m.Arrived, p.message.Arrived)
 	}
 	payload = append(payload, '}')
 	m.Key, m.Payload, m.ContentType, m.Text = []byte(s.key), payload, jsonType, utf8.Valid(payload)

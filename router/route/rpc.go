@@ -101,7 +101,7 @@ func (r *Route) call(ctx context.Context, o *RPC, request router.Message) (*rout
 	answer := r.replies.await(id)
 	defer r.replies.take(id)
 	request.ReplyTo, request.Correlation, request.Retain = ReplyTopic(r.options.Name), []byte(id), false
-	request.Assurance, request.Sender, request.Native = router.AtLeastOnce, Reader(r.options.Name), nil
+	request.QoS, request.Sender, request.Native = router.AtLeastOnce, Reader(r.options.Name), nil
 	for range o.Retries + 1 {
 		// A request that waits in a Queue is of no use once it is given up on.
 		request.Expires = r.storage.Clock.Now() + o.Timeout.Microseconds()

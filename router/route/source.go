@@ -169,7 +169,7 @@ func (s *queueSource) next(context.Context) (*item, error) {
 	}
 	s.receipts = append(s.receipts, d.Receipt)
 	// The ack must rest on a sync, which what is sent at most once would not force.
-	d.Message.Assurance = max(d.Message.Assurance, router.AtLeastOnce)
+	d.Message.QoS = max(d.Message.QoS, router.AtLeastOnce)
 	return newItem(&d.Message, min(s.clock.Steady(d.Message.Arrived), s.clock.Now())), nil
 }
 

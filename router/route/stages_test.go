@@ -41,7 +41,7 @@ func TestMapChangesOnlyItsOwnCopy(t *testing.T) {
 		if err := r.Try(m); err != nil {
 			t.Fatal(err)
 		}
-		if want.Arrived, want.Assurance = m.Arrived, m.Assurance; !reflect.DeepEqual(m, want) {
+		if want.Arrived, want.QoS = m.Arrived, m.QoS; !reflect.DeepEqual(m, want) {
 			t.Errorf("the original became %+v", m)
 		}
 		want.Topic, want.Key, want.Tags, want.Payload = "out/in/a", nil, []string{"t", "7"}, []byte{}

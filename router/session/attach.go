@@ -35,8 +35,8 @@ func (w Will) settle(due bool) {
 	}
 }
 
-// A Farewell is what a Client leaves behind.
-type Farewell struct {
+// A Disconnect is what a Client leaves behind.
+type Disconnect struct {
 	Expiry time.Duration
 	// Will is due after WillDelay or when the Session ends, unless a Client resumes it first.
 	Will      Will
@@ -85,7 +85,7 @@ func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, 
 	}
 	// A failing disk does not keep a client from a Session that is already on it.
 	if err == nil && stored != nil && !resumed {
-		s.Detach(Farewell{})
+		s.Detach(Disconnect{})
 		err = stored
 	}
 	if err != nil {
@@ -152,11 +152,11 @@ func (k *Store) add(number uint64, r record, persistent bool, p progress) *Sessi
 	return s
 }
 
-// Note is what the last Client left in its Farewell.
+// Note is what the last Client left in its Disconnect.
 func (s *Session) Note() []byte { return s.record.Note }
 
 // Detach ends the Client's hold on the Session.
-func (s *Session) Detach(f Farewell) {
+func (s *Session) Detach(f Disconnect) {
 	k := s.store
 	k.changing.Lock()
 	s.client.Store(nil)

@@ -12,8 +12,8 @@ import (
 )
 
 func TestStoredFormOfALetter(t *testing.T) {
-	grant := subscription.Grant{Assurance: router.ExactlyOnce, Retain: true, IDs: []uint32{42, 300}}
-	label := appendRecipient(appendRecipient(nil, 1, &subscription.Grant{Assurance: router.AtLeastOnce}), 200, &grant)
+	grant := subscription.Grant{QoS: router.ExactlyOnce, Retain: true, IDs: []uint32{42, 300}}
+	label := appendRecipient(appendRecipient(nil, 1, &subscription.Grant{QoS: router.AtLeastOnce}), 200, &grant)
 	stored := append(appendLabel([]byte{0x09}, label), 0xee)
 	if got := hex.EncodeToString(stored); got != "09"+"08"+"0101"+"c801162aac02"+"ee" {
 		t.Fatalf("got %s", got)
@@ -36,7 +36,7 @@ func TestStoredFormOfProgress(t *testing.T) {
 }
 
 func TestStoredFormOfDefinitions(t *testing.T) {
-	options := subscription.Options{Filter: "a/#", Group: "g", Assurance: router.AtLeastOnce, ID: 4, NoLocal: true, KeepRetain: true}
+	options := subscription.Options{Filter: "a/#", Group: "g", QoS: router.AtLeastOnce, ID: 4, NoLocal: true, KeepRetain: true}
 	for want, value := range map[string]any{
 		`{"id":"plc","account":"line","expiry":5,"left":6,"note":"AA==","will":"Ag==","will_delay":7}`:         record{"plc", "line", 5, 6, []byte{0}, []byte{2}, 7, nil, "", false},
 		`{"id":"plc","expiry":5,"login":{"loopback":true},"name":"line","reserved":true}`:                      record{ID: "plc", Expiry: 5, Login: []byte(`{"loopback":true}`), Name: "line", Reserved: true},

@@ -14,14 +14,14 @@ import (
 //	parked record   | sequence number | label length | label | Message |
 //	label           | recipient | recipient | ...
 //	recipient       | Session number | terms | subscription id | ...
-//	terms           bits 0-1 Assurance, bit 2 Retain, the rest the count of ids
+//	terms           bits 0-1 QoS, bit 2 Retain, the rest the count of ids
 
 func appendLabel(b, label []byte) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(label))), label...)
 }
 
 func appendRecipient(label []byte, number uint64, g *subscription.Grant) []byte {
-	terms := uint64(len(g.IDs))<<3 | uint64(g.Assurance)
+	terms := uint64(len(g.IDs))<<3 | uint64(g.QoS)
 	if g.Retain {
 		terms |= 1 << 2
 	}
@@ -46,7 +46,7 @@ func cutRecipient(label []byte, g *subscription.Grant) (number uint64, rest []by
 	number, rest = cutNumber(label)
 	terms, rest := cutNumber(rest)
 	if g != nil {
-		*g = subscription.Grant{Assurance: router.Assurance(terms & 3), Retain: terms&(1<<2) != 0, IDs: g.IDs[:0]}
+		*g = subscription.Grant{QoS: router.QoS(terms & 3), Retain: terms&(1<<2) != 0, IDs: g.IDs[:0]}
 	}
 	for ids := terms >> 3; ids > 0 && len(rest) > 0; ids-- {
 		var id uint64

@@ -67,10 +67,10 @@ type Session struct {
 // Persistent reports whether the Session is stored.
 func (s *Session) Persistent() bool { return s.persistent }
 
-// Online implements [subscription.Keeper].
+// Online implements [subscription.PersistentSink].
 func (s *Session) Online() bool { return s.client.Load() != nil }
 
-// Keep implements [subscription.Keeper].
+// Keep implements [subscription.PersistentSink].
 func (s *Session) Keep(d *subscription.Delivery, label []byte) ([]byte, bool) {
 	// Once one Message is on disk the next follows it there, to keep their order.
 	if !s.persistent && s.offered.Load() <= s.taken.Load() {

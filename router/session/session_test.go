@@ -73,14 +73,14 @@ func (r *rig) attach(account, id string, filters ...string) *client {
 	c.Session, c.resumed, err = r.Handle(account).Attach(r.t.Context(), r.store, session.Claim{ID: id, Expiry: time.Hour, Client: c})
 	must(r.t, err)
 	for _, filter := range filters {
-		_, ticket, err := c.Subscribe(session.Subscription{Name: filter, Options: subscription.Options{Filter: filter, Assurance: router.AtLeastOnce}})
+		_, ticket, err := c.Subscribe(session.Subscription{Name: filter, Options: subscription.Options{Filter: filter, QoS: router.AtLeastOnce}})
 		must(r.t, err)
 		must(r.t, ticket.Wait())
 	}
 	return c
 }
 
-func (c *client) leave() { c.Detach(session.Farewell{Expiry: time.Hour}) }
+func (c *client) leave() { c.Detach(session.Disconnect{Expiry: time.Hour}) }
 
 // readTo settles Messages up to the numbered one, and returns their numbers.
 func (c *client) readTo(last int) (numbers []int) {

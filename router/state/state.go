@@ -167,7 +167,7 @@ func (db *DB) saveLoop(ctx context.Context) {
 		db.mu.Lock()
 		changed := len(db.changed) > 0
 		db.mu.Unlock()
-		if time.Since(last) >= maxUnsaved || changed && db.volume.Debt() == 0 && pace.Allow() {
+		if time.Since(last) >= maxUnsaved || changed && db.volume.PacingDelay() == 0 && pace.Allow() {
 			_ = db.Save() // it notes its own failure
 			last = time.Now()
 		}

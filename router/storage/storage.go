@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/state"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -46,6 +47,7 @@ type Storage struct {
 	Control *control.Map
 	Clock   *clock.Clock
 	Logger  *slog.Logger
+	Losses  loss.Totals
 
 	// unopened are the ends in the state whose Shards this run has yet to see.
 	unopened   map[string]uint64

@@ -10,8 +10,8 @@ import (
 
 // A Grant is the terms on which one Subscriber gets one Message.
 type Grant struct {
-	Assurance router.Assurance
-	Retain    bool
+	QoS    router.QoS
+	Retain bool
 	// IDs are those of the subscriptions that matched.
 	IDs []uint32
 }
@@ -21,7 +21,7 @@ type Delivery struct {
 	Message *router.Message
 	Grant
 
-	parcel *Parcel
+	shared *SharedCopy
 	label  []byte
 }
 
@@ -34,17 +34,17 @@ func newDelivery(m *router.Message) *Delivery {
 }
 
 func (d *Delivery) release() {
-	if d.parcel != nil {
-		d.parcel.Release()
+	if d.shared != nil {
+		d.shared.Release()
 	}
-	d.Message, d.parcel = nil, nil
+	d.Message, d.shared = nil, nil
 	deliveries.Put(d)
 }
 
 // Stage implements [router.Destination]. It sets to nil the Bindings that it has
 // dealt with, so that Deliver keeps to what was decided here.
 func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Binding) error {
-	if m.Assurance == router.AtMostOnce || h.store == nil {
+	if m.QoS == router.AtMostOnce || h.store == nil {
 		return nil
 	}
 	d := newDelivery(m)
@@ -54,12 +54,12 @@ func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Bind
 		var party []*router.Binding
 		party, rest = nextParty(rest)
 		to := d.grant(party)
-		if to == nil || to.subscriber.keeper == nil || d.Assurance == router.AtMostOnce {
+		if to == nil || to.subscriber.persistent == nil || d.QoS == router.AtMostOnce {
 			continue
 		}
 		before := len(label)
 		var taken bool
-		if label, taken = to.subscriber.keeper.Keep(d, label); taken {
+		if label, taken = to.subscriber.persistent.Keep(d, label); taken {
 			clear(party)
 		}
 		// A group's choice has a record of its own, so no record names a Subscriber twice.
@@ -126,7 +126,7 @@ func (d *Delivery) grant(party []*router.Binding) (to *Subscription) {
 			continue
 		}
 		to = s
-		d.Assurance = max(d.Assurance, min(o.Assurance, m.Assurance))
+		d.QoS = max(d.QoS, min(o.QoS, m.QoS))
 		d.Retain = d.Retain || o.KeepRetain && m.Retain
 		if o.ID != 0 {
 			d.IDs = append(d.IDs, o.ID)
@@ -141,7 +141,7 @@ func (g *group) choose(members []*router.Binding) int {
 	turn := g.turn.Add(1) - 1
 	for skip := range n {
 		i := (turn + skip) % n
-		if k := of(members[i]).subscriber.keeper; k == nil || k.Online() {
+		if k := of(members[i]).subscriber.persistent; k == nil || k.Online() {
 			g.turn.Add(skip)
 			return int(i)
 		}

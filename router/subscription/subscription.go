@@ -15,8 +15,8 @@ type Options struct {
 	Filter string `json:"filter,omitempty"`
 	// Group, if set, gives each Message to only one of those who name it with this Filter.
 	Group string `json:"group,omitempty"`
-	// Assurance is the highest with which a Message is delivered.
-	Assurance router.Assurance `json:"assurance,omitempty"`
+	// QoS is the highest with which a Message is delivered.
+	QoS router.QoS `json:"assurance,omitempty"`
 	// ID, unless 0, is handed back with each delivery.
 	ID uint32 `json:"id,omitempty"`
 	// NoLocal leaves out the subscriber's own Messages.
@@ -29,8 +29,8 @@ type Options struct {
 // by many publishers at once, must not block, and copies what it keeps.
 type Sink interface{ Deliver(*Delivery) }
 
-// A Keeper is a Sink that may have Messages stored for it in place of a push.
-type Keeper interface {
+// A PersistentSink is a Sink that may have Messages stored for it in place of a push.
+type PersistentSink interface {
 	// Keep is asked before a Message above AtMostOnce is accepted. If it takes the
 	// Message on, Deliver is not called, and what it appended to the label is stored with it.
 	Keep(d *Delivery, label []byte) (longer []byte, taken bool)
@@ -61,7 +61,7 @@ type group struct {
 	members int // guarded by Hub.mu
 }
 
-// NewHub returns a Hub that stores its Keepers' Messages through the given
+// NewHub returns a Hub that stores its PersistentSinks' Messages through the given
 // function, which may be nil if it will have none.
 func NewHub(store func(p *router.Publish, label []byte, m *router.Message)) *Hub {
 	return &Hub{store: store, groups: map[groupKey]*group{}}
@@ -69,17 +69,17 @@ func NewHub(store func(p *router.Publish, label []byte, m *router.Message)) *Hub
 
 // A Subscriber is the owner of subscriptions.
 type Subscriber struct {
-	hub    *Hub
-	name   string
-	serial uint64
-	sink   Sink
-	keeper Keeper // nil unless the Sink is one
+	hub        *Hub
+	name       string
+	serial     uint64
+	sink       Sink
+	persistent PersistentSink // nil unless the Sink is one
 }
 
 // NewSubscriber returns a Subscriber with the name that it has as a Message's Sender.
 func (h *Hub) NewSubscriber(name string, sink Sink) *Subscriber {
-	keeper, _ := sink.(Keeper)
-	return &Subscriber{hub: h, name: name, serial: h.serial.Add(1), sink: sink, keeper: keeper}
+	persistent, _ := sink.(PersistentSink)
+	return &Subscriber{hub: h, name: name, serial: h.serial.Add(1), sink: sink, persistent: persistent}
 }
 
 // A Subscription is one filter of a Subscriber.

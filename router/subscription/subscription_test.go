@@ -36,8 +36,8 @@ func TestSinksShareOneCopyWithinTheBudget(t *testing.T) {
 	m := &router.Message{Topic: "a", Payload: []byte("original")}
 	limit, hub := subscription.Size(m)*3/2, subscription.NewHub(nil)
 	var budget subscription.Budget
-	var parcels []*subscription.Parcel
-	keep := sink(func(d *subscription.Delivery) { parcels = append(parcels, d.Parcel(&budget, limit)) })
+	var copies []*subscription.SharedCopy
+	keep := sink(func(d *subscription.Delivery) { copies = append(copies, d.SharedCopy(&budget, limit)) })
 	for range 2 {
 		if _, err := hub.NewSubscriber("", keep).Subscribe(g.Handle(""), subscription.Options{Filter: "a"}); err != nil {
 			t.Fatal(err)
@@ -47,14 +47,14 @@ func TestSinksShareOneCopyWithinTheBudget(t *testing.T) {
 		t.Fatal(err)
 	}
 	clear(m.Payload)
-	first := parcels[0]
-	if !slices.Equal(parcels, []*subscription.Parcel{first, first, nil, nil}) || string(first.Payload) != "original" {
-		t.Fatalf("got %v", parcels)
+	first := copies[0]
+	if !slices.Equal(copies, []*subscription.SharedCopy{first, first, nil, nil}) || string(first.Payload) != "original" {
+		t.Fatalf("got %v", copies)
 	}
 	if first.Release(); budget.Used() != first.Bytes {
-		t.Error("a Parcel that is still held is not counted")
+		t.Error("a SharedCopy that is still held is not counted")
 	}
 	if first.Release(); budget.Used() != 0 {
-		t.Error("a released Parcel is still counted")
+		t.Error("a released SharedCopy is still counted")
 	}
 }

@@ -21,7 +21,7 @@ type arrivals struct {
 	unsynced []wal.Ticket // no more than there are open rounds
 }
 
-// Begin implements [router.Keeper].
+// Begin implements [router.Retainer].
 func (t *Table) Begin() *sync.WaitGroup {
 	a := &t.arrivals
 	a.mu.Lock()
@@ -33,7 +33,7 @@ func (t *Table) Begin() *sync.WaitGroup {
 	return a.routing
 }
 
-// End implements [router.Keeper].
+// End implements [router.Retainer].
 func (t *Table) End(begun *sync.WaitGroup, ticket wal.Ticket) {
 	a := &t.arrivals
 	defer begun.Done()

@@ -23,12 +23,12 @@ const turnsPerNext = 8
 // those that compaction took from under it. Between passes it follows the Shard.
 // Either way a key's serials only rise, and its last one is never left out.
 type reader struct {
-	table  *Table
-	filter string
-	prefix string
-	terms  feed.Options
-	bell   *feed.Bell
-	finite bool
+	table    *Table
+	filter   string
+	prefix   string
+	terms    feed.Options
+	notifier *feed.Notifier
+	finite   bool
 	// wanted is the first serial whose deletion the consumer has yet to hear of.
 	wanted atomic.Uint64
 
@@ -66,7 +66,7 @@ func (t *Table) Rows(filter string, o feed.Options) feed.Feed { return t.read(fi
 
 func (t *Table) read(filter string, o feed.Options, finite bool) feed.Feed {
 	r := &reader{table: t, filter: strings.Clone(filter), prefix: rowPrefix + literalStart(filter), terms: o,
-		bell: feed.NewBell(o.Wake), finite: finite, passing: true, first: true}
+		notifier: feed.NewNotifier(o.Wake), finite: finite, passing: true, first: true}
 	r.page.MaxBytes = pageBytes
 	r.wanted.Store(math.MaxUint64)
 	if t.retained {
@@ -99,7 +99,7 @@ func (t *Table) ringReaders() {
 	t.readersMu.Lock()
 	defer t.readersMu.Unlock()
 	for r := range t.readers {
-		r.bell.Ring()
+		r.notifier.Notify()
 	}
 }
 
@@ -109,7 +109,7 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 	if r.closed {
 		return false, feed.ErrEnded
 	}
-	r.bell.Arm()
+	r.notifier.Arm()
 	if r.terms.Prefetch > 0 && len(r.unsettled) >= r.terms.Prefetch {
 		return false, nil
 	}
@@ -126,7 +126,7 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 			return true, nil
 		}
 	}
-	r.bell.Ring()
+	r.notifier.Notify()
 	return false, nil
 }
 
@@ -272,7 +272,7 @@ func (r *reader) Settle(receipt feed.Receipt, _ feed.Outcome) error {
 		return feed.ErrReceipt
 	}
 	if len(r.unsettled) == r.terms.Prefetch {
-		r.bell.Ring()
+		r.notifier.Notify()
 	}
 	if delete(r.unsettled, receipt.Serial); len(r.unsettled) == 0 {
 		r.unsettled = nil
@@ -284,7 +284,7 @@ func (r *reader) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed, r.unsettled, r.unread, r.page = true, nil, nil, wal.Page{}
-	r.bell.Mute()
+	r.notifier.Stop()
 	r.table.readersMu.Lock()
 	defer r.table.readersMu.Unlock()
 	delete(r.table.readers, r)

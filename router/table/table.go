@@ -101,7 +101,7 @@ func OpenRetained(st *storage.Storage, r *router.Router, o Options) (*Table, err
 	if err := t.open(st, storage.Owner{Namespace: o.Namespace, Kind: "retained"}); err != nil {
 		return nil, err
 	}
-	r.Keep(t)
+	r.SetRetainer(t)
 	return t, nil
 }
 

@@ -15,7 +15,7 @@ import (
 type asker struct {
 	session         *Session
 	producer, topic string
-	bell            *feed.Bell
+	notifier        *feed.Notifier
 	due             []name
 }
 
@@ -27,7 +27,7 @@ func (c *Session) Undecided(producer, onTopic string, o feed.Options) (feed.Feed
 	if err := topic.CheckName(producer); err != nil {
 		return nil, fmt.Errorf("the producer has an %w", err)
 	}
-	a := &asker{session: c, producer: strings.Clone(producer), topic: strings.Clone(onTopic), bell: feed.NewBell(o.Wake)}
+	a := &asker{session: c, producer: strings.Clone(producer), topic: strings.Clone(onTopic), notifier: feed.NewNotifier(o.Wake)}
 	s := c.set
 	s.lock()
 	defer s.mu.Unlock()
@@ -51,7 +51,7 @@ func (a *asker) Next(d *feed.Delivery) (bool, error) {
 	if _, open := s.askers[a]; !open {
 		return false, feed.ErrEnded
 	}
-	a.bell.Arm()
+	a.notifier.Arm()
 	now, wall := s.storage.Clock.Stamp()
 	isDue := func(n name) bool {
 		t := s.open[n]
@@ -75,7 +75,7 @@ func (a *asker) Next(d *feed.Delivery) (bool, error) {
 	t := s.open[a.due[0]]
 	t.askAt = now + s.options.CheckEvery.Microseconds()
 	*d = feed.Delivery{Attempt: 1, Message: router.Message{
-		Topic: a.topic, Payload: []byte(a.due[0].id), Text: true, Assurance: router.AtLeastOnce, Arrived: wall - (now - t.prepared),
+		Topic: a.topic, Payload: []byte(a.due[0].id), Text: true, QoS: router.AtLeastOnce, Arrived: wall - (now - t.prepared),
 	}}
 	return true, nil
 }
@@ -84,7 +84,7 @@ func (a *asker) Next(d *feed.Delivery) (bool, error) {
 func (*asker) Settle(feed.Receipt, feed.Outcome) error { return nil }
 
 func (a *asker) Close() {
-	a.bell.Mute()
+	a.notifier.Stop()
 	s := a.session.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -101,7 +101,7 @@ func (s *Set) ring() {
 	}
 	for a := range s.askers {
 		if due[name{account: a.session.account, producer: a.producer}] {
-			a.bell.Ring()
+			a.notifier.Notify()
 		}
 	}
 }

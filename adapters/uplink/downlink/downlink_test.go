@@ -42,7 +42,7 @@ func TestRecordBecomesAMessage(t *testing.T) {
 		Topic: "commands/line-1", Key: []byte("press-1"), Payload: []byte("stop"), Tags: []string{"urgent"},
 		Headers:     []router.Header{{Name: "sluice-downlink", Value: "cloud/commands.line-1/0/0"}, {Name: "by", Value: "ann"}},
 		ContentType: "text/plain", ReplyTo: "replies/1", Correlation: []byte("7"),
-		Assurance: router.AtLeastOnce, Retain: true, Arrived: got.Arrived, Created: got.Created, HasCreated: true, Sender: "downlink/cloud",
+		QoS: router.AtLeastOnce, Retain: true, Arrived: got.Arrived, Created: got.Created, HasCreated: true, Sender: "downlink/cloud",
 	}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}

@@ -55,7 +55,7 @@ func (d *Downlink) fill(m *router.Message, partition int32, r fetched) (err erro
 	o := d.options
 	*m = router.Message{
 		Key: r.key, NullKey: r.key == nil, Payload: r.value, NullPayload: r.value == nil, Created: r.timestamp, HasCreated: r.timestamp >= 0,
-		Assurance: router.AtLeastOnce, Retain: o.Retain, Sender: "downlink/" + o.Uplink,
+		QoS: router.AtLeastOnce, Retain: o.Retain, Sender: "downlink/" + o.Uplink,
 		Headers: []router.Header{{Name: record.DownlinkHeader, Value: fmt.Sprintf("%s/%s/%d/%d", o.Uplink, o.Topic, partition, r.offset)}},
 	}
 	if m.Topic, err = o.To.fill(r.key, r.header); err != nil {

@@ -106,7 +106,7 @@ func (g *Gateway) AddStream(o stream.Options) *stream.Stream {
 // Try publishes the Messages together, at least once, and waits for the outcome.
 func (g *Gateway) Try(messages ...*router.Message) error {
 	for _, m := range messages {
-		m.Assurance = max(m.Assurance, router.AtLeastOnce)
+		m.QoS = max(m.QoS, router.AtLeastOnce)
 	}
 	ticket, err := g.Handle("").Publish(g.t.Context(), &router.Publish{Messages: messages})
 	if err != nil {

@@ -8,15 +8,15 @@ import (
 	"github.com/sluice-mq/sluice/router"
 )
 
-// parcelOverhead is about what a Parcel costs beyond the Message's own bytes.
-const parcelOverhead = 288
+// copyOverhead is about what a SharedCopy costs beyond the Message's own bytes.
+const copyOverhead = 288
 
-// A Budget counts the bytes in Parcels.
+// A Budget counts the bytes in SharedCopies.
 type Budget struct {
 	used atomic.Int64
 
 	mu      sync.Mutex
-	adopted map[arrival]*Parcel
+	adopted map[arrival]*SharedCopy
 }
 
 // An arrival all but names a stored Message.
@@ -25,10 +25,10 @@ type arrival struct {
 	time  int64
 }
 
-// Used is the bytes in Parcels that have not been released.
+// Used is the bytes in SharedCopies that have not been released.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
-// Charge counts bytes that are in no Parcel, unless that would pass the limit.
+// Charge counts bytes that are in no SharedCopy, unless that would pass the limit.
 func (b *Budget) Charge(bytes, limit int64) bool {
 	if b.used.Add(bytes) > limit {
 		b.Refund(bytes)
@@ -40,10 +40,10 @@ func (b *Budget) Charge(bytes, limit int64) bool {
 // Refund undoes Charge.
 func (b *Budget) Refund(bytes int64) { b.used.Add(-bytes) }
 
-// A Parcel is a copy of a Message, shared by the Sinks that could not send it at once.
-type Parcel struct {
+// A SharedCopy is a copy of a Message, shared by the Sinks that could not send it at once.
+type SharedCopy struct {
 	router.Message
-	// Bytes is what the Parcel counts for.
+	// Bytes is what the SharedCopy counts for.
 	Bytes int64
 
 	budget  *Budget
@@ -51,9 +51,9 @@ type Parcel struct {
 	adopted bool
 }
 
-// Size is about the memory that a Parcel of the Message takes.
+// Size is about the memory that a SharedCopy of the Message takes.
 func Size(m *router.Message) int64 {
-	n := parcelOverhead + len(m.Topic) + len(m.Key) + len(m.Payload) + len(m.ContentType) + len(m.ReplyTo) + len(m.Correlation)
+	n := copyOverhead + len(m.Topic) + len(m.Key) + len(m.Payload) + len(m.ContentType) + len(m.ReplyTo) + len(m.Correlation)
 	for _, h := range m.Headers {
 		n += 32 + len(h.Name) + len(h.Value)
 	}
@@ -63,24 +63,24 @@ func Size(m *router.Message) int64 {
 	return int64(n)
 }
 
-// Pack copies a Message into a Parcel, or returns nil if that would take the
+// Pack copies a Message into a SharedCopy, or returns nil if that would take the
 // Budget past the limit. An unused Budget has room for any one Message.
-func (b *Budget) Pack(m *router.Message, limit int64) *Parcel {
+func (b *Budget) Pack(m *router.Message, limit int64) *SharedCopy {
 	size := Size(m)
 	if used := b.used.Add(size); used > limit && used != size {
 		b.used.Add(-size)
 		return nil
 	}
-	p := &Parcel{Bytes: size, budget: b}
+	p := &SharedCopy{Bytes: size, budget: b}
 	p.holders.Store(1)
 	_ = p.Decode(m.AppendHead(make([]byte, 0, 128))) // what was just encoded decodes
 	p.Payload = bytes.Clone(m.Payload)
 	return p
 }
 
-// Adopt makes a Parcel of a Message whose bytes the caller gives away. Those who
-// read the same stored Message share a Parcel, of which only the Payload counts.
-func (b *Budget) Adopt(m *router.Message) *Parcel {
+// Adopt makes a SharedCopy of a Message whose bytes the caller gives away. Those who
+// read the same stored Message share a SharedCopy, of which only the Payload counts.
+func (b *Budget) Adopt(m *router.Message) *SharedCopy {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	key := arrival{m.Topic, m.Arrived}
@@ -88,29 +88,29 @@ func (b *Budget) Adopt(m *router.Message) *Parcel {
 		p.holders.Add(1)
 		return p
 	}
-	p := &Parcel{Message: *m, Bytes: Size(m), budget: b, adopted: true}
+	p := &SharedCopy{Message: *m, Bytes: Size(m), budget: b, adopted: true}
 	p.holders.Store(1)
 	if b.adopted == nil {
-		b.adopted = map[arrival]*Parcel{}
+		b.adopted = map[arrival]*SharedCopy{}
 	}
 	b.adopted[key] = p
 	b.used.Add(p.Bytes)
 	return p
 }
 
-// Parcel is [Budget.Pack], but all Sinks of one Message get the same copy.
-func (d *Delivery) Parcel(b *Budget, limit int64) *Parcel {
-	if d.parcel == nil {
-		if d.parcel = b.Pack(d.Message, limit); d.parcel == nil {
+// SharedCopy is [Budget.Pack], but all Sinks of one Message get the same copy.
+func (d *Delivery) SharedCopy(b *Budget, limit int64) *SharedCopy {
+	if d.shared == nil {
+		if d.shared = b.Pack(d.Message, limit); d.shared == nil {
 			return nil
 		}
 	}
-	d.parcel.holders.Add(1)
-	return d.parcel
+	d.shared.holders.Add(1)
+	return d.shared
 }
 
-// Release gives up one hold on the Parcel.
-func (p *Parcel) Release() {
+// Release gives up one hold on the SharedCopy.
+func (p *SharedCopy) Release() {
 	b := p.budget
 	if p.adopted {
 		b.mu.Lock()
