@@ -4,8 +4,25 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
+
+	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/stream"
 )
+
+// linkReaders names the links that forward a Stream.
+func linkReaders(c *config.Config, streamName string) []stream.Reader {
+	return slices.Concat(uplinkReaders(c, streamName), bridgeReaders(c, streamName))
+}
+
+// linkOfReader says which link has a Cursor. Its name is KIND:NAME, but an uplink's is only NAME.
+func linkOfReader(reader string) (kind, name string) {
+	if kind, name, ok := strings.Cut(reader, ":"); ok {
+		return kind, name
+	}
+	return "uplink", reader
+}
 
 // links are the running uplinks, or bridges, each with the config that it was started on.
 type links[C any, L interface{ Close() }] struct {
