@@ -2,6 +2,7 @@ package wal
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -135,32 +136,57 @@ func (l *Log) Bounds() Bounds { return l.at().shard.Bounds() }
 // Spans lists the epochs that hold records, oldest first.
 func (l *Log) Spans() []Span { return l.at().shard.Spans() }
 
-// Read fills the Page with committed records, from the given offset or, if that
+// Read is ReadContext for a caller that nothing cuts short.
+func (l *Log) Read(from uint64, p *Page) error { return l.ReadContext(context.Background(), from, p) }
+
+// ReadContext fills the Page with committed records, from the given offset or, if that
 // was trimmed, from the first. At the end of the Log the Page is empty and has
 // no damage. After an error the same read may be tried again.
-func (l *Log) Read(from uint64, p *Page) error {
+//
+// It may wait for another machine, so a goroutine that others depend on uses a
+// [Reader]. The context ends only that wait.
+func (l *Log) ReadContext(ctx context.Context, from uint64, p *Page) error {
 	for {
 		h := l.at()
-		p.Reset(from)
 		// What a Shard says once the Log has left it means nothing.
-		if err := h.shard.Read(from, p); l.at() == h {
+		if err := h.read(ctx, from, p); l.at() == h {
 			return err
 		}
 	}
 }
 
-// OffsetAt finds the first record whose Time is t or later, or else the end.
-func (l *Log) OffsetAt(t int64) (uint64, error) {
+func (h *home) read(ctx context.Context, from uint64, p *Page) error {
+	p.Reset(from)
+	err := h.shard.Read(from, p)
+	if h.remote == nil || !errors.Is(err, ErrNotYet) {
+		return err
+	}
+	if ctx.Err() == nil {
+		p.Reset(from)
+		err = h.remote.Fetch(ctx, from, p)
+	}
+	if err != nil {
+		p.Reset(from)
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// OffsetAt is FindTime for a caller that nothing cuts short.
+func (l *Log) OffsetAt(t int64) (uint64, error) { return l.FindTime(context.Background(), t) }
+
+// FindTime finds the first record whose Time is t or later, or else the end. It waits as ReadContext does.
+func (l *Log) FindTime(ctx context.Context, t int64) (uint64, error) {
 	b := l.Bounds()
 	low, high := b.First, b.Next
 	page := Page{MaxRecords: 1}
 	// The first probe is the oldest record, which settles most calls about age.
 	for mid := low; low < high; mid = low + (high-low)/2 {
-		if err := l.Read(mid, &page); err != nil {
+		if err := l.ReadContext(ctx, mid, &page); err != nil {
 			return 0, err
 		}
 		for len(page.Records) == 0 && page.Damaged.Len() > 0 {
-			if err := l.Read(page.Next, &page); err != nil {
+			if err := l.ReadContext(ctx, page.Next, &page); err != nil {
 				return 0, err
 			}
 		}

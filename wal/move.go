@@ -143,7 +143,7 @@ func (m *move) copyTo(end uint64, patient bool) (copied int, err error) {
 		if v := l.store.volume; m.to.durable && v.measure() < floorBytes+moveMarginBytes {
 			return copied, l.store.errDiskFull()
 		}
-		if err := l.Read(m.next, p); err != nil {
+		if err := l.ReadContext(m.ctx, m.next, p); err != nil {
 			return copied, err
 		}
 		first := p.Next - uint64(len(p.Records))

@@ -5,7 +5,10 @@
 // engines implement [Shard], and only the Store calls it.
 package wal
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+)
 
 // Format is the version of the storage format that this package writes.
 const Format = 1
@@ -45,7 +48,8 @@ type Shard interface {
 
 	// Read adds records to the empty Page, from the given offset or, if that
 	// was trimmed, from the first. It may stop before the Page is full, but
-	// advances unless it is at the end.
+	// advances unless it is at the end. It never waits for a network: a Remote
+	// gives ErrNotYet instead.
 	Read(from uint64, p *Page) error
 	Bounds() Bounds
 	// Spans lists the epochs that hold records, oldest first.
@@ -57,8 +61,10 @@ type Shard interface {
 }
 
 // A Remote is a Shard that takes part in rounds through a buffer on flash, and
-// sends its records on to another machine in its own time. Only Read may wait for that machine.
+// sends its records on to another machine in its own time. Only Fetch may wait for that machine.
 type Remote interface {
+	// Fetch is Read, wherever the records are. It ends with the context, or with the engine's timeout.
+	Fetch(ctx context.Context, from uint64, p *Page) error
 	// Room returns nil while the buffer takes more, or else why it does not.
 	Room() error
 	// Waiting counts the records that are yet to be sent, and says what keeps them.

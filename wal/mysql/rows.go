@@ -131,7 +131,7 @@ func (d *database) position(ctx context.Context, s *shard, expected bool) (at wa
 }
 
 // read adds consecutive records of a Span to the Page. Rows that are missing or altered are damage.
-func (d *database) read(s *shard, span wal.Span, p *wal.Page) error {
+func (d *database) read(ctx context.Context, s *shard, span wal.Span, p *wal.Page) error {
 	if err := d.err(); err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ func (d *database) read(s *shard, span wal.Span, p *wal.Page) error {
 	limit := 1 + int64(cmp.Or(p.MaxBytes, 64<<10))/cmp.Or(s.rowBytes.Load(), 4<<10)
 	limit = min(limit, int64(cmp.Or(p.MaxRecords, batchRows)))
 	found := span.Next
-	err := d.try(context.Background(), func(ctx context.Context) error {
+	err := d.try(ctx, func(ctx context.Context) error {
 		rows, err := d.pool.QueryContext(ctx, `SELECT msg_offset, steady_time, crc, head, payload FROM sluice_messages
 			WHERE shard_id = ? AND msg_offset >= ? AND msg_offset < ? AND epoch = ? ORDER BY msg_offset LIMIT ?`,
 			s.id, span.First, span.Next, uint64(span.Epoch), limit)
@@ -172,7 +172,7 @@ func (d *database) read(s *shard, span wal.Span, p *wal.Page) error {
 		found = p.Records[0].Offset
 	}
 	if err == nil && found > span.First {
-		_, err = d.position(context.Background(), s, true)
+		_, err = d.position(ctx, s, true)
 		p.Damaged, p.Next = wal.Span{Epoch: span.Epoch, First: span.First, Next: found}, max(p.Next, found)
 	}
 	return err

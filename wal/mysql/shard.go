@@ -2,6 +2,7 @@ package mysql
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -111,7 +112,10 @@ func (s *shard) Spans() []wal.Span {
 	return spans
 }
 
-func (s *shard) Read(from uint64, p *wal.Page) error {
+func (s *shard) Read(from uint64, p *wal.Page) error { return s.Fetch(wal.NoWait, from, p) }
+
+// Fetch implements [wal.Remote].
+func (s *shard) Fetch(ctx context.Context, from uint64, p *wal.Page) error {
 	for {
 		buffer, m := s.view()
 		from = max(from, m.first)
@@ -125,12 +129,14 @@ func (s *shard) Read(from uint64, p *wal.Page) error {
 			}
 			continue
 		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		span := m.pieces[i].Span
 		span.First = max(span.First, from)
 		p.Reset(span.First)
-		if err := s.engine.database.Load().read(s, span, p); err != nil {
+		if err := s.engine.database.Load().read(ctx, s, span, p); err != nil {
 			s.engine.nudge() // only the committer tries a database that is down
-			p.Reset(from)
 			return err
 		}
 		// Rows that were trimmed meanwhile are not damaged ones.
