@@ -61,8 +61,8 @@ type segmentEngine struct {
 	mappings chan struct{}
 }
 
-func (e *segmentEngine) Name() string  { return e.medium.Name() }
-func (e *segmentEngine) Durable() bool { return true }
+func (e *segmentEngine) Name() string   { return e.medium.Name() }
+func (e *segmentEngine) Traits() Traits { return Traits{Durable: true} }
 
 func (e *segmentEngine) List() ([]string, error) {
 	var names []string

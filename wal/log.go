@@ -50,7 +50,7 @@ type home struct {
 }
 
 func newHome(e Engine, name string, shard Shard) *home {
-	h := &home{engine: e, shard: shard, key: e.Name() + "/" + name, durable: e.Durable()}
+	h := &home{engine: e, shard: shard, key: e.Name() + "/" + name, durable: e.Traits().Durable}
 	h.remote, _ = shard.(Remote)
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(h.key))
@@ -126,6 +126,19 @@ func (l *Log) Name() string { return l.name }
 
 // Engine names the engine that keeps the Log.
 func (l *Log) Engine() string { return l.at().engine.Name() }
+
+// Traits are those of the Log's engine.
+func (l *Log) Traits() Traits { return l.at().engine.Traits() }
+
+// DiskBytes is the room that the Log takes in the data folder.
+func (l *Log) DiskBytes() int64 {
+	h := l.at()
+	if !h.durable {
+		return 0
+	}
+	b := h.shard.Bounds()
+	return b.Bytes - b.RemoteBytes
+}
 
 // Remote returns the Log's Shard if its engine keeps records on another machine, or else nil.
 func (l *Log) Remote() Remote { return l.at().remote }

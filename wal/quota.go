@@ -33,29 +33,43 @@ type QuotaOptions struct {
 	// goroutine, one call at a time. It may Append, to essential Logs or with
 	// Overdraw, and wait.
 	Reclaim func(Shortage) bool
+	// ReclaimReads says that Reclaim reads the Logs. Where that may mean waiting for
+	// another machine, it gets a goroutine of its own, which writers wait for only briefly.
+	ReclaimReads bool
 	// Essential Logs are small, and are written to a disk that is too full for others.
 	Essential bool
 }
 
 // A Quota caps a group of Logs. A Log that is in none is uncapped and essential.
 type Quota struct {
-	QuotaOptions
-	store *Store
-	logs  []*Log
+	name      string
+	essential bool
+	store     *Store
+	logs      []*Log
+	limits    atomic.Pointer[limits]
+
+	stored atomic.Int64
+	used   atomic.Int64 // stored and admitted
+	full   stall
+	// reclaiming orders the calls to reclaim, and guards it.
+	reclaiming sync.Mutex
+	reclaim    func(Shortage) bool
+}
+
+// The limits of a Quota follow from its cap.
+type limits struct {
 	// piece is small enough that trimming one loses little, and usable leaves room
 	// for each Log to preallocate, and for the block that maps a fragmented segment.
-	piece, usable int64
-
-	stored     atomic.Int64
-	used       atomic.Int64 // stored and admitted
-	full       stall
-	reclaiming sync.Mutex
+	max, piece, usable int64
 }
 
 // NewQuota puts Logs, which must not have been written yet, under one cap.
 func (s *Store) NewQuota(o QuotaOptions, logs ...*Log) *Quota {
-	q := &Quota{QuotaOptions: o, store: s, logs: slices.Clone(logs)}
-	q.piece, q.usable = pieceWithin(o.MaxBytes, len(logs)), Usable(o.MaxBytes, len(logs))
+	q := &Quota{name: o.Name, essential: o.Essential, store: s, logs: slices.Clone(logs), reclaim: o.Reclaim}
+	if o.ReclaimReads {
+		q.reclaim = (&readingReclaim{quota: q, reclaim: o.Reclaim}).call
+	}
+	q.SetMaxBytes(o.MaxBytes)
 	for _, l := range logs {
 		l.leaveQuota()
 		l.quota.Store(q)
@@ -65,6 +79,11 @@ func (s *Store) NewQuota(o QuotaOptions, logs ...*Log) *Quota {
 	defer s.mu.Unlock()
 	s.quotas = append(slices.Clip(s.quotas), q)
 	return q
+}
+
+// SetMaxBytes changes the cap. It trims nothing itself: the next Write reclaims what is over.
+func (q *Quota) SetMaxBytes(bytes int64) {
+	q.limits.Store(&limits{max: bytes, piece: pieceWithin(bytes, len(q.logs)), usable: Usable(bytes, len(q.logs))})
 }
 
 func pieceWithin(maxBytes int64, logs int) int64 {
@@ -93,17 +112,21 @@ func (q *Quota) Used() int64 { return q.used.Load() }
 func (q *Quota) Stored() int64 { return q.stored.Load() }
 
 // PieceBytes is about how much one Trim frees.
-func (q *Quota) PieceBytes() int64 { return q.piece }
+func (q *Quota) PieceBytes() int64 { return q.limits.Load().piece }
+
+func (q *Quota) isRemote() bool {
+	return slices.ContainsFunc(q.logs, func(l *Log) bool { return l.at().remote != nil })
+}
 
 // reclaimUntil reclaims until enough holds, and reports whether it does.
 func (q *Quota) reclaimUntil(why Shortage, enough func() bool) bool {
-	if why != QuotaFull && slices.ContainsFunc(q.logs, func(l *Log) bool { return l.Remote() != nil }) {
+	if why != QuotaFull && q.isRemote() {
 		return enough() // its oldest records take none of the disk
 	}
 	q.reclaiming.Lock()
 	defer q.reclaiming.Unlock()
 	for !enough() {
-		if q.Reclaim == nil || !q.Reclaim(why) {
+		if q.reclaim == nil || !q.reclaim(why) {
 			return false
 		}
 	}
@@ -112,7 +135,7 @@ func (q *Quota) reclaimUntil(why Shortage, enough func() bool) bool {
 
 func (l *Log) pieceBytes() int64 {
 	if q := l.quota.Load(); q != nil {
-		return q.piece
+		return q.PieceBytes()
 	}
 	return 256 << 10
 }
@@ -189,20 +212,20 @@ func reserve(w *Write, e *Entry) (time.Time, error) {
 	h := l.at()
 	if h.remote != nil {
 		if err := h.remote.Room(); err != nil {
-			return l.backedUp.mark(), fmt.Errorf("%w: %s: %w", ErrFull, q.Name, err)
+			return l.backedUp.mark(), fmt.Errorf("%w: %s: %w", ErrFull, q.name, err)
 		}
 		l.backedUp.clear()
 	}
-	if used > q.usable {
-		if whole := w.bytesUnder(q); whole > q.usable/2 {
-			return time.Time{}, SizeError{CapError(fmt.Sprintf("a publish of %d bytes is too large for %s; raise its max_size", whole, q.Name))}
+	if usable := q.limits.Load().usable; used > usable {
+		if whole := w.bytesUnder(q); whole > usable/2 {
+			return time.Time{}, SizeError{CapError(fmt.Sprintf("a publish of %d bytes is too large for %s; raise its max_size", whole, q.name))}
 		}
-		if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= q.usable }) {
-			return q.full.mark(), CapError(q.Name + " is full; try again later, or raise its max_size")
+		if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= usable }) {
+			return q.full.mark(), CapError(q.name + " is full; try again later, or raise its max_size")
 		}
 	}
 	q.full.clear()
-	if !h.durable || q.Essential {
+	if !h.durable || q.essential {
 		return time.Time{}, nil
 	}
 	if !s.volume.fits() && !s.freeDisk(s.fitsNow) && !q.reclaimUntil(DiskFull, s.fitsNow) {
@@ -229,7 +252,7 @@ func (s *Store) freeDisk(enough func() bool) bool {
 	quotas := s.quotas
 	s.mu.Unlock()
 	return enough() || slices.ContainsFunc(quotas, func(q *Quota) bool {
-		return !q.Essential && q.reclaimUntil(DiskLow, enough)
+		return !q.essential && q.reclaimUntil(DiskLow, enough)
 	})
 }
 

@@ -11,16 +11,17 @@ func (q *Quota) Join(l *Log, reclaim func(why Shortage, others func(Shortage) bo
 	l.leaveQuota()
 	l.quota.Store(q)
 	l.account()
-	others := q.Reclaim
-	q.Reclaim = func(why Shortage) bool { return reclaim(why, others) }
+	others := q.reclaim
+	q.reclaim = func(why Shortage) bool { return reclaim(why, others) }
 }
 
 // RoomToMove reports, without waiting, why a record cannot be copied within the
 // Quota by an Overdraw. The original is freed only with its whole piece, so a
 // copy may pass the cap by an eighth, and may take most of the disk's floor.
 func (q *Quota) RoomToMove(bytes int64) error {
-	if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= q.MaxBytes+q.MaxBytes/8 }) {
-		return CapError(q.Name + " is full")
+	limit := q.limits.Load().max
+	if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= limit+limit/8 }) {
+		return CapError(q.name + " is full")
 	}
 	s := q.store
 	// What is sent is freed first, so that the floor is used only when it must be.

@@ -186,3 +186,20 @@ func TestStoreSaysThatTheDiskIsFullForAsLongAsItRefuses(t *testing.T) {
 		r.Must(r.Err())
 	})
 }
+
+func TestACapChangesInPlace(t *testing.T) {
+	timed(t, wal.VolumeOptions{}, wal.Options{}, func(t *testing.T, r *shardtest.Rig) {
+		a := r.Shard("a")
+		q := r.NewQuota(wal.QuotaOptions{Name: "a", MaxBytes: 1 << 20}, a)
+		for _, limit := range []int64{1 << 20, 2 << 20} {
+			q.SetMaxBytes(limit)
+			if err := fillUp(r, a); !errors.Is(err, wal.ErrFull) || q.Stored() > limit || q.Stored() < limit*3/4 {
+				t.Fatalf("a cap of %d took %d bytes, and gave %v", limit, q.Stored(), err)
+			}
+		}
+		q.SetMaxBytes(1 << 20)
+		if err := try(r, write([]byte("x"), a)); !errors.Is(err, wal.ErrFull) {
+			t.Errorf("above its lowered cap, it gave %v", err)
+		}
+	})
+}

@@ -67,7 +67,9 @@ func (r *Reader) Read(l *Log, from uint64, p *Page) error {
 		return ErrNotYet
 	}
 	// Nobody may come back for a Page that this one overlaps.
-	r.drop(func(o *fetch) bool { return o == f || o.log == l && o.from > from && o.from < f.page.Next && !o.pending() })
+	r.drop(func(o *fetch) bool {
+		return o == f || o.log == l && o.from > from && o.from < f.page.Next && !o.pending()
+	})
 	f.page.MaxBytes, f.page.MaxRecords = p.MaxBytes, p.MaxRecords
 	*p = f.page
 	if n := p.MaxRecords; n > 0 && len(p.Records) > n { // the limit has fallen meanwhile

@@ -17,8 +17,7 @@ const Format = 1
 // [io.Closer], the Store closes it before its Shards.
 type Engine interface {
 	Name() string
-	// Durable reports whether Shards outlive the process.
-	Durable() bool
+	Traits() Traits
 	// List names the Shards that exist.
 	List() ([]string, error)
 	// Open reads a Shard's tail and changes nothing. A Shard that does not
@@ -26,6 +25,23 @@ type Engine interface {
 	Open(name string) (Shard, Tail, error)
 	// Delete removes a closed Shard, wholly or not at all.
 	Delete(name string) error
+}
+
+// Traits say where an Engine keeps its records.
+type Traits struct {
+	// Durable says that Shards outlive the process.
+	Durable bool
+	// Remote says that Shards are Remotes, and so take only a bounded buffer of the disk.
+	Remote bool
+}
+
+// OnDisk reports whether every record that is kept takes room in the data folder.
+func (t Traits) OnDisk() bool { return t.Durable && !t.Remote }
+
+// A Checker is an Engine that may be out of reach.
+type Checker interface {
+	// Check says why the Engine cannot take records now.
+	Check(ctx context.Context) error
 }
 
 // A Shard is an append-only sequence of records.
@@ -94,6 +110,8 @@ type Bounds struct {
 	Cut uint64
 	// Bytes is the space taken, with what is preallocated.
 	Bytes int64
+	// RemoteBytes is the part of Bytes that only another machine has.
+	RemoteBytes int64
 }
 
 // A Tail is what an engine found at the end of a Shard.

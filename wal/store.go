@@ -2,6 +2,7 @@ package wal
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -217,6 +218,31 @@ func (s *Store) closeLogs() (err error) {
 	}
 	for _, l := range s.Logs() {
 		err = errors.Join(err, l.at().shard.Close())
+	}
+	return err
+}
+
+// Engines names the Store's engines.
+func (s *Store) Engines() (names []string) {
+	for _, e := range s.options.Engines {
+		names = append(names, e.Name())
+	}
+	return names
+}
+
+// Traits are those of the named engine. One that does not exist has none.
+func (s *Store) Traits(engine string) Traits {
+	if e, err := s.engine(engine); err == nil {
+		return e.Traits()
+	}
+	return Traits{}
+}
+
+// Check says why the named engine cannot take records now. It may wait for another machine.
+func (s *Store) Check(ctx context.Context, engine string) error {
+	e, err := s.engine(engine)
+	if c, ok := e.(Checker); ok {
+		return c.Check(ctx)
 	}
 	return err
 }

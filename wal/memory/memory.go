@@ -20,7 +20,7 @@ func New() wal.Engine { return engine{} }
 type engine struct{}
 
 func (engine) Name() string            { return "memory" }
-func (engine) Durable() bool           { return false }
+func (engine) Traits() wal.Traits      { return wal.Traits{} }
 func (engine) List() ([]string, error) { return nil, nil }
 func (engine) Delete(string) error     { return nil }
 

@@ -98,7 +98,10 @@ func (e *Engine) Close() error {
 	return nil
 }
 
-// Check reports why the database cannot take records now.
+// Traits implements [wal.Engine].
+func (e *Engine) Traits() wal.Traits { return wal.Traits{Durable: true, Remote: true} }
+
+// Check implements [wal.Checker].
 func (e *Engine) Check(ctx context.Context) error { return e.database.Load().prepare(ctx) }
 
 // Waiting counts the records that are only on flash, and says what keeps them there.

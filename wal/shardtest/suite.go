@@ -30,7 +30,7 @@ func Run(t *testing.T, newEngine NewEngine) {
 		t.Fatal(err)
 	}
 	defer v.Close()
-	if newEngine(v).Durable() {
+	if newEngine(v).Traits().Durable {
 		tests["RecordsKeepTheirIDsAcrossRestarts"] = recordsKeepTheirIDs
 		tests["EmptiedShardKeepsItsEnd"] = emptiedShardKeepsItsEnd
 	}
