@@ -1,8 +1,8 @@
 package daemon
 
 import (
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
 )
 
 // An AccessStatus counts what was refused for want of an account or a right.
@@ -11,40 +11,32 @@ type AccessStatus struct {
 	DeniedPublishes uint64 `json:"denied_publishes"`
 }
 
-func (d *Daemon) openNamespaces() error {
-	p := d.policy(d.config)
-	d.gate = access.NewGate(p)
-	d.storeTrusts(p)
-	d.onStop(func() error {
-		for _, n := range d.gate.Namespaces() {
-			n.Close()
-		}
-		return nil
-	})
-	d.onStatus(func(s *Status) { s.Access.FailedLogins, s.Access.DeniedPublishes = d.gate.Refusals() })
-	err := d.follow(d.addNamespaces)
-	d.namespace = d.gate.Namespace(access.DefaultNamespace)
-	return err
+// accounts puts a config's accounts and rights in force.
+type accounts struct{ base }
+
+func newAccounts(d *Daemon) component { return &accounts{base{d: d}} }
+
+func (a *accounts) prepare(r *reload) (change, error) {
+	return change{commit: func() { a.d.admit(r.config) }}, nil
 }
 
-// addNamespaces leaves open one that was removed, which no account then reaches.
-func (d *Daemon) addNamespaces(c *config.Config) error {
-	for _, name := range c.NamespaceNames() {
-		if d.gate.Namespace(name) == nil {
-			d.gate.Add(access.NewNamespace(d.storage, name, d.config.Limits.Topic()))
-		}
-	}
-	return nil
+func (a *accounts) report(s *Status) {
+	s.Access.FailedLogins, s.Access.DeniedPublishes = a.d.gate.Refusals()
 }
 
-// admit puts a config's accounts and rights in force. It cannot fail, and so
-// comes after all that can.
+func (*accounts) metrics(s *Status, p *metrics.Page) {
+	p.About().Add("failed_logins_total", float64(s.Access.FailedLogins), "Logins refused, on any listener.")
+	p.About().Add("denied_publishes_total", float64(s.Access.DeniedPublishes), "Publishes that the account had no right to.")
+}
+
+// A rechecker is a component with clients, which it disconnects if they have lost the right to be there.
+type rechecker interface{ recheck() }
+
 func (d *Daemon) admit(c *config.Config) {
 	p := d.policy(c)
 	d.gate.SetPolicy(p)
-	d.mqtt.Recheck()
-	d.kafka.recheck()
-	d.web.Recheck()
-	d.amqp.Recheck()
+	for r := range each[rechecker](d) {
+		r.recheck()
+	}
 	d.storeTrusts(p)
 }

@@ -28,7 +28,7 @@ type HardwareStatus struct {
 
 // hardware is one [hardware] section at work. Once it is closed another can be opened.
 type hardware struct {
-	*Daemon
+	d     *Daemon
 	board hw.Board
 
 	ctx     context.Context
@@ -43,27 +43,28 @@ type hardware struct {
 	outputs []*OutputStatus
 }
 
-// findLines comes before anything else opens files, as [hw.Local] asks.
-func (d *Daemon) findLines() error {
-	if d.config.Hardware.UsesGPIO() {
+// gpioLines finds the board's lines before anything else opens files, as [hw.Local] asks.
+type gpioLines struct{ base }
+
+func newGPIOLines(*Daemon) component { return new(gpioLines) }
+
+func (*gpioLines) prepare(r *reload) (change, error) {
+	if r.isStart() && r.config.Hardware.UsesGPIO() {
 		_, _ = hw.Local().Lines() // each user of a line reports the trouble
 	}
-	return nil
+	return change{}, nil
 }
 
-// startHardware follows every other step that calls onStatus, since LEDs read the Status at once.
-func (d *Daemon) startHardware() error {
-	h := d.newHardware(hw.Local())
-	d.onStatus(h.report)
-	d.onStop(func() error { h.close(); return nil })
-	h.open(d.config.Hardware)
-	return nil
-}
+func newHardware(d *Daemon) component { return hardwareOn(d, hw.Local()) }
 
-func (d *Daemon) newHardware(board hw.Board) *hardware {
-	h := &hardware{Daemon: d, board: board}
+func hardwareOn(d *Daemon, board hw.Board) *hardware {
+	h := &hardware{d: d, board: board}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	return h
+}
+
+func (h *hardware) prepare(r *reload) (change, error) {
+	return r.atStart(func() { h.open(r.config.Hardware) })
 }
 
 // open cannot fail, since messages matter more than a missing line.
@@ -85,9 +86,10 @@ func (h *hardware) open(c config.Hardware) {
 }
 
 // close leaves outputs safe, LEDs dark, the watchdog disarmed and every line free.
-func (h *hardware) close() {
+func (h *hardware) close() error {
 	h.cancel()
 	h.running.Wait()
+	return nil
 }
 
 func (h *hardware) report(s *Status) {
@@ -98,6 +100,12 @@ func (h *hardware) report(s *Status) {
 	s.Hardware.EMMC = append([]hw.EMMC{}, h.status.EMMC...)
 	s.Hardware.Problems = append([]string{}, h.status.Problems...)
 	s.Hardware.Inputs, s.Hardware.Outputs = copies(h.inputs), copies(h.outputs)
+	if h.status.PowerFailing {
+		s.addProblemAt(minor, "the power is failing")
+	}
+	for _, problem := range h.status.Problems {
+		s.addProblemAt(minor, "%s", problem)
+	}
 }
 
 func copies[T any](from []*T) []T {
@@ -133,9 +141,9 @@ func (h *hardware) note(table string, err error) {
 		}
 	})
 	if err != nil {
-		h.log.Warn("hardware does not work, so Sluice runs without it", "event", "hardware", "table", table, "cause", err)
+		h.d.log.Warn("hardware does not work, so Sluice runs without it", "event", "hardware", "table", table, "cause", err)
 	} else {
-		h.log.Info("hardware works again", "event", "hardware", "table", table)
+		h.d.log.Info("hardware works again", "event", "hardware", "table", table)
 	}
 }
 
@@ -144,10 +152,10 @@ func (h *hardware) startWatchdog(c config.Watchdog) {
 	if h.failed("watchdog", err) {
 		return
 	}
-	h.log.Info("the hardware watchdog is armed", "device", string(c.Device), "timeout", w.Timeout.String())
+	h.d.log.Info("the hardware watchdog is armed", "device", string(c.Device), "timeout", w.Timeout.String())
 	h.update(func() { h.status.WatchdogSeconds = int(w.Timeout / time.Second) })
 	h.running.Go(func() {
-		h.feed(h.ctx, watchdog{"hardware", w.Timeout, w.Feed}, h.checkListeners)
+		h.d.feed(h.ctx, watchdog{"hardware", w.Timeout, w.Feed}, h.d.checkListeners)
 		h.failed("watchdog", w.Close())
 	})
 }

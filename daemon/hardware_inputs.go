@@ -124,7 +124,7 @@ func (h *hardware) publishStates(ctx context.Context, c config.Input, changes ch
 		if err := h.storeInput(c, batch...); err == nil {
 			batch = nil
 		} else if !going {
-			h.log.Warn("an input's last changes were not stored", "event", "hardware", "input", c.Name, "changes", len(batch), "cause", err)
+			h.d.log.Warn("an input's last changes were not stored", "event", "hardware", "input", c.Name, "changes", len(batch), "cause", err)
 		}
 	}
 }
@@ -140,7 +140,7 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 			if err := h.storeInput(c, jsonMessage(c.Topic, countPayload{count, count - stored, payloadTime()})); err == nil {
 				stored, told = count, true
 			} else if !going {
-				h.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)
+				h.d.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)
 			}
 		}
 		if !going {
@@ -160,7 +160,7 @@ func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error
 	for _, m := range messages {
 		m.QoS, m.Retain = router.AtLeastOnce, true
 	}
-	ticket, err := h.gate.Namespace(c.Namespace).System().Publish(context.Background(), &router.Publish{Messages: messages})
+	ticket, err := h.d.gate.Namespace(c.Namespace).System().Publish(context.Background(), &router.Publish{Messages: messages})
 	if err != nil {
 		return err
 	}
@@ -202,11 +202,11 @@ func (h *hardware) rideOutPowerFailure(alarms <-chan struct{}) {
 		for _, urge := range h.powerFails {
 			pushNewest(urge, struct{}{})
 		}
-		_ = h.storage.Store.Flush()
+		_ = h.d.storage.Store.Flush()
 	}
 	commit()
-	h.log.Warn("the power is failing, so messages are committed at once", "event", "power", "state", "failing")
-	_ = h.storage.State.Save()
+	h.d.log.Warn("the power is failing, so messages are committed at once", "event", "power", "state", "failing")
+	_ = h.d.storage.State.Save()
 	for alarmed := time.Now(); time.Since(alarmed) < powerSteadyAfter; {
 		commit()
 		select {
@@ -222,5 +222,5 @@ func (h *hardware) rideOutPowerFailure(alarms <-chan struct{}) {
 			}
 		})
 	}
-	h.log.Info("the power is steady again", "event", "power", "state", "steady")
+	h.d.log.Info("the power is steady again", "event", "power", "state", "steady")
 }

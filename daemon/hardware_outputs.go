@@ -87,7 +87,7 @@ func (h *hardware) startOutput(c config.Output) {
 		hardware: h, status: OutputStatus{Name: c.Name, On: safe},
 		commands: make(chan bool, maxCommands), garbled: make(chan struct{}, 1),
 	}
-	binding, err := h.gate.Namespace(c.Namespace).System().Bind(o, c.Topic, nil)
+	binding, err := h.d.gate.Namespace(c.Namespace).System().Bind(o, c.Topic, nil)
 	if err != nil {
 		h.failed(table, errors.Join(err, line.Close()))
 		return
@@ -117,7 +117,7 @@ func (o *output) drive(c config.Output, line *hw.Output) {
 		case <-retry:
 		case <-o.garbled:
 			complain.Do(func() {
-				h.log.Warn("ignored a message that is no command; send on or off", "event", "hardware", "output", c.Name, "topic", c.Topic)
+				h.d.log.Warn("ignored a message that is no command; send on or off", "event", "hardware", "output", c.Name, "topic", c.Topic)
 			})
 		case <-h.ctx.Done():
 			return
@@ -158,8 +158,8 @@ func (h *hardware) startLEDs(leds []config.LED) {
 	// Apart from the LEDs, which must go on blinking if this is stuck.
 	h.running.Go(func() {
 		for going := true; going; going = sleep(h.ctx, conditionEvery) {
-			if h.awaitCommitter(h.ctx) == nil {
-				last.Store(&reading{h.condition(h.Status()), time.Now()})
+			if h.d.awaitCommitter(h.ctx) == nil {
+				last.Store(&reading{h.d.condition(h.d.Status()), time.Now()})
 			}
 		}
 	})

@@ -29,10 +29,10 @@ func (h *hardware) readSensors(every time.Duration) {
 			p.Messages = append(p.Messages, jsonMessage(sensorPrefix+"emmc/"+e.Device, e))
 			if worn := e.LifeUsedPercent >= wornPercent || e.Reserve == "warning" || e.Reserve == "urgent"; worn && !warned[e] {
 				warned[e] = true
-				h.log.Warn("the eMMC is near the end of its life; plan to replace the board",
+				h.d.log.Warn("the eMMC is near the end of its life; plan to replace the board",
 					"event", "wear", "device", e.Device, "life_used_percent", e.LifeUsedPercent, "reserve", e.Reserve)
 			}
 		}
-		_, _ = h.namespace.System().Publish(h.ctx, &p) // the next reading takes its place
+		_, _ = h.d.namespace.System().Publish(h.ctx, &p) // the next reading takes its place
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw/hwtest"
 	"github.com/sluice-mq/sluice/router"
@@ -31,6 +32,14 @@ type cabinet struct {
 	links func(*Status)
 }
 
+// A reporter is a component that only adds to the Status.
+type reporter struct {
+	startStep
+	add func(*Status)
+}
+
+func (r *reporter) report(s *Status) { r.add(s) }
+
 var cabinetStream = stream.Options{
 	Name: "all", Filters: []string{"in/#", "$SYS/#"}, MaxBytes: 4 << 20, Readers: []stream.Reader{{Name: "cloud"}},
 }
@@ -38,17 +47,21 @@ var cabinetStream = stream.Options{
 func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
 	synctest.Test(t, func(t *testing.T) {
 		g := accesstest.Start(t, accesstest.Options{})
-		d := &Daemon{config: &config.Config{}, log: g.Storage().Logger, storage: g.Storage(), namespace: g.Namespace}
+		d := &Daemon{config: &config.Config{}, log: g.Storage().Logger, storage: g.Storage(), namespace: g.Namespace, api: admin.NewAPI()}
 		d.reloader.status.Store(&ConfigStatus{})
 		d.gate = access.NewGate(&access.Policy{})
 		d.gate.Add(g.Namespace)
 		c := &cabinet{t: t, gateway: g, board: hwtest.New(t, "A", "B", "C", "D"), stream: g.AddStream(cabinetStream), links: func(*Status) {}}
-		c.hardware = d.newHardware(c.board.Board)
-		d.onStatus(func(s *Status) {
-			c.report(s)
-			c.update(func() { c.links(s) })
-		})
-		defer func() { c.close() }()
+		c.hardware = hardwareOn(d, c.board.Board)
+		d.components = []component{
+			&dataFolder{base: base{d: d}, volume: g.Storage().Store.Volume()}, newOutlook(d),
+			&reporter{add: func(s *Status) {
+				d.reportStreams(s)
+				c.report(s)
+				c.update(func() { c.links(s) })
+			}},
+		}
+		defer func() { _ = c.close() }()
 		test(t, c)
 	})
 }
@@ -124,7 +137,7 @@ func (c *cabinet) hangDisk() (mend func()) {
 }
 
 func (c *cabinet) sendLazily(topic string) {
-	_, err := c.namespace.Handle("").Publish(c.t.Context(), &router.Publish{Messages: []*router.Message{jsonMessage(topic, statePayload{})}})
+	_, err := c.d.namespace.Handle("").Publish(c.t.Context(), &router.Publish{Messages: []*router.Message{jsonMessage(topic, statePayload{})}})
 	c.want("publishing", err, nil)
 }
 
@@ -135,7 +148,7 @@ func TestInputPublishesItsStateAndEachChange(t *testing.T) {
 		c.want("messages", c.stored("in/door", "on", "time"),
 			"true/2000-01-01T00:00:00.000Z false/2000-01-01T00:00:00.020Z true/2000-01-01T00:00:00.045Z")
 		c.want("retained", c.gateway.Stored(c.stream)[0].Retain, true)
-		c.want("status", c.Status().Hardware.Inputs, []InputStatus{{Name: "door", On: true, Count: 1}})
+		c.want("status", c.d.Status().Hardware.Inputs, []InputStatus{{Name: "door", On: true, Count: 1}})
 	})
 }
 
@@ -147,7 +160,7 @@ func TestChangesWaitOutABadDiskAndAnyThatCannotAreCounted(t *testing.T) {
 		c.board.Pins["A"].Move(true)
 		mend()
 		c.pass(10 * time.Second)
-		states, dropped := strings.Fields(c.stored("in/door", "on")), c.Status().Hardware.Inputs[0].Dropped
+		states, dropped := strings.Fields(c.stored("in/door", "on")), c.d.Status().Hardware.Inputs[0].Dropped
 		if len(states)+int(dropped) != 4*maxChanges+2 || len(states) < 2*maxChanges || dropped == 0 || states[len(states)-1] != "true" {
 			t.Errorf("%d stored, ending in %s, and %d dropped", len(states), states[len(states)-1], dropped)
 		}
@@ -167,7 +180,7 @@ func TestEachPulseIsAddedOnce(t *testing.T) {
 		mend()
 		c.pass(time.Minute)
 		c.pulse("A", 1)
-		c.close()
+		_ = c.close()
 		c.want("count/added", c.stored("in/parts", "count", "added"), "0/0 3/3 7/4 8/1")
 	})
 }
@@ -177,15 +190,15 @@ func TestPowerFailCommitsAtOnceAndKeepsDoingSo(t *testing.T) {
 		c.start(`power_fail.line = "B"`, `inputs.parts = {line = "A", topic = "in/parts", mode = "count"}`)
 		c.pulse("A", 2)
 		c.sendLazily("in/x")
-		c.storage.State.Put("cursor", []byte("7"))
+		c.d.storage.State.Put("cursor", []byte("7"))
 		c.pass(50 * time.Millisecond)
 		c.want("before the signal", c.stored("in/x", "on"), "")
 
 		c.board.Pins["B"].Move(true)
 		synctest.Wait()
 		c.want("the buffered message", c.stored("in/x", "on"), "false")
-		c.want("the cursor", string(c.storage.State.Saved("cursor")), "7")
-		c.want("the fault", fault(c.Status()), "the power is failing")
+		c.want("the cursor", string(c.d.storage.State.Saved("cursor")), "7")
+		c.want("the fault", fault(c.d.Status()), "the power is failing")
 		c.pass(failingCommitEvery)
 		c.want("the pulses", c.stored("in/parts", "count"), "0 2")
 		c.pass(time.Minute)
@@ -211,14 +224,14 @@ func TestOutputFollowsItsTopicAndFallsBackToSafe(t *testing.T) {
 		}
 		c.gateway.Send("out/fan", "off")
 		c.pass(2 * time.Second)
-		c.want("status", c.Status().Hardware.Outputs, []OutputStatus{{"fan", false, 0}, {"horn", true, 1}})
+		c.want("status", c.d.Status().Hardware.Outputs, []OutputStatus{{"fan", false, 0}, {"horn", true, 1}})
 		c.want("warned", strings.Contains(c.gateway.Log(), "send on or off"), true)
 		c.gateway.Send("out/horn", "on")
 		c.pass(2 * time.Second)
 		c.want("while commands come", horn.Driven(), "0101")
 		c.pass(time.Second)
 		c.want("after the timeout", horn.Driven(), "0")
-		c.close()
+		_ = c.close()
 		c.want("the fan, from start to stop", fan.Driven(), "101")
 	})
 }
@@ -247,14 +260,14 @@ func TestMissingHardwareIsAWarningAndTheRestWorks(t *testing.T) {
 		c.gateway.Send("out/horn", "on")
 		c.pass(time.Minute)
 		var tables []string
-		for _, problem := range c.Status().Hardware.Problems {
+		for _, problem := range c.d.Status().Hardware.Problems {
 			table, _, _ := strings.Cut(problem, ": ")
 			tables = append(tables, table)
 			c.want("warnings of "+table, strings.Count(c.gateway.Log(), "table="+table), 1)
 		}
 		c.want("problems", tables, "[hardware.leds.status hardware.inputs.lost hardware.power_fail hardware.watchdog hardware.outputs.horn]")
 		c.want("the door", c.stored("in/door", "on"), "false")
-		if line := c.statusLine(); !strings.HasPrefix(line, "running; ") || !strings.HasSuffix(line, "hardware problems: 5") {
+		if line := c.d.statusLine(); !strings.HasPrefix(line, "running; ") || !strings.HasSuffix(line, "hardware problems: 5") {
 			t.Errorf("the status line is %q", line)
 		}
 	})
@@ -263,12 +276,12 @@ func TestMissingHardwareIsAWarningAndTheRestWorks(t *testing.T) {
 func TestClosedHardwareLeavesItsLinesToTheNext(t *testing.T) {
 	inCabinet(t, func(_ *testing.T, c *cabinet) {
 		for range 2 {
-			c.hardware = c.newHardware(c.board.Board)
+			c.hardware = hardwareOn(c.d, c.board.Board)
 			c.start(`leds.s.line = "A"`, `inputs.i = {line = "B", topic = "in/i"}`, `outputs.o = {line = "C", topic = "out/o"}`, `power_fail.line = "D"`)
 			c.gateway.Send("out/o", "on")
 			c.pass(time.Second)
-			c.close()
-			c.want("problems", c.Status().Hardware.Problems, "[]")
+			_ = c.close()
+			c.want("problems", c.d.Status().Hardware.Problems, "[]")
 			c.want("the output", c.board.Pins["C"].Driven(), "010")
 			c.want("the LED is dark", strings.HasSuffix(c.board.Pins["A"].Driven(), "0"), true)
 			for name, pin := range c.board.Pins {
@@ -287,7 +300,7 @@ func TestSensorsAreTopicsAndInTheStatus(t *testing.T) {
 		c.pass(6 * time.Second)
 		c.want("temperature", c.stored("$SYS/sluice/hardware/temperature/cpu", "celsius"), "48.5 51")
 		c.want("eMMC", c.stored("$SYS/sluice/hardware/emmc/mmcblk1", "life_used_percent", "reserve"), "90/normal 90/normal")
-		s := c.Status().Hardware
+		s := c.d.Status().Hardware
 		c.want("status", fmt.Sprint(s.Temperatures, s.EMMC), "[{cpu 51}] [{mmcblk1 90 normal}]")
 		c.want("warnings", strings.Count(c.gateway.Log(), "event=wear"), 1)
 	})
@@ -306,7 +319,7 @@ func TestLEDsAndTheStatusLineFollowTheGateway(t *testing.T) {
 					got += name
 				}
 			}
-			if status := c.statusLine(); got != lit || !strings.HasPrefix(status, line) {
+			if status := c.d.statusLine(); got != lit || !strings.HasPrefix(status, line) {
 				t.Errorf("%q are lit and the line is %q; want %q and %q", got, status, lit, line)
 			}
 		}

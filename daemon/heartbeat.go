@@ -4,33 +4,39 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 )
 
 const heartbeatTopic = access.SystemPrefix + "sluice/heartbeat"
 
-func (d *Daemon) startHeartbeat() error {
-	intervals := make(chan time.Duration, 1)
-	d.run(func(ctx context.Context) { d.keepBeating(ctx, intervals) })
-	return d.follow(func(c *config.Config) error {
-		select { // one that is still unread gives way, so that a reload never waits for a beat
-		case <-intervals:
-		default:
-		}
-		intervals <- c.Heartbeat.Interval
-		return nil
-	})
+// A heartbeat publishes the Status at an interval.
+type heartbeat struct {
+	base
+	intervals chan time.Duration
 }
 
-// keepBeating beats at once on a new interval, so that a gateway that never stays up for one is seen.
-func (d *Daemon) keepBeating(ctx context.Context, intervals <-chan time.Duration) {
+func newHeartbeat(d *Daemon) component {
+	return &heartbeat{base: base{d: d}, intervals: make(chan time.Duration, 1)}
+}
+
+func (h *heartbeat) prepare(r *reload) (change, error) {
+	return change{commit: func() {
+		pushNewest(h.intervals, r.config.Heartbeat.Interval) // so that a reload never waits for a beat
+		if r.isStart() {
+			h.run(h.beat)
+		}
+	}}, nil
+}
+
+// beat beats at once on a new interval, so that a gateway that never stays up for one is seen.
+func (h *heartbeat) beat(ctx context.Context) {
+	d := h.d
 	var every time.Duration
 	var due <-chan time.Time
 	for {
 		select {
-		case next := <-intervals:
+		case next := <-h.intervals:
 			if next == every {
 				continue
 			}

@@ -13,7 +13,7 @@ func TestHeartbeatFollowsItsInterval(t *testing.T) {
 		defer synctest.Wait()
 		defer stop()
 		intervals := make(chan time.Duration)
-		go c.keepBeating(ctx, intervals)
+		go (&heartbeat{base{d: c.d}, intervals}).beat(ctx)
 		for _, step := range []struct {
 			interval, wait time.Duration
 			beats          uint64

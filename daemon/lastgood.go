@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"slices"
@@ -15,8 +16,13 @@ const workedPrefix = "worked/"
 
 const copyRetry = 10 * time.Second
 
-// A linkCheck keeps the running config from becoming the last good one until the links that
-// worked before work again. The reloader's lock guards it.
+// A configCopies keeps the copies of the config that a start falls back on. The running config becomes
+// the last good one once the links that worked before work again. The reloader's lock guards it.
+type configCopies struct {
+	base
+	linkCheck
+}
+
 type linkCheck struct {
 	// pending says that the running config waits for that, and lastGood that it has passed.
 	pending, lastGood bool
@@ -45,72 +51,100 @@ func fallbacks(file string) (copies []*config.Config) {
 	return copies
 }
 
-// remember keeps a copy of the config that was just accepted.
-func (d *Daemon) remember(c *config.Config, status *ConfigStatus) {
-	d.reloader.links, status.AwaitedLinks = linkCheck{}, nil
-	if len(status.RestartNeeded) == 0 { // otherwise a part of it has yet to be tried
-		d.endConfirmation()
-		d.storage.State.Put(configKey, []byte(c.Digest()))
+func newLastGood(d *Daemon) component { return &configCopies{base: base{d: d}} }
+
+func (k *configCopies) prepare(r *reload) (change, error) {
+	if r.config.File == "" {
+		return change{}, nil
+	} else if !r.isStart() {
+		return change{retire: k.noteWorkingLinks, commit: func() { k.remember(r.config) }}, nil
 	}
-	d.copyConfig(c, status)
+	return change{commit: func() {
+		if !k.d.isCopy {
+			k.remember(r.config)
+		}
+		k.run(func(ctx context.Context) {
+			for sleep(ctx, watchEvery) {
+				k.checkLinks()
+			}
+		})
+	}}, nil
 }
 
-func (d *Daemon) copyConfig(c *config.Config, status *ConfigStatus) {
-	switch err := c.Remember(string(d.config.Gateway.DataDir)); {
+func (k *configCopies) report(s *Status) {
+	if s.Config.Error != "" {
+		s.addProblemAt(grave, "the config was refused, and the last good one runs:\n%s", s.Config.Error)
+	}
+	if keys := s.Config.RestartNeeded; len(keys) > 0 {
+		s.addProblemAt(minor, "these changes wait for a restart: %s", strings.Join(keys, ", "))
+	}
+}
+
+// runsLastGood reports whether the config in force is also the last good copy. It needs the reloader's lock.
+func (d *Daemon) runsLastGood() bool { return only[*configCopies](d).lastGood }
+
+// remember keeps a copy of the config that was just accepted.
+func (k *configCopies) remember(c *config.Config) {
+	k.linkCheck = linkCheck{}
+	k.d.reloader.update(func(s *ConfigStatus) { s.AwaitedLinks = nil })
+	if len(k.d.config.RestartKeys(c)) == 0 { // otherwise a part of it has yet to be tried
+		k.d.endConfirmation()
+		k.d.storage.State.Put(configKey, []byte(c.Digest()))
+	}
+	k.copyConfig(c)
+}
+
+func (k *configCopies) copyConfig(c *config.Config) {
+	switch err := c.Remember(string(k.d.config.Gateway.DataDir)); {
 	case errors.Is(err, config.ErrChanged):
-		d.noteCopy(nil) // the reload that follows makes one
+		k.noteCopy(nil) // the reload that follows makes one
 	case err != nil:
-		d.noteCopy(err)
+		k.noteCopy(err)
 	default:
-		d.noteCopy(nil)
-		d.reloader.links.pending = len(status.RestartNeeded) == 0
-		d.lookAtLinks(status)
+		k.noteCopy(nil)
+		k.pending = len(k.d.config.RestartKeys(c)) == 0
+		k.lookAtLinks()
 	}
 }
 
 // noteCopy makes a failure a problem, until a later try succeeds.
-func (d *Daemon) noteCopy(err error) {
-	d.storage.Store.Volume().NoteOutcome("no last good copy of the config can be kept", err)
-	d.reloader.links.copyAgain = time.Time{}
+func (k *configCopies) noteCopy(err error) {
+	k.d.storage.Store.Volume().NoteOutcome("no last good copy of the config can be kept", err)
+	k.copyAgain = time.Time{}
 	if err != nil {
-		d.reloader.links.copyAgain = time.Now().Add(copyRetry)
+		k.copyAgain = time.Now().Add(copyRetry)
 	}
 }
 
 // checkLinks is called every second, and costs nothing once all is settled.
-func (d *Daemon) checkLinks() {
-	r := &d.reloader
+func (k *configCopies) checkLinks() {
+	r := &k.d.reloader
 	if !r.mu.TryLock() {
 		return
 	}
 	defer r.mu.Unlock()
-	status := *r.status.Load()
 	switch {
-	case !r.allowed:
-		return
-	case !r.links.copyAgain.IsZero() && time.Now().After(r.links.copyAgain):
-		d.copyConfig(r.live.Load(), &status)
-	case r.links.pending || !r.links.allWorked:
-		d.lookAtLinks(&status)
-	default:
-		return
+	case r.stopped:
+	case !k.copyAgain.IsZero() && time.Now().After(k.copyAgain):
+		k.copyConfig(r.live.Load())
+	case k.pending || !k.allWorked:
+		k.lookAtLinks()
 	}
-	r.status.Store(&status)
 }
 
 // noteWorkingLinks comes just before a reload, which may break one that has only now come up.
-func (d *Daemon) noteWorkingLinks() {
-	for link, works := range d.linksWorking() {
+func (k *configCopies) noteWorkingLinks() {
+	for link, works := range k.d.linksWorking() {
 		if works {
-			d.storage.State.Put(workedPrefix+link, []byte{1})
+			k.d.storage.State.Put(workedPrefix+link, []byte{1})
 		}
 	}
 }
 
-func (d *Daemon) lookAtLinks(status *ConfigStatus) {
-	check, db := &d.reloader.links, d.storage.State
-	now := d.linksWorking()
-	works := func(link string) bool { return now[link] && check.before[link] }
+func (k *configCopies) lookAtLinks() {
+	db := k.d.storage.State
+	now := k.d.linksWorking()
+	works := func(link string) bool { return now[link] && k.before[link] }
 	worked := db.Scan(workedPrefix)
 	// A link that is gone may be one of the others under a new name.
 	replaced := map[string]bool{}
@@ -119,35 +153,37 @@ func (d *Daemon) lookAtLinks(status *ConfigStatus) {
 			replaced[kindOfLink(link)] = true
 		}
 	}
-	check.allWorked, status.AwaitedLinks = true, nil
+	k.allWorked = true
+	var awaited []string
 	for _, link := range slices.Sorted(maps.Keys(now)) {
 		switch {
 		case works(link):
 			db.Put(workedPrefix+link, []byte{1})
 			continue
 		case worked[link] == nil:
-			check.allWorked = false
+			k.allWorked = false
 		}
-		if check.pending && (worked[link] != nil || replaced[kindOfLink(link)]) {
-			status.AwaitedLinks = append(status.AwaitedLinks, link)
+		if k.pending && (worked[link] != nil || replaced[kindOfLink(link)]) {
+			awaited = append(awaited, link)
 		}
 	}
-	check.before = now
-	if !check.pending || len(status.AwaitedLinks) > 0 {
+	k.before = now
+	k.d.reloader.update(func(s *ConfigStatus) { s.AwaitedLinks = awaited })
+	if !k.pending || len(awaited) > 0 {
 		return
 	}
-	check.pending = false
-	if err := config.Approve(string(d.config.Gateway.DataDir), d.config.File); err != nil {
-		d.noteCopy(err)
+	k.pending = false
+	if err := config.Approve(string(k.d.config.Gateway.DataDir), k.d.config.File); err != nil {
+		k.noteCopy(err)
 		return
 	}
-	check.lastGood = true
+	k.lastGood = true
 	for link := range worked {
 		if _, present := now[link]; !present {
 			db.Put(workedPrefix+link, nil)
 		}
 	}
-	d.forgetMigrations()
+	k.d.forgetMigrations()
 }
 
 func kindOfLink(link string) string {
@@ -155,34 +191,14 @@ func kindOfLink(link string) string {
 	return kind
 }
 
-// linksWorking says whether each link works just now. A name starts with the link's kind.
+// A linkSource is a component that connects to something, and says whether each such link works just now.
+// A link's name starts with its kind and a space, and is stored.
+type linkSource interface{ linksWorking() map[string]bool }
+
 func (d *Daemon) linksWorking() map[string]bool {
 	working := map[string]bool{}
-	for _, u := range d.uplinks.list() {
-		s := u.Status()
-		working["uplink "+s.Name] = s.Error == ""
-		for _, f := range s.Forwards {
-			working["forward "+s.Name+"/"+f.Stream] = s.Error == "" && f.Paused == "" && (f.Backlog == 0 || f.Sent > 0)
-		}
-	}
-	for _, l := range d.downlinks.list() {
-		s := l.Status()
-		working["downlink "+s.Uplink+"/"+qualified(s.Namespace, s.Topic)] = s.Paused == "" && s.ReceivedBytes > 0
-	}
-	for _, b := range d.bridges.list() {
-		s := b.Status()
-		works := s.Error == ""
-		for _, f := range s.Forwards {
-			works = works && f.Paused == ""
-		}
-		for _, sub := range s.Subscriptions {
-			works = works && sub.Error == ""
-		}
-		working["bridge "+s.Name] = works
-	}
-	if d.reloader.live.Load().Storage.MySQL != nil {
-		_, cause := d.database.Waiting()
-		working["database"] = cause == nil
+	for source := range each[linkSource](d) {
+		maps.Copy(working, source.linksWorking())
 	}
 	return working
 }

@@ -13,8 +13,17 @@ import (
 // nothing, so collecting more often costs little and lowers every peak.
 const garbagePercent = 25
 
-// limitMemory tells the Go runtime how much memory to use, unless GOGC and GOMEMLIMIT have.
-func (d *Daemon) limitMemory() error {
+// A memoryLimit tells the Go runtime how much memory to use, unless GOGC and GOMEMLIMIT have.
+type memoryLimit struct{ base }
+
+func newMemoryLimit(d *Daemon) component { return &memoryLimit{base{d: d}} }
+
+// prepare does not wait for the commit, since opening the data folder must keep to the limit too.
+func (m *memoryLimit) prepare(r *reload) (change, error) {
+	d := m.d
+	if !r.isStart() {
+		return change{}, nil
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(garbagePercent)
 	}
@@ -23,7 +32,7 @@ func (d *Daemon) limitMemory() error {
 		debug.SetMemoryLimit(limit)
 		d.log.Info("limiting the Go runtime's memory", "limit", humanize.IBytes(uint64(limit)))
 	}
-	return nil
+	return change{}, nil
 }
 
 // runtimeLimit is the runtime's share of the lower limit, or 0 if there is none.

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/sluice-mq/sluice/daemon/config"
 )
 
 // populate gives each list one element and each pointer a value, and collects the numbers by path.
@@ -30,7 +32,7 @@ func populate(v reflect.Value, path string, numbers map[string]reflect.Value) {
 
 func scrape(t *testing.T, s *Status) string {
 	var page strings.Builder
-	if err := s.metrics().Write(&page); err != nil {
+	if err := offline(&config.Config{}).metrics(s).Write(&page); err != nil {
 		t.Fatal(err)
 	}
 	return page.String()

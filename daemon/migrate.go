@@ -109,7 +109,7 @@ func (d *Daemon) startMigrations() error {
 				_ = d.Reload() // it reports for itself
 			}
 			d.reloader.mu.Lock()
-			if d.reloader.links.lastGood {
+			if d.runsLastGood() {
 				d.forgetMigrations()
 			}
 			d.reloader.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -25,6 +26,7 @@ const (
 	// Flash is taken to last this many rewrites of the whole file system: 3,000
 	// cycles, less a write amplification of 4.
 	flashRewrites = 750
+	secondsPerDay = 24 * 60 * 60
 	// recordOverhead is what a record takes on flash besides its data.
 	recordOverhead = 25
 )
@@ -179,7 +181,37 @@ func whole(estimate float64) *int64 {
 	return new(int64(max(0, estimate)))
 }
 
-func (d *Daemon) outlook(s *Status) Outlook {
+// An outlook samples the load, and estimates from it.
+type outlook struct {
+	base
+	history history
+}
+
+func newOutlook(d *Daemon) component {
+	o := &outlook{base: base{d: d}}
+	admin.Handle(d.api, "GET "+HistoryPath, func(context.Context, struct{}) ([]Sample, error) {
+		o.history.mu.Lock()
+		defer o.history.mu.Unlock()
+		return append([]Sample{}, o.history.samples...), nil
+	})
+	return o
+}
+
+func (k *outlook) prepare(r *reload) (change, error) {
+	sample := func() { k.history.add(read(k.d.counts(), time.Now())) }
+	return r.atStart(func() {
+		sample()
+		k.run(func(ctx context.Context) {
+			for sleep(ctx, sampleEvery) {
+				sample()
+			}
+		})
+	})
+}
+
+// estimate is apart from report, since it reads records, and needs the rest of the Status.
+func (k *outlook) estimate(s *Status) Outlook {
+	d := k.d
 	var streams []holding
 	for _, st := range d.bufferStreams() {
 		o := st.Options()
@@ -188,7 +220,7 @@ func (d *Daemon) outlook(s *Status) Outlook {
 			perRecord: recordBytes(st), unsent: backlog(st), onDisk: o.Engine != "memory",
 		})
 	}
-	o := d.history.outlook(read(s, time.Now()), streams, s.Storage.FreeBytes)
+	o := k.history.outlook(read(s, time.Now()), streams, s.Storage.FreeBytes)
 	var fs syscall.Statfs_t
 	if syscall.Statfs(s.Storage.Dir, &fs) == nil {
 		left := 1.0
@@ -214,18 +246,14 @@ func recordBytes(s *stream.Stream) float64 {
 	return float64(bytes) / float64(max(records, 1))
 }
 
-func (d *Daemon) startHistory() error {
-	h := &d.history
-	admin.Handle(d.api, "GET "+HistoryPath, func(context.Context, struct{}) ([]Sample, error) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		return append([]Sample{}, h.samples...), nil
-	})
-	h.add(read(d.counts(), time.Now()))
-	d.run(func(ctx context.Context) {
-		for sleep(ctx, sampleEvery) {
-			h.add(read(d.counts(), time.Now()))
+// metrics leaves out an estimate that cannot be made, since 0 would raise an alarm.
+func (*outlook) metrics(s *Status, p *metrics.Page) {
+	estimate := func(name string, value *int64, unit float64, help string) {
+		if value != nil {
+			p.About().Add(name, float64(*value)*unit, help)
 		}
-	})
-	return nil
+	}
+	estimate("outlook_buffer_seconds", s.Outlook.BufferSeconds, 1, "How long the gateway could go on with no link, at the present load.")
+	estimate("outlook_catch_up_seconds", s.Outlook.CatchUpSeconds, 1, "How long the backlog would take to send.")
+	estimate("outlook_flash_life_seconds", s.Outlook.FlashLifeDays, secondsPerDay, "How long the flash would last at the present load.")
 }

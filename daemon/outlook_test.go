@@ -65,15 +65,15 @@ func TestTheGatewaysOwnStreamsDoNotSetHowLongItLasts(t *testing.T) {
 		inCabinet(t, func(_ *testing.T, c *cabinet) {
 			c.gateway.AddStream(stream.Options{Name: "small", Filters: []string{"$SYS/y", filter + "/#"}, MaxBytes: 4 << 20, DropOldest: true, Readers: cabinetStream.Readers})
 			c.gateway.CloseStream(cabinetStream.Name)
-			c.history.add(read(c.counts(), time.Now()))
+			only[*outlook](c.d).history.add(read(c.d.counts(), time.Now()))
 			for range 60 {
 				m := &router.Message{Topic: filter, Payload: make([]byte, 60<<10), QoS: router.AtLeastOnce}
-				ticket, err := c.namespace.System().Publish(c.ctx, &router.Publish{Messages: []*router.Message{m}})
+				ticket, err := c.d.namespace.System().Publish(c.ctx, &router.Publish{Messages: []*router.Message{m}})
 				c.want("stored", errors.Join(err, ticket.Wait()), nil)
 			}
-			s := c.Status()
+			s := c.d.Status()
 			c.want(filter+" limits the buffer", s.Outlook.BufferSeconds != nil, counts)
-			c.want(filter+" is nearly full", c.nearlyFull(s) != "", counts)
+			c.want(filter+" is nearly full", c.d.nearlyFull(s) != "", counts)
 		})
 	}
 }

@@ -20,42 +20,57 @@ import (
 // named before. The value is the number of Messages that waited there, as text.
 const previousFolderPrefix = "previous-folder/"
 
-// notePreviousFolder keeps a mistyped data_dir from hiding a backlog. It comes before the config is remembered.
-func (d *Daemon) notePreviousFolder() error {
-	if d.config.File == "" {
-		return nil
-	}
-	db, here := d.storage.State, filepath.Clean(string(d.config.Gateway.DataDir))
-	if dir := config.LastDataDir(d.config.File); dir != "" && dir != here {
-		// If it cannot be opened, it is this folder by another path, or another gateway's by now.
-		_ = Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) error {
-			for older := range db.Scan(previousFolderPrefix) {
-				db.Put(previousFolderPrefix+older, nil)
-			}
-			for older, count := range st.State.Scan(previousFolderPrefix) {
-				if older != here {
-					db.Put(previousFolderPrefix+older, count)
-				}
-			}
-			waiting, err := waitingOnlyIn(st, d.storage)
-			if waiting > 0 {
-				db.Put(previousFolderPrefix+dir, strconv.AppendUint(nil, waiting, 10))
-			}
-			return err
-		})
-		_ = db.Save() // tried again in the background
-	}
-	left := db.Scan(previousFolderPrefix)
-	d.onStatus(func(s *Status) {
-		for _, dir := range slices.Sorted(maps.Keys(left)) {
-			if _, err := os.Stat(filepath.Join(dir, engineNames[0])); err == nil {
-				waiting, _ := strconv.Atoi(string(left[dir]))
-				s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; run on that folder until they have gone, or save them with sluice export and delete it",
-					dir, some(waiting, "message"))
-			}
+// A previousFolder keeps a mistyped data_dir from hiding a backlog.
+type previousFolder struct {
+	base
+	left map[string][]byte // set before any goroutine reports
+}
+
+func newPreviousFolder(d *Daemon) component { return &previousFolder{base: base{d: d}} }
+
+func (p *previousFolder) prepare(r *reload) (change, error) {
+	return r.atStart(func() {
+		if r.config.File != "" {
+			p.note(r.config)
+			p.left = p.d.storage.State.Scan(previousFolderPrefix)
 		}
 	})
-	return nil
+}
+
+// note comes before the config is remembered.
+func (p *previousFolder) note(c *config.Config) {
+	db, here := p.d.storage.State, filepath.Clean(string(c.Gateway.DataDir))
+	dir := config.LastDataDir(c.File)
+	if dir == "" || dir == here {
+		return
+	}
+	// If it cannot be opened, it is this folder by another path, or another gateway's by now.
+	_ = Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) error {
+		for older := range db.Scan(previousFolderPrefix) {
+			db.Put(previousFolderPrefix+older, nil)
+		}
+		for older, count := range st.State.Scan(previousFolderPrefix) {
+			if older != here {
+				db.Put(previousFolderPrefix+older, count)
+			}
+		}
+		waiting, err := waitingOnlyIn(st, p.d.storage)
+		if waiting > 0 {
+			db.Put(previousFolderPrefix+dir, strconv.AppendUint(nil, waiting, 10))
+		}
+		return err
+	})
+	_ = db.Save() // tried again in the background
+}
+
+func (p *previousFolder) report(s *Status) {
+	for _, dir := range slices.Sorted(maps.Keys(p.left)) {
+		if _, err := os.Stat(filepath.Join(dir, engineNames[0])); err == nil {
+			waiting, _ := strconv.Atoi(string(p.left[dir]))
+			s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; run on that folder until they have gone, or save them with sluice export and delete it",
+				dir, some(waiting, "message"))
+		}
+	}
 }
 
 // waitingOnlyIn counts what waits for a reader or a consumer in one data folder, and was not copied to another.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // StatusPath is the API's route to the Status.
@@ -18,7 +18,9 @@ type Status struct {
 	// Healthy says that messages can be stored, whether or not any link is up.
 	Healthy bool `json:"healthy"`
 	// Problems words whatever needs a person, the gravest first.
-	Problems []string        `json:"problems"`
+	Problems []string `json:"problems"`
+	// Losses count the Messages that did not get where they were bound.
+	Losses   []loss.Total    `json:"losses"`
 	Outlook  Outlook         `json:"outlook"`
 	Access   AccessStatus    `json:"access"`
 	Config   ConfigStatus    `json:"config"`
@@ -41,7 +43,7 @@ type Status struct {
 	Admin     AdminStatus      `json:"admin"`
 	Process   ProcessStatus    `json:"process"`
 
-	reported []string // see addProblem
+	problems []problem // see addProblem
 }
 
 // A StorageStatus is the data folder's condition. What is written is an estimate
@@ -69,41 +71,13 @@ type MessageStatus struct {
 	LastCause string `json:"last_cause"`
 }
 
-// A StreamStatus says what a Stream holds.
-type StreamStatus struct {
-	Namespace string        `json:"namespace"`
-	Name      string        `json:"name"`
-	Filters   []string      `json:"filters,omitempty"`
-	Engine    string        `json:"engine"`
-	Records   uint64        `json:"records"`
-	Bytes     int64         `json:"bytes"`
-	MaxBytes  int64         `json:"max_bytes"`
-	Shards    []ShardStatus `json:"shards"`
-	Index     *IndexStatus  `json:"index,omitempty"`
-	// Held counts the records that are kept for each reader that was taken out of the config, and not released.
-	Held map[string]uint64 `json:"held,omitempty"`
-	// Abandoned counts those among them that the reader left as a backlog, and that no link has sent.
-	Abandoned map[string]uint64 `json:"abandoned,omitempty"`
-	// Unconfigured says that the Stream itself was taken out of the config.
-	Unconfigured bool `json:"unconfigured,omitempty"`
-}
-
-// A ShardStatus gives a Shard's first offset, and the one after its last.
-type ShardStatus struct {
-	First uint64 `json:"first"`
-	Next  uint64 `json:"next"`
-}
-
-func (s *StreamStatus) add(b wal.Bounds) {
-	s.Records += b.Next - b.First
-	s.Bytes += b.Bytes
-	s.Shards = append(s.Shards, ShardStatus{b.First, b.Next})
-}
-
 // Status reports the gateway's condition.
 func (d *Daemon) Status() *Status {
 	s := d.counts()
-	s.Problems, s.Outlook = s.problems(d.nearlyFull(s)), d.outlook(s)
+	if what := d.nearlyFull(s); what != "" {
+		s.addProblemAt(urgent, "unsent records have nearly filled %s", what)
+	}
+	s.Problems, s.Outlook = s.sortedProblems(), only[*outlook](d).estimate(s)
 	return s
 }
 
@@ -114,26 +88,14 @@ func (d *Daemon) counts() *Status {
 		Version:       Build().Version,
 		UptimeSeconds: int64(time.Since(d.started).Seconds()),
 		Config:        *d.reloader.status.Load(),
-		Storage:       d.storageStatus(),
+		Process:       processStatus(),
 		Messages:      d.messageStatus(),
 		Uplinks:       []UplinkStatus{},
 		Downlinks:     []DownlinkStatus{},
 		Bridges:       []BridgeStatus{},
 	}
-	s.Healthy = s.Storage.Error == ""
-	for _, stream := range d.streams() {
-		o := stream.Options()
-		status := StreamStatus{Namespace: o.Namespace, Name: o.Name, Filters: o.Filters, Engine: stream.Shards()[0].Engine(), MaxBytes: o.MaxBytes}
-		for _, l := range stream.Shards() {
-			status.add(l.Bounds())
-		}
-		status.addIndex(stream)
-		status.addHolds(stream)
-		s.Streams = append(s.Streams, status)
-	}
-	s.Streams = append(s.Streams, d.unconfiguredStreams()...)
-	for _, report := range d.reports {
-		report(s)
+	for _, c := range d.components {
+		c.report(s)
 	}
 	return s
 }

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
@@ -28,43 +31,89 @@ func engines(v *wal.Volume, database *mysql.Engine) []wal.Engine {
 	return []wal.Engine{wal.NewEngine(v), file.New(v), bolt.New(v), memory.New(), database}
 }
 
-func (d *Daemon) openStorage() error {
-	c := d.config
-	inRAM, err := c.CheckDataDir()
-	if err != nil {
-		return err
-	} else if inRAM != "" {
-		d.log.Warn("the data folder is in RAM, so an ack does not mean that a message is on flash", "event", "storage", "on", inRAM)
-		d.onStatus(func(s *Status) { s.Storage.InRAM = inRAM })
+// A dataFolder holds the Storage that all else is kept in.
+type dataFolder struct {
+	base
+	volume *wal.Volume
+	inRAM  string
+}
+
+func newDataFolder(d *Daemon) component { return &dataFolder{base: base{d: d}} }
+
+// prepare opens the folder at a start, since the components that follow need it to prepare.
+func (f *dataFolder) prepare(r *reload) (_ change, err error) {
+	if !r.isStart() {
+		return change{}, nil
 	}
-	v, err := wal.OpenVolume(string(c.Gateway.DataDir), wal.VolumeOptions{BudgetPerDay: int64(c.Storage.WriteBudget)})
+	d, c := f.d, r.config
+	if f.inRAM, err = c.CheckDataDir(); err != nil {
+		return change{}, err
+	} else if f.inRAM != "" {
+		d.log.Warn("the data folder is in RAM, so an ack does not mean that a message is on flash", "event", "storage", "on", f.inRAM)
+	}
+	f.volume, err = wal.OpenVolume(string(c.Gateway.DataDir), wal.VolumeOptions{BudgetPerDay: int64(c.Storage.WriteBudget)})
 	switch {
 	case errors.Is(err, wal.ErrLocked):
-		return fmt.Errorf("%w and holds its lock; stop that one, or set another gateway.data_dir", err)
+		return change{}, fmt.Errorf("%w and holds its lock; stop that one, or set another gateway.data_dir", err)
 	case err != nil:
-		return fmt.Errorf("%w; set gateway.data_dir to a folder that this user can write", err)
+		return change{}, fmt.Errorf("%w; set gateway.data_dir to a folder that this user can write", err)
 	}
-	d.onStop(v.Close)
-	d.database = mysql.New(v, d.log)
-	d.storage, err = storage.Open(v, storage.Options{
-		Store:  wal.Options{Engines: engines(v, d.database), FullWait: c.Storage.FullWait, MaxDelay: c.Storage.MaxAckDelay},
+	d.database = mysql.New(f.volume, d.log)
+	d.storage, err = storage.Open(f.volume, storage.Options{
+		Store:  wal.Options{Engines: engines(f.volume, d.database), FullWait: c.Storage.FullWait, MaxDelay: c.Storage.MaxAckDelay},
 		Logger: d.log,
 	})
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; another user has run Sluice on this folder, so give it back with: chown -R %d %s", err, os.Geteuid(), c.Gateway.DataDir)
-	} else if err != nil {
-		return err
+		return change{}, fmt.Errorf("%w; another user has run Sluice on this folder, so give it back with: chown -R %d %s", err, os.Geteuid(), c.Gateway.DataDir)
 	}
-	d.onStop(d.storage.Close)
+	return change{commit: func() { f.noteStart(c) }}, err
+}
 
-	if last := string(d.storage.State.Get(configKey)); last != "" && last != c.Digest() {
-		d.log.Info("the config has changed since the last start", "event", "config", "from", last, "to", c.Digest())
+func (f *dataFolder) noteStart(c *config.Config) {
+	state := f.d.storage.State
+	if last := string(state.Get(configKey)); last != "" && last != c.Digest() {
+		f.d.log.Info("the config has changed since the last start", "event", "config", "from", last, "to", c.Digest())
 	}
-	d.storage.State.Put(configKey, []byte(c.Digest()))
-	d.storage.State.Put(idKey, []byte(c.Gateway.ID))
-	_ = d.storage.State.Save() // tried again in the background
-	d.watchFaults()
-	return nil
+	state.Put(configKey, []byte(c.Digest()))
+	state.Put(idKey, []byte(c.Gateway.ID))
+	_ = state.Save() // tried again in the background
+}
+
+func (f *dataFolder) report(s *Status) {
+	s.Storage = f.d.storageStatus()
+	s.Storage.InRAM = f.inRAM
+	s.Healthy = s.Storage.Error == ""
+	s.Losses = f.d.storage.Losses.List()
+	if !s.Healthy {
+		s.addProblemAt(grave, "messages cannot be stored: %s", s.Storage.Error)
+	}
+	faults := f.volume.Faults()
+	for _, job := range slices.Sorted(maps.Keys(faults)) {
+		s.addProblem("%s: %v", job, faults[job])
+	}
+	if s.Storage.OverBudget {
+		s.addProblemAt(minor, "the load does not fit storage.write_budget")
+	}
+}
+
+func (*dataFolder) metrics(s *Status, p *metrics.Page) {
+	m := p.About()
+	m.Add("storage_free_bytes", float64(s.Storage.FreeBytes), "Free space on the data folder's disk.")
+	m.Add("storage_written_bytes_total", float64(s.Storage.WrittenBytes), "An estimate of what has reached the flash.")
+	m.Add("storage_commits_total", float64(s.Storage.Commits), "Rounds of writing and syncing.")
+	m.Add("storage_daily_write_bytes", float64(s.Storage.BytesPerDay), "What the present load writes in a day.")
+	m.Add("storage_daily_budget_bytes", float64(s.Storage.BudgetPerDay), "The write budget for a day, or 0 for none.")
+	m.Flag("storage_over_budget", s.Storage.OverBudget, "1 while the load does not fit the write budget.")
+}
+
+func (f *dataFolder) close() (err error) {
+	if f.d.storage != nil {
+		err = f.d.storage.Close()
+	}
+	if f.volume != nil {
+		err = errors.Join(err, f.volume.Close())
+	}
+	return err
 }
 
 // LastID is the id of the gateway that last used a data folder, or "unknown".

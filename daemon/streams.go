@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"reflect"
 	"slices"
@@ -10,16 +9,10 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
-	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/stream"
 )
-
-// ledgerFloorBytes is the free space below which events wait in memory. A write
-// that finds no space fails its whole round, and the last blocks are better
-// spent on gaps and cursors.
-const ledgerFloorBytes = 256 << 10
 
 // streamOptions takes the ledger's settings from the start, as only a restart changes them.
 func (d *Daemon) streamOptions(c *config.Config) []stream.Options {
@@ -147,27 +140,4 @@ func (d *Daemon) unconfiguredStreams() (found []StreamStatus) {
 		found[len(found)-1].add(b)
 	}
 	return found
-}
-
-func (d *Daemon) startLedger() error {
-	d.run(func(ctx context.Context) { d.ledger.Run(ctx, d.storeEvents) })
-	return nil
-}
-
-func (d *Daemon) storeEvents(events []ledger.Event) error {
-	if d.storage.Store.Volume().Free() < ledgerFloorBytes {
-		return errors.New("the disk is full")
-	}
-	var p router.Publish
-	for _, e := range events {
-		p.Messages = append(p.Messages, &router.Message{
-			Topic: ledger.Prefix + e.Kind, Payload: e.JSON, ContentType: "application/json", Text: true, QoS: router.AtLeastOnce,
-		})
-	}
-	// It outlasts the daemon's context, since the last events come as that ends.
-	ticket, err := d.namespace.System().Publish(context.Background(), &p)
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
 }

@@ -16,11 +16,17 @@ const (
 	turnPoll     = 10 * time.Millisecond
 )
 
-// startSupervision tells systemd, if that started the daemon, how it is doing.
-func (d *Daemon) startSupervision() error {
-	d.run(d.watchCommitter)
+// supervision tells systemd, if that started the daemon, how it is doing.
+type supervision struct{ base }
+
+func newSupervision(d *Daemon) component { return &supervision{base{d: d}} }
+
+func (s *supervision) prepare(r *reload) (change, error) { return r.atStart(s.start) }
+
+func (s *supervision) start() {
+	d := s.d
 	if os.Getenv("NOTIFY_SOCKET") == "" {
-		return nil
+		return
 	}
 	timeout, err := systemd.SdWatchdogEnabled(false)
 	if err != nil { // as on 32 bits, past 35 minutes
@@ -30,7 +36,7 @@ func (d *Daemon) startSupervision() error {
 	if err := notify(systemd.SdNotifyReady + "\nSTATUS=" + line); err != nil {
 		d.log.Warn("cannot tell systemd that Sluice is ready", "cause", err)
 	}
-	d.run(func(ctx context.Context) {
+	s.run(func(ctx context.Context) {
 		for sleep(ctx, conditionEvery) {
 			if now := d.statusLine(); now != line && notify("STATUS="+now) == nil {
 				line = now
@@ -39,11 +45,10 @@ func (d *Daemon) startSupervision() error {
 		_ = notify(systemd.SdNotifyStopping + "\nSTATUS=stopping") // it will see the exit
 	})
 	if timeout > 0 {
-		d.run(func(ctx context.Context) {
+		s.run(func(ctx context.Context) {
 			d.feed(ctx, watchdog{"systemd", timeout, func() error { return notify(systemd.SdNotifyWatchdog) }}, d.checkListeners)
 		})
 	}
-	return nil
 }
 
 func notify(state string) error {
@@ -58,9 +63,14 @@ type watchdog struct {
 	feed    func() error
 }
 
-// checkListeners fails, or hangs, if clients cannot be served.
-func (d *Daemon) checkListeners() error {
-	return errors.Join(d.mqtt.Check(), d.kafka.check(), d.amqp.Check())
+// A healthChecker is a component that serves clients. Its check fails, or hangs, if it cannot.
+type healthChecker interface{ checkHealth() error }
+
+func (d *Daemon) checkListeners() (err error) {
+	for c := range each[healthChecker](d) {
+		err = errors.Join(err, c.checkHealth())
+	}
+	return err
 }
 
 // feed feeds a watchdog each time that the committer and the listeners have made
@@ -92,17 +102,6 @@ func (d *Daemon) feed(ctx context.Context, w watchdog, listeners func() error) {
 		}
 		<-turn.Done()
 		done()
-	}
-}
-
-// watchCommitter notices a disk that hangs, which gives the Store no error to report.
-func (d *Daemon) watchCommitter(ctx context.Context) {
-	for last, still := d.storage.Store.Turns(), time.Duration(0); sleep(ctx, conditionEvery); {
-		still += conditionEvery
-		if turns := d.storage.Store.Turns(); turns != last {
-			last, still = turns, 0
-		}
-		d.stalled.Store(still >= staleAfter)
 	}
 }
 

@@ -21,7 +21,7 @@ func TestWatchdogStarvesOnlyWhileTheCommitterOrAListenerIsStuck(t *testing.T) {
 		well := func() error { return nil }
 		listeners.Store(well)
 		c.running.Go(func() {
-			c.feed(c.ctx, watchdog{"test", time.Minute, func() error { meals.Add(1); return nil }},
+			c.d.feed(c.ctx, watchdog{"test", time.Minute, func() error { meals.Add(1); return nil }},
 				func() error { return listeners.Load().(func() error)() })
 		})
 		expect := func(when string, want int32) {
@@ -35,7 +35,7 @@ func TestWatchdogStarvesOnlyWhileTheCommitterOrAListenerIsStuck(t *testing.T) {
 
 		c.gateway.Disk.SetSize(1 << 20)
 		expect("on a full disk", 12)
-		c.want("the disk is full", c.Status().Healthy, false)
+		c.want("the disk is full", c.d.Status().Healthy, false)
 		c.gateway.Disk.SetSize(0)
 
 		mend := c.failDisk()

@@ -26,7 +26,6 @@ func (d *Daemon) prepareWeb() error {
 		if s.Admin.Listeners, err = d.web.Listeners(); err != nil {
 			s.Admin.Error = err.Error()
 		}
-		s.Process = processStatus()
 	})
 	return nil
 }

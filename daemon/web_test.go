@@ -9,13 +9,13 @@ import (
 
 func TestADiskThatHangsIsNotHealthy(t *testing.T) {
 	inCabinet(t, func(t *testing.T, c *cabinet) {
-		c.running.Go(func() { c.watchCommitter(c.ctx) })
+		c.running.Go(func() { (&storageEvents{base: base{d: c.d}}).watchCommitter(c.ctx) })
 		expect := func(when string, healthy bool) {
 			t.Helper()
 			w := httptest.NewRecorder()
-			c.serveHealth(w, nil)
+			c.d.serveHealth(w, nil)
 			c.want("/healthz "+when, w.Code == http.StatusOK, healthy)
-			c.want("healthy "+when, c.Status().Healthy, healthy)
+			c.want("healthy "+when, c.d.Status().Healthy, healthy)
 		}
 		c.pass(time.Minute)
 		expect("when idle", true)

@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-mq/sluice/daemon/config"
 )
 
-// shed gives up the memory that only the start needed. The kernel maps the
+// releaseStartupMemory gives up the memory that only the start needed. The kernel maps the
 // program in runs of pages around each one touched, so by now most of it counts
 // as resident. What is still needed comes back from the page cache.
-func (d *Daemon) shed() error {
+func releaseStartupMemory(*config.Config) {
 	debug.FreeOSMemory()
 	program, _ := os.Executable()
 	smaps, _ := os.ReadFile("/proc/self/smaps")
@@ -20,7 +22,6 @@ func (d *Daemon) shed() error {
 	for _, m := range cleanMappings(string(smaps), string(maps), program) {
 		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED) // it is only a saving
 	}
-	return nil
 }
 
 type mapping struct{ start, end uintptr }
