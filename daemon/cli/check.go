@@ -26,6 +26,7 @@ func (c checkCommand) Run(ctx context.Context, p Process) error {
 		p.errorf("warning: %s\n", warning)
 	}
 	_, refused := cfg.CheckDataDir()
+	refused = errors.Join(refused, daemon.CheckBuild(cfg))
 	err = judgeEngines(ctx, cfg, func(e daemon.EngineChoice, v daemon.EngineVerdict) {
 		if v.Refusal != "" {
 			refused = errors.Join(refused, fmt.Errorf("%s: %s: %s", c.Config, e.Key(), v.Refusal))

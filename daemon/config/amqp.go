@@ -9,7 +9,7 @@ import (
 
 // AMQP is [amqp].
 type AMQP struct {
-	Listen         []Listener    `toml:"listen"`
+	Listen         []Listener    `toml:"listen" reload:"true"`
 	MaxMessageSize Size          `toml:"max_message_size" default:"1MiB" min:"1KiB" max:"16MiB"`
 	MaxConnections int           `toml:"max_connections" default:"200" min:"1" max:"100000"`
 	MaxChannels    int           `toml:"max_channels" default:"128" min:"1" max:"65535"`
@@ -18,7 +18,7 @@ type AMQP struct {
 	MaxBindings    int           `toml:"max_bindings" default:"2000" min:"0" max:"100000"`
 	ConnectTimeout time.Duration `toml:"connect_timeout" default:"10s" min:"1ms" max:"1h"`
 	Heartbeat      time.Duration `toml:"heartbeat" default:"60s" min:"1s" max:"18h"`
-	TLS            ListenerTLS   `toml:"tls"`
+	TLS            ListenerTLS   `toml:"tls" reload:"true"`
 
 	loaded loadedTLS
 }

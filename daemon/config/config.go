@@ -25,25 +25,25 @@ type Config struct {
 	Storage        Storage        `toml:"storage"`
 	Ledger         Ledger         `toml:"ledger"`
 	Limits         Limits         `toml:"limits"`
-	Auth           Auth           `toml:"auth"`
+	Auth           Auth           `toml:"auth" reload:"true"`
 	MQTT           MQTT           `toml:"mqtt"`
 	Kafka          Kafka          `toml:"kafka"`
-	Namespaces     []Namespace    `toml:"namespaces" named:"true"`
-	Accounts       []Account      `toml:"accounts" named:"freely"`
-	Admin          Admin          `toml:"admin"`
+	Namespaces     []Namespace    `toml:"namespaces" named:"true" reload:"true"`
+	Accounts       []Account      `toml:"accounts" named:"freely" reload:"true"`
+	Admin          Admin          `toml:"admin" reload:"true"`
 	AMQP           AMQP           `toml:"amqp"`
-	Heartbeat      Heartbeat      `toml:"heartbeat"`
+	Heartbeat      Heartbeat      `toml:"heartbeat" reload:"true"`
 	Hardware       Hardware       `toml:"hardware"`
-	Streams        []Stream       `toml:"streams" named:"true"` // sorted by name
-	Queues         []Queue        `toml:"queues" named:"true"`  // sorted by name
-	Tables         []Table        `toml:"tables" named:"true"`  // sorted by name
-	RuntimeQueues  RuntimeQueues  `toml:"runtime_queues"`
-	RuntimeStreams RuntimeStreams `toml:"runtime_streams"`
+	Streams        []Stream       `toml:"streams" named:"true" reload:"true"` // sorted by name
+	Queues         []Queue        `toml:"queues" named:"true" reload:"true"`  // sorted by name
+	Tables         []Table        `toml:"tables" named:"true" reload:"true"`  // sorted by name
+	RuntimeQueues  RuntimeQueues  `toml:"runtime_queues" reload:"true"`
+	RuntimeStreams RuntimeStreams `toml:"runtime_streams" reload:"true"`
 	Retained       Retained       `toml:"retained"`
 	Transactions   Transactions   `toml:"transactions"`
-	Routes         []Route        `toml:"routes" named:"true"`  // sorted by name
-	Uplinks        []Uplink       `toml:"uplinks" named:"true"` // sorted by name
-	Bridges        []Bridge       `toml:"bridges" named:"true"` // sorted by name
+	Routes         []Route        `toml:"routes" named:"true" reload:"true"`  // sorted by name
+	Uplinks        []Uplink       `toml:"uplinks" named:"true" reload:"true"` // sorted by name
+	Bridges        []Bridge       `toml:"bridges" named:"true" reload:"true"` // sorted by name
 
 	// File is the absolute path that was loaded, or empty for Default.
 	File string `json:"-"`

@@ -18,6 +18,7 @@ import (
 //	required  an example; the key must be set, and not be empty
 //	min, max  bounds, spelled like the value
 //	oneof     the allowed words, in lower case
+//	reload    a running gateway can change the key, or the whole table; others wait for a restart
 //	named     the slice holds one [key.NAME] table for each element, with NAME in its Name field;
 //	          "freely" lets NAME be any text
 

@@ -13,12 +13,12 @@ const AdvertiseAuto = "auto"
 
 // Kafka is [kafka].
 type Kafka struct {
-	Listen         []Listener  `toml:"listen"`
-	Advertise      []string    `toml:"advertise"`
+	Listen         []Listener  `toml:"listen" reload:"true"`
+	Advertise      []string    `toml:"advertise" reload:"true"`
 	AutoCreate     bool        `toml:"auto_create" default:"true"`
 	MaxBatchSize   Size        `toml:"max_batch_size" default:"1MiB" min:"64KiB" max:"16MiB"`
 	MaxConnections int         `toml:"max_connections" default:"256" min:"1" max:"100000"`
-	TLS            ListenerTLS `toml:"tls"`
+	TLS            ListenerTLS `toml:"tls" reload:"true"`
 
 	loaded loadedTLS
 }

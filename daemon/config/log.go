@@ -4,7 +4,7 @@ import "log/slog"
 
 // Log is [log].
 type Log struct {
-	Level  string `toml:"level" default:"info" oneof:"debug info warn error"`
+	Level  string `toml:"level" default:"info" oneof:"debug info warn error" reload:"true"`
 	Format string `toml:"format" default:"text" oneof:"text json"`
 }
 

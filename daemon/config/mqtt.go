@@ -12,7 +12,7 @@ const maxListeners = 64
 
 // MQTT is [mqtt].
 type MQTT struct {
-	Listen         []Listener    `toml:"listen" default:"tcp://127.0.0.1:1883"`
+	Listen         []Listener    `toml:"listen" default:"tcp://127.0.0.1:1883" reload:"true"`
 	MaxPacketSize  Size          `toml:"max_packet_size" default:"1MiB" min:"1KiB" max:"16MiB"`
 	MaxConnections int           `toml:"max_connections" default:"2000" min:"1" max:"1000000"`
 	ConnectTimeout time.Duration `toml:"connect_timeout" default:"10s" min:"1ms" max:"1h"`
@@ -22,7 +22,7 @@ type MQTT struct {
 	MaxKeepalive   time.Duration `toml:"max_keepalive" default:"0s" max:"18h"`
 	SysInterval    time.Duration `toml:"sys_interval" default:"10s" max:"1d"`
 	Sessions       Sessions      `toml:"sessions"`
-	TLS            ListenerTLS   `toml:"tls"`
+	TLS            ListenerTLS   `toml:"tls" reload:"true"`
 
 	loaded loadedTLS
 }

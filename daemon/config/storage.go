@@ -9,11 +9,11 @@ import (
 
 // Storage is [storage].
 type Storage struct {
-	Engine      string        `toml:"engine" default:"wal" oneof:"wal file bolt memory mysql"`
+	Engine      string        `toml:"engine" default:"wal" oneof:"wal file bolt memory mysql" reload:"true"`
 	WriteBudget BytesPerDay   `toml:"write_budget" default:"off" min:"1MiB/day"`
 	MaxAckDelay time.Duration `toml:"max_ack_delay" default:"1s" min:"1ms" max:"1m"`
 	FullWait    time.Duration `toml:"full_wait" default:"2s" min:"0s" max:"1h"`
-	MySQL       *MySQL        `toml:"mysql"` // nil if off
+	MySQL       *MySQL        `toml:"mysql" reload:"true"` // nil if off
 }
 
 // MySQL is [storage.mysql].
