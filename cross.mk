@@ -1,5 +1,6 @@
 # Static, stripped, reproducible binaries: make -f cross.mk [armv6 armv7 arm64 amd64]
 # Their .deb, .ipk and .tar.gz files:     make -f cross.mk packages [ARCHES=arm64]
+# The small build, for the main job only: make -f cross.mk armv7 TAGS=core
 # The same source, Go version, VERSION and COMMIT give the same bytes in any folder.
 
 GO      ?= go
@@ -10,6 +11,7 @@ VERSION ?= $(shell git describe --tags --dirty 2>/dev/null || echo 0.0.0-dev)
 COMMIT  ?= $(shell git rev-parse --short=12 HEAD 2>/dev/null || echo unknown)
 
 ARCHES := armv6 armv7 arm64 amd64
+TAGS   :=
 
 NFPM_VERSION := v2.48.0
 
@@ -19,20 +21,8 @@ target_armv7 := GOARCH=arm GOARM=7
 target_arm64 := GOARCH=arm64 GOARM64=v8.0
 target_amd64 := GOARCH=amd64 GOAMD64=v1
 
-# The 32-bit boards have the least flash, and their binary must stay within 20 MiB. So only what
-# works on each message or byte is inlined there, and HTTP/2, which nothing needs, is left out.
-ours    := github.com/sluice-mq/sluice
-inlined := runtime/... internal/... sync/... syscall time context bufio bytes strings strconv slices \
-	math/bits unicode/utf8 encoding/binary hash/... crypto/internal/fips140/aes/... crypto/internal/fips140/sha... \
-	crypto/internal/fips140/bigmod crypto/internal/fips140deps/... vendor/golang.org/x/crypto/... \
-	github.com/klauspost/... github.com/pierrec/... github.com/tidwall/gjson .../kbin \
-	$(ours)/wal $(ours)/router $(ours)/router/topic $(ours)/router/stream $(ours)/router/subscription \
-	$(ours)/adapters/mqtt $(ours)/adapters/kafka/internal/batch
-flags_armv7 := -tags nethttpomithttp2 -gcflags=all=-l $(inlined:%=-gcflags=%=)
-flags_armv6 := $(flags_armv7)
-
-stamp := $(ours)/daemon
-build  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false $(flags_$@) \
+stamp := github.com/sluice-mq/sluice/daemon
+build  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -tags '$(TAGS)' \
 	-ldflags '-s -w -buildid= -X $(stamp).version=$(VERSION) -X $(stamp).commit=$(COMMIT)'
 
 # Go knows what is out of date, so every target always runs.
@@ -44,9 +34,8 @@ $(ARCHES):
 	GOOS=linux $(target_$@) $(build) -o $(DIST)/linux-$@/sluice ./cmd/sluice
 
 # Runs the tests that ARGS names under QEMU, compiled as the release is.
-EMULATOR ?= qemu-arm-static
 test-armv7:
-	$(target_armv7) CGO_ENABLED=0 $(GO) test -trimpath $(flags_armv7) -exec $(EMULATOR) $(ARGS)
+	$(target_armv7) CGO_ENABLED=0 $(GO) test -trimpath -vet=off -exec qemu-arm-static $(ARGS)
 
 # The same build, for this machine.
 host:

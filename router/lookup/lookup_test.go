@@ -128,17 +128,30 @@ func TestPowerCutAtAnySyncLosesNoAnswer(t *testing.T) {
 
 func TestRestartKeepsTheRunsAndClearsWhatAMergeLeft(t *testing.T) {
 	filled(t, 750, func(t *testing.T, r *lookuptest.Rig) {
+		// Which runs are merged depends on how far new ones get ahead of the merges.
+		// So all are copied at each sync, when a merge's inputs are still there.
+		var mu sync.Mutex
 		inputs := map[string][]byte{}
-		for _, path := range files(r) {
-			inputs[path], _ = os.ReadFile(path)
-		}
+		r.Disk.OnSync(indexOnly(func() error {
+			mu.Lock()
+			defer mu.Unlock()
+			for _, path := range files(r) {
+				if data, err := os.ReadFile(path); err == nil && !strings.HasSuffix(path, "~") {
+					inputs[path] = data
+				}
+			}
+			return nil
+		}))
 		r.Add(3000)
 		idle()
+		r.CloseIndex()
 		merged := files(r)
-		if inputs[merged[0]] != nil {
+		for _, path := range merged {
+			delete(inputs, path)
+		}
+		if len(inputs) == 0 {
 			t.Fatal("nothing was merged")
 		}
-		r.CloseIndex()
 		inputs[merged[0]+"~"] = []byte("half")
 		for path, data := range inputs {
 			r.Must(os.WriteFile(path, data, 0o600))
