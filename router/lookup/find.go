@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// patience is how long a lookup waits for the Index to catch up.
-	patience = 5 * time.Second
+	// catchUpTimeout is how long a lookup waits for the Index to catch up.
+	catchUpTimeout = 5 * time.Second
 	// fetched is how many of a Shard's offsets a lookup holds at a time.
 	fetched = 128
 )
@@ -51,18 +51,18 @@ func (x *Index) Find(ctx context.Context, q Query, visit func(m *router.Message,
 	default:
 		f.hash = hashOf(kindTag, *q.Tag)
 	}
-	var trails []*trail
+	var cursors []*cursor
 	for i, s := range x.shards {
-		t := &trail{shard: s, number: i, before: s.log.Bounds().Next}
+		c := &cursor{shard: s, number: i, before: s.log.Bounds().Next}
 		if q.Within != nil {
-			t.floor, t.before = q.Within[i].First, min(t.before, q.Within[i].Next)
+			c.floor, c.before = q.Within[i].First, min(c.before, q.Within[i].Next)
 		}
-		trails = append(trails, t)
+		cursors = append(cursors, c)
 	}
 	for {
-		var newest *trail
+		var newest *cursor
 		var err error
-		if trails, newest, err = f.newest(ctx, trails); err != nil || newest == nil {
+		if cursors, newest, err = f.newest(ctx, cursors); err != nil || newest == nil {
 			return errors.Join(err, ctx.Err())
 		}
 		r, err := f.read(newest)
@@ -85,8 +85,8 @@ type finder struct {
 	page   wal.Page
 }
 
-// A trail is a lookup's way back through one Shard.
-type trail struct {
+// A cursor is a lookup's way back through one Shard.
+type cursor struct {
 	*shard
 	number int
 	// offsets are the next to visit, and those from floor up to before are yet to be fetched.
@@ -98,67 +98,67 @@ type trail struct {
 	hint  uint32
 }
 
-// newest returns the trails that go on, and the one whose next record is the latest.
-func (f *finder) newest(ctx context.Context, trails []*trail) (_ []*trail, newest *trail, err error) {
-	for _, t := range trails {
-		if len(t.offsets) == 0 {
-			if err := f.fetch(ctx, t); err != nil {
+// newest returns the cursors that go on, and the one whose next record is the latest.
+func (f *finder) newest(ctx context.Context, cursors []*cursor) (_ []*cursor, newest *cursor, err error) {
+	for _, c := range cursors {
+		if len(c.offsets) == 0 {
+			if err := f.fetch(ctx, c); err != nil {
 				return nil, nil, err
 			}
 		}
 	}
-	trails = slices.DeleteFunc(trails, func(t *trail) bool { return len(t.offsets) == 0 })
-	for _, t := range trails {
-		if !t.timed && len(trails) > 1 {
-			r, err := f.read(t)
+	cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return len(c.offsets) == 0 })
+	for _, c := range cursors {
+		if !c.timed && len(cursors) > 1 {
+			r, err := f.read(c)
 			if err != nil || r == nil {
-				return trails, t, err // one that is gone is passed over at once
+				return cursors, c, err // one that is gone is passed over at once
 			}
-			t.timed, t.time, t.hint = true, r.Time, r.Hint
+			c.timed, c.time, c.hint = true, r.Time, r.Hint
 		}
-		if newest == nil || t.time > newest.time {
-			newest = t
+		if newest == nil || c.time > newest.time {
+			newest = c
 		}
 	}
-	return trails, newest, nil
+	return cursors, newest, nil
 }
 
-// read gives a trail's next record, or nil if that has expired or is damaged.
-func (f *finder) read(t *trail) (*wal.Record, error) {
-	f.page.MaxRecords, f.page.Hint = 1, t.hint
-	if err := t.log.Read(t.offsets[0], &f.page); err != nil || len(f.page.Records) == 0 || f.page.Records[0].Offset != t.offsets[0] {
+// read gives a cursor's next record, or nil if that has expired or is damaged.
+func (f *finder) read(c *cursor) (*wal.Record, error) {
+	f.page.MaxRecords, f.page.Hint = 1, c.hint
+	if err := c.log.Read(c.offsets[0], &f.page); err != nil || len(f.page.Records) == 0 || f.page.Records[0].Offset != c.offsets[0] {
 		return nil, err
 	}
 	return &f.page.Records[0], nil
 }
 
-// fetch gives a trail its next offsets, or none at its end.
-func (f *finder) fetch(ctx context.Context, t *trail) error {
+// fetch gives a cursor its next offsets, or none at its end.
+func (f *finder) fetch(ctx context.Context, c *cursor) error {
 	var timeout <-chan time.Time
 	for {
-		t.floor = max(t.floor, t.log.Bounds().First)
-		runs, offsets, changed := t.view(f.hash)
+		c.floor = max(c.floor, c.log.Bounds().First)
+		runs, offsets, changed := c.view(f.hash)
 		if changed == nil {
-			err := f.search(t, runs, offsets)
+			err := f.search(c, runs, offsets)
 			if err == nil {
 				return nil
-			} else if err = t.mend(err); err != nil {
+			} else if err = c.dropDamaged(err); err != nil {
 				return err
 			}
 			changed = closed
 		}
 		if timeout == nil {
-			timeout = time.After(patience)
-			ring(t.index.keeper.now)
+			timeout = time.After(catchUpTimeout)
+			wake(c.index.maintainer.now)
 		}
-		if t.index.follower.failure() == nil {
-			ring(t.index.follower.now)
+		if c.index.follower.failure() == nil {
+			wake(c.index.follower.now)
 		}
 		select {
 		case <-changed:
 		case <-timeout:
-			return t.index.Status().behind()
-		case <-t.index.stopped:
+			return c.index.Status().behind()
+		case <-c.index.stopped:
 			return fmt.Errorf("%w: the Stream was closed; try again", ErrBehind)
 		case <-ctx.Done():
 			return ctx.Err()
@@ -176,39 +176,40 @@ func (st Status) behind() error {
 }
 
 // view gives the runs, and a hash's offsets in the tail. If those do not cover
-// the rest of the trail, it gives a channel that is closed when they change.
-func (t *trail) view(hash uint64) (runs []*run, offsets []uint64, changed <-chan struct{}) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.loaded || t.uncovered(t.floor, t.before) > 0 {
-		if t.changed == nil {
-			t.changed = make(chan struct{})
+// the rest of the cursor, it gives a channel that is closed when they change.
+func (c *cursor) view(hash uint64) (runs []*run, offsets []uint64, changed <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.loaded || c.uncovered(c.floor, c.before) > 0 {
+		if c.changed == nil {
+			c.changed = make(chan struct{})
 		}
-		return nil, nil, t.changed
+		return nil, nil, c.changed
 	}
-	if t.floor >= t.before {
+	if c.floor >= c.before {
 		return nil, nil, nil
 	}
 	offsets = make([]uint64, 0, fetched)
-	for _, e := range slices.Backward(t.tail.entries) {
-		if e.hash == hash && t.floor <= e.offset && e.offset < t.before && len(offsets) < fetched {
+	for _, e := range slices.Backward(c.tail.entries) {
+		if e.hash == hash && c.floor <= e.offset && e.offset < c.before && len(offsets) < fetched {
 			offsets = append(offsets, e.offset)
 		}
 	}
-	return t.runs, offsets, nil
+	return c.runs, offsets, nil
 }
 
-// search adds the runs' offsets to the tail's, and hands them to the trail.
-func (f *finder) search(t *trail, runs []*run, offsets []uint64) (err error) {
+// search adds the runs' offsets to the tail's, and hands them to the cursor.
+func (f *finder) search(c *cursor, runs []*run, offsets []uint64) (err error) {
 	for _, r := range slices.Backward(runs) {
-		if len(offsets) < fetched && r.count > 0 && r.First < t.before && r.Next > t.floor {
-			if offsets, err = f.reader.collect(r, f.hash, t.floor, t.before, offsets); err != nil {
+		if len(offsets) < fetched && r.count > 0 && r.First < c.before && r.Next > c.floor {
+			if offsets, err = f.reader.collect(r, f.hash, c.floor, c.before, offsets); err != nil {
 				return err
 			}
 		}
 	}
-	if t.offsets, t.before = offsets, t.floor; len(offsets) == fetched {
-		t.before = offsets[fetched-1]
+	c.offsets, c.before = offsets, c.floor
+	if len(offsets) == fetched {
+		c.before = offsets[fetched-1]
 	}
 	return nil
 }

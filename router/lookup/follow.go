@@ -92,7 +92,7 @@ func (s *shard) follow(ctx context.Context, page *wal.Page) (more bool, err erro
 	tail := s.tail
 	tail.add(page, page.Next, s.index.options.Fields)
 	s.change(func() { s.tail = tail })
-	// What came since the step began can wait for company.
+	// What came since the step began can wait to be read with more.
 	return tail.Next < end || s.full(&tail), nil
 }
 
@@ -107,6 +107,6 @@ func (s *shard) saveTail(ctx context.Context) error {
 		s.insert(r)
 		s.tail.restart(r.Next)
 	})
-	ring(s.index.keeper.now)
+	wake(s.index.maintainer.now)
 	return nil
 }

@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// gather is how long commits pile up before they are read, unless a lookup is waiting.
-	gather = 250 * time.Millisecond
+	// readDelay is how long commits pile up before they are read, unless a lookup is waiting.
+	readDelay = 250 * time.Millisecond
 	// retryWait follows a failure of the disk or the engine.
 	retryWait = 2 * time.Second
 
@@ -50,27 +50,27 @@ type Index struct {
 	options Options
 	shards  []*shard
 
-	// The follower reads new records. The keeper does the long jobs, so that no
+	// The follower reads new records. The maintainer does the long jobs, so that no
 	// lookup waits for a merge.
-	follower, keeper worker
-	unwatch          []func()
-	stop             context.CancelFunc
-	stopped          <-chan struct{}
-	running          sync.WaitGroup
+	follower, maintainer worker
+	unwatch              []func()
+	stop                 context.CancelFunc
+	stopped              <-chan struct{}
+	running              sync.WaitGroup
 }
 
 // Open starts an Index, which catches up with its Logs in the background.
 func Open(o Options) *Index {
 	ctx, stop := context.WithCancel(context.Background())
-	x := &Index{options: o, follower: newWorker(), keeper: newWorker(), stop: stop, stopped: ctx.Done()}
+	x := &Index{options: o, follower: newWorker(), maintainer: newWorker(), stop: stop, stopped: ctx.Done()}
 	for _, l := range o.Logs {
 		x.shards = append(x.shards, &shard{
 			index: x, log: l, dir: folder(o.Volume, l.Name()), tailCap: max(cmp.Or(o.TailEntries, tailEntries)/len(o.Logs), minTailEntries),
 		})
-		x.unwatch = append(x.unwatch, l.Watch(func() { ring(x.follower.soon) }))
+		x.unwatch = append(x.unwatch, l.Watch(func() { wake(x.follower.soon) }))
 	}
 	x.running.Go(func() { x.work(ctx, &x.follower, (*shard).follow) })
-	x.running.Go(func() { x.work(ctx, &x.keeper, (*shard).keep) })
+	x.running.Go(func() { x.work(ctx, &x.maintainer, (*shard).maintain) })
 	return x
 }
 
@@ -85,7 +85,7 @@ func Remove(v *wal.Volume, log string) error {
 }
 
 // Trimmed says that records were removed, so that their entries go too. It does not block.
-func (x *Index) Trimmed() { ring(x.keeper.now) }
+func (x *Index) Trimmed() { wake(x.maintainer.now) }
 
 // Rebuild discards the Index's files, which are then made again from the Logs.
 func (x *Index) Rebuild() {
@@ -113,7 +113,7 @@ func (x *Index) Status() (st Status) {
 		s.mu.Unlock()
 	}
 	if st.Err = x.follower.failure(); st.Err == nil {
-		st.Err = x.keeper.failure()
+		st.Err = x.maintainer.failure()
 	}
 	return st
 }
@@ -138,7 +138,7 @@ type worker struct {
 
 func newWorker() worker { return worker{now: make(chan struct{}, 1), soon: make(chan struct{}, 1)} }
 
-func ring(notifier chan struct{}) {
+func wake(notifier chan struct{}) {
 	select {
 	case notifier <- struct{}{}:
 	default:
@@ -165,30 +165,31 @@ func (x *Index) work(ctx context.Context, w *worker, take step) {
 			if ctx.Err() != nil {
 				return
 			}
-			if busy = busy || more && err == nil; err != nil {
+			busy = busy || more && err == nil
+			if err != nil {
 				failure = err
 			}
 		}
 		if failure != nil && w.failure() == nil {
 			x.options.Logger.Warn("cannot keep an index up to date, and will try again", "cause", failure)
 		}
-		if failure != nil || !busy { // a step that gets on need not have mended anything
+		if failure != nil || !busy { // a step that gets on need not have cleared the failure
 			w.mu.Lock()
 			w.err = failure
 			w.mu.Unlock()
 		}
 		if !busy {
-			w.rest(ctx, failure != nil)
+			w.sleep(ctx, failure != nil)
 		}
 	}
 }
 
-func (w *worker) rest(ctx context.Context, failed bool) {
+func (w *worker) sleep(ctx context.Context, failed bool) {
 	pause := retryWait
 	if !failed {
 		select {
 		case <-w.soon:
-			pause = gather
+			pause = readDelay
 		case <-w.now:
 			return
 		case <-ctx.Done():

@@ -159,7 +159,8 @@ func TestRestartKeepsTheRunsAndClearsWhatAMergeLeft(t *testing.T) {
 		r = r.Restart()
 		r.Disk.OnSync(indexOnly(func() error { t.Error("a run was written again"); return nil }))
 		r.Check()
-		if idle(); !slices.Equal(files(r), merged) {
+		idle()
+		if !slices.Equal(files(r), merged) {
 			t.Errorf("the files are %q, want %q", files(r), merged)
 		}
 	})
@@ -180,7 +181,8 @@ func TestTagsAreIndexedOnceAskedFor(t *testing.T) {
 	filled(t, 1125, func(t *testing.T, r *lookuptest.Rig) {
 		r.CloseIndex()
 		r.OpenIndex(lookup.Fields{Keys: true})
-		if idle(); len(files(r)) != 1 {
+		idle()
+		if len(files(r)) != 1 {
 			t.Errorf("keys alone take %q", files(r))
 		}
 		if r.Index.Find(t.Context(), lookup.Query{Tag: new("all")}, nil) == nil {
@@ -209,7 +211,8 @@ func TestEntriesFollowExpiryAndCountAgainstTheQuota(t *testing.T) {
 			}
 			last = onDisk
 		}
-		if r.CloseIndex(); r.Quota.Used() != l.Bounds().Bytes {
+		r.CloseIndex()
+		if r.Quota.Used() != l.Bounds().Bytes {
 			t.Errorf("a closed Index still counts as %d bytes", r.Quota.Used()-l.Bounds().Bytes)
 		}
 	})
@@ -246,7 +249,8 @@ func TestStuckIndexHoldsUpNoWriteAndGivesNoShortAnswer(t *testing.T) {
 		var failing atomic.Bool
 		release := make(chan struct{})
 		r.Disk.OnSync(indexOnly(func() error {
-			if <-release; failing.Load() {
+			<-release
+			if failing.Load() {
 				return syscall.EIO
 			}
 			return nil
@@ -266,7 +270,8 @@ func TestStuckIndexHoldsUpNoWriteAndGivesNoShortAnswer(t *testing.T) {
 		close(release)
 		refused("input/output error")
 		failing.Store(false)
-		if idle(); r.Index.Status().Err != nil || r.Index.Status().Behind > 0 {
+		idle()
+		if r.Index.Status().Err != nil || r.Index.Status().Behind > 0 {
 			t.Errorf("it has not recovered: %+v", r.Index.Status())
 		}
 		r.Check()
@@ -280,7 +285,8 @@ func TestFullDiskIsLeftItsFloorAndStillAnswers(t *testing.T) {
 		r.Disk.SetSize(shardtest.Usage(r.Dir) + 1<<20)
 		r.OpenIndex(lookup.Fields{Keys: true, Tags: true})
 		r.Check()
-		if idle(); len(files(r)) > 0 || r.Index.Status().Err == nil {
+		idle()
+		if len(files(r)) > 0 || r.Index.Status().Err == nil {
 			t.Errorf("it wrote %q, and reports %v", files(r), r.Index.Status().Err)
 		}
 	})

@@ -87,7 +87,8 @@ func TestRunsStayFewAndAreSeldomCopied(t *testing.T) {
 			longest = max(longest, len(runs))
 		}
 		copies := float64(copied) / (saves * tailEntries)
-		if t.Log(held, longest, copies); longest > 20 || copies > 8 {
+		t.Log(held, longest, copies)
+		if longest > 20 || copies > 8 {
 			t.Errorf("holding %d saves, there were up to %d runs, and an entry was copied %.1f times", held, longest, copies)
 		}
 	}

@@ -36,7 +36,8 @@ func (s *shard) current(span wal.Span) bool {
 func (s *shard) load() error {
 	files, err := os.ReadDir(s.dir)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		if files = nil; os.RemoveAll(s.dir) != nil {
+		files = nil
+		if os.RemoveAll(s.dir) != nil {
 			return err
 		}
 	}
@@ -60,11 +61,12 @@ func (s *shard) load() error {
 	}
 	slices.Reverse(kept)
 	s.change(func() {
-		if s.loaded, s.runs = true, kept; len(kept) > 0 {
+		s.loaded, s.runs = true, kept
+		if len(kept) > 0 {
 			s.tail.restart(kept[len(kept)-1].Next)
 		}
 	})
-	ring(s.index.keeper.now)
+	wake(s.index.maintainer.now)
 	return nil
 }
 
@@ -119,7 +121,7 @@ func (s *shard) take(runs []*run) (taken []*run) {
 func (s *shard) drop(runs ...*run) bool {
 	s.change(func() { runs = s.take(runs) })
 	unlink(runs...)
-	ring(s.index.keeper.now)
+	wake(s.index.maintainer.now)
 	return len(runs) > 0
 }
 
@@ -129,8 +131,8 @@ func unlink(runs ...*run) {
 	}
 }
 
-// mend drops the run that an error blames, and passes on any other error.
-func (s *shard) mend(err error) error {
+// dropDamaged drops the run that an error blames, and passes on any other error.
+func (s *shard) dropDamaged(err error) error {
 	damage, ok := errors.AsType[*damageError](err)
 	if !ok {
 		return err

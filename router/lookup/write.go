@@ -37,9 +37,9 @@ func (s *shard) write(ctx context.Context, span wal.Span, most int64, fill func(
 		return nil, errNoRoom
 	}
 	w := &writer{run: run{Span: span}, ctx: ctx, volume: v, buf: make([]byte, 0, writeBlocks*wal.BlockBytes)}
-	scrap := filepath.Join(s.dir, w.name(s.index.options.Fields)+"~")
+	partial := filepath.Join(s.dir, w.name(s.index.options.Fields)+"~")
 	var err error
-	if w.file, err = v.Create(scrap); err != nil {
+	if w.file, err = v.Create(partial); err != nil {
 		return nil, err
 	}
 	if err = fill(w); err == nil {
@@ -47,10 +47,10 @@ func (s *shard) write(ctx context.Context, span wal.Span, most int64, fill func(
 	}
 	w.path = filepath.Join(s.dir, w.name(s.index.options.Fields))
 	if err = errors.Join(err, w.file.Close()); err == nil {
-		err = os.Rename(scrap, w.path)
+		err = os.Rename(partial, w.path)
 	}
 	if err != nil {
-		_ = os.Remove(scrap) // or else at the next start
+		_ = os.Remove(partial) // or else at the next start
 		return nil, err
 	}
 	return new(w.run), nil
@@ -73,7 +73,8 @@ func (w *writer) endBlock(last bool) error {
 	}
 	w.volume.Charge(int64(len(w.buf)))
 	_, err := w.file.Write(w.buf)
-	if w.buf = w.buf[:0]; err == nil && (last || w.blocks()%syncBlocks == 0) {
+	w.buf = w.buf[:0]
+	if err == nil && (last || w.blocks()%syncBlocks == 0) {
 		err = w.volume.SyncFile(w.file)
 	}
 	return errors.Join(err, w.ctx.Err())
@@ -102,7 +103,8 @@ func (s *shard) merge(ctx context.Context, runs []*run, first uint64) (*run, err
 	var inputs []*input
 	var most int64
 	for _, r := range runs {
-		if most += r.count; r.count == 0 {
+		most += r.count
+		if r.count == 0 {
 			continue
 		}
 		in := &input{next: 1}

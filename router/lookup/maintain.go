@@ -15,15 +15,15 @@ const (
 	maxInputs  = 16
 )
 
-// keep does one of: delete the expired runs, fill part of a hole, or merge.
-func (s *shard) keep(ctx context.Context, page *wal.Page) (more bool, err error) {
+// maintain does one of: delete the expired runs, fill part of a hole, or merge.
+func (s *shard) maintain(ctx context.Context, page *wal.Page) (more bool, err error) {
 	first, runs := s.log.Bounds().First, s.snapshot()
 	if len(runs) > 0 && runs[0].Next <= first {
 		s.drop(slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.Next > first })...)
 		return true, nil
 	}
 	inputs := nextMerge(runs, first)
-	// A hole stops lookups, so it goes first, unless filling it has left a crowd of small runs.
+	// A hole stops lookups, so it goes first, unless filling it has left many small runs.
 	if from, to := s.hole(first); from < to && len(inputs) < maxInputs {
 		return true, s.fill(ctx, from, to, page)
 	}
@@ -32,7 +32,7 @@ func (s *shard) keep(ctx context.Context, page *wal.Page) (more bool, err error)
 	}
 	merged, err := s.merge(ctx, inputs, first)
 	if err != nil {
-		return true, s.mend(err)
+		return true, s.dropDamaged(err)
 	}
 	var replaced []*run
 	s.change(func() {
