@@ -123,7 +123,7 @@ func (l *backlog) timeStartup() error {
 	}
 	defer l.daemon.Kill()
 	// wait.Until backs off, which would blur a time this short.
-	for loopback.Answers(l.daemon.Addr) != nil && l.daemon.Alive() == nil && time.Since(began) < wait.Patience {
+	for loopback.Answers(l.daemon.Addr) != nil && l.daemon.Alive() == nil && time.Since(began) < wait.Timeout {
 		time.Sleep(500 * time.Microsecond)
 	}
 	if err := l.publish(lone, 1); err != nil {

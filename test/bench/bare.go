@@ -66,7 +66,8 @@ func answerBare(conn net.Conn, file *os.File) error {
 			if _, err = file.Write(packet[:n]); err == nil {
 				err = syscall.Fdatasync(int(file.Fd()))
 			}
-			if id := packet[topicAt+int(packet[topicAt-1]):]; err == nil {
+			if err == nil {
+				id := packet[topicAt+int(packet[topicAt-1]):]
 				_, err = conn.Write([]byte{0x40, 2, id[0], id[1]})
 			}
 		default:

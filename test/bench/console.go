@@ -93,7 +93,8 @@ func keepAsking(ctx context.Context, url string) error {
 			break
 		}
 		_, err = io.Copy(io.Discard, response.Body)
-		if response.Body.Close(); response.StatusCode != http.StatusOK {
+		response.Body.Close()
+		if response.StatusCode != http.StatusOK {
 			return fmt.Errorf("%s: %s", url, response.Status)
 		}
 	}

@@ -24,8 +24,8 @@ listen = ["tcp://%s"]
 [streams.telemetry]
 filters = ["factory/#"]
 max_size = "64MiB"
-[streams.visitors]
-filters = ["visitors/#"]
+[streams.churn]
+filters = ["churn/#"]
 max_size = "4MiB"
 [queues.jobs]
 filters = ["jobs/#"]
@@ -35,7 +35,7 @@ delivery = "exactly_once"
 forward = [{ stream = "telemetry" }]
 `
 
-// measureEndurance looks for leaks. Each cycle has visitors and an outage, and ends with a reading.
+// measureEndurance looks for leaks. Each cycle has churn and an outage, and ends with a reading.
 func measureEndurance(ctx context.Context, b *bench) error {
 	return b.inScratch(func(dir string) error {
 		cgroup, err := newCgroup(64 * mib)
@@ -60,14 +60,14 @@ func measureEndurance(ctx context.Context, b *bench) error {
 		if err := daemon.Start(); err != nil {
 			return err
 		}
-		return endure(ctx, cloud, visitors{daemon, kafkaAddr, amqpAddr}, scaled(b, 30*time.Minute))
+		return endure(ctx, cloud, churn{daemon, kafkaAddr, amqpAddr}, scaled(b, 30*time.Minute))
 	})
 }
 
-func endure(ctx context.Context, cloud *kafka.Broker, v visitors, duration time.Duration) error {
+func endure(ctx context.Context, cloud *kafka.Broker, c churn, duration time.Duration) error {
 	const outage = 10 * time.Second
 	fleet := crowd.fleet()
-	run, err := fleet.Start(v.Addr, load.Options{Size: payloadBytes, Every: 200 * time.Millisecond})
+	run, err := fleet.Start(c.Addr, load.Options{Size: payloadBytes, Every: 200 * time.Millisecond})
 	if err != nil {
 		return err
 	}
@@ -78,23 +78,23 @@ func endure(ctx context.Context, cloud *kafka.Broker, v visitors, duration time.
 		} else {
 			cloud.Link.Cut()
 		}
-		err = v.visit(ctx, cycle)
+		err = c.run(ctx, cycle)
 		time.Sleep(min(outage, duration/30))
 		cloud.Link.Restore()
 		if err = errors.Join(err, context.Cause(ctx)); err == nil {
-			err = takeReadings(v.Daemon, &readings)
+			err = takeReadings(c.Daemon, &readings)
 		}
 	}
 	if err := errors.Join(err, run.Finish()); err != nil {
 		return err
 	}
 	tally := fleet.Tally()
-	if err := v.AwaitDrained(); err != nil {
+	if err := c.AwaitDrained(); err != nil {
 		return err
 	}
-	_, auditErr := v.Audit()
+	_, auditErr := c.Audit()
 	err = kafka.Read(cloud.Addr, "telemetry", func(record *kgo.Record) { tally.Add(record.Value) })
-	peak, peakErr := v.PeakRSS()
+	peak, peakErr := c.PeakRSS()
 	if err := errors.Join(err, auditErr, peakErr, tally.Counts().ExactlyOnce()); err != nil {
 		return err
 	}

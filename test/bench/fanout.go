@@ -57,8 +57,8 @@ func measureFanOut(ctx context.Context, b *bench) error {
 }
 
 func timeFanOut(broker *broker, qos byte, duration time.Duration) (float64, error) {
-	all := newAudience()
-	defer all.dismiss()
+	all := newSubscriberGroup()
+	defer all.close()
 	for range listeners {
 		if err := all.join(broker.addr, qos); err != nil {
 			return 0, err
@@ -76,30 +76,30 @@ func timeFanOut(broker *broker, qos byte, duration time.Duration) (float64, erro
 	return float64(fleet.Acked()*listeners) / time.Since(began).Seconds(), errors.Join(err, context.Cause(all.failed))
 }
 
-// An audience is subscribers that must each get every message, intact and in order.
-type audience struct {
+// A subscriberGroup is subscribers that must each get every message, intact and in order.
+type subscriberGroup struct {
 	members   []*load.Subscriber
 	receiving sync.WaitGroup
 	failed    context.Context
 	fail      context.CancelCauseFunc
 }
 
-func newAudience() *audience {
-	a := &audience{}
-	a.failed, a.fail = context.WithCancelCause(context.Background())
-	return a
+func newSubscriberGroup() *subscriberGroup {
+	g := &subscriberGroup{}
+	g.failed, g.fail = context.WithCancelCause(context.Background())
+	return g
 }
 
-func (a *audience) join(addr string, qos byte) error {
-	member, err := load.Subscribe(addr, fmt.Sprint("screen-", len(a.members)), "live/#", qos)
+func (g *subscriberGroup) join(addr string, qos byte) error {
+	member, err := load.Subscribe(addr, fmt.Sprint("screen-", len(g.members)), "live/#", qos)
 	if err != nil {
 		return err
 	}
-	a.members = append(a.members, member)
-	a.receiving.Go(func() {
-		a.fail(member.Receive(math.MaxInt, func(payload []byte) {
+	g.members = append(g.members, member)
+	g.receiving.Go(func() {
+		g.fail(member.Receive(math.MaxInt, func(payload []byte) {
 			if _, seq, intact := load.Identify(payload); !intact || seq != member.Received() {
-				a.fail(fmt.Errorf("a subscriber got %.40q when message %d was due", payload, member.Received()))
+				g.fail(fmt.Errorf("a subscriber got %.40q when message %d was due", payload, member.Received()))
 			}
 		}))
 	})
@@ -107,15 +107,15 @@ func (a *audience) join(addr string, qos byte) error {
 }
 
 // await returns once every member has count messages, or one has failed.
-func (a *audience) await(count int) {
-	for a.failed.Err() == nil && slices.ContainsFunc(a.members, func(s *load.Subscriber) bool { return s.Received() < count }) {
+func (g *subscriberGroup) await(count int) {
+	for g.failed.Err() == nil && slices.ContainsFunc(g.members, func(s *load.Subscriber) bool { return s.Received() < count }) {
 		time.Sleep(100 * time.Microsecond)
 	}
 }
 
-func (a *audience) dismiss() {
-	for _, member := range a.members {
+func (g *subscriberGroup) close() {
+	for _, member := range g.members {
 		member.Close()
 	}
-	a.receiving.Wait()
+	g.receiving.Wait()
 }

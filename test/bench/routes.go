@@ -76,7 +76,8 @@ func timeRouting(b *bench, dir string, r routing, rates, rss *samples) error {
 	}
 	rates.add(float64(fleet.Acked()) / acked.Sub(began).Seconds())
 	peak, err := daemon.PeakRSS()
-	if rss.add(float64(peak) / mib); err != nil || r.oneIn == 0 {
+	rss.add(float64(peak) / mib)
+	if err != nil || r.oneIn == 0 {
 		return err
 	}
 

@@ -279,15 +279,15 @@ func (f flow) rate() float64 { return float64(f.records) / f.ended.Sub(f.began).
 func timeFlow(ctx context.Context, cloud *kafka.Broker, records int, start func()) (f flow, err error) {
 	const greetingBytes = 8 << 10
 	f.records = records
-	err = cloud.Admin(func(patience context.Context, admin *kadm.Client) error {
+	err = cloud.Admin(func(adminCtx context.Context, admin *kadm.Client) error {
 		before := cloud.Link.Sent()
 		start()
-		for ctx.Err() == nil && patience.Err() == nil && cloud.Link.Sent()-before < greetingBytes {
+		for ctx.Err() == nil && adminCtx.Err() == nil && cloud.Link.Sent()-before < greetingBytes {
 			time.Sleep(time.Millisecond)
 		}
 		f.began = time.Now()
 		for committed := 0; committed < records; time.Sleep(20 * time.Millisecond) {
-			ends, err := admin.ListCommittedOffsets(patience, "telemetry")
+			ends, err := admin.ListCommittedOffsets(adminCtx, "telemetry")
 			if err := cmp.Or(ctx.Err(), err); err != nil {
 				return err
 			}

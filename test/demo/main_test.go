@@ -16,7 +16,7 @@ import (
 )
 
 func TestDemoLosesNothingAndThenForwardsTheUsersMessage(t *testing.T) {
-	ctx, interrupt := context.WithTimeout(t.Context(), 2*wait.Patience)
+	ctx, interrupt := context.WithTimeout(t.Context(), 2*wait.Timeout)
 	defer interrupt()
 	keys, keyboard := io.Pipe()
 	defer keyboard.Close()
@@ -69,7 +69,7 @@ func TestDemoLosesNothingAndThenForwardsTheUsersMessage(t *testing.T) {
 	client := paho.NewClient(paho.NewClientOptions().AddBroker("tcp://" + addr))
 	defer client.Disconnect(0)
 	await := func(token paho.Token) {
-		if !token.WaitTimeout(wait.Patience) || token.Error() != nil {
+		if !token.WaitTimeout(wait.Timeout) || token.Error() != nil {
 			t.Fatalf("no success from the gateway: %v", token.Error())
 		}
 	}

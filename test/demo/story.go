@@ -93,7 +93,7 @@ func (s *story) crash() error {
 // scene shows progress for a few steps, and then until over holds.
 func (s *story) scene(ctx context.Context, title string, over func(sluice.Status) bool) error {
 	fmt.Fprintln(s.out, title)
-	ctx, cancel := context.WithTimeout(ctx, wait.Patience)
+	ctx, cancel := context.WithTimeout(ctx, wait.Timeout)
 	defer cancel()
 	for step := 1; ; step++ {
 		select {

@@ -44,7 +44,7 @@ func (l accessLogin) over(t *testing.T, conn net.Conn) (*accessClient, error) {
 	t.Cleanup(func() { _ = conn.Close() })
 	c := &accessClient{t: t, received: make(chan *paho.Publish, 4096)}
 	c.Client = paho.NewClient(paho.ClientConfig{
-		Conn: packets.NewThreadSafeConn(conn), PacketTimeout: wait.Patience,
+		Conn: packets.NewThreadSafeConn(conn), PacketTimeout: wait.Timeout,
 		OnPublishReceived: []func(paho.PublishReceived) (bool, error){func(r paho.PublishReceived) (bool, error) {
 			c.received <- r.Packet
 			return true, nil
@@ -116,7 +116,7 @@ func (c *accessClient) next() *paho.Publish {
 	select {
 	case p := <-c.received:
 		return p
-	case <-time.After(wait.Patience):
+	case <-time.After(wait.Timeout):
 		c.t.Fatal("no message came")
 		return nil
 	}
@@ -136,7 +136,7 @@ func accessAwaitClosed[T any](t *testing.T, what string, closed <-chan T) {
 	t.Helper()
 	select {
 	case <-closed:
-	case <-time.After(wait.Patience):
+	case <-time.After(wait.Timeout):
 		t.Fatalf("%s is still connected", what)
 	}
 }

@@ -60,7 +60,8 @@ func TestAMQPPikaOnListenersThatAReloadAdds(t *testing.T) {
 	must(t, daemon.Await("the listener", func() error { return loopback.Answers(secure) }))
 	must(t, process.Run(python, "-B", "testdata/amqp_pika.py", portNumber(plain), portNumber(secure), set.CA))
 	clients, err := process.Output(daemon.CLI("clients", "--config", daemon.Config))
-	if must(t, err); !strings.Contains(string(clients), "amqp@127.0.0.1") {
+	must(t, err)
+	if !strings.Contains(string(clients), "amqp@127.0.0.1") {
 		t.Errorf("no AMQP client is listed:\n%s", clients)
 	}
 }
@@ -175,7 +176,8 @@ func TestAMQPLargeMessagesStayWithinTheMemoryCap(t *testing.T) {
 		return nil
 	}))
 	peak, err := daemon.PeakRSS()
-	if must(t, err); peak > 48<<20 {
+	must(t, err)
+	if peak > 48<<20 {
 		t.Errorf("the peak RSS was %d MiB", peak>>20)
 	}
 	t.Logf("peak RSS %d MiB", peak>>20)

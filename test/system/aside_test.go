@@ -143,7 +143,7 @@ forward = [{stream = "all"}]
 			must(t, daemon.Stop())
 			remote.Kill()
 			startRemote(t, addr, "")
-			there := lookOn(t, addr, "#")
+			there := startRecorder(t, addr, "#")
 			must(t, daemon.Start())
 			awaitBridge(t, daemon, "the link", bridgeStatus.ready)
 			operate(t, daemon, "aside", "retry", "--bridge", "b")

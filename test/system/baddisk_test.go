@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-mq/sluice/test/rig/wait"
 )
 
-// impatient spares a test the wait before each refusal.
-const impatient = "[storage]\nfull_wait = '50ms'\n"
+// shortFullWait spares a test the wait before each refusal.
+const shortFullWait = "[storage]\nfull_wait = '50ms'\n"
 
 // backlogOnDisk starts a gateway on a small disk of its own, with the link cut and 20 MB unsent.
 func backlogOnDisk(t *testing.T) (*disk.Disk, *kafka.Broker, *sluice.Daemon, *load.Fleet) {
@@ -27,7 +27,7 @@ func backlogOnDisk(t *testing.T) (*disk.Disk, *kafka.Broker, *sluice.Daemon, *lo
 	broker.Link.Cut()
 	daemon := startDaemon(t, sluice.Options{
 		DataDir: filepath.Join(volume.Dir, "data"),
-		TOML:    impatient + forwarding(broker.Link.Addr(), "exactly_once", ""),
+		TOML:    shortFullWait + forwarding(broker.Link.Addr(), "exactly_once", ""),
 	})
 	fleet := load.NewFleet("factory", 4)
 	must(t, fleet.Publish(daemon.Addr, load.Options{Each: 5000, InFlight: 16, Size: 1000}))
@@ -93,7 +93,7 @@ func TestFailingDiskGivesNoFalseAckWhileLiveTrafficGoesOn(t *testing.T) {
 			volume := newDisk(t, 512<<20)
 			daemon := startDaemon(t, sluice.Options{
 				DataDir: filepath.Join(volume.Dir, "data"),
-				TOML:    impatient + "[streams.telemetry]\nfilters = ['factory/#']\nengine = '" + engine + "'",
+				TOML:    shortFullWait + "[streams.telemetry]\nfilters = ['factory/#']\nengine = '" + engine + "'",
 			})
 			fleet := load.NewFleet("factory", 4)
 			run := startLoad(t, fleet, daemon, load.Options{InFlight: 8, V5: true})
@@ -156,7 +156,7 @@ func mendAndReboot(t *testing.T, volume *disk.Disk, daemon *sluice.Daemon) {
 func checkLiveTraffic(t *testing.T, daemon *sluice.Daemon) {
 	t.Helper()
 	done := func(token paho.Token) error {
-		if !token.WaitTimeout(wait.Patience) {
+		if !token.WaitTimeout(wait.Timeout) {
 			return errors.New("no answer from the daemon")
 		}
 		return token.Error()
@@ -169,7 +169,7 @@ func checkLiveTraffic(t *testing.T, daemon *sluice.Daemon) {
 	must(t, done(client.Publish("hmi/lamp", 1, false, "on")))
 	select {
 	case <-arrived:
-	case <-time.After(wait.Patience):
+	case <-time.After(wait.Timeout):
 		t.Fatal("a live message did not arrive")
 	}
 }

@@ -114,18 +114,18 @@ func counting(prefix string, n int) (list []string) {
 	return list
 }
 
-// An onlooker is a subscriber that lists what it gets as topic=payload.
-type onlooker struct {
+// A recorder is a subscriber that lists what it gets as topic=payload.
+type recorder struct {
 	mu   sync.Mutex
 	seen []string
 }
 
-func lookOn(t *testing.T, addr, filter string) *onlooker {
+func startRecorder(t *testing.T, addr, filter string) *recorder {
 	t.Helper()
 	conn, err := net.Dial("tcp", addr)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
-	o := &onlooker{}
+	o := &recorder{}
 	client := paho.NewClient(paho.ClientConfig{Conn: packets.NewThreadSafeConn(conn), OnPublishReceived: []func(paho.PublishReceived) (bool, error){
 		func(r paho.PublishReceived) (bool, error) {
 			o.mu.Lock()
@@ -142,7 +142,7 @@ func lookOn(t *testing.T, addr, filter string) *onlooker {
 }
 
 // until waits for a message, and returns all that has come.
-func (o *onlooker) until(t *testing.T, last string) (seen []string) {
+func (o *recorder) until(t *testing.T, last string) (seen []string) {
 	t.Helper()
 	must(t, wait.Until(last, func() error {
 		o.mu.Lock()

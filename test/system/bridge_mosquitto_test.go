@@ -58,7 +58,7 @@ func TestBridgeBuffersThroughAnOutageAKillAndASilence(t *testing.T) {
 		awaitBridge(t, daemon, "a backlog", func(s bridgeStatus) bool { return s.State == "down" && s.Forwards[0].Backlog == count })
 
 		startRemote(t, addr, "")
-		there := lookOn(t, addr, "#")
+		there := startRecorder(t, addr, "#")
 		line.Throttle(40_000)
 		line.Restore()
 		there.until(t, "plants/1/press=200")
@@ -102,7 +102,7 @@ func TestBridgeLosesNothingInwardToPowerCuts(t *testing.T) {
 		}
 		line.Throttle(0)
 		must(t, daemon.Start())
-		here := lookOn(t, daemon.Addr, "orders/last")
+		here := startRecorder(t, daemon.Addr, "orders/last")
 		bridgePublish(t, addr, "dispatch/1/last", "")
 		here.until(t, "orders/last=")
 		wantList(t, "the Stream", withoutRepeats(streamOf(t, daemon, "all")), append(want, "orders/last="))
@@ -113,7 +113,7 @@ func TestBridgeCarriesEverythingBothWaysOnce(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		addr := bridgeAddr(t)
 		startRemote(t, addr, "")
-		there := lookOn(t, addr, "#")
+		there := startRecorder(t, addr, "#")
 		daemon := startDaemon(t, sluice.Options{TOML: bridging("tcp://"+addr, protocol, forwardAll+subscribeAll)})
 		var want []string
 		for round := range 2 {
@@ -136,7 +136,7 @@ func TestBridgeSetsAsideWhatMosquittoWillNotTake(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		addr := bridgeAddr(t)
 		startRemote(t, addr, "max_packet_size 1000")
-		there := lookOn(t, addr, "#")
+		there := startRecorder(t, addr, "#")
 		daemon := startDaemon(t, sluice.Options{TOML: bridging("tcp://"+addr, protocol, forwardAll)})
 		bridgePublish(t, daemon.Addr, "t", "before", strings.Repeat("x", 2000), "after")
 		f := awaitBridge(t, daemon, "the backlog to go", bridgeStatus.drained).Forwards[0]
@@ -155,7 +155,7 @@ func TestBridgeFollowsAReloadAndRefusesWhatItCannotHold(t *testing.T) {
 			return bridging("tcp://"+addr, protocol, fmt.Sprintf("max_packet_size = '1KiB'\n[[bridges.b.subscribe]]\nfilter = %q", filter))
 		}
 		daemon := startDaemon(t, sluice.Options{TOML: config("old/#")})
-		here := lookOn(t, daemon.Addr, "#")
+		here := startRecorder(t, daemon.Addr, "#")
 		awaitBridge(t, daemon, "the subscription", bridgeStatus.ready)
 		bridgePublish(t, addr, "old/t", "kept")
 		here.until(t, "old/t=kept")
@@ -186,7 +186,7 @@ func TestBridgeLogsInOverMutualTLSAndWaitsForItsRights(t *testing.T) {
 	remote := startRemote(t, plain, fmt.Sprintf(
 		"listener %s %s\ncafile %s\ncertfile %s\nkeyfile %s\nrequire_certificate true\npassword_file %s\nacl_file %s",
 		port, host, set.CA, set.Server.Cert, set.Server.Key, passwords, acl))
-	there := lookOn(t, plain, "#")
+	there := startRecorder(t, plain, "#")
 
 	config := func(password, pair string) string {
 		return bridging("tls://"+secure, "5", fmt.Sprintf("username = 'line-1'\npassword = %q\n[bridges.b.tls]\nca_file = %q\n%s\n%s", password, set.CA, pair, forwardAll))

@@ -34,7 +34,7 @@ add_prefix = "also/"`)})
 	daemon.Kill()
 	line.Throttle(0)
 	must(t, daemon.Start())
-	here := lookOn(t, daemon.Addr, "+/t/last")
+	here := startRecorder(t, daemon.Addr, "+/t/last")
 	bridgePublish(t, hub.Addr, "t/last", "x")
 	for _, prefix := range []string{"jobs", "live", "also"} {
 		here.until(t, prefix+"/t/last=x")
@@ -45,7 +45,7 @@ add_prefix = "also/"`)})
 	slices.Sort(want)
 	wantList(t, "the Stream", got, want)
 
-	next := lookOn(t, hub.Addr, "$queue/jobs")
+	next := startRecorder(t, hub.Addr, "$queue/jobs")
 	bridgePublish(t, hub.Addr, "t/new", "x")
 	wantList(t, "the Queue", next.until(t, "t/new=x"), []string{"t/new=x"})
 }
@@ -70,7 +70,7 @@ func TestTwoSluicesThatBridgeEachOtherDoNotLoop(t *testing.T) {
 				// Each batch is behind any echo of the one before.
 				for i, from := range []int{0, 1, 0} {
 					topic := fmt.Sprint("round/", round, "/", i)
-					other := lookOn(t, pair[1-from].Addr, topic)
+					other := startRecorder(t, pair[1-from].Addr, topic)
 					bridgePublish(t, pair[from].Addr, topic, counting("", 50)...)
 					other.until(t, topic+"=49")
 					want = append(want, counting(topic+"=", 50)...)

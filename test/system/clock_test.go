@@ -99,7 +99,7 @@ func TestWrongAndSteppingClockCostsNothing(t *testing.T) {
 			if got != want {
 				t.Fatalf("the offline session got the message of %s, want that of %s", got, want)
 			}
-		case <-time.After(wait.Patience):
+		case <-time.After(wait.Timeout):
 			t.Fatalf("the offline session never got the message of %s", want)
 		}
 	}
@@ -168,7 +168,7 @@ func (g clockedGateway) connect(id string, arrived chan<- string) *paho.Client {
 	conn, err := net.Dial("tcp", g.machine.MQTT)
 	must(g.t, err)
 	g.t.Cleanup(func() { conn.Close() })
-	client := paho.NewClient(paho.ClientConfig{Conn: conn, PacketTimeout: wait.Patience, OnPublishReceived: []func(paho.PublishReceived) (bool, error){
+	client := paho.NewClient(paho.ClientConfig{Conn: conn, PacketTimeout: wait.Timeout, OnPublishReceived: []func(paho.PublishReceived) (bool, error){
 		func(p paho.PublishReceived) (bool, error) {
 			arrived <- string(p.Packet.Payload)
 			return true, nil

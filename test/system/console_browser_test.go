@@ -29,9 +29,9 @@ func startBrowser(t *testing.T, url string) browser {
 	must(t, install.Programs("chromium"))
 	path, err := exec.LookPath("chromium")
 	must(t, err)
-	ctx, end := context.WithTimeout(context.Background(), 2*wait.Patience)
+	ctx, end := context.WithTimeout(context.Background(), 2*wait.Timeout)
 	ctx, quit := chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(path), chromedp.StartTimeout(wait.Patience), chromedp.DisableGPU, chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.ExecPath(path), chromedp.StartTimeout(wait.Timeout), chromedp.DisableGPU, chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP *.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	ctx, closeTab := chromedp.NewContext(ctx)

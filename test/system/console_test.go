@@ -114,7 +114,7 @@ func TestConsoleShowsWhatDevicesSendAsText(t *testing.T) {
 	}
 }
 
-func TestConsolePagesThroughAStreamAndTendsQueues(t *testing.T) {
+func TestConsolePagesThroughAStreamAndManagesQueues(t *testing.T) {
 	t.Parallel()
 	w := startWatched(t, sluice.Options{TOML: consoleQueues + "[queues.brief]\nfilters = ['brief/#']\nmax_age = '1s'\ndead_letter = 'failed'"})
 	must(t, load.NewFleet("factory", 2).Publish(w.Addr, load.Options{Each: 60}))
@@ -131,7 +131,8 @@ func TestConsolePagesThroughAStreamAndTendsQueues(t *testing.T) {
 	b.click("#browse-button")
 	b.see("#browse-note", "50 records", "to 119")
 	b.click("#browse-older")
-	if b.see("#browse-note", "10 records at offsets 0"); strings.Contains(b.see("#browse-list .topic"), "factory/0") {
+	b.see("#browse-note", "10 records at offsets 0")
+	if strings.Contains(b.see("#browse-list .topic"), "factory/0") {
 		t.Error("the filter let another Topic through")
 	}
 	b.set("browse-filter", "")

@@ -92,7 +92,7 @@ func TestDownlinkBringsEachCommandOnceAndSendsNoneBack(t *testing.T) {
 		t.Errorf("the device got %q", got)
 	}
 	if log, _ := os.ReadFile(daemon.Log); strings.Contains(string(log), "cannot tell the time") {
-		t.Error("ages were not judged by Kafka's clock")
+		t.Error("ages were not measured by Kafka's clock")
 	}
 
 	// A reload has the uplink consume what it forwards, which must not come round again.

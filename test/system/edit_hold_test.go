@@ -57,7 +57,7 @@ func TestTheBacklogOfAnUplinkThatIsCommentedOutOutlastsMaxAge(t *testing.T) {
 
 func TestAFullStreamKeepsTheBacklogOfARemovedReaderUntilItIsReleased(t *testing.T) {
 	t.Parallel()
-	const stream = impatient + "[streams.telemetry]\nfilters = ['factory/#']\n" + quotaKey
+	const stream = shortFullWait + "[streams.telemetry]\nfilters = ['factory/#']\n" + quotaKey
 	for who, reader := range map[string]string{
 		"uplink cloud": "[uplinks.cloud]\nbrokers = ['" + deadBroker + "']\nforward = [{stream = 'telemetry'}]",
 		"bridge hq":    "[bridges.hq]\nurl = 'tcp://" + deadBroker + "'\nforward = [{stream = 'telemetry'}]",
@@ -93,7 +93,7 @@ func TestAFullStreamKeepsTheBacklogOfARemovedReaderUntilItIsReleased(t *testing.
 func TestAnUplinkThatIsRemovedUnderLoadFinishesAndDoesNotStopTheLine(t *testing.T) {
 	t.Parallel()
 	broker := startKafka(t)
-	config := impatient + forwarding(broker.Link.Addr(), "exactly_once", quotaKey)
+	config := shortFullWait + forwarding(broker.Link.Addr(), "exactly_once", quotaKey)
 	daemon := startDaemon(t, sluice.Options{TOML: config})
 	fleet := load.NewFleet("factory", 4)
 	must(t, fleet.Publish(daemon.Addr, load.Options{Each: 10}))
@@ -101,7 +101,7 @@ func TestAnUplinkThatIsRemovedUnderLoadFinishesAndDoesNotStopTheLine(t *testing.
 	run := startLoad(t, fleet, daemon, load.Options{InFlight: 2, Pause: 5 * time.Millisecond, V5: true})
 	awaitMore(t, daemon, 100, "acks", fleet.Acked)
 	before := fleet.Acked()
-	edit(t, daemon, impatient+unforwarded(quotaKey))
+	edit(t, daemon, shortFullWait+unforwarded(quotaKey))
 	must(t, run.Finish())
 
 	publishMiB(t, daemon, fleet, 4, 16)
@@ -217,7 +217,7 @@ func TestABridgeThatTakesOverAnothersBacklogSendsIt(t *testing.T) {
 	t.Parallel()
 	remote := bridgeAddr(t)
 	startRemote(t, remote, "")
-	there := lookOn(t, remote, "#")
+	there := startRecorder(t, remote, "#")
 	bridge := func(name, addr, keys, filters string) string {
 		return fmt.Sprintf("[bridges.%s]\nurl = 'tcp://%s'\n%s\nforward = [{stream = 's', filters = [%s]}]\n", name, addr, keys, filters)
 	}

@@ -37,7 +37,7 @@ type draftStream struct {
 }
 
 func (d draft) String() string {
-	toml := impatient
+	toml := shortFullWait
 	var forwards []string
 	for i, s := range d.streams {
 		if s.absent {
@@ -98,15 +98,15 @@ func (d draft) edited(random *rand.Rand, broker *kafka.Broker) draft {
 type editedGateway struct {
 	*sluice.Daemon
 	t *testing.T
-	// owed are the devices whose messages a Stream took while it was forwarded, by Stream.
+	// expected are the devices whose messages a Stream took while it was forwarded, by Stream.
 	// New ones take over at each confirmed removal, which can cost them nothing.
-	owed map[string][]*load.Fleet
+	expected map[string][]*load.Fleet
 	// confirmed counts the messages that the operator gave up, by Stream.
 	confirmed map[string]int
 }
 
 func (g *editedGateway) addDevices(stream string) {
-	g.owed[stream] = append(g.owed[stream], load.NewFleet(fmt.Sprint(stream, "/owed", len(g.owed[stream])), 2))
+	g.expected[stream] = append(g.expected[stream], load.NewFleet(fmt.Sprint(stream, "/forwarded", len(g.expected[stream])), 2))
 }
 
 // publish adds to each Stream, as the config that is really in force allows.
@@ -120,7 +120,7 @@ func (g *editedGateway) publish(size int) {
 		for _, u := range status.Uplinks {
 			for _, f := range u.Forwards {
 				if f.Stream == name {
-					fleet = g.owed[name][len(g.owed[name])-1]
+					fleet = g.expected[name][len(g.expected[name])-1]
 				}
 			}
 		}
@@ -155,7 +155,7 @@ func editAtRandom(t *testing.T, random *rand.Rand, confirms bool) {
 	broker := startKafka(t)
 	broker.Link.Cut()
 	sound := draft{uplink: "cloud", broker: broker.Link.Addr(), delivery: "at_least_once"}
-	g := &editedGateway{t: t, owed: map[string][]*load.Fleet{}, confirmed: map[string]int{}}
+	g := &editedGateway{t: t, expected: map[string][]*load.Fleet{}, confirmed: map[string]int{}}
 	for i, name := range editedStreams {
 		sound.streams[i] = draftStream{maxSize: roomy, shards: 1, maxAge: "1ms"}
 		g.addDevices(name)
@@ -211,7 +211,7 @@ func editAtRandom(t *testing.T, random *rand.Rand, confirms bool) {
 
 func (g *editedGateway) wantAllInKafka(broker *kafka.Broker) {
 	tallies := map[string]*load.Tally{} // by the folder of the devices' Topics
-	for _, fleets := range g.owed {
+	for _, fleets := range g.expected {
 		for _, fleet := range fleets {
 			tallies[path.Dir(fleet.Topic(0))] = fleet.Tally()
 		}
@@ -221,7 +221,7 @@ func (g *editedGateway) wantAllInKafka(broker *kafka.Broker) {
 			tally.Add(record.Value)
 		}
 	}))
-	for name, fleets := range g.owed {
+	for name, fleets := range g.expected {
 		acked, lost := 0, 0
 		for i, fleet := range fleets {
 			counts := tallies[path.Dir(fleet.Topic(0))].Counts()

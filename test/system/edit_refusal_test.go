@@ -194,7 +194,7 @@ func TestARefusedConfigTrimsNoStreamAndRenamesNoCursor(t *testing.T) {
 	}
 }
 
-func TestAnUpgradeWithATypoIsJudgedByTheReleasesLastConfig(t *testing.T) {
+func TestAnUpgradeWithATypoIsCheckedByTheReleasesLastConfig(t *testing.T) {
 	t.Parallel()
 	released, err := releasedBinary()
 	must(t, err)
@@ -242,7 +242,7 @@ func TestAnIndexThatWouldPushOutUnsentRecordsIsRefused(t *testing.T) {
 	}
 }
 
-func TestALimitThatWaitedForARestartIsJudgedAtThatStart(t *testing.T) {
+func TestALimitThatWaitedForARestartIsCheckedAtThatStart(t *testing.T) {
 	t.Parallel()
 	daemon := startDaemon(t, sluice.Options{})
 	const small = "[mqtt.sessions]\nmax_size = '16MiB'"

@@ -79,7 +79,8 @@ func TestSealedMessageIsOpenedInKafkaByPython(t *testing.T) {
 
 	storedCopies := 0
 	unread := func(where string, stored []byte) {
-		if storedCopies++; bytes.Contains(stored, []byte(secret)) {
+		storedCopies++
+		if bytes.Contains(stored, []byte(secret)) {
 			t.Errorf("%s has the plain text", where)
 		}
 	}

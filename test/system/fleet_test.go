@@ -24,15 +24,15 @@ type site struct {
 	devices *load.Fleet
 }
 
-// A census is what gateways have cost a cluster so far.
-type census struct {
+// A clusterUsage is what gateways have cost a cluster so far.
+type clusterUsage struct {
 	sent, received                    int64
 	stateRecords, stateBytes, commits int
 }
 
-func takeCensus(t *testing.T, broker *kafka.Broker) census {
+func measureUsage(t *testing.T, broker *kafka.Broker) clusterUsage {
 	t.Helper()
-	c := census{sent: broker.Link.Sent(), received: broker.Link.Received()}
+	c := clusterUsage{sent: broker.Link.Sent(), received: broker.Link.Received()}
 	must(t, kafka.Read(broker.Addr, "sluice.state", func(r *kgo.Record) {
 		c.stateRecords++
 		c.stateBytes += len(r.Key) + len(r.Value)
@@ -63,9 +63,9 @@ func TestFleetLeavesAnOutageTogetherAndIsAudited(t *testing.T) {
 		})
 	}
 	phase := func(name string, do func()) {
-		before, began := takeCensus(t, broker), time.Now()
+		before, began := measureUsage(t, broker), time.Now()
 		do()
-		took, after := time.Since(began), takeCensus(t, broker)
+		took, after := time.Since(began), measureUsage(t, broker)
 		t.Logf("%s, %.0f s; for each gateway: %d bytes up, %d down, %.1f transactions, %.1f state records of %d bytes, %.1f connections",
 			name, took.Seconds(), (after.sent-before.sent)/gateways, (after.received-before.received)/gateways,
 			float64(after.commits-before.commits)/gateways, float64(after.stateRecords-before.stateRecords)/gateways,
@@ -112,7 +112,8 @@ func TestFleetLeavesAnOutageTogetherAndIsAudited(t *testing.T) {
 	each(func(s site) {
 		must(t, tallies[s.id].Counts().ExactlyOnce())
 		totals, err := s.AuditTotals()
-		if must(t, err); totals != (sluice.Accounts{Arrived: backlog + trickle}) {
+		must(t, err)
+		if totals != (sluice.Accounts{Arrived: backlog + trickle}) {
 			t.Errorf("the audit of %s found %+v", s.id, totals)
 		}
 	})

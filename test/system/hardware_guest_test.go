@@ -43,8 +43,8 @@ const boardRules = `KERNEL=="watchdog", GROUP="sluice", MODE="0660"
 KERNEL=="gpiochip0", SYMLINK+="gpiochip4"
 `
 
-// boardPatience is the timeout of both watchdogs.
-const boardPatience = 12 * time.Second
+// watchdogTimeout is the timeout of both watchdogs.
+const watchdogTimeout = 12 * time.Second
 
 var boardConfig = fmt.Sprintf(`
 [mqtt]
@@ -58,7 +58,7 @@ leds.absent = {line = "NOT_FITTED"}
 inputs.button = {line = "BUTTON", topic = "factory/button", debounce = "0s"}
 outputs.horn = {line = "HORN", topic = "commands/horn"}
 watchdog.timeout = "%s"
-`, boardPatience)
+`, watchdogTimeout)
 
 // A board is a guest that runs the shipped unit, seen from outside.
 type board struct {
@@ -86,7 +86,7 @@ func bootBoard(t *testing.T, broker string) *board {
 		"/usr/lib/udev/rules.d/60-sluice.rules":          systemdFile(t, "60-sluice.rules"),
 		"/etc/sluice/sluice.toml":                        boardConfig + forwarding(broker, "at_least_once", `max_size = "64MiB"`),
 		"/etc/udev/rules.d/test.rules":                   boardRules,
-		"/etc/systemd/system/sluice.service.d/test.conf": fmt.Sprintf("[Service]\nWatchdogSec=%s\nDeviceAllow=char-misc rw\n", boardPatience),
+		"/etc/systemd/system/sluice.service.d/test.conf": fmt.Sprintf("[Service]\nWatchdogSec=%s\nDeviceAllow=char-misc rw\n", watchdogTimeout),
 	} {
 		must(t, b.Write(path, text, 0o644))
 	}
@@ -186,7 +186,7 @@ func TestBoardShowsTheLinkPublishesAnEdgeAndIsRestartedWhenWedged(t *testing.T) 
 	b.expect("test -L /dev/gpiochip4; sluice hw", "gpiochip0:3  BUTTON", "led:act")
 	b.expect("! sluice hw blink HORN", `in use by "sluice"`)
 	b.expect("sluice hw watch SPARE --for 10ms", "off")
-	time.Sleep(time.Until(started.Add(boardPatience + 2*time.Second))) // what must not happen cannot be awaited
+	time.Sleep(time.Until(started.Add(watchdogTimeout + 2*time.Second))) // what must not happen cannot be awaited
 	b.expect("systemctl reload sluice; "+restarts, "NRestarts=0", "ActiveState=active")
 	if console, _ := os.ReadFile(b.Log); strings.Contains(string(console), fired) {
 		t.Fatal("the hardware watchdog fired")

@@ -197,7 +197,7 @@ func (p importPlant) dial(t *testing.T, scheme, addr string, d importDevice) (ne
 	}
 	socket := conn
 	t.Cleanup(func() { socket.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(wait.Patience)))
+	must(t, conn.SetDeadline(time.Now().Add(wait.Timeout)))
 	if scheme == "tls" || scheme == "wss" {
 		config := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "gateway"}
 		config.RootCAs.AddCert(p.certificates["ca"].Leaf)

@@ -213,7 +213,8 @@ func (c importCase) missing(want, got map[string]bool) (facts []string) {
 
 func importReport(t *testing.T, what string, facts []string) {
 	t.Helper()
-	if slices.Sort(facts); len(facts) > 0 {
+	slices.Sort(facts)
+	if len(facts) > 0 {
 		t.Errorf("%s %d things:\n%s", what, len(facts), strings.Join(facts[:min(len(facts), 12)], "\n"))
 	}
 }

@@ -247,7 +247,8 @@ func TestKafkaProducersLoseAndRepeatNothingThroughPowerCuts(t *testing.T) {
 		for ; !stop.Load(); sent++ {
 			n := sent
 			client.Produce(t.Context(), &kgo.Record{Partition: int32(n % 3), Value: strconv.AppendInt(nil, int64(n), 10)}, func(r *kgo.Record, err error) {
-				if acked.Add(1); !stop.Load() && (err != nil || r.Offset != int64(n/3)) {
+				acked.Add(1)
+				if !stop.Load() && (err != nil || r.Offset != int64(n/3)) {
 					t.Errorf("record %d is at offset %d: %v", n, r.Offset, err)
 					stop.Store(true)
 				}
@@ -267,12 +268,14 @@ func TestKafkaProducersLoseAndRepeatNothingThroughPowerCuts(t *testing.T) {
 
 	read, routed := 0, 0
 	must(t, kafka.Read(addr, "factory.orders", func(r *kgo.Record) {
-		if read++; string(r.Value) != strconv.FormatInt(3*r.Offset+int64(r.Partition), 10) {
+		read++
+		if string(r.Value) != strconv.FormatInt(3*r.Offset+int64(r.Partition), 10) {
 			t.Fatalf("partition %d has record %s at offset %d", r.Partition, r.Value, r.Offset)
 		}
 	}))
 	must(t, kafka.Read(addr, "telemetry", func(*kgo.Record) { routed++ }))
-	if t.Logf("%d records", sent); read != sent || routed != sent {
+	t.Logf("%d records", sent)
+	if read != sent || routed != sent {
 		t.Errorf("of %d records, the topic has %d and the Stream that matches %d", sent, read, routed)
 	}
 }

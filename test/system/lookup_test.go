@@ -89,7 +89,8 @@ func TestLookupsSurviveMigrationToEveryEngine(t *testing.T) {
 	}
 	must(t, daemon.Stop())
 	must(t, daemon.Start())
-	if findsAll(t, daemon, fleet, 1); !slices.Equal(runs(), before) {
+	findsAll(t, daemon, fleet, 1)
+	if !slices.Equal(runs(), before) {
 		t.Errorf("the index was %q, and is now %q", before, runs())
 	}
 	command(t, daemon, "streams", "reindex", "parts")

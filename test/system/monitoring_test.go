@@ -70,7 +70,8 @@ func (w *watched) awaitAnswer(client *http.Client, url string, code int) (body s
 		}
 		defer response.Body.Close()
 		text, err := io.ReadAll(response.Body)
-		if body = string(text); response.StatusCode != code {
+		body = string(text)
+		if response.StatusCode != code {
 			return fmt.Errorf("got %s: %s", response.Status, text)
 		}
 		return err
@@ -191,7 +192,7 @@ topic = "fleet.heartbeat"`})
 
 func TestHealthFollowsTheDiskAndNotTheLink(t *testing.T) {
 	volume := newDisk(t, 64<<20)
-	w := startWatched(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: impatient})
+	w := startWatched(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait})
 	fleet := load.NewFleet("factory", 2)
 	must(t, volume.Break())
 	publishUntilRefused(t, w.Daemon, fleet)
@@ -236,7 +237,7 @@ func TestHTTPSFollowsCertificatesAndRights(t *testing.T) {
 	w.awaitAnswer(client, "https://boss:secret@"+addr+"/metrics", http.StatusOK)
 	must(t, load.NewFleet("factory", 1).Publish(w.Addr, load.Options{Each: 1}))
 	var tapped struct{ Topic string }
-	if err := json.NewDecoder(tap.Body).Decode(&tapped); tapped.Topic != "factory/0" {
+	if err := json.NewDecoder(tap.Body).Decode(&tapped); err != nil || tapped.Topic != "factory/0" {
 		t.Fatalf("after a reload the tap gave %+v and %v", tapped, err)
 	}
 

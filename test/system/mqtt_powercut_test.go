@@ -19,9 +19,9 @@ import (
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
-// A survivor is an MQTT 3.1.1 client whose power is never cut. It keeps its side
+// A sessionClient is an MQTT 3.1.1 client whose power is never cut. It keeps its side
 // of a persistent session exactly as the standard describes.
-type survivor struct {
+type sessionClient struct {
 	id, filter string
 	qos        byte
 	conn       net.Conn
@@ -42,9 +42,9 @@ const retainedTopics = 5
 
 func packetIDOf(n int) uint16 { return uint16(n%20) + 1 }
 
-func (s *survivor) send(p packets.ControlPacket) { _ = p.Write(s.conn) } // the next read fails too
+func (s *sessionClient) send(p packets.ControlPacket) { _ = p.Write(s.conn) } // the next read fails too
 
-func (s *survivor) ack(kind byte, id uint16) {
+func (s *sessionClient) ack(kind byte, id uint16) {
 	first := kind << 4
 	if kind == packets.Pubrel {
 		first |= 2
@@ -52,7 +52,7 @@ func (s *survivor) ack(kind byte, id uint16) {
 	_, _ = s.conn.Write([]byte{first, 2, byte(id >> 8), byte(id)})
 }
 
-func (s *survivor) publish(n int, again bool) {
+func (s *sessionClient) publish(n int, again bool) {
 	p := packets.NewControlPacket(packets.Publish).(*packets.PublishPacket)
 	p.Qos, p.Retain, p.Dup, p.MessageID = 2, true, again, packetIDOf(n)
 	p.TopicName, p.Payload = fmt.Sprint("plant/", n%retainedTopics), []byte(strconv.Itoa(n))
@@ -60,7 +60,7 @@ func (s *survivor) publish(n int, again bool) {
 }
 
 // run serves one connection, until it is lost or done says so.
-func (s *survivor) run(addr string, done func() bool) (err error) {
+func (s *sessionClient) run(addr string, done func() bool) (err error) {
 	if s.conn, err = net.Dial("tcp", addr); err != nil {
 		return nil
 	}
@@ -82,7 +82,7 @@ func (s *survivor) run(addr string, done func() bool) (err error) {
 	return err
 }
 
-func (s *survivor) take(packet packets.ControlPacket) error {
+func (s *sessionClient) take(packet packets.ControlPacket) error {
 	id := packet.Details().MessageID
 	switch p := packet.(type) {
 	case *packets.ConnackPacket:
@@ -114,7 +114,7 @@ func (s *survivor) take(packet packets.ControlPacket) error {
 	return nil
 }
 
-func (s *survivor) resume(connack *packets.ConnackPacket) error {
+func (s *sessionClient) resume(connack *packets.ConnackPacket) error {
 	switch {
 	case connack.ReturnCode != 0: // the disk has gone already
 		return nil
@@ -143,19 +143,19 @@ func TestPowerCutsKeepSessionsRetainedMessagesAndQueues(t *testing.T) {
 [streams.plant]
 filters = ["plant/#"]
 `})
-	subscriber := func(id, filter string, qos byte) *survivor {
-		s := &survivor{id: id, filter: filter, qos: qos, held: map[uint16]bool{}}
+	subscriber := func(id, filter string, qos byte) *sessionClient {
+		s := &sessionClient{id: id, filter: filter, qos: qos, held: map[uint16]bool{}}
 		must(t, s.run(daemon.Addr, func() bool { return s.subscribed }))
 		return s
 	}
 	online, away := subscriber("online", "plant/#", 2), subscriber("away", "plant/+", 2)
 	worker := subscriber("worker", "$queue/jobs/plant/#", 1)
-	device := &survivor{id: "device", limit: 1 << 30}
+	device := &sessionClient{id: "device", limit: 1 << 30}
 
 	cuts := scaled(20, 200)
 	for cut := range cuts {
 		var clients sync.WaitGroup
-		for _, s := range []*survivor{device, online, worker}[:2+cut%2] {
+		for _, s := range []*sessionClient{device, online, worker}[:2+cut%2] {
 			clients.Go(func() {
 				if err := s.run(daemon.Addr, func() bool { return false }); err != nil {
 					t.Error(err)
@@ -168,7 +168,7 @@ filters = ["plant/#"]
 		must(t, daemon.Start())
 
 		stored := int(device.stored.Load())
-		late := &survivor{id: fmt.Sprint("late-", cut), filter: fmt.Sprint("plant/", (stored-1)%retainedTopics), qos: 1}
+		late := &sessionClient{id: fmt.Sprint("late-", cut), filter: fmt.Sprint("plant/", (stored-1)%retainedTopics), qos: 1}
 		must(t, late.run(daemon.Addr, func() bool { return len(late.got) > 0 }))
 		if len(late.got) == 0 || late.got[0] < stored-1 {
 			t.Fatalf("after cut %d the retained value is %v, though %d was acknowledged", cut, late.got, stored-1)
@@ -182,7 +182,7 @@ filters = ["plant/#"]
 	for n := range all {
 		all[n] = n
 	}
-	for _, s := range []*survivor{online, away} {
+	for _, s := range []*sessionClient{online, away} {
 		must(t, s.run(daemon.Addr, func() bool { return len(s.got) >= total }))
 		if !slices.Equal(s.got, all) {
 			t.Errorf("%s took %d messages, which are not the %d sent, once each and in order", s.id, len(s.got), total)

@@ -66,7 +66,8 @@ func crossByAMQP(t *testing.T, addr string, arrived chan<- crossing) func(crossi
 		confirmed, err := ch.PublishWithDeferredConfirm("amq.topic", strings.ReplaceAll(m.topic, "/", "."), true, false, amqp.Publishing{
 			Body: []byte(m.payload), ContentType: m.contentType, Headers: amqp.Table{"batch": m.header, "sluice-key": m.key},
 		})
-		if must(t, err); !confirmed.Wait() {
+		must(t, err)
+		if !confirmed.Wait() {
 			t.Fatal("the publish was not confirmed")
 		}
 	}

@@ -45,7 +45,7 @@ func TestQuotaReachedOfflineRefusesThenDrains(t *testing.T) {
 	t.Parallel()
 	broker := startKafka(t)
 	broker.Link.Cut()
-	daemon := startDaemon(t, sluice.Options{TOML: impatient + forwarding(broker.Link.Addr(), "exactly_once", quotaKey)})
+	daemon := startDaemon(t, sluice.Options{TOML: shortFullWait + forwarding(broker.Link.Addr(), "exactly_once", quotaKey)})
 	fleet := load.NewFleet("factory", 4)
 	publishUntilRefused(t, daemon, fleet)
 	status, err := daemon.Status()

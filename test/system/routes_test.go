@@ -73,7 +73,8 @@ func TestPowerCutsInTheMiddleOfAJoinLoseNothing(t *testing.T) {
 			lefts.Add(set.Left)
 		}
 		if set.Right != nil {
-			if rights.Add(set.Right); set.Left != nil {
+			rights.Add(set.Right)
+			if set.Left != nil {
 				whole++
 			}
 			part = set.Right

@@ -58,7 +58,8 @@ func TestASegmentThatCannotBeRemovedIsAProblem(t *testing.T) {
 	segments, _ := filepath.Glob(filepath.Join(streamDir(daemon, "telemetry"), "0", "*.seg"))
 	mend := makeImmutable(t, segments[0])
 
-	if err := fleet.Publish(daemon.Addr, batch); fleet.Refused() == 0 {
+	err := fleet.Publish(daemon.Addr, batch)
+	if fleet.Refused() == 0 {
 		t.Fatalf("the Stream rolled all the same: %v", err)
 	}
 	awaitStatus(t, daemon, "a problem", func(s sluice.Status) bool { return s.HasProblem("cannot be removed", filepath.Base(segments[0])) })

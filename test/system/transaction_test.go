@@ -73,9 +73,10 @@ func (r *atomicRig) sendThroughCuts(send func(ctx context.Context, n int) error)
 	for range 8 {
 		senders.Go(func() {
 			for !enough.Load() {
-				ctx, cancel := context.WithTimeout(t.Context(), wait.Patience)
+				ctx, cancel := context.WithTimeout(t.Context(), wait.Timeout)
 				err := send(ctx, int(begun.Add(1)))
-				if cancel(); err != nil {
+				cancel()
+				if err != nil {
 					t.Error(err)
 					return
 				}
@@ -100,7 +101,7 @@ func (r *atomicRig) copies() map[string]int {
 		}
 		byTopic[id][topic]++
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), wait.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), wait.Timeout)
 	defer cancel()
 	waiting := awaitDestinations(t, r.daemon, "the status", func(destinations) bool { return true }).Queues[0].Messages
 	jobs, err := r.client.Pull(ctx, client.Queue("jobs"), nil)
@@ -185,11 +186,13 @@ func TestPowerCutsPublishExactlyTheTransactionsThatCommitted(t *testing.T) {
 	awaitStatus(t, r.daemon, "all to be decided", func(s sluice.Status) bool { return s.Transactions[0].Open == 0 })
 	copies, committed := r.copies(), 0
 	for id := range database.Range {
-		if committed++; copies[id.(string)] != 1 {
+		committed++
+		if copies[id.(string)] != 1 {
 			t.Fatalf("transaction %s committed, and is stored %d times", id, copies[id.(string)])
 		}
 	}
-	if t.Logf("%d transactions committed", committed); len(copies) != committed {
+	t.Logf("%d transactions committed", committed)
+	if len(copies) != committed {
 		t.Errorf("%d that did not commit were published", len(copies)-committed)
 	}
 }

@@ -128,7 +128,7 @@ func TestABridgeSendsMosquittoATopicWithAControlCharacter(t *testing.T) {
 	t.Parallel()
 	remote := bridgeAddr(t)
 	startRemote(t, remote, "")
-	there := lookOn(t, remote, "#")
+	there := startRecorder(t, remote, "#")
 	daemon := startDaemon(t, sluice.Options{TOML: "[streams.all]\nfilters = ['cc/#']\n[bridges.b]\nurl = 'tcp://" + remote + "'\nforward = [{stream = 'all'}]"})
 	for _, name := range []string{"cc/a\r", "cc/end"} {
 		_, err := daemon.Run("pub", name, "1")

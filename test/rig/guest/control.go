@@ -33,7 +33,7 @@ func (g *Guest) dial(name string) (c *channel, err error) {
 
 // until reads whole lines until they end with suffix, and returns what came before it.
 func (c *channel) until(suffix string) (string, error) {
-	if err := c.conn.SetReadDeadline(time.Now().Add(wait.Patience)); err != nil {
+	if err := c.conn.SetReadDeadline(time.Now().Add(wait.Timeout)); err != nil {
 		return "", err
 	}
 	var text strings.Builder

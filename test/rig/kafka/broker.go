@@ -221,7 +221,7 @@ func withClient(addr string, use func(context.Context, *kgo.Client) error, opts 
 		return err
 	}
 	defer client.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), wait.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), wait.Timeout)
 	defer cancel()
 	return use(ctx, client)
 }

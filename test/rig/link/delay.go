@@ -13,10 +13,10 @@ const maxOnTheWay = 1024
 type delay struct {
 	flow   *flow
 	by     time.Duration
-	onward chan parcel
+	onward chan delayedWrite
 }
 
-type parcel struct {
+type delayedWrite struct {
 	data []byte
 	due  time.Time
 }
@@ -26,7 +26,7 @@ func (l *Link) delayed(f *flow, to io.Writer) io.Writer {
 	if d.by == 0 {
 		return to
 	}
-	d.onward = make(chan parcel, maxOnTheWay)
+	d.onward = make(chan delayedWrite, maxOnTheWay)
 	l.workers.Go(func() {
 		for {
 			select {
@@ -45,7 +45,7 @@ func (l *Link) delayed(f *flow, to io.Writer) io.Writer {
 
 func (d *delay) Write(p []byte) (int, error) {
 	select {
-	case d.onward <- parcel{bytes.Clone(p), time.Now().Add(d.by)}:
+	case d.onward <- delayedWrite{bytes.Clone(p), time.Now().Add(d.by)}:
 		return len(p), nil
 	case <-d.flow.ctx.Done():
 		return 0, io.ErrClosedPipe

@@ -28,7 +28,7 @@ const chunk = 32 << 10
 type Link struct {
 	target         string
 	listener       net.Listener
-	uphill         *rate.Limiter
+	sendLimit      *rate.Limiter
 	sent, received atomic.Int64
 	oneWay         atomic.Int64 // a time.Duration
 	workers        sync.WaitGroup
@@ -55,7 +55,7 @@ func New(target string) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Link{target: target, listener: listener, uphill: rate.NewLimiter(rate.Inf, chunk), flows: map[*flow]struct{}{}}
+	l := &Link{target: target, listener: listener, sendLimit: rate.NewLimiter(rate.Inf, chunk), flows: map[*flow]struct{}{}}
 	l.workers.Go(l.accept)
 	return l, nil
 }
@@ -65,22 +65,22 @@ func New(target string) (*Link, error) {
 func (l *Link) Addr() string { return l.listener.Addr().String() }
 
 // Cut resets every connection, and each new one, until Restore.
-func (l *Link) Cut() { l.become(cut) }
+func (l *Link) Cut() { l.setState(cut) }
 
 // Silence stops all bytes without closing anything. Connections that it touches stay open and
 // dead even after Restore, as when a router on the way has forgotten them.
-func (l *Link) Silence() { l.become(silent) }
+func (l *Link) Silence() { l.setState(silent) }
 
 // Restore lets new connections through again.
-func (l *Link) Restore() { l.become(up) }
+func (l *Link) Restore() { l.setState(up) }
 
 // Throttle caps the bytes a second that go towards the target; 0 lifts the cap.
 func (l *Link) Throttle(bytesPerSecond int) {
 	if bytesPerSecond == 0 {
-		l.uphill.SetLimit(rate.Inf)
+		l.sendLimit.SetLimit(rate.Inf)
 		return
 	}
-	l.uphill.SetLimit(rate.Limit(bytesPerSecond))
+	l.sendLimit.SetLimit(rate.Limit(bytesPerSecond))
 }
 
 // Delay gives connections that are made from now on a round trip, half of it each way.
@@ -106,16 +106,16 @@ func (l *Link) Close() {
 	l.workers.Wait()
 }
 
-func (l *Link) become(s state) {
+func (l *Link) setState(s state) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.state = s
 	for f := range l.flows {
-		f.suffer(s)
+		f.apply(s)
 	}
 }
 
-func (f *flow) suffer(s state) {
+func (f *flow) apply(s state) {
 	switch s {
 	case cut:
 		f.end()
@@ -142,7 +142,7 @@ func (l *Link) carry(client *net.TCPConn) {
 
 	l.mu.Lock()
 	l.flows[f] = struct{}{}
-	f.suffer(l.state)
+	f.apply(l.state)
 	l.mu.Unlock()
 	defer func() {
 		l.mu.Lock()
@@ -160,7 +160,7 @@ func (l *Link) carry(client *net.TCPConn) {
 		}
 		defer server.Close()
 		toServer, toClient := l.delayed(f, server), l.delayed(f, client)
-		l.workers.Go(func() { f.pump(toServer, client, l.uphill, &l.sent) })
+		l.workers.Go(func() { f.pump(toServer, client, l.sendLimit, &l.sent) })
 		l.workers.Go(func() { f.pump(toClient, server, rate.NewLimiter(rate.Inf, chunk), &l.received) })
 	}
 	<-f.ctx.Done()

@@ -16,21 +16,21 @@ type client struct {
 
 // publish keeps the window full: it refills in one write after reading the answers that have come.
 func (c *client) publish() error {
-	options, fates := c.run.options, c.run.fleet.fates[c.device]
-	defer func() { c.run.fleet.fates[c.device] = fates }()
+	options, outcomes := c.run.options, c.run.fleet.outcomes[c.device]
+	defer func() { c.run.fleet.outcomes[c.device] = outcomes }()
 	topic := appendString(nil, c.run.fleet.Topic(c.device))
-	first, answered := len(fates), len(fates)
+	first, answered := len(outcomes), len(outcomes)
 	var out []byte
 	var written time.Time
 	due := time.Now().Add(options.Every * time.Duration(c.device) / time.Duration(len(c.run.clients)))
 	for {
 		time.Sleep(time.Until(due))
 		due, out = due.Add(options.Every), out[:0]
-		for len(fates)-answered < options.InFlight && (options.Each == 0 || len(fates)-first < options.Each) && !c.run.finishing.Load() {
-			out = c.appendPublish(out, topic, len(fates))
-			fates = append(fates, unanswered)
+		for len(outcomes)-answered < options.InFlight && (options.Each == 0 || len(outcomes)-first < options.Each) && !c.run.finishing.Load() {
+			out = c.appendPublish(out, topic, len(outcomes))
+			outcomes = append(outcomes, unanswered)
 		}
-		if answered == len(fates) {
+		if answered == len(outcomes) {
 			return c.write([]byte{disconnectPacket, 0})
 		}
 		if len(out) > 0 {
@@ -39,7 +39,7 @@ func (c *client) publish() error {
 				return err
 			}
 		}
-		for more := true; more; more = c.in.Buffered() > 0 && answered < len(fates) {
+		for more := true; more; more = c.in.Buffered() > 0 && answered < len(outcomes) {
 			outcome, err := c.readAnswer(answered)
 			if err != nil {
 				return err
@@ -47,12 +47,12 @@ func (c *client) publish() error {
 			if options.Timed != nil {
 				options.Timed(c.device, answered, written)
 			}
-			fates[answered] = outcome
+			outcomes[answered] = outcome
 			answered++
 		}
 		time.Sleep(options.Pause)
 		if options.Hold != nil {
-			options.Hold(len(fates))
+			options.Hold(len(outcomes))
 		}
 	}
 }
@@ -83,7 +83,7 @@ func (c *client) appendPublish(out, topic []byte, seq int) []byte {
 }
 
 // readAnswer reads the PUBACK of message seq; MQTT requires them in the order of sending.
-func (c *client) readAnswer(seq int) (fate, error) {
+func (c *client) readAnswer(seq int) (outcome, error) {
 	puback, err := c.read(pubackPacket)
 	if err != nil {
 		return unanswered, err

@@ -68,7 +68,7 @@ func connect(ctx context.Context, addr, kind, clientID string) (*conn, error) {
 
 // write also renews the deadline for the answer, so that a stuck broker fails the Run.
 func (c *conn) write(packets []byte) error {
-	if err := c.socket.SetDeadline(time.Now().Add(wait.Patience)); err != nil {
+	if err := c.socket.SetDeadline(time.Now().Add(wait.Timeout)); err != nil {
 		return err
 	}
 	_, err := c.socket.Write(packets)

@@ -14,10 +14,10 @@ import (
 	"time"
 )
 
-type fate uint8
+type outcome uint8
 
 const (
-	unanswered fate = iota
+	unanswered outcome = iota
 	acked
 	refused
 )
@@ -26,13 +26,13 @@ const (
 // One Run at a time may use it.
 type Fleet struct {
 	prefix         string
-	fates          [][]fate // by device and number; each row belongs to its client during a Run
+	outcomes       [][]outcome // by device and number; each row belongs to its client during a Run
 	acked, refused atomic.Int64
 }
 
 // NewFleet returns devices that publish to <prefix>/<device number>.
 func NewFleet(prefix string, devices int) *Fleet {
-	return &Fleet{prefix: prefix, fates: make([][]fate, devices)}
+	return &Fleet{prefix: prefix, outcomes: make([][]outcome, devices)}
 }
 
 // Topic is where a device publishes.
@@ -108,7 +108,7 @@ func (f *Fleet) Start(addr string, options Options) (*Run, error) {
 	if options.V5 {
 		kind = cleanV5
 	}
-	for device := range f.fates {
+	for device := range f.outcomes {
 		conn, err := connect(ctx, addr, kind, fmt.Sprintf("%s-%d", f.prefix, device))
 		if err != nil {
 			cancel()

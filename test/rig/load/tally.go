@@ -23,9 +23,9 @@ type Counts struct {
 
 // Tally starts a comparison. No Run may be going on while it is in use.
 func (f *Fleet) Tally() *Tally {
-	t := &Tally{fleet: f, highest: make([]int, len(f.fates))}
-	for _, fates := range f.fates {
-		t.seen = append(t.seen, make([]bool, len(fates)))
+	t := &Tally{fleet: f, highest: make([]int, len(f.outcomes))}
+	for _, outcomes := range f.outcomes {
+		t.seen = append(t.seen, make([]bool, len(outcomes)))
 	}
 	return t
 }
@@ -47,7 +47,7 @@ func (t *Tally) Add(payload []byte) {
 		t.counts.Reordered++
 	}
 	t.highest[device] = max(t.highest[device], seq)
-	if t.fleet.fates[device][seq] == refused {
+	if t.fleet.outcomes[device][seq] == refused {
 		t.counts.Refused++
 	}
 }
@@ -56,8 +56,8 @@ func (t *Tally) Add(payload []byte) {
 func (t *Tally) Counts() Counts {
 	counts := t.counts
 	counts.Acked = t.fleet.Acked()
-	for device, fates := range t.fleet.fates {
-		for seq, outcome := range fates {
+	for device, outcomes := range t.fleet.outcomes {
+		for seq, outcome := range outcomes {
 			if outcome == acked && !t.seen[device][seq] {
 				counts.Lost++
 			}

@@ -9,7 +9,7 @@ import (
 // Every system test rests on the Tally, so it must notice each kind of fault.
 func TestTallyNoticesEachFault(t *testing.T) {
 	fleet := NewFleet("line", 1)
-	fleet.fates[0] = []fate{acked, acked, unanswered, refused}
+	fleet.outcomes[0] = []outcome{acked, acked, unanswered, refused}
 	fleet.acked.Store(2)
 	message := func(seq int) []byte { return appendPayload(nil, 0, seq, 200) }
 	damaged := message(2)

@@ -108,7 +108,7 @@ func (p *Process) Stop() error {
 	}
 	select {
 	case <-p.done:
-	case <-time.After(wait.Patience):
+	case <-time.After(wait.Timeout):
 		p.Kill()
 	}
 	if p.err != nil {

@@ -9,11 +9,14 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// Patience is the deadline of any one wait. It is generous, because tests also run under
+// Timeout is the deadline of any one wait. It is generous, because tests also run under
 // emulation on busy machines.
-const Patience = 3 * time.Minute
+const Timeout = 3 * time.Minute
 
-// Until calls check until it returns nil. If Patience runs out first, or check gives up, the
+// Patience is Timeout, until its callers have moved.
+const Patience = Timeout
+
+// Until calls check until it returns nil. If Timeout runs out first, or check gives up, the
 // error names what was awaited and carries check's last complaint.
 func Until(what string, check func() error) error {
 	pace := &backoff.ExponentialBackOff{
@@ -22,7 +25,7 @@ func Until(what string, check func() error) error {
 		MaxInterval:     250 * time.Millisecond,
 	}
 	_, err := backoff.Retry(context.Background(), func() (struct{}, error) { return struct{}{}, check() },
-		backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(Patience))
+		backoff.WithBackOff(pace), backoff.WithMaxElapsedTime(Timeout))
 	if err != nil {
 		return fmt.Errorf("waiting for %s: %w", what, err)
 	}

@@ -12,7 +12,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 CA = sys.argv[1]
 PORTS = dict(zip(["tcp", "tls", "ws", "wss"], map(int, sys.argv[2:])))
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def properties(kind, **values):
@@ -37,19 +37,19 @@ class Client:
             self.paho.will_set(*will)
         self.paho.connect("127.0.0.1", PORTS[scheme], **connect)
         self.paho.loop_start()
-        self.resumed = self.answers.get(timeout=PATIENCE)[0]["session present"]
+        self.resumed = self.answers.get(timeout=TIMEOUT)[0]["session present"]
 
     def subscribe(self, *args, **options):
         self.paho.subscribe(*args, **options)
-        return self.answers.get(timeout=PATIENCE)[1][0]
+        return self.answers.get(timeout=TIMEOUT)[1][0]
 
     def publish(self, topic, payload, qos=1, **options):
         sent = self.paho.publish(topic, payload, qos, **options)
-        sent.wait_for_publish(PATIENCE)
+        sent.wait_for_publish(TIMEOUT)
         assert sent.is_published()
 
     def take(self):
-        return self.messages.get(timeout=PATIENCE)
+        return self.messages.get(timeout=TIMEOUT)
 
     def close(self):
         self.paho.disconnect()
