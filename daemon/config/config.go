@@ -8,9 +8,6 @@ package config
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"reflect"
@@ -156,18 +153,3 @@ func (c *Config) Files() []string { return slices.Clone(c.files) }
 
 // Warnings lists what is legal but probably not meant, in the form of errors.
 func (c *Config) Warnings() []string { return slices.Clone(c.warnings) }
-
-// DigestBytes is the length of a Digest before it is written in hex.
-const DigestBytes = 8
-
-// Digest identifies the effective settings, however the file spells them. It
-// leaves out secrets, which could otherwise be guessed against it, and the
-// contents of the files that keys name.
-func (c *Config) Digest() string {
-	settings, err := json.Marshal(c)
-	if err != nil {
-		panic(err) // a field of a type that JSON lacks
-	}
-	sum := sha256.Sum256(settings)
-	return hex.EncodeToString(sum[:DigestBytes])
-}

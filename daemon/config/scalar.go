@@ -28,10 +28,17 @@ func isScalar(t reflect.Type) bool {
 	return true
 }
 
+func defaultOf(t reflect.Type, tag reflect.StructTag) reflect.Value {
+	if def := tag.Get("default"); def != "" && def != "off" {
+		return fromTag(t, def)
+	}
+	return reflect.Zero(t)
+}
+
 func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
 	if !at.isSet() {
-		if def := tag.Get("default"); def != "" && def != "off" {
-			v.Set(fromTag(v.Type(), def))
+		if def := defaultOf(v.Type(), tag); !def.IsZero() {
+			v.Set(def)
 		}
 		return
 	}

@@ -1,0 +1,56 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+	"reflect"
+	"strconv"
+)
+
+// DigestBytes is the length of a Digest before it is written in hex.
+const DigestBytes = 8
+
+// Digest identifies the effective settings, however the file spells them. It leaves out
+// secrets, which could otherwise be guessed against it, and the contents of the files that
+// keys name. It also leaves out keys at their defaults, so that a release may add some.
+func (c *Config) Digest() string {
+	sum := sha256.New()
+	writeSettings(sum, reflect.ValueOf(*c), "", "")
+	return hex.EncodeToString(sum.Sum(nil)[:DigestBytes])
+}
+
+// writeSettings writes a line for each key that is not at its default, and for each optional table that is present.
+func writeSettings(w io.Writer, v reflect.Value, key string, tag reflect.StructTag) {
+	line := func(value string) { _, _ = fmt.Fprintf(w, "%s=%q\n", key, value) } // a hash takes all
+	switch {
+	case isScalar(v.Type()):
+		if !v.Equal(defaultOf(v.Type(), tag)) {
+			line(fmt.Sprint(v.Interface()))
+		}
+	case v.Kind() == reflect.Pointer:
+		if !v.IsNil() {
+			line("")
+			writeSettings(w, v.Elem(), key, tag)
+		}
+	case v.Kind() == reflect.Struct:
+		for field, value := range v.Fields() {
+			if name := field.Tag.Get("toml"); name != "" {
+				writeSettings(w, value, key+"."+name, field.Tag)
+			}
+		}
+	default:
+		if v.Len() > 0 {
+			line(strconv.Itoa(v.Len()))
+		}
+		for i := range v.Len() {
+			item := fmt.Sprintf("%s[%d]", key, i)
+			if tag.Get("named") != "" {
+				item = fmt.Sprintf("%s.%q", key, v.Index(i).FieldByName("Name"))
+				_, _ = fmt.Fprintln(w, item)
+			}
+			writeSettings(w, v.Index(i), item, "")
+		}
+	}
+}
