@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -78,15 +77,19 @@ func start(t *testing.T, config string) (status daemon.Status, stop func() outco
 	stop = sync.OnceValue(func() outcome { cancel(); return <-ended })
 	t.Cleanup(func() { stop() })
 	for {
-		if o := sluice(t, "status", "--json", "--config", config); o.code == 0 {
-			must(t, json.Unmarshal([]byte(o.stdout), &status))
-			return status, stop
+		if s, err := askStatus(t, config); err == nil {
+			return *s, stop
 		}
 		if len(ended) > 0 {
 			t.Fatalf("it did not start: %s", stop().stderr)
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
+}
+
+// askStatus is for polling, where building the parser each time would take most of the tests' time.
+func askStatus(t *testing.T, config string) (*daemon.Status, error) {
+	return liveFlags{folderFlags: folderFlags{configFlag: configFlag{config}}}.status(t.Context())
 }
 
 func TestUsage(t *testing.T) {

@@ -74,8 +74,10 @@ func (p *plant) status() (s daemon.Status) {
 func (p *plant) await(what string, ok func(daemon.Status) bool) {
 	p.Helper()
 	must(p.T, wait.Until(what, func() error {
-		if s := p.status(); !ok(s) {
-			return errStatus{s}
+		s, err := askStatus(p.T, p.config)
+		must(p.T, err)
+		if !ok(*s) {
+			return errStatus{*s}
 		}
 		return nil
 	}))
