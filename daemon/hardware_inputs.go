@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 const (
@@ -53,13 +54,14 @@ func (h *hardware) startInput(c config.Input) {
 	}
 	status := &InputStatus{Name: c.Name}
 	h.update(func() { h.inputs = append(h.inputs, status) })
+	dropped := h.d.storage.Losses.Counter("input "+c.Name, loss.Dropped)
 	watched, done := context.WithCancel(context.Background())
 
 	var changes chan statePayload
 	if c.Mode == "count" {
-		urge := make(chan struct{}, 1)
-		h.powerFails = append(h.powerFails, urge)
-		h.running.Go(func() { h.publishCounts(watched, c, status, urge) })
+		publishNow := make(chan struct{}, 1)
+		h.powerFails = append(h.powerFails, publishNow)
+		h.running.Go(func() { h.publishCounts(watched, c, status, publishNow) })
 	} else {
 		changes = make(chan statePayload, maxChanges)
 		h.running.Go(func() { h.publishStates(watched, c, changes) })
@@ -75,7 +77,8 @@ func (h *hardware) startInput(c config.Input) {
 					status.Count++
 				}
 				if changes != nil {
-					status.Dropped += pushNewest(changes, statePayload{on, payloadTime()})
+					dropped.Add(pushNewest(changes, statePayload{on, payloadTime()}))
+					status.Dropped = dropped.Load()
 				}
 			})
 			first = false
@@ -130,7 +133,7 @@ func (h *hardware) publishStates(ctx context.Context, c config.Input, changes ch
 }
 
 // publishCounts reports each pulse in the "added" of one stored message, however long that takes.
-func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *InputStatus, urge <-chan struct{}) {
+func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *InputStatus, publishNow <-chan struct{}) {
 	tick := time.NewTicker(c.Interval)
 	defer tick.Stop()
 	var count, stored uint64
@@ -148,7 +151,7 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 		}
 		select {
 		case <-tick.C:
-		case <-urge:
+		case <-publishNow:
 		case <-ctx.Done():
 			going = false
 		}
@@ -188,7 +191,7 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 		for {
 			select {
 			case <-alarms:
-				h.rideOutPowerFailure(alarms)
+				h.commitWhilePowerFails(alarms)
 			case <-h.ctx.Done():
 				return
 			}
@@ -196,11 +199,11 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 	})
 }
 
-// rideOutPowerFailure saves what matters most first. The Store reports a disk that fails.
-func (h *hardware) rideOutPowerFailure(alarms <-chan struct{}) {
+// commitWhilePowerFails saves what matters most first. The Store reports a disk that fails.
+func (h *hardware) commitWhilePowerFails(alarms <-chan struct{}) {
 	commit := func() {
-		for _, urge := range h.powerFails {
-			pushNewest(urge, struct{}{})
+		for _, publishNow := range h.powerFails {
+			pushNewest(publishNow, struct{}{})
 		}
 		_ = h.d.storage.Store.Flush()
 	}

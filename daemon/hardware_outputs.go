@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 const (
@@ -36,7 +37,7 @@ type output struct {
 	hardware *hardware
 	status   OutputStatus // under hardware.mu
 	commands chan bool
-	garbled  chan struct{}
+	invalid  chan struct{}
 }
 
 // Stage implements [router.Destination]. Commands are not stored.
@@ -47,14 +48,18 @@ func (o *output) Deliver(m *router.Message, _ []*router.Binding) {
 	if m.Retain && len(m.Payload) == 0 { // it only clears a retained message
 		return
 	}
-	ignored := uint64(1)
 	if on, ok := parseCommand(m.Payload); ok {
-		ignored = pushNewest(o.commands, on)
+		o.ignore(loss.Dropped, pushNewest(o.commands, on))
 	} else {
-		pushNewest(o.garbled, struct{}{})
+		pushNewest(o.invalid, struct{}{})
+		o.ignore(loss.Invalid, 1)
 	}
-	if ignored > 0 {
-		o.hardware.update(func() { o.status.Ignored += ignored })
+}
+
+func (o *output) ignore(cause loss.Cause, messages uint64) {
+	if messages > 0 {
+		o.hardware.d.storage.Losses.Counter("output "+o.status.Name, cause).Add(messages)
+		o.hardware.update(func() { o.status.Ignored += messages })
 	}
 }
 
@@ -85,7 +90,7 @@ func (h *hardware) startOutput(c config.Output) {
 	}
 	o := &output{
 		hardware: h, status: OutputStatus{Name: c.Name, On: safe},
-		commands: make(chan bool, maxCommands), garbled: make(chan struct{}, 1),
+		commands: make(chan bool, maxCommands), invalid: make(chan struct{}, 1),
 	}
 	binding, err := h.d.gate.Namespace(c.Namespace).System().Bind(o, c.Topic, nil)
 	if err != nil {
@@ -103,27 +108,29 @@ func (h *hardware) startOutput(c config.Output) {
 // drive carries on after a failed write, as an expander on a noisy bus has now and then.
 func (o *output) drive(c config.Output, line *hw.Output) {
 	h, safe := o.hardware, c.Safe == "on"
-	complain := rate.Sometimes{Interval: time.Minute}
+	warning := rate.Sometimes{Interval: time.Minute}
 	want, broken := safe, false
 	var expired, retry <-chan time.Time
 	for {
 		select {
 		case want = <-o.commands:
-			if expired = nil; c.Timeout > 0 && want != safe {
+			expired = nil
+			if c.Timeout > 0 && want != safe {
 				expired = time.After(c.Timeout)
 			}
 		case <-expired:
 			want = safe
 		case <-retry:
-		case <-o.garbled:
-			complain.Do(func() {
+		case <-o.invalid:
+			warning.Do(func() {
 				h.d.log.Warn("ignored a message that is no command; send on or off", "event", "hardware", "output", c.Name, "topic", c.Topic)
 			})
 		case <-h.ctx.Done():
 			return
 		}
 		err := line.Set(want)
-		if retry = nil; err == nil {
+		retry = nil
+		if err == nil {
 			h.update(func() { o.status.On = want })
 		} else {
 			retry = time.After(time.Second)

@@ -40,7 +40,8 @@ func (h *heartbeat) beat(ctx context.Context) {
 			if next == every {
 				continue
 			}
-			if every, due = next, time.Tick(next); due == nil {
+			every, due = next, time.Tick(next)
+			if due == nil {
 				continue
 			}
 		case <-due:

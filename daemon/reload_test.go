@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -318,5 +319,39 @@ func TestStartThatAnyComponentRefusesChangesNothing(t *testing.T) {
 		if diff := cmp.Diff(before, stopped()); diff != "" {
 			t.Fatalf("with %s failing, the start changed this:\n%s", names[i], diff)
 		}
+	}
+}
+
+// A statusStep reads the Status as its commit comes, and goes on reading it, as the LEDs do.
+type statusStep struct{ base }
+
+func (s *statusStep) prepare(*reload) (change, error) {
+	return change{commit: func() {
+		s.d.metrics(s.d.Status())
+		s.run(func(context.Context) { s.d.Status() })
+	}}, nil
+}
+
+func TestStatusCanBeReadBetweenCommits(t *testing.T) {
+	t.Parallel()
+	r := newReloadRig(t)
+	r.write(r.file, configBefore)
+	d, _, _ := r.build()
+	ledsRun := false
+	for i, c := range d.components {
+		switch c.(type) {
+		case *hardware:
+			ledsRun = true
+		case *failingStep:
+			if ledsRun {
+				d.components[i] = &statusStep{base{d: d}}
+			}
+		}
+	}
+	r.must(d.start(nil))
+	r.write(r.file, configAfter)
+	r.must(errors.Join(d.Reload(), d.Stop()))
+	if !ledsRun {
+		t.Error("there is no hardware component")
 	}
 }

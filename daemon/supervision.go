@@ -78,9 +78,9 @@ func (d *Daemon) checkListeners() (err error) {
 // the links, nor whether the disk has room.
 func (d *Daemon) feed(ctx context.Context, w watchdog, listeners func() error) {
 	every := min(w.timeout/4, maxFeedEvery)
-	var starving atomic.Bool
-	starve := func(cause error) {
-		if !starving.Swap(true) {
+	var unfed atomic.Bool
+	reportUnfed := func(cause error) {
+		if !unfed.Swap(true) {
 			d.log.Error("the watchdog is not being fed", "event", "watchdog", "watchdog", w.name, "timeout", w.timeout.String(), "cause", cause)
 		}
 	}
@@ -88,17 +88,17 @@ func (d *Daemon) feed(ctx context.Context, w watchdog, listeners func() error) {
 		turn, done := context.WithTimeout(ctx, every)
 		err := d.awaitCommitter(turn)
 		if err == nil {
-			hung := time.AfterFunc(every, func() { starve(errors.New("the listeners are stuck")) })
+			hung := time.AfterFunc(every, func() { reportUnfed(errors.New("the listeners are stuck")) })
 			err = listeners()
 			hung.Stop()
 		}
 		if err == nil {
 			err = w.feed()
 		}
-		if err == nil && starving.Swap(false) {
+		if err == nil && unfed.Swap(false) {
 			d.log.Info("the watchdog is fed again", "event", "watchdog", "watchdog", w.name)
 		} else if err != nil && ctx.Err() == nil {
-			starve(err)
+			reportUnfed(err)
 		}
 		<-turn.Done()
 		done()

@@ -16,20 +16,20 @@ import (
 
 func TestWatchdogStarvesOnlyWhileTheCommitterOrAListenerIsStuck(t *testing.T) {
 	inCabinet(t, func(t *testing.T, c *cabinet) {
-		var meals atomic.Int32
+		var feeds atomic.Int32
 		var listeners atomic.Value
 		well := func() error { return nil }
 		listeners.Store(well)
 		c.running.Go(func() {
-			c.d.feed(c.ctx, watchdog{"test", time.Minute, func() error { meals.Add(1); return nil }},
+			c.d.feed(c.ctx, watchdog{"test", time.Minute, func() error { feeds.Add(1); return nil }},
 				func() error { return listeners.Load().(func() error)() })
 		})
 		expect := func(when string, want int32) {
 			t.Helper()
 			c.pass(maxFeedEvery + time.Second/4)
-			meals.Store(0)
+			feeds.Store(0)
 			c.pass(time.Minute)
-			c.want("meals in a minute "+when, meals.Load(), want)
+			c.want("feeds in a minute "+when, feeds.Load(), want)
 		}
 		expect("when idle", 12)
 

@@ -132,7 +132,8 @@ func describe(t *testing.T, routes []admin.Route) *openapi3.T {
 		if op.Summary == "" {
 			t.Errorf("%s has no line in summaries", path)
 		}
-		if in := schemaOf(t, route.In); method == http.MethodGet {
+		in := schemaOf(t, route.In)
+		if method == http.MethodGet {
 			for _, key := range slices.Sorted(maps.Keys(in.Properties)) {
 				in.Properties[key].Value.Nullable = false
 				op.AddParameter(openapi3.NewQueryParameter(key).WithSchema(in.Properties[key].Value))
@@ -158,7 +159,8 @@ func describe(t *testing.T, routes []admin.Route) *openapi3.T {
 func (d *Daemon) answer(t *testing.T, method, target, body string) []byte {
 	t.Helper()
 	w := httptest.NewRecorder()
-	if d.api.ServeHTTP(w, httptest.NewRequest(method, target, strings.NewReader(body))); w.Code != http.StatusOK {
+	d.api.ServeHTTP(w, httptest.NewRequest(method, target, strings.NewReader(body)))
+	if w.Code != http.StatusOK {
 		t.Fatalf("%s: %d %s", target, w.Code, w.Body)
 	}
 	return w.Body.Bytes()
@@ -167,7 +169,8 @@ func (d *Daemon) answer(t *testing.T, method, target, body string) []byte {
 func TestOpenAPIFileIsInStep(t *testing.T) {
 	d := startServing(t)
 	want, err := json.MarshalIndent(describe(t, d.api.Routes()), "", " ")
-	if want = append(want, '\n'); err == nil && *updateOpenAPI {
+	want = append(want, '\n')
+	if err == nil && *updateOpenAPI {
 		err = os.WriteFile("admin/openapi.json", want, 0o644)
 	}
 	if err != nil {
@@ -198,7 +201,8 @@ func TestAnswersFitTheOpenAPIFile(t *testing.T) {
 		var got any
 		err := json.Unmarshal(d.answer(t, call[0], "/api/v1/"+call[1], call[2]), &got)
 		for _, content := range doc.Paths.Value("/api/v1/" + path).GetOperation(call[0]).Responses.Status(200).Value.Content {
-			if closeSchema(content.Schema); err == nil {
+			closeSchema(content.Schema)
+			if err == nil {
 				err = content.Schema.Value.VisitJSON(got)
 			}
 		}

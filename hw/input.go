@@ -112,7 +112,8 @@ func (in *Input) follow(ctx context.Context, state *gpio.Level, flip func()) err
 		if err != nil || ctx.Err() != nil {
 			return err
 		}
-		if owed++; !moved {
+		owed++
+		if !moved {
 			owed = 0
 		}
 		for ; owed > 0 || level != *state; owed-- {

@@ -23,14 +23,14 @@ type auditCommand struct {
 	All        bool     `help:"Every gateway, from Kafka alone. This is the default where there is no data folder."`
 	Gateway    string   `placeholder:"ID" help:"Only this gateway, from Kafka alone."`
 	Topic      string   `help:"Only what is sent to this Kafka topic."`
-	Since      instant  `placeholder:"TIME" help:"Leave out epochs with no report since this time, such as 2026-03-01 or 30d."`
+	Since      timeFlag  `placeholder:"TIME" help:"Leave out epochs with no report since this time, such as 2026-03-01 or 30d."`
 	Brokers    []string `placeholder:"HOST:PORT" help:"Audit every gateway in a cluster that needs no TLS or SASL, with no config file."`
 	StateTopic string   `placeholder:"TOPIC" help:"The state topic, instead of the config's or sluice.state."`
 	JSON       bool     `help:"Print JSON."`
 }
 
-// An audited is the outcome for one uplink's cluster.
-type audited struct {
+// An auditResult is the outcome for one uplink's cluster.
+type auditResult struct {
 	Uplink string `json:"uplink"`
 	OK     bool   `json:"ok"`
 	// Error says why the audit could not tell.
@@ -43,7 +43,7 @@ func (c auditCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
-	var all []audited
+	var all []auditResult
 	var failures []error
 	for _, u := range uplinks {
 		o := audit.Options{
@@ -54,11 +54,14 @@ func (c auditCommand) Run(ctx context.Context, p Process) error {
 			o.Holdings = func() (audit.Holdings, error) { return holdings(ctx, gateway, u) }
 		}
 		report, err := audit.Run(ctx, o)
-		a := audited{Uplink: u.Name, Report: report}
+		a := auditResult{Uplink: u.Name, Report: report}
 		if err != nil {
 			a.Error = err.Error()
-		} else if err = auditFailure(report.Total); !c.JSON {
-			printAudit(p, report)
+		} else {
+			err = auditFailure(report.Total)
+			if !c.JSON {
+				printAudit(p, report)
+			}
 		}
 		if a.OK = err == nil; !a.OK && u.Name != "" {
 			err = fmt.Errorf("uplink %s: %w", u.Name, err)
@@ -81,7 +84,8 @@ func (c auditCommand) targets(p Process) (uplinks []config.Uplink, gateway *conf
 	}
 	var names []string
 	for _, u := range gateway.Uplinks {
-		if names = append(names, u.Name); c.Uplink == "" || c.Uplink == u.Name {
+		names = append(names, u.Name)
+		if c.Uplink == "" || c.Uplink == u.Name {
 			uplinks = append(uplinks, u)
 		}
 	}

@@ -33,7 +33,8 @@ func TestDoctorNamesTheFailingStepAndKeepsSecretsOutOfItsBundle(t *testing.T) {
 	all := shown.stdout + shown.stderr
 	for name, want := range map[string]string{"doctor.json": "[redacted]", "ledger.jsonl": `"event":"start"`, "clients.json": "[]"} {
 		text, err := fs.ReadFile(bundle, name)
-		if all += string(text); err != nil || !strings.Contains(string(text), want) {
+		all += string(text)
+		if err != nil || !strings.Contains(string(text), want) {
 			t.Errorf("%s: %v\n%s", name, err, text)
 		}
 	}

@@ -78,7 +78,8 @@ func (c exportCommand) find(st *storage.Storage) (logs []*wal.Log, err error) {
 	var names []string
 	for _, l := range st.Store.Logs() {
 		if namespace, name, _, ok := stream.ParseLogName(l.Name()); ok {
-			if names = append(names, plain(qualified(namespace, name))); namespace == c.Namespace && name == c.Stream {
+			names = append(names, plain(qualified(namespace, name)))
+			if namespace == c.Namespace && name == c.Stream {
 				logs = append(logs, l)
 			}
 		}

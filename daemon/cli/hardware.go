@@ -86,7 +86,7 @@ func (c watchLineCommand) run(ctx context.Context, p Process, b hw.Board) error 
 		return err
 	}
 	defer in.Close()
-	ctx, cancel := lasting(ctx, c.For)
+	ctx, cancel := withOptionalTimeout(ctx, c.For)
 	defer cancel()
 	var gone error
 	err = in.Watch(ctx, func(on bool) {
@@ -135,8 +135,8 @@ func (c blinkLineCommand) run(ctx context.Context, p Process, b hw.Board) (err e
 	return nil
 }
 
-// lasting ends a context after a time, unless that is zero.
-func lasting(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+// withOptionalTimeout ends a context after a time, unless that is zero.
+func withOptionalTimeout(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	if d <= 0 {
 		return context.WithCancel(ctx)
 	}

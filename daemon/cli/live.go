@@ -125,7 +125,7 @@ func (f confirmFlag) confirm(p Process, format string, args ...any) error {
 	if f.Yes {
 		return nil
 	}
-	if !p.attended() {
+	if !p.isInteractive() {
 		return fmt.Errorf("%s Nothing was changed; add --yes to go ahead", question)
 	}
 	p.errorf("%s [y/N] ", plain(question))
@@ -136,8 +136,8 @@ func (f confirmFlag) confirm(p Process, format string, args ...any) error {
 	return nil
 }
 
-// attended reports whether someone is there to answer a question.
-func (p Process) attended() bool {
+// isInteractive reports whether someone is there to answer a question.
+func (p Process) isInteractive() bool {
 	in, ok := p.Stdin.(*os.File)
 	return ok && term.IsTerminal(int(in.Fd()))
 }

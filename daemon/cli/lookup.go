@@ -30,10 +30,10 @@ func (c lookupCommand) Run(ctx context.Context, p Process) (err error) {
 	if c.Key+c.KeyBase64+c.Tag == "" {
 		return errors.New("give a --key or a --tag to look for")
 	}
-	if in.Since, err = moment("--since", c.Since); err != nil {
+	if in.Since, err = parseTimeFlag("--since", c.Since); err != nil {
 		return err
 	}
-	if in.Until, err = moment("--until", c.Until); err != nil {
+	if in.Until, err = parseTimeFlag("--until", c.Until); err != nil {
 		return err
 	}
 	out := &watchedWriter{Writer: p.Stdout}

@@ -66,7 +66,8 @@ func TestIndexComesAndGoesWithAReload(t *testing.T) {
 		reload(partsStream + "index_keys = true")
 		p.await("the index", filed)
 		p.sluice("lookup", "parts", "--key", "k").expect(t, 0, "parts/a early")
-		if remove(); filed(p.status()) {
+		remove()
+		if filed(p.status()) {
 			t.Error("the index was left behind")
 		}
 	}

@@ -85,7 +85,8 @@ func (f migrateFlags) follow(ctx context.Context, p Process, m *daemon.Migration
 		if !m.Done && m.Error != held && m.Error != "" {
 			p.errorf("held up, and trying again: %s\n", plain(m.Error))
 		}
-		if held = m.Error; m.Total > 0 && m.Done {
+		held = m.Error
+		if m.Total > 0 && m.Done {
 			p.errorf("%s\n", progressOf(*m))
 		} else if m.Total > 0 && time.Since(shown) >= every {
 			p.errorf("%s%s", progressOf(*m), end)

@@ -83,7 +83,8 @@ func TestSwitchStartsEmptyAndOnlyWhenConfirmed(t *testing.T) {
 	p.sluice("queue", "migrate", "q", "--to", "bolt", "--policy", "switch", "--yes").expect(t, 0)
 	p.sluice("pub", "a/1", "new").expect(t, 0)
 	for _, o := range []outcome{p.sluice("tail", "--stream", "s", "--no-follow"), p.sluice("queues", "peek", "q")} {
-		if o.expect(t, 0, ":1 a/1 new"); strings.Contains(o.stdout, "old") {
+		o.expect(t, 0, ":1 a/1 new")
+		if strings.Contains(o.stdout, "old") {
 			t.Errorf("after a switch there is:\n%s", o.stdout)
 		}
 	}

@@ -116,7 +116,8 @@ func (p Process) newPassword() (password []byte, err error) {
 	} else {
 		lines := bufio.NewScanner(p.Stdin)
 		lines.Scan()
-		if password, err = lines.Bytes(), lines.Err(); err != nil {
+		password, err = lines.Bytes(), lines.Err()
+		if err != nil {
 			return nil, fmt.Errorf("reading the password: %w", err)
 		}
 	}

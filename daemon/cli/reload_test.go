@@ -224,7 +224,8 @@ func TestARevokedAccountStaysOutWhileTheConfigIsBad(t *testing.T) {
 	<-press.ejected
 	p.stop().expect(t, 0)
 	p.start()
-	if p.connect("mes", nil); p.try("press", nil, nil, p.address).err == nil {
+	p.connect("mes", nil)
+	if p.try("press", nil, nil, p.address).err == nil {
 		t.Error("the last good config let it in again")
 	}
 }

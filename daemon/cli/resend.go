@@ -20,16 +20,16 @@ type resendCommand struct {
 	Shard   *int    `placeholder:"N" help:"Only this Shard."`
 	From    *uint64 `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
 	To      *uint64 `placeholder:"OFFSET" help:"The last offset."`
-	Since   instant `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
-	Until   instant `placeholder:"TIME" help:"What arrived before this time."`
+	Since   timeFlag `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
+	Until   timeFlag `placeholder:"TIME" help:"What arrived before this time."`
 	Missing bool    `xor:"missing" help:"What sluice status says may be missing, since the topic or the cluster changed."`
 	Dismiss bool    `xor:"missing" help:"Send nothing, and end the problem that says what may be missing."`
 }
 
-// An instant is a time on the command line.
-type instant struct{ at time.Time }
+// A timeFlag is a time on the command line.
+type timeFlag struct{ at time.Time }
 
-func (i *instant) UnmarshalText(text []byte) error {
+func (i *timeFlag) UnmarshalText(text []byte) error {
 	if ago, err := str2duration.ParseDuration(string(text)); err == nil {
 		i.at = time.Now().Add(-ago.Abs())
 		return nil
@@ -70,7 +70,7 @@ func (c resendCommand) Run(ctx context.Context, p Process) error {
 		return c.dismiss(ctx, p, f)
 	}
 	// It removes nothing, so a script needs no --yes.
-	if p.attended() && !c.Missing {
+	if p.isInteractive() && !c.Missing {
 		if err := c.confirm(p, "Send that range of Stream %s through uplink %s again? Kafka's consumers will get those records twice.", f.Stream, f.Uplink); err != nil {
 			return err
 		}

@@ -96,7 +96,8 @@ func (c routeTryCommand) Run(ctx context.Context, p Process) error {
 	}
 	var shown []triedStep
 	for _, s := range steps {
-		if shown = append(shown, triedStep{s.Sample, s.Stage, s.Outcome, s.Reason, nil}); s.Message != nil {
+		shown = append(shown, triedStep{s.Sample, s.Stage, s.Outcome, s.Reason, nil})
+		if s.Message != nil {
 			shown[len(shown)-1].Message = new(admin.Show(s.Message, 0))
 		}
 	}

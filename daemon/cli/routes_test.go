@@ -63,7 +63,7 @@ func TestWorkedExamplesOfRoutes(t *testing.T) {
 	}
 }
 
-// live sends the arguments of a trial over MQTT, and expects its steps.
+// live sends the arguments of a dry run over MQTT, and expects its steps.
 func (p *plant) live(args []string, steps []triedStep) {
 	sender, reader := p.connect("", nil), p.connect("", nil)
 	var want daemon.RouteStatus
@@ -76,7 +76,8 @@ func (p *plant) live(args []string, steps []triedStep) {
 			want.DeadLetters++
 		case s.Stage == "to":
 			filter := s.Message.Topic
-			if want.Sent++; strings.HasPrefix(filter, "tank/") {
+			want.Sent++
+			if strings.HasPrefix(filter, "tank/") {
 				filter = "$stream/cloud"
 			}
 			if !subscribed[filter] {

@@ -56,7 +56,8 @@ func scan(ctx context.Context, p Process, logs []*wal.Log, visit func(*wal.Log, 
 			if err := cmp.Or(visit(l, &page), ctx.Err()); err != nil {
 				return err
 			}
-			if done += page.Next - from; time.Since(shown) >= every {
+			done += page.Next - from
+			if time.Since(shown) >= every {
 				show(end)
 				shown = time.Now()
 			}

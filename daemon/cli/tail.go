@@ -28,12 +28,12 @@ func (f placeFlags) place() (operate.Place, error) {
 		place.Offset = nil // the same in every Shard, so none need be named
 	}
 	var err error
-	place.Since, err = moment("--since", f.Since)
+	place.Since, err = parseTimeFlag("--since", f.Since)
 	return place, err
 }
 
-// moment turns a flag's time, or its while ago, into a time for the API.
-func moment(flag, text string) (string, error) {
+// parseTimeFlag turns a flag's time, or its while ago, into a time for the API.
+func parseTimeFlag(flag, text string) (string, error) {
 	if _, err := time.Parse(time.RFC3339, text); err == nil || text == "" {
 		return text, nil
 	}

@@ -47,7 +47,8 @@ func (c forwardFlags) forwards(ctx context.Context) (chosen []daemon.ForwardName
 	for _, u := range status.Uplinks {
 		for _, s := range u.Forwards {
 			f := daemon.ForwardName{UplinkName: daemon.UplinkName{Uplink: u.Name}, Stream: s.Stream}
-			if all = append(all, f); (c.Uplink == "" || c.Uplink == f.Uplink) && (c.Stream == "" || c.Stream == f.Stream) {
+			all = append(all, f)
+			if (c.Uplink == "" || c.Uplink == f.Uplink) && (c.Stream == "" || c.Stream == f.Stream) {
 				chosen = append(chosen, f)
 			}
 		}

@@ -19,14 +19,14 @@ type verifyCommand struct {
 	JSON bool `help:"Print JSON."`
 }
 
-type verdict struct {
+type verifyResult struct {
 	OK         bool            `json:"ok"`
 	StateError string          `json:"state_error,omitempty"`
-	Shards     []*shardVerdict `json:"shards"`
+	Shards     []*shardResult `json:"shards"`
 	Vanished   []string        `json:"vanished,omitempty"`
 }
 
-type shardVerdict struct {
+type shardResult struct {
 	Name    string   `json:"name"`
 	Engine  string   `json:"engine"`
 	Records uint64   `json:"records"`
@@ -42,16 +42,16 @@ type damage struct {
 }
 
 func (c verifyCommand) Run(ctx context.Context, p Process) error {
-	v := verdict{OK: true}
+	v := verifyResult{OK: true}
 	err := c.inspect(p, func(st *storage.Storage) error {
 		if lost := st.State.Lost(); lost != nil {
 			v.OK, v.StateError = false, lost.Error()
 		}
 		v.Vanished = slices.DeleteFunc(slices.Sorted(maps.Keys(st.Vanished())), func(key string) bool { return strings.HasPrefix(key, "memory/") })
 		v.OK = v.OK && len(v.Vanished) == 0
-		shards := map[*wal.Log]*shardVerdict{}
+		shards := map[*wal.Log]*shardResult{}
 		for _, l := range st.Store.Logs() {
-			shards[l] = &shardVerdict{Name: l.Name(), Engine: l.Engine(), Damaged: []damage{}}
+			shards[l] = &shardResult{Name: l.Name(), Engine: l.Engine(), Damaged: []damage{}}
 			shards[l].EndUnknown = slices.ContainsFunc(st.Store.Repairs(), func(r wal.Repair) bool { return r.Log == l.Name() && r.AtMost })
 			v.Shards = append(v.Shards, shards[l])
 		}
@@ -75,7 +75,7 @@ func (c verifyCommand) Run(ctx context.Context, p Process) error {
 	return nil
 }
 
-func (s *shardVerdict) check(page *wal.Page) {
+func (s *shardResult) check(page *wal.Page) {
 	s.addDamage(page.Damaged)
 	_, _, _, isStream := stream.ParseLogName(s.Name)
 	for _, r := range page.Records {
@@ -87,13 +87,13 @@ func (s *shardVerdict) check(page *wal.Page) {
 	}
 }
 
-func (s *shardVerdict) addDamage(span wal.Span) {
+func (s *shardResult) addDamage(span wal.Span) {
 	if span.Len() > 0 {
 		s.Damaged = append(s.Damaged, damage{span.Epoch.String(), span.First, span.Next})
 	}
 }
 
-func (v verdict) print(p Process) {
+func (v verifyResult) print(p Process) {
 	for _, s := range v.Shards {
 		p.printf("%s: %s intact records\n", plain(s.Name), count(s.Records))
 		for _, d := range s.Damaged {

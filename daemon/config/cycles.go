@@ -11,16 +11,16 @@ import (
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
-// An intake is all the ways into a route, and all the Topics that it may then see.
-type intake struct {
+// A routeInputs is all the ways into a route, and all the Topics that it may then see.
+type routeInputs struct {
 	filters, streams, queues []string
 	topics                   []string
 }
 
 var everyTopic = []string{"#", formula.AnyTopic}
 
-func (c *Config) intakeOf(o route.Options) intake {
-	in := intake{filters: o.From, topics: o.From}
+func (c *Config) inputsOf(o route.Options) routeInputs {
+	in := routeInputs{filters: o.From, topics: o.From}
 	if o.Stream() != "" {
 		in.streams = []string{o.Stream()}
 	}
@@ -33,7 +33,8 @@ func (c *Config) intakeOf(o route.Options) intake {
 			}
 		}
 		if len(o.From) == 0 {
-			if in.topics = in.filters; c.isRouted(o.FromStream, "") {
+			in.topics = in.filters
+			if c.isRouted(o.FromStream, "") {
 				in.topics = everyTopic
 			}
 		}
@@ -50,7 +51,8 @@ func (c *Config) intakeOf(o route.Options) intake {
 				}
 			}
 		}
-		if in.topics = in.filters; slices.ContainsFunc(in.queues, func(q string) bool { return c.isRouted("", q) }) {
+		in.topics = in.filters
+		if slices.ContainsFunc(in.queues, func(q string) bool { return c.isRouted("", q) }) {
 			in.topics = everyTopic
 		}
 	}
@@ -59,7 +61,7 @@ func (c *Config) intakeOf(o route.Options) intake {
 
 // feeds reports whether anything that one route writes could reach another. It
 // goes by Topics alone, as what an expression lets through is not known.
-func feeds(a, b *route.Options, aIn, bIn intake, templates map[string]*formula.Template) bool {
+func feeds(a, b *route.Options, aIn, bIn routeInputs, templates map[string]*formula.Template) bool {
 	reaches := func(template string, filters []string) bool {
 		t := templates[template]
 		if t == nil {
@@ -90,9 +92,9 @@ func feeds(a, b *route.Options, aIn, bIn intake, templates map[string]*formula.T
 
 func (c *Config) checkCycles(at place) {
 	routes := c.RouteOptions()
-	intakes := make([]intake, len(routes))
+	intakes := make([]routeInputs, len(routes))
 	for i, o := range routes {
-		intakes[i] = c.intakeOf(o)
+		intakes[i] = c.inputsOf(o)
 	}
 	cleared, templates := make([]bool, len(routes)), map[string]*formula.Template{}
 	var path []string

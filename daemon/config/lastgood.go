@@ -49,9 +49,9 @@ func (m *manifest) copyOf(path string) string {
 	return filepath.Join(m.dir, cmp.Or(m.Copies[path], "missing"))
 }
 
-// signpost is the file beside a config file that names its data folder, for the
+// pointerFile is the file beside a config file that names its data folder, for the
 // day when the config file no longer does.
-func signpost(file string) string {
+func pointerFile(file string) string {
 	return filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".data_dir")
 }
 
@@ -61,8 +61,8 @@ func (c *Config) Remember(dataDir string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(signpost(c.File)); err == nil || dataDir != defaultDataDir {
-		_ = writeIfChanged(signpost(c.File), []byte(dataDir)) // the folder may be read-only
+	if _, err := os.Stat(pointerFile(c.File)); err == nil || dataDir != defaultDataDir {
+		_ = writeIfChanged(pointerFile(c.File), []byte(dataDir)) // the folder may be read-only
 	}
 	// A copy from before the data folder was moved must not be found instead.
 	for _, folder := range []string{lastGoodFolder, lastRunFolder} {
@@ -112,7 +112,7 @@ func keep(dir, file string, files []string, from *manifest, hash string) error {
 	if err := writeIfChanged(filepath.Join(m.dir, manifestName), text); err != nil {
 		return err
 	}
-	return m.sweep()
+	return m.removeUnusedCopies()
 }
 
 // writeIfChanged spares the flash, and mends a damaged copy.
@@ -130,7 +130,7 @@ func writeIfChanged(path string, text []byte) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-func (m *manifest) sweep() error {
+func (m *manifest) removeUnusedCopies() error {
 	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName)
 	entries, err := os.ReadDir(m.dir)
 	for _, e := range entries {
@@ -188,7 +188,7 @@ func loadCopy(path, dataDir string, folders ...string) (*Config, error) {
 // dataDirsOf lists where the copies of a config file may be, the likeliest first.
 func dataDirsOf(path string) []string {
 	abs, _ := filepath.Abs(path) // findManifest reports a failure
-	posted, _ := os.ReadFile(signpost(abs))
+	posted, _ := os.ReadFile(pointerFile(abs))
 	named, _ := namedDataDir(path)
 	return []string{strings.TrimSpace(string(posted)), named, defaultDataDir}
 }

@@ -84,7 +84,8 @@ func spell(value any, v reflect.Value) (string, error) {
 	case int:
 		want, remedy = "a number", "write a whole number without quotes"
 	case Amount:
-		if want, remedy = "a number", "write it without quotes"; found == "a decimal number" {
+		want, remedy = "a number", "write it without quotes"
+		if found == "a decimal number" {
 			want = found
 		}
 	case Size:

@@ -127,7 +127,8 @@ func (l *Ledger) Run(ctx context.Context, store func([]Event) error) {
 			return
 		}
 		// A failure is itself an event, which must not prompt the next try.
-		if wake = l.wake; !l.flush(store, false) {
+		wake = l.wake
+		if !l.flush(store, false) {
 			wake = nil
 		}
 	}

@@ -22,7 +22,7 @@ func mountOptions(major, minor uint32) []string {
 	return strings.Split(mounts[0].VFSOptions, ",")
 }
 
-// overlayBacking judges an overlay by its upper layer, which takes all its writes and gives it its statfs figures.
+// overlayBacking classifies an overlay by its upper layer, which takes all its writes and gives it its statfs figures.
 func overlayBacking(dir string, overlay unix.Statfs_t, options []string, layers int) string {
 	if slices.Contains(options, "volatile") || slices.Contains(options, "fsync=volatile") {
 		return "an overlay that is mounted volatile, and so never syncs"
@@ -36,7 +36,7 @@ func overlayBacking(dir string, overlay unix.Statfs_t, options []string, layers 
 			return layered("an overlay", backing(path, layers))
 		}
 	}
-	// RAM keeps no blocks in reserve, so most disks need no trial.
+	// RAM keeps no blocks in reserve, so most disks need no probe.
 	if overlay.Bfree == overlay.Bavail && keepsSyncedPages(dir) {
 		return "an overlay on RAM"
 	}

@@ -16,7 +16,7 @@ import (
 const maxLayers = 8
 
 // Backing names what keeps a folder's files in RAM even once they are synced, as in "tmpfs".
-// It is empty if nothing is known to. A folder that does not exist is judged by where it would be made.
+// It is empty if nothing is known to. A folder that does not exist goes by where it would be made.
 func Backing(dir string) string { return backing(NearestFolder(dir), maxLayers) }
 
 // NearestFolder is the folder itself if it exists, or else its nearest parent that does.

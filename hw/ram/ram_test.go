@@ -47,7 +47,7 @@ func TestDevicesAreJudgedByWhatTheyAreMadeOf(t *testing.T) {
 func TestTheTrialAgreesWithTheFileSystemsType(t *testing.T) {
 	for _, dir := range []string{"/dev/shm", t.TempDir()} {
 		if got, on := keepsSyncedPages(dir), Backing(dir); on == "tmpfs" && !got || on == "" && got {
-			t.Errorf("%s is on %q, and the trial for RAM says %v", dir, on, got)
+			t.Errorf("%s is on %q, and the probe for RAM says %v", dir, on, got)
 		}
 	}
 }
