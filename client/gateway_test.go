@@ -130,7 +130,7 @@ func open(t *testing.T, url string, options *client.Options) *client.Client {
 
 // patient returns a context that only a hang outlasts.
 func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), wait.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), wait.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -158,7 +158,7 @@ func TestARequestEndsWithItsClientAndKeepsItsCorrelationUntilThen(t *testing.T) 
 		_, err := c.Request(ctx, m)
 		ended <- err
 	}()
-	if d := receive(t, asked); d.Expiry <= 0 || d.Expiry > wait.Patience {
+	if d := receive(t, asked); d.Expiry <= 0 || d.Expiry > wait.Timeout {
 		t.Errorf("the request expires in %v", d.Expiry)
 	}
 	_, err := c.Request(ctx, m)

@@ -120,7 +120,7 @@ func (d *device) next(from string) *paho.Publish {
 		d.g.protocols.add("SUBSCRIBE %s: delivers", from)
 		d.g.addProperties("SUBSCRIBE "+from, p.Properties.User)
 		return p
-	case <-time.After(wait.Patience):
+	case <-time.After(wait.Timeout):
 		d.g.Fatalf("nothing came from %s", from)
 		return nil
 	}
