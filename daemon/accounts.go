@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 )
@@ -14,7 +15,10 @@ type AccessStatus struct {
 // accounts puts a config's accounts and rights in force.
 type accounts struct{ base }
 
-func newAccounts(d *Daemon) component { return &accounts{base{d: d}} }
+func newAccounts(d *Daemon) component {
+	admin.Handle(d.api, "GET "+ClientsPath, d.listClients)
+	return &accounts{base{d: d}}
+}
 
 func (a *accounts) prepare(r *reload) (change, error) {
 	return change{commit: func() { a.d.admit(r.config) }}, nil

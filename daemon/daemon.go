@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
@@ -31,12 +32,12 @@ type Daemon struct {
 	gate      *access.Gate
 	namespace *access.Namespace // the default one
 	api       *admin.API
+	ports     listen.Ports
 	stalled   atomic.Bool // see watchCommitter
 
 	components []component
 
 	legacy legacyState
-	legacyListeners
 	legacyLinks
 	legacyDestinations
 	legacyDatabase

@@ -82,11 +82,6 @@ func (d *Daemon) followLast(step func(*config.Config) error) error {
 	return step(d.config)
 }
 
-func (d *Daemon) followListeners(step func(*config.Config) error) error {
-	d.legacy.closings = append(d.legacy.closings, step)
-	return d.follow(func(c *config.Config) error { return step(c.WithListenersOf(d.reloader.live.Load())) })
-}
-
 func (d *Daemon) onStop(stop func() error) {
 	d.legacy.current.stops = append(d.legacy.current.stops, stop)
 }

@@ -31,8 +31,13 @@ func populate(v reflect.Value, path string, numbers map[string]reflect.Value) {
 }
 
 func scrape(t *testing.T, s *Status) string {
+	reported := *s
+	reported.Listeners = []ListenerStatus{{Name: "mqtt", Stats: s.MQTT.Stats}, {Name: "kafka", Stats: s.Kafka}, {Name: "amqp", Stats: s.AMQP.Stats}}
+	for _, l := range s.Listeners {
+		reported.Listeners = append(reported.Listeners, ListenerStatus{Name: "mqtt", Stats: l.Stats})
+	}
 	var page strings.Builder
-	if err := offline(&config.Config{}).metrics(s).Write(&page); err != nil {
+	if err := offline(&config.Config{}).metrics(&reported).Write(&page); err != nil {
 		t.Fatal(err)
 	}
 	return page.String()

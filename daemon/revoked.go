@@ -3,9 +3,7 @@ package daemon
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"encoding/json"
-	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
@@ -50,17 +48,5 @@ func (d *Daemon) storeTrusts(p *access.Policy) {
 	}
 	if err := d.storage.Control.Commit(context.Background(), changes...); err != nil {
 		d.log.Warn("cannot store which certificates are revoked", "cause", err)
-	}
-}
-
-// listenerTLS gives new connections the certificates of the config in force, whose
-// client CAs change even while the file is refused. A listener that a reload is
-// just opening or closing may have none there, and gets the last that were set.
-func (d *Daemon) listenerTLS(of func(*config.Config) *tls.Config, last *atomic.Pointer[tls.Config]) func() *tls.Config {
-	return func() *tls.Config {
-		if live := of(d.reloader.live.Load()); live != nil {
-			return live
-		}
-		return last.Load()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/loss"
 )
 
@@ -27,10 +28,12 @@ type Status struct {
 	Storage  StorageStatus   `json:"storage"`
 	Database *DatabaseStatus `json:"database,omitempty"`
 	Messages MessageStatus   `json:"messages"`
-	AMQP     AMQPStatus      `json:"amqp"`
-	MQTT     MQTTStatus      `json:"mqtt"`
-	Kafka    KafkaStatus     `json:"kafka"`
-	Streams  []StreamStatus  `json:"streams"`
+	// Listeners has each protocol of this build. The next three repeat theirs, with the figures that only they have.
+	Listeners []ListenerStatus `json:"listeners"`
+	AMQP      AMQPStatus       `json:"amqp"`
+	MQTT      MQTTStatus       `json:"mqtt"`
+	Kafka     listen.Stats     `json:"kafka"`
+	Streams   []StreamStatus   `json:"streams"`
 	DestinationStatus
 	Migrations   []MigrationStatus   `json:"migrations"`
 	Transactions []TransactionStatus `json:"transactions"`
@@ -94,6 +97,7 @@ func (d *Daemon) counts() *Status {
 		Downlinks:     []DownlinkStatus{},
 		Bridges:       []BridgeStatus{},
 	}
+	s.Kafka.Listeners, s.AMQP.Listeners = []string{}, []string{} // for a build that leaves them out
 	for _, c := range d.components {
 		c.report(s)
 	}

@@ -4,10 +4,11 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/console"
 	"github.com/sluice-mq/sluice/daemon/admin/web"
-	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access"
 )
 
 // An AdminStatus is the HTTP listeners' condition.
@@ -17,32 +18,45 @@ type AdminStatus struct {
 	Error string `json:"error"`
 }
 
-// prepareWeb gives the Status its parts before anything reads it. Nothing listens
-// until startWeb, when all the routes are there.
-func (d *Daemon) prepareWeb() error {
-	d.web = web.New(web.Options{API: d.api, Login: d.gate.Login, Logger: d.log})
-	d.onStatus(func(s *Status) {
-		var err error
-		if s.Admin.Listeners, err = d.web.Listeners(); err != nil {
-			s.Admin.Error = err.Error()
-		}
-	})
-	return nil
+// A webListener serves the console, the API and metrics over TCP.
+type webListener struct {
+	base
+	server *web.Server
 }
 
-func (d *Daemon) startWeb() error {
+func newWeb(d *Daemon) component {
 	d.api.HandleFunc("GET "+web.HealthPath, d.serveHealth)
 	d.api.HandleFunc("GET /metrics", d.serveMetrics)
 	d.api.HandleFunc("GET "+admin.OpenAPIPath, admin.ServeOpenAPI)
 	d.api.HandleFunc("GET /{$}", console.Serve)
-	d.run(d.web.Run)
-	return d.followListeners(func(c *config.Config) error {
-		s := web.Settings{TLS: c.Admin.Certificates(), Hosts: c.Admin.Hosts}
-		for _, l := range c.Admin.Listen {
-			s.Listeners = append(s.Listeners, web.Listener{URL: *l.URL(), NeedsLogin: c.Admin.NeedsLogin(l)})
+	login := func(who access.Credentials) (*access.Handle, error) { return d.gate.Login(who) } // there is no Gate yet
+	return &webListener{base{d: d}, web.New(web.Options{API: d.api, Login: login, Ports: &d.ports, Logger: d.log})}
+}
+
+func (w *webListener) prepare(r *reload) (change, error) {
+	c := r.config.Admin
+	settings := web.Settings{TLS: c.Certificates(), Hosts: c.Hosts}
+	for _, l := range c.Listen {
+		settings.Addresses = append(settings.Addresses, listen.Address{URL: *l.URL(), Loopback: !c.NeedsLogin(l)})
+	}
+	commit, abandon, err := w.server.Prepare(settings)
+	return change{abandon: abandon, commit: func() {
+		commit()
+		if r.isStart() {
+			w.run(w.server.Run)
 		}
-		return d.web.Set(s)
-	})
+	}}, err
+}
+
+func (w *webListener) recheck() { w.server.Recheck() }
+
+func (w *webListener) report(s *Status) {
+	urls, err := w.server.Listeners()
+	s.Admin.Listeners = urls
+	if err != nil {
+		s.Admin.Error = err.Error()
+		s.addProblemAt(minor, "%s", err)
+	}
 }
 
 // serveHealth gives no cause, since anyone may ask.

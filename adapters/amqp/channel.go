@@ -3,7 +3,6 @@ package amqp
 import (
 	"cmp"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -136,10 +135,10 @@ func (ch *channel) reply(err error, noWait bool, e encoder) error {
 func (ch *channel) fail(why *replyError) {
 	c := ch.conn
 	if c.method == basicPublish {
-		c.counts.refused.Add(1)
+		c.socket.Counts.Refused.Add(1)
 	}
 	if why.code != codeNotFound || c.method == basicPublish { // which is how a client asks whether something exists
-		c.server.group.Complain("closed an AMQP channel", "client", roster.Clip(c.id), "account", roster.Clip(c.user), "address", c.socket.RemoteAddr(), "cause", why)
+		c.socket.Complain("closed an AMQP channel", why)
 	}
 	c.awaitSync()
 	ch.release()
@@ -163,7 +162,7 @@ func (ch *channel) release() {
 	ch.unacked = nil
 	c.mu.Unlock()
 	for _, name := range left {
-		if c.server.ctx.Err() == nil { // a stop is not the consumer's doing
+		if c.server.Context().Err() == nil { // a stop is not the consumer's doing
 			c.tidy(c.queues.Left(name))
 		}
 	}

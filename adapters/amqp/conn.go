@@ -8,11 +8,9 @@ import (
 	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/sluice-mq/sluice/adapters/internal/listen"
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/wal"
@@ -21,25 +19,12 @@ import (
 // closeTimeout is how long a connection that is ending has to write, and then to be answered.
 const closeTimeout = time.Second
 
-type counts struct {
-	received, sent, framesIn, framesOut, bytesIn, bytesOut, refused atomic.Uint64
-}
-
-func (c *counts) load() Traffic {
-	return Traffic{
-		Received: c.received.Load(), Sent: c.sent.Load(), PacketsReceived: c.framesIn.Load(), PacketsSent: c.framesOut.Load(),
-		BytesReceived: c.bytesIn.Load(), BytesSent: c.bytesOut.Load(),
-	}
-}
-
 type conn struct {
 	server *Server
-	socket *listen.Socket
+	socket *listen.Conn
 	link   net.Conn // the socket, or TLS over it
-	since  time.Time
 	ctx    context.Context
 	end    context.CancelCauseFunc
-	counts counts
 
 	// Set by the handshake.
 	id, user      string
@@ -77,28 +62,21 @@ type conn struct {
 	finished  bool
 }
 
-func newConn(s *Server, socket *listen.Socket) *conn {
+func (s *Server) newConn(socket *listen.Conn) listen.Handler {
 	c := &conn{
-		server: s, socket: socket, since: time.Now(), frameBytes: maxFrameBytes, channels: map[uint16]*channel{},
+		server: s, socket: socket, frameBytes: maxFrameBytes, channels: map[uint16]*channel{},
 		wake: make(chan struct{}, 1), room: make(chan struct{}, 1),
 	}
-	c.ctx, c.end = context.WithCancelCause(s.ctx)
-	c.due, c.frames.in, c.publish.Messages = c.since.Add(s.options.ConnectTimeout), bufio.NewReader(c), []*router.Message{&c.message}
+	c.ctx, c.end = context.WithCancelCause(context.Background())
+	c.due, c.frames.in, c.publish.Messages = c.socket.Since.Add(s.options.ConnectTimeout), bufio.NewReader(c), []*router.Message{&c.message}
 	return c
 }
 
-func (c *conn) describe() Client {
-	d := Client{
-		ID: roster.Clip(c.id), Account: roster.Clip(c.user), Address: c.socket.RemoteAddr().String(), Listener: c.socket.Listener,
-		Protocol: "AMQP 0-9-1", Connected: c.since, Traffic: c.counts.load(), Refused: c.counts.refused.Load(),
-	}
-	if c.handle != nil {
-		d.Namespace, d.Account = c.handle.Namespace().Name(), roster.Clip(c.handle.Account())
-	}
-	return d
-}
+// End implements [listen.Handler].
+func (c *conn) End(cause error) { c.end(explain(cause)) }
 
-func (c *conn) serve() {
+// Serve implements [listen.Handler].
+func (c *conn) Serve() error {
 	defer c.end(nil)
 	_ = c.socket.SetDeadline(c.due)
 	interrupted := make(chan struct{})
@@ -110,9 +88,9 @@ func (c *conn) serve() {
 	link, who, err := c.socket.Secure()
 	if err != nil {
 		if !errors.Is(err, io.EOF) {
-			c.server.group.Complain("refused an AMQP connection", "address", c.socket.RemoteAddr(), "cause", err)
+			c.socket.Complain("refused an AMQP connection", err)
 		}
-		return
+		return err
 	}
 	c.link = link
 	var writer sync.WaitGroup
@@ -129,6 +107,7 @@ func (c *conn) serve() {
 		_ = c.socket.SetReadDeadline(time.Now().Add(closeTimeout))
 		_, _ = io.Copy(io.Discard, c.socket.Conn)
 	}
+	return context.Cause(c.ctx)
 }
 
 // finish gives back what the client had, and then tells it why it is going.
@@ -137,13 +116,16 @@ func (c *conn) finish(cause error) {
 	for _, ch := range c.channels {
 		ch.release()
 	}
-	if c.vhost != nil && c.server.ctx.Err() == nil {
+	if c.vhost != nil && c.server.Context().Err() == nil {
 		c.tidy(c.queues.Close())
 	}
-	c.server.dismiss(c, cause)
+	if c.vhost == nil && c.id != "" {
+		c.socket.CountRefusal()
+	}
+	c.socket.Leave(cause)
 	why, told := errors.AsType[*replyError](cause)
-	if told && why != errShuttingDown {
-		c.server.group.Complain("closed an AMQP connection", "client", roster.Clip(c.id), "account", roster.Clip(c.user), "address", c.socket.RemoteAddr(), "cause", cause)
+	if told && c.server.Context().Err() == nil {
+		c.socket.Complain("closed an AMQP connection", cause)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -159,7 +141,7 @@ func (c *conn) finish(cause error) {
 // tidy follows the deletion of Queues or bindings, and reports what failed unasked.
 func (c *conn) tidy(err error) {
 	if err = errors.Join(err, c.vhost.sweep(c)); err != nil {
-		c.server.group.Complain("cannot delete a temporary Queue or exchange", "cause", err)
+		c.server.Complain("cannot delete a temporary Queue or exchange", "cause", err)
 	}
 }
 
@@ -180,7 +162,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := c.link.Read(p)
-	c.counts.bytesIn.Add(uint64(n))
+	c.socket.Counts.BytesReceived.Add(uint64(n))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = late
@@ -197,7 +179,7 @@ func (c *conn) readLoop() error {
 		if err != nil {
 			return err
 		}
-		c.counts.framesIn.Add(1)
+		c.socket.Counts.PacketsReceived.Add(1)
 		if err = c.onFrame(f); err == nil {
 			continue
 		}

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 )
@@ -176,7 +175,7 @@ func (k *consumer) put(e encoder, d *feed.Delivery, needsAck bool, finish func(e
 	m := envelopeOf(&d.Message, c.now())
 	e = finish(e.longlong(ch.delivered).bit(d.Attempt > 1).shortstr(m.exchange).shortstr(m.key))
 	c.putContent(ch.id, e, m.encode(c.frameBytes-frameOverhead-contentHeaderBytes), d.Message.Payload)
-	c.counts.sent.Add(1)
+	c.socket.Counts.Sent.Add(1)
 }
 
 // lost follows a Queue that a reload has replaced, or else tells the client that its consumer has ended.
@@ -191,7 +190,7 @@ func (k *consumer) lost(cause error) {
 		}
 	}
 	if !errors.Is(cause, feed.ErrNotFound) {
-		c.server.group.Complain("cancelled an AMQP consumer", "client", roster.Clip(c.id), "queue", k.queue, "cause", cause)
+		c.socket.Complain("cancelled an AMQP consumer", cause, "queue", k.queue)
 	}
 	if c.hearsOfCancel {
 		c.put(ch.id, begin(basicCancel).shortstr(k.tag).bit(true))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/access"
 )
@@ -28,7 +29,7 @@ type exchange struct {
 
 // A vhost is a Namespace's exchanges.
 type vhost struct {
-	clients int // guarded by Server.mu
+	unroutable atomic.Uint64
 
 	// defining is held while exchanges or bindings change, and is taken before mu.
 	defining sync.Mutex

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -66,17 +67,18 @@ func fatal(c code, format string, args ...any) error {
 	return &replyError{c, fmt.Sprintf(format, args...), true}
 }
 
-var (
-	errShuttingDown = &replyError{codeForced, "the gateway is stopping", true}
-	errGoodbye      = errors.New("it closed the connection")
-)
-
-func revoked(why error) error { return fatal(codeForced, "%v", why) }
+var errGoodbye = errors.New("it closed the connection")
 
 // explain gives any error its code.
 func explain(err error) *replyError {
 	if known, ok := errors.AsType[*replyError](err); ok {
 		return known
+	}
+	if _, revoked := errors.AsType[listen.RevokedError](err); revoked || errors.Is(err, listen.ErrStopping) {
+		return &replyError{codeForced, err.Error(), true}
+	}
+	if _, full := errors.AsType[listen.LimitError](err); full {
+		return &replyError{codeNotAllowed, err.Error(), true}
 	}
 	c := codeInternal
 	switch {

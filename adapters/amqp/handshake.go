@@ -8,6 +8,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 )
 
@@ -23,7 +24,7 @@ func (c *conn) handshake(who access.Credentials) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.out = append(c.out, protocolHeader...)
-		c.server.group.Complain("refused a client of the AMQP listener that does not speak AMQP 0-9-1", "address", c.socket.RemoteAddr())
+		c.server.Complain("refused a client of the AMQP listener that does not speak AMQP 0-9-1", "address", c.socket.RemoteAddr())
 		return errors.New("it speaks another protocol")
 	}
 	for _, step := range []func() error{func() error { return c.login(who) }, c.tune, c.open} {
@@ -42,7 +43,7 @@ func (c *conn) expect(want method) (*decoder, error) {
 		if err != nil {
 			return nil, err
 		}
-		c.counts.framesIn.Add(1)
+		c.socket.Counts.PacketsReceived.Add(1)
 		if f.kind == frameHeartbeat {
 			continue
 		}
@@ -84,6 +85,7 @@ func (c *conn) login(who access.Credentials) error {
 	who.ClientID = about.get("connection_name").text()
 	host, _, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
 	c.id, c.hearsOfCancel = cmp.Or(who.ClientID, "amqp@"+host), about.get("capabilities").get("consumer_cancel_notify").text() == "true"
+	defer c.identify()
 	switch parts := bytes.SplitN(response, []byte{0}, 3); {
 	case mechanism == "PLAIN" && len(parts) == 3:
 		who.Name, who.Password, who.HasPassword = string(parts[1]), parts[2], true
@@ -93,11 +95,20 @@ func (c *conn) login(who access.Credentials) error {
 		return fatal(codeAccess, "the login is malformed, or its mechanism is not one of %s", mechanisms)
 	}
 	c.user = who.Name
-	if c.handle, err = c.server.options.Login(who); err != nil {
+	if c.handle, err = c.server.options.Gate.Login(who); err != nil {
 		return explain(err)
 	}
 	c.user, c.queues = cmp.Or(c.handle.Account(), c.user), c.handle.QueueUser()
 	return nil
+}
+
+// identify lists the client with as much as its login has shown.
+func (c *conn) identify() {
+	who := listen.Identity{ID: c.id, Account: c.user, Protocol: "AMQP 0-9-1"}
+	if c.handle != nil {
+		who.Account, who.Namespace = c.handle.Account(), c.handle.Namespace().Name()
+	}
+	c.socket.Identify(who)
 }
 
 func (c *conn) tune() error {
@@ -129,9 +140,14 @@ func (c *conn) open() error {
 	case name != "" && name != "/" && name != own && name != "/"+own:
 		return fatal(codeNotAllowed, "the account is in namespace %s, so its vhost is %[1]s or /, and not %q", own, name)
 	}
-	if err := c.server.admit(c); err != nil {
+	v, err := c.server.vhostOf(c.handle)
+	if err == nil {
+		err = c.socket.Admit(c.handle, false)
+	}
+	if err != nil {
 		return explain(err)
 	}
+	c.vhost = v
 	c.send(0, begin(connectionOpenOK).shortstr(""))
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	client "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/test/rig/certs"
 )
@@ -28,7 +29,7 @@ func TestEachMechanismLogsInItsAccount(t *testing.T) {
 	pool.AppendCertsFromPEM(authority)
 	secure := &tls.Config{Certificates: load(set.Server), ClientCAs: pool, ClientAuth: tls.VerifyClientCertIfGiven}
 	r := start(t, func(o *Options) { o.TLS = func() *tls.Config { return secure } })
-	must(t, r.server.SetListeners([]Listener{{URL: &url.URL{Scheme: "tls", Host: "127.0.0.1:0"}}}))
+	must(t, r.server.Set(listen.Address{URL: url.URL{Scheme: "tls", Host: "127.0.0.1:0"}}))
 	address := "amqps" + strings.TrimPrefix(r.server.Stats().Listeners[0], "tls")
 	r.setPolicy(passwd.New([]byte("pw")), "user ann\ntopic $queue/ann\nuser client\ntopic $queue/client\n")
 

@@ -159,7 +159,7 @@ func (ch *channel) compose(a *arrival) (err error) {
 
 func (ch *channel) publish(a *arrival) error {
 	c := ch.conn
-	c.counts.received.Add(1)
+	c.socket.Counts.Received.Add(1)
 	defer func() { c.message, c.publish.Target = router.Message{}, nil }()
 	if err := ch.compose(a); err != nil {
 		return err
@@ -180,7 +180,7 @@ func (ch *channel) publish(a *arrival) error {
 	case err == nil && !reached:
 		err = ch.unroutable(a)
 	case ch.confirming && (errors.Is(err, wal.ErrFull) || errors.Is(err, wal.ErrFailed) || errors.Is(err, wal.ErrClosed)):
-		c.counts.refused.Add(1)
+		c.socket.Counts.Refused.Add(1)
 		ch.published++
 		return c.addConfirm(confirm{channel: ch.id, last: ch.published, refused: true})
 	}
@@ -193,7 +193,7 @@ func (ch *channel) publish(a *arrival) error {
 
 func (ch *channel) unroutable(a *arrival) error {
 	c := ch.conn
-	if c.server.unroutable.Add(1); !a.mandatory {
+	if c.vhost.unroutable.Add(1); !a.mandatory {
 		return nil
 	}
 	if err := c.awaitRoom(); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	client "github.com/rabbitmq/amqp091-go"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 )
@@ -31,7 +32,8 @@ func startIn(t testing.TB, dir string, changes ...func(*Options)) *rig {
 	r.gate.Add(r.Namespace)
 	r.AllowCreated(16)
 	o := Options{
-		Login: r.gate.Login, Logger: r.Storage().Logger, MaxConnections: 16, MaxMessageBytes: 1 << 20, MaxChannels: 64, MaxConsumers: 16,
+		Options:         listen.Options{Ports: new(listen.Ports), Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 16},
+		MaxMessageBytes: 1 << 20, MaxChannels: 64, MaxConsumers: 16,
 		MaxExchanges: 8, MaxBindings: 32, ConnectTimeout: patience, Heartbeat: patience,
 	}
 	for _, change := range changes {
@@ -39,7 +41,7 @@ func startIn(t testing.TB, dir string, changes ...func(*Options)) *rig {
 	}
 	r.server = New(o)
 	t.Cleanup(r.server.Close)
-	must(t, r.server.SetListeners([]Listener{{URL: &url.URL{Scheme: "tcp", Host: "127.0.0.1:0"}, Loopback: true}}))
+	must(t, r.server.Set(listen.Address{URL: url.URL{Scheme: "tcp", Host: "127.0.0.1:0"}, Loopback: true}))
 	r.addr = strings.TrimPrefix(r.server.Stats().Listeners[0], "tcp://")
 	return r
 }

@@ -32,7 +32,7 @@ func (c *conn) put(channel uint16, e encoder) { c.putFrame(frameMethod, channel,
 
 func (c *conn) putFrame(kind byte, channel uint16, payload []byte) {
 	c.out = appendFrame(c.out, kind, channel, payload)
-	c.counts.framesOut.Add(1)
+	c.socket.Counts.PacketsSent.Add(1)
 }
 
 // contentHeaderBytes is the class, weight and body size that come before the properties.
@@ -203,7 +203,7 @@ func (c *conn) write(out []byte) error {
 			_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 		}
 		n, err := c.link.Write(chunk)
-		if c.counts.bytesOut.Add(uint64(n)); err != nil {
+		if c.socket.Counts.BytesSent.Add(uint64(n)); err != nil {
 			return err
 		}
 	}

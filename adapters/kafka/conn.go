@@ -18,7 +18,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/adapters/internal/listen"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 )
 
@@ -47,11 +47,9 @@ var errHungUp = errors.New("the client closed the connection")
 // other requests, so the reader notices a client that leaves during a long poll.
 type conn struct {
 	server *Server
-	socket *listen.Socket
-	since  time.Time
+	socket *listen.Conn
 	ctx    context.Context
 	end    context.CancelCauseFunc
-	counts counts
 	owed   chan reply
 	// owedItems counts the topics and partitions of the Produces that are unanswered.
 	owedItems atomic.Int32
@@ -65,12 +63,10 @@ type conn struct {
 	between bool
 	who     access.Credentials
 	sasl    sasl
-	// These are set once, by the reader and under Server.mu.
-	id string
-	// named is the account that the client gave, whether or not it then logged in.
-	named  string
+	// These are set once, by the reader and before the client is admitted.
+	id     string
 	handle *access.Handle
-	realm  *realm
+	tenant *tenant
 }
 
 // A reply is a response that is owed.
@@ -95,58 +91,28 @@ type call struct {
 	hiddenTopic string
 }
 
-type counts struct {
-	received, sent, refused, hidden, requests, responses, bytesReceived, bytesSent atomic.Uint64
-}
-
-func (c *counts) load() Traffic {
-	return Traffic{
-		Received: c.received.Load(), Sent: c.sent.Load(), PacketsReceived: c.requests.Load(), PacketsSent: c.responses.Load(),
-		BytesReceived: c.bytesReceived.Load(), BytesSent: c.bytesSent.Load(),
-	}
-}
-
-func newConn(s *Server, socket *listen.Socket) *conn {
-	c := &conn{server: s, socket: socket, since: time.Now(), owed: make(chan reply, maxPipelined)}
-	c.ctx, c.end = context.WithCancelCause(s.ctx)
+func (s *Server) newConn(socket *listen.Conn) listen.Handler {
+	c := &conn{server: s, socket: socket, owed: make(chan reply, maxPipelined)}
+	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c
 }
 
-// describe needs Server.mu.
-func (c *conn) describe() Client {
-	d := Client{
-		ID: c.id, Address: c.socket.RemoteAddr().String(), Listener: c.socket.Listener, Protocol: "Kafka",
-		Connected: c.since, Traffic: c.counts.load(), Refused: c.counts.refused.Load(), Dropped: c.counts.hidden.Load(), Account: c.account(),
+// End implements [listen.Handler]. A client whose login was revoked gets none of the responses that are due.
+func (c *conn) End(cause error) {
+	c.end(cause)
+	if _, revoked := errors.AsType[listen.RevokedError](cause); revoked {
+		_ = c.socket.Close()
 	}
-	if c.handle != nil {
-		d.Namespace = c.handle.Namespace().Name()
-	}
-	return d
 }
 
-func (c *conn) account() string {
-	if c.handle != nil {
-		return c.handle.Account()
-	}
-	return c.named
-}
-
-// revocation says why the client's login no longer holds, if it has one.
-func (c *conn) revocation() error {
-	if c.handle == nil {
-		return nil
-	}
-	return c.handle.Revocation()
-}
-
-// serve returns why the connection ended.
-func (c *conn) serve() error {
+// Serve implements [listen.Handler].
+func (c *conn) Serve() error {
 	defer context.AfterFunc(c.ctx, func() {
 		_ = c.socket.SetReadDeadline(time.Now())
 		_ = c.socket.SetWriteDeadline(time.Now().Add(lastWordWait))
 	})()
-	c.readBy(c.since.Add(loginWait))
-	_ = c.socket.SetWriteDeadline(c.since.Add(loginWait))
+	c.readBy(c.socket.Since.Add(loginWait))
+	_ = c.socket.SetWriteDeadline(c.socket.Since.Add(loginWait))
 	holdLittleUnsent(c.socket.Conn)
 	var err error
 	if c.stream, c.who, err = c.socket.Secure(); err == nil {
@@ -163,16 +129,12 @@ func (c *conn) serve() error {
 		err = errHungUp
 	case c.ctx.Err() == nil:
 		if c.handle == nil {
-			c.server.refused.Add(1)
+			c.socket.CountRefusal()
 		}
-		c.complain("ended a Kafka connection", err)
+		c.socket.Complain("ended a Kafka connection", err)
 	}
 	c.end(err)
 	return context.Cause(c.ctx)
-}
-
-func (c *conn) complain(message string, cause error, attributes ...any) {
-	c.server.sockets.Complain(message, append(attributes, "client", c.id, "account", c.account(), "address", c.socket.RemoteAddr(), "cause", cause)...)
 }
 
 // readBy sets the deadline, without undoing the one that ends the connection.
@@ -187,7 +149,7 @@ func (c *conn) awaitRequest() error {
 	c.between, c.reading = true, pace{}
 	defer func() { c.between = false }()
 	if c.handle == nil {
-		c.readBy(c.since.Add(loginWait))
+		c.readBy(c.socket.Since.Add(loginWait))
 		_, err := c.frame.in.Peek(1)
 		if !errors.Is(err, os.ErrDeadlineExceeded) || c.ctx.Err() != nil {
 			return err
@@ -216,8 +178,8 @@ func (c *conn) readRequest() error {
 	if f.left = int(f.int32()); f.err == nil && (f.left < 0 || f.left > maxFrameBytes) {
 		return errors.New("it is not Kafka's protocol, or a request is over 100 MiB; if the client uses TLS, give it a tls:// listener")
 	}
-	c.counts.requests.Add(1)
-	c.counts.bytesReceived.Add(4 + uint64(f.left))
+	c.socket.Counts.PacketsReceived.Add(1)
+	c.socket.Counts.BytesReceived.Add(4 + uint64(f.left))
 	if c.sasl.bare {
 		return c.readBareToken()
 	}
@@ -225,10 +187,9 @@ func (c *conn) readRequest() error {
 	if f.err != nil {
 		return f.err
 	}
-	if c.id == "" && c.handle == nil {
-		c.server.mu.Lock()
+	if c.id == "" && id != "" && c.handle == nil {
 		c.id, c.who.ClientID = id, id
-		c.server.mu.Unlock()
+		c.socket.Identify(listen.Identity{ID: id})
 	}
 	return c.dispatch(key, version, correlation)
 }
@@ -240,8 +201,10 @@ func (c *conn) dispatch(key kmsg.Key, version int16, correlation int32) (err err
 			return err
 		}
 	}
-	if why := c.revocation(); why != nil {
-		return why
+	if c.handle != nil {
+		if why := c.handle.Revocation(); why != nil {
+			return why
+		}
 	}
 	a, served := c.server.findAPI(key, version)
 	switch {
@@ -349,20 +312,18 @@ func (c *call) send(r reply) error {
 	if _ = c.socket.SetWriteDeadline(time.Now().Add(transferWait)); c.ctx.Err() != nil {
 		_ = c.socket.SetWriteDeadline(time.Now().Add(lastWordWait))
 	}
-	c.counts.responses.Add(1)
-	c.counts.bytesSent.Add(uint64(len(b)))
+	c.socket.Counts.PacketsSent.Add(1)
+	c.socket.Counts.BytesSent.Add(uint64(len(b)))
 	return errors.Join(c.write(b, c.server.outgoing.ifCounted(cap(b))), fatal)
 }
 
 // advertised is where the client is told to find the broker. By default that is
 // the address that it came in by, which is right on whichever network it is.
 func (c *conn) advertised() (host string, port int32) {
-	for _, l := range *c.server.listeners.Load() {
-		if *l.URL == *c.socket.Address.URL && l.Advertise != "" {
-			host, digits, _ := net.SplitHostPort(l.Advertise)
-			number, _ := strconv.ParseUint(digits, 10, 16)
-			return host, int32(number)
-		}
+	if address := (*c.server.advertised.Load())[c.socket.Port.URL]; address != "" {
+		host, digits, _ := net.SplitHostPort(address)
+		number, _ := strconv.ParseUint(digits, 10, 16)
+		return host, int32(number)
 	}
 	local, _ := netip.ParseAddrPort(c.socket.LocalAddr().String())
 	if secure, ok := c.stream.(*tls.Conn); ok {

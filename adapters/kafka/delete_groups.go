@@ -23,7 +23,7 @@ func (c *call) deleteGroups(in *kmsg.DeleteGroupsRequest, out *kmsg.DeleteGroups
 }
 
 func (c *call) deleteGroup(id string, streams []string) error {
-	idle := c.realm.groups.Describe(id).State == group.Empty
+	idle := c.tenant.groups.Describe(id).State == group.Empty
 	if idle && len(streams) == 0 {
 		return kerr.GroupIDNotFound
 	}

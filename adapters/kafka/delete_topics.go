@@ -3,7 +3,7 @@ package kafka
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/listen"
 )
 
 func (c *call) deleteTopics(in *kmsg.DeleteTopicsRequest, out *kmsg.DeleteTopicsResponse) error {
@@ -12,7 +12,7 @@ func (c *call) deleteTopics(in *kmsg.DeleteTopicsRequest, out *kmsg.DeleteTopics
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: &name}
 		_, err := c.handle.DeleteStream(c.ctx, streamName(name))
 		if answer.ErrorCode, answer.ErrorMessage = explain(err); err != nil { // only the last version has room for the message
-			c.complain("refused to delete a Kafka topic", err, "topic", roster.Clip(name))
+			c.socket.Complain("refused to delete a Kafka topic", err, "topic", listen.Clip(name))
 		}
 		out.Topics = append(out.Topics, answer)
 	}

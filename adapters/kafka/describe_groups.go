@@ -12,7 +12,7 @@ func (c *call) describeGroups(in *kmsg.DescribeGroupsRequest, out *kmsg.Describe
 	ids, err := distinct(in.Groups, itself)
 	streams, unread := c.offsets().Streams()
 	for _, id := range ids {
-		answer, topics := c.realm.groups.Describe(id), streams[groupName(id)]
+		answer, topics := c.tenant.groups.Describe(id), streams[groupName(id)]
 		if answer.State == group.Empty && len(topics) == 0 && unread == nil {
 			answer.State, answer.ProtocolType = group.Dead, ""
 		} else if err := cmp.Or(unread, c.mayUseGroup(id, topics...)); err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -58,7 +58,7 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 			return err
 		}
 		if failed || enough || !mayWait || !time.Now().Before(deadline) {
-			c.counts.sent.Add(uint64(records))
+			c.socket.Counts.Sent.Add(uint64(records))
 			c.noteHidden()
 			return nil
 		}
@@ -81,8 +81,8 @@ var errHidden = errors.New("the account may not read their Topics; if it should,
 
 // noteHidden counts what was passed over, and says so once, since the consumer cannot tell.
 func (c *call) noteHidden() {
-	if n := uint64(c.hidden); n > 0 && c.counts.hidden.Add(n) == n {
-		c.complain("a Kafka consumer is passing over records", errHidden, "topic", c.hiddenTopic)
+	if n := uint64(c.hidden); n > 0 && c.socket.Counts.Dropped.Add(n) == n {
+		c.socket.Complain("a Kafka consumer is passing over records", errHidden, "topic", c.hiddenTopic)
 	}
 }
 
@@ -212,7 +212,7 @@ reading:
 			case g.handle.MayRead(m.Topic):
 				w.Add(r.Epoch, r.Offset, &m)
 			case g.hidden == 0:
-				g.hidden, g.hiddenTopic = 1, strings.Clone(roster.Clip(m.Topic))
+				g.hidden, g.hiddenTopic = 1, strings.Clone(listen.Clip(m.Topic))
 			default:
 				g.hidden++
 			}

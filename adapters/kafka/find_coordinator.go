@@ -12,7 +12,7 @@ func (c *call) findCoordinator(in *kmsg.FindCoordinatorRequest, out *kmsg.FindCo
 		out.Host, out.Port = c.advertised()
 		out.NodeID = nodeID
 	} else {
-		c.complain("refused a Kafka producer", batch.ErrTransactional)
+		c.socket.Complain("refused a Kafka producer", batch.ErrTransactional)
 		out.ErrorCode, out.ErrorMessage = explain(batch.ErrTransactional)
 		if in.Version < 3 { // librdkafka, which asks in these, retries any other error for ever and shows none
 			out.ErrorCode = kerr.TransactionalIDAuthorizationFailed.Code

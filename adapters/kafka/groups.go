@@ -19,7 +19,7 @@ import (
 func groupName(id string) string { return strings.ReplaceAll(url.PathEscape(id), "+", "%2B") }
 
 // countMembers counts those of a group that subscribe to a Stream.
-func (r *realm) countMembers(stream, name string) int {
+func (r *tenant) countMembers(stream, name string) int {
 	id, _ := url.PathUnescape(name) // no group has the empty id
 	return r.groups.Count(id, func(topic string) bool { return streamName(topic) == stream })
 }
@@ -37,7 +37,7 @@ func (c *conn) mayUseGroup(id string, topics ...string) error {
 		return kerr.InvalidGroupID
 	}
 	var filters []string
-	for _, name := range slices.Concat(topics, c.realm.groups.Topics(id)) {
+	for _, name := range slices.Concat(topics, c.tenant.groups.Topics(id)) {
 		if s := c.handle.Namespace().Stream(streamName(name)); s != nil {
 			filters = append(filters, s.Options().Filters...)
 		} else {
@@ -53,7 +53,7 @@ func (c *conn) mayUseGroup(id string, topics ...string) error {
 // mayGoOn is mayUseGroup for a member. One whose group has gone is told to join again, and not that it is barred.
 func (c *conn) mayGoOn(id string) error {
 	err := c.mayUseGroup(id)
-	if errors.Is(err, kerr.GroupAuthorizationFailed) && len(c.realm.groups.Topics(id)) == 0 {
+	if errors.Is(err, kerr.GroupAuthorizationFailed) && len(c.tenant.groups.Topics(id)) == 0 {
 		return kerr.UnknownMemberID
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 // initProducerID draws ids at random, so that they need no counter on flash and cannot be guessed.
 func (c *call) initProducerID(in *kmsg.InitProducerIDRequest, out *kmsg.InitProducerIDResponse) error {
 	if in.TransactionalID != nil {
-		c.complain("refused a Kafka producer", batch.ErrTransactional)
+		c.socket.Complain("refused a Kafka producer", batch.ErrTransactional)
 		out.ErrorCode, out.ProducerEpoch = codeOf(batch.ErrTransactional), -1
 		return nil
 	}

@@ -30,13 +30,13 @@ func (c *call) joinGroup(in *kmsg.JoinGroupRequest, out *kmsg.JoinGroupResponse)
 		}
 	}
 	if err == nil {
-		*out, err = c.realm.groups.Join(c.ctx, who, in, func() {
+		*out, err = c.tenant.groups.Join(c.ctx, who, in, func() {
 			*in = kmsg.JoinGroupRequest{Version: in.Version, MemberID: in.MemberID} // the rest is no longer counted
 			c.held.release()
 		})
 	}
 	if errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.GroupMaxSizeReached) || errors.Is(err, kerr.InconsistentGroupProtocol) {
-		c.complain("refused a member of a Kafka group", err, "group", id)
+		c.socket.Complain("refused a member of a Kafka group", err, "group", id)
 	}
 	if out.Version = in.Version; err != nil {
 		out.ErrorCode, out.Generation, out.MemberID = groupCode(err), -1, in.MemberID

@@ -10,10 +10,10 @@ func (c *call) leaveGroup(in *kmsg.LeaveGroupRequest, out *kmsg.LeaveGroupRespon
 		return nil
 	}
 	if in.Version < 3 {
-		out.ErrorCode = groupCode(c.realm.groups.Leave(c.claim(in.Group, in.MemberID, nil, 0)))
+		out.ErrorCode = groupCode(c.tenant.groups.Leave(c.claim(in.Group, in.MemberID, nil, 0)))
 	}
 	for _, m := range in.Members {
-		err := c.realm.groups.Leave(c.claim(in.Group, m.MemberID, m.InstanceID, 0))
+		err := c.tenant.groups.Leave(c.claim(in.Group, m.MemberID, m.InstanceID, 0))
 		out.Members = append(out.Members, kmsg.LeaveGroupResponseMember{MemberID: m.MemberID, InstanceID: m.InstanceID, ErrorCode: groupCode(err)})
 	}
 	return nil

@@ -14,7 +14,7 @@ func (c *call) listGroups(in *kmsg.ListGroupsRequest, out *kmsg.ListGroupsRespon
 	}
 	streams, err := c.offsets().Streams()
 	out.ErrorCode = groupCode(err)
-	ids := c.realm.groups.Names()
+	ids := c.tenant.groups.Names()
 	for name := range streams {
 		if id, err := url.PathUnescape(name); err == nil {
 			ids = append(ids, id)
@@ -22,7 +22,7 @@ func (c *call) listGroups(in *kmsg.ListGroupsRequest, out *kmsg.ListGroupsRespon
 	}
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
-		g := c.realm.groups.Describe(id)
+		g := c.tenant.groups.Describe(id)
 		if passes(in.StatesFilter, g.State) && passes(in.TypesFilter, "classic") && c.mayUseGroup(id, streams[groupName(id)]...) == nil {
 			out.Groups = append(out.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.State, GroupType: "classic"})
 		}

@@ -15,7 +15,7 @@ func (c *call) offsetCommit(in *kmsg.OffsetCommitRequest, out *kmsg.OffsetCommit
 	for _, t := range in.Topics {
 		refused := c.mayUseGroup(in.Group, t.Topic)
 		if refused == nil {
-			refused = c.realm.groups.MayCommit(c.claim(in.Group, in.MemberID, in.InstanceID, in.Generation))
+			refused = c.tenant.groups.MayCommit(c.claim(in.Group, in.MemberID, in.InstanceID, in.Generation))
 		}
 		marks := map[int]replay.Mark{}
 		for _, p := range t.Partitions {
@@ -38,7 +38,7 @@ func (c *call) setMarks(id, name string, marks map[int]replay.Mark, refused erro
 		return func(int32) int16 { return groupCode(cmp.Or(refused, err)) }
 	}
 	if err = c.offsets().SetMarks(c.ctx, s, groupName(id), marks); err != nil {
-		c.complain("cannot store a Kafka group's offsets", err, "group", id, "topic", name)
+		c.socket.Complain("cannot store a Kafka group's offsets", err, "group", id, "topic", name)
 	}
 	return func(partition int32) int16 {
 		_, missing := shardOf(s, partition)

@@ -15,7 +15,7 @@ func (c *call) offsetDelete(in *kmsg.OffsetDeleteRequest, out *kmsg.OffsetDelete
 	}
 	for _, t := range in.Topics {
 		refused := c.mayUseGroup(in.Group, t.Topic)
-		if refused == nil && slices.Contains(c.realm.groups.Topics(in.Group), t.Topic) {
+		if refused == nil && slices.Contains(c.tenant.groups.Topics(in.Group), t.Topic) {
 			refused = kerr.GroupSubscribedToTopic
 		}
 		marks := map[int]replay.Mark{}

@@ -141,8 +141,8 @@ func (c *conn) settle(out *kmsg.ProduceResponse, outcomes []outcome, acks int16)
 					p.ErrorMessage = new(o.err.Error())
 				}
 				p.BaseOffset, last = -1, o.err
-				c.counts.refused.Add(uint64(max(o.records, 1)))
-				c.complain("refused a Kafka producer's batch", o.err, "topic", t.Topic, "partition", p.Partition)
+				c.socket.Counts.Refused.Add(uint64(max(o.records, 1)))
+				c.socket.Complain("refused a Kafka producer's batch", o.err, "topic", t.Topic, "partition", p.Partition)
 			}
 		}
 	}
@@ -198,7 +198,7 @@ func (c *conn) readBatch(name string, partition int32, acks int16, refused error
 	if err := p.open(&held); err != nil {
 		return outcome{err: err}
 	}
-	c.counts.received.Add(uint64(p.batch.NumRecords))
+	c.socket.Counts.Received.Add(uint64(p.batch.NumRecords))
 	// A reload may replace the Stream between the lookup and the publish.
 	for o.err = stream.ErrClosed; errors.Is(o.err, stream.ErrClosed); {
 		o = p.store()
@@ -267,7 +267,7 @@ func (p *production) store() (o outcome) {
 	if p.batch.ProducerID < 0 {
 		o.err = p.publish(nil)
 	} else {
-		o.err = p.realm.producers.publishOnce(p)
+		o.err = p.tenant.producers.publishOnce(p)
 	}
 	return outcome{offset: int64(p.progress.offset), first: int64(p.log.Bounds().First), ticket: p.ticket, err: o.err}
 }

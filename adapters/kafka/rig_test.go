@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"go.uber.org/goleak"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -52,13 +53,16 @@ func startIn(t testing.TB, dir string) *rig {
 	r.gate.Add(r.Namespace)
 	r.Groups().SetLimit(10)
 	must(t, r.SetStreams(configured(), limits))
-	r.server = New(Options{Gate: r.gate, Gateway: "line-1", AutoCreate: true, MaxBatchBytes: 1 << 20, MaxConnections: 64, Logger: r.Storage().Logger})
+	r.server = New(Options{
+		Options: listen.Options{Ports: new(listen.Ports), Gate: r.gate, MaxConnections: 64, Logger: r.Storage().Logger},
+		Gateway: "line-1", AutoCreate: true, MaxBatchBytes: 1 << 20,
+	})
 	t.Cleanup(func() {
 		if r.server.Close(); t.Failed() {
 			t.Log(r.Log())
 		}
 	})
-	must(t, r.server.SetListeners([]Listener{{URL: &url.URL{Scheme: "tcp", Host: "127.0.0.1:0"}, Loopback: true}}))
+	must(t, r.server.Set(listen.Address{URL: url.URL{Scheme: "tcp", Host: "127.0.0.1:0"}, Loopback: true}))
 	r.addr = strings.TrimPrefix(r.server.Stats().Listeners[0], "tcp://")
 	return r
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 )
@@ -52,7 +52,18 @@ func (c *conn) login(who access.Credentials) error {
 	if err != nil {
 		return err
 	}
-	return c.server.admit(c, h)
+	return c.admit(h)
+}
+
+func (c *conn) admit(h *access.Handle) error {
+	t, err := c.server.tenantOf(h.Namespace())
+	if err == nil {
+		err = c.socket.Admit(h, false)
+	}
+	if err == nil {
+		c.handle, c.tenant = h, t
+	}
+	return err
 }
 
 func (c *call) saslHandshake(in *kmsg.SASLHandshakeRequest, out *kmsg.SASLHandshakeResponse) (err error) {
@@ -120,10 +131,9 @@ func (c *conn) takePlain(token string) error {
 	return c.login(who)
 }
 
+// noteName lists the account that the client gave, whether or not it then logs in.
 func (c *conn) noteName(name string) {
-	c.server.mu.Lock()
-	defer c.server.mu.Unlock()
-	c.named = strings.Clone(roster.Clip(name)) // it must not keep the password alive
+	c.socket.Identify(listen.Identity{ID: c.id, Account: strings.Clone(name)}) // it must not keep the password alive
 }
 
 // beginSCRAM takes "n,,n=NAME,r=NONCE" (RFC 5802). There is no channel binding, as in Kafka.
@@ -144,7 +154,7 @@ func (c *conn) beginSCRAM(token string) ([]byte, error) {
 	who.Name = strings.NewReplacer("=2C", ",", "=3D", "=").Replace(name)
 	c.noteName(who.Name)
 	if s.challenge = c.server.options.Gate.Challenge(who, digest); s.challenge.Unprepared {
-		c.complain("a SCRAM login will fail", errors.New("the account has no verifier; set its password again with sluice passwd"))
+		c.socket.Complain("a SCRAM login will fail", errors.New("the account has no verifier; set its password again with sluice passwd"))
 	}
 	header := parts[0] + "," + parts[1] + ","
 	s.binding, s.nonce = "c="+base64.StdEncoding.EncodeToString([]byte(header)), nonce+rand.Text()
@@ -164,7 +174,7 @@ func (c *conn) finishSCRAM(token string) ([]byte, error) {
 	}
 	h, signature, err := c.sasl.challenge.Answer(c.sasl.exchange+signed, proof)
 	if err == nil {
-		err = c.server.admit(c, h)
+		err = c.admit(h)
 	}
 	if err != nil {
 		return nil, err

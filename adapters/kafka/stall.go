@@ -47,7 +47,7 @@ func (c *conn) paced(p *pace, move func([]byte) (int, error), b []byte) (int, er
 		switch {
 		case over.Load():
 		case holds.wanted() || c.requestHolds.Load().wanted():
-			c.complain("ended a Kafka connection", errStalled)
+			c.socket.Complain("ended a Kafka connection", errStalled)
 			c.end(errStalled)
 			_ = c.socket.Close()
 		default:

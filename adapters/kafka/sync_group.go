@@ -6,7 +6,7 @@ func (c *call) syncGroup(in *kmsg.SyncGroupRequest, out *kmsg.SyncGroupResponse)
 	err := c.mayGoOn(in.Group)
 	if err == nil {
 		claim := c.claim(in.Group, in.MemberID, in.InstanceID, in.Generation)
-		*out, err = c.realm.groups.Sync(c.ctx, claim, in, func() {
+		*out, err = c.tenant.groups.Sync(c.ctx, claim, in, func() {
 			*in = kmsg.SyncGroupRequest{Version: in.Version} // the rest is no longer counted
 			c.held.release()
 		})

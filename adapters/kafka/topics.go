@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -32,7 +32,7 @@ func (c *conn) findReadable(name string) (*stream.Stream, error) {
 		return nil, err
 	}
 	if err = c.handle.MayReadAny(s); err != nil {
-		c.complain("refused a Kafka consumer", err, "topic", name)
+		c.socket.Complain("refused a Kafka consumer", err, "topic", name)
 	}
 	return s, err
 }
@@ -50,7 +50,7 @@ func (c *conn) ensureStream(name string) (*stream.Stream, error) {
 	case errors.Is(err, access.ErrDenied) && c.handle.MayRead(topicName(name)):
 		return nil, missing
 	}
-	c.complain("cannot make a Stream for a Kafka topic", err, "topic", name)
+	c.socket.Complain("cannot make a Stream for a Kafka topic", err, "topic", name)
 	return nil, err
 }
 
@@ -60,7 +60,7 @@ func (c *conn) hintAtStream(name string) {
 	for _, s := range c.streams() {
 		if slices.ContainsFunc(s.Options().Filters, func(filter string) bool { return topic.Match(filter, wanted) }) {
 			cause := fmt.Errorf("no Stream has that name; to read messages on that Topic, consume %s", s.Options().Name)
-			c.complain("a Kafka client asked for an unknown topic", cause, "topic", roster.Clip(name))
+			c.socket.Complain("a Kafka client asked for an unknown topic", cause, "topic", listen.Clip(name))
 			return
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal/shardtest"
@@ -112,15 +113,16 @@ func TestClientsAreSentToTheAddressTheyCameBy(t *testing.T) {
 		b := ask[*kmsg.MetadataResponse](r.dial(), &kmsg.MetadataRequest{}).Brokers[0]
 		return fmt.Sprint(b.Host, ":", b.Port)
 	}
-	first, second := Listener{URL: &url.URL{Scheme: "tcp", Host: "127.0.0.1:0"}, Loopback: true}, Listener{URL: &url.URL{Scheme: "tcp", Host: "127.0.0.2:0"}, Loopback: true}
-	must(t, r.server.SetListeners([]Listener{first, second}))
+	first, second := listen.Address{URL: url.URL{Scheme: "tcp", Host: "127.0.0.1:0"}, Loopback: true}, listen.Address{URL: url.URL{Scheme: "tcp", Host: "127.0.0.2:0"}, Loopback: true}
+	must(t, r.server.Set(first, second))
 	for _, address := range r.server.Stats().Listeners {
 		r.addr = strings.TrimPrefix(address, "tcp://")
 		equal(t, "the broker", broker(), r.addr)
 	}
-	second.Advertise = "gateway.example.com:19092"
-	must(t, r.server.SetListeners([]Listener{first, second}))
-	equal(t, "the broker", broker(), second.Advertise)
+	const advertised = "gateway.example.com:19092"
+	r.server.Advertise(map[url.URL]string{second.URL: advertised})
+	must(t, r.server.Set(first, second))
+	equal(t, "the broker", broker(), advertised)
 }
 
 func TestClosingEndsLongPolls(t *testing.T) {

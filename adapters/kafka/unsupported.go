@@ -13,7 +13,7 @@ import (
 func (c *call) unsupported(request kmsg.Request) (kmsg.Response, error) {
 	response := request.ResponseKind()
 	why := fmt.Errorf("this gateway does not serve %s v%d", kmsg.NameForKey(request.Key()), request.GetVersion())
-	c.complain("refused a Kafka request", why)
+	c.socket.Complain("refused a Kafka request", why)
 	if !refuseAll(reflect.ValueOf(request).Elem(), reflect.ValueOf(response).Elem(), why.Error()) {
 		return nil, why
 	}

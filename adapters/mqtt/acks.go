@@ -32,7 +32,7 @@ func (c *conn) await(t wal.Ticket) {
 func (s *Server) answerAll(t wal.Ticket) {
 	select {
 	case <-t.Done():
-	case <-s.ctx.Done():
+	case <-s.Context().Done():
 		return // each connection sends its last replies as it ends
 	}
 	room := &s.waiting
@@ -74,7 +74,7 @@ func (c *conn) writeWithoutWaiting(fd uintptr) {
 	if err != nil {
 		return
 	}
-	c.counts.bytesSent.Add(uint64(n))
+	c.socket.Counts.BytesSent.Add(uint64(n))
 	if out.b = out.b[:copy(out.b, out.b[n:])]; len(out.b) == 0 {
 		c.out = nil
 		out.release()

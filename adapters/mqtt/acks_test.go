@@ -2,10 +2,7 @@ package mqtt
 
 import (
 	"io"
-	"maps"
-	"net"
 	"os"
-	"slices"
 	"testing"
 	"time"
 
@@ -14,9 +11,7 @@ import (
 
 // clog fills the socket to the only client, and returns how many bytes that took.
 func (r *rig) clog() (total int64) {
-	r.server.mu.Lock()
-	socket := slices.Collect(maps.Keys(r.server.conns))[0].socket.Conn.(*net.TCPConn)
-	r.server.mu.Unlock()
+	socket := r.accepted.Load()
 	must(r.t, socket.SetWriteBuffer(16<<10))
 	for {
 		must(r.t, socket.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))

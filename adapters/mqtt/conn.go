@@ -10,8 +10,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/sluice-mq/sluice/adapters/internal/listen"
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
 )
@@ -22,6 +22,8 @@ const (
 	v311 = 4
 	v5   = 5
 )
+
+var protocolNames = map[byte]string{v31: "MQTT 3.1", v311: "MQTT 3.1.1", v5: "MQTT 5"}
 
 const (
 	// takeoverGrace lets a connection that is being replaced read what its client
@@ -34,23 +36,20 @@ const (
 // A conn is one client's connection.
 type conn struct {
 	server *Server
-	socket *listen.Socket
+	socket *listen.Conn
 	link   link
 	// plain is nil unless the link is the socket itself.
-	plain  syscall.RawConn
-	since  time.Time
-	counts counts
+	plain syscall.RawConn
 	// ctx ends with the connection, and its cause is why.
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	detached chan struct{}
-	admitted bool // guarded by Server.mu
 
 	// Set by CONNECT, before anything is sent.
 	terms
 	id, account string
 	handle      *access.Handle
-	realm       *realm
+	tenant      *tenant
 	session     *session.Session
 
 	// The reader's.
@@ -84,12 +83,12 @@ type terms struct {
 	verbatim bool
 }
 
-func newConn(s *Server, socket *listen.Socket) *conn {
-	c := &conn{server: s, socket: socket, since: time.Now(), detached: make(chan struct{})}
+func (s *Server) newConn(socket *listen.Conn) listen.Handler {
+	c := &conn{server: s, socket: socket, detached: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
 	c.changed.L = &c.mu
 	c.startWriter, c.writeNow = c.writeLoop, c.writeWithoutWaiting
-	c.maxPacket = maxWireBytes
+	c.maxPacket = mqttwire.MaxBytes
 	c.holds = 1 // until CONNACK
 	return c
 }
@@ -102,23 +101,27 @@ func aside(f func() error) error {
 	return <-done
 }
 
-func (c *conn) serve() {
+// Serve implements [listen.Handler].
+func (c *conn) Serve() error {
 	err := aside(c.connect)
 	accepted := err == nil
 	if accepted {
 		err = c.readLoop()
+	} else {
+		c.identify()
 	}
-	c.end(err)
+	c.End(err)
 	c.in.release()
 	cause := context.Cause(c.ctx)
 	c.finishWriting(cause, accepted)
 	if c.session != nil {
 		c.leave(accepted)
 	}
-	c.server.dismiss(c, cause)
+	c.socket.Leave(cause)
 	close(c.detached)
 	c.report(cause, accepted)
 	c.close(cause)
+	return cause
 }
 
 func (c *conn) readLoop() error {
@@ -154,8 +157,8 @@ func (c *conn) dispatch(h packets.FixedHeader, body []byte) error {
 	return refusal(codeProtocol, "a connected client may not send %s", packetName(h.Type))
 }
 
-// end makes the connection wind up. The first cause stands.
-func (c *conn) end(cause error) {
+// End makes the connection wind up. The first cause stands.
+func (c *conn) End(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.endLocked(cause)
@@ -176,7 +179,7 @@ func (c *conn) endLocked(cause error) {
 
 // Evict implements [session.Client].
 func (c *conn) Evict() <-chan struct{} {
-	time.AfterFunc(takeoverGrace, func() { c.end(errTakenOver) })
+	time.AfterFunc(takeoverGrace, func() { c.End(errTakenOver) })
 	return c.detached
 }
 
@@ -194,17 +197,15 @@ func (c *conn) leave(accepted bool) {
 }
 
 func (c *conn) report(cause error, accepted bool) {
-	s := c.server
-	about := []any{"client", roster.Clip(c.id), "address", c.socket.RemoteAddr(), "cause", cause}
 	_, lost := errors.AsType[lostError](cause)
 	switch {
-	case errors.Is(cause, errShuttingDown), errors.Is(cause, errGoodbye), lost && (accepted || errors.Is(cause, errHungUp)):
-		s.options.Logger.Debug("an MQTT client left", about...)
+	case errors.Is(cause, listen.ErrStopping), errors.Is(cause, errGoodbye), lost && (accepted || errors.Is(cause, errHungUp)):
+		c.server.options.Logger.Debug("an MQTT client left", "client", listen.Clip(c.id), "address", c.socket.RemoteAddr(), "cause", cause)
 	case accepted:
-		s.group.Complain("disconnected an MQTT client", about...)
+		c.socket.Complain("disconnected an MQTT client", cause)
 	default:
-		s.refused.Add(1)
-		s.group.Complain("refused an MQTT client", about...)
+		c.socket.CountRefusal()
+		c.socket.Complain("refused an MQTT client", cause)
 	}
 }
 

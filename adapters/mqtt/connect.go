@@ -13,6 +13,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
@@ -63,7 +65,7 @@ func (c *conn) connect() error {
 	who.Name, who.ClientID = string(pk.Connect.Username), c.id
 	who.Password, who.HasPassword = pk.Connect.Password, pk.Connect.PasswordFlag
 	c.account = who.Name
-	if c.handle, err = c.server.options.Login(who); err != nil {
+	if c.handle, err = c.server.options.Gate.Login(who); err != nil {
 		return err
 	}
 	c.account = c.handle.Account()
@@ -82,19 +84,36 @@ func (c *conn) connect() error {
 	if hasProperty(&pk, accountProperty) {
 		granted.User = append(granted.User, packets.UserProperty{Key: accountProperty, Val: c.text(c.account)})
 	}
-	if err := c.server.admit(c); err != nil {
+	if err := c.admit(); err != nil {
 		return err
 	}
 	claim := session.Claim{ID: c.id, Fresh: pk.Connect.Clean, Expiry: c.expiry, Client: c}
 	if w := c.will; w != nil && len(w.stored) <= maxKeptWillBytes {
 		claim.Will, claim.WillDelay, claim.Login = w.stored, w.delay, c.handle.StoredLogin()
 	}
-	attached, resumed, err := c.handle.Attach(c.ctx, c.realm.sessions, claim)
+	attached, resumed, err := c.handle.Attach(c.ctx, c.tenant.sessions, claim)
 	if err != nil {
 		return err
 	}
 	c.begin(attached, resumed, granted)
 	return nil
+}
+
+// identify lists the client, if it got as far as naming a version of MQTT.
+func (c *conn) identify() {
+	if c.version != 0 {
+		c.socket.Identify(listen.Identity{ID: c.id, Account: c.account, Protocol: protocolNames[c.version]})
+	}
+}
+
+// admit counts a client in. One that takes over its own session always has room.
+func (c *conn) admit() error {
+	c.tenant = c.server.tenantOf(c.handle.Namespace())
+	if c.tenant == nil {
+		return refusal(codeUnavailable, "the account's namespace is not open")
+	}
+	c.identify()
+	return c.socket.Admit(c.handle, c.tenant.sessions.Online(c.id))
 }
 
 // checkClientID gives the id's last connection a moment, since its DISCONNECT may yet be unread.
@@ -113,7 +132,7 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 		ReceiveMaximum: receiveMaximum, TopicAliasMaximum: maxAliases, MaximumPacketSize: uint32(o.MaxPacketBytes),
 	}
 	c.window = min(o.MaxInFlight, int(cmp.Or(asked.ReceiveMaximum, math.MaxUint16)))
-	c.maxPacket = int(min(cmp.Or(asked.MaximumPacketSize, maxWireBytes), maxWireBytes))
+	c.maxPacket = int(min(cmp.Or(asked.MaximumPacketSize, mqttwire.MaxBytes), mqttwire.MaxBytes))
 	c.maxAlias = min(int(asked.TopicAliasMaximum), maxAliases)
 	c.verbatim = hasProperty(pk, markProperty) || hasProperty(pk, namespaceProperty) && hasProperty(pk, accountProperty)
 	c.terse = asked.RequestProblemInfoFlag && asked.RequestProblemInfo == 0
@@ -168,7 +187,7 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 		c.fly(id, flight{qos: router.ExactlyOnce, released: true})
 		c.out.b = c.appendReply(c.out.b, &reply{kind: packets.Pubrel, id: id})
 	}
-	c.counts.replies.Add(uint64(1 + len(released)))
+	c.socket.Counts.PacketsSent.Add(uint64(1 + len(released)))
 	if c.storedDue = resumed; resumed {
 		c.scatterIDs()
 	}

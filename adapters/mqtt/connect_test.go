@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/passwd"
 )
 
 func fromHex(t testing.TB, text string) []byte {
@@ -338,21 +339,19 @@ func TestFilterThatIsWhollyDeniedIsRefused(t *testing.T) {
 }
 
 func TestNamespacesShareNothing(t *testing.T) {
-	var other *access.Namespace
-	r := start(t, func(o *Options) {
-		login := o.Login
-		o.Login = func(c access.Credentials) (*access.Handle, error) {
-			if c.Name == "other" {
-				return other.Handle(c.Name), nil
-			}
-			return login(c)
-		}
+	r := start(t)
+	other := access.NewNamespace(r.Storage(), "other", r.Limits())
+	r.gate.Add(other)
+	r.gate.SetPolicy(&access.Policy{
+		Passwords: map[string]passwd.Hash{"other": passwd.New([]byte("pw"))}, Accounts: map[string]access.Account{"other": {Namespace: "other"}},
 	})
-	other = access.NewNamespace(r.Storage(), "other", r.Limits())
 	t.Cleanup(func() { r.stop(); other.Close() })
 	must(t, r.server.AddNamespace(other))
 	here := r.connect(v5, "same", persistent).subscribe("$share/g/a", 1)
-	there := r.connect(v5, "same", persistent, func(pk *packets.Packet) { pk.Connect.UsernameFlag, pk.Connect.Username = true, []byte("other") })
+	there := r.connect(v5, "same", persistent, func(pk *packets.Packet) {
+		pk.Connect.UsernameFlag, pk.Connect.Username = true, []byte("other")
+		pk.Connect.PasswordFlag, pk.Connect.Password = true, []byte("pw")
+	})
 	want(t, "session present", there.connack.SessionPresent, false)
 	there.subscribe("$share/g/a", 1)
 	for range 2 {

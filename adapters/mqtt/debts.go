@@ -76,7 +76,7 @@ func (c *conn) writeOff(d *debt) {
 	for _, r := range d.Rows {
 		if r.QoS == router.ExactlyOnce {
 			c.mu.Unlock()
-			ticket, err := c.session.Release(c.server.ctx, session.NoSeq, r.ID)
+			ticket, err := c.session.Release(c.server.Context(), session.NoSeq, r.ID)
 			if c.mu.Lock(); err != nil {
 				c.endLocked(err)
 			} else {

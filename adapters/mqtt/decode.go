@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 )
 
 // The codec trusts lengths that it should not, and lets pass much that MQTT
@@ -28,14 +30,6 @@ func malformed(kind byte, cause error) error {
 		return cause
 	}
 	return refusal(codeMalformed, "a %s packet is malformed: %v", packetName(kind), cause)
-}
-
-// fixedFlags are those that the first byte of a packet other than PUBLISH must have.
-func fixedFlags(kind byte) byte {
-	if kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe {
-		return 0x02
-	}
-	return 0
 }
 
 // A cursor walks a body. After an error it stays at the end.
@@ -210,7 +204,7 @@ func decodeConnect(version byte, body []byte, pk *packets.Packet) error {
 	if err == nil {
 		err = pk.ConnectDecode(body)
 	}
-	if user := pk.Connect.Username; err == nil && !isText(string(user)) {
+	if user := pk.Connect.Username; err == nil && !mqttwire.IsText(string(user)) {
 		err = errors.New("its user name is not UTF-8")
 	}
 	if err != nil {

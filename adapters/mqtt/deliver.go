@@ -11,6 +11,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
@@ -133,8 +134,8 @@ func (c *conn) unpark() parked {
 
 // drop counts Messages that the client missed.
 func (c *conn) drop(n int) {
-	c.counts.dropped.Add(uint64(n))
-	c.realm.sessions.Dropped(c.id, n)
+	c.socket.Counts.Dropped.Add(uint64(n))
+	c.tenant.sessions.Dropped(c.id, n)
 }
 
 // dropPending lets go of what an ended connection had yet to send.
@@ -321,16 +322,16 @@ func (c *conn) put(l *letter) bool {
 		if known {
 			name = ""
 		} else if n := len(properties) + 3; len(c.aliases) < c.maxAlias && len(name) <= maxAliasedBytes {
-			alias, newAlias = uint16(len(c.aliases)+1), packetSize(2+len(name)+size+varintSize(n)+n) <= c.maxPacket
+			alias, newAlias = uint16(len(c.aliases)+1), mqttwire.PacketSize(2+len(name)+size+mqttwire.VarintSize(n)+n) <= c.maxPacket
 		}
 		if known || newAlias {
 			properties = binary.BigEndian.AppendUint16(append(properties, packets.PropTopicAlias), alias)
 		}
 		out.scratch = properties
-		size += varintSize(len(properties)) + len(properties)
+		size += mqttwire.VarintSize(len(properties)) + len(properties)
 	}
 	size += 2 + len(name)
-	fits := packetSize(size) <= c.maxPacket && len(name) <= math.MaxUint16
+	fits := mqttwire.PacketSize(size) <= c.maxPacket && len(name) <= math.MaxUint16
 	bulk := fits && l.shared != nil && len(m.Payload) > bulkBytes
 	if bulk {
 		c.bulk = l.shared
@@ -355,7 +356,7 @@ func (c *conn) put(l *letter) bool {
 	if l.grant.Retain {
 		first |= 0x01
 	}
-	b := appendField(appendHeader(slices.Grow(out.b, 256), first, size), name)
+	b := mqttwire.AppendField(mqttwire.AppendHeader(slices.Grow(out.b, 256), first, size), name)
 	if l.id != 0 {
 		b = binary.BigEndian.AppendUint16(b, l.id)
 	}
@@ -366,6 +367,7 @@ func (c *conn) put(l *letter) bool {
 		b = append(b, m.Payload...)
 	}
 	out.b = b
-	c.counts.sent.Add(1)
+	c.socket.Counts.Sent.Add(1)
+	c.socket.Counts.PacketsSent.Add(1)
 	return true
 }

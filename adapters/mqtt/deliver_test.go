@@ -3,8 +3,6 @@ package mqtt
 import (
 	"encoding/json"
 	"fmt"
-	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -220,11 +218,11 @@ func TestQoS0BacklogDoesNotStarveStoredMessages(t *testing.T) {
 	r := start(t, func(o *Options) { o.MaxPendingBytes = 16 << 20 })
 	s := r.connect(v5, "s", persistent).subscribe("alarm", 1).subscribe("bulk", 0)
 	filler := strings.Repeat("x", 40_000)
-	for r.server.Stats().Sessions.Dropped == 0 {
+	for r.server.SessionStats().Dropped == 0 {
 		r.Send("bulk", filler)
 	}
 	r.Send("alarm", "fire")
-	r.Until("it is noted", func() bool { return r.server.Stats().Sessions.Waiting == 1 })
+	r.Until("it is noted", func() bool { return r.server.SessionStats().Waiting == 1 })
 	// Each one read is replaced, for more than the sockets can hold.
 	for range 1000 {
 		if s.expect(packets.Publish).TopicName == "alarm" {
@@ -239,10 +237,7 @@ func TestQoS0BacklogDoesNotStarveStoredMessages(t *testing.T) {
 func TestLargeRetainedMessagesForSlowClientsAreSharedAndCapped(t *testing.T) {
 	const size = 1 << 20
 	r := start(t)
-	sockets, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	r.addr = sockets.Addr().String()
-	r.server.group.Adopt(narrowListener{sockets}, Listener{URL: &url.URL{Scheme: "tcp", Host: r.addr}, Loopback: true})
+	r.narrow.Store(true)
 	for i := range 20 {
 		must(t, r.Try(&router.Message{Topic: fmt.Sprint("picture/", i), Payload: make([]byte, size), Retain: true}))
 	}
@@ -270,17 +265,6 @@ func TestLargeRetainedMessagesForSlowClientsAreSharedAndCapped(t *testing.T) {
 	r.Until("nothing is held", func() bool { return r.server.pending.Used() == 0 })
 }
 
-// A narrowListener's sockets hold little, as on a real network.
-type narrowListener struct{ net.Listener }
-
-func (l narrowListener) Accept() (net.Conn, error) {
-	c, err := l.Listener.Accept()
-	if err == nil {
-		err = c.(*net.TCPConn).SetWriteBuffer(64 << 10)
-	}
-	return c, err
-}
-
 func TestReceiveMaximumIsKeptAndNothingStalls(t *testing.T) {
 	for name, options := range map[string][]option{"clean": {window(5)}, "persistent": {window(5), persistent}} {
 		t.Run(name, func(t *testing.T) {
@@ -302,7 +286,7 @@ func TestReceiveMaximumIsKeptAndNothingStalls(t *testing.T) {
 			s.receive(payloads[5:]...)
 			r.Send("a", "live again")
 			s.receive("live again")
-			want(t, "dropped", r.server.Stats().Sessions.Dropped, 0)
+			want(t, "dropped", r.server.SessionStats().Dropped, 0)
 		})
 	}
 }
@@ -328,7 +312,7 @@ func TestMessageTooLargeForTheClientIsPassedOverAndCounted(t *testing.T) {
 	r.pour("a", []string{fits + "x", fits})
 	live.receive(fits)
 	stored.receive(fits)
-	want(t, "dropped", r.server.Stats().Sessions.Dropped, 2)
+	want(t, "dropped", r.server.SessionStats().Dropped, 2)
 }
 
 func TestSubscriberThatStopsReadingHarmsNobody(t *testing.T) {
@@ -337,7 +321,7 @@ func TestSubscriberThatStopsReadingHarmsNobody(t *testing.T) {
 	stuck := r.connect(v311, "stuck").subscribe("a", 0)
 	good, p := r.connect(v311, "good").subscribe("a", 0), r.connect(v311, "p")
 	sent := uint64(0)
-	for dropped := uint64(0); dropped < 100; dropped = r.server.Stats().Sessions.Dropped {
+	for dropped := uint64(0); dropped < 100; dropped = r.server.SessionStats().Dropped {
 		payload := numbered(int(sent), int(sent)+1, 20_000)[0]
 		p.publish("a", payload, 1)
 		good.receive(payload)
@@ -345,7 +329,7 @@ func TestSubscriberThatStopsReadingHarmsNobody(t *testing.T) {
 			t.Fatalf("%d bytes wait in memory", r.server.pending.Used())
 		}
 	}
-	dropped := r.server.Stats().Sessions.Dropped
+	dropped := r.server.SessionStats().Dropped
 	for range sent - dropped {
 		stuck.expect(packets.Publish)
 	}
@@ -357,7 +341,7 @@ func TestTakeoverDoesNotWaitForAClientThatStoppedReading(t *testing.T) {
 	t.Parallel()
 	r := start(t)
 	r.connect(v311, "twin").subscribe("a", 0)
-	for r.server.Stats().Sessions.Dropped == 0 {
+	for r.server.SessionStats().Dropped == 0 {
 		r.Send("a", strings.Repeat("x", 100_000))
 	}
 	r.connect(v311, "twin").ping()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -15,41 +16,9 @@ import (
 // What is sent for each Message is appended here and not by the codec, which
 // allocates for every field and copies every payload.
 
-// maxWireBytes is the largest packet that MQTT can frame.
-const maxWireBytes = 1<<28 - 1
-
-func isText(s string) bool {
-	return len(s) <= math.MaxUint16 && utf8.ValidString(s) && strings.IndexByte(s, 0) < 0
-}
-
-func varintSize(n int) (size int) {
-	for size = 1; n >= 0x80; n >>= 7 {
-		size++
-	}
-	return size
-}
-
-func packetSize(remaining int) int { return 1 + varintSize(remaining) + remaining }
-
-func appendHeader(b []byte, first byte, remaining int) []byte {
-	return binary.AppendUvarint(append(b, first), uint64(remaining))
-}
-
-func appendField[T string | []byte](b []byte, value T) []byte {
-	return append(binary.BigEndian.AppendUint16(b, uint16(len(value))), value...)
-}
-
-// appendUser leaves out what MQTT cannot carry, since other protocols' headers may be binary.
-func appendUser(b []byte, name, value string) []byte {
-	if !isText(name) || !isText(value) {
-		return b
-	}
-	return appendField(appendField(append(b, packets.PropUser), name), value)
-}
-
 // text is a property's as this client gets it. What is no text at all is left so, to be left out.
 func (t *terms) text(s string) string {
-	if t.verbatim || !isText(s) {
+	if t.verbatim || !mqttwire.IsText(s) {
 		return s
 	}
 	return topic.EscapeProperty(s)
@@ -64,25 +33,25 @@ func (t *terms) appendProperties(b []byte, m *router.Message, now func() int64) 
 		seconds := min(max((m.Expires-now()+999_999)/1e6, 1), math.MaxUint32)
 		b = binary.BigEndian.AppendUint32(append(b, packets.PropMessageExpiryInterval), uint32(seconds))
 	}
-	if contentType := t.text(m.ContentType); contentType != "" && isText(contentType) {
-		b = appendField(append(b, packets.PropContentType), contentType)
+	if contentType := t.text(m.ContentType); contentType != "" && mqttwire.IsText(contentType) {
+		b = mqttwire.AppendField(append(b, packets.PropContentType), contentType)
 	}
 	// An answer to a command's topic would run that command with the responder's rights.
 	// One to an escaped topic would reach nobody.
-	if m.ReplyTo != "" && isText(m.ReplyTo) && t.text(m.ReplyTo) == m.ReplyTo && !strings.ContainsAny(m.ReplyTo, "+#") && !isCommand(m.ReplyTo) {
-		b = appendField(append(b, packets.PropResponseTopic), m.ReplyTo)
+	if m.ReplyTo != "" && mqttwire.IsText(m.ReplyTo) && t.text(m.ReplyTo) == m.ReplyTo && !strings.ContainsAny(m.ReplyTo, "+#") && !isCommand(m.ReplyTo) {
+		b = mqttwire.AppendField(append(b, packets.PropResponseTopic), m.ReplyTo)
 	}
 	if n := len(m.Correlation); n > 0 && n <= math.MaxUint16 {
-		b = appendField(append(b, packets.PropCorrelationData), m.Correlation)
+		b = mqttwire.AppendField(append(b, packets.PropCorrelationData), m.Correlation)
 	}
 	for _, h := range m.Headers {
-		b = appendUser(b, t.text(h.Name), t.text(h.Value))
+		b = mqttwire.AppendUser(b, t.text(h.Name), t.text(h.Value))
 	}
 	if m.Key != nil {
-		b = appendUser(b, router.KeyHeader, t.text(string(m.Key)))
+		b = mqttwire.AppendUser(b, router.KeyHeader, t.text(string(m.Key)))
 	}
 	for _, tag := range m.Tags {
-		b = appendUser(b, router.TagHeader, t.text(tag))
+		b = mqttwire.AppendUser(b, router.TagHeader, t.text(tag))
 	}
 	return b
 }
@@ -90,20 +59,20 @@ func (t *terms) appendProperties(b []byte, m *router.Message, now func() int64) 
 // appendReason appends a block of properties: those given, and the text, as far as
 // the packet then still fits. before is the length of the rest of its body.
 func (t *terms) appendReason(b, properties []byte, text string, before int) []byte {
-	fits := func(size int) bool { return packetSize(before+varintSize(size)+size) <= t.maxPacket }
+	fits := func(size int) bool { return mqttwire.PacketSize(before+mqttwire.VarintSize(size)+size) <= t.maxPacket }
 	if !fits(len(properties)) {
 		properties = nil
 	}
 	text = t.text(text)
-	if text != "" && isText(text) && fits(len(properties)+3+len(text)) {
-		properties = appendField(append(properties, packets.PropReasonString), text)
+	if text != "" && mqttwire.IsText(text) && fits(len(properties)+3+len(text)) {
+		properties = mqttwire.AppendField(append(properties, packets.PropReasonString), text)
 	}
 	return append(binary.AppendUvarint(b, uint64(len(properties))), properties...)
 }
 
 // appendReply appends any answer but CONNACK.
 func (t *terms) appendReply(b []byte, r *reply) []byte {
-	first := r.kind<<4 | fixedFlags(r.kind)
+	first := r.kind<<4 | mqttwire.FixedFlags(r.kind)
 	switch {
 	case r.kind == packets.Pingresp:
 		return append(b, first, 0)
@@ -130,7 +99,7 @@ func (t *terms) appendReply(b []byte, r *reply) []byte {
 		}
 		body = append(body, code)
 	}
-	return append(appendHeader(b, first, len(body)), body...)
+	return append(mqttwire.AppendHeader(b, first, len(body)), body...)
 }
 
 // appendGoodbye appends the DISCONNECT, or the CONNACK, that says why a
@@ -151,5 +120,5 @@ func (t *terms) appendGoodbye(b []byte, why *refusalError, accepted bool) []byte
 	default:
 		body[1] = old
 	}
-	return append(appendHeader(b, first, len(body)), body...)
+	return append(mqttwire.AppendHeader(b, first, len(body)), body...)
 }

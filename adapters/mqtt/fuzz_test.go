@@ -11,6 +11,8 @@ import (
 	mochi "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 )
 
 func addSeeds(f *testing.F) {
@@ -36,7 +38,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, version byte, data []byte) {
 		version = v31 + version%3
 		for len(data) > 0 {
-			start, size, err := frame(data)
+			start, size, err := mqttwire.Frame(data)
 			var h packets.FixedHeader
 			if err != nil || start == 0 || size > len(data) || h.Decode(data[0]) != nil {
 				return
@@ -59,7 +61,7 @@ func FuzzDecode(f *testing.F) {
 			if err == nil {
 				continue
 			}
-			if why := explain(err); why.code <= codeFailed || !isText(why.text) {
+			if why := explain(err); why.code <= codeFailed || !mqttwire.IsText(why.text) {
 				t.Fatalf("code %#x for %q", why.code, err)
 			}
 		}
@@ -78,7 +80,7 @@ func FuzzConnection(f *testing.F) {
 		_, _ = io.Copy(io.Discard, p)
 		r.awaitGone("p")
 		want(t, "memory held", r.server.pending.Used(), 0)
-		want(t, "subscriptions", r.server.Stats().Sessions.Subscriptions, 0)
+		want(t, "subscriptions", r.server.SessionStats().Subscriptions, 0)
 	})
 }
 

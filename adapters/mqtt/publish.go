@@ -7,6 +7,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/router/transaction"
@@ -69,7 +70,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 	if err := decodePublish(c.version, h, body, pk); err != nil {
 		return r, err
 	}
-	c.counts.received.Add(1)
+	c.socket.Counts.Received.Add(1)
 	if pk.Properties.TopicAliasFlag {
 		if err := c.resolveAlias(pk); err != nil {
 			return r, err
@@ -96,7 +97,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 
 // refusePublish puts the error in the reply, or returns it if it ends the connection.
 func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
-	c.counts.refused.Add(1)
+	c.socket.Counts.Refused.Add(1)
 	why := explain(err)
 	switch {
 	case c.ctx.Err() != nil, why.code == codeReceiveMaximum:
@@ -112,7 +113,7 @@ func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 	}
 	r.ticket, r.code, r.detail = wal.Ticket{}, why.code, &detail{reason: why.text}
 	if decided, ok := errors.AsType[*transaction.StateError](err); ok {
-		r.detail.properties = appendUser(nil, outcomeProperty, decided.State.String())
+		r.detail.properties = mqttwire.AppendUser(nil, outcomeProperty, decided.State.String())
 	}
 	return nil
 }
@@ -127,7 +128,7 @@ func (c *conn) resolveAlias(pk *packets.Packet) error {
 			return refusal(codeProtocol, "Topic Alias %d has not been given a topic on this connection", alias)
 		}
 	case in.aliases[alias] != pk.TopicName:
-		if err := c.realm.namespace.Limits().Check(pk.TopicName); err != nil {
+		if err := c.tenant.namespace.Limits().Check(pk.TopicName); err != nil {
 			return err
 		}
 		if in.aliases == nil {
@@ -168,4 +169,4 @@ func (c *conn) onPubrel(id uint16) error {
 	return c.reply(r)
 }
 
-func (c *conn) now() int64 { return c.realm.namespace.Storage().Clock.Now() }
+func (c *conn) now() int64 { return c.tenant.namespace.Storage().Clock.Now() }

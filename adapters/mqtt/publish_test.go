@@ -159,7 +159,7 @@ func TestStopSendsTheAcksThatAreDue(t *testing.T) {
 	id := p.post("kept/a", "last", 1)
 	<-syncing
 	go r.stop()
-	<-r.server.ctx.Done()
+	<-r.server.Context().Done()
 	release(nil)
 	p.expectAck(packets.Puback, id)
 	p.expectEnd(codeShuttingDown)

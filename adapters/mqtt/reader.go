@@ -2,7 +2,6 @@ package mqtt
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 )
 
 const (
@@ -86,38 +87,25 @@ func (c *conn) readPacket() (h packets.FixedHeader, body []byte, err error) {
 		in.release()
 	}
 	for {
-		start, size, err := frame(in.unread)
-		if err == nil && len(in.unread) > 0 {
-			h, err = c.checkHeader(in.unread[0], size)
-		}
+		start, size, err := mqttwire.Frame(in.unread)
 		if err != nil {
-			return h, nil, err
+			return h, nil, refusal(codeMalformed, "%v", err)
+		}
+		if len(in.unread) > 0 {
+			if h, err = c.checkHeader(in.unread[0], size); err != nil {
+				return h, nil, err
+			}
 		}
 		if start > 0 && size <= len(in.unread) {
 			body, in.unread = in.unread[start:size:size], in.unread[size:]
 			h.Remaining = len(body)
-			c.counts.packets.Add(1)
+			c.socket.Counts.PacketsReceived.Add(1)
 			return h, body, nil
 		}
 		if err := c.fill(size); err != nil {
 			return h, nil, err
 		}
 	}
-}
-
-// frame gives where a packet's body starts and ends, or zeros if that is not yet known.
-func frame(b []byte) (start, size int, err error) {
-	if len(b) < 2 {
-		return 0, 0, nil
-	}
-	length, n := binary.Uvarint(b[1:min(len(b), 5)])
-	switch {
-	case n > 0:
-		return 1 + n, 1 + n + int(length), nil
-	case len(b) >= 5:
-		return 0, 0, refusal(codeMalformed, "a packet's length runs past four bytes")
-	}
-	return 0, 0, nil
 }
 
 // checkHeader refuses a packet before its body is read.
@@ -132,7 +120,7 @@ func (c *conn) checkHeader(first byte, size int) (h packets.FixedHeader, err err
 	case c.version != v31:
 	case kind != packets.Publish:
 		// MQTT 3.1 marks any repeated packet, and leaves the other flags open.
-		first = kind<<4 | fixedFlags(kind)
+		first = kind<<4 | mqttwire.FixedFlags(kind)
 	case first&0x06 == 0:
 		first &^= dup
 	}
@@ -177,7 +165,7 @@ func (c *conn) fill(size int) error {
 	have := len(in.unread)
 	n, err := c.link.Read(in.buf[have:])
 	in.unread, in.busy = in.buf[:have+n], have+n == len(in.buf)
-	c.counts.bytesReceived.Add(uint64(n))
+	c.socket.Counts.BytesReceived.Add(uint64(n))
 	if n > 0 {
 		return nil
 	}
@@ -203,7 +191,7 @@ func (c *conn) reserve(size int) error {
 
 func (c *conn) readDeadline() (deadline time.Time) {
 	if c.version == 0 {
-		return c.since.Add(c.server.options.ConnectTimeout)
+		return c.socket.Since.Add(c.server.options.ConnectTimeout)
 	}
 	if c.silence > 0 {
 		deadline = time.Now().Add(c.silence)
@@ -215,10 +203,11 @@ func (c *conn) readDeadline() (deadline time.Time) {
 }
 
 func (c *conn) readError(err error, deadline time.Time) error {
-	_, refused := errors.AsType[*refusalError](err)
 	switch {
-	case err == nil || refused:
-		return err
+	case err == nil:
+		return nil
+	case errors.Is(err, mqttwire.ErrTextFrame):
+		return refusal(codeProtocol, "%v", err)
 	case errors.Is(err, io.EOF):
 		return lostError{errHungUp}
 	case !os.IsTimeout(err):

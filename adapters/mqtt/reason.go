@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/session"
@@ -60,13 +61,10 @@ func refusal(code byte, format string, args ...any) error {
 
 // Reasons for which a connection ends in the ordinary way.
 var (
-	errGoodbye      = errors.New("the client disconnected")
-	errHungUp       = errors.New("the connection closed without a DISCONNECT")
-	errShuttingDown = refusal(codeShuttingDown, "the gateway is stopping")
-	errTakenOver    = refusal(codeTakenOver, "another connection has the same client id")
+	errGoodbye   = errors.New("the client disconnected")
+	errHungUp    = errors.New("the connection closed without a DISCONNECT")
+	errTakenOver = refusal(codeTakenOver, "another connection has the same client id")
 )
-
-func revoked(why error) error { return refusal(codeDenied, "%v", why) }
 
 // explain gives the code and the words for an error. Those of the disk name the
 // gateway's files, which are no business of a client's.
@@ -77,6 +75,14 @@ func explain(err error) *refusalError {
 	if _, ok := errors.AsType[*transaction.StateError](err); ok {
 		return &refusalError{codeNotAccepted, err.Error()}
 	}
+	if _, ok := errors.AsType[listen.RevokedError](err); ok {
+		return &refusalError{codeDenied, err.Error()}
+	}
+	if limit, ok := errors.AsType[listen.LimitError](err); ok && limit.OfNamespace {
+		return &refusalError{codeQuota, err.Error()}
+	} else if ok {
+		return &refusalError{codeBusy, err.Error()}
+	}
 	for _, kind := range []struct {
 		is   error
 		code byte
@@ -84,7 +90,7 @@ func explain(err error) *refusalError {
 		{access.ErrLogin, codeBadLogin}, {access.ErrDenied, codeDenied}, {access.ErrBusy, codeBusy}, {session.ErrOwned, codeDenied},
 		{topic.ErrInvalid, codeBadTopic}, {session.ErrLimit, codeQuota}, {feed.ErrLimit, codeQuota},
 		{feed.ErrNotFound, codeBadFilter}, {feed.ErrConflict, codeNotAccepted}, {feed.ErrReceipt, codeNotAccepted},
-		{feed.ErrEnded, codeNotAccepted},
+		{feed.ErrEnded, codeNotAccepted}, {listen.ErrStopping, codeShuttingDown},
 	} {
 		if errors.Is(err, kind.is) {
 			return &refusalError{kind.code, err.Error()}

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/subscription"
@@ -95,7 +94,7 @@ func (c *conn) pullRetained() {
 		}
 		c.mu.Unlock()
 		if !errors.Is(err, io.EOF) { // live traffic goes on through a failing disk
-			c.server.group.Complain("cannot give a subscriber its retained messages", "client", roster.Clip(c.id), "cause", err)
+			c.socket.Complain("cannot give a subscriber its retained messages", err)
 		}
 		s.feed.Close()
 		if s.debt != nil {

@@ -11,12 +11,15 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 	"go.uber.org/goleak"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -40,6 +43,10 @@ type rig struct {
 	t      *testing.T
 	tweaks []func(*Options)
 	stop   func()
+	// accepted is the last connection, and narrow makes each new one hold little, as on a real network.
+	accepted  atomic.Pointer[net.TCPConn]
+	narrow    atomic.Bool
+	addresses []listen.Address
 }
 
 func start(t *testing.T, tweaks ...func(*Options)) *rig { return startIn(t, "", tweaks) }
@@ -52,8 +59,8 @@ func startIn(t *testing.T, dir string, tweaks []func(*Options)) *rig {
 	must(t, r.OpenTransactions(transaction.Options{MaxOpen: 2, MaxBytes: 4 << 20, Timeout: time.Hour, CheckEvery: time.Hour}))
 	r.kept = r.AddStream(stream.Options{Name: "kept", Filters: []string{"kept/#"}})
 	o := Options{
-		Login: r.gate.Login, Logger: r.Storage().Logger, Version: "1",
-		MaxPacketBytes: 1 << 20, MaxConnections: 100, ConnectTimeout: patience, MaxUnackedBytes: 1 << 20,
+		Options: listen.Options{Ports: &listen.Ports{Wrap: r.watch}, Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 100},
+		Version: "1", MaxPacketBytes: 1 << 20, ConnectTimeout: patience, MaxUnackedBytes: 1 << 20,
 		MaxInFlight: 128, MaxPendingBytes: 4 << 20, SessionExpiry: 24 * time.Hour,
 	}
 	for _, tweak := range tweaks {
@@ -71,12 +78,31 @@ func (r *rig) listen(address string) *url.URL {
 	r.t.Helper()
 	u, err := url.Parse(address)
 	must(r.t, err)
-	socket, err := net.Listen("tcp", u.Host)
-	must(r.t, err)
-	actual := r.server.group.Adopt(socket, Listener{URL: u, Loopback: true})
-	u, err = url.Parse(actual)
+	r.addresses = append(r.addresses, listen.Address{URL: *u, Loopback: true})
+	must(r.t, r.server.Set(r.addresses...))
+	u, err = url.Parse(r.server.Stats().Listeners[len(r.addresses)-1])
 	must(r.t, err)
 	return u
+}
+
+type watchedListener struct {
+	net.Listener
+	rig *rig
+}
+
+func (r *rig) watch(l net.Listener) net.Listener { return watchedListener{l, r} }
+
+func (l watchedListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	socket := c.(*net.TCPConn)
+	l.rig.accepted.Store(socket)
+	if l.rig.narrow.Load() {
+		err = socket.SetWriteBuffer(64 << 10)
+	}
+	return socket, err
 }
 
 // afterCut starts another gateway from what a power cut now would leave.
@@ -113,7 +139,7 @@ func (r *rig) payloads() (all []string) {
 }
 
 // awaitGone waits until the named client's connection has been wound up.
-func (r *rig) awaitGone(id string) (last Client) {
+func (r *rig) awaitGone(id string) (last listen.Client) {
 	r.t.Helper()
 	r.Until(id+" has gone", func() bool {
 		for _, c := range r.server.Clients() {
@@ -227,7 +253,7 @@ func (r *rig) connect(version byte, id string, options ...option) *peer {
 
 func encode(version, kind byte, pk packets.Packet, options ...option) []byte {
 	pk.ProtocolVersion, pk.FixedHeader.Type, pk.Mods.AllowResponseInfo = version, kind, true
-	pk.FixedHeader.Qos |= fixedFlags(kind) >> 1
+	pk.FixedHeader.Qos |= mqttwire.FixedFlags(kind) >> 1
 	for _, o := range options {
 		o(&pk)
 	}

@@ -2,8 +2,8 @@ package mqtt
 
 import "maps"
 
-// noteNewRights has the writer look again at what the client could not be given.
-func (c *conn) noteNewRights() {
+// RightsChanged has the writer look again at what the client could not be given.
+func (c *conn) RightsChanged() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.newRights = true

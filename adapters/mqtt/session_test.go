@@ -122,7 +122,7 @@ func TestSessionLimits(t *testing.T) {
 	for _, payload := range payloads {
 		r.Send("a", payload)
 	}
-	dropped := r.server.Stats().Sessions.Dropped
+	dropped := r.server.SessionStats().Dropped
 	if dropped == 0 {
 		t.Fatal("the session took more than its size")
 	}
@@ -175,7 +175,7 @@ func TestWhatEndsWithASessionIsCounted(t *testing.T) {
 		s := r.connect(v5, "s", window(1)).subscribe("a", 1)
 		r.pour("a", numbered(0, 50, 7000)) // so much that the rest waits on disk
 		r.pour("a", numbered(50, 100, 1))
-		r.Until("the last is noted", func() bool { return r.server.Stats().Sessions.Waiting == 50 })
+		r.Until("the last is noted", func() bool { return r.server.SessionStats().Waiting == 50 })
 		s.Close()
 		if dropped := r.awaitGone("s").Dropped; dropped < 99 {
 			t.Fatalf("%d of the 99 that were never sent are counted", dropped)

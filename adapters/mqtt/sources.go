@@ -4,7 +4,8 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/session"
@@ -214,20 +215,20 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 }
 
 func (t *tap) appendOrigin(b []byte, d *feed.Delivery) []byte {
-	b = appendUser(b, timeProperty, strconv.FormatInt(d.Message.Arrived, 10))
+	b = mqttwire.AppendUser(b, timeProperty, strconv.FormatInt(d.Message.Arrived, 10))
 	switch t.kind {
 	case streamPrefix:
-		b = appendUser(b, shardProperty, strconv.Itoa(d.Shard))
-		b = appendUser(b, offsetProperty, strconv.FormatUint(d.Offset, 10))
-		b = appendUser(b, epochProperty, d.Epoch.String())
+		b = mqttwire.AppendUser(b, shardProperty, strconv.Itoa(d.Shard))
+		b = mqttwire.AppendUser(b, offsetProperty, strconv.FormatUint(d.Offset, 10))
+		b = mqttwire.AppendUser(b, epochProperty, d.Epoch.String())
 		if d.Missed > 0 {
-			b = appendUser(b, missedProperty, strconv.FormatUint(d.Missed, 10))
+			b = mqttwire.AppendUser(b, missedProperty, strconv.FormatUint(d.Missed, 10))
 		}
 	case queuePrefix:
-		b = appendUser(b, attemptProperty, strconv.Itoa(d.Attempt))
+		b = mqttwire.AppendUser(b, attemptProperty, strconv.Itoa(d.Attempt))
 	}
 	if t.request.Manual {
-		b = appendUser(b, receiptProperty, d.Receipt.String())
+		b = mqttwire.AppendUser(b, receiptProperty, d.Receipt.String())
 	}
 	return b
 }
@@ -241,7 +242,7 @@ func (c *conn) resumeSources() {
 		switch {
 		case sub.Filter == "":
 			if err := c.resumeTap(sub); err != nil {
-				c.server.group.Complain("cannot resume a subscription", "client", roster.Clip(c.id), "filter", roster.Clip(sub.Name), "cause", err)
+				c.socket.Complain("cannot resume a subscription", err, "filter", listen.Clip(sub.Name))
 			}
 		case sub.Group == "" && (debts[sub.Filter] != nil || string(note) == allOwed):
 			c.addPass(sub.Options, debts[sub.Filter])

@@ -7,7 +7,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
@@ -53,9 +54,9 @@ func (c *conn) onSubscribe(h packets.FixedHeader, body []byte) error {
 		granted, ticket, err := c.subscribe(f, pk.Properties.User)
 		r.add(byte(granted), ticket, err)
 		if err != nil {
-			c.server.group.Complain("refused a subscription", "client", roster.Clip(c.id), "filter", roster.Clip(f.Filter), "cause", err)
+			c.socket.Complain("refused a subscription", err, "filter", listen.Clip(f.Filter))
 		} else if position := c.positionOf(f.Filter); position != "" {
-			r.detail.properties = appendUser(r.detail.properties, positionProperty, position)
+			r.detail.properties = mqttwire.AppendUser(r.detail.properties, positionProperty, position)
 		}
 	}
 	return c.reply(r)
@@ -104,7 +105,7 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 			return 0, wal.Ticket{}, refusal(codeBadFilter, "$share/ cannot go before $queue/, $stream/ or $table/; a Queue or a group shares by itself")
 		}
 	}
-	if err := cmp.Or(c.realm.namespace.Limits().CheckFilter(sub.Filter), c.handle.MaySubscribe(sub.Filter), c.roomForPass()); err != nil {
+	if err := cmp.Or(c.tenant.namespace.Limits().CheckFilter(sub.Filter), c.handle.MaySubscribe(sub.Filter), c.roomForPass()); err != nil {
 		return 0, wal.Ticket{}, err
 	}
 	replaced, ticket, err := c.session.Subscribe(sub)

@@ -20,11 +20,8 @@ const brokerPrefix = access.SystemPrefix + "broker/"
 
 type figure struct{ topic, value string }
 
-func (s *Server) figures(r *realm) []figure {
-	stats := s.realmStats(r)
-	s.mu.Lock()
-	peak := r.peak
-	s.mu.Unlock()
+func (s *Server) figures(r *tenant) []figure {
+	stats, sessions := s.NamespaceStats(r.namespace), r.sessions.Stats()
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
 	figures := []figure{
@@ -37,20 +34,20 @@ func (s *Server) figures(r *realm) []figure {
 		}
 	}
 	add(uint64(stats.Clients), "clients/connected", "clients/active")
-	add(uint64(stats.Sessions.Away), "clients/disconnected", "clients/inactive")
-	add(uint64(stats.Clients+stats.Sessions.Away), "clients/total")
-	add(uint64(peak), "clients/maximum")
-	add(stats.Sessions.Expired, "clients/expired")
-	add(uint64(stats.Sessions.Subscriptions), "subscriptions/count")
+	add(uint64(sessions.Away), "clients/disconnected", "clients/inactive")
+	add(uint64(stats.Clients+sessions.Away), "clients/total")
+	add(uint64(stats.Peak), "clients/maximum")
+	add(sessions.Expired, "clients/expired")
+	add(uint64(sessions.Subscriptions), "subscriptions/count")
 	add(stats.PacketsReceived, "messages/received")
 	add(stats.PacketsSent, "messages/sent")
 	add(stats.Received, "publish/messages/received")
 	add(stats.Sent, "publish/messages/sent")
-	add(stats.Sessions.Dropped, "publish/messages/dropped")
+	add(sessions.Dropped, "publish/messages/dropped")
 	add(stats.BytesReceived, "bytes/received")
 	add(stats.BytesSent, "bytes/sent")
-	add(uint64(stats.Sessions.Waiting), "messages/stored", "store/messages/count")
-	add(uint64(stats.Sessions.Bytes), "store/messages/bytes")
+	add(uint64(sessions.Waiting), "messages/stored", "store/messages/count")
+	add(uint64(sessions.Bytes), "store/messages/bytes")
 	add(heap[0].Value.Uint64(), "heap/current")
 	if t := r.namespace.Retained(); t != nil {
 		add(uint64(t.Stats().Rows), "retained messages/count")
@@ -62,14 +59,14 @@ func (s *Server) figures(r *realm) []figure {
 func (s *Server) reportLoop() {
 	tick := time.NewTicker(s.options.SystemInterval)
 	defer tick.Stop()
-	last := map[*realm][]figure{}
+	last := map[*tenant][]figure{}
 	for {
 		select {
 		case <-tick.C:
-		case <-s.ctx.Done():
+		case <-s.Context().Done():
 			return
 		}
-		for _, r := range s.allRealms() {
+		for _, r := range s.allTenants() {
 			figures := s.figures(r)
 			var p router.Publish
 			for _, f := range figures {
@@ -78,7 +75,7 @@ func (s *Server) reportLoop() {
 				}
 			}
 			last[r] = figures
-			_, _ = r.namespace.System().Publish(s.ctx, &p) // live subscribers get it even if it is refused
+			_, _ = r.namespace.System().Publish(s.Context(), &p) // live subscribers get it even if it is refused
 		}
 	}
 }
@@ -92,7 +89,7 @@ type systemFeed struct {
 
 func (f *systemFeed) Next(d *feed.Delivery) (bool, error) {
 	if f.figures == nil {
-		f.figures = f.conn.server.figures(f.conn.realm)
+		f.figures = f.conn.server.figures(f.conn.tenant)
 	}
 	for len(f.figures) > 0 {
 		next := f.figures[0]

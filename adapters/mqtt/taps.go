@@ -10,7 +10,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/session"
@@ -115,7 +115,7 @@ func (c *conn) subscribeTap(sub session.Subscription, retainHandling byte, asked
 	case streamPrefix:
 		t.marks = parsePosition(r.Position)
 		name, _, _ := strings.Cut(sub.Name[len(t.kind):], "/")
-		stream := c.realm.namespace.Stream(name)
+		stream := c.tenant.namespace.Stream(name)
 		t.readsByRoute = stream != nil && c.handle.MayReadAny(stream) != nil
 	}
 	switch {
@@ -195,7 +195,7 @@ func (c *conn) open(t *tap, create bool) error {
 		case t.kind == streamPrefix:
 			s.feed, err = c.handle.ReadStream(c.ctx, name, filter, start, o)
 			if start.Group == "" && !t.readsByRoute { // a group's Feed ends instead
-				s.stream = c.realm.namespace.Stream(name)
+				s.stream = c.tenant.namespace.Stream(name)
 			}
 		case t.kind == tablePrefix:
 			s.feed, err = c.handle.ReadTable(name, filter, o)
@@ -225,7 +225,7 @@ func (c *conn) open(t *tap, create bool) error {
 // starts gives where each of a tap's Feeds begins. A Stream that is resumed
 // without a group has one for each Shard, since each has its own offset.
 func (c *conn) starts(t *tap, name string) (starts []feed.Start, err error) {
-	start, stream := t.request.start(), c.realm.namespace.Stream(name)
+	start, stream := t.request.start(), c.tenant.namespace.Stream(name)
 	if t.kind != streamPrefix || start.Group != "" || stream == nil {
 		return []feed.Start{start}, nil
 	}
@@ -303,6 +303,6 @@ func (c *conn) reopen(t *tap, err error) {
 	}
 	if err != nil {
 		why := explain(err)
-		c.end(refusal(why.code, "the subscription to %s has ended: %s", roster.Clip(t.Name), why.text))
+		c.End(refusal(why.code, "the subscription to %s has ended: %s", listen.Clip(t.Name), why.text))
 	}
 }

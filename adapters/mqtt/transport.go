@@ -11,10 +11,10 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/gorilla/websocket"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router/access"
 )
 
@@ -33,7 +33,7 @@ func (c *conn) handshake(who *access.Credentials) error {
 	if err != nil {
 		return err
 	}
-	o, crossSite := c.socket.Address, false
+	o, crossSite := c.socket.Port, false
 	c.link = stream.(link)
 	if o.URL.Scheme == "ws" || o.URL.Scheme == "wss" {
 		ws, origin, err := upgrade(stream, o.URL.Path)
@@ -74,7 +74,7 @@ var upgrader = websocket.Upgrader{
 
 // upgrade reads the request itself, so that WebSockets come under the same
 // limits and deadlines as every other connection.
-func upgrade(stream net.Conn, path string) (ws *webSocket, origin string, err error) {
+func upgrade(stream net.Conn, path string) (ws *mqttwire.WebSocket, origin string, err error) {
 	w := &response{stream: stream, in: bufio.NewReader(io.LimitReader(stream, maxRequestBytes)), header: http.Header{}}
 	request, err := http.ReadRequest(w.in)
 	if errors.Is(err, io.EOF) {
@@ -87,7 +87,7 @@ func upgrade(stream net.Conn, path string) (ws *webSocket, origin string, err er
 		return nil, "", fmt.Errorf("the path is not %s", path)
 	}
 	conn, err := upgrader.Upgrade(w, request, nil)
-	return &webSocket{conn: conn}, request.Header.Get("Origin"), err
+	return mqttwire.NewWebSocket(conn, writePatience), request.Header.Get("Origin"), err
 }
 
 // A response is as much of an HTTP server as an upgrade needs.
@@ -106,46 +106,4 @@ func (r *response) WriteHeader(status int) {
 
 func (r *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return r.stream, bufio.NewReadWriter(r.in, bufio.NewWriter(r.stream)), nil
-}
-
-// A webSocket is a stream of bytes, since packets need not line up with frames.
-type webSocket struct {
-	conn  *websocket.Conn
-	frame io.Reader
-}
-
-func (w *webSocket) Read(p []byte) (int, error) {
-	for {
-		if w.frame == nil {
-			kind, frame, err := w.conn.NextReader()
-			if _, closed := errors.AsType[*websocket.CloseError](err); closed {
-				return 0, io.EOF
-			} else if err != nil {
-				return 0, err
-			}
-			if kind != websocket.BinaryMessage {
-				return 0, refusal(codeProtocol, "a WebSocket frame is text; send MQTT in binary frames")
-			}
-			w.frame = frame
-		}
-		n, err := w.frame.Read(p)
-		if errors.Is(err, io.EOF) {
-			w.frame, err = nil, nil
-		}
-		if n > 0 || err != nil {
-			return n, err
-		}
-	}
-}
-
-func (w *webSocket) Write(p []byte) (int, error) {
-	// The library sets no deadline of its own unless told to, and clears the socket's.
-	_ = w.conn.SetWriteDeadline(time.Now().Add(writePatience))
-	return len(p), w.conn.WriteMessage(websocket.BinaryMessage, p)
-}
-
-func (w *webSocket) CloseWrite() error {
-	goodbye := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
-	_ = w.conn.WriteControl(websocket.CloseMessage, goodbye, time.Now().Add(lingerTime))
-	return w.conn.NetConn().(link).CloseWrite()
 }

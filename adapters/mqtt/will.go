@@ -9,7 +9,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/sluice-mq/sluice/adapters/internal/roster"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
@@ -66,7 +66,7 @@ func (s *Server) publisher(h *access.Handle, stored []byte) session.Will {
 			_, err = h.Publish(context.Background(), &router.Publish{Messages: []*router.Message{&m}})
 		}
 		if err != nil {
-			s.group.Complain("a will was not published", "client", roster.Clip(m.Sender), "cause", err)
+			s.Complain("a will was not published", "client", listen.Clip(m.Sender), "cause", err)
 		}
 	}
 }

@@ -166,7 +166,7 @@ func (c *conn) answer() (next wal.Ticket, waits bool) {
 		if !c.mute {
 			out := c.buffer()
 			out.b = c.appendReply(out.b, r)
-			c.counts.replies.Add(1)
+			c.socket.Counts.PacketsSent.Add(1)
 		}
 		c.unackedBytes -= int(r.bytes)
 		if r.kind == packets.Suback {
@@ -180,7 +180,7 @@ func (c *conn) answer() (next wal.Ticket, waits bool) {
 func (c *conn) fail(r *reply, err error) {
 	publish := r.kind == packets.Puback || r.kind == packets.Pubrec
 	if publish {
-		c.counts.refused.Add(1)
+		c.socket.Counts.Refused.Add(1)
 	}
 	if publish && c.version == v5 {
 		why := explain(err)
@@ -231,7 +231,7 @@ func (c *conn) write(b []byte) error {
 		if _, err := c.link.Write(piece); err != nil {
 			return err
 		}
-		c.counts.bytesSent.Add(uint64(len(piece)))
+		c.socket.Counts.BytesSent.Add(uint64(len(piece)))
 		b = b[len(piece):]
 	}
 	return nil

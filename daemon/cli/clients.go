@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice-mq/sluice/adapters/mqtt"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon"
 )
 
@@ -18,19 +18,19 @@ type clientsCommand struct {
 }
 
 func (c clientsCommand) Run(ctx context.Context, p Process) error {
-	var clients []mqtt.Client
+	var clients []listen.Client
 	if err := c.call(ctx, http.MethodGet, daemon.ClientsPath, nil, &clients); err != nil {
 		return err
 	}
 	if c.ID != "" {
-		if clients = slices.DeleteFunc(clients, func(one mqtt.Client) bool { return one.ID != c.ID }); len(clients) == 0 {
+		if clients = slices.DeleteFunc(clients, func(one listen.Client) bool { return one.ID != c.ID }); len(clients) == 0 {
 			return fmt.Errorf("no client %q is connected, or has been lately", c.ID)
 		}
 	}
 	if c.JSON {
 		return p.printJSON(clients)
 	}
-	printTable(p, "CLIENT\tPROTOCOL\tACCOUNT\tADDRESS\tIN\tOUT\tREFUSED\tDROPPED\tSTATE", clients, func(c mqtt.Client) []any {
+	printTable(p, "CLIENT\tPROTOCOL\tACCOUNT\tADDRESS\tIN\tOUT\tREFUSED\tDROPPED\tSTATE", clients, func(c listen.Client) []any {
 		state := "connected since " + c.Connected.Local().Format(time.DateTime)
 		if !c.Disconnected.IsZero() {
 			state = "left at " + c.Disconnected.Local().Format(time.DateTime) + ": " + c.Reason

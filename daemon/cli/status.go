@@ -25,11 +25,10 @@ func (c statusCommand) Run(ctx context.Context, p Process) error {
 		p.printf("  no problems\n")
 	}
 	p.printf("\nclients   %d connected, %d offline sessions; %s\n", s.MQTT.Clients, s.MQTT.OfflineSessions, strings.Join(s.MQTT.Listeners, " "))
-	if k := s.Kafka; len(k.Listeners) > 0 {
-		p.printf("kafka     %d connected; %s\n", k.Clients, strings.Join(k.Listeners, " "))
-	}
-	if len(s.AMQP.Listeners) > 0 {
-		p.printf("amqp      %d connected, %s unroutable messages; %s\n", s.AMQP.Clients, count(s.AMQP.Unroutable), strings.Join(s.AMQP.Listeners, " "))
+	for _, l := range s.Listeners {
+		if l.Name != "mqtt" && len(l.Listeners) > 0 {
+			p.printf("%-9s %s; %s\n", l.Name, strings.TrimSuffix(fmt.Sprintf("%d connected, %s", l.Clients, l.Note), ", "), strings.Join(l.Listeners, " "))
+		}
 	}
 	p.printf("messages  %s published, %s refused, %s not stored, %s dropped for subscribers\n",
 		count(s.Messages.Published), count(s.Messages.Refused), count(s.Messages.NotStored), count(s.MQTT.Dropped))

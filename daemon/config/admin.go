@@ -28,12 +28,15 @@ func (a Admin) Certificates() *tls.Config { return a.certificates }
 // NeedsLogin reports whether l serves admin accounts only.
 func (a Admin) NeedsLogin(l Listener) bool { return a.RequireLogin || !l.Loopback() }
 
-func (a *Admin) check(c *Config, at place) {
-	listen, certs := at.child("listen"), at.child("tls")
-	if len(a.Listen) > maxListeners {
-		listen.fail("there are %d listeners; use at most %d", len(a.Listen), maxListeners)
-		return
+func (a *Admin) addresses() ListenerTable {
+	return ListenerTable{
+		Protocol: "admin", Listen: a.Listen, TLS: &ListenerTLS{CertFile: a.TLS.CertFile, KeyFile: a.TLS.KeyFile},
+		noWebSocket: "not a scheme of this listener; use tcp:// for HTTP, or tls:// for HTTPS",
 	}
+}
+
+func (a *Admin) check(c *Config, at place) {
+	certs := at.child("tls")
 	pair, err := loadPair(a.TLS.CertFile, a.TLS.KeyFile)
 	refuseFiles(certs, err)
 	if pair != nil {
@@ -44,26 +47,14 @@ func (a *Admin) check(c *Config, at place) {
 		_, hasPassword := c.Auth.passwords[account.Name]
 		return account.Admin && hasPassword
 	})
-
-	for i, l := range a.Listen {
-		switch item := listen.item(i); {
-		case l.Scheme == "":
-		case l.Scheme != "tcp" && l.Scheme != "tls":
-			item.refuse(errors.New("not a scheme of this listener; use tcp:// for HTTP, or tls:// for HTTPS"))
-		case slices.ContainsFunc(slices.Concat(a.Listen[:i], c.MQTT.Listen, c.Kafka.Listen), l.clashes):
-			item.refuse(errors.New("another listener has this port; give each a port of its own"))
-		case l.TLS() && !hasCert:
-			item.refuse(errors.New("this listener needs a certificate; set cert_file and key_file under [admin.tls]"))
-		case a.NeedsLogin(l) && !hasAdmin:
+	a.addresses().checkAddresses(c, at, hasCert, func(l Listener, item place) {
+		if a.NeedsLogin(l) && !hasAdmin {
 			item.warn("%s will answer only /healthz, because there is no admin account; add one to auth.password_file, and set admin = true under [accounts.NAME]", l)
 		}
-	}
+	})
 	for i, host := range a.Hosts {
 		if item := at.child("hosts").item(i); !item.failed() && !hostName.MatchString(host) {
 			item.refuse(errors.New(`not a host name; write it with no scheme or port, as in "line-1.example.com" (IP addresses need no entry)`))
 		}
-	}
-	if a.TLS != (AdminTLS{}) && !slices.ContainsFunc(a.Listen, Listener.TLS) {
-		certs.warn("no listener uses it, so nothing is encrypted; add a tls:// address to admin.listen")
 	}
 }

@@ -87,9 +87,9 @@ func readParsed[T any](path Path, parse accountParser[T], check func(string) err
 // files read again. One that is bad stays as it was.
 func (c Config) WithFreshAccounts() *Config {
 	c.Auth.fallback = true
-	c.MQTT.loaded = c.MQTT.loaded.withFreshClients(c.MQTT.TLS)
-	c.Kafka.loaded = c.Kafka.loaded.withFreshClients(c.Kafka.TLS)
-	c.AMQP.loaded = c.AMQP.loaded.withFreshClients(c.AMQP.TLS)
+	for _, t := range c.ListenerTables() {
+		t.TLS.refreshClients()
+	}
 	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.ParseWith, lines.Check); err == nil {
 		c.Auth.passwords = passwords
 	}
@@ -101,7 +101,7 @@ func (c Config) WithFreshAccounts() *Config {
 
 // TakesCertificates reports whether a client of any protocol can log in with a certificate alone.
 func (c *Config) TakesCertificates() bool {
-	return c.MQTT.TLS.ClientCAFile != "" || c.Kafka.TLS.ClientCAFile != "" || c.AMQP.TLS.ClientCAFile != ""
+	return slices.ContainsFunc(c.ListenerTables(), func(t ListenerTable) bool { return t.TLS.ClientCAFile != "" })
 }
 
 // MayHaveAccount reports whether anyone could log in under a name.

@@ -36,7 +36,7 @@ func issue(t *testing.T, name string) {
 // handshake dials the config's listener as its first uplink, and returns the faults of both sides.
 func handshake(t *testing.T, c *Config) error {
 	t.Helper()
-	server := c.MQTT.Certificates()
+	server := c.MQTT.TLS.Config()
 	client, err := c.Uplinks[0].TLSConfig()
 	if err != nil {
 		t.Fatal(err)
@@ -69,9 +69,9 @@ func TestTLSConfigsAuthenticateBothSides(t *testing.T) {
 	if handshake(t, mustLoad(t, base)) == nil {
 		t.Error("a client with no certificate got in")
 	}
-	before := mutual.MQTT.Certificates()
+	before := mutual.MQTT.TLS.Config()
 	issue(t, "server")
-	if after := mustLoad(t, base).MQTT.Certificates(); after.Certificates[0].Leaf.Equal(before.Certificates[0].Leaf) {
+	if after := mustLoad(t, base).MQTT.TLS.Config(); after.Certificates[0].Leaf.Equal(before.Certificates[0].Leaf) {
 		t.Error("the replaced certificate was not read")
 	}
 }

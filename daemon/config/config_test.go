@@ -49,7 +49,7 @@ func plant(t *testing.T) string {
 
 func same(t *testing.T, want, got *Config) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Config{}, "File", "files", "textHash"), cmp.AllowUnexported(Config{}, AMQP{}, Admin{}, Auth{}, MQTT{}, Kafka{}, Secret{}, loadedTLS{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Config{}, "File", "files", "textHash"), cmp.AllowUnexported(Config{}, Admin{}, Auth{}, ListenerTLS{}, Secret{}, loadedTLS{})); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }

@@ -1,10 +1,8 @@
 package config
 
 import (
-	"crypto/tls"
 	"errors"
 	"net"
-	"slices"
 	"time"
 )
 
@@ -19,37 +17,14 @@ type Kafka struct {
 	MaxBatchSize   Size        `toml:"max_batch_size" default:"1MiB" min:"64KiB" max:"16MiB"`
 	MaxConnections int         `toml:"max_connections" default:"256" min:"1" max:"100000"`
 	TLS            ListenerTLS `toml:"tls" reload:"true"`
-
-	loaded loadedTLS
 }
 
-// Certificates is the config of the tls:// listeners as of when the file was loaded, or nil.
-func (k Kafka) Certificates() *tls.Config { return k.loaded.config }
+func (k *Kafka) listenerTable() ListenerTable {
+	return ListenerTable{"Kafka", k.Listen, k.MaxConnections, &k.TLS, "no Kafka client speaks WebSocket; use tcp:// or tls://"}
+}
 
 func (k *Kafka) check(c *Config, at place) {
-	listen, certs := at.child("listen"), at.child("tls")
-	if len(k.Listen) > maxListeners {
-		listen.fail("there are %d listeners; use at most %d", len(k.Listen), maxListeners)
-		return
-	}
-	var hasCert bool
-	k.loaded, hasCert = k.TLS.load(certs)
-
-	for i, l := range k.Listen {
-		switch item := listen.item(i); {
-		case l.Scheme == "ws" || l.Scheme == "wss":
-			item.refuse(errors.New("no Kafka client speaks WebSocket; use tcp:// or tls://"))
-		case slices.ContainsFunc(slices.Concat(c.MQTT.Listen, k.Listen[:i]), l.clashes):
-			item.refuse(errors.New("an earlier listener has this port; give each a port of its own"))
-		case l.TLS() && !hasCert:
-			item.refuse(errors.New("this listener needs a certificate; set cert_file and key_file under [kafka.tls]"))
-		case !c.Auth.AllowsAnonymous(l) && c.Auth.PasswordFile == "" && (!l.TLS() || k.TLS.ClientCAFile == ""):
-			item.warn("%s will refuse every client, because it admits no anonymous ones and there are no accounts; set password_file, or allow_anonymous = true, under [auth]", l)
-		}
-	}
-	if k.TLS != (ListenerTLS{}) && !slices.ContainsFunc(k.Listen, Listener.TLS) {
-		certs.warn("no listener uses it, so nothing is encrypted; add a tls:// address to kafka.listen")
-	}
+	k.listenerTable().check(c, at)
 	k.checkAdvertise(at.child("advertise"))
 }
 

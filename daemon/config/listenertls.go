@@ -5,7 +5,7 @@ import (
 	"errors"
 )
 
-// ListenerTLS is [mqtt.tls], [kafka.tls] or [amqp.tls].
+// ListenerTLS is a protocol's tls table, such as [mqtt.tls].
 type ListenerTLS struct {
 	CertFile     Path `toml:"cert_file"`
 	KeyFile      Path `toml:"key_file"`
@@ -14,7 +14,12 @@ type ListenerTLS struct {
 
 	RequireCRL      bool `toml:"require_crl" default:"false"`
 	FirstCommonName bool `toml:"first_common_name" default:"false"`
+
+	loaded loadedTLS
 }
+
+// Config is that of the tls:// and wss:// listeners, or nil if there is no certificate.
+func (t *ListenerTLS) Config() *tls.Config { return t.loaded.config }
 
 // loadedTLS is what the files of a ListenerTLS held.
 type loadedTLS struct {
@@ -37,7 +42,7 @@ func newLoadedTLS(pair []tls.Certificate, clients *clientCAs) loadedTLS {
 
 // load reads the files, and reports their faults at the table's keys. hasCert
 // is also true after a fault, so that the listeners are not blamed for it.
-func (t ListenerTLS) load(at place) (loaded loadedTLS, hasCert bool) {
+func (t *ListenerTLS) load(at place) (hasCert bool) {
 	pair, pairErr := loadPair(t.CertFile, t.KeyFile)
 	clients, err := t.loadClientCAs()
 	if err != nil && at.doc.copies != nil {
@@ -53,7 +58,8 @@ func (t ListenerTLS) load(at place) (loaded loadedTLS, hasCert bool) {
 		warnOfOutdated(at.child("client_ca_file"), clients.inline)
 		warnOfOutdated(at.child("crl_file"), clients.lists)
 	}
-	return newLoadedTLS(pair, clients), err != nil || t.CertFile != "" || at.failed() || at.child("cert_file").failed()
+	t.loaded = newLoadedTLS(pair, clients)
+	return err != nil || t.CertFile != "" || at.failed() || at.child("cert_file").failed()
 }
 
 func (t ListenerTLS) inCopies(m *manifest) ListenerTLS {
@@ -65,10 +71,9 @@ func (t ListenerTLS) inCopies(m *manifest) ListenerTLS {
 	return t
 }
 
-// withFreshClients reads client_ca_file and crl_file again.
-func (l loadedTLS) withFreshClients(t ListenerTLS) loadedTLS {
-	if l.config == nil || l.clients == nil {
-		return l
+// refreshClients reads client_ca_file and crl_file again.
+func (t *ListenerTLS) refreshClients() {
+	if l := t.loaded; l.config != nil && l.clients != nil {
+		t.loaded = newLoadedTLS(l.config.Certificates, t.reloadClientCAs(l.clients))
 	}
-	return newLoadedTLS(l.config.Certificates, t.reloadClientCAs(l.clients))
 }

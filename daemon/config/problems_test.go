@@ -115,7 +115,7 @@ func TestBadAddressesAreExplained(t *testing.T) {
 	for listen, want := range map[string]string{
 		"127.0.0.1:1883": "scheme://host:port", "mqtt://a:1883": "unknown scheme", "tcp://a": "not a host and a port",
 		"tcp://a:70000": "bad port", "tcp://10.0.0.256:1": "bad host", "tcp://a:1/x": "remove the rest",
-		"tls://a:8883": "needs a certificate", "tcp://0.0.0.0:1', 'ws://a:1": "earlier listener",
+		"tls://a:8883": "needs a certificate", "tcp://0.0.0.0:1', 'ws://a:1": "another listener",
 	} {
 		cases["mqtt.listen = ['"+listen+"']"] = "1: mqtt.listen[…" + want
 	}

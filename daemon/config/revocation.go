@@ -156,16 +156,16 @@ func (c *clientCAs) pool() *x509.CertPool {
 // authority, or a stolen certificate could still get in through another.
 func (c *Config) trusts() map[string]*access.Trust {
 	var lists []*revocationList
-	for _, clients := range []*clientCAs{c.MQTT.loaded.clients, c.Kafka.loaded.clients, c.AMQP.loaded.clients} {
-		if clients != nil {
+	for _, t := range c.ListenerTables() {
+		if clients := t.TLS.loaded.clients; clients != nil {
 			lists = slices.Concat(lists, clients.inline, clients.lists)
 		}
 	}
-	return map[string]*access.Trust{
-		"MQTT":  c.MQTT.loaded.clients.trust(c.MQTT.TLS, lists),
-		"Kafka": c.Kafka.loaded.clients.trust(c.Kafka.TLS, lists),
-		"AMQP":  c.AMQP.loaded.clients.trust(c.AMQP.TLS, lists),
+	trusts := map[string]*access.Trust{}
+	for _, t := range c.ListenerTables() {
+		trusts[t.Protocol] = t.TLS.loaded.clients.trust(*t.TLS, lists)
 	}
+	return trusts
 }
 
 // trust pays no heed to a list's dates. A gateway's clock may be wrong, and nobody may be there to renew the list.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 )
 
@@ -18,8 +19,8 @@ const (
 
 type conn struct {
 	net.Conn
-	server   *Server
-	listener *listener
+	server *Server
+	port   *listen.Port
 
 	// Under the Server's mu. A conn is busy during a request that was let in.
 	busy, wasCut bool
@@ -81,7 +82,7 @@ func (c *conn) setBusy(busy bool, login *access.Handle) {
 func (s *Server) makeRoom(c *conn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.listener.socket == nil || len(s.conns) >= maxLingering {
+	if !s.serves(c.port) || len(s.conns) >= maxLingering {
 		return false
 	}
 	open := slices.DeleteFunc(slices.Clone(s.conns), func(c *conn) bool { return c.wasCut })
@@ -97,19 +98,18 @@ func (s *Server) makeRoom(c *conn) bool {
 }
 
 type acceptor struct {
-	net.Listener
-	server   *Server
-	listener *listener
+	*listen.Port
+	server *Server
 }
 
 func (a *acceptor) Accept() (net.Conn, error) {
 	for {
-		socket, err := a.Listener.Accept()
+		socket, err := a.Port.Accept()
 		if err != nil {
 			return nil, err
 		}
-		c, certificates := &conn{Conn: socket, server: a.server, listener: a.listener}, a.server.settings.Load().TLS
-		switch secure := a.listener.URL.Scheme == "tls"; {
+		c, certificates := &conn{Conn: socket, server: a.server, port: a.Port}, a.server.settings.Load().TLS
+		switch secure := a.TLS(); {
 		case secure && certificates == nil || !a.server.makeRoom(c):
 			_ = socket.Close()
 		case secure:

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
 )
@@ -42,7 +43,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case r.URL.Path == HealthPath:
 		s.options.API.ServeHTTP(w, r)
-	case !s.knowsHost(c.listener, r.Host):
+	case !s.knowsHost(c.port, r.Host):
 		admin.Fail(w, http.StatusForbidden, "this is not a name that the gateway answers to; use its IP address, or add the name to admin.hosts")
 	case s.crossSite(r):
 		admin.Fail(w, http.StatusForbidden, "the request comes from another site's page")
@@ -55,7 +56,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 }
 
 // knowsHost stops DNS rebinding, in which a site points its own name at the gateway.
-func (s *Server) knowsHost(l *listener, header string) bool {
+func (s *Server) knowsHost(l *listen.Port, header string) bool {
 	host := (&url.URL{Host: header}).Hostname()
 	is := func(name string) bool {
 		return strings.EqualFold(strings.TrimSuffix(name, "."), strings.TrimSuffix(host, "."))
@@ -64,12 +65,12 @@ func (s *Server) knowsHost(l *listener, header string) bool {
 	if _, err := netip.ParseAddr(host); err == nil || is("") || is("localhost") || is(l.URL.Hostname()) || slices.ContainsFunc(settings.Hosts, is) {
 		return true
 	}
-	if l.URL.Scheme == "tls" && settings.TLS != nil && settings.TLS.Certificates[0].Leaf.VerifyHostname(host) == nil {
+	if l.TLS() && settings.TLS != nil && settings.TLS.Certificates[0].Leaf.VerifyHostname(host) == nil {
 		return true
 	}
 	// Anyone on the LAN can claim these two, so they do only where a password is asked.
 	machine, _ := os.Hostname()
-	return l.NeedsLogin && (is(machine) || is(machine+".local"))
+	return !l.Loopback && (is(machine) || is(machine+".local"))
 }
 
 // crossSite lets another site link to the console, and no more.
@@ -83,7 +84,7 @@ func (s *Server) crossSite(r *http.Request) bool {
 
 // admit answers the request itself unless it may go on.
 func (s *Server) admit(w http.ResponseWriter, r *http.Request, c *conn) bool {
-	if !c.listener.NeedsLogin {
+	if c.port.Loopback {
 		c.setBusy(true, nil)
 		return true
 	}

@@ -5,12 +5,9 @@ package web
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
 )
@@ -35,27 +33,23 @@ const (
 type Options struct {
 	API    *admin.API
 	Login  func(access.Credentials) (*access.Handle, error)
+	Ports  *listen.Ports
 	Logger *slog.Logger
 }
 
 // Settings may change while a Server runs.
 type Settings struct {
-	Listeners []Listener
+	// Addresses have the scheme tcp or tls. All but the Loopback ones need a login.
+	Addresses []listen.Address
 	TLS       *tls.Config
 	// Hosts are more names by which the gateway may be asked for.
 	Hosts []string
 }
 
-// A Listener is an address to serve.
-type Listener struct {
-	// URL has the scheme tcp or tls.
-	URL        url.URL
-	NeedsLogin bool
-}
-
 // A Server serves an API on TCP.
 type Server struct {
 	options  Options
+	group    *listen.Group
 	settings atomic.Pointer[Settings]
 	http     *http.Server
 	origins  http.CrossOriginProtection
@@ -63,21 +57,14 @@ type Server struct {
 	refusals rate.Sometimes
 	running  sync.WaitGroup
 
-	mu        sync.Mutex
-	listeners []*listener
-	conns     []*conn // the one that has been at rest longest comes first
-}
-
-type listener struct {
-	Listener
-	// Under the Server's mu. Until it is bound, fault says why not.
-	socket net.Listener
-	fault  error
+	mu    sync.Mutex // guards conns, and is taken before the Ports' lock
+	conns []*conn    // the one that has been at rest longest comes first
 }
 
 // New returns a Server with no listeners.
 func New(o Options) *Server {
 	s := &Server{options: o, turns: semaphore.NewWeighted(maxTurns), refusals: rate.Sometimes{Interval: time.Minute}}
+	s.group = listen.NewGroup(o.Ports, "HTTP", o.Logger, s.start)
 	s.http = &http.Server{
 		Handler:           http.HandlerFunc(s.serve),
 		MaxHeaderBytes:    maxHeaderBytes,
@@ -95,53 +82,46 @@ func New(o Options) *Server {
 	return s
 }
 
-// Set applies Settings, and ends the connections of listeners that they lack. The
-// first time, an address that cannot be had is tried until it can, since the line
+// Prepare binds the addresses of Settings. commit applies them, and ends the connections of listeners that
+// they lack. The first time, an address that cannot be had is tried until it can, since the line
 // must not wait for its console. Later, a new one that cannot be had is an error.
-func (s *Server) Set(settings Settings) (err error) {
-	first := s.settings.Swap(&settings) == nil
+func (s *Server) Prepare(settings Settings) (commit, abandon func(), err error) {
+	first, prepare := s.settings.Load() == nil, s.group.Prepare
+	if first {
+		prepare = s.group.PrepareOrAwait
+	}
+	bound, err := prepare(settings.Addresses)
+	if err != nil {
+		return nil, nil, withRemedy(err)
+	}
+	return func() {
+		s.settings.Store(&settings)
+		bound.Commit()
+		s.cutUnserved()
+		if _, err := s.Listeners(); err != nil && first {
+			s.options.Logger.Error("cannot listen for HTTP, and will keep trying", "event", "admin", "cause", err)
+		}
+	}, bound.Abandon, nil
+}
+
+func withRemedy(err error) error {
+	return fmt.Errorf("%w; stop what has the port, or change admin.listen", err)
+}
+
+func (s *Server) start(port *listen.Port) {
+	s.options.Logger.Info("serving the console, the API and metrics", "address", browserURL(port))
+	s.running.Go(func() { _ = s.http.Serve(&acceptor{port, s}) }) // it ends when the socket is closed
+}
+
+func (s *Server) serves(port *listen.Port) bool {
+	ports, _ := s.group.Bound()
+	return slices.Contains(ports, port)
+}
+
+func (s *Server) cutUnserved() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	missing := slices.Clone(settings.Listeners)
-	s.listeners = slices.DeleteFunc(s.listeners, func(l *listener) bool {
-		i := slices.Index(missing, l.Listener)
-		if i >= 0 {
-			missing = slices.Delete(missing, i, i+1)
-		} else {
-			s.unbind(l)
-		}
-		return i < 0
-	})
-	for _, wanted := range missing {
-		l := &listener{Listener: wanted}
-		s.listeners = append(s.listeners, l)
-		if s.bind(l); l.fault != nil && first {
-			s.options.Logger.Error("cannot listen for HTTP, and will keep trying", "event", "admin", "cause", l.fault)
-		} else {
-			err = errors.Join(err, l.fault)
-		}
-	}
-	return err
-}
-
-// bind and unbind need mu.
-func (s *Server) bind(l *listener) {
-	socket, err := net.Listen("tcp", l.URL.Host)
-	if err != nil {
-		l.fault = fmt.Errorf("cannot listen on %s: %w; stop what has the port, or change admin.listen", &l.URL, err)
-		return
-	}
-	l.socket, l.fault = socket, nil
-	s.options.Logger.Info("serving the console, the API and metrics", "address", l.address())
-	s.running.Go(func() { _ = s.http.Serve(&acceptor{socket, s, l}) }) // it ends when the socket is closed
-}
-
-func (s *Server) unbind(l *listener) {
-	if l.socket != nil {
-		_ = l.socket.Close()
-		l.socket = nil
-	}
-	s.cutAll(func(c *conn) bool { return c.listener == l })
+	s.cutAll(func(c *conn) bool { return !s.serves(c.port) })
 }
 
 // Run tries again the addresses that could not be had, and closes the Server when the context ends.
@@ -153,41 +133,34 @@ func (s *Server) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		s.mu.Lock()
-		for _, l := range s.listeners {
-			if l.fault != nil {
-				s.bind(l)
-			}
-		}
-		s.mu.Unlock()
+		s.group.Retry()
 	}
 }
 
-// address is what a browser takes.
-func (l *listener) address() string {
-	scheme := "http"
-	if l.URL.Scheme == "tls" {
-		scheme = "https"
+func browserURL(port *listen.Port) string {
+	if port.TLS() {
+		return "https://" + port.Addr().String()
 	}
-	return scheme + "://" + l.socket.Addr().String()
+	return "http://" + port.Addr().String()
 }
 
 // Listeners returns the URLs that are served, and why any other is not.
 func (s *Server) Listeners() (urls []string, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	ports, err := s.group.Bound()
 	urls = []string{}
-	for _, l := range s.listeners {
-		if err = errors.Join(err, l.fault); l.fault == nil {
-			urls = append(urls, l.address())
-		}
+	for _, port := range ports {
+		urls = append(urls, browserURL(port))
+	}
+	if err != nil {
+		err = withRemedy(err)
 	}
 	return urls, err
 }
 
 // close ends every request, and waits a little for their handlers.
 func (s *Server) close() {
-	_ = s.Set(Settings{}) // it binds nothing
+	_ = s.group.Set() // it binds nothing
+	s.cutUnserved()
 	grace, done := context.WithTimeout(context.Background(), 2*time.Second)
 	defer done()
 	_ = s.http.Shutdown(grace)

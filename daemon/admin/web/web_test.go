@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
@@ -43,8 +44,16 @@ type site struct {
 	changes      atomic.Int32
 }
 
-func at(address string, needsLogin bool) Listener {
-	return Listener{URL: url.URL{Scheme: "tcp", Host: address}, NeedsLogin: needsLogin}
+func at(address string, needsLogin bool) listen.Address {
+	return listen.Address{URL: url.URL{Scheme: "tcp", Host: address}, Loopback: !needsLogin}
+}
+
+func (s *site) set(settings Settings) error {
+	commit, _, err := s.Prepare(settings)
+	if err == nil {
+		commit()
+	}
+	return err
 }
 
 func newSite(t *testing.T) *site {
@@ -60,7 +69,7 @@ func newSite(t *testing.T) *site {
 		}
 		return io.ErrClosedPipe
 	})
-	s.Server = New(Options{API: api, Login: s.gate.Login, Logger: slog.New(slog.DiscardHandler)})
+	s.Server = New(Options{API: api, Login: s.gate.Login, Ports: new(listen.Ports), Logger: slog.New(slog.DiscardHandler)})
 	done := make(chan struct{})
 	go func() { s.Run(t.Context()); close(done) }()
 	t.Cleanup(func() { <-done })
@@ -69,7 +78,7 @@ func newSite(t *testing.T) *site {
 
 func startSite(t *testing.T) *site {
 	s := newSite(t)
-	if err := s.Set(Settings{Listeners: []Listener{at("127.0.0.1:0", false), at("127.0.0.1:0", true)}, Hosts: []string{"gw.example.com"}}); err != nil {
+	if err := s.set(Settings{Addresses: []listen.Address{at("127.0.0.1:0", false), at("127.0.0.1:0", true)}, Hosts: []string{"gw.example.com"}}); err != nil {
 		t.Fatal(err)
 	}
 	urls, _ := s.Listeners()
@@ -213,7 +222,7 @@ func TestLongHeadersAreRefused(t *testing.T) {
 func TestAChangedListenerLosesItsConnections(t *testing.T) {
 	s := startSite(t)
 	open, locked := s.want(200, "GET", s.open+"/api/v1/tap"), s.want(200, "GET", s.as("boss:secret")+"/api/v1/tap")
-	if err := s.Set(Settings{Listeners: []Listener{at("127.0.0.1:0", true), at(strings.TrimPrefix(s.open, "http://"), true)}}); err != nil {
+	if err := s.set(Settings{Addresses: []listen.Address{at("127.0.0.1:0", true), at(strings.TrimPrefix(s.open, "http://"), true)}}); err != nil {
 		t.Fatal(err)
 	}
 	_, _ = io.Copy(io.Discard, open)
@@ -233,12 +242,12 @@ func TestATakenPortIsAwaitedOnlyAtTheStart(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer taken.Close()
-	settings, s := Settings{Listeners: []Listener{at(addr, false)}}, newSite(t)
-	if err := startSite(t).Set(settings); err == nil {
+	settings, s := Settings{Addresses: []listen.Address{at(addr, false)}}, newSite(t)
+	if err := startSite(t).set(settings); err == nil {
 		t.Error("a reload took a port that it cannot have")
 	}
 	for range 2 {
-		if err := s.Set(settings); err != nil {
+		if err := s.set(settings); err != nil {
 			t.Fatal(err)
 		}
 	}

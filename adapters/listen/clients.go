@@ -1,17 +1,14 @@
-// Package roster describes a listener's clients, present and recent, in the
-// same way for every protocol.
-package roster
+package listen
 
 import (
 	"cmp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
 const (
-	// maxDeparted bounds a History, and maxNameBytes each name in it.
+	// maxDeparted bounds a history, and maxNameBytes each name in it.
 	maxDeparted  = 256
 	maxNameBytes = 256
 )
@@ -65,21 +62,16 @@ func Clip(name string) string {
 	return strings.ToValidUTF8(name[:maxNameBytes], "") + "…"
 }
 
-// A History holds how the last connection of each recent client ended. The zero History is empty.
-type History struct {
-	// SharedIDs says that many clients have one id, so that their host and account must tell them apart.
-	SharedIDs bool
-
-	mu       sync.Mutex
-	departed []Client
+// A history holds how the last connection of each recent client ended.
+type history struct {
+	sharedIDs bool // see Protocol
+	departed  []Client
 }
 
-// Remember notes that a client has just gone. It keeps one entry for each, so
+// remember notes that a client has just gone. It keeps one entry for each, so
 // that one that flaps does not push out the rest.
-func (h *History) Remember(gone Client, reason string) {
+func (h *history) remember(gone Client, reason string) {
 	gone.Disconnected, gone.Reason = time.Now(), reason
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	h.departed = slices.DeleteFunc(h.departed, func(c Client) bool { return h.same(c, gone) })
 	if len(h.departed) == maxDeparted {
 		h.departed = slices.Delete(h.departed, 0, 1)
@@ -87,16 +79,9 @@ func (h *History) Remember(gone Client, reason string) {
 	h.departed = append(h.departed, gone)
 }
 
-func (h *History) same(a, b Client) bool {
+func (h *history) same(a, b Client) bool {
 	host := func(c Client) string { return c.Address[:max(strings.LastIndexByte(c.Address, ':'), 0)] }
-	return a.ID == b.ID && a.Namespace == b.Namespace && (!h.SharedIDs || a.Account == b.Account && host(a) == host(b))
-}
-
-// List returns the connected clients and those that have gone, in the order of [Sort].
-func (h *History) List(connected []Client) []Client {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return Sort(connected, h.departed)
+	return a.ID == b.ID && a.Namespace == b.Namespace && (!h.sharedIDs || a.Account == b.Account && host(a) == host(b))
 }
 
 // Sort joins lists into a new one: who is connected, by id, and then who has gone, latest first.

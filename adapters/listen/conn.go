@@ -1,0 +1,160 @@
+package listen
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-mq/sluice/router/access"
+)
+
+// A Conn is an accepted connection, before any TLS.
+type Conn struct {
+	net.Conn
+	Port   *Port
+	Since  time.Time
+	Counts Counts
+
+	server  *Server
+	handler Handler
+
+	// Guarded by Server.mu. The handle is set once, by Admit.
+	identity Identity
+	handle   *access.Handle
+	left     bool
+}
+
+// Counts are what a protocol counts for one connection. Each is as in [Client].
+type Counts struct {
+	Received, Sent, PacketsReceived, PacketsSent, BytesReceived, BytesSent, Refused, Dropped atomic.Uint64
+}
+
+func (c *Counts) traffic() Traffic {
+	return Traffic{
+		Received: c.Received.Load(), Sent: c.Sent.Load(), PacketsReceived: c.PacketsReceived.Load(), PacketsSent: c.PacketsSent.Load(),
+		BytesReceived: c.BytesReceived.Load(), BytesSent: c.BytesSent.Load(),
+	}
+}
+
+// Secure does the TLS handshake if the Address has one, under the Conn's
+// deadline. It returns the stream, and what the connection tells of the client.
+func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
+	who := access.Credentials{Remote: c.RemoteAddr(), Loopback: c.Port.Loopback}
+	if !c.Port.TLS() {
+		return c.Conn, who, nil
+	}
+	secure := tls.Server(c.Conn, c.server.options.TLS())
+	if err := secure.Handshake(); err != nil {
+		return nil, who, fmt.Errorf("TLS: %w", err)
+	}
+	who.TLS, who.Chains = c.server.protocol.Name, secure.ConnectionState().VerifiedChains
+	if len(who.Chains) > 0 {
+		who.Certificate = who.Chains[0][0]
+	}
+	return secure, who, nil
+}
+
+// An Identity is what is known of a client, whether or not it is then admitted.
+// Once it is, the Account and the Namespace are those of its Handle.
+type Identity struct {
+	ID, Account, Namespace string
+	// Protocol is as in "MQTT 3.1.1". It may be left out for the Protocol's Name.
+	Protocol string
+}
+
+// Identify says who the client is. One that is neither identified nor admitted is never listed.
+func (c *Conn) Identify(who Identity) {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.identity = who
+}
+
+// A RevokedError says why a login does not hold under the present Policy.
+type RevokedError struct{ error }
+
+func (e RevokedError) Unwrap() error { return e.error }
+
+// A LimitError says that there is no room for another client.
+type LimitError struct {
+	error
+	// OfNamespace says that the cap is the Namespace's, and not the listener's.
+	OfNamespace bool
+}
+
+// Admit counts a client in, or returns a RevokedError or a LimitError. One that
+// replaces a connection of its own always has room.
+func (c *Conn) Admit(h *access.Handle, replacesOwn bool) error {
+	s, n, share := c.server, h.Namespace(), 0
+	if s.options.MaxClients != nil {
+		share = s.options.MaxClients(n.Name())
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.namespaces[n] == nil {
+		s.namespaces[n] = new(NamespaceStats)
+	}
+	stats := s.namespaces[n]
+	switch why := h.Revocation(); {
+	case why != nil: // by a reload whose Recheck came too soon to see this client
+		return RevokedError{why}
+	case replacesOwn:
+	case s.clients >= s.options.MaxConnections:
+		return LimitError{fmt.Errorf("there are %d clients already; raise %s", s.clients, s.limitKey), false}
+	case share > 0 && stats.Clients >= share:
+		return LimitError{fmt.Errorf("the namespace has %d clients already; raise its max_connections", stats.Clients), true}
+	}
+	s.clients++
+	stats.Clients++
+	stats.Peak = max(stats.Peak, stats.Clients)
+	c.handle = h
+	return nil
+}
+
+// CountRefusal counts the connection among those that were turned away.
+func (c *Conn) CountRefusal() { c.server.refused.Add(1) }
+
+// Leave counts a client out, and remembers why it went. The Server calls it once
+// Serve has returned; a Handler may do so sooner, before it sends its last bytes.
+func (c *Conn) Leave(cause error) {
+	s := c.server
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.left || c.handle == nil && c.identity == (Identity{}) {
+		return
+	}
+	c.left = true
+	gone := c.describe()
+	s.history.remember(gone, cause.Error())
+	if c.handle != nil {
+		stats := s.namespaces[c.handle.Namespace()]
+		s.clients--
+		stats.Clients--
+		stats.Add(gone.Traffic)
+	}
+}
+
+// Complain is the Server's, and adds who the client is.
+func (c *Conn) Complain(message string, cause error, attributes ...any) {
+	c.server.mu.Lock()
+	who := c.describe()
+	c.server.mu.Unlock()
+	c.server.Complain(message, append(attributes, "client", who.ID, "account", who.Account, "address", who.Address, "cause", cause)...)
+}
+
+// connected and describe need Server.mu.
+func (c *Conn) connected() bool { return c.handle != nil && !c.left }
+
+func (c *Conn) describe() Client {
+	who := c.identity
+	if c.handle != nil {
+		who.Account, who.Namespace = c.handle.Account(), c.handle.Namespace().Name()
+	}
+	return Client{
+		ID: Clip(who.ID), Namespace: who.Namespace, Account: Clip(who.Account), Protocol: cmp.Or(who.Protocol, c.server.protocol.Name),
+		Address: c.RemoteAddr().String(), Listener: c.Port.String(), Connected: c.Since,
+		Traffic: c.Counts.traffic(), Refused: c.Counts.Refused.Load(), Dropped: c.Counts.Dropped.Load(),
+	}
+}

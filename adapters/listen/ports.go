@@ -1,0 +1,203 @@
+package listen
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const acceptRetry = 50 * time.Millisecond
+
+// An Address is one to serve.
+type Address struct {
+	// URL has the scheme tcp, tls, ws or wss.
+	URL url.URL
+	// Loopback says that its clients count as being on this machine.
+	Loopback bool
+}
+
+// TLS reports whether its connections begin with a TLS handshake.
+func (a Address) TLS() bool { return a.URL.Scheme == "tls" || a.URL.Scheme == "wss" }
+
+// network is IPv4 alone for ::ffff:0.0.0.0, which stands for every IPv4 address. Go would take it, like 0.0.0.0, for both families.
+func (a Address) network() string {
+	if a.URL.Hostname() == "::ffff:0.0.0.0" {
+		return "tcp4"
+	}
+	return "tcp"
+}
+
+// Ports are all the listening sockets of a gateway. Its Groups share them, so that one
+// reload can move a port from one Group to another. The zero value is ready.
+type Ports struct {
+	// Wrap, if set, is put around each socket. It lets a test reach the connections.
+	Wrap func(net.Listener) net.Listener
+
+	mu    sync.Mutex // guards bound, each Port's state and each Group's list
+	bound []*Port
+}
+
+// A Port is the listening socket of one Address.
+type Port struct {
+	net.Listener // nil while the Address cannot be had
+	Address
+	group  *Group
+	socket *net.TCPListener
+	// local has no IP address if the socket takes all of them.
+	local netip.AddrPort
+
+	// claimed says that a Change, which is neither committed nor abandoned yet, counts on it.
+	claimed bool
+	// fault is why it cannot be bound or cannot accept.
+	fault      error
+	faultSince time.Time
+}
+
+// String returns the URL, with the port number that was really given.
+func (p *Port) String() string {
+	actual := p.URL
+	_, number, _ := net.SplitHostPort(p.Addr().String())
+	actual.Host = net.JoinHostPort(p.URL.Hostname(), number)
+	return actual.String()
+}
+
+// Accept outlasts every error but the Port's closing, since a lack of files or memory passes.
+func (p *Port) Accept() (net.Conn, error) {
+	for {
+		socket, err := p.Listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return nil, err
+		}
+		began := p.noteFault(err)
+		if err == nil {
+			return socket, nil
+		}
+		if began {
+			p.group.Complain("cannot accept a connection for "+p.group.protocol+", and will keep trying", "listener", p.String(), "cause", err)
+		}
+		time.Sleep(acceptRetry)
+	}
+}
+
+// noteFault reports whether the Port was sound until now.
+func (p *Port) noteFault(err error) (wasSound bool) {
+	p.group.ports.mu.Lock()
+	defer p.group.ports.mu.Unlock()
+	wasSound = p.fault == nil
+	if wasSound {
+		p.faultSince = time.Now()
+	}
+	p.fault = err
+	return wasSound
+}
+
+// The methods of Ports need mu.
+
+// overlapping returns the Ports that the system would not bind together with an address.
+func (ps *Ports) overlapping(a netip.AddrPort) []*Port {
+	return slices.DeleteFunc(slices.Clone(ps.bound), func(p *Port) bool {
+		b := p.local
+		return a.Port() != b.Port() || a.Addr() != b.Addr() && a.Addr().IsValid() && b.Addr().IsValid()
+	})
+}
+
+func isClaimed(p *Port) bool { return p.claimed }
+
+// bind gives a Port its socket. In a reload it may take the place of Ports that nobody has
+// claimed. Those go on serving: the reload will either close them, or fail when it claims them.
+func (ps *Ports) bind(p *Port, inReload bool) error {
+	resolved, err := net.ResolveTCPAddr(p.network(), p.URL.Host)
+	if err != nil {
+		return err
+	}
+	ip := resolved.AddrPort().Addr().Unmap()
+	if ip.IsUnspecified() {
+		ip = netip.Addr{}
+	}
+	local := netip.AddrPortFrom(ip, uint16(resolved.Port))
+	var socket net.Listener
+	switch leaving := ps.overlapping(local); {
+	case slices.ContainsFunc(leaving, isClaimed):
+		return syscall.EADDRINUSE
+	case len(leaving) == 0 || !inReload:
+		socket, err = net.Listen(p.network(), p.URL.Host)
+	case leaving[0].local == local && leaving[0].network() == p.network():
+		socket, err = duplicate(leaving[0].socket)
+	default:
+		socket, err = listenBeside(leaving, p.Address)
+	}
+	if err != nil {
+		return err
+	}
+	p.Listener, p.socket = socket, socket.(*net.TCPListener)
+	p.local = netip.AddrPortFrom(ip, uint16(socket.Addr().(*net.TCPAddr).Port))
+	if ps.Wrap != nil {
+		p.Listener = ps.Wrap(socket)
+	}
+	ps.bound = append(ps.bound, p)
+	return nil
+}
+
+func (ps *Ports) close(p *Port) {
+	if i := slices.Index(ps.bound, p); i >= 0 {
+		ps.bound = slices.Delete(ps.bound, i, i+1)
+		_ = p.Close()
+	}
+}
+
+// duplicate returns a second descriptor of a socket, which stays open until both are closed.
+// It avoids the socket's File method, whose result would put both in blocking mode.
+func duplicate(socket *net.TCPListener) (net.Listener, error) {
+	var second int
+	err := control(socket, func(fd uintptr) (err error) {
+		second, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(second), "socket")
+	defer file.Close()
+	return net.FileListener(file)
+}
+
+// listenBeside binds an address that overlaps those of Ports, as 0.0.0.0 does 127.0.0.1. They share
+// the port number for this one call, so another program's socket is still found to be in the way.
+func listenBeside(others []*Port, a Address) (net.Listener, error) {
+	reusePort := func(on int) func(uintptr) error {
+		return func(fd uintptr) error { return unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, on) }
+	}
+	// Where the option cannot be set, the bind fails and says that the address is in use.
+	for _, p := range others {
+		_ = control(p.socket, reusePort(1))
+		defer func() { _ = control(p.socket, reusePort(0)) }()
+	}
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = reusePort(1)(fd) })
+	}}
+	socket, err := config.Listen(context.Background(), a.network(), a.URL.Host)
+	if err == nil {
+		_ = control(socket.(*net.TCPListener), reusePort(0))
+	}
+	return socket, err
+}
+
+func control(socket syscall.Conn, f func(fd uintptr) error) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Control(func(fd uintptr) { err = f(fd) }); closed != nil {
+		return closed
+	}
+	return err
+}

@@ -1,0 +1,234 @@
+// Package listen owns what all listeners have in common: their sockets, TLS, the caps on
+// connections, the list of clients and their counts. A protocol only serves each [Conn].
+//
+// Addresses change in two steps. [Group.Prepare] binds the new ones and may fail;
+// [Change.Commit] accepts on them and closes those that left, and cannot.
+//
+// A protocol's locks come before Server.mu, and that before Ports.mu. No Handler is called under either.
+package listen
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice-mq/sluice/router/access"
+)
+
+// ErrStopping ends every connection when its Server closes.
+var ErrStopping = errors.New("the gateway is stopping")
+
+// Options are what the gateway gives every listener.
+type Options struct {
+	Ports *Ports
+	Gate  *access.Gate
+	// MaxConnections caps the clients that have logged in.
+	MaxConnections int
+	// MaxClients, if set, gives a Namespace's own cap on them, or 0.
+	MaxClients func(namespace string) int
+	// TLS is asked for each connection that needs it, so a new certificate applies at once.
+	TLS    func() *tls.Config
+	Logger *slog.Logger
+}
+
+// A Protocol is what a listener adds.
+type Protocol struct {
+	// Name is as in "AMQP". It picks the Policy's Trust, and in lower case is the config's table.
+	Name string
+	// SpareSockets are accepted past MaxConnections, to be told why they are refused. One more is closed at once.
+	SpareSockets int
+	// SharedIDs says that many clients have one id, so that their host and account must tell them apart.
+	SharedIDs bool
+	// Open returns the Handler of a new connection. It must not wait.
+	Open func(*Conn) Handler
+}
+
+// A Handler is the protocol's side of one connection.
+type Handler interface {
+	// Serve runs on the connection's own goroutine, and returns why it ended. The socket is then closed.
+	Serve() error
+	// End makes Serve return soon, and must not wait. It may come before Serve, and more than once.
+	End(cause error)
+}
+
+// A rightsWatcher is a Handler that is told when its login still holds under a new Policy.
+type rightsWatcher interface{ RightsChanged() }
+
+// A Server serves one Protocol on any number of Addresses.
+type Server struct {
+	*Group
+	options  Options
+	protocol Protocol
+	limitKey string
+	ctx      context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	refused  atomic.Uint64
+
+	mu         sync.Mutex // guards these, and each Conn's identity and admission
+	conns      map[*Conn]struct{}
+	clients    int // the conns that were admitted and have not left
+	namespaces map[*access.Namespace]*NamespaceStats
+	history    history
+}
+
+// NewServer returns a Server with no Address. It has no goroutine until it has one.
+func NewServer(o Options, p Protocol) *Server {
+	s := &Server{
+		options: o, protocol: p, limitKey: strings.ToLower(p.Name) + ".max_connections", history: history{sharedIDs: p.SharedIDs},
+		conns: map[*Conn]struct{}{}, namespaces: map[*access.Namespace]*NamespaceStats{},
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.Group = NewGroup(o.Ports, p.Name, o.Logger, func(port *Port) {
+		o.Logger.Info("listening for "+p.Name, "address", port.String())
+		s.running.Go(func() { s.acceptLoop(port) })
+	})
+	return s
+}
+
+// Context ends when Close begins.
+func (s *Server) Context() context.Context { return s.ctx }
+
+func (s *Server) acceptLoop(port *Port) {
+	for {
+		socket, err := port.Accept()
+		if err != nil {
+			return
+		}
+		s.accept(port, socket)
+	}
+}
+
+func (s *Server) accept(port *Port, socket net.Conn) {
+	c := &Conn{Conn: socket, Port: port, Since: time.Now(), server: s}
+	c.handler = s.protocol.Open(c)
+	s.mu.Lock()
+	room := s.ctx.Err() == nil && len(s.conns) < s.options.MaxConnections+s.protocol.SpareSockets
+	if room {
+		s.conns[c] = struct{}{}
+	}
+	s.mu.Unlock()
+	if !room {
+		c.CountRefusal()
+		s.Complain("refused a connection for "+s.protocol.Name+", since too many are open; raise "+s.limitKey, "address", socket.RemoteAddr())
+		_ = socket.Close()
+		return
+	}
+	s.running.Go(func() {
+		c.Leave(c.handler.Serve())
+		_ = socket.Close()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.conns, c)
+	})
+}
+
+// Recheck ends each connection whose login does not hold under a new Policy, with a RevokedError.
+func (s *Server) Recheck() {
+	s.mu.Lock()
+	clients := slices.DeleteFunc(slices.Collect(maps.Keys(s.conns)), func(c *Conn) bool { return !c.connected() })
+	s.mu.Unlock()
+	for _, c := range clients {
+		if why := c.handle.Revocation(); why != nil {
+			c.handler.End(RevokedError{why})
+		} else if w, ok := c.handler.(rightsWatcher); ok {
+			w.RightsChanged()
+		}
+	}
+}
+
+// Check is for a watchdog. It takes the lock that every client needs, so it hangs
+// if they would, and it fails if a Port has long been unable to accept.
+func (s *Server) Check() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.Group.Check()
+}
+
+// Close stops accepting, ends every connection with ErrStopping, and waits for their Handlers.
+func (s *Server) Close() {
+	_ = s.Set() // it binds nothing
+	s.stop()
+	s.mu.Lock()
+	conns := slices.Collect(maps.Keys(s.conns))
+	s.mu.Unlock()
+	for _, c := range conns {
+		c.handler.End(ErrStopping)
+	}
+	s.running.Wait()
+}
+
+// Stats describe a Server. Counts run from its start.
+type Stats struct {
+	// Listeners are URLs, with the ports that were really given.
+	Listeners []string `json:"listeners"`
+	Clients   int      `json:"clients"`
+	// Refused counts the connections that were turned away.
+	Refused uint64 `json:"refused"`
+	Traffic
+}
+
+// Stats returns the counts of all Namespaces together.
+func (s *Server) Stats() Stats {
+	stats := Stats{Listeners: []string{}, Refused: s.refused.Load()}
+	ports, _ := s.Bound()
+	for _, p := range ports {
+		stats.Listeners = append(stats.Listeners, p.String())
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats.Clients = s.clients
+	for n := range s.namespaces {
+		stats.Add(s.namespaceStats(n).Traffic)
+	}
+	return stats
+}
+
+// NamespaceStats describe one Namespace's clients.
+type NamespaceStats struct {
+	// Clients are connected, and Peak is the most that have been.
+	Clients, Peak int
+	// Traffic, in the Server's own copy, is only that of the clients that have left.
+	Traffic
+}
+
+// NamespaceStats returns the counts of one Namespace.
+func (s *Server) NamespaceStats(n *access.Namespace) NamespaceStats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.namespaceStats(n)
+}
+
+func (s *Server) namespaceStats(n *access.Namespace) (stats NamespaceStats) {
+	if known := s.namespaces[n]; known != nil {
+		stats = *known
+	}
+	for c := range s.conns {
+		if c.connected() && c.handle.Namespace() == n {
+			stats.Add(c.Counts.traffic())
+		}
+	}
+	return stats
+}
+
+// Clients lists who is connected, and then how the last connection of each recent
+// client ended, in the order of [Sort]. That includes those that were refused.
+func (s *Server) Clients() []Client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	connected := make([]Client, 0, s.clients)
+	for c := range s.conns {
+		if c.connected() {
+			connected = append(connected, c.describe())
+		}
+	}
+	return Sort(connected, s.history.departed)
+}
