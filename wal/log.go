@@ -130,16 +130,6 @@ func (l *Log) Engine() string { return l.at().engine.Name() }
 // Traits are those of the Log's engine.
 func (l *Log) Traits() Traits { return l.at().engine.Traits() }
 
-// DiskBytes is the room that the Log takes in the data folder.
-func (l *Log) DiskBytes() int64 {
-	h := l.at()
-	if !h.durable {
-		return 0
-	}
-	b := h.shard.Bounds()
-	return b.Bytes - b.RemoteBytes
-}
-
 // Remote returns the Log's Shard if its engine keeps records on another machine, or else nil.
 func (l *Log) Remote() Remote { return l.at().remote }
 

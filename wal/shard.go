@@ -108,10 +108,8 @@ type Bounds struct {
 	First, Next uint64
 	// Cut is the lowest offset for which Trim frees space, or 0 if there is none.
 	Cut uint64
-	// Bytes is the space taken, with what is preallocated.
+	// Bytes is the space taken, wherever that is, with what is preallocated.
 	Bytes int64
-	// RemoteBytes is the part of Bytes that only another machine has.
-	RemoteBytes int64
 }
 
 // A Tail is what an engine found at the end of a Shard.
