@@ -2,8 +2,8 @@ package control
 
 import (
 	"context"
+	"errors"
 	"maps"
-	"sync"
 	"time"
 
 	"github.com/sluice-mq/sluice/wal"
@@ -18,36 +18,9 @@ const (
 	compactEvery = 250 * time.Millisecond
 )
 
-func (m *Map) startCompacting() (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	grew := make(chan struct{}, 1)
-	unwatch := m.log.Watch(func() {
-		select {
-		case grew <- struct{}{}:
-		default:
-		}
-	})
-	var running sync.WaitGroup
-	running.Go(func() {
-		for {
-			select {
-			case <-grew:
-				_ = m.compact(ctx) // tried again when the Log next grows
-			case <-ctx.Done():
-				return
-			}
-			select {
-			case <-time.After(compactEvery):
-			case <-ctx.Done():
-			}
-		}
-	})
-	return func() { unwatch(); cancel(); running.Wait() }
-}
-
 // compact writes every fact again and trims what came before, if the Log has
 // grown enough. Each fact has its own record, so that damage loses only one.
-func (m *Map) compact(ctx context.Context) error {
+func (m *Map) compact(ctx context.Context, _ bool) error {
 	m.mu.Lock()
 	err := m.catchUp()
 	if err != nil || m.log.Bounds().Bytes < 2*(m.bytes+int64(len(m.values))*recordOverhead)+slackBytes {
@@ -57,21 +30,14 @@ func (m *Map) compact(ctx context.Context) error {
 	values, asOf := maps.Clone(m.values), m.next
 	m.mu.Unlock()
 
-	var last wal.Ticket
-	write := func(r record) (err error) {
-		entries := []wal.Entry{{Log: m.log, Body: r.encode()}}
-		last, err = m.store.Append(ctx, &wal.Write{Entries: entries, Lazy: r.kind == kindSnapshot, After: last})
-		return err
-	}
+	var copier wal.Copier
+	write := func(r record) error { return copier.Append(ctx, wal.Entry{Log: m.log, Body: r.encode()}) }
 	for key, value := range values {
 		if err := write(record{kindSnapshot, asOf, []Change{{key, value}}}); err != nil {
 			return err
 		}
 	}
-	if err := write(record{kind: kindSnapshotEnd, asOf: asOf}); err != nil {
-		return err
-	}
-	if err := last.Wait(); err != nil {
+	if err := errors.Join(write(record{kind: kindSnapshotEnd, asOf: asOf}), copier.Sync()); err != nil {
 		return err
 	}
 	return m.log.Trim(asOf)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -21,12 +22,13 @@ type Change struct {
 
 // A Map is the committed facts. It is safe for concurrent use.
 type Map struct {
-	store   *wal.Store
-	log     *wal.Log
-	damaged uint64
-	stop    func()
+	store     *wal.Store
+	log       *wal.Log
+	damaged   uint64
+	compactor *worker.Worker
+	unwatch   func()
 
-	mu     sync.Mutex
+	mu     sync.Mutex // guards the rest
 	values map[string][]byte
 	bytes  int64
 	next   uint64
@@ -40,7 +42,9 @@ func Open(store *wal.Store, log *wal.Log) (*Map, error) {
 	if err := m.replay(); err != nil {
 		return nil, err
 	}
-	m.stop = m.startCompacting()
+	m.compactor = worker.New(worker.Options{Rest: compactEvery}, m.compact)
+	m.unwatch = log.Watch(m.compactor.Wake)
+	m.compactor.Start()
 	return m, nil
 }
 
@@ -90,7 +94,10 @@ func (m *Map) Scan(prefix string) (map[string][]byte, error) {
 }
 
 // Close stops the compacting.
-func (m *Map) Close() { m.stop() }
+func (m *Map) Close() {
+	m.unwatch()
+	m.compactor.Stop()
+}
 
 // catchUp applies what was committed since. The Map learns of changes only by
 // reading its Log, so a failed round leaves nothing to undo. The caller holds mu.

@@ -34,7 +34,8 @@ func TestFactsSurviveCompactionAndPowerCuts(t *testing.T) {
 		r.Must(m.Commit(t.Context(), Change{"old", model["old"]}))
 		for i := range 1000 {
 			c := Change{Key: fmt.Sprint(rng.IntN(20))}
-			if delete(model, c.Key); rng.IntN(3) > 0 {
+			delete(model, c.Key)
+			if rng.IntN(3) > 0 {
 				c.Value = bytes.Repeat([]byte{byte(i)}, 6000)
 				model[c.Key] = c.Value
 			}
@@ -70,7 +71,8 @@ func TestDamageLosesOnlyItsFactAndIsCounted(t *testing.T) {
 	r.Put(r.Shard("control"), 0, encodeChanges([]Change{{"unlucky", []byte("1")}}), encodeChanges([]Change{{"b", []byte("2")}}))
 	shardtest.Spoil(t, r.Dir, []byte("unlucky"), shardtest.Flip)
 	m := open(r)
-	if expect(t, m, map[string][]byte{"b": []byte("2")}); m.Damaged() != 1 {
+	expect(t, m, map[string][]byte{"b": []byte("2")})
+	if m.Damaged() != 1 {
 		t.Errorf("%d are counted", m.Damaged())
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -30,16 +31,15 @@ const (
 
 // A DB is a map whose changes reach the disk soon. It is safe for concurrent use.
 type DB struct {
-	volume  *wal.Volume
-	lost    error
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	volume *wal.Volume
+	lost   error
+	saver  *worker.Worker
 
-	saving sync.Mutex // taken before mu
+	saving sync.Mutex // guards file and hooks; taken before mu
 	file   file
 	hooks  []func()
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the rest
 	values  map[string][]byte
 	saved   map[string][]byte // shares its values with values
 	changed map[string]struct{}
@@ -48,16 +48,15 @@ type DB struct {
 // Open reads the state. A file that fails any check is set aside, and the state
 // starts empty. Only a file of a newer format is an error.
 func Open(v *wal.Volume) (*DB, error) {
-	db := &DB{volume: v, file: file{volume: v}, changed: map[string]struct{}{}, stop: func() {}}
+	db := &DB{volume: v, file: file{volume: v}, changed: map[string]struct{}{}}
 	var err error
 	if db.values, db.lost, err = db.file.load(); err != nil {
 		return nil, err
 	}
 	db.saved = maps.Clone(db.values)
+	db.saver = worker.New(worker.Options{Every: checkEvery}, db.saveWhenDue())
 	if !v.ReadOnly() {
-		var ctx context.Context
-		ctx, db.stop = context.WithCancel(context.Background())
-		db.running.Go(func() { db.saveLoop(ctx) })
+		db.saver.Start()
 	}
 	return db, nil
 }
@@ -154,16 +153,9 @@ func (db *DB) Save() error {
 	return err
 }
 
-func (db *DB) saveLoop(ctx context.Context) {
-	tick := time.NewTicker(checkEvery)
-	defer tick.Stop()
-	pace := rate.NewLimiter(rate.Every(saveEvery), saveBurst)
-	for last := time.Now(); ; {
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return
-		}
+func (db *DB) saveWhenDue() worker.Step {
+	pace, last := rate.NewLimiter(rate.Every(saveEvery), saveBurst), time.Now()
+	return func(context.Context, bool) error {
 		db.mu.Lock()
 		changed := len(db.changed) > 0
 		db.mu.Unlock()
@@ -171,13 +163,13 @@ func (db *DB) saveLoop(ctx context.Context) {
 			_ = db.Save() // it notes its own failure
 			last = time.Now()
 		}
+		return nil
 	}
 }
 
 // Close saves and closes.
 func (db *DB) Close() error {
-	db.stop()
-	db.running.Wait()
+	db.saver.Stop()
 	err := db.Save()
 	db.saving.Lock()
 	defer db.saving.Unlock()

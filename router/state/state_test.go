@@ -60,15 +60,18 @@ func TestChangeIsSavedSoonUnlessOverBudget(t *testing.T) {
 		db := open(t, v)
 		defer db.Close()
 		db.Put("a", []byte("1"))
-		if time.Sleep(1500 * time.Millisecond); string(db.Saved("a")) != "1" || v.Wear().Total == 0 {
+		time.Sleep(1500 * time.Millisecond)
+		if string(db.Saved("a")) != "1" || v.Wear().Total == 0 {
 			t.Fatal("it is not saved, or not counted")
 		}
 		v.Charge(10 << 20)
 		db.Put("a", []byte("2"))
-		if time.Sleep(30 * time.Second); string(db.Saved("a")) != "1" {
+		time.Sleep(30 * time.Second)
+		if string(db.Saved("a")) != "1" {
 			t.Error("it was saved over the budget")
 		}
-		if time.Sleep(35 * time.Second); string(db.Saved("a")) != "2" {
+		time.Sleep(35 * time.Second)
+		if string(db.Saved("a")) != "2" {
 			t.Error("the budget put it off for over a minute")
 		}
 	})

@@ -16,121 +16,85 @@ const (
 	// sealEvery spaces out the index's syncs, and sweepEvery its scans.
 	sealEvery  = 30 * time.Second
 	sweepEvery = 10 * time.Second
-	// tendEvery is the pace of all that no commit sets off, such as tries on a failing disk.
-	tendEvery = time.Second
+	// maintainEvery is the pace of all that no commit sets off, such as tries on a failing disk.
+	maintainEvery = time.Second
 	// spareBytes is what compaction leaves free on the disk.
 	spareBytes = 1 << 20
 )
 
 var errRebuilding = errors.New("the key index is being rebuilt")
 
-func (t *Table) nudge() {
-	select {
-	case t.work <- struct{}{}:
-	default:
-	}
+// upkeep is what the Table's worker remembers between steps.
+type upkeep struct {
+	sealed, swept time.Time
+	sealErr       error
+	// fault is what the Volume is told while the index fails.
+	fault string
 }
 
-func (t *Table) tendLoop(ctx context.Context) {
-	tick := time.NewTicker(tendEvery)
-	defer tick.Stop()
-	sealed, swept := time.Now(), time.Time{}
-	var sealErr error
-	volume, fault := t.storage.Store.Volume(), "the index of "+t.log.Name()+" cannot be kept up to date"
-	defer volume.NoteOutcome(fault, nil)
-	for {
-		t.arrivals.settle(t.storage.Store)
-		err := t.catchUp(ctx)
-		t.mu.Lock()
-		if t.failure = nil; !errors.Is(err, index.ErrDamaged) {
-			t.failure = err
-		}
-		sweep := t.sweepAt <= t.storage.Clock.Now() && time.Since(swept) >= sweepEvery
-		if t.whole && time.Since(sealed) >= sealEvery && (sealErr != nil || t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
-			sealed, sealErr = time.Now(), t.seal() // without it the next start rebuilds
-		}
-		if ctx.Err() == nil {
-			volume.NoteOutcome(fault, cmp.Or(t.failure, sealErr))
-		}
-		t.mu.Unlock()
-		t.ringReaders()
-		if err == nil && sweep {
-			err, swept = t.sweep(ctx), time.Now()
-		}
-		if err == nil && t.compact(ctx, false) {
-			continue
-		}
-		work := t.work
-		if err != nil {
-			work = nil
-		}
-		select {
-		case <-work:
-		case <-tick.C:
-		case <-ctx.Done():
-			return
-		}
+// maintain is the step of the Table's worker.
+func (t *Table) maintain(ctx context.Context, _ bool) error {
+	u := &t.upkeep
+	t.arrivals.settle(t.storage.Store)
+	err := t.catchUp(ctx)
+	t.mu.Lock()
+	t.failure = nil
+	if !errors.Is(err, index.ErrDamaged) {
+		t.failure = err
 	}
+	sweep := t.sweepAt <= t.storage.Clock.Now() && time.Since(u.swept) >= sweepEvery
+	if t.whole && time.Since(u.sealed) >= sealEvery && (u.sealErr != nil || t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
+		u.sealed, u.sealErr = time.Now(), t.seal() // without it the next start rebuilds
+	}
+	if ctx.Err() == nil {
+		t.storage.Store.Volume().NoteOutcome(u.fault, cmp.Or(t.failure, u.sealErr))
+	}
+	t.mu.Unlock()
+	t.wakeReaders()
+	if err == nil && sweep {
+		err, u.swept = t.sweep(ctx), time.Now()
+	}
+	if err == nil && t.compact(ctx, false) {
+		t.worker.Wake()
+	}
+	return err
 }
 
 func (t *Table) reclaim(wal.Shortage) bool { return t.compact(context.Background(), true) }
 
 // compact frees the oldest piece if enough of the Shard is dead, and reports
-// whether it did. Unless pressed it waits for half, so that rows are copied
+// whether it did. Unless urgent it waits for half, so that rows are copied
 // at most once for each byte that is published.
-func (t *Table) compact(ctx context.Context, pressed bool) bool {
-	if !pressed && !t.worthCompacting(false) {
+func (t *Table) compact(ctx context.Context, urgent bool) bool {
+	if !urgent && !t.worthCompacting(false) {
 		return false
 	}
 	t.compacting.Lock()
 	defer t.compacting.Unlock()
-	if t.catchUp(ctx) != nil || !t.worthCompacting(pressed) {
+	if t.catchUp(ctx) != nil || !t.worthCompacting(urgent) {
 		return false
 	}
 	b := t.log.Bounds()
 	t.spared = 0
 	// The index must lead to the copies before the originals go.
-	if t.copyForward(ctx, b.First, b.Cut) != nil || t.catchUp(ctx) != nil {
+	if t.log.CopyForward(ctx, b.First, b.Cut, t.survivors) != nil || t.catchUp(ctx) != nil {
 		return false
 	}
 	return t.log.Trim(b.Cut) == nil
 }
 
-func (t *Table) worthCompacting(pressed bool) bool {
+func (t *Table) worthCompacting(urgent bool) bool {
 	b, live, piece := t.log.Bounds(), t.rowBytes.Load(), t.quota.PieceBytes()
 	allowed := live + piece
-	if pressed {
+	if urgent {
 		allowed = live/8 + piece
 	}
 	return b.Cut != 0 && b.Cut < b.Next && b.Bytes-live > allowed+piece/2 &&
 		t.storage.Store.Volume().Free() >= min(live, piece)+spareBytes
 }
 
-// copyForward appends a copy of each record in a range that is still needed, and waits for the sync.
-func (t *Table) copyForward(ctx context.Context, from, end uint64) (err error) {
-	page := wal.Page{MaxBytes: pageBytes}
-	write := wal.Write{Lazy: true}
-	for ; from < end && err == nil; from = page.Next {
-		if err = cmp.Or(ctx.Err(), t.log.Read(from, &page)); err != nil {
-			break
-		}
-		if write.Entries, err = t.survivors(&page, end, write.Entries[:0]); err != nil || len(write.Entries) == 0 {
-			continue
-		}
-		var ticket wal.Ticket
-		if ticket, err = t.storage.Store.Append(ctx, &write); err == nil {
-			write.After = ticket
-		}
-	}
-	// Also after an error: the next compaction must find every copy in the index.
-	if write.After != (wal.Ticket{}) {
-		_ = t.storage.Store.Flush() // the Ticket has the outcome
-	}
-	return errors.Join(err, write.After.Wait())
-}
-
-// survivors adds a copy of each record before end that must stay, and takes the others' rows out of the index.
-func (t *Table) survivors(page *wal.Page, end uint64, copies []wal.Entry) ([]wal.Entry, error) {
+// survivors gives a copy of each record that must stay, and takes the others' rows out of the index.
+func (t *Table) survivors(page *wal.Page) (copies []wal.Entry, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.whole {
@@ -144,7 +108,7 @@ func (t *Table) survivors(page *wal.Page, end uint64, copies []wal.Entry) ([]wal
 	for _, record := range page.Records {
 		var m router.Message
 		serial, stored := split(record)
-		if record.Offset >= end || m.Decode(stored) != nil {
+		if m.Decode(stored) != nil {
 			continue
 		}
 		place, r, err := t.find(t.keyOf(&m))

@@ -75,7 +75,8 @@ func (t *Table) read(filter string, o feed.Options, finite bool) feed.Feed {
 	t.readersMu.Lock()
 	defer t.readersMu.Unlock()
 	t.readers[r] = struct{}{}
-	if r.next = t.log.Bounds().Next; !finite {
+	r.next = t.log.Bounds().Next
+	if !finite {
 		r.wanted.Store(r.next)
 	}
 	return r
@@ -95,7 +96,7 @@ func literalStart(filter string) string {
 	return filter[:min(wild, index.NameBytes)]
 }
 
-func (t *Table) ringReaders() {
+func (t *Table) wakeReaders() {
 	t.readersMu.Lock()
 	defer t.readersMu.Unlock()
 	for r := range t.readers {
@@ -160,7 +161,7 @@ func (r *reader) indexReady() (bool, error) {
 	}
 	if r.arrivals != 0 {
 		if t.arrivals.settled.Load() < r.arrivals {
-			t.nudge()
+			t.worker.Wake()
 			return false, nil
 		}
 		r.arrivals, r.next = 0, t.log.Bounds().Next
@@ -172,7 +173,7 @@ func (r *reader) indexReady() (bool, error) {
 	if t.whole && t.indexed >= r.next {
 		return true, nil
 	}
-	t.nudge()
+	t.worker.Wake()
 	if t.failure != nil {
 		return false, fmt.Errorf("%s cannot be read: %w", t.title, t.failure)
 	}
@@ -226,7 +227,8 @@ func (r *reader) nextRow() (next row, last string, err error) {
 	err = r.table.index.Scan(r.prefix, r.after, func(place, value string) bool {
 		candidate := decodeRow(value)
 		topicName, _, whole := parsePlace(place)
-		if seen++; r.low <= candidate.serial && candidate.serial < r.next && (candidate.live() || !r.first) &&
+		seen++
+		if r.low <= candidate.serial && candidate.serial < r.next && (candidate.live() || !r.first) &&
 			(r.filter == "" || !whole || topic.Match(r.filter, topicName)) {
 			next, last = candidate, place
 		} else if seen == keysPerTurn {
@@ -274,7 +276,8 @@ func (r *reader) Settle(receipt feed.Receipt, _ feed.Outcome) error {
 	if len(r.unsettled) == r.terms.Prefetch {
 		r.notifier.Notify()
 	}
-	if delete(r.unsettled, receipt.Serial); len(r.unsettled) == 0 {
+	delete(r.unsettled, receipt.Serial)
+	if len(r.unsettled) == 0 {
 		r.unsettled = nil
 	}
 	return nil

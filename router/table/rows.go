@@ -175,7 +175,8 @@ func (t *Table) load() {
 	_ = t.noteFault(t.index.Scan(rowPrefix, "", func(_, value string) bool {
 		r := decodeRow(value)
 		t.count(r, 1)
-		if t.sweepAt = min(t.sweepAt, r.due()); r.offset < first {
+		t.sweepAt = min(t.sweepAt, r.due())
+		if r.offset < first {
 			t.sweepAt = 0 // compaction dropped it after the seal, or has moved it
 		}
 		return true
@@ -197,7 +198,7 @@ func (t *Table) noteDamage(s wal.Span) {
 func (t *Table) noteFault(err error) error {
 	if errors.Is(err, index.ErrDamaged) {
 		t.reset(err)
-		t.nudge()
+		t.worker.Wake()
 	}
 	return err
 }
@@ -270,7 +271,8 @@ func (t *Table) sweepFrom(after string) (last string, err error) {
 			break
 		}
 		r := old
-		if r.flags |= flagGone; r.offset < first {
+		r.flags |= flagGone
+		if r.offset < first {
 			r = row{}
 		}
 		t.replace(place, old, r)

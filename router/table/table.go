@@ -11,10 +11,12 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/table/index"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -44,9 +46,9 @@ type Table struct {
 
 	damaged atomic.Uint64
 	closed  atomic.Bool
-	work    chan struct{}
-	stop    func()
-	running sync.WaitGroup
+	worker  *worker.Worker
+	upkeep  upkeep
+	unwatch func()
 
 	compacting sync.Mutex // taken before mu
 	spared     int64
@@ -114,17 +116,18 @@ func (t *Table) open(st *storage.Storage, owner storage.Owner) (err error) {
 		return fmt.Errorf("%s: %w", t.title, err)
 	}
 	t.storage, t.index = st, index.New(st.Store.Volume(), name)
-	t.work, t.readers = make(chan struct{}, 1), map[*reader]struct{}{}
+	t.readers = map[*reader]struct{}{}
+	t.worker = worker.New(worker.Options{Every: maintainEvery, Retry: maintainEvery}, t.maintain)
+	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + name + " cannot be kept up to date"}
 	t.unindexed.Store(t.log.Bounds().Bytes)
 	// What compaction overdraws stays within MaxBytes too.
 	t.compacting.Lock()
 	t.quota = st.Store.NewQuota(wal.QuotaOptions{Name: t.title, MaxBytes: t.options.MaxBytes / 8 * 7, Reclaim: t.reclaim}, t.log)
 	t.compacting.Unlock()
 
-	ctx, cancel := context.WithCancel(context.Background())
-	unwatch := t.log.Watch(func() { t.nudge(); t.ringReaders() })
-	t.stop = func() { unwatch(); cancel() }
-	t.running.Go(func() { t.tendLoop(ctx) })
+	t.unwatch = t.log.Watch(func() { t.worker.Wake(); t.wakeReaders() })
+	t.worker.Wake()
+	t.worker.Start()
 	return nil
 }
 
@@ -213,11 +216,12 @@ func (t *Table) Close() {
 		b.Remove()
 	}
 	t.quota.Close()
-	t.stop()
-	t.running.Wait()
+	t.unwatch()
+	t.worker.Stop()
+	t.storage.Store.Volume().NoteOutcome(t.upkeep.fault, nil)
 	t.compacting.Lock()
 	defer t.compacting.Unlock()
-	defer t.ringReaders()
+	defer t.wakeReaders()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.closed.Swap(true) && t.whole && (t.indexed > t.sealed || t.index.Unsealed()) {

@@ -91,8 +91,8 @@ func (a *asker) Close() {
 	delete(s.askers, a)
 }
 
-// ring wakes the askers whose producers have something due. The caller holds mu.
-func (s *Set) ring() {
+// wakeAskers wakes the askers whose producers have something due. The caller holds mu.
+func (s *Set) wakeAskers() {
 	due, now := map[name]bool{}, s.storage.Clock.Now()
 	for n, t := range s.open {
 		if t.askAt <= now {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 
 	"github.com/sluice-mq/sluice/router"
@@ -61,21 +62,21 @@ func (b *bodies) restore(wanted map[uint64]bool) error {
 	if err := b.openLog(); err != nil {
 		return err
 	}
-	var page wal.Page
-	for end := b.log.Bounds().Next; len(wanted) > 0 && page.Next < end; {
-		if err := b.log.Read(page.Next, &page); err != nil {
-			return err
-		}
+	if len(wanted) == 0 {
+		return nil
+	}
+	err := b.log.Scan(context.Background(), 0, math.MaxUint64, func(page *wal.Page) error {
 		for _, r := range page.Records {
 			if body, ok := bodyOf(r.Data); ok && wanted[body] {
 				b.places[body] = &place{r.Offset, int64(len(r.Data)), true}
 			}
 		}
-	}
+		return nil
+	})
 	for _, p := range b.places {
 		b.bytes += p.bytes
 	}
-	return nil
+	return err
 }
 
 func (b *bodies) liveBytes() int64 {
@@ -198,7 +199,7 @@ func (b *bodies) copyForward() bool {
 		}
 	}
 	b.mu.Unlock()
-	var last wal.Ticket
+	var copier wal.Copier
 	moved := map[*place]uint64{}
 	for body, p := range pinning {
 		record, err := b.read(body)
@@ -206,16 +207,13 @@ func (b *bodies) copyForward() bool {
 			b.drop(body) // its commit will say so
 			continue
 		}
-		w := wal.Write{Entries: []wal.Entry{{Log: b.log, Body: record, Overdraw: true}}, After: last}
-		if err == nil {
-			last, err = b.store.Append(context.Background(), &w)
-		}
-		if err != nil {
+		copies := []wal.Entry{{Log: b.log, Body: record, Overdraw: true}}
+		if err != nil || copier.Append(context.Background(), copies...) != nil {
 			return false
 		}
-		moved[p] = w.Entries[0].Offset
+		moved[p] = copies[0].Offset
 	}
-	if last.Wait() != nil {
+	if copier.Sync() != nil {
 		return false
 	}
 	b.mu.Lock()

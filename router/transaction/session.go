@@ -64,11 +64,12 @@ func (c *Session) Prepare(ctx context.Context, producer, id string, messages []*
 		added = 1
 	}
 	s.opening += added
-	s.startTending()
+	s.worker.Start()
 	return s.take(n, func() (wal.Ticket, error) {
 		return s.bodies.put(ctx, t.body, record, s.storage.Control.Entry(control.Change{Key: s.openKey(n), Value: t.encode()}))
 	}, func(stored bool) {
-		if s.opening -= added; !stored {
+		s.opening -= added
+		if !stored {
 			s.bodies.drop(t.body)
 			return
 		}
@@ -78,7 +79,8 @@ func (c *Session) Prepare(ctx context.Context, producer, id string, messages []*
 			s.counts.Prepared++
 		}
 		s.bodies.confirm(t.body)
-		if s.open[n] = t; c.closed {
+		s.open[n] = t
+		if c.closed {
 			t.owner, t.askAt = nil, 0
 		}
 	})
@@ -142,7 +144,7 @@ func (c *Session) Close() {
 			t.owner, t.askAt = nil, 0
 		}
 	}
-	s.ring()
+	s.wakeAskers()
 }
 
 // undo rolls back. The caller is as that of decide.
@@ -169,9 +171,9 @@ func (s *Set) decide(n name, state State, write func(outcome wal.Entry) (wal.Tic
 		case Committed:
 			s.counts.Committed++
 		case TimedOut:
-			s.counts.TimedOut++
+			s.timedOut.Add(1)
 		case Damaged:
-			s.counts.Damaged++
+			s.damaged.Add(1)
 			s.storage.Logger.Error("rolled back a transaction whose messages are damaged", "event", "transaction",
 				"namespace", s.options.Namespace, "account", n.account, "producer", n.producer, "ids", []string{n.id})
 		default:

@@ -12,7 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -88,12 +90,11 @@ type Set struct {
 	// graceEnds is before no timeout, so that producers can return after the gateway was off.
 	graceEnds int64
 
-	ctx     context.Context
-	cancel  func()
-	tending sync.Once
-	running sync.WaitGroup
+	worker *worker.Worker
+	// These count transactions, as their Messages are not known without reading them.
+	timedOut, damaged *loss.Counter
 
-	mu       sync.Mutex // taken before the bodies'
+	mu       sync.Mutex // guards the rest; taken before the bodies'
 	open     map[name]*transaction
 	steps    map[name]*step
 	opening  int // steps that will add to open
@@ -115,18 +116,28 @@ func OpenSet(st *storage.Storage, o Options) (*Set, error) {
 	if err := s.restore(); err != nil {
 		return nil, fmt.Errorf("transactions of namespace %s: %w", o.Namespace, err)
 	}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	if len(s.open) > 0 {
-		s.startTending()
+	where := "transactions"
+	if o.Namespace != "default" {
+		where += " " + o.Namespace
 	}
+	s.timedOut, s.damaged = st.Losses.Counter(where, loss.Expired), st.Losses.Counter(where, loss.Damaged)
+	s.worker = worker.New(worker.Options{Every: min(time.Second, o.CheckEvery/2, o.Timeout/2)}, s.maintain)
+	s.Start()
 	return s, nil
+}
+
+// Start begins the timeouts of the transactions that were restored.
+func (s *Set) Start() {
+	s.lock()
+	defer s.mu.Unlock()
+	if len(s.open) > 0 {
+		s.worker.Start()
+	}
 }
 
 // Close stops the timeouts. Open transactions stay so.
 func (s *Set) Close() {
-	s.cancel()
-	s.tending.Do(func() {})
-	s.running.Wait()
+	s.worker.Stop()
 	s.bodies.close()
 }
 
@@ -147,6 +158,7 @@ func (s *Set) Stats() Stats {
 	s.lock()
 	defer s.mu.Unlock()
 	stats, now := Stats{Open: len(s.open), Bytes: s.bodies.liveBytes(), Counts: s.counts}, s.storage.Clock.Now()
+	stats.TimedOut, stats.Damaged = s.timedOut.Load(), s.damaged.Load()
 	for _, t := range s.open {
 		stats.Oldest = max(stats.Oldest, time.Duration(now-t.prepared)*time.Microsecond)
 	}

@@ -105,7 +105,8 @@ func (r *rig) asked(f feed.Feed) (ids []string) {
 	for {
 		var d feed.Delivery
 		found, err := f.Next(&d)
-		if r.must(err); !found {
+		r.must(err)
+		if !found {
 			return ids
 		}
 		ids = append(ids, string(d.Message.Payload))

@@ -1,8 +1,8 @@
 package transaction
 
 import (
+	"context"
 	"slices"
-	"time"
 
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -10,27 +10,18 @@ import (
 // idsPerEvent lets one event stand for many transactions, since the ledger takes only so many.
 const idsPerEvent = 100
 
-func (s *Set) startTending() { s.tending.Do(func() { s.running.Go(s.tendLoop) }) }
-
-func (s *Set) tendLoop() {
-	tick := time.NewTicker(min(time.Second, s.options.CheckEvery/2, s.options.Timeout/2))
-	defer tick.Stop()
-	for {
-		select {
-		case <-tick.C:
-		case <-s.ctx.Done():
-			return
-		}
-		s.report(s.expire())
-		s.bodies.reclaim(wal.DiskLow)
-	}
+// maintain is the step of the Set's worker.
+func (s *Set) maintain(ctx context.Context, _ bool) error {
+	s.report(s.expire(ctx))
+	s.bodies.reclaim(wal.DiskLow)
+	return nil
 }
 
 // expire begins to roll back what is overdue, and has the rest asked about.
-func (s *Set) expire() (begun map[name]wal.Ticket) {
+func (s *Set) expire(ctx context.Context) (begun map[name]wal.Ticket) {
 	s.lock()
 	defer s.mu.Unlock()
-	defer s.ring()
+	defer s.wakeAskers()
 	now := s.storage.Clock.Now()
 	isOverdue := func(n name) bool {
 		t := s.open[n]
@@ -47,7 +38,7 @@ func (s *Set) expire() (begun map[name]wal.Ticket) {
 		if !isOverdue(n) { // it was decided while mu was let go of
 			continue
 		}
-		ticket, err := s.undo(s.ctx, n, TimedOut)
+		ticket, err := s.undo(ctx, n, TimedOut)
 		if err != nil {
 			break // until the next tick
 		}
@@ -60,7 +51,8 @@ func (s *Set) expire() (begun map[name]wal.Ticket) {
 func (s *Set) report(begun map[name]wal.Ticket) {
 	byProducer := map[name][]string{}
 	for n, ticket := range begun {
-		if of := (name{account: n.account, producer: n.producer}); ticket.Wait() == nil {
+		if ticket.Wait() == nil {
+			of := name{account: n.account, producer: n.producer}
 			byProducer[of] = append(byProducer[of], n.id)
 		}
 	}
