@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // dealAhead is how much is dealt to a consumer that does not ack.
@@ -51,12 +52,12 @@ func (c *consumer) Next(d *feed.Delivery) (bool, error) {
 		if !c.fits(c.dealt[0]) {
 			return false, nil
 		}
-		if taken, away := c.take(c.dealt[0], d); taken {
+		if taken, notYet := c.take(c.dealt[0], d); taken {
 			return true, nil
-		} else if away {
+		} else if notYet {
 			break
 		}
-		q.nudge() // there is room for another
+		q.worker.Wake() // there is room for another
 	}
 	c.notifier.Arm()
 	return false, nil
@@ -66,7 +67,7 @@ func (c *consumer) fits(e *entry) bool { return c.terms.Room == nil || c.terms.R
 
 // take fills the Delivery from a dealt entry. If it cannot, the entry is no longer dealt,
 // unless its record is on its way.
-func (c *consumer) take(e *entry, d *feed.Delivery) (taken, away bool) {
+func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 	q := c.queue
 	defer q.releaseLargePages()
 	now := q.storage.Clock.Now()
@@ -79,7 +80,7 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, away bool) {
 		return false, false
 	}
 	r, ok, err := q.read(e, nil)
-	if errors.Is(err, errAway) {
+	if errors.Is(err, wal.ErrNotYet) {
 		return false, true
 	} else if err != nil {
 		q.readErr = err
@@ -90,7 +91,7 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, away bool) {
 	}
 	if d.Load(r.stored) != nil {
 		q.finish(e)
-		q.counts.Damaged++
+		q.losses.damaged.Add(1)
 		return false, false
 	}
 	if e.attempts++; e.attempts > 1 {
@@ -134,7 +135,7 @@ func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 	// Its next look deals for everyone, but it may be slow to come.
 	c.notifier.Notify()
 	if len(q.consumers) > 1 {
-		q.nudge()
+		q.worker.Wake()
 	}
 	return nil
 }
@@ -160,5 +161,5 @@ func (c *consumer) Close() {
 			q.become(e, ready, 0)
 		}
 	}
-	q.nudge()
+	q.worker.Wake()
 }

@@ -60,7 +60,7 @@ func (q *Queue) carryOut(ctx context.Context, mv *move) error {
 	for _, e := range mv.entries {
 		q.finish(e)
 	}
-	q.nudge()
+	q.worker.Wake()
 	return nil
 }
 
@@ -84,7 +84,7 @@ func (q *Queue) moveDead(ctx context.Context) {
 	if q.moveErr = nil; err != nil {
 		q.moveErr, q.moveDue = fmt.Errorf("moving dead letters: %w", err), now+idleEvery.Microseconds()
 	} else {
-		q.counts.DeadLettered += uint64(len(mv.entries))
+		q.losses.deadLettered.Add(uint64(len(mv.entries)))
 	}
 }
 
@@ -103,7 +103,7 @@ func (q *Queue) planDead(mv *move) error {
 			break
 		}
 		var m router.Message
-		if _, ok, err := q.read(e, &m); errors.Is(err, errAway) {
+		if _, ok, err := q.read(e, &m); errors.Is(err, wal.ErrNotYet) {
 			break
 		} else if err != nil {
 			return err
@@ -164,7 +164,7 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 		if len(mv.entries) == 0 { // or else consumers could take those during the wait
 			read = q.awaitRecord
 		}
-		if _, ok, err := read(e, &m); errors.Is(err, errAway) {
+		if _, ok, err := read(e, &m); errors.Is(err, wal.ErrNotYet) {
 			break
 		} else if err != nil {
 			return 0, false, err
@@ -202,7 +202,7 @@ func (q *Queue) openUpTo(end uint64) (advanced bool, err error) {
 	for n := 0; n < moveCount && q.cursor < end && !q.full(); n++ {
 		var e *entry
 		var ok bool
-		err := q.patiently(func() (err error) { e, ok, err = q.head(); return err })
+		err := q.awaitReads(func() (err error) { e, ok, err = q.head(); return err })
 		if ok {
 			err = q.pass()
 		}

@@ -21,7 +21,7 @@ const (
 
 // dispatch deals what it can. If that is too much for one turn, the Queue's own goroutine goes on.
 // It reports whether it stopped for a page that is on its way.
-func (q *Queue) dispatch() (away bool) {
+func (q *Queue) dispatch() (notYet bool) {
 	defer q.releaseLargePages()
 	more, err := q.prepare()
 	if err == nil && !more {
@@ -29,11 +29,12 @@ func (q *Queue) dispatch() (away bool) {
 		q.dealReady(now)
 		more, err = q.advance(now)
 	}
-	if errors.Is(err, errAway) {
+	if errors.Is(err, wal.ErrNotYet) {
 		return true
 	}
-	if q.readErr = err; more && err == nil {
-		q.nudge()
+	q.readErr = err
+	if more && err == nil {
+		q.worker.Wake()
 	}
 	return false
 }
@@ -109,7 +110,7 @@ func (q *Queue) read(e *entry, m *router.Message) (r record, ok bool, err error)
 	}
 	if !ok {
 		q.behind.Hint = e.hint
-		if err := q.fetch(e.offset, &q.behind); err != nil {
+		if err := q.readPage(e.offset, &q.behind); err != nil {
 			return r, false, err
 		}
 		r, ok = within(&q.behind, e.offset)
@@ -123,7 +124,7 @@ func (q *Queue) read(e *entry, m *router.Message) (r record, ok bool, err error)
 
 // lose counts damaged records before an offset. Any copies of them are now to be delivered.
 func (q *Queue) lose(records, before uint64) {
-	q.counts.Damaged += records
+	q.losses.damaged.Add(records)
 	q.base, q.copiesAhead = max(q.base, before), 0
 }
 
@@ -142,7 +143,8 @@ func (q *Queue) pick(e *entry) (best *consumer) {
 		switch {
 		case !c.hasRoom() || !c.terms.Allows(e.topic):
 		case best == nil || best == avoid || c != avoid && c.held < best.held:
-			if best = c; c != avoid && !q.options.LeastInFlight {
+			best = c
+			if c != avoid && !q.Options().LeastInFlight {
 				return c
 			}
 		}
@@ -195,9 +197,13 @@ func (q *Queue) advance(now int64) (more bool, err error) {
 		if e == nil {
 			continue
 		}
-		if q.add(e); now >= e.expires {
+		q.add(e)
+		if now >= e.expires {
 			q.giveUp(e, expired)
-		} else if q.release(e); e.state == ready {
+			continue
+		}
+		q.release(e)
+		if e.state == ready {
 			q.deal(e, now)
 		}
 	}
@@ -222,7 +228,7 @@ func (q *Queue) head() (e *entry, ok bool, err error) {
 		return nil, true, nil
 	}
 	if m.Decode(r.stored) != nil {
-		q.counts.Damaged++
+		q.losses.damaged.Add(1)
 		return nil, true, nil
 	}
 	if q.latest != nil {
@@ -250,7 +256,7 @@ func (q *Queue) atCursor() (record, bool, error) {
 		if r, ok := within(&q.ahead, q.cursor); ok {
 			return r, true, nil
 		}
-		if err := q.fetch(q.cursor, &q.ahead); err != nil {
+		if err := q.readPage(q.cursor, &q.ahead); err != nil {
 			return record{}, false, err
 		}
 		if found := q.ahead.Next - uint64(len(q.ahead.Records)); found > q.cursor {
@@ -258,7 +264,7 @@ func (q *Queue) atCursor() (record, bool, error) {
 			q.cursor, q.changed = found, true
 			if q.latest != nil {
 				q.latest.reset() // it may name the records that are lost
-				q.nudge()
+				q.worker.Wake()
 				break
 			}
 		}

@@ -168,13 +168,13 @@ func (q *Queue) giveUp(e *entry, why reason) {
 	if q.options.DeadLetter != "" {
 		e.reason = why
 		q.retire(e, dead)
-		q.nudge()
+		q.worker.Wake()
 		return
 	}
 	if q.finish(e); why == expired {
-		q.counts.Expired++
+		q.losses.expired.Add(1)
 	} else {
-		q.counts.Undeliverable++
+		q.losses.undeliverable.Add(1)
 	}
 }
 

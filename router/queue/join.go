@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // These are conflicts with another client.
@@ -89,27 +90,27 @@ func (c *consumer) Leave() {
 func (c *consumer) pause(paused bool) {
 	for c.paused = paused; paused && len(c.dealt) > 0; {
 		c.queue.become(c.dealt[0], ready, 0)
-		c.queue.nudge()
+		c.queue.worker.Wake()
 	}
 }
 
-// Fetch waits for a database, or a Queue with Messages would seem to be empty.
+// Fetch waits for records that are on their way, or a Queue with Messages would seem to be empty.
 func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	defer func() { c.fetching = false }()
-	err = q.patiently(func() error {
+	err = q.awaitReads(func() error {
 		c.fetching, c.stalled = true, false
 		for !taken && c.ended() == nil {
-			away := q.dispatch()
+			notYet := q.dispatch()
 			if len(c.dealt) > 0 && c.fits(c.dealt[0]) {
-				taken, away = c.take(c.dealt[0], d)
-			} else if !away {
+				taken, notYet = c.take(c.dealt[0], d)
+			} else if !notYet {
 				return nil
 			}
-			if away {
-				return errAway
+			if notYet {
+				return wal.ErrNotYet
 			}
 		}
 		if taken {
@@ -120,7 +121,7 @@ func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
 	switch {
 	case errors.Is(err, feed.ErrEnded):
 		return false, err
-	case err != nil && q.errands.closing:
+	case err != nil && q.ctx.Err() != nil:
 		return false, fmt.Errorf("%w: Queue %s was closed", feed.ErrEnded, q.options.Name)
 	}
 	return taken, nil // Stats has a read that failed

@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"hash/maphash"
 
@@ -81,7 +79,7 @@ func (l *latest) step() (more bool, err error) {
 		if l.indexed >= q.log.Bounds().Next {
 			return false, nil
 		}
-		if err := q.fetch(l.indexed, &q.behind); err != nil {
+		if err := q.readPage(l.indexed, &q.behind); err != nil {
 			return false, err
 		}
 		for _, stored := range q.behind.Records {
@@ -141,7 +139,8 @@ func (l *latest) pass(r record) error {
 	}
 	s, err := l.get(&m)
 	if err == nil && s.size > 0 && s.offset == r.offset {
-		if l.put(&m, s, slot{}); s.stale != 0 {
+		l.put(&m, s, slot{})
+		if s.stale != 0 {
 			l.queue.void = append(l.queue.void, s.stale)
 		}
 	}
@@ -150,44 +149,36 @@ func (l *latest) pass(r record) error {
 
 // moveForward stores the current values before an offset again at the Shard's
 // end, and moves the cursor there. The caller holds reclaiming, and not mu.
-func (l *latest) moveForward(ctx context.Context, end uint64) (err error) {
+func (l *latest) moveForward(end uint64) error {
 	q := l.queue
 	q.mu.Lock()
 	l.moving = true
 	from := q.cursor
 	q.mu.Unlock()
 
-	page, write := wal.Page{MaxBytes: pageBytes}, wal.Write{Lazy: true}
-	for ; from < end && err == nil; from = page.Next {
-		if err = cmp.Or(ctx.Err(), q.readPage(from, &page)); err != nil {
-			break
-		}
-		if write.Entries, err = l.current(page.Records, end); err == nil && len(write.Entries) > 0 {
-			err = q.appendLazily(ctx, &write)
-		}
-	}
-	err = errors.Join(err, q.await(write.After))
+	err := q.log.CopyForward(q.ctx, from, end, l.current)
 
-	defer q.nudge()
+	defer q.worker.Wake()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	// The cursor must not move on until the index has seen what was stored.
 	err = errors.Join(err, q.catchUp())
-	if l.moving = false; err == nil {
+	l.moving = false
+	if err == nil {
 		_, err = q.skipTo(end)
 	}
 	return err
 }
 
-// current gives an entry that moves each record before end that is its key's last.
-func (l *latest) current(records []wal.Record, end uint64) (moves []wal.Entry, err error) {
+// current gives an entry that moves each record that is its key's last.
+func (l *latest) current(page *wal.Page) (moves []wal.Entry, err error) {
 	q := l.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, stored := range records {
+	for _, stored := range page.Records {
 		var m router.Message
 		r := parse(stored)
-		if r.offset >= end || !q.isNew(r) || q.find(r.serial) != nil || m.Decode(r.stored) != nil {
+		if !q.isNew(r) || q.find(r.serial) != nil || m.Decode(r.stored) != nil {
 			continue
 		}
 		if current, err := l.isCurrent(r, &m); err != nil {

@@ -2,12 +2,15 @@ package queue
 
 import (
 	"cmp"
-	"context"
+	"errors"
 	"slices"
 
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/wal"
 )
+
+// errEnough ends a scan early.
+var errEnough = errors.New("enough was read")
 
 // Peek shows the unfinished Messages, oldest first, until visit returns false.
 // It changes nothing. A Delivery's Attempt counts those made so far. Visit must
@@ -28,20 +31,18 @@ func (q *Queue) Peek(visit func(*feed.Delivery) bool) error {
 			return err
 		}
 	}
-	for page := (wal.Page{MaxBytes: pageBytes}); from < end; from = page.Next {
-		if err := q.readPage(from, &page); err != nil {
-			return err
-		}
+	err = q.log.Scan(q.ctx, from, end, func(page *wal.Page) error {
 		for _, stored := range page.Records {
-			if stored.Offset >= end {
-				break
-			}
 			if ok, err := q.peekUnread(parse(stored), &d); err != nil || ok && !visit(&d) {
-				return err
+				return cmp.Or(err, errEnough)
 			}
 		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 func (q *Queue) peekOpen(e *entry, d *feed.Delivery) (bool, error) {
@@ -86,8 +87,8 @@ func (q *Queue) Purge() (purged uint64, err error) {
 	}
 	q.mu.Unlock()
 	q.reclaiming.Unlock()
-	for err == nil && q.free(context.Background(), true) {
-		q.nudge()
+	for err == nil && q.compact(true) {
+		q.worker.Wake()
 	}
 	return purged, cmp.Or(err, q.storage.State.Save())
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -69,9 +70,6 @@ type Counts struct {
 	Losses
 }
 
-// Losses count the Messages that went to no consumer and no other Queue.
-type Losses struct{ Expired, Undeliverable, Dropped, Damaged uint64 }
-
 // A Queue is an open Queue. It is safe for concurrent use.
 type Queue struct {
 	options  Options
@@ -86,9 +84,15 @@ type Queue struct {
 	rules   map[string]boundRule
 	deleted atomic.Bool
 
-	work    chan struct{}
-	stop    func()
-	running sync.WaitGroup
+	// ctx ends when the Queue begins to close.
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	worker  *worker.Worker
+	unwatch func()
+
+	losses     losses
+	reported   Losses
+	reportedAt time.Time
 
 	mover      sync.Mutex // one move at a time; taken first
 	reclaiming sync.Mutex // taken before mu
@@ -104,7 +108,7 @@ type Queue struct {
 	latest  *latest // nil without LastValue
 	// ahead is the page at the cursor, and behind the last one read for an open entry.
 	ahead, behind wal.Page
-	errands       errands
+	reads         reads
 
 	consumers []*consumer
 	turn      int
@@ -125,8 +129,11 @@ func (s *Set) key(kind, queue string) string { return kind + "/" + s.namespace +
 // open opens or creates a Queue. It does nothing until it is started.
 func (s *Set) open(o Options) (_ *Queue, err error) {
 	st := s.storage
-	q := &Queue{options: o, set: s, storage: st, seed: maphash.MakeSeed(), work: make(chan struct{}, 1), stop: func() {}}
-	q.errands.back.L = &q.mu
+	q := &Queue{options: o, set: s, storage: st, seed: maphash.MakeSeed(), unwatch: func() {}}
+	q.ctx, q.cancel = context.WithCancelCause(context.Background())
+	q.worker = worker.New(worker.Options{Every: busyEvery}, q.maintain)
+	q.initReads()
+	q.initLosses()
 	if err := st.CheckEngine(q.Owner(), o.Engine); err != nil {
 		return nil, err
 	}
@@ -142,17 +149,16 @@ func (s *Set) open(o Options) (_ *Queue, err error) {
 	}
 	q.reclaiming.Lock()
 	defer q.reclaiming.Unlock()
-	q.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.shardBytes(), Reclaim: q.reclaim}, q.log)
+	q.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.shardBytes(), Reclaim: q.reclaim, ReclaimReads: true}, q.log)
 	return q, nil
 }
 
 // start puts the Queue in its Set, also if a filter is refused.
 func (q *Queue) start() error {
 	defer q.set.add(q)
-	ctx, cancel := context.WithCancel(context.Background())
-	unwatch := q.log.Watch(q.nudge)
-	q.stop = func() { unwatch(); cancel() }
-	q.running.Go(func() { q.tendLoop(ctx) })
+	q.unwatch = q.log.Watch(q.worker.Wake)
+	q.worker.Wake()
+	q.worker.Start()
 	for _, filter := range q.options.Filters {
 		b, err := q.set.router.Bind(q, filter, nil)
 		if err != nil {
@@ -203,6 +209,7 @@ func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := Stats{Messages: q.unread() + uint64(len(q.open)), Consumers: q.seated(), Bytes: q.quota.Stored(), Counts: q.counts, Err: q.readErr}
+	s.DeadLettered, s.Losses = q.losses.deadLettered.Load(), q.losses.counts()
 	for _, e := range q.open {
 		if e.state == out {
 			s.InFlight++
@@ -223,6 +230,13 @@ func (q *Queue) unread() uint64 {
 	return end - q.cursor - min(q.copiesAhead, end-q.cursor)
 }
 
+// stop ends the worker, and every wait for a read.
+func (q *Queue) stop() {
+	q.unwatch()
+	q.cancel(wal.ErrClosed)
+	q.worker.Stop()
+}
+
 // close ends the Feeds and hands the progress to the state.
 func (q *Queue) close() {
 	for _, b := range q.bindings {
@@ -233,8 +247,7 @@ func (q *Queue) close() {
 	}
 	q.quota.Close()
 	q.stop()
-	q.stopWaiting()
-	q.running.Wait()
+	q.reportLosses()
 	q.mover.Lock()
 	defer q.mover.Unlock()
 	q.reclaiming.Lock()
@@ -242,6 +255,7 @@ func (q *Queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.save()
+	q.reads.reader.Close()
 	q.closed, q.bindings = true, nil
 	if q.latest != nil {
 		q.latest.index.Reset()

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"bytes"
-	"context"
 	"slices"
 
 	"github.com/sluice-mq/sluice/wal"
@@ -11,8 +10,8 @@ import (
 // spareBytes is what copying leaves free on the disk.
 const spareBytes = 1 << 20
 
-func (q *Queue) makeRoom(why wal.Shortage) bool {
-	return q.free(context.Background(), true) || why != wal.DiskLow && q.options.DropOldest && q.dropOldest()
+func (q *Queue) reclaim(why wal.Shortage) bool {
+	return q.compact(true) || why != wal.DiskLow && q.Options().DropOldest && q.dropOldest()
 }
 
 // A survey says what keeps a Shard's oldest piece.
@@ -26,22 +25,23 @@ type survey struct {
 	sparse bool
 }
 
-func (q *Queue) survey(pressed bool) (s survey, ok bool) {
+func (q *Queue) survey(urgent bool) (s survey, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s.Bounds, s.cursor = q.log.Bounds(), q.cursor
 	// Freeing the last piece means making another, which is not worth it for each drain.
-	if s.Cut == 0 || s.Cut == s.Next && !pressed || q.catchUp() != nil {
+	if s.Cut == 0 || s.Cut == s.Next && !urgent || q.catchUp() != nil {
 		return s, false
 	}
 	for _, e := range q.open {
-		if s.openBytes += int64(e.size); e.offset < s.Cut {
+		s.openBytes += int64(e.size)
+		if e.offset < s.Cut {
 			s.pinned, s.pinnedBytes = append(s.pinned, e), s.pinnedBytes+int64(e.size)
 		}
 	}
 	if q.latest != nil {
 		live, piece := q.latest.bytes+s.openBytes, q.quota.PieceBytes()
-		s.sparse = s.Bytes > 2*live+2*piece || pressed && s.Bytes > live+live/8+2*piece
+		s.sparse = s.Bytes > 2*live+2*piece || urgent && s.Bytes > live+live/8+2*piece
 	}
 	return s, true
 }
@@ -50,7 +50,7 @@ func (q *Queue) survey(pressed bool) (s survey, ok bool) {
 func (q *Queue) catchUp() error {
 	for end := q.log.Bounds().Next; !q.closed; {
 		var more bool
-		err := q.patiently(func() (err error) { more, err = q.prepare(); return err })
+		err := q.awaitReads(func() (err error) { more, err = q.prepare(); return err })
 		if err != nil || !more || q.latest.indexed >= end {
 			return err
 		}
@@ -60,18 +60,18 @@ func (q *Queue) catchUp() error {
 	return wal.ErrClosed
 }
 
-// free removes the oldest piece if that loses nothing and gains enough, and reports whether it did.
-func (q *Queue) free(ctx context.Context, pressed bool) bool {
+// compact removes the oldest piece if that loses nothing and gains enough, and reports whether it did.
+func (q *Queue) compact(urgent bool) bool {
 	q.reclaiming.Lock()
 	defer q.reclaiming.Unlock()
-	s, ok := q.survey(pressed)
+	s, ok := q.survey(urgent)
 	if !ok {
 		return false
 	}
 	piece := q.quota.PieceBytes()
 	roomFor := func(bytes int64) bool { return s.Cut < s.Next && q.storage.Store.Volume().Free() >= bytes+spareBytes }
 	if s.cursor < s.Cut {
-		if !s.sparse || !roomFor(piece) || q.latest.moveForward(ctx, s.Cut) != nil {
+		if !s.sparse || !roomFor(piece) || q.latest.moveForward(s.Cut) != nil {
 			return false
 		}
 		s.cursor = s.Cut
@@ -79,8 +79,8 @@ func (q *Queue) free(ctx context.Context, pressed bool) bool {
 	if len(s.pinned) > 0 {
 		passed := float64(s.cursor-s.First) / float64(s.Next-s.First)
 		wasted := int64(passed*float64(s.Bytes)) - s.openBytes
-		worthIt := s.sparse || wasted > s.openBytes+2*piece || pressed && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
-		if !worthIt || !roomFor(s.pinnedBytes) || q.copyForward(ctx, s.pinned) != nil {
+		worthIt := s.sparse || wasted > s.openBytes+2*piece || urgent && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
+		if !worthIt || !roomFor(s.pinnedBytes) || q.copyForward(s.pinned) != nil {
 			return false
 		}
 	}
@@ -96,25 +96,27 @@ func (q *Queue) trim(before uint64) bool {
 }
 
 // copyForward stores open entries again at the Shard's end.
-func (q *Queue) copyForward(ctx context.Context, entries []*entry) (err error) {
-	write := wal.Write{Lazy: true}
+func (q *Queue) copyForward(entries []*entry) (err error) {
+	var copier wal.Copier
 	copies := map[*entry]uint64{}
 	for _, e := range entries {
-		if write.Entries, err = q.copyOf(e); len(write.Entries) > 0 {
-			if err = q.appendLazily(ctx, &write); err == nil {
-				copies[e] = write.Entries[0].Offset
-			}
+		var one []wal.Entry
+		if one, err = q.copyOf(e); err == nil {
+			err = copier.Append(q.ctx, one...)
 		}
 		if err != nil {
 			break
+		} else if len(one) > 0 {
+			copies[e] = one[0].Offset
 		}
 	}
-	if err := q.await(write.After); err != nil {
+	if err := copier.Sync(); err != nil {
 		return err
 	}
 	q.mu.Lock()
 	for e, offset := range copies {
-		if e.offset = offset; offset >= q.cursor {
+		e.offset = offset
+		if offset >= q.cursor {
 			q.copiesAhead++
 		}
 	}
@@ -137,22 +139,6 @@ func (q *Queue) copyOf(e *entry) ([]wal.Entry, error) {
 	return []wal.Entry{r.repeat(q.log, kindCopy)}, nil
 }
 
-// appendLazily appends, and makes the Write name its own Ticket for next time.
-func (q *Queue) appendLazily(ctx context.Context, w *wal.Write) error {
-	ticket, err := q.storage.Store.Append(ctx, w)
-	if err == nil {
-		w.After = ticket
-	}
-	return err
-}
-
-func (q *Queue) await(t wal.Ticket) error {
-	if t != (wal.Ticket{}) {
-		_ = q.storage.Store.Flush() // the Ticket has the outcome
-	}
-	return t.Wait()
-}
-
 // dropOldest gives up the oldest piece, whatever is in it.
 func (q *Queue) dropOldest() bool {
 	q.reclaiming.Lock()
@@ -169,15 +155,15 @@ func (q *Queue) dropOldest() bool {
 			dropped++
 		}
 	}
-	q.counts.Dropped += dropped
+	q.losses.dropped.Add(dropped)
 	q.mu.Unlock()
-	q.nudge()
+	q.worker.Wake()
 	return err == nil && q.trim(s.Cut)
 }
 
 // skipTo moves the cursor to an offset, and counts the Messages that it gives up. The caller holds mu.
 func (q *Queue) skipTo(offset uint64) (skipped uint64, err error) {
-	err = q.patiently(func() error {
+	err = q.awaitReads(func() error {
 		for q.cursor < offset {
 			e, ok, err := q.head()
 			if ok {

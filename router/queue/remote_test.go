@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
@@ -59,7 +60,7 @@ func TestASilentDatabaseHoldsUpOnlyTheReadsThatNeedIt(t *testing.T) {
 	r.Until("all the rest is done", done.Load)
 }
 
-// slowly makes each read outlast what a Queue waits for it.
+// slowly has others come upon a read while it is under way.
 func slowly() { time.Sleep(8 * time.Millisecond) }
 
 func TestAQueueDoesAllItsWorkOnASlowDatabase(t *testing.T) {
@@ -128,7 +129,7 @@ func (e failing) Open(name string) (wal.Shard, wal.Tail, error) {
 	return failingShard{s, s.(wal.Remote)}, tail, err
 }
 
-func (failingShard) Read(uint64, *wal.Page) error { slowly(); return errTimeout }
+func (failingShard) Fetch(context.Context, uint64, *wal.Page) error { slowly(); return errTimeout }
 
 // The Queue's own goroutine asks for the same page, and may be the one that is told.
 func TestAFailedReadEndsEveryWaitForIt(t *testing.T) {

@@ -86,13 +86,25 @@ func (c *Cursor) Backlog() (records uint64) {
 	return records
 }
 
-// Read is [wal.Log.Read], from the Cursor or from ahead of it. Any offsets that
+// Read is [wal.Log.ReadContext], from the Cursor or from ahead of it. Any offsets that
 // it passes over are first declared as a Gap, so the reader may then Advance to
 // the Page's Next.
 func (c *Cursor) Read(ctx context.Context, shard int, from uint64, p *wal.Page) error {
-	if err := c.stream.logs[shard].Read(from, p); err != nil {
+	if err := c.stream.logs[shard].ReadContext(ctx, from, p); err != nil {
 		return err
 	}
+	return c.declareSkipped(ctx, shard, from, p)
+}
+
+// TryRead is Read through a Reader, so it may give [wal.ErrNotYet].
+func (c *Cursor) TryRead(ctx context.Context, r *wal.Reader, shard int, from uint64, p *wal.Page) error {
+	if err := r.Read(c.stream.logs[shard], from, p); err != nil {
+		return err
+	}
+	return c.declareSkipped(ctx, shard, from, p)
+}
+
+func (c *Cursor) declareSkipped(ctx context.Context, shard int, from uint64, p *wal.Page) error {
 	found := p.Next - uint64(len(p.Records))
 	if d := p.Damaged; d.Len() > 0 {
 		if err := c.Declare(ctx, Gap{Shard: shard, Span: d, Cause: Damaged}); err != nil {

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"math"
 	"slices"
 	"time"
@@ -91,17 +92,27 @@ func (s *Stream) oldestPiece(before func(shard int) uint64) (shard int, cut uint
 		if b.Cut == 0 || b.Cut > before(i) {
 			continue
 		}
-		var at int64 // a piece that is hidden or unreadable goes first
-		if l.Remote() != nil {
-			at = -b.Bytes // the largest, as a publisher must not wait for a database
-		} else if page := (wal.Page{MaxRecords: 1}); len(s.logs) > 1 && b.First < b.Cut && l.Read(b.First, &page) == nil && len(page.Records) > 0 {
-			at = page.Records[0].Time
+		var at int64
+		if len(s.logs) > 1 {
+			at = firstTime(l, b)
 		}
 		if at < oldest {
 			oldest, shard, cut, ok = at, i, b.Cut, true
 		}
 	}
 	return shard, cut, ok
+}
+
+// firstTime ranks a Shard's oldest piece. One that is hidden or unreadable goes early, and
+// before those the largest Shard's that a publisher would have to wait for.
+func firstTime(l *wal.Log, b wal.Bounds) int64 {
+	page := wal.Page{MaxRecords: 1}
+	if errors.Is(l.ReadContext(wal.NoWait, b.First, &page), wal.ErrNotYet) {
+		return -b.Bytes
+	} else if b.First >= b.Cut || len(page.Records) == 0 {
+		return 0
+	}
+	return page.Records[0].Time
 }
 
 // trim reports whether it freed a piece.
@@ -132,9 +143,7 @@ func (s *Stream) TrimSent() {
 func (s *Stream) startExpiry() {
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
-	if s.logs[0].Remote() == nil { // a database must not hold up the start
-		s.expire(ctx)
-	}
+	s.expire(wal.NoWait)
 	s.running.Go(func() { s.expireLoop(ctx) })
 }
 
@@ -155,32 +164,9 @@ func (s *Stream) expireLoop(ctx context.Context) {
 func (s *Stream) expire(ctx context.Context) {
 	oldest := s.storage.Clock.Now() - s.options.MaxAge.Microseconds()
 	for shard, l := range s.logs {
-		young, err := offsetAt(ctx, l, oldest)
+		young, err := l.FindTime(ctx, oldest)
 		if before := min(young, s.sent(shard), s.KeptFrom(shard)); err == nil && before > l.Bounds().First {
 			s.trim(shard, before)
 		}
-	}
-}
-
-// offsetAt does not wait for a database once the context has ended, since a
-// reload holds back every publisher until the Stream has closed.
-func offsetAt(ctx context.Context, l *wal.Log, t int64) (uint64, error) {
-	if l.Remote() == nil {
-		return l.OffsetAt(t)
-	} else if ctx.Err() != nil {
-		return 0, ctx.Err()
-	}
-	var offset uint64
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		offset, err = l.OffsetAt(t)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return offset, err
-	case <-ctx.Done():
-		return 0, ctx.Err()
 	}
 }

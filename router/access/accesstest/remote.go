@@ -1,6 +1,8 @@
 package accesstest
 
 import (
+	"context"
+
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/memory"
 )
@@ -13,7 +15,8 @@ type remoteEngine struct {
 	wait func()
 }
 
-func (*remoteEngine) Name() string { return "remote" }
+func (*remoteEngine) Name() string       { return "remote" }
+func (*remoteEngine) Traits() wal.Traits { return wal.Traits{Remote: true} }
 
 func (e *remoteEngine) Open(name string) (wal.Shard, wal.Tail, error) {
 	s, tail, err := e.Engine.Open(name)
@@ -28,7 +31,18 @@ type remoteShard struct {
 func (*remoteShard) Room() error              { return nil }
 func (*remoteShard) Waiting() (uint64, error) { return 0, nil }
 
-func (s *remoteShard) Read(from uint64, p *wal.Page) error {
-	s.wait()
-	return s.Shard.Read(from, p)
+func (*remoteShard) Read(uint64, *wal.Page) error { return wal.ErrNotYet }
+
+func (s *remoteShard) Fetch(ctx context.Context, from uint64, p *wal.Page) error {
+	waited := make(chan struct{})
+	go func() {
+		defer close(waited)
+		s.wait()
+	}()
+	select {
+	case <-waited:
+		return s.Shard.Read(from, p)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

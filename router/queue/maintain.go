@@ -1,0 +1,68 @@
+package queue
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// Times are checked this often, with open entries and without.
+	busyEvery = 100 * time.Millisecond
+	idleEvery = time.Second
+	// reportEvery spaces out the reports of losses.
+	reportEvery = time.Minute
+)
+
+// maintain is the step of the Queue's worker.
+func (q *Queue) maintain(_ context.Context, tick bool) error {
+	if q.dealAndSave(tick) {
+		q.worker.SetEvery(busyEvery)
+	} else if tick {
+		q.worker.SetEvery(idleEvery)
+	}
+	if q.Options().DeadLetter != "" {
+		q.moveDead(q.ctx)
+	}
+	if tick {
+		for q.ctx.Err() == nil && q.compact(false) {
+			q.dealAndSave(false)
+		}
+		if time.Since(q.reportedAt) >= reportEvery {
+			q.reportLosses()
+		}
+	}
+	return nil
+}
+
+// dealAndSave dispatches, and on a tick checks times and saves the progress. It reports whether the Queue is busy.
+func (q *Queue) dealAndSave(tick bool) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if tick && q.loaded {
+		q.checkTimes(q.storage.Clock.Now())
+	}
+	q.dispatch()
+	busy := len(q.open) > 0 || q.changed
+	if tick {
+		if !q.changed {
+			q.releasePages()
+		}
+		if len(q.open) == 0 {
+			q.open = nil
+		}
+		q.reads.reader.DropUnclaimed(pickUpTime)
+		q.save()
+	}
+	return busy
+}
+
+// reportLosses logs those since the last report. Only the worker calls it, and close once that has stopped.
+func (q *Queue) reportLosses() {
+	now, last := q.losses.counts(), q.reported
+	if now != last {
+		q.reported, q.reportedAt = now, time.Now()
+		q.storage.Logger.Warn("a Queue gave up messages", "event", "queue_loss", "queue", q.Options().Name,
+			"expired", now.Expired-last.Expired, "undeliverable", now.Undeliverable-last.Undeliverable,
+			"dropped", now.Dropped-last.Dropped, "damaged", now.Damaged-last.Damaged)
+	}
+}
