@@ -53,7 +53,8 @@ func (ch *channel) onFrame(f frame, d *decoder) error {
 			return err
 		}
 		ch.release()
-		if delete(c.channels, ch.id); c.method == channelClose {
+		delete(c.channels, ch.id)
+		if c.method == channelClose {
 			c.send(ch.id, begin(channelCloseOK))
 		}
 		return nil
@@ -117,7 +118,8 @@ func (ch *channel) onMethod(m method, d *decoder) error {
 // stored waits for what was published without confirms, whose sender takes a clean close for one.
 func (ch *channel) stored() error {
 	err := ch.last.Wait()
-	if ch.last = (wal.Ticket{}); err != nil && !ch.closing {
+	ch.last = (wal.Ticket{})
+	if err != nil && !ch.closing {
 		return fatal(codeInternal, "a message on channel %d was not stored: %v", ch.id, err)
 	}
 	return nil
@@ -163,7 +165,7 @@ func (ch *channel) release() {
 	c.mu.Unlock()
 	for _, name := range left {
 		if c.server.Context().Err() == nil { // a stop is not the consumer's doing
-			c.tidy(c.queues.Left(name))
+			c.afterDelete(c.queues.Left(name))
 		}
 	}
 }

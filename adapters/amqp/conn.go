@@ -102,7 +102,7 @@ func (c *conn) Serve() error {
 	<-interrupted
 	c.finish(context.Cause(c.ctx))
 	writer.Wait()
-	// Closing with input unread would reset the connection, and take the last words with it.
+	// Closing with input unread would reset the connection, which may lose the last frames sent.
 	if half, ok := link.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
 		_ = c.socket.SetReadDeadline(time.Now().Add(closeTimeout))
 		_, _ = io.Copy(io.Discard, c.socket.Conn)
@@ -117,7 +117,7 @@ func (c *conn) finish(cause error) {
 		ch.release()
 	}
 	if c.vhost != nil && c.server.Context().Err() == nil {
-		c.tidy(c.queues.Close())
+		c.afterDelete(c.queues.Close())
 	}
 	if c.vhost == nil && c.id != "" {
 		c.socket.CountRefusal()
@@ -131,16 +131,16 @@ func (c *conn) finish(cause error) {
 	defer c.mu.Unlock()
 	if told {
 		c.put(0, why.closing(connectionClose, c.method))
-	} else if errors.Is(cause, errGoodbye) {
+	} else if errors.Is(cause, errClosedByClient) {
 		c.put(0, begin(connectionCloseOK))
 	}
 	c.finished = true
 	signal(c.wake)
 }
 
-// tidy follows the deletion of Queues or bindings, and reports what failed unasked.
-func (c *conn) tidy(err error) {
-	if err = errors.Join(err, c.vhost.sweep(c)); err != nil {
+// afterDelete follows the deletion of Queues or bindings, and reports what failed unasked.
+func (c *conn) afterDelete(err error) {
+	if err = errors.Join(err, c.vhost.removeUnused(c)); err != nil {
 		c.server.Complain("cannot delete a temporary Queue or exchange", "cause", err)
 	}
 }
@@ -219,7 +219,7 @@ func (c *conn) onFrame(f frame) error {
 				return err
 			}
 		}
-		return errGoodbye
+		return errClosedByClient
 	case f.channel == 0 || c.method>>16 == classConnection:
 		return fatal(codeCommand, "this frame does not belong on channel %d of an open connection", f.channel)
 	case c.method == channelOpen:

@@ -17,7 +17,8 @@ const directReplyTo = "amq.rabbitmq.reply-to"
 func (ch *channel) onQos(d *decoder) error {
 	var shared bool
 	size, count := d.long(), int(d.short())
-	switch d.bits(&shared); {
+	d.bits(&shared)
+	switch {
 	case size != 0:
 		return refusal(codeNotImplemented, "a prefetch size is not supported; give a count")
 	case shared:
@@ -97,7 +98,8 @@ func (ch *channel) onConsume(d *decoder) (err error) {
 func (ch *channel) onCancel(d *decoder) error {
 	var noWait bool
 	c, tag := ch.conn, d.shortstr()
-	if d.bits(&noWait); d.bad {
+	d.bits(&noWait)
+	if d.bad {
 		return d.err()
 	}
 	c.mu.Lock()
@@ -110,7 +112,7 @@ func (ch *channel) onCancel(d *decoder) error {
 		if k.queue == ch.replies {
 			ch.replies = ""
 		}
-		c.tidy(c.queues.Left(k.queue))
+		c.afterDelete(c.queues.Left(k.queue))
 	}
 	return ch.reply(nil, noWait, begin(basicCancelOK).shortstr(tag))
 }
@@ -119,7 +121,8 @@ func (ch *channel) onGet(d *decoder) error {
 	var noAck bool
 	d.short()
 	name, err := ch.resolve(d.shortstr())
-	if d.bits(&noAck); d.bad || err != nil {
+	d.bits(&noAck)
+	if d.bad || err != nil {
 		return cmp.Or(d.err(), err)
 	}
 	c := ch.conn
@@ -206,7 +209,8 @@ func (ch *channel) onSettle(m method, d *decoder) error {
 // onRecover requeues even if asked for the same consumer, as any may get a redelivery.
 func (ch *channel) onRecover(m method) error {
 	ch.adjust(func() {
-		if ch.settle(0, len(ch.unacked), feed.Nack); m == basicRecover {
+		ch.settle(0, len(ch.unacked), feed.Nack)
+		if m == basicRecover {
 			ch.conn.put(ch.id, begin(basicRecoverOK))
 		}
 	})

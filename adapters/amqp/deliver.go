@@ -75,7 +75,8 @@ func (k *consumer) open() (err error) {
 	if k.feed, err = c.queues.Consume(c.ctx, k.queue, feed.Options{Wake: k.wake, Prefetch: k.limit, Room: c.makeRoom}, k.role); err != nil {
 		return err
 	}
-	if c.feeds++; ch.consumers == nil {
+	c.feeds++
+	if ch.consumers == nil {
 		ch.consumers, ch.getters = map[string]*consumer{}, map[string]*consumer{}
 	}
 	if k.role == queue.Visitor {
@@ -109,7 +110,8 @@ func (k *consumer) close() {
 	}
 	k.closed = true
 	k.feed.Close()
-	if k.channel.conn.feeds--; k.channel.getters[k.queue] == k {
+	k.channel.conn.feeds--
+	if k.channel.getters[k.queue] == k {
 		delete(k.channel.getters, k.queue)
 	}
 }
@@ -168,7 +170,8 @@ func (k *consumer) deliver() error {
 // put completes basic.deliver or basic.get-ok, and queues it with its content.
 func (k *consumer) put(e encoder, d *feed.Delivery, needsAck bool, finish func(encoder) encoder) {
 	ch, c := k.channel, k.channel.conn
-	if ch.delivered++; needsAck {
+	ch.delivered++
+	if needsAck {
 		ch.unacked = append(ch.unacked, unacked{ch.delivered, k, d.Receipt})
 		k.unacked++
 	}

@@ -51,7 +51,8 @@ func openVhost(h *access.Handle) (*vhost, error) {
 		if err := json.Unmarshal(value, &x); err != nil {
 			return nil, fmt.Errorf("reading exchange %q: %w", name, err)
 		}
-		if v.exchanges[name] = x; x.AutoDelete && h.QueueUser().Bound(labelOf(name, "")) {
+		v.exchanges[name] = x
+		if x.AutoDelete && h.QueueUser().Bound(labelOf(name, "")) {
 			v.used[name] = true
 		}
 	}
@@ -135,8 +136,8 @@ func (v *vhost) forget(c *conn, name string) error {
 	return nil
 }
 
-// sweep removes the auto-delete exchanges that have lost their last binding.
-func (v *vhost) sweep(c *conn) error {
+// removeUnused removes the auto-delete exchanges that have lost their last binding.
+func (v *vhost) removeUnused(c *conn) error {
 	v.defining.Lock()
 	defer v.defining.Unlock()
 	for name := range v.used {
@@ -174,7 +175,8 @@ func (ch *channel) onExchangeDeclare(d *decoder) error {
 func (ch *channel) onExchangeDelete(d *decoder) error {
 	var ifUnused, noWait bool
 	_, name := d.short(), d.shortstr()
-	if d.bits(&ifUnused, &noWait); d.bad {
+	d.bits(&ifUnused, &noWait)
+	if d.bad {
 		return d.err()
 	}
 	return ch.reply(ch.conn.vhost.delete(ch.conn, name, ifUnused), noWait, begin(exchangeDeleteOK))

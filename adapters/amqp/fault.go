@@ -67,7 +67,7 @@ func fatal(c code, format string, args ...any) error {
 	return &replyError{c, fmt.Sprintf(format, args...), true}
 }
 
-var errGoodbye = errors.New("it closed the connection")
+var errClosedByClient = errors.New("it closed the connection")
 
 // explain gives any error its code.
 func explain(err error) *replyError {

@@ -38,7 +38,7 @@ func (r *rig) exchangeBytes(sent []byte, hangUp bool) []byte {
 	c, err := net.Dial("tcp", r.addr)
 	must(r.t, err)
 	defer c.Close()
-	must(r.t, c.SetDeadline(time.Now().Add(patience)))
+	must(r.t, c.SetDeadline(time.Now().Add(testTimeout)))
 	if _, err = c.Write(sent); err == nil && hangUp {
 		_ = c.(*net.TCPConn).CloseWrite() // the read tells of any trouble
 	}

@@ -53,7 +53,7 @@ func (c *conn) expect(want method) (*decoder, error) {
 		case c.method == want:
 			return d, nil
 		case c.method == connectionClose:
-			return nil, errGoodbye
+			return nil, errClosedByClient
 		}
 		return nil, fatal(codeCommand, "expected method %d of class %d", uint16(want), want>>16)
 	}

@@ -46,7 +46,7 @@ func TestEachMechanismLogsInItsAccount(t *testing.T) {
 		{&client.ExternalAuth{}, nil, ""},
 	} {
 		conn, err := client.DialConfig(address, client.Config{
-			SASL: []client.Authentication{c.login}, TLSClientConfig: &tls.Config{RootCAs: pool, Certificates: c.certificates}, Heartbeat: patience,
+			SASL: []client.Authentication{c.login}, TLSClientConfig: &tls.Config{RootCAs: pool, Certificates: c.certificates}, Heartbeat: testTimeout,
 		})
 		if (err == nil) != (c.account != "") {
 			t.Fatalf("%T %v: %v", c.login, c.login, err)

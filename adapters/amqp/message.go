@@ -98,7 +98,8 @@ type envelope struct {
 
 func envelopeOf(m *router.Message, now int64) (e envelope) {
 	p, headers := &e.properties, m.Headers
-	if e.exchange, e.key = routeOf(m.Topic); len(m.Native) > len(nativeMark) && string(m.Native[:len(nativeMark)]) == nativeMark {
+	e.exchange, e.key = routeOf(m.Topic)
+	if len(m.Native) > len(nativeMark) && string(m.Native[:len(nativeMark)]) == nativeMark {
 		d := decoder{rest: m.Native[len(nativeMark):]}
 		if key := d.shortstr(); key != "" {
 			e.exchange, e.key = "", key

@@ -61,7 +61,8 @@ func (ch *channel) onContentHeader(d *decoder) error {
 	if err := ch.reserve(a.size + len(d.rest)); err != nil {
 		return err
 	}
-	if a.properties = append(a.properties, d.rest...); a.size == 0 {
+	a.properties = append(a.properties, d.rest...)
+	if a.size == 0 {
 		return ch.onBody(nil)
 	}
 	return nil
@@ -97,7 +98,8 @@ func (ch *channel) endArrival() {
 		c.smallBytes -= a.reserved
 	} else {
 		a.pool.Release(int64(a.reserved))
-		if c.large, c.due = c.large-1, time.Now().Add(stallTime); c.large == 0 {
+		c.large, c.due = c.large-1, time.Now().Add(stallTime)
+		if c.large == 0 {
 			c.due = time.Time{}
 		}
 	}
@@ -118,7 +120,8 @@ func (ch *channel) onBody(part []byte) error {
 		if a.body == nil {
 			a.body = make([]byte, 0, a.size)
 		}
-		if a.body = append(a.body, part...); len(part) < missing {
+		a.body = append(a.body, part...)
+		if len(part) < missing {
 			return nil
 		}
 	}
@@ -168,13 +171,15 @@ func (ch *channel) publish(a *arrival) error {
 	var err error
 	reached := false
 	// The caller of an RPC may have gone, which is no fault of the one that answers.
-	if c.publish.After = ch.last; a.exchange != "" || c.publish.Target != nil || c.message.Topic == a.key {
+	c.publish.After = ch.last
+	if a.exchange != "" || c.publish.Target != nil || c.message.Topic == a.key {
 		ticket, err = c.handle.Publish(c.ctx, &c.publish)
 		reached = c.publish.Reached()
 	}
 	switch {
 	case err == nil && ticket != (wal.Ticket{}):
-		if c.last = ticket; !ch.confirming {
+		c.last = ticket
+		if !ch.confirming {
 			ch.last = ticket
 		}
 	case err == nil && !reached:
@@ -193,7 +198,8 @@ func (ch *channel) publish(a *arrival) error {
 
 func (ch *channel) unroutable(a *arrival) error {
 	c := ch.conn
-	if c.vhost.unroutable.Add(1); !a.mandatory {
+	c.vhost.unroutable.Add(1)
+	if !a.mandatory {
 		return nil
 	}
 	if err := c.awaitRoom(); err != nil {

@@ -85,7 +85,8 @@ func (ch *channel) onBinding(m method, d *decoder) error {
 		key = cmp.Or(key, ch.declared)
 	}
 	name, err := ch.resolve(name)
-	switch c := ch.conn; {
+	c := ch.conn
+	switch {
 	case d.bad || err != nil:
 		return cmp.Or(d.err(), err)
 	case from == "":
@@ -96,7 +97,7 @@ func (ch *channel) onBinding(m method, d *decoder) error {
 		if err = c.queues.Unbind(c.ctx, name, labelOf(from, key)); errors.Is(err, feed.ErrNotFound) {
 			err = nil
 		}
-		c.tidy(nil)
+		c.afterDelete(nil)
 		return ch.reply(err, false, begin(queueUnbindOK))
 	}
 }
@@ -125,7 +126,8 @@ func (ch *channel) onPurge(d *decoder) error {
 	var noWait bool
 	d.short()
 	name, err := ch.resolve(d.shortstr())
-	if d.bits(&noWait); d.bad || err != nil {
+	d.bits(&noWait)
+	if d.bad || err != nil {
 		return cmp.Or(d.err(), err)
 	}
 	ch.conn.awaitSync()
@@ -137,13 +139,15 @@ func (ch *channel) onQueueDelete(d *decoder) error {
 	var ifUnused, ifEmpty, noWait bool
 	d.short()
 	name, err := ch.resolve(d.shortstr())
-	if d.bits(&ifUnused, &ifEmpty, &noWait); d.bad || err != nil {
+	d.bits(&ifUnused, &ifEmpty, &noWait)
+	if d.bad || err != nil {
 		return cmp.Or(d.err(), err)
 	}
 	c, waiting := ch.conn, uint64(0)
 	c.awaitSync()
 	err = c.queues.Delete(c.ctx, name, func(s queue.Stats) error {
-		switch waiting = s.Messages - s.InFlight; {
+		waiting = s.Messages - s.InFlight
+		switch {
 		case ifUnused && s.Consumers > 0:
 			return refusal(codePrecondition, "Queue %s has consumers", name)
 		case ifEmpty && s.Messages > 0:
@@ -154,6 +158,6 @@ func (ch *channel) onQueueDelete(d *decoder) error {
 	if errors.Is(err, feed.ErrNotFound) {
 		err = nil
 	}
-	c.tidy(nil)
+	c.afterDelete(nil)
 	return ch.reply(err, noWait, begin(queueDeleteOK).count(waiting))
 }

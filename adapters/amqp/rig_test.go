@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 )
 
-const patience = time.Minute
+const testTimeout = time.Minute
 
 // A rig is a Server on a disk whose power can be cut.
 type rig struct {
@@ -34,7 +34,7 @@ func startIn(t testing.TB, dir string, changes ...func(*Options)) *rig {
 	o := Options{
 		Options:         listen.Options{Ports: new(listen.Ports), Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 16},
 		MaxMessageBytes: 1 << 20, MaxChannels: 64, MaxConsumers: 16,
-		MaxExchanges: 8, MaxBindings: 32, ConnectTimeout: patience, Heartbeat: patience,
+		MaxExchanges: 8, MaxBindings: 32, ConnectTimeout: testTimeout, Heartbeat: testTimeout,
 	}
 	for _, change := range changes {
 		change(&o)
@@ -71,14 +71,14 @@ func receive[T any](t testing.TB, from <-chan T) (v T) {
 	t.Helper()
 	select {
 	case v = <-from:
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("nothing came")
 	}
 	return v
 }
 
 func (r *rig) try(login, vhost string) (*client.Connection, error) {
-	c, err := client.DialConfig("amqp://"+login+"@"+r.addr+"/"+vhost, client.Config{Heartbeat: patience})
+	c, err := client.DialConfig("amqp://"+login+"@"+r.addr+"/"+vhost, client.Config{Heartbeat: testTimeout})
 	if err == nil {
 		r.t.Cleanup(func() { _ = c.Close() })
 	}
@@ -148,7 +148,8 @@ func (p *peer) drain(queue string) string {
 	p.t.Helper()
 	for bodies := []string{}; ; {
 		d, ok, err := p.Get(queue, true)
-		if must(p.t, err); !ok {
+		must(p.t, err)
+		if !ok {
 			return strings.Join(bodies, " ")
 		}
 		bodies = append(bodies, string(d.Body))

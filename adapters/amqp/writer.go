@@ -174,7 +174,8 @@ func (c *conn) writeLoop() {
 				c.end(fmt.Errorf("it does not take what it is sent: %w", failed))
 			}
 		}
-		if c.server.leaving.Add(-charged); finished {
+		c.server.leaving.Add(-charged)
+		if finished {
 			return
 		}
 		if cap(out) <= 2*batchBytes && (len(out) > 0 || cap(out) <= minFrameBytes) {
@@ -203,7 +204,8 @@ func (c *conn) write(out []byte) error {
 			_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 		}
 		n, err := c.link.Write(chunk)
-		if c.socket.Counts.BytesSent.Add(uint64(n)); err != nil {
+		c.socket.Counts.BytesSent.Add(uint64(n))
+		if err != nil {
 			return err
 		}
 	}

@@ -208,7 +208,8 @@ topic read $stream/plant`, "blind", "denied", "partial", "routed")
 		wantCode(t, c.account+" fetches", ask[*kmsg.FetchResponse](p, fetchRequest("plant", 0, 0)).Topics[0].Partitions[0].ErrorCode, c.topic)
 		equal(t, "it is listed for "+c.account, len(ask[*kmsg.MetadataResponse](p, &kmsg.MetadataRequest{}).Topics) == 1, c.topic == nil)
 		f, err := r.Handle(c.account).ReadStream(r.ctx(), "plant", "", feed.Start{Group: "g"}, feed.Options{})
-		if equal(t, c.account+" is refused by other protocols", errors.Is(err, access.ErrDenied), c.topic != nil); err == nil {
+		equal(t, c.account+" is refused by other protocols", errors.Is(err, access.ErrDenied), c.topic != nil)
+		if err == nil {
 			f.Close()
 		}
 		if c.account != "routed" { // a second member would wait for the first

@@ -102,10 +102,10 @@ func borrow(size int) (buf []byte, giveBack func()) {
 	return (*p)[:size], func() { buffers[class].Put(p) }
 }
 
-// holdings are what a request gives back when it is done.
-type holdings []func()
+// reservations are what a request gives back when it is done.
+type reservations []func()
 
-func (h *holdings) take(ctx context.Context, b *budget, amount int) error {
+func (h *reservations) take(ctx context.Context, b *budget, amount int) error {
 	giveBack, err := b.take(ctx, amount)
 	if err == nil {
 		*h = append(*h, giveBack)
@@ -113,13 +113,13 @@ func (h *holdings) take(ctx context.Context, b *budget, amount int) error {
 	return err
 }
 
-func (h *holdings) borrow(size int) []byte {
+func (h *reservations) borrow(size int) []byte {
 	buf, giveBack := borrow(size)
 	*h = append(*h, giveBack)
 	return buf
 }
 
-func (h *holdings) release() {
+func (h *reservations) release() {
 	for _, giveBack := range *h {
 		giveBack()
 	}

@@ -30,14 +30,14 @@ const (
 	// decodedFactor is about how much a request can grow when it is decoded.
 	decodedFactor = 32
 	maxNameBytes  = 255
-	// maxPipelined is how many responses may be owed. Idempotent producers keep five.
+	// maxPipelined is how many responses may wait to be sent. Idempotent producers keep five.
 	maxPipelined = 16
 
 	loginWait = 10 * time.Second
 	// transferWait is how long a peer may take over one batch, request or response.
 	transferWait = 30 * time.Second
-	// lastWordWait is the time for the responses that are due when a connection ends.
-	lastWordWait = 2 * time.Second
+	// closeTimeout is the time for the responses that are due when a connection ends.
+	closeTimeout = 2 * time.Second
 )
 
 var errHungUp = errors.New("the client closed the connection")
@@ -46,19 +46,19 @@ var errHungUp = errors.New("the client closed the connection")
 // waiting for the sync. The writer waits for each outcome in turn, and runs all
 // other requests, so the reader notices a client that leaves during a long poll.
 type conn struct {
-	server *Server
-	socket *listen.Conn
-	ctx    context.Context
-	end    context.CancelCauseFunc
-	owed   chan reply
-	// owedItems counts the topics and partitions of the Produces that are unanswered.
-	owedItems atomic.Int32
+	server  *Server
+	socket  *listen.Conn
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	replies chan reply
+	// unansweredItems counts the topics and partitions of the Produces that are unanswered.
+	unansweredItems atomic.Int32
 	// requestHolds is the budget that the last request has part of, if any.
 	requestHolds atomic.Pointer[budget]
 
 	stream  net.Conn
 	frame   frame
-	reading pace
+	reading transfer
 	// between says that the reader waits for a request to begin.
 	between bool
 	who     access.Credentials
@@ -69,12 +69,12 @@ type conn struct {
 	tenant *tenant
 }
 
-// A reply is a response that is owed.
+// A reply is a response that waits for its turn.
 type reply struct {
 	correlation int32
 	// make returns nil to send nothing, and an error to end the connection after what it returns.
 	make func(*call) (kmsg.Response, error)
-	held holdings
+	held reservations
 	// done, if set, is closed when it is sent. The reader takes no request meanwhile.
 	done chan struct{}
 }
@@ -83,7 +83,7 @@ type reply struct {
 type call struct {
 	*conn
 	// held is given back once the response is encoded, or by a request that is about to wait.
-	held holdings
+	held reservations
 	// sizeHint is about the size of the response.
 	sizeHint int
 	// hidden counts the records that the response passes over, and hiddenTopic is the first one's.
@@ -92,7 +92,7 @@ type call struct {
 }
 
 func (s *Server) newConn(socket *listen.Conn) listen.Handler {
-	c := &conn{server: s, socket: socket, owed: make(chan reply, maxPipelined)}
+	c := &conn{server: s, socket: socket, replies: make(chan reply, maxPipelined)}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c
 }
@@ -109,7 +109,7 @@ func (c *conn) End(cause error) {
 func (c *conn) Serve() error {
 	defer context.AfterFunc(c.ctx, func() {
 		_ = c.socket.SetReadDeadline(time.Now())
-		_ = c.socket.SetWriteDeadline(time.Now().Add(lastWordWait))
+		_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 	})()
 	c.readBy(c.socket.Since.Add(loginWait))
 	_ = c.socket.SetWriteDeadline(c.socket.Since.Add(loginWait))
@@ -118,7 +118,7 @@ func (c *conn) Serve() error {
 	if c.stream, c.who, err = c.socket.Secure(); err == nil {
 		written := make(chan struct{})
 		go func() { defer close(written); c.writeLoop() }()
-		defer func() { close(c.owed); <-written }()
+		defer func() { close(c.replies); <-written }()
 		c.frame.in = bufio.NewReader(c)
 		for err == nil {
 			err = c.readRequest()
@@ -139,14 +139,15 @@ func (c *conn) Serve() error {
 
 // readBy sets the deadline, without undoing the one that ends the connection.
 func (c *conn) readBy(deadline time.Time) {
-	if _ = c.socket.SetReadDeadline(deadline); c.ctx.Err() != nil {
+	_ = c.socket.SetReadDeadline(deadline)
+	if c.ctx.Err() != nil {
 		_ = c.socket.SetReadDeadline(time.Now())
 	}
 }
 
 // awaitRequest has no deadline after the login. TCP's keepalive finds a dead peer.
 func (c *conn) awaitRequest() error {
-	c.between, c.reading = true, pace{}
+	c.between, c.reading = true, transfer{}
 	defer func() { c.between = false }()
 	if c.handle == nil {
 		c.readBy(c.socket.Since.Add(loginWait))
@@ -231,10 +232,10 @@ func (c *conn) dispatch(key kmsg.Key, version int16, correlation int32) (err err
 		return c.answer(correlation, response, err)
 	}
 	r.make, r.done = func(c *call) (kmsg.Response, error) { return a.serve(c, request) }, make(chan struct{})
-	return c.owe(r)
+	return c.queueReply(r)
 }
 
-func (c *conn) readBody(key kmsg.Key, version int16, limit int, held *holdings) (kmsg.Request, error) {
+func (c *conn) readBody(key kmsg.Key, version int16, limit int, held *reservations) (kmsg.Request, error) {
 	f, request := &c.frame, key.Request()
 	switch {
 	case request == nil || version < 0 || version > request.MaxVersion():
@@ -250,20 +251,22 @@ func (c *conn) readBody(key kmsg.Key, version int16, limit int, held *holdings) 
 	f.flexible = request.IsFlexible()
 	f.skipTags()
 	body := make([]byte, f.left)
-	if f.read(body); f.err == nil && request.ReadFrom(body) != nil {
+	f.read(body)
+	if f.err == nil && request.ReadFrom(body) != nil {
 		return nil, errMalformed
 	}
 	return request, f.err
 }
 
-// answer owes a response that is ready, and returns the error that it was given.
+// answer queues a response that is ready, and returns the error that it was given.
 func (c *conn) answer(correlation int32, response kmsg.Response, err error) error {
-	c.owed <- reply{correlation: correlation, make: func(*call) (kmsg.Response, error) { return response, nil }}
+	c.replies <- reply{correlation: correlation, make: func(*call) (kmsg.Response, error) { return response, nil }}
 	return err
 }
 
-func (c *conn) owe(r reply) error {
-	if c.owed <- r; r.done != nil {
+func (c *conn) queueReply(r reply) error {
+	c.replies <- r
+	if r.done != nil {
 		if err := c.awaitRequest(); err != nil {
 			return err
 		}
@@ -275,7 +278,7 @@ func (c *conn) owe(r reply) error {
 // writeLoop takes every reply, also when none can be sent any more.
 func (c *conn) writeLoop() {
 	var failed bool
-	for r := range c.owed {
+	for r := range c.replies {
 		one := call{conn: c, held: r.held}
 		if !failed {
 			if err := one.send(r); err != nil {
@@ -283,7 +286,8 @@ func (c *conn) writeLoop() {
 				c.end(err)
 			}
 		}
-		if one.held.release(); r.done != nil {
+		one.held.release()
+		if r.done != nil {
 			close(r.done)
 		}
 	}
@@ -294,7 +298,7 @@ func (c *call) send(r reply) error {
 	if response == nil {
 		return fatal
 	}
-	var out holdings
+	var out reservations
 	defer out.release()
 	b := out.borrow(max(c.sizeHint, 4))[:4]
 	if _, bare := response.(bareToken); !bare {
@@ -309,8 +313,9 @@ func (c *call) send(r reply) error {
 		return err
 	}
 	c.held.release()
-	if _ = c.socket.SetWriteDeadline(time.Now().Add(transferWait)); c.ctx.Err() != nil {
-		_ = c.socket.SetWriteDeadline(time.Now().Add(lastWordWait))
+	_ = c.socket.SetWriteDeadline(time.Now().Add(transferWait))
+	if c.ctx.Err() != nil {
+		_ = c.socket.SetWriteDeadline(time.Now().Add(closeTimeout))
 	}
 	c.socket.Counts.PacketsSent.Add(1)
 	c.socket.Counts.BytesSent.Add(uint64(len(b)))

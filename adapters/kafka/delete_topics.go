@@ -11,7 +11,8 @@ func (c *call) deleteTopics(in *kmsg.DeleteTopicsRequest, out *kmsg.DeleteTopics
 	for _, name := range names {
 		answer := kmsg.DeleteTopicsResponseTopic{Topic: &name}
 		_, err := c.handle.DeleteStream(c.ctx, streamName(name))
-		if answer.ErrorCode, answer.ErrorMessage = explain(err); err != nil { // only the last version has room for the message
+		answer.ErrorCode, answer.ErrorMessage = explain(err)
+		if err != nil { // only the last version has room for the message
 			c.socket.Complain("refused to delete a Kafka topic", err, "topic", listen.Clip(name))
 		}
 		out.Topics = append(out.Topics, answer)

@@ -46,13 +46,13 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 		return nil
 	}
 	deadline := time.Now().Add(min(time.Duration(in.MaxWaitMillis)*time.Millisecond, maxFetchWait))
-	giveBack, mayWait := c.server.polling.try(pare(in))
+	giveBack, mayWait := c.server.polling.try(trimFetch(in))
 	if mayWait {
 		defer giveBack()
 	}
 	var grew chan struct{}
 	for {
-		sources, failed := c.survey(in, out)
+		sources, failed := c.describePartitions(in, out)
 		records, enough, err := c.gather(in, sources)
 		if err != nil {
 			return err
@@ -63,7 +63,8 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 			return nil
 		}
 		out.Topics, c.sizeHint, c.hidden = nil, 0, 0
-		if c.held.release(); grew == nil {
+		c.held.release()
+		if grew == nil {
 			grew = make(chan struct{}, 1)
 			defer c.watch(in, grew)()
 			continue // for what came just before the watch
@@ -86,8 +87,8 @@ func (c *call) noteHidden() {
 	}
 }
 
-// pare drops what a fetch does not use, since a long poll would keep it. It returns about the size of the rest.
-func pare(in *kmsg.FetchRequest) (bytes int) {
+// trimFetch drops what a fetch does not use, since a long poll would keep it. It returns about the size of the rest.
+func trimFetch(in *kmsg.FetchRequest) (bytes int) {
 	const itemBytes = 96
 	*in = kmsg.FetchRequest{Version: in.Version, MinBytes: in.MinBytes, MaxBytes: in.MaxBytes, Topics: in.Topics}
 	for i, t := range in.Topics {
@@ -101,7 +102,7 @@ func pare(in *kmsg.FetchRequest) (bytes int) {
 }
 
 func (c *call) watch(in *kmsg.FetchRequest, grew chan<- struct{}) (stop func()) {
-	var stops holdings
+	var stops reservations
 	watched := map[*wal.Log]bool{}
 	for _, t := range in.Topics {
 		for _, p := range t.Partitions {
@@ -118,8 +119,8 @@ func (c *call) watch(in *kmsg.FetchRequest, grew chan<- struct{}) (stop func()) 
 	return stops.release
 }
 
-// survey fills in all of the response but its records.
-func (c *call) survey(in *kmsg.FetchRequest, out *kmsg.FetchResponse) (sources []source, failed bool) {
+// describePartitions fills in all of the response but its records.
+func (c *call) describePartitions(in *kmsg.FetchRequest, out *kmsg.FetchResponse) (sources []source, failed bool) {
 	out.Topics = make([]kmsg.FetchResponseTopic, len(in.Topics))
 	for i, t := range in.Topics {
 		s, missing := c.findReadable(t.Topic)
@@ -207,7 +208,8 @@ reading:
 				next = min(r.Offset, end)
 				break reading
 			}
-			switch g.scanned += len(r.Data); {
+			g.scanned += len(r.Data)
+			switch {
 			case m.Decode(r.Data) != nil:
 			case g.handle.MayRead(m.Topic):
 				w.Add(r.Epoch, r.Offset, &m)

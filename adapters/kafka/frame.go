@@ -11,7 +11,7 @@ import (
 var errMalformed = errors.New("a request is malformed")
 
 // A frame reads one request from the socket a field at a time, so that its size
-// can be judged before memory is spent on it. After an error it yields zeros.
+// can be checked before memory is spent on it. After an error it yields zeros.
 type frame struct {
 	in       *bufio.Reader
 	left     int

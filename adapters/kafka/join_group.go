@@ -38,7 +38,8 @@ func (c *call) joinGroup(in *kmsg.JoinGroupRequest, out *kmsg.JoinGroupResponse)
 	if errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.GroupMaxSizeReached) || errors.Is(err, kerr.InconsistentGroupProtocol) {
 		c.socket.Complain("refused a member of a Kafka group", err, "group", id)
 	}
-	if out.Version = in.Version; err != nil {
+	out.Version = in.Version
+	if err != nil {
 		out.ErrorCode, out.Generation, out.MemberID = groupCode(err), -1, in.MemberID
 	}
 	return nil

@@ -23,13 +23,13 @@ func (c *call) listGroups(in *kmsg.ListGroupsRequest, out *kmsg.ListGroupsRespon
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
 		g := c.tenant.groups.Describe(id)
-		if passes(in.StatesFilter, g.State) && passes(in.TypesFilter, "classic") && c.mayUseGroup(id, streams[groupName(id)]...) == nil {
+		if matchesFilter(in.StatesFilter, g.State) && matchesFilter(in.TypesFilter, "classic") && c.mayUseGroup(id, streams[groupName(id)]...) == nil {
 			out.Groups = append(out.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.State, GroupType: "classic"})
 		}
 	}
 	return nil
 }
 
-func passes(filter []string, value string) bool {
+func matchesFilter(filter []string, value string) bool {
 	return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool { return strings.EqualFold(wanted, value) })
 }

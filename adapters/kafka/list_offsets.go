@@ -113,7 +113,8 @@ func (c *call) search(l *wal.Log, timestamp int64, out *kmsg.ListOffsetsResponse
 				continue
 			}
 			at := batch.Timestamp(&m)
-			if read.latest = max(read.latest, at); out.Offset < 0 && at >= timestamp && c.handle.MayRead(m.Topic) {
+			read.latest = max(read.latest, at)
+			if out.Offset < 0 && at >= timestamp && c.handle.MayRead(m.Topic) {
 				out.Offset, out.Timestamp = int64(r.Offset), at
 			}
 		}

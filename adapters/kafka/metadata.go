@@ -83,7 +83,8 @@ func (c *conn) streamsByID() map[[16]byte]*stream.Stream {
 // describeTopic gives no leader epoch, so clients do not ask where one ended.
 func describeTopic(name string, s *stream.Stream, err error) kmsg.MetadataResponseTopic {
 	t := kmsg.NewMetadataResponseTopic()
-	if t.Topic, t.ErrorCode = &name, codeOf(err); err != nil {
+	t.Topic, t.ErrorCode = &name, codeOf(err)
+	if err != nil {
 		return t
 	}
 	t.TopicID, t.IsInternal = topicID(name), s.Options().Essential

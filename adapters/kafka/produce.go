@@ -52,10 +52,11 @@ func (c *conn) readProduce(version int16, correlation int32) error {
 		refused = batch.ErrTransactional
 	}
 	acks := f.int16()
-	if f.int32(); acks < -1 || acks > 1 { // the timeout is for replicas
+	f.int32()
+	if acks < -1 || acks > 1 { // the timeout is for replicas
 		refused = refusal(kerr.InvalidRequiredAcks, "acks is none of 0, 1 and all")
 	}
-	t := tally{conn: c, out: out}
+	t := pendingProduce{conn: c, out: out}
 	err := t.read(acks, refused)
 	if err == nil {
 		f.skip(f.left)
@@ -65,27 +66,27 @@ func (c *conn) readProduce(version int16, correlation int32) error {
 		return cmp.Or(err, f.err)
 	}
 	items := int32(t.items)
-	t.held = append(t.held, func() { c.owedItems.Add(-items) })
+	t.held = append(t.held, func() { c.unansweredItems.Add(-items) })
 	r := reply{correlation: correlation, held: t.held, make: func(*call) (kmsg.Response, error) { return c.settle(out, t.outcomes, acks) }}
-	if c.owedItems.Add(items) > 2*manyPartitions || t.wide() {
+	if c.unansweredItems.Add(items) > 2*manyPartitions || t.wide() {
 		r.done = make(chan struct{})
 	}
-	return c.owe(r)
+	return c.queueReply(r)
 }
 
-// A tally is what a Produce keeps until it is answered.
-type tally struct {
+// A pendingProduce is what a Produce keeps until it is answered.
+type pendingProduce struct {
 	*conn
 	out             *kmsg.ProduceResponse
 	outcomes        []outcome
 	items, refusals int
-	held            holdings
+	held            reservations
 }
 
-func (t *tally) wide() bool { return t.items > manyPartitions }
+func (t *pendingProduce) wide() bool { return t.items > manyPartitions }
 
 // count comes before each topic or partition.
-func (t *tally) count() error {
+func (t *pendingProduce) count() error {
 	switch t.items++; {
 	case t.items > maxItems:
 		return errTooMany
@@ -95,7 +96,7 @@ func (t *tally) count() error {
 	return nil
 }
 
-func (t *tally) read(acks int16, refused error) error {
+func (t *pendingProduce) read(acks int16, refused error) error {
 	f := &t.frame
 	for topics := f.length(); topics > 0 && f.err == nil; topics-- {
 		if err := t.count(); err != nil {
@@ -133,11 +134,14 @@ func (c *conn) settle(out *kmsg.ProduceResponse, outcomes []outcome, acks int16)
 	for _, t := range out.Topics {
 		for i := range t.Partitions {
 			p, o := &t.Partitions[i], outcomes[0]
-			if outcomes = outcomes[1:]; o.err == nil && acks != 0 {
+			outcomes = outcomes[1:]
+			if o.err == nil && acks != 0 {
 				o.err = o.ticket.Wait()
 			}
-			if p.BaseOffset, p.LogStartOffset = o.offset, o.first; o.err != nil {
-				if p.ErrorCode, explained = codeOf(o.err), explained+1; explained <= maxExplained {
+			p.BaseOffset, p.LogStartOffset = o.offset, o.first
+			if o.err != nil {
+				p.ErrorCode, explained = codeOf(o.err), explained+1
+				if explained <= maxExplained {
 					p.ErrorMessage = new(o.err.Error())
 				}
 				p.BaseOffset, last = -1, o.err
@@ -168,7 +172,7 @@ func (c *conn) awaitRate() error {
 
 func (c *conn) readBatch(name string, partition int32, acks int16, refused error) (o outcome) {
 	f := &c.frame
-	var held holdings
+	var held reservations
 	defer held.release()
 	size := f.length()
 	if refused == nil && size > c.server.options.MaxBatchBytes+batchSlack {
@@ -177,18 +181,20 @@ func (c *conn) readBatch(name string, partition int32, acks int16, refused error
 	if refused == nil {
 		refused = held.take(c.ctx, c.server.incoming, size)
 	}
-	if c.readBy(time.Now().Add(transferWait)); refused != nil {
+	c.readBy(time.Now().Add(transferWait))
+	if refused != nil {
 		f.skip(size)
 		return outcome{err: refused}
 	}
 	data := held.borrow(size)
 	c.reading.holds = c.server.incoming.ifCounted(size)
 	f.read(data)
-	if c.reading.holds = nil; f.err != nil {
+	c.reading.holds = nil
+	if f.err != nil {
 		return outcome{err: f.err}
 	}
 	defer func() { c.readBy(time.Now().Add(transferWait)) }() // a publish may be held back for longer
-	p := production{conn: c, name: name, topic: topicName(name), partition: partition, qos: router.AtLeastOnce}
+	p := batchWrite{conn: c, name: name, topic: topicName(name), partition: partition, qos: router.AtLeastOnce}
 	if acks == 0 {
 		p.qos = router.AtMostOnce
 	}
@@ -207,8 +213,8 @@ func (c *conn) readBatch(name string, partition int32, acks int16, refused error
 	return o
 }
 
-// A production is one batch on its way into a Shard.
-type production struct {
+// A batchWrite is one batch on its way into a Shard.
+type batchWrite struct {
 	*conn
 	// name is the Kafka topic.
 	name, topic string
@@ -224,12 +230,12 @@ type production struct {
 }
 
 // recordBytes is what each record costs beyond its own bytes.
-func (p *production) recordBytes() int {
+func (p *batchWrite) recordBytes() int {
 	return messageBytes + len(p.topic) + len(p.id) + len(p.handle.Account())
 }
 
 // open decompresses and checks the batch. It tries a small room first, since few say how large they are.
-func (p *production) open(held *holdings) error {
+func (p *batchWrite) open(held *reservations) error {
 	s, b := p.server, &p.batch
 	staging := func(plainBytes int) int { // a header may be as short as two bytes
 		return plainBytes + min(int(min(b.NumRecords, partRecords))*p.recordBytes()+plainBytes/2*headerBytes/8, partBytes)
@@ -239,7 +245,7 @@ func (p *production) open(held *holdings) error {
 	}
 	limit := 2 * s.options.MaxBatchBytes
 	for size := min(max(32<<10, 2*len(b.Records)), limit/2); ; size = min(4*size, limit) {
-		var try holdings
+		var try reservations
 		err := try.take(p.ctx, s.staged, size+staging(size))
 		if err == nil {
 			err = s.inflater.Inflate(b, try.borrow(size)[:0:size])
@@ -248,13 +254,14 @@ func (p *production) open(held *holdings) error {
 			*held = append(*held, try...)
 			return b.Check()
 		}
-		if try.release(); !errors.Is(err, batch.ErrTooLarge) || size == limit {
+		try.release()
+		if !errors.Is(err, batch.ErrTooLarge) || size == limit {
 			return err
 		}
 	}
 }
 
-func (p *production) store() (o outcome) {
+func (p *batchWrite) store() (o outcome) {
 	if p.stream, o.err = p.ensureStream(p.name); o.err != nil {
 		return o
 	}
@@ -281,7 +288,7 @@ type part struct {
 var parts = sync.Pool{New: func() any { return new(part) }}
 
 // publish stores the records that progress lacks. A producer's note goes in with each part.
-func (p *production) publish(by *producer) error {
+func (p *batchWrite) publish(by *producer) error {
 	room := parts.Get().(*part)
 	defer func() {
 		clear(room.messages)
@@ -295,7 +302,8 @@ func (p *production) publish(by *producer) error {
 	}
 	for locked := false; p.progress.done < count; locked = true {
 		done := p.progress.done + p.fill(room, &records, count-p.progress.done)
-		if lock := &p.server.parting[crc32.ChecksumIEEE([]byte(p.log.Name()))%uint32(len(p.server.parting))]; !locked && done < count {
+		lock := &p.server.shardLocks[crc32.ChecksumIEEE([]byte(p.log.Name()))%uint32(len(p.server.shardLocks))]
+		if !locked && done < count {
 			lock.Lock()
 			defer lock.Unlock()
 		} else if !locked {
@@ -309,7 +317,7 @@ func (p *production) publish(by *producer) error {
 	return nil
 }
 
-func (p *production) fill(room *part, records *batch.Records, left int32) (count int32) {
+func (p *batchWrite) fill(room *part, records *batch.Records, left int32) (count int32) {
 	list := room.publish.Messages[:0]
 	for bytes := 0; count < min(left, partRecords) && bytes < partBytes; count++ {
 		m := &room.messages[count]
@@ -321,7 +329,7 @@ func (p *production) fill(room *part, records *batch.Records, left int32) (count
 	return count
 }
 
-func (p *production) publishPart(part *router.Publish, done int32, by *producer) error {
+func (p *batchWrite) publishPart(part *router.Publish, done int32, by *producer) error {
 	after := p.progress
 	after.first, after.count, after.done = p.batch.FirstSequence, p.batch.NumRecords, done
 	if p.progress.done == 0 {
@@ -338,7 +346,8 @@ func (p *production) publishPart(part *router.Publish, done int32, by *producer)
 	if p.progress.done == 0 {
 		after.offset, after.exact = part.Stored()[0].Offset, true
 	}
-	if p.progress, p.ticket = after, ticket; by != nil {
+	p.progress, p.ticket = after, ticket
+	if by != nil {
 		by.sequence, by.last = by.with(p.batch.ProducerEpoch, after), ticket
 	}
 	return nil

@@ -78,7 +78,8 @@ func TestProducingFillsThePartitionAndRoutesTheTopic(t *testing.T) {
 	equal(t, "records in the topic's own Stream", r.count("factory.line-1.alerts"), 2)
 	equal(t, "records in the Stream that matches", r.count("plant"), 3)
 	for _, m := range r.Stored(r.Stream("factory.line-1.alerts")) {
-		if got := fmt.Sprint(m.Topic, m.Key == nil, m.Headers, m.Tags, m.ContentType, m.ReplyTo, string(m.Correlation)); len(m.Tags) > 0 {
+		got := fmt.Sprint(m.Topic, m.Key == nil, m.Headers, m.Tags, m.ContentType, m.ReplyTo, string(m.Correlation))
+		if len(m.Tags) > 0 {
 			equal(t, "the Message", got, "factory/line-1/alertstrue [] [tag]content-typereply-tocorrelation")
 		}
 	}
@@ -115,7 +116,7 @@ func TestResponseWaitsForTheSync(t *testing.T) {
 		_, err := p.in.Peek(1)
 		close(resume)
 		wantError(t, "reading before the sync", err, os.ErrDeadlineExceeded)
-		must(t, p.SetReadDeadline(time.Now().Add(patience)))
+		must(t, p.SetReadDeadline(time.Now().Add(testTimeout)))
 		wantCode(t, "after the sync", receive[*kmsg.ProduceResponse](p, request).Topics[0].Partitions[0].ErrorCode, nil)
 	}
 }
@@ -263,7 +264,8 @@ func TestReopeningAStreamNeitherRepeatsNorRefusesABatch(t *testing.T) {
 		for changed := limits; ; changed.MaxBytes++ {
 			release := r.Hold()
 			err := r.SetStreams(configured(), changed)
-			if release(); err != nil {
+			release()
+			if err != nil {
 				t.Error(err)
 			}
 			select {

@@ -65,7 +65,8 @@ func (s sequence) encode(now int64) []byte {
 		for _, n := range [...]int32{one.first, one.count, one.done} {
 			b = binary.LittleEndian.AppendUint32(b, uint32(n))
 		}
-		if b = append(binary.LittleEndian.AppendUint64(b, one.offset), 0); one.exact {
+		b = append(binary.LittleEndian.AppendUint64(b, one.offset), 0)
+		if one.exact {
 			b[len(b)-1] = 1
 		}
 	}
@@ -157,7 +158,7 @@ func (all *producers) makeRoom(ctx context.Context) error {
 }
 
 // publishOnce stores a batch if it is the producer's next, and finds it if it is a repeat.
-func (all *producers) publishOnce(job *production) error {
+func (all *producers) publishOnce(job *batchWrite) error {
 	b := &job.batch
 	// To its client, each spelling of a Stream's name is a topic with a sequence of its own.
 	// It starts again in a topic that is made again, where a note of the old one would pass a new batch off as a repeat.
@@ -215,7 +216,8 @@ func (p *producer) undoFailure() error {
 	if err != nil {
 		return err
 	}
-	if p.sequence, p.last = p.first, (wal.Ticket{}); note != nil {
+	p.sequence, p.last = p.first, (wal.Ticket{})
+	if note != nil {
 		p.sequence, _ = decodeSequence(note)
 	}
 	return nil
@@ -229,7 +231,7 @@ func (p *producer) entry(epoch int16, b sent) wal.Entry {
 }
 
 // findOffset looks for the first record of a batch that was the producer's last before a restart.
-func (p *production) findOffset() {
+func (p *batchWrite) findOffset() {
 	var want, have router.Message
 	var page wal.Page
 	records := p.batch.Start()

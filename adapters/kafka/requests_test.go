@@ -76,7 +76,8 @@ func TestOversizedAndMalformedRequestsEndTheConnectionCheaply(t *testing.T) {
 		_, _ = p.Write(data) // it may be cut short
 		p.wantClosed()
 	}
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 4<<20 {
+	runtime.ReadMemStats(&after)
+	if after.TotalAlloc-before.TotalAlloc > 4<<20 {
 		t.Errorf("they cost %d bytes", after.TotalAlloc-before.TotalAlloc)
 	}
 	r.dial().wantOffset("plant", numbered(-1, -1, 0, 1), 0)

@@ -28,7 +28,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-const patience = time.Minute
+const testTimeout = time.Minute
 
 var limits = access.StreamLimits{MaxCount: 4, MaxShards: 16, Shards: 1, Engine: "wal", MaxBytes: 64 << 20}
 
@@ -58,7 +58,8 @@ func startIn(t testing.TB, dir string) *rig {
 		Gateway: "line-1", AutoCreate: true, MaxBatchBytes: 1 << 20,
 	})
 	t.Cleanup(func() {
-		if r.server.Close(); t.Failed() {
+		r.server.Close()
+		if t.Failed() {
 			t.Log(r.Log())
 		}
 	})
@@ -95,7 +96,7 @@ func wantError(t testing.TB, what string, got, want error) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("waited in vain for %s", what)
 		}
@@ -103,7 +104,7 @@ func eventually(t testing.TB, what string, holds func() bool) {
 }
 
 func (r *rig) ctx() context.Context {
-	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.t.Context(), testTimeout)
 	r.t.Cleanup(cancel)
 	return ctx
 }
@@ -143,7 +144,7 @@ func (r *rig) dial() *peer {
 	socket, err := net.Dial("tcp", r.addr)
 	must(r.t, err)
 	r.t.Cleanup(func() { socket.Close() })
-	must(r.t, socket.SetDeadline(time.Now().Add(patience)))
+	must(r.t, socket.SetDeadline(time.Now().Add(testTimeout)))
 	return &peer{socket, r, bufio.NewReader(socket)}
 }
 
@@ -153,7 +154,8 @@ func encodeRequest(request kmsg.Request) []byte {
 
 func (p *peer) send(request kmsg.Request) {
 	p.rig.t.Helper()
-	if a, _ := p.rig.server.findAPI(kmsg.Key(request.Key()), 0); request.GetVersion() == 0 {
+	a, _ := p.rig.server.findAPI(kmsg.Key(request.Key()), 0)
+	if request.GetVersion() == 0 {
 		request.SetVersion(a.max)
 	}
 	_, err := p.Write(encodeRequest(request))
@@ -175,7 +177,8 @@ func receive[Out kmsg.Response](p *peer, request kmsg.Request) Out {
 	body, err := p.readFrame()
 	must(p.rig.t, err)
 	response := request.ResponseKind()
-	if body = body[4:]; response.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
+	body = body[4:]
+	if response.IsFlexible() && request.Key() != kmsg.ApiVersions.Int16() {
 		body = body[1:]
 	}
 	must(p.rig.t, response.ReadFrom(body))

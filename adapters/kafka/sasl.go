@@ -97,7 +97,8 @@ func (c *conn) readBareToken() error {
 		return errToken
 	}
 	token := make([]byte, c.frame.left)
-	if c.frame.read(token); c.frame.err != nil {
+	c.frame.read(token)
+	if c.frame.err != nil {
 		return c.frame.err
 	}
 	token, err := c.takeToken(string(token))

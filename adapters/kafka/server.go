@@ -39,8 +39,8 @@ type Server struct {
 
 	budgets
 	inflater batch.Inflater
-	// parting keeps other producers out of a Shard, by a hash, while a batch goes in in parts.
-	parting     [64]sync.RWMutex
+	// shardLocks keep other producers out of a Shard, by a hash, while a batch is stored in several parts.
+	shardLocks  [64]sync.RWMutex
 	timeIndexes map[*wal.Log]*timeIndex // guarded by budgets.searching
 
 	mu      sync.Mutex // guards tenants

@@ -18,8 +18,8 @@ const (
 
 var errStalled = errors.New("it stalled in the middle of a large request or response, and others wait for the memory; check its network, and that it polls")
 
-// A pace is how one direction of a connection is getting on with a transfer.
-type pace struct {
+// A transfer is the progress of a read or a write.
+type transfer struct {
 	// holds is the budget that the transfer has part of, if any.
 	holds  *budget
 	moved  int
@@ -38,8 +38,8 @@ func holdLittleUnsent(socket net.Conn) {
 	}
 }
 
-// paced is a read or a write that ends the connection if it stalls in others' way.
-func (c *conn) paced(p *pace, move func([]byte) (int, error), b []byte) (int, error) {
+// watchStall is a read or a write that ends the connection if it stalls in others' way.
+func (c *conn) watchStall(p *transfer, move func([]byte) (int, error), b []byte) (int, error) {
 	var over atomic.Bool
 	var check func()
 	holds := p.holds
@@ -58,7 +58,8 @@ func (c *conn) paced(p *pace, move func([]byte) (int, error), b []byte) (int, er
 	n, err := move(b)
 	over.Store(true)
 	timer.Stop()
-	if p.moved, p.waited = p.moved+n, p.waited+time.Since(began); p.moved >= strideBytes {
+	p.moved, p.waited = p.moved+n, p.waited+time.Since(began)
+	if p.moved >= strideBytes {
 		p.moved, p.waited = 0, 0
 	}
 	return n, err
@@ -69,14 +70,15 @@ func (c *conn) Read(b []byte) (int, error) {
 	if c.between || c.reading.holds == nil && c.requestHolds.Load() == nil {
 		return c.stream.Read(b)
 	}
-	return c.paced(&c.reading, c.stream.Read, b)
+	return c.watchStall(&c.reading, c.stream.Read, b)
 }
 
-// write is paced even if it holds nothing, since a request behind it may.
+// write is watched even if it holds nothing, since a request behind it may.
 func (c *conn) write(b []byte, holds *budget) error {
-	for p := (pace{holds: holds}); len(b) > 0; {
-		n, err := c.paced(&p, c.stream.Write, b[:min(len(b), strideBytes)])
-		if b = b[n:]; err != nil {
+	for p := (transfer{holds: holds}); len(b) > 0; {
+		n, err := c.watchStall(&p, c.stream.Write, b[:min(len(b), strideBytes)])
+		b = b[n:]
+		if err != nil {
 			return err
 		}
 	}
@@ -84,7 +86,7 @@ func (c *conn) write(b []byte, holds *budget) error {
 }
 
 // holdForRequest takes what a request keeps until it is answered. No other is read meanwhile.
-func (c *conn) holdForRequest(held *holdings, b *budget, amount int) error {
+func (c *conn) holdForRequest(held *reservations, b *budget, amount int) error {
 	if err := held.take(c.ctx, b, amount); err != nil {
 		return err
 	}

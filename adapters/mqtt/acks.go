@@ -7,9 +7,9 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// A waitingRoom holds the connections whose next reply waits for a sync. One goroutine
+// syncWaiters are the connections whose next reply waits for a sync. One goroutine
 // answers all that share a Ticket, which costs far less than a writer for each.
-type waitingRoom struct {
+type syncWaiters struct {
 	mu       sync.Mutex
 	byTicket map[wal.Ticket][]*conn
 }
@@ -52,7 +52,7 @@ func (c *conn) answerNow() {
 	defer c.mu.Unlock()
 	c.awaiting = false
 	if c.plain == nil || c.writing || c.ended || c.broken || c.holds > 0 {
-		c.kick()
+		c.wakeWriter()
 		return
 	}
 	next, waits := c.answer()
@@ -61,7 +61,7 @@ func (c *conn) answerNow() {
 	}
 	switch {
 	case c.out != nil || !waits && c.replies.len() > 0:
-		c.kick()
+		c.wakeWriter()
 	case waits:
 		c.await(next)
 	}

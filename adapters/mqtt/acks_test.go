@@ -16,7 +16,8 @@ func (r *rig) clog() (total int64) {
 	for {
 		must(r.t, socket.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
 		n, err := socket.Write(make([]byte, 1<<20))
-		if total += int64(n); !os.IsTimeout(err) {
+		total += int64(n)
+		if !os.IsTimeout(err) {
 			must(r.t, err)
 		} else if n == 0 {
 			return total
@@ -41,7 +42,7 @@ func TestPublisherThatStopsReadingDelaysNoOtherAndMissesNoAck(t *testing.T) {
 	release(nil)
 	other.expectAck(packets.Puback, id)
 
-	must(t, deaf.SetReadDeadline(time.Now().Add(patience)))
+	must(t, deaf.SetReadDeadline(time.Now().Add(testTimeout)))
 	_, err := io.CopyN(io.Discard, deaf.in, clogged)
 	must(t, err)
 	for i := range uint16(count) {

@@ -41,7 +41,7 @@ func (c *conn) publishBatch(a *arrival, rest string) (ticket wal.Ticket, err err
 	if rest != "" {
 		return ticket, refusal(codeBadTopic, "a batch goes to $batch, with nothing after it")
 	}
-	err = aside(func() error {
+	err = onOwnStack(func() error {
 		messages, err := c.parseBatch(&a.message)
 		if err == nil {
 			ticket, err = c.handle.PublishChecked(c.ctx, &router.Publish{Messages: messages, Also: a.publish.Also, After: a.publish.After})

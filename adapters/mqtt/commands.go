@@ -74,7 +74,7 @@ func (c *conn) settleReceipt(text string, outcome feed.Outcome) error {
 func (c *conn) seek(a *arrival, stream string) (wal.Ticket, error) {
 	to, err := parsePlace(a.packet.Properties.User, startProperty, offsetProperty)
 	if err == nil {
-		err = aside(func() error { return c.handle.Seek(c.ctx, stream, to) })
+		err = onOwnStack(func() error { return c.handle.Seek(c.ctx, stream, to) })
 	}
 	return wal.Ticket{}, err
 }
@@ -90,7 +90,7 @@ func (c *conn) commitOffset(a *arrival, stream string) (wal.Ticket, error) {
 		}
 	}
 	if err == nil {
-		err = aside(func() error { return c.handle.CommitOffset(c.ctx, stream, at) })
+		err = onOwnStack(func() error { return c.handle.CommitOffset(c.ctx, stream, at) })
 	}
 	return wal.Ticket{}, err
 }

@@ -46,7 +46,7 @@ type conn struct {
 	detached chan struct{}
 
 	// Set by CONNECT, before anything is sent.
-	terms
+	negotiated
 	id, account string
 	handle      *access.Handle
 	tenant      *tenant
@@ -69,16 +69,16 @@ type conn struct {
 	sources
 }
 
-// terms are what CONNECT settled.
-type terms struct {
+// negotiated is what CONNECT settled.
+type negotiated struct {
 	version byte
 	// silence is how long the client may send nothing, or 0 for ever.
 	silence time.Duration
 	expiry  time.Duration
 	// window, maxPacket and maxAlias bound what is sent to the client.
 	window, maxPacket, maxAlias int
-	// terse says that the client wants no reasons with its acks.
-	terse bool
+	// noReasons says that the client wants no reasons with its acks.
+	noReasons bool
 	// verbatim says that the client is a Sluice bridge or the SDK, which take any text that MQTT allows.
 	verbatim bool
 }
@@ -93,9 +93,9 @@ func (s *Server) newConn(socket *listen.Conn) listen.Handler {
 	return c
 }
 
-// aside runs what is rare and deep on a stack of its own, so that the readers of
+// onOwnStack runs what is rare and deep on a stack of its own, so that the readers of
 // a thousand idle clients keep small ones.
-func aside(f func() error) error {
+func onOwnStack(f func() error) error {
 	done := make(chan error)
 	go func() { done <- f() }()
 	return <-done
@@ -103,7 +103,7 @@ func aside(f func() error) error {
 
 // Serve implements [listen.Handler].
 func (c *conn) Serve() error {
-	err := aside(c.connect)
+	err := onOwnStack(c.connect)
 	accepted := err == nil
 	if accepted {
 		err = c.readLoop()
@@ -143,7 +143,7 @@ func (c *conn) dispatch(h packets.FixedHeader, body []byte) error {
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
 		return c.onAck(h, body)
 	case packets.Subscribe:
-		return aside(func() error { return c.onSubscribe(h, body) })
+		return onOwnStack(func() error { return c.onSubscribe(h, body) })
 	case packets.Unsubscribe:
 		return c.onUnsubscribe(h, body)
 	case packets.Pingreq:
@@ -172,7 +172,7 @@ func (c *conn) endLocked(cause error) {
 	c.cancel(cause)
 	_ = c.socket.SetReadDeadline(time.Unix(1, 0))
 	if c.flushing {
-		c.hurry()
+		c.cutWriteShort()
 	}
 	c.changed.Broadcast()
 }
@@ -199,7 +199,7 @@ func (c *conn) leave(accepted bool) {
 func (c *conn) report(cause error, accepted bool) {
 	_, lost := errors.AsType[lostError](cause)
 	switch {
-	case errors.Is(cause, listen.ErrStopping), errors.Is(cause, errGoodbye), lost && (accepted || errors.Is(cause, errHungUp)):
+	case errors.Is(cause, listen.ErrStopping), errors.Is(cause, errDisconnected), lost && (accepted || errors.Is(cause, errHungUp)):
 		c.server.options.Logger.Debug("an MQTT client left", "client", listen.Clip(c.id), "address", c.socket.RemoteAddr(), "cause", cause)
 	case accepted:
 		c.socket.Complain("disconnected an MQTT client", cause)
@@ -218,7 +218,7 @@ func (c *conn) close(cause error) {
 	}
 	_ = c.socket.SetDeadline(time.Now().Add(lingerTime))
 	defer time.AfterFunc(lingerTime, func() { _ = c.socket.Close() }).Stop()
-	if c.link.CloseWrite() == nil && !errors.Is(cause, errGoodbye) {
+	if c.link.CloseWrite() == nil && !errors.Is(cause, errDisconnected) {
 		_, _ = io.Copy(io.Discard, c.socket)
 	}
 }

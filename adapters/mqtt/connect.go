@@ -125,7 +125,7 @@ func (c *conn) checkClientID() error {
 	return c.handle.CheckClientID()
 }
 
-// negotiate settles the terms, and returns the properties that tell the client of them.
+// negotiate settles the limits, and returns the properties that tell the client of them.
 func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 	o, asked := &c.server.options, &pk.Properties
 	granted := &packets.Properties{
@@ -135,7 +135,7 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 	c.maxPacket = int(min(cmp.Or(asked.MaximumPacketSize, mqttwire.MaxBytes), mqttwire.MaxBytes))
 	c.maxAlias = min(int(asked.TopicAliasMaximum), maxAliases)
 	c.verbatim = hasProperty(pk, markProperty) || hasProperty(pk, namespaceProperty) && hasProperty(pk, accountProperty)
-	c.terse = asked.RequestProblemInfoFlag && asked.RequestProblemInfo == 0
+	c.noReasons = asked.RequestProblemInfoFlag && asked.RequestProblemInfo == 0
 
 	switch c.id = strings.Clone(pk.Connect.ClientIdentifier); {
 	case len(c.id) > maxClientIDBytes:
@@ -184,12 +184,13 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 	c.session = s
 	c.buffer().b = append(c.buffer().b, encoded.Bytes()...)
 	for _, id := range released {
-		c.fly(id, flight{qos: router.ExactlyOnce, released: true})
+		c.addInflight(id, inflight{qos: router.ExactlyOnce, released: true})
 		c.out.b = c.appendReply(c.out.b, &reply{kind: packets.Pubrel, id: id})
 	}
 	c.socket.Counts.PacketsSent.Add(uint64(1 + len(released)))
-	if c.storedDue = resumed; resumed {
-		c.scatterIDs()
+	c.storedDue = resumed
+	if resumed {
+		c.randomizeIDs()
 	}
 	c.mu.Unlock()
 	if resumed {
@@ -198,7 +199,7 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.holds--
-	c.kick()
+	c.wakeWriter()
 }
 
 func (c *conn) onDisconnect(h packets.FixedHeader, body []byte) error {
@@ -216,5 +217,5 @@ func (c *conn) onDisconnect(h packets.FixedHeader, body []byte) error {
 	if code == codeOK {
 		c.will = nil
 	}
-	return lostError{errGoodbye}
+	return lostError{errDisconnected}
 }

@@ -152,7 +152,7 @@ func TestWhatSmallClientsSendIsTolerated(t *testing.T) {
 				p.raw([]byte{b})
 			}
 			answer := fromHex(t, "20 02 00 00"+c.answer+"d0 00")
-			_ = p.SetReadDeadline(time.Now().Add(patience))
+			_ = p.SetReadDeadline(time.Now().Add(testTimeout))
 			got, err := p.in.Peek(len(answer))
 			if !slices.Equal(got, answer) {
 				t.Fatalf("got % x (%v), want % x", got, err, answer)

@@ -39,7 +39,8 @@ type cursor struct {
 }
 
 func (c *cursor) fail(err error) {
-	if c.rest = nil; c.err == nil {
+	c.rest = nil
+	if c.err == nil {
 		c.err = err
 	}
 }
@@ -158,7 +159,8 @@ func connectVersion(body []byte) (version byte, err error) {
 	case name == "MQIsdp" && version == v31, name == "MQTT" && (version == v311 || level == v5):
 		return version, nil
 	}
-	if version = v311; level&^bridge > v5 {
+	version = v311
+	if level&^bridge > v5 {
 		version = v5
 	}
 	return version, refusal(codeBadVersion, "protocol level %d is unknown; use MQTT 3.1, 3.1.1 or 5", level)
@@ -263,7 +265,8 @@ func decodeFilters(version byte, h packets.FixedHeader, body []byte, pk *packets
 	}
 	filters := 0
 	for ; len(c.rest) > 0; filters++ {
-		if c.field(); h.Type == packets.Unsubscribe {
+		c.field()
+		if h.Type == packets.Unsubscribe {
 			continue
 		}
 		switch options := c.number(1); {

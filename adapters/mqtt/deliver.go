@@ -26,8 +26,8 @@ const (
 	lagBytes = 256 << 10
 	// fairBytes takes its place when memory is short.
 	fairBytes = 16 << 10
-	// parkedBytes is about what each subscriber pays for a SharedCopy that it shares.
-	parkedBytes = 64
+	// queuedBytes is about what each subscriber pays for a SharedCopy that it shares.
+	queuedBytes = 64
 
 	maxAliasedBytes = 256
 	// memoryRetry is how soon a writer that found no memory for a large Message tries again.
@@ -37,10 +37,10 @@ const (
 // outbound is the state of deliveries. It is guarded by conn.mu.
 type outbound struct {
 	// waiting is the live Messages that could not be put out at once.
-	waiting      fifo[parked]
+	waiting      fifo[queuedMessage]
 	waitingBytes int64
-	// waitingSure counts those of them at QoS 1 and 2.
-	waitingSure int
+	// waitingAboveQoS0 counts those of them at QoS 1 and 2.
+	waitingAboveQoS0 int
 	// holds counts the reasons to deliver nothing yet: a CONNACK or SUBACK that must go first.
 	holds int
 	// storedDue says that the Session may have something to read.
@@ -53,16 +53,16 @@ type outbound struct {
 	// verbatimTopics says that one of the client's filters has what would be escaped, so it takes that.
 	verbatimTopics bool
 	aliases        map[string]uint16
-	flights
+	inflightWindow
 }
 
-type parked struct {
+type queuedMessage struct {
 	*subscription.SharedCopy
 	grant subscription.Grant
 }
 
-// A letter is one PUBLISH to be put out.
-type letter struct {
+// An outgoing is one PUBLISH to be put out.
+type outgoing struct {
 	message *router.Message
 	grant   *subscription.Grant
 	id      uint16
@@ -85,24 +85,24 @@ func (c *conn) Deliver(d *subscription.Delivery) {
 	defer c.mu.Unlock()
 	switch {
 	case c.ended || c.broken:
-	case size <= bulkBytes && c.waiting.len() == 0 && c.passes.len() == 0 && c.ready(d.QoS):
-		c.putLive(&letter{message: d.Message, grant: &d.Grant})
-		c.kick()
+	case size <= bulkBytes && c.waiting.len() == 0 && c.scans.len() == 0 && c.ready(d.QoS):
+		c.putLive(&outgoing{message: d.Message, grant: &d.Grant})
+		c.wakeWriter()
 	default:
-		c.park(d, size)
+		c.queueLive(d, size)
 	}
 }
 
-// park keeps a Message for later, or drops it. As memory runs short, those who
+// queueLive keeps a Message for later, or drops it. As memory runs short, those who
 // have the most waiting are the first to go without.
-func (c *conn) park(d *subscription.Delivery, size int64) {
+func (c *conn) queueLive(d *subscription.Delivery, size int64) {
 	limit := c.server.options.MaxPendingBytes
 	if d.QoS > router.AtMostOnce {
 		limit *= 2 // it was not lagging a moment ago, or the disk is in trouble
 	}
 	limit -= c.waitingBytes
 	p := d.SharedCopy(&c.server.pending, limit)
-	if p == nil || !c.server.pending.Charge(parkedBytes, max(limit, p.Bytes+parkedBytes)+size) {
+	if p == nil || !c.server.pending.Charge(queuedBytes, max(limit, p.Bytes+queuedBytes)+size) {
 		if p != nil {
 			p.Release()
 		}
@@ -111,24 +111,25 @@ func (c *conn) park(d *subscription.Delivery, size int64) {
 	}
 	grant := d.Grant
 	grant.IDs = append([]uint32(nil), grant.IDs...)
-	c.waiting.push(parked{p, grant})
+	c.waiting.push(queuedMessage{p, grant})
 	if grant.QoS > router.AtMostOnce {
-		c.waitingSure++
+		c.waitingAboveQoS0++
 	}
-	if c.waitingBytes += p.Bytes; c.waiting.len() == 1 {
-		c.kick()
+	c.waitingBytes += p.Bytes
+	if c.waiting.len() == 1 {
+		c.wakeWriter()
 	}
 }
 
-// unpark takes the first of those that wait, with its hold. The caller holds mu.
-func (c *conn) unpark() parked {
+// dequeueLive takes the first of those that wait, with its hold. The caller holds mu.
+func (c *conn) dequeueLive() queuedMessage {
 	p := *c.waiting.first()
 	c.waiting.pop()
 	c.waitingBytes -= p.Bytes
 	if p.grant.QoS > router.AtMostOnce {
-		c.waitingSure--
+		c.waitingAboveQoS0--
 	}
-	c.server.pending.Refund(parkedBytes)
+	c.server.pending.Refund(queuedBytes)
 	return p
 }
 
@@ -146,11 +147,11 @@ func (c *conn) dropPending() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !errors.Is(context.Cause(c.ctx), errGoodbye) {
+	if !errors.Is(context.Cause(c.ctx), errDisconnected) {
 		c.drop(c.waiting.len() + int(onDisk))
 	}
 	for c.waiting.len() > 0 {
-		c.unpark().Release()
+		c.dequeueLive().Release()
 	}
 }
 
@@ -169,16 +170,16 @@ func (c *conn) Wake() {
 	defer c.mu.Unlock()
 	if !c.storedDue {
 		c.storedDue = true
-		c.kick()
+		c.wakeWriter()
 	}
 }
 
-// nudge tells the writer that there is room, if anything is waiting for that.
-func (c *conn) nudge() {
+// wakeIfWaiting tells the writer that there is room, if anything is waiting for that.
+func (c *conn) wakeIfWaiting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.waiting.len() > 0 || c.storedDue || c.passes.len() > 0 || c.due.len() > 0 {
-		c.kick()
+	if c.waiting.len() > 0 || c.storedDue || c.scans.len() > 0 || c.due.len() > 0 {
+		c.wakeWriter()
 	}
 }
 
@@ -186,7 +187,8 @@ func (c *conn) nudge() {
 // that none follows a newer one. The caller holds mu, which it lets go of at times.
 func (c *conn) pull() {
 	c.useNewRights()
-	if c.pullRetained(); c.passes.len() > 0 {
+	c.pullRetained()
+	if c.scans.len() > 0 {
 		return
 	}
 	hadRoom := c.ready(router.AtLeastOnce)
@@ -196,12 +198,12 @@ func (c *conn) pull() {
 	if c.waiting.len() > 0 {
 		c.pullStored() // or a backlog at QoS 0 that never clears would hold it up for ever
 	}
-	for c.waiting.len() > 0 && c.passes.len() == 0 && c.ready(c.waiting.first().grant.QoS) {
-		p := c.unpark()
+	for c.waiting.len() > 0 && c.scans.len() == 0 && c.ready(c.waiting.first().grant.QoS) {
+		p := c.dequeueLive()
 		if c.expired(&p.Message) {
 			p.Release()
 		} else {
-			c.putLive(&letter{message: &p.Message, grant: &p.grant, shared: p.SharedCopy})
+			c.putLive(&outgoing{message: &p.Message, grant: &p.grant, shared: p.SharedCopy})
 		}
 	}
 	c.pullStored()
@@ -216,19 +218,19 @@ func (c *conn) pull() {
 
 func (c *conn) expired(m *router.Message) bool { return m.Expires != 0 && m.Expired(c.now()) }
 
-func (c *conn) putLive(l *letter) {
+func (c *conn) putLive(l *outgoing) {
 	if l.grant.QoS > router.AtMostOnce {
 		l.id = c.freeID()
 	}
 	if c.put(l) && l.id != 0 {
-		c.fly(l.id, flight{qos: l.grant.QoS, seq: session.NoSeq})
+		c.addInflight(l.id, inflight{qos: l.grant.QoS, seq: session.NoSeq})
 	}
 }
 
 // pullStored reads the Session's backlog, which is newer than any Message at QoS
 // 1 or 2 that waits in memory.
 func (c *conn) pullStored() {
-	for c.storedDue && c.waitingSure == 0 && c.passes.len() == 0 && c.ready(router.AtLeastOnce) {
+	for c.storedDue && c.waitingAboveQoS0 == 0 && c.scans.len() == 0 && c.ready(router.AtLeastOnce) {
 		room, later := c.room(), false
 		c.storedDue = false
 		c.mu.Unlock()
@@ -243,7 +245,8 @@ func (c *conn) pullStored() {
 		if err != nil {
 			c.endLocked(err)
 		}
-		if c.storedDue = c.storedDue || more || later; later {
+		c.storedDue = c.storedDue || more || later
+		if later {
 			return
 		}
 	}
@@ -257,10 +260,10 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 	if !c.handle.MayRead(m.Topic) {
 		return session.Withheld
 	}
-	if c.waitingSure > 0 || c.waiting.len() > 0 && c.waiting.first().Arrived <= m.Arrived || !c.ready(router.AtLeastOnce) {
+	if c.waitingAboveQoS0 > 0 || c.waiting.len() > 0 && c.waiting.first().Arrived <= m.Arrived || !c.ready(router.AtLeastOnce) {
 		return session.Later
 	}
-	l := letter{message: &m.Message, grant: &m.Grant, again: m.Again}
+	l := outgoing{message: &m.Message, grant: &m.Grant, again: m.Again}
 	if l.id = c.storedID(m.Seq); l.id == 0 {
 		return session.Later
 	}
@@ -273,7 +276,7 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 	if !c.put(&l) {
 		return session.Skipped
 	}
-	c.fly(l.id, flight{qos: m.Grant.QoS, seq: m.Seq})
+	c.addInflight(l.id, inflight{qos: m.Grant.QoS, seq: m.Seq})
 	return session.Sent
 }
 
@@ -287,7 +290,7 @@ func (c *conn) retrySoon() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.retrying = false
-		c.kick()
+		c.wakeWriter()
 	})
 }
 
@@ -302,7 +305,7 @@ func (c *conn) noteFilter(filter string) {
 }
 
 // put appends a PUBLISH, or drops it if it is too large for the client. The caller holds mu.
-func (c *conn) put(l *letter) bool {
+func (c *conn) put(l *outgoing) bool {
 	m, out := l.message, c.buffer()
 	name, size := m.Topic, len(m.Payload)
 	if !c.verbatim && !c.verbatimTopics {
@@ -321,7 +324,8 @@ func (c *conn) put(l *letter) bool {
 		alias, known := c.aliases[name]
 		if known {
 			name = ""
-		} else if n := len(properties) + 3; len(c.aliases) < c.maxAlias && len(name) <= maxAliasedBytes {
+		} else if len(c.aliases) < c.maxAlias && len(name) <= maxAliasedBytes {
+			n := len(properties) + 3
 			alias, newAlias = uint16(len(c.aliases)+1), mqttwire.PacketSize(2+len(name)+size+mqttwire.VarintSize(n)+n) <= c.maxPacket
 		}
 		if known || newAlias {

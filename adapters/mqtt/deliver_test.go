@@ -133,7 +133,8 @@ func TestRetainedMessageNeverFollowsANewerOne(t *testing.T) {
 		if last[pk.TopicName] == "new" && string(pk.Payload) == "old" {
 			t.Fatalf("%s went back to its old value", pk.TopicName)
 		}
-		if last[pk.TopicName] = string(pk.Payload); !pk.FixedHeader.Retain {
+		last[pk.TopicName] = string(pk.Payload)
+		if !pk.FixedHeader.Retain {
 			live++
 		}
 	}
@@ -207,8 +208,8 @@ func TestRetainedMessagesThatWereNotSentYetComeOnResuming(t *testing.T) {
 	r.connect(v5, "s", persistent).receive("1", "2")
 }
 
-func TestStoredFormOfUnfinishedPasses(t *testing.T) {
-	got, err := json.Marshal([]debt{{Filter: "a/#", Whole: true, Rows: []owedRow{{Offset: 7, ID: 40000, QoS: 2}}}})
+func TestStoredFormOfPendingRetained(t *testing.T) {
+	got, err := json.Marshal([]pendingRetained{{Filter: "a/#", Whole: true, Rows: []unackedRetained{{Offset: 7, ID: 40000, QoS: 2}}}})
 	must(t, err)
 	want(t, "note", string(got), `[{"filter":"a/#","whole":true,"rows":[{"offset":7,"id":40000,"qos":2}]}]`)
 }
@@ -325,7 +326,8 @@ func TestSubscriberThatStopsReadingHarmsNobody(t *testing.T) {
 		payload := numbered(int(sent), int(sent)+1, 20_000)[0]
 		p.publish("a", payload, 1)
 		good.receive(payload)
-		if sent++; r.server.pending.Used() > limit {
+		sent++
+		if r.server.pending.Used() > limit {
 			t.Fatalf("%d bytes wait in memory", r.server.pending.Used())
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // allocates for every field and copies every payload.
 
 // text is a property's as this client gets it. What is no text at all is left so, to be left out.
-func (t *terms) text(s string) string {
+func (t *negotiated) text(s string) string {
 	if t.verbatim || !mqttwire.IsText(s) {
 		return s
 	}
@@ -25,7 +25,7 @@ func (t *terms) text(s string) string {
 }
 
 // appendProperties appends those that come from the Message.
-func (t *terms) appendProperties(b []byte, m *router.Message, now func() int64) []byte {
+func (t *negotiated) appendProperties(b []byte, m *router.Message, now func() int64) []byte {
 	if m.Text && utf8.Valid(m.Payload) {
 		b = append(b, packets.PropPayloadFormat, 1)
 	}
@@ -58,7 +58,7 @@ func (t *terms) appendProperties(b []byte, m *router.Message, now func() int64) 
 
 // appendReason appends a block of properties: those given, and the text, as far as
 // the packet then still fits. before is the length of the rest of its body.
-func (t *terms) appendReason(b, properties []byte, text string, before int) []byte {
+func (t *negotiated) appendReason(b, properties []byte, text string, before int) []byte {
 	fits := func(size int) bool { return mqttwire.PacketSize(before+mqttwire.VarintSize(size)+size) <= t.maxPacket }
 	if !fits(len(properties)) {
 		properties = nil
@@ -71,7 +71,7 @@ func (t *terms) appendReason(b, properties []byte, text string, before int) []by
 }
 
 // appendReply appends any answer but CONNACK.
-func (t *terms) appendReply(b []byte, r *reply) []byte {
+func (t *negotiated) appendReply(b []byte, r *reply) []byte {
 	first := r.kind<<4 | mqttwire.FixedFlags(r.kind)
 	switch {
 	case r.kind == packets.Pingresp:
@@ -83,7 +83,7 @@ func (t *terms) appendReply(b []byte, r *reply) []byte {
 	if r.detail != nil {
 		d = *r.detail
 	}
-	if t.terse {
+	if t.noReasons {
 		d.reason, d.properties = "", nil
 	}
 	body := binary.BigEndian.AppendUint16(nil, r.id)
@@ -102,9 +102,9 @@ func (t *terms) appendReply(b []byte, r *reply) []byte {
 	return append(mqttwire.AppendHeader(b, first, len(body)), body...)
 }
 
-// appendGoodbye appends the DISCONNECT, or the CONNACK, that says why a
+// appendDisconnect appends the DISCONNECT, or the CONNACK, that says why a
 // connection ends, if the version has one.
-func (t *terms) appendGoodbye(b []byte, why *refusalError, accepted bool) []byte {
+func (t *negotiated) appendDisconnect(b []byte, why *refusalError, accepted bool) []byte {
 	first, body := packets.Disconnect<<4, []byte{why.code}
 	if !accepted {
 		first, body = packets.Connack<<4, []byte{0, why.code}

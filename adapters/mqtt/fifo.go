@@ -27,7 +27,8 @@ func (q *fifo[T]) pop() {
 	if q.head++; q.head < len(q.items) {
 		return
 	}
-	if q.items, q.head = q.items[:0], 0; cap(q.items) > keptItems {
+	q.items, q.head = q.items[:0], 0
+	if cap(q.items) > keptItems {
 		q.items = nil
 	}
 }

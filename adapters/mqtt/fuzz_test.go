@@ -44,7 +44,8 @@ func FuzzDecode(f *testing.F) {
 				return
 			}
 			body, pk := slices.Clone(data[start:size]), new(packets.Packet)
-			switch data = data[size:]; h.Type {
+			data = data[size:]
+			switch h.Type {
 			case packets.Connect:
 				if version, err = connectVersion(body); err == nil {
 					err = decodeConnect(version, body, pk)
@@ -76,7 +77,7 @@ func FuzzConnection(f *testing.F) {
 		p := r.connect(v31+version%3, "p")
 		_, _ = p.Write(data)
 		_ = p.Conn.(*net.TCPConn).CloseWrite()
-		_ = p.SetReadDeadline(time.Now().Add(patience))
+		_ = p.SetReadDeadline(time.Now().Add(testTimeout))
 		_, _ = io.Copy(io.Discard, p)
 		r.awaitGone("p")
 		want(t, "memory held", r.server.pending.Used(), 0)
@@ -96,7 +97,7 @@ func TestMochiServerRefusesAnEmptyWill(t *testing.T) {
 		_, _ = near.Write(connect)
 		_, _ = io.Copy(io.Discard, near)
 	}()
-	_ = far.SetDeadline(time.Now().Add(patience))
+	_ = far.SetDeadline(time.Now().Add(testTimeout))
 	want[error](t, "mochi's Server", theirs.EstablishConnection("test", far), packets.ErrProtocolViolationWillFlagNoPayload)
 
 	p := start(t).dial(v311)

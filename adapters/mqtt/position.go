@@ -20,15 +20,15 @@ const (
 	anyEpoch wal.Epoch = math.MaxUint64
 )
 
-// A mark is a place in a Shard, written EPOCH/OFFSET. The epoch shows whether the
+// A position is a place in a Shard, written EPOCH/OFFSET. The epoch shows whether the
 // offset has since been given to another record, as after a wiped disk.
-type mark wal.Position
+type position wal.Position
 
-func (m mark) String() string { return fmt.Sprintf("%s/%d", m.Epoch, m.Offset) }
+func (m position) String() string { return fmt.Sprintf("%s/%d", m.Epoch, m.Offset) }
 
-func (m mark) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
+func (m position) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
 
-func (m *mark) UnmarshalText(text []byte) (err error) {
+func (m *position) UnmarshalText(text []byte) (err error) {
 	epoch, offset, found := strings.Cut(strings.TrimSpace(string(text)), "/")
 	if !found {
 		epoch, offset = anyEpoch.String(), epoch
@@ -44,56 +44,56 @@ func parseEpoch(text string) (wal.Epoch, error) {
 	return wal.Epoch(n), err
 }
 
-// locate gives the mark from which a reader misses nothing that a Shard has now. With no
-// mark to go by, that is where the Start says. It also gives the offset to open a Feed at,
+// locate gives the position from which a reader misses nothing that a Shard has now. With no
+// position to go by, that is where the Start says. It also gives the offset to open a Feed at,
 // which is lower if records have been removed, so that the Feed reports them.
-func locate(s *stream.Stream, shard int, start feed.Start, marks map[int]mark) (mark, uint64, error) {
+func locate(s *stream.Stream, shard int, start feed.Start, positions map[int]position) (position, uint64, error) {
 	l := s.Shards()[shard]
-	switch m, known := marks[shard]; {
+	switch m, known := positions[shard]; {
 	case known && m.Epoch == anyEpoch:
 		start = feed.Start{Origin: feed.AtOffset, Offset: m.Offset}
 	case known:
 		start = feed.Start{Origin: feed.AtOffset, Offset: l.Resolve(wal.Position(m))}
-	case len(marks) > 0: // the Shard was added since
+	case len(positions) > 0: // the Shard was added since
 		start = feed.Start{Origin: feed.Earliest}
 	}
 	offset, err := replay.StartOf(s, shard, start)
 	if start.Origin != feed.AtOffset {
 		start.Offset = offset
 	}
-	return mark(l.Position(offset)), min(start.Offset, offset), err
+	return position(l.Position(offset)), min(start.Offset, offset), err
 }
 
-// parsePosition reads a mark for each Shard, with commas between. It gives nil for anything else.
-func parsePosition(text string) map[int]mark {
+// parsePosition reads a position for each Shard, with commas between. It gives nil for anything else.
+func parsePosition(text string) map[int]position {
 	if text == "" || len(text) > maxPositionBytes {
 		return nil
 	}
-	marks := map[int]mark{}
+	positions := map[int]position{}
 	for field := range strings.SplitSeq(text, ",") {
-		var m mark
+		var m position
 		if m.UnmarshalText([]byte(field)) != nil {
 			return nil
 		}
-		marks[len(marks)] = m
+		positions[len(positions)] = m
 	}
-	return marks
+	return positions
 }
 
 // positionOf says where a subscription to a Stream stands, so that a client with
 // neither group nor session can resume it. It is empty for any other subscription.
 func (c *conn) positionOf(filter string) string {
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
-	t := c.taps[filter]
+	c.feedSubsMu.Lock()
+	defer c.feedSubsMu.Unlock()
+	t := c.feedSubs[filter]
 	if t == nil {
 		return ""
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	fields := make([]string, len(t.marks))
+	fields := make([]string, len(t.positions))
 	for shard := range fields {
-		fields[shard] = t.marks[shard].String()
+		fields[shard] = t.positions[shard].String()
 	}
 	return strings.Join(fields, ",")
 }

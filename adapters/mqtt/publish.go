@@ -55,7 +55,8 @@ func setProperties(m *router.Message, p *packets.Properties) {
 func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 	a := arrivals.Get().(*arrival)
 	r, err := c.route(h, body, a)
-	if a.release(); err != nil || h.Qos == 0 {
+	a.release()
+	if err != nil || h.Qos == 0 {
 		return err
 	}
 	if c.version < v5 && r.ticket != (wal.Ticket{}) {

@@ -185,7 +185,8 @@ func TestQoS2RepeatIsStoredOnce(t *testing.T) {
 		r = r.afterCut(2)
 		p = r.connect(version, "p", persistent)
 		p.ack(packets.Pubrel, 1)
-		if code := p.expect(packets.Pubcomp).ReasonCode; version == v5 {
+		code := p.expect(packets.Pubcomp).ReasonCode
+		if version == v5 {
 			want(t, "code for a repeated PUBREL", code, codeUnknownID)
 		}
 		p.publish("kept/a", "the id's next use", 2)
@@ -273,9 +274,9 @@ func TestTopicLimitsAreRefusedWithTheRemedy(t *testing.T) {
 	p.post("$SYS/broker/uptime", "x", 1)
 	want(t, "code", p.expect(packets.Puback).ReasonCode, codeDenied)
 
-	terse := r.connect(v5, "terse", func(pk *packets.Packet) { pk.Properties.RequestProblemInfoFlag = true })
-	terse.post("$SYS/x", "x", 1)
-	want(t, "reason", terse.expect(packets.Puback).Properties.ReasonString, "")
+	noReasons := r.connect(v5, "terse", func(pk *packets.Packet) { pk.Properties.RequestProblemInfoFlag = true })
+	noReasons.post("$SYS/x", "x", 1)
+	want(t, "reason", noReasons.expect(packets.Puback).Properties.ReasonString, "")
 }
 
 func TestPacketsOfEverySizeArriveWhole(t *testing.T) {

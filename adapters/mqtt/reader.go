@@ -138,7 +138,7 @@ func (c *conn) fill(size int) error {
 	in := &c.in
 	if c.acked {
 		c.acked = false
-		c.nudge()
+		c.wakeIfWaiting()
 	}
 	if in.busy {
 		runtime.Gosched() // or a publisher that never waits would outrun its subscribers' writers

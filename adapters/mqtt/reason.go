@@ -61,9 +61,9 @@ func refusal(code byte, format string, args ...any) error {
 
 // Reasons for which a connection ends in the ordinary way.
 var (
-	errGoodbye   = errors.New("the client disconnected")
-	errHungUp    = errors.New("the connection closed without a DISCONNECT")
-	errTakenOver = refusal(codeTakenOver, "another connection has the same client id")
+	errDisconnected = errors.New("the client disconnected")
+	errHungUp       = errors.New("the connection closed without a DISCONNECT")
+	errTakenOver    = refusal(codeTakenOver, "another connection has the same client id")
 )
 
 // explain gives the code and the words for an error. Those of the disk name the

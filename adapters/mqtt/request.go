@@ -42,15 +42,18 @@ func parseRequest(properties []packets.UserProperty) (r request, err error) {
 		want := ""
 		switch p.Key {
 		case startProperty:
-			if r.Earliest, r.Time = p.Val == "earliest" || bad == nil && n == 0, int64(n); bad != nil && !r.Earliest && p.Val != "latest" {
+			r.Earliest, r.Time = p.Val == "earliest" || bad == nil && n == 0, int64(n)
+			if bad != nil && !r.Earliest && p.Val != "latest" {
 				want = "earliest, latest or Unix microseconds"
 			}
 		case offsetProperty:
-			if r.Offset = n + 1; bad != nil {
+			r.Offset = n + 1
+			if bad != nil {
 				want = "an offset"
 			}
 		case shardProperty:
-			if r.Shard = int(min(n, 1<<30)) + 1; bad != nil {
+			r.Shard = int(min(n, 1<<30)) + 1
+			if bad != nil {
 				want = "a Shard's number"
 			}
 		case groupProperty:
@@ -68,7 +71,8 @@ func parseRequest(properties []packets.UserProperty) (r request, err error) {
 				want = "manual or auto"
 			}
 		case prefetchProperty:
-			if r.Prefetch = int(n); bad != nil || n < 1 || n > maxPrefetch {
+			r.Prefetch = int(n)
+			if bad != nil || n < 1 || n > maxPrefetch {
 				want = "a number from 1 to " + strconv.Itoa(maxPrefetch)
 			}
 		}

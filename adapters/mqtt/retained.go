@@ -13,22 +13,22 @@ import (
 )
 
 const (
-	// maxPassBytes caps the passes that wait on one connection.
-	maxPassBytes = 8 << 20
-	// retainedPatience is the longest that a SUBACK waits for retained Messages to be synced.
-	retainedPatience = time.Second
+	// maxScanBytes caps the scans that wait on one connection.
+	maxScanBytes = 8 << 20
+	// retainedTimeout is the longest that a SUBACK waits for retained Messages to be synced.
+	retainedTimeout = time.Second
 )
 
-// A pass is a source that sends one subscription the retained Messages. Passes
+// A scan is a source that sends one subscription the retained Messages. Scans
 // take turns, and live Messages wait behind them.
 
-// passSize is about the memory that a pass takes.
-func passSize(s *source) int { return 640 + 2*len(s.options.Filter) }
+// scanSize is about the memory that a scan takes.
+func scanSize(s *source) int { return 640 + 2*len(s.options.Filter) }
 
-func (c *conn) roomForPass() error {
+func (c *conn) roomForScan() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.passBytes > maxPassBytes {
+	if c.scanBytes > maxScanBytes {
 		return refusal(codeQuota, "too many subscriptions await their retained messages; acknowledge those first")
 	}
 	return nil
@@ -49,7 +49,7 @@ func (c *conn) awaitRetained() {
 		return
 	}
 	defer probe.Close()
-	ctx, cancel := context.WithTimeout(c.ctx, retainedPatience)
+	ctx, cancel := context.WithTimeout(c.ctx, retainedTimeout)
 	defer cancel()
 	for d := new(feed.Delivery); ctx.Err() == nil; {
 		if found, err := probe.Next(d); found || err != nil {
@@ -62,29 +62,29 @@ func (c *conn) awaitRetained() {
 	}
 }
 
-// addPass takes the retained Messages as they are now. The subscription is
-// bound already. Given a debt, the pass sends only what that calls for.
-func (c *conn) addPass(o subscription.Options, d *debt) {
+// addRetainedScan takes the retained Messages as they are now. The subscription is
+// bound already. Given a pendingRetained, the scan sends only what that names.
+func (c *conn) addRetainedScan(o subscription.Options, d *pendingRetained) {
 	add := func(s *source) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.passes.push(s)
-		c.passBytes += passSize(s)
+		c.scans.push(s)
+		c.scanBytes += scanSize(s)
 	}
 	if strings.HasPrefix(o.Filter, access.SystemPrefix) && c.server.options.SystemInterval > 0 && (d == nil || d.Whole) {
 		add(&source{conn: c, options: o, due: true, feed: &systemFeed{conn: c, filter: o.Filter}})
 	}
-	s := &source{conn: c, options: o, due: true, debt: d}
+	s := &source{conn: c, options: o, due: true, resend: d}
 	var err error
 	if s.feed, err = c.handle.ReadRetained(o.Filter, feed.Options{Wake: s.wake}); err == nil { // or else none are kept
 		add(s)
 	}
 }
 
-// pullRetained carries the passes as far as there is room. The caller holds mu.
+// pullRetained carries the scans as far as there is room. The caller holds mu.
 func (c *conn) pullRetained() {
-	for c.passes.len() > 0 {
-		s := *c.passes.first()
+	for c.scans.len() > 0 {
+		s := *c.scans.first()
 		more, err := c.pullOne(s)
 		switch {
 		case more:
@@ -97,11 +97,11 @@ func (c *conn) pullRetained() {
 			c.socket.Complain("cannot give a subscriber its retained messages", err)
 		}
 		s.feed.Close()
-		if s.debt != nil {
-			c.writeOff(s.debt)
+		if s.resend != nil {
+			c.releaseIDs(s.resend)
 		}
 		c.mu.Lock()
-		c.passes.pop()
-		c.passBytes -= passSize(s)
+		c.scans.pop()
+		c.scanBytes -= scanSize(s)
 	}
 }

@@ -28,8 +28,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience is only ever spent by a test that fails.
-const patience = 30 * time.Second
+// testTimeout is only ever spent by a test that fails.
+const testTimeout = 30 * time.Second
 
 // A rig is a Server on a disk whose power can be cut, with retained Messages and
 // a Stream "kept" of kept/#.
@@ -60,7 +60,7 @@ func startIn(t *testing.T, dir string, tweaks []func(*Options)) *rig {
 	r.kept = r.AddStream(stream.Options{Name: "kept", Filters: []string{"kept/#"}})
 	o := Options{
 		Options: listen.Options{Ports: &listen.Ports{Wrap: r.watch}, Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 100},
-		Version: "1", MaxPacketBytes: 1 << 20, ConnectTimeout: patience, MaxUnackedBytes: 1 << 20,
+		Version: "1", MaxPacketBytes: 1 << 20, ConnectTimeout: testTimeout, MaxUnackedBytes: 1 << 20,
 		MaxInFlight: 128, MaxPendingBytes: 4 << 20, SessionExpiry: 24 * time.Hour,
 	}
 	for _, tweak := range tweaks {
@@ -306,7 +306,7 @@ func (p *peer) readWithin(wait time.Duration) (pk packets.Packet, err error) {
 
 func (p *peer) expect(kind byte) packets.Packet {
 	p.t.Helper()
-	pk, err := p.readWithin(patience)
+	pk, err := p.readWithin(testTimeout)
 	if err != nil || pk.FixedHeader.Type != kind {
 		p.t.Fatalf("want %s; got %s %s %.40q, code %#x %s (%v)", packetName(kind), packetName(pk.FixedHeader.Type),
 			pk.TopicName, pk.Payload, pk.ReasonCode, pk.Properties.ReasonString, err)
@@ -324,7 +324,7 @@ func (p *peer) expectSilence() {
 
 func (p *peer) expectClosed() {
 	p.t.Helper()
-	if pk, err := p.readWithin(patience); err == nil || os.IsTimeout(err) {
+	if pk, err := p.readWithin(testTimeout); err == nil || os.IsTimeout(err) {
 		p.t.Fatalf("want the connection closed; got %s (%v)", packetName(pk.FixedHeader.Type), err)
 	}
 	p.Close()
@@ -377,7 +377,8 @@ func (p *peer) expectAck(kind byte, id uint16) {
 
 func (p *peer) publish(name, payload string, qos byte, options ...option) {
 	p.t.Helper()
-	switch id := p.post(name, payload, qos, options...); qos {
+	id := p.post(name, payload, qos, options...)
+	switch qos {
 	case 0:
 		p.ping()
 	case 1:

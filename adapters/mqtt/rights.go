@@ -8,7 +8,7 @@ func (c *conn) RightsChanged() {
 	defer c.mu.Unlock()
 	c.newRights = true
 	if c.session != nil && (c.session.Persistent() || c.due.len() > 0) {
-		c.kick()
+		c.wakeWriter()
 	}
 }
 
@@ -22,10 +22,10 @@ func (c *conn) useNewRights() {
 	c.mu.Unlock()
 	defer c.mu.Lock()
 	c.session.Reconsider()
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
+	c.feedSubsMu.Lock()
+	defer c.feedSubsMu.Unlock()
 	for _, sub := range maps.Clone(c.unresumed) {
-		_ = c.resumeTapLocked(sub) // the first failure was logged
+		_ = c.resumeFeedSubLocked(sub) // the first failure was logged
 	}
 }
 

@@ -67,7 +67,7 @@ type Server struct {
 
 	largePackets, largeConnects *semaphore.Weighted
 	pending                     subscription.Budget
-	waiting                     waitingRoom
+	waiting                     syncWaiters
 
 	mu      sync.Mutex // guards tenants
 	tenants map[*access.Namespace]*tenant

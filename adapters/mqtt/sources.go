@@ -27,17 +27,17 @@ const (
 // turnLength is how many Messages one Feed gives before the next has its turn.
 const turnLength = 16
 
-// sources are a connection's Feeds. They are guarded by conn.mu, except for taps.
+// sources are a connection's Feeds. They are guarded by conn.mu, except for feedSubs.
 type sources struct {
-	passes    fifo[*source]
-	passBytes int
-	// due is the sources of taps that may have something.
+	scans     fifo[*source]
+	scanBytes int
+	// due is the sources of feedSubs that may have something.
 	due fifo[*source]
 
-	// tapping guards taps, is held while their Feeds open and close, and is taken before conn.mu.
-	tapping sync.Mutex
-	taps    map[string]*tap
-	// unresumed are the session's taps that could not be opened, to be tried again after a reload.
+	// feedSubsMu guards feedSubs, is held while their Feeds open and close, and is taken before conn.mu.
+	feedSubsMu sync.Mutex
+	feedSubs   map[string]*feedSubscription
+	// unresumed are the session's feedSubs that could not be opened, to be tried again after a reload.
 	unresumed map[string]session.Subscription
 }
 
@@ -46,12 +46,12 @@ type source struct {
 	conn    *conn
 	feed    feed.Feed
 	options subscription.Options
-	tap     *tap  // nil for a pass
-	debt    *debt // set for a pass that a resumed session is owed
+	sub     *feedSubscription // nil for a scan of retained Messages
+	resend  *pendingRetained  // set for a scan that a resumed session has yet to finish
 	// stream is set if the source waits while the account may read none of it.
 	stream *stream.Stream
 
-	// Guarded by conn.mu. A tap's source is live from when its Feed is set until it is closed.
+	// Guarded by conn.mu. A feedSubscription's source is live from when its Feed is set until it is closed.
 	due, queued, live bool
 	// bulky says that its last Message was large, so the next may be.
 	bulky bool
@@ -64,7 +64,7 @@ func (s *source) wake() {
 	if !s.due {
 		s.due = true
 		s.enqueue()
-		c.kick()
+		c.wakeWriter()
 	}
 }
 
@@ -81,8 +81,8 @@ func (s *source) requeue() {
 }
 
 // settle takes a PUBACK. A Receipt that has run out is no fault of the client's.
-func (s *source) settle(f *flight, code byte) {
-	t := s.tap
+func (s *source) settle(f *inflight, code byte) {
+	t := s.sub
 	switch {
 	case t == nil || t.kind == tablePrefix || t.request.Manual:
 	case code < codeFailed:
@@ -99,7 +99,7 @@ func (s *source) settle(f *flight, code byte) {
 // those that found no room. The caller holds mu.
 func (c *conn) pullFeeds() {
 	served := make([]*source, 0, 8)
-	for turns := c.due.len(); turns > 0 && c.passes.len() == 0; turns-- {
+	for turns := c.due.len(); turns > 0 && c.scans.len() == 0; turns-- {
 		s := *c.due.first()
 		c.due.pop()
 		more, sent, err := true, false, error(nil)
@@ -112,9 +112,10 @@ func (c *conn) pullFeeds() {
 		} else {
 			s.requeue()
 		}
-		if c.kicked = c.kicked || more; err != nil && s.live {
+		c.writerWoken = c.writerWoken || more
+		if err != nil && s.live {
 			c.mu.Unlock()
-			c.reopen(s.tap, err)
+			c.reopen(s.sub, err)
 			c.mu.Lock()
 		}
 	}
@@ -151,11 +152,11 @@ func (c *conn) pullOne(s *source) (bool, error) {
 		return false, nil
 	}
 	d := fetches.Get().(*fetch)
-	s.due, c.promised = false, 1
+	s.due, c.reserved = false, 1
 	c.mu.Unlock()
 	found, err := s.feed.Next(&d.Delivery)
 	c.mu.Lock()
-	c.promised = 0
+	c.reserved = 0
 	if s.bulky = found && len(d.Message.Payload) > bulkBytes; !s.bulky {
 		defer fetches.Put(d)
 	}
@@ -163,7 +164,7 @@ func (c *conn) pullOne(s *source) (bool, error) {
 		return false, err
 	}
 	s.due = true
-	if outcome, over := c.putFetched(s, d); over && s.tap != nil && s.tap.prefetch(c) > 0 {
+	if outcome, over := c.putFetched(s, d); over && s.sub != nil && s.sub.prefetch(c) > 0 {
 		c.mu.Unlock()
 		_ = s.feed.Settle(d.Receipt, outcome)
 		c.mu.Lock()
@@ -173,13 +174,13 @@ func (c *conn) pullOne(s *source) (bool, error) {
 
 // putFetched reports, with an Outcome, a Message that is over without having been sent.
 func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool) {
-	o, t, m := &s.options, s.tap, &d.Message
+	o, t, m := &s.options, s.sub, &d.Message
 	grant := subscription.Grant{QoS: min(o.QoS, m.QoS), Retain: true}
 	if o.ID != 0 {
 		d.id[0] = o.ID
 		grant.IDs = d.id[:]
 	}
-	l := letter{message: m, grant: &grant}
+	l := outgoing{message: m, grant: &grant}
 	if t != nil {
 		if !s.live {
 			return 0, false // its Feed has taken it back
@@ -196,7 +197,7 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 	if (t == nil || t.kind != queuePrefix) && (c.expired(m) || o.NoLocal && m.Sender == c.id) || t != nil && d.Current && t.request.NoRows {
 		return feed.Ack, true
 	}
-	if s.debt != nil && !c.repay(s.debt, d.Offset, &l) {
+	if s.resend != nil && !c.takeForResend(s.resend, d.Offset, &l) {
 		return feed.Ack, true
 	}
 	if s.bulky {
@@ -209,12 +210,12 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 		return feed.Reject, true
 	}
 	if l.id != 0 {
-		c.fly(l.id, flight{qos: grant.QoS, seq: session.NoSeq, source: s, receipt: d.Receipt, shard: int32(d.Shard), offset: d.Offset})
+		c.addInflight(l.id, inflight{qos: grant.QoS, seq: session.NoSeq, source: s, receipt: d.Receipt, shard: int32(d.Shard), offset: d.Offset})
 	}
 	return 0, false
 }
 
-func (t *tap) appendOrigin(b []byte, d *feed.Delivery) []byte {
+func (t *feedSubscription) appendOrigin(b []byte, d *feed.Delivery) []byte {
 	b = mqttwire.AppendUser(b, timeProperty, strconv.FormatInt(d.Message.Arrived, 10))
 	switch t.kind {
 	case streamPrefix:
@@ -236,37 +237,37 @@ func (t *tap) appendOrigin(b []byte, d *feed.Delivery) []byte {
 // resumeSources opens again what a session's last connection had open.
 func (c *conn) resumeSources() {
 	note := c.session.Note()
-	debts := c.takeDebts(note)
+	byFilter := c.loadPendingRetained(note)
 	for sub := range c.session.Subscriptions() {
 		c.noteFilter(sub.Name)
 		switch {
 		case sub.Filter == "":
-			if err := c.resumeTap(sub); err != nil {
+			if err := c.resumeFeedSub(sub); err != nil {
 				c.socket.Complain("cannot resume a subscription", err, "filter", listen.Clip(sub.Name))
 			}
-		case sub.Group == "" && (debts[sub.Filter] != nil || string(note) == allOwed):
-			c.addPass(sub.Options, debts[sub.Filter])
-			delete(debts, sub.Filter)
+		case sub.Group == "" && (byFilter[sub.Filter] != nil || string(note) == allPending):
+			c.addRetainedScan(sub.Options, byFilter[sub.Filter])
+			delete(byFilter, sub.Filter)
 		}
 	}
-	for _, d := range debts { // of filters that have been unsubscribed
-		c.writeOff(d)
+	for _, d := range byFilter { // of filters that have been unsubscribed
+		c.releaseIDs(d)
 	}
 }
 
 // closeSources closes every Feed, and returns the session's note. The writer has stopped.
 func (c *conn) closeSources() (note []byte) {
-	for name, t := range c.taps {
-		c.closeTap(name)
-		if t.marks != nil && c.session.Persistent() {
+	for name, t := range c.feedSubs {
+		c.closeFeedSub(name)
+		if t.positions != nil && c.session.Persistent() {
 			_, _, _ = c.session.Subscribe(t.stored()) // or else it resumes from further back
 		}
 	}
-	for _, s := range c.passes.all() {
+	for _, s := range c.scans.all() {
 		s.feed.Close()
 	}
 	if c.session.Persistent() {
-		note = c.noteDebts()
+		note = c.encodePendingRetained()
 	}
 	return note
 }

@@ -75,7 +75,8 @@ func (c *conn) checkGrammar(filter string) error {
 func (r *reply) add(code byte, ticket wal.Ticket, err error) {
 	if err != nil {
 		why := explain(err)
-		if code = why.code; errors.Is(err, topic.ErrInvalid) {
+		code = why.code
+		if errors.Is(err, topic.ErrInvalid) {
 			code = codeBadFilter
 		}
 		r.detail.reason = cmp.Or(r.detail.reason, why.text)
@@ -93,7 +94,7 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 	}}
 	if kindOf(name) != "" {
 		sub.Filter, sub.QoS = "", min(sub.QoS, router.AtLeastOnce)
-		ticket, err := c.subscribeTap(sub, f.RetainHandling, asked)
+		ticket, err := c.subscribeFeed(sub, f.RetainHandling, asked)
 		return sub.QoS, ticket, err
 	}
 	if rest, shared := strings.CutPrefix(name, sharePrefix); shared {
@@ -105,12 +106,12 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 			return 0, wal.Ticket{}, refusal(codeBadFilter, "$share/ cannot go before $queue/, $stream/ or $table/; a Queue or a group shares by itself")
 		}
 	}
-	if err := cmp.Or(c.tenant.namespace.Limits().CheckFilter(sub.Filter), c.handle.MaySubscribe(sub.Filter), c.roomForPass()); err != nil {
+	if err := cmp.Or(c.tenant.namespace.Limits().CheckFilter(sub.Filter), c.handle.MaySubscribe(sub.Filter), c.roomForScan()); err != nil {
 		return 0, wal.Ticket{}, err
 	}
 	replaced, ticket, err := c.session.Subscribe(sub)
 	if err == nil && sub.Group == "" && (f.RetainHandling == retainedAlways || f.RetainHandling == retainedIfNew && !replaced) {
-		c.addPass(sub.Options, nil)
+		c.addRetainedScan(sub.Options, nil)
 	}
 	return sub.QoS, ticket, err
 }
@@ -130,7 +131,7 @@ func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) error {
 		case err != nil: // UNSUBACK has no code for a disk in trouble
 			return err
 		case existed:
-			c.closeTap(f.Filter)
+			c.closeFeedSub(f.Filter)
 			r.add(codeOK, ticket, nil)
 		default:
 			r.add(codeNoSubscription, ticket, topic.CheckFilter(f.Filter))

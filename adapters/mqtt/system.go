@@ -93,7 +93,8 @@ func (f *systemFeed) Next(d *feed.Delivery) (bool, error) {
 	}
 	for len(f.figures) > 0 {
 		next := f.figures[0]
-		if f.figures = f.figures[1:]; topic.Match(f.filter, next.topic) && f.conn.handle.MayRead(next.topic) {
+		f.figures = f.figures[1:]
+		if topic.Match(f.filter, next.topic) && f.conn.handle.MayRead(next.topic) {
 			d.Message = router.Message{Topic: next.topic, Payload: []byte(next.value)}
 			return true, nil
 		}

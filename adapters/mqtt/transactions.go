@@ -31,7 +31,7 @@ func (c *conn) transact(a *arrival, rest string) (ticket wal.Ticket, err error) 
 	}
 	verb, rest, _ := strings.Cut(rest, "/")
 	producer, id, _ := strings.Cut(rest, "/")
-	err = aside(func() (err error) {
+	err = onOwnStack(func() (err error) {
 		switch verb {
 		case "prepare":
 			messages, bad := c.parseBatch(&a.message)

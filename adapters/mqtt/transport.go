@@ -87,7 +87,7 @@ func upgrade(stream net.Conn, path string) (ws *mqttwire.WebSocket, origin strin
 		return nil, "", fmt.Errorf("the path is not %s", path)
 	}
 	conn, err := upgrader.Upgrade(w, request, nil)
-	return mqttwire.NewWebSocket(conn, writePatience), request.Header.Get("Origin"), err
+	return mqttwire.NewWebSocket(conn, writeTimeout), request.Header.Get("Origin"), err
 }
 
 // A response is as much of an HTTP server as an upgrade needs.

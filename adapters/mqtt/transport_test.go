@@ -40,7 +40,7 @@ func newTLS(t *testing.T) (server, client *tls.Config) {
 
 func await(t *testing.T, token paho3.Token) {
 	t.Helper()
-	want(t, "done in time", token.WaitTimeout(patience), true)
+	want(t, "done in time", token.WaitTimeout(testTimeout), true)
 	must(t, token.Error())
 }
 
@@ -60,9 +60,9 @@ func TestPahoForMQTT3OverEveryTransport(t *testing.T) {
 					await(t, c.Publish("kept/a", byte(qos), false, payload))
 					want(t, "the payload is intact", <-got == payload, true)
 				}
-				c.Disconnect(uint(patience.Milliseconds()))
+				c.Disconnect(uint(testTimeout.Milliseconds()))
 				gone := r.awaitGone(t.Name())
-				want(t, "reason", gone.Reason, errGoodbye.Error())
+				want(t, "reason", gone.Reason, errDisconnected.Error())
 				want(t, "the certificate names the account", gone.Account != "", scheme == "tls" || scheme == "wss")
 			})
 		}

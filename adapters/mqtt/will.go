@@ -22,7 +22,7 @@ const (
 	maxKeptWillBytes = 4 << 10
 )
 
-// A will is published when its client goes without a goodbye.
+// A will is published when its client goes without a DISCONNECT.
 type will struct {
 	// stored is its Message Expiry Interval as a uvarint, and then its Message.
 	stored []byte

@@ -17,8 +17,8 @@ const (
 	outBytes = 32 << 10
 	// maxReplies caps those that wait. Past it, or past MaxUnackedBytes, the reader waits too.
 	maxReplies = 2 * receiveMaximum
-	// writePatience is how long a client may leave one buffer unread.
-	writePatience = 2 * time.Minute
+	// writeTimeout is how long a client may leave one buffer unread.
+	writeTimeout = 2 * time.Minute
 )
 
 // A reply is an answer that waits for its turn and its Ticket.
@@ -65,10 +65,10 @@ type output struct {
 	// These are methods, kept so that passing them on allocates nothing.
 	startWriter func()
 	writeNow    func(fd uintptr)
-	// awaiting says that it is in the waitingRoom.
+	// awaiting says that it is in the syncWaiters.
 	awaiting bool
-	// writing says that the writer is running, and kicked that it should look again.
-	writing, kicked, flushing bool
+	// writing says that the writer is running, and writerWoken that it should look again.
+	writing, writerWoken, flushing bool
 	// ended says that no more is read or delivered, mute that no more replies may
 	// be sent, and broken that nothing more can be.
 	ended, mute, broken bool
@@ -84,9 +84,9 @@ func (o *output) buffer() *buffer {
 
 func (o *output) full() bool { return o.bulk != nil || o.out != nil && len(o.out.b) >= outBytes }
 
-// kick makes the writer look for work. The caller holds mu.
-func (c *conn) kick() {
-	c.kicked = true
+// wakeWriter makes the writer look for work. The caller holds mu.
+func (c *conn) wakeWriter() {
+	c.writerWoken = true
 	if !c.writing && !c.ended {
 		c.writing = true
 		go c.startWriter()
@@ -102,7 +102,7 @@ func (c *conn) reply(r reply) error {
 	switch {
 	case c.replies.len() > 1:
 	case r.ticket == wal.Ticket{}:
-		c.kick()
+		c.wakeWriter()
 	default:
 		c.await(r.ticket)
 	}
@@ -120,13 +120,13 @@ func (c *conn) writeLoop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for {
-		c.kicked = false
+		c.writerWoken = false
 		next, waits := c.answer()
 		c.pull()
 		switch {
 		case c.out != nil:
 			c.flush()
-		case c.kicked:
+		case c.writerWoken:
 		case waits && c.ended:
 			c.mu.Unlock()
 			<-next.Done()
@@ -196,7 +196,7 @@ func (c *conn) flush() {
 	out, bulk := c.out, c.bulk
 	c.out, c.bulk, c.flushing = nil, nil, true
 	if c.ended {
-		c.hurry()
+		c.cutWriteShort()
 	}
 	broken := c.broken
 	c.mu.Unlock()
@@ -227,7 +227,7 @@ func (c *conn) flush() {
 func (c *conn) write(b []byte) error {
 	for len(b) > 0 {
 		piece := b[:min(len(b), 4*outBytes)]
-		_ = c.socket.SetWriteDeadline(time.Now().Add(writePatience))
+		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 		if _, err := c.link.Write(piece); err != nil {
 			return err
 		}
@@ -237,8 +237,8 @@ func (c *conn) write(b []byte) error {
 	return nil
 }
 
-// hurry gives the write in progress only a moment more. The caller holds mu.
-func (c *conn) hurry() {
+// cutWriteShort gives the write in progress only a moment more. The caller holds mu.
+func (c *conn) cutWriteShort() {
 	c.deadline = time.AfterFunc(lingerTime, func() { _ = c.socket.Close() })
 }
 
@@ -257,6 +257,6 @@ func (c *conn) finishWriting(cause error, accepted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	out := c.buffer()
-	out.b = c.appendGoodbye(out.b, explain(cause), accepted)
+	out.b = c.appendDisconnect(out.b, explain(cause), accepted)
 	c.flush()
 }

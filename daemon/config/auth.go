@@ -183,9 +183,10 @@ func (c *Config) NamespaceNames() []string {
 // checkNamespace checks the namespace key of a table.
 func (c *Config) checkNamespace(table place, name string) {
 	names := c.NamespaceNames()
-	if guess := nearest(name, names); slices.Contains(names, name) {
+	if slices.Contains(names, name) {
 		return
-	} else if guess != "" {
+	}
+	if guess := nearest(name, names); guess != "" {
 		table.child("namespace").refuse(fmt.Errorf("there is no such namespace; did you mean %s?", printable(guess)))
 		return
 	}

@@ -58,7 +58,8 @@ type RuntimeStreams struct {
 
 func (r *RuntimeStreams) check(c *Config, at place) {
 	// Kafka's clients take a topic to be durable.
-	if c.chooseEngine(at, &r.Engine); r.Engine == "memory" {
+	c.chooseEngine(at, &r.Engine)
+	if r.Engine == "memory" {
 		r.Engine = "wal"
 	}
 }

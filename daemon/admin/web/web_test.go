@@ -94,7 +94,8 @@ func (s *site) ask(method, address string, headers ...string) (code int, body io
 		s.t.Fatal(err)
 	}
 	for i := 0; i < len(headers); i += 2 {
-		if r.Header.Set(headers[i], headers[i+1]); headers[i] == "Host" {
+		r.Header.Set(headers[i], headers[i+1])
+		if headers[i] == "Host" {
 			r.Host = headers[i+1]
 		}
 	}
@@ -193,7 +194,8 @@ func TestIdleSocketsShutNobodyOut(t *testing.T) {
 		}
 		defer c.Close()
 		_, _ = io.WriteString(c, "GET / HTTP/1.1\r\n")
-		if idle = append(idle, c); i >= maxConns {
+		idle = append(idle, c)
+		if i >= maxConns {
 			_ = idle[i-maxConns].SetDeadline(time.Now().Add(headerWait / 2))
 			if _, err := io.ReadAll(idle[i-maxConns]); os.IsTimeout(err) {
 				t.Fatalf("over %d sockets are open", maxConns)
@@ -281,14 +283,19 @@ func TestRequestsTakeTurns(t *testing.T) {
 		var callers sync.WaitGroup
 		for range 3 * maxTurns {
 			callers.Go(func() {
-				if resp, err := http.Post(s.open+"/slow", "text/plain", strings.NewReader(strings.Repeat("x", size))); err != nil {
+				resp, err := http.Post(s.open+"/slow", "text/plain", strings.NewReader(strings.Repeat("x", size)))
+				if err != nil {
 					t.Error(err)
-				} else if resp.Body.Close(); resp.StatusCode != http.StatusOK {
+					return
+				}
+				resp.Body.Close()
+				if resp.StatusCode != http.StatusOK {
 					t.Error(resp.Status)
 				}
 			})
 		}
-		if callers.Wait(); most.Load() > want {
+		callers.Wait()
+		if most.Load() > want {
 			t.Errorf("%d requests of %d bytes were at work at once", most.Load(), size)
 		}
 	}

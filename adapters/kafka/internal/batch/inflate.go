@@ -33,7 +33,8 @@ func (f *Inflater) Inflate(b *Batch, room []byte) (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var plain []byte
-	switch room = room[:cap(room)]; b.Attributes & codecBits {
+	room = room[:cap(room)]
+	switch b.Attributes & codecBits {
 	case codecGzip:
 		plain, err = f.gunzip(b.Records, room)
 	case codecSnappy:
@@ -66,7 +67,8 @@ func (f *Inflater) gunzip(data, room []byte) ([]byte, error) {
 	}
 	for used := 0; used < len(room); {
 		n, err := f.gzip.Read(room[used:])
-		if used += n; errors.Is(err, io.EOF) {
+		used += n
+		if errors.Is(err, io.EOF) {
 			return room[:used], nil
 		} else if err != nil {
 			return nil, err
@@ -107,13 +109,15 @@ func unLZ4(data, room []byte) ([]byte, error) {
 	for at+4 <= len(data) {
 		word := binary.LittleEndian.Uint32(data[at:])
 		size := int(word &^ storedBit)
-		if at += 4; word == 0 {
+		at += 4
+		if word == 0 {
 			return room[:used], nil
 		} else if size > len(data)-at {
 			break
 		}
 		block := data[at : at+size]
-		if at += size; flags&hasBlockSums != 0 {
+		at += size
+		if flags&hasBlockSums != 0 {
 			at += sum
 		}
 		n, err := len(block), error(nil)

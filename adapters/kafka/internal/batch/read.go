@@ -126,13 +126,16 @@ func (r *Records) Next(m *router.Message) error {
 }
 
 func addHeader(m *router.Message, name string, value []byte) error {
-	switch text := kbin.UnsafeString(value); {
+	text := kbin.UnsafeString(value)
+	switch {
 	case strings.EqualFold(name, contentTypeHeader):
-		if m.ContentType = text; !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+		m.ContentType = text
+		if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 			return fmt.Errorf("%w: %s is not text", ErrInvalid, contentTypeHeader)
 		}
 	case strings.EqualFold(name, replyToHeader):
-		if m.ReplyTo = text; text != "" && topic.Check(text) != nil {
+		m.ReplyTo = text
+		if text != "" && topic.Check(text) != nil {
 			return fmt.Errorf("%w: %s is not a Topic", ErrInvalid, replyToHeader)
 		}
 	case strings.EqualFold(name, correlationHeader):
@@ -140,7 +143,8 @@ func addHeader(m *router.Message, name string, value []byte) error {
 	case strings.EqualFold(name, router.KeyHeader): // the record has a key of its own
 	default:
 		index := len(m.Headers)
-		if m.AddHeader(name, text); value == nil && len(m.Headers) > index {
+		m.AddHeader(name, text)
+		if value == nil && len(m.Headers) > index {
 			m.NullHeaders = append(m.NullHeaders, index)
 		}
 	}

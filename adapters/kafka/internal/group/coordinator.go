@@ -102,7 +102,8 @@ func (c *Coordinator) advance(g *group) {
 	if c.groups[g.name] != g {
 		return
 	}
-	if next := g.advance(time.Now()); len(g.members) > 0 {
+	next := g.advance(time.Now())
+	if len(g.members) > 0 {
 		g.timer.Reset(time.Until(next))
 	} else {
 		g.timer.Stop()
@@ -113,7 +114,7 @@ func (c *Coordinator) advance(g *group) {
 // Join returns once every member has joined, or has had its time.
 func (c *Coordinator) Join(ctx context.Context, who Client, in *kmsg.JoinGroupRequest, waiting func()) (kmsg.JoinGroupResponse, error) {
 	joined := make(chan kmsg.JoinGroupResponse, 1)
-	g, m, err := c.enrol(who, in, joined)
+	g, m, err := c.addMember(who, in, joined)
 	if err != nil {
 		return kmsg.JoinGroupResponse{}, err
 	}
@@ -132,7 +133,7 @@ func (c *Coordinator) Join(ctx context.Context, who Client, in *kmsg.JoinGroupRe
 	return kmsg.JoinGroupResponse{}, kerr.CoordinatorNotAvailable
 }
 
-func (c *Coordinator) enrol(who Client, in *kmsg.JoinGroupRequest, joined chan kmsg.JoinGroupResponse) (g *group, m *member, err error) {
+func (c *Coordinator) addMember(who Client, in *kmsg.JoinGroupRequest, joined chan kmsg.JoinGroupResponse) (g *group, m *member, err error) {
 	session := time.Duration(in.SessionTimeoutMillis) * time.Millisecond
 	if session < minSession || session > maxSession {
 		return nil, nil, kerr.InvalidSessionTimeout
@@ -140,7 +141,8 @@ func (c *Coordinator) enrol(who Client, in *kmsg.JoinGroupRequest, joined chan k
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var replaced *member
-	if g = c.groups[in.Group]; in.MemberID != "" {
+	g = c.groups[in.Group]
+	if in.MemberID != "" {
 		if g, m, err = c.find(Claim{Group: in.Group, Account: who.Account, Member: in.MemberID, Instance: in.InstanceID}); err != nil {
 			return nil, nil, err
 		}
@@ -151,7 +153,7 @@ func (c *Coordinator) enrol(who Client, in *kmsg.JoinGroupRequest, joined chan k
 	if replaced != nil && replaced.Account != who.Account {
 		return nil, nil, errForeignInstance
 	}
-	if len(in.Protocols) == 0 || len(in.Protocols) > maxProtocols || in.ProtocolType == "" || g != nil && !g.suits(in, replaced) {
+	if len(in.Protocols) == 0 || len(in.Protocols) > maxProtocols || in.ProtocolType == "" || g != nil && !g.sharesProtocol(in, replaced) {
 		return nil, nil, kerr.InconsistentGroupProtocol
 	}
 	protocols, bytes := make([]kmsg.JoinGroupRequestProtocol, len(in.Protocols)), memberBytes+len(in.ProtocolType)
@@ -175,10 +177,10 @@ func (c *Coordinator) enrol(who Client, in *kmsg.JoinGroupRequest, joined chan k
 		m = &member{id: who.ID + "-" + rand.Text(), instance: in.InstanceID}
 		g.members = append(g.members, m)
 	}
-	m.dismiss(kerr.RebalanceInProgress) // an earlier request of its own
-	m.Client, m.protocols, m.bytes, m.joining, m.session, m.patience = who, protocols, bytes, joined, session, session
+	m.failWait(kerr.RebalanceInProgress) // an earlier request of its own
+	m.Client, m.protocols, m.bytes, m.joining, m.session, m.rebalanceTimeout = who, protocols, bytes, joined, session, session
 	if in.RebalanceTimeoutMillis > 0 {
-		m.patience = min(time.Duration(in.RebalanceTimeoutMillis)*time.Millisecond, maxSession)
+		m.rebalanceTimeout = min(time.Duration(in.RebalanceTimeoutMillis)*time.Millisecond, maxSession)
 	}
 	g.protocolType = in.ProtocolType
 	g.rebalance()
@@ -237,7 +239,7 @@ func (c *Coordinator) sync(claim Claim, in *kmsg.SyncGroupRequest, synced chan k
 		}
 		g.state = stable
 	}
-	m.dismiss(kerr.RebalanceInProgress)
+	m.failWait(kerr.RebalanceInProgress)
 	m.syncing = synced
 	c.advance(g)
 	return nil

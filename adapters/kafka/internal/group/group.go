@@ -28,9 +28,9 @@ type member struct {
 	protocols  []kmsg.JoinGroupRequestProtocol
 	assignment []byte
 	bytes      int
-	// patience is how long it may take to join again.
-	session, patience time.Duration
-	expires           time.Time
+	// rebalanceTimeout is how long it may take to join again.
+	session, rebalanceTimeout time.Duration
+	expires                   time.Time
 	// joining and syncing are set while it waits for that answer, and cannot expire.
 	joining chan kmsg.JoinGroupResponse
 	syncing chan kmsg.SyncGroupResponse
@@ -49,8 +49,8 @@ func (m *member) offers(protocol string) (metadata []byte, ok bool) {
 	return nil, false
 }
 
-// dismiss ends the member's wait with an error.
-func (m *member) dismiss(why *kerr.Error) {
+// failWait ends the member's wait with an error.
+func (m *member) failWait(why *kerr.Error) {
 	if m.joining != nil {
 		m.joining <- kmsg.JoinGroupResponse{ErrorCode: why.Code}
 	}
@@ -70,8 +70,8 @@ func (g *group) instance(id *string) *member {
 	return nil
 }
 
-// suits reports whether a joiner has a protocol in common with all but the member that it replaces.
-func (g *group) suits(in *kmsg.JoinGroupRequest, replaced *member) bool {
+// sharesProtocol reports whether a joiner has a protocol in common with all but the member that it replaces.
+func (g *group) sharesProtocol(in *kmsg.JoinGroupRequest, replaced *member) bool {
 	return in.ProtocolType == g.protocolType && g.common(in.Protocols, replaced) >= 0
 }
 
@@ -87,7 +87,7 @@ func (g *group) common(protocols []kmsg.JoinGroupRequestProtocol, except *member
 
 func (g *group) remove(m *member, why *kerr.Error) {
 	if i := slices.Index(g.members, m); i >= 0 {
-		m.dismiss(why)
+		m.failWait(why)
 		g.members = slices.Delete(g.members, i, i+1)
 		g.rebalance()
 	}
@@ -100,17 +100,17 @@ func (g *group) rebalance() {
 	g.enter(preparing)
 	for _, m := range g.members {
 		if m.syncing != nil {
-			m.dismiss(kerr.RebalanceInProgress)
+			m.failWait(kerr.RebalanceInProgress)
 		}
 	}
 }
 
 func (g *group) enter(state string) {
-	var patience time.Duration
+	var rebalanceTimeout time.Duration
 	for _, m := range g.members {
-		patience = max(patience, m.patience)
+		rebalanceTimeout = max(rebalanceTimeout, m.rebalanceTimeout)
 	}
-	g.state, g.deadline = state, time.Now().Add(patience)
+	g.state, g.deadline = state, time.Now().Add(rebalanceTimeout)
 }
 
 // advance returns when it must next be called, if nothing else happens.
@@ -123,7 +123,8 @@ func (g *group) advance(now time.Time) (next time.Time) {
 	if g.state == preparing && len(g.members) > 0 && !slices.ContainsFunc(g.members, func(m *member) bool { return m.joining == nil }) {
 		g.beginGeneration()
 	}
-	if next = now.Add(maxSession); g.state != stable {
+	next = now.Add(maxSession)
+	if g.state != stable {
 		next = g.deadline
 	}
 	for _, m := range g.members {

@@ -24,14 +24,14 @@ const (
 )
 
 const (
-	maxTaps         = 256
+	maxFeedSubs     = 256
 	defaultPrefetch = 64
 	maxPrefetch     = 1000
 	// A Feed that ends twice within reopenEvery is not going to stay open.
 	reopenEvery = time.Second
-	// reloadPatience is how long a reload may take between closing a Destination and opening it again.
-	reloadPatience = 3 * time.Second
-	reloadPoll     = 20 * time.Millisecond
+	// reloadTimeout is how long a reload may take between closing a Destination and opening it again.
+	reloadTimeout = 3 * time.Second
+	reloadPoll    = 20 * time.Millisecond
 )
 
 // kindOf gives the prefix by which a filter names a Feed, or "".
@@ -44,8 +44,8 @@ func kindOf(filter string) string {
 	return ""
 }
 
-// A tap is a subscription to a Queue, a Stream or a Table.
-type tap struct {
+// A feedSubscription is a subscription to a Queue, a Stream or a Table.
+type feedSubscription struct {
 	session.Subscription
 	kind    string
 	request request
@@ -53,43 +53,43 @@ type tap struct {
 	// Topics that the Stream's filters take. It may yet read what a route stores there.
 	readsByRoute bool
 
-	// Guarded by conn.tapping.
+	// Guarded by conn.feedSubsMu.
 	sources  []*source
 	resumed  bool
 	reopened time.Time
-	// marks, for a Stream that is read with no group, has the next record to deliver
+	// positions, for a Stream that is read with no group, has the next record to deliver
 	// of each Shard. It is guarded by conn.mu.
-	marks map[int]mark
+	positions map[int]position
 }
 
-// storedTap is the Detail of a tap's Subscription.
-type storedTap struct {
+// storedFeedSub is the Detail of a feedSubscription's Subscription.
+type storedFeedSub struct {
 	request
-	Marks        map[int]mark `json:"marks,omitempty"`
-	ReadsByRoute bool         `json:"reads_by_route,omitempty"`
+	Positions    map[int]position `json:"marks,omitempty"`
+	ReadsByRoute bool             `json:"reads_by_route,omitempty"`
 }
 
-func (t *tap) stored() session.Subscription {
+func (t *feedSubscription) stored() session.Subscription {
 	sub := t.Subscription
-	sub.Detail, _ = json.Marshal(storedTap{t.request, t.marks, t.readsByRoute}) // strings and numbers always marshal
+	sub.Detail, _ = json.Marshal(storedFeedSub{t.request, t.positions, t.readsByRoute}) // strings and numbers always marshal
 	return sub
 }
 
-func (t *tap) advance(d *feed.Delivery) {
-	if t.marks != nil && d.Offset >= t.marks[d.Shard].Offset {
-		t.marks[d.Shard] = mark{d.Epoch, d.Offset + 1}
+func (t *feedSubscription) advance(d *feed.Delivery) {
+	if t.positions != nil && d.Offset >= t.positions[d.Shard].Offset {
+		t.positions[d.Shard] = position{d.Epoch, d.Offset + 1}
 	}
 }
 
 // rewind keeps the later epoch: while a Shard has that, the offsets before it have not repeated.
-func (t *tap) rewind(f *flight) {
-	if m, known := t.marks[int(f.shard)]; known {
-		t.marks[int(f.shard)] = mark{m.Epoch, min(m.Offset, f.offset)}
+func (t *feedSubscription) rewind(f *inflight) {
+	if m, known := t.positions[int(f.shard)]; known {
+		t.positions[int(f.shard)] = position{m.Epoch, min(m.Offset, f.offset)}
 	}
 }
 
 // prefetch is 0 if deliveries need no settling.
-func (t *tap) prefetch(c *conn) int {
+func (t *feedSubscription) prefetch(c *conn) int {
 	switch {
 	case t.request.Manual:
 		return cmp.Or(t.request.Prefetch, defaultPrefetch)
@@ -99,28 +99,28 @@ func (t *tap) prefetch(c *conn) int {
 	return min(cmp.Or(t.request.Prefetch, defaultPrefetch), c.window)
 }
 
-func (c *conn) subscribeTap(sub session.Subscription, retainHandling byte, asked []packets.UserProperty) (wal.Ticket, error) {
+func (c *conn) subscribeFeed(sub session.Subscription, retainHandling byte, asked []packets.UserProperty) (wal.Ticket, error) {
 	r, err := parseRequest(asked)
 	if err != nil {
 		return wal.Ticket{}, err
 	}
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
-	t, old := &tap{Subscription: sub, kind: kindOf(sub.Name), request: r}, c.taps[sub.Name]
+	c.feedSubsMu.Lock()
+	defer c.feedSubsMu.Unlock()
+	t, old := &feedSubscription{Subscription: sub, kind: kindOf(sub.Name), request: r}, c.feedSubs[sub.Name]
 	switch t.kind {
 	case tablePrefix:
 		t.request = request{NoRows: retainHandling == retainedNever}
 	case checkPrefix:
 		t.request = request{}
 	case streamPrefix:
-		t.marks = parsePosition(r.Position)
+		t.positions = parsePosition(r.Position)
 		name, _, _ := strings.Cut(sub.Name[len(t.kind):], "/")
 		stream := c.tenant.namespace.Stream(name)
 		t.readsByRoute = stream != nil && c.handle.MayReadAny(stream) != nil
 	}
 	switch {
-	case old == nil && len(c.taps) >= maxTaps:
-		return wal.Ticket{}, refusal(codeQuota, "the client has %d subscriptions to Queues, Streams and Tables already", maxTaps)
+	case old == nil && len(c.feedSubs) >= maxFeedSubs:
+		return wal.Ticket{}, refusal(codeQuota, "the client has %d subscriptions to Queues, Streams and Tables already", maxFeedSubs)
 	case old == nil || old.request != t.request:
 	case old.Options == t.Options && (t.kind != tablePrefix || old.resumed || retainHandling != retainedAlways):
 		// Clients subscribe after every connect, which must not lose them their place.
@@ -128,45 +128,45 @@ func (c *conn) subscribeTap(sub session.Subscription, retainHandling byte, asked
 		return wal.Ticket{}, nil
 	default:
 		c.mu.Lock()
-		t.marks = maps.Clone(c.marksOf(old))
+		t.positions = maps.Clone(c.positionsOf(old))
 		c.mu.Unlock()
 	}
 	if err := c.open(t, true); err != nil {
 		return wal.Ticket{}, err
 	}
-	// Nothing is delivered before SUBACK, so the marks stand still.
+	// Nothing is delivered before SUBACK, so the positions stand still.
 	_, ticket, err := c.session.Subscribe(t.stored())
 	if err != nil {
-		c.shut(t)
+		c.closeFeeds(t)
 		return ticket, err
 	}
 	if old != nil {
-		c.shut(old)
+		c.closeFeeds(old)
 	}
-	c.keepTap(t)
+	c.keepFeedSub(t)
 	return ticket, nil
 }
 
-func (c *conn) keepTap(t *tap) {
-	if c.taps == nil {
-		c.taps = map[string]*tap{}
+func (c *conn) keepFeedSub(t *feedSubscription) {
+	if c.feedSubs == nil {
+		c.feedSubs = map[string]*feedSubscription{}
 	}
-	c.taps[t.Name] = t
+	c.feedSubs[t.Name] = t
 	delete(c.unresumed, t.Name)
 }
 
-func (c *conn) resumeTap(sub session.Subscription) error {
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
-	return c.resumeTapLocked(sub)
+func (c *conn) resumeFeedSub(sub session.Subscription) error {
+	c.feedSubsMu.Lock()
+	defer c.feedSubsMu.Unlock()
+	return c.resumeFeedSubLocked(sub)
 }
 
-func (c *conn) resumeTapLocked(sub session.Subscription) error {
-	var stored storedTap
+func (c *conn) resumeFeedSubLocked(sub session.Subscription) error {
+	var stored storedFeedSub
 	if err := json.Unmarshal(sub.Detail, &stored); err != nil {
 		return err
 	}
-	t := &tap{Subscription: sub, kind: kindOf(sub.Name), request: stored.request, marks: stored.Marks, resumed: true, readsByRoute: stored.ReadsByRoute}
+	t := &feedSubscription{Subscription: sub, kind: kindOf(sub.Name), request: stored.request, positions: stored.Positions, resumed: true, readsByRoute: stored.ReadsByRoute}
 	if err := c.open(t, true); err != nil {
 		if c.unresumed == nil {
 			c.unresumed = map[string]session.Subscription{}
@@ -174,12 +174,12 @@ func (c *conn) resumeTapLocked(sub session.Subscription) error {
 		c.unresumed[sub.Name] = sub
 		return err
 	}
-	c.keepTap(t)
+	c.keepFeedSub(t)
 	return nil
 }
 
-// open opens a tap's Feeds. The caller holds tapping.
-func (c *conn) open(t *tap, create bool) error {
+// open opens a feedSubscription's Feeds. The caller holds feedSubsMu.
+func (c *conn) open(t *feedSubscription, create bool) error {
 	name, filter, hasFilter := strings.Cut(t.Name[len(t.kind):], "/")
 	if hasFilter && filter == "" {
 		return refusal(codeBadFilter, "the filter after the name is empty; leave out the last /")
@@ -189,7 +189,7 @@ func (c *conn) open(t *tap, create bool) error {
 		return err
 	}
 	for _, start := range starts {
-		s := &source{conn: c, options: t.Options, tap: t, due: true}
+		s := &source{conn: c, options: t.Options, sub: t, due: true}
 		o := feed.Options{Wake: s.wake, Prefetch: t.prefetch(c)}
 		switch {
 		case t.kind == streamPrefix:
@@ -207,7 +207,7 @@ func (c *conn) open(t *tap, create bool) error {
 			s.feed, err = c.handle.ConsumeQueue(c.ctx, name, "", o)
 		}
 		if err != nil {
-			c.shut(t)
+			c.closeFeeds(t)
 			return err
 		}
 		t.sources = append(t.sources, s)
@@ -218,24 +218,24 @@ func (c *conn) open(t *tap, create bool) error {
 		s.live = true
 		s.enqueue()
 	}
-	c.kick()
+	c.wakeWriter()
 	return nil
 }
 
-// starts gives where each of a tap's Feeds begins. A Stream that is resumed
+// starts gives where each of a feedSubscription's Feeds begins. A Stream that is resumed
 // without a group has one for each Shard, since each has its own offset.
-func (c *conn) starts(t *tap, name string) (starts []feed.Start, err error) {
+func (c *conn) starts(t *feedSubscription, name string) (starts []feed.Start, err error) {
 	start, stream := t.request.start(), c.tenant.namespace.Stream(name)
 	if t.kind != streamPrefix || start.Group != "" || stream == nil {
 		return []feed.Start{start}, nil
 	}
 	c.mu.Lock()
-	old := maps.Clone(t.marks)
+	old := maps.Clone(t.positions)
 	c.mu.Unlock()
-	marks := map[int]mark{}
+	positions := map[int]position{}
 	for shard := range stream.Shards() {
 		var offset uint64
-		if marks[shard], offset, err = locate(stream, shard, start, old); err != nil {
+		if positions[shard], offset, err = locate(stream, shard, start, old); err != nil {
 			return nil, err
 		}
 		if len(old) > 0 && (!start.OneShard || shard == start.Shard) {
@@ -247,24 +247,24 @@ func (c *conn) starts(t *tap, name string) (starts []feed.Start, err error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.marks = marks
+	t.positions = positions
 	return starts, nil
 }
 
-// marksOf moves a tap's marks back to what is not acknowledged. The caller holds mu.
-func (c *conn) marksOf(t *tap) map[int]mark {
-	for _, f := range c.flying {
-		if f.source != nil && f.source.tap == t && f.source.live {
+// positionsOf moves a feedSubscription's positions back to what is not acknowledged. The caller holds mu.
+func (c *conn) positionsOf(t *feedSubscription) map[int]position {
+	for _, f := range c.unacked {
+		if f.source != nil && f.source.sub == t && f.source.live {
 			t.rewind(&f)
 		}
 	}
-	return t.marks
+	return t.positions
 }
 
-// shut closes a tap's Feeds, which gives back what is not settled. The caller holds tapping.
-func (c *conn) shut(t *tap) {
+// closeFeeds closes a feedSubscription's Feeds, which gives back what is not settled. The caller holds feedSubsMu.
+func (c *conn) closeFeeds(t *feedSubscription) {
 	c.mu.Lock()
-	c.marksOf(t)
+	c.positionsOf(t)
 	for _, s := range t.sources {
 		s.live = false
 	}
@@ -275,28 +275,28 @@ func (c *conn) shut(t *tap) {
 	t.sources = nil
 }
 
-func (c *conn) closeTap(name string) {
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
+func (c *conn) closeFeedSub(name string) {
+	c.feedSubsMu.Lock()
+	defer c.feedSubsMu.Unlock()
 	delete(c.unresumed, name)
-	if t := c.taps[name]; t != nil {
-		c.shut(t)
-		delete(c.taps, name)
+	if t := c.feedSubs[name]; t != nil {
+		c.closeFeeds(t)
+		delete(c.feedSubs, name)
 	}
 }
 
 // reopen follows a Destination through a reload. If that fails the connection
 // ends, since MQTT has no way to end one subscription.
-func (c *conn) reopen(t *tap, err error) {
-	c.tapping.Lock()
-	defer c.tapping.Unlock()
-	if c.taps[t.Name] != t {
+func (c *conn) reopen(t *feedSubscription, err error) {
+	c.feedSubsMu.Lock()
+	defer c.feedSubsMu.Unlock()
+	if c.feedSubs[t.Name] != t {
 		return
 	}
 	if errors.Is(err, feed.ErrEnded) && time.Since(t.reopened) > reopenEvery {
-		c.shut(t)
+		c.closeFeeds(t)
 		t.reopened, err = time.Now(), c.open(t, false)
-		for errors.Is(err, feed.ErrNotFound) && time.Since(t.reopened) < reloadPatience && c.ctx.Err() == nil {
+		for errors.Is(err, feed.ErrNotFound) && time.Since(t.reopened) < reloadTimeout && c.ctx.Err() == nil {
 			time.Sleep(reloadPoll)
 			err = c.open(t, false)
 		}

@@ -17,8 +17,8 @@ import (
 // is repeated after a power cut has its first id, with nothing written to ensure it.
 const storedIDs = 1<<15 - 1
 
-// A flight is a delivery that the client has yet to acknowledge.
-type flight struct {
+// An inflight is a delivery that the client has yet to acknowledge.
+type inflight struct {
 	// seq is the Message's in the Session, or NoSeq.
 	seq uint64
 	// source, receipt, offset and shard are set if it came from a Feed.
@@ -31,37 +31,37 @@ type flight struct {
 	released bool
 }
 
-// flights are guarded by conn.mu.
-type flights struct {
-	flying map[uint16]flight
-	// promised is 1 while a place in the window is kept for a Feed that is being read.
-	promised int
+// An inflightWindow is guarded by conn.mu.
+type inflightWindow struct {
+	unacked map[uint16]inflight
+	// reserved is 1 while a place in the window is kept for a Feed that is being read.
+	reserved int
 	lastID   uint16
-	// cooling are the ids whose PUBCOMP is not yet on flash.
-	cooling []coolingID
-	// owed are the ids of an earlier connection's retained Messages that have yet to be sent again.
-	owed map[uint16]*debt
+	// unsynced are the ids whose PUBCOMP is not yet on flash.
+	unsynced []unsyncedID
+	// resendIDs are the ids of an earlier connection's retained Messages that have yet to be sent again.
+	resendIDs map[uint16]*pendingRetained
 }
 
-type coolingID struct {
+type unsyncedID struct {
 	id     uint16
 	ticket wal.Ticket
 }
 
-func (c *conn) room() int { return c.window - len(c.flying) - c.promised }
+func (c *conn) room() int { return c.window - len(c.unacked) - c.reserved }
 
-func (f *flights) fly(id uint16, fl flight) {
-	if f.flying == nil {
-		f.flying = map[uint16]flight{}
+func (f *inflightWindow) addInflight(id uint16, fl inflight) {
+	if f.unacked == nil {
+		f.unacked = map[uint16]inflight{}
 	}
-	f.flying[id] = fl
+	f.unacked[id] = fl
 }
 
-func (f *flights) isCooling(id uint16) bool {
-	for len(f.cooling) > 0 && resolved(f.cooling[0].ticket) {
-		f.cooling = f.cooling[1:]
+func (f *inflightWindow) isUnsynced(id uint16) bool {
+	for len(f.unsynced) > 0 && resolved(f.unsynced[0].ticket) {
+		f.unsynced = f.unsynced[1:]
 	}
-	return slices.ContainsFunc(f.cooling, func(c coolingID) bool { return c.id == id })
+	return slices.ContainsFunc(f.unsynced, func(c unsyncedID) bool { return c.id == id })
 }
 
 func resolved(t wal.Ticket) bool {
@@ -73,17 +73,18 @@ func resolved(t wal.Ticket) bool {
 	}
 }
 
-// scatterIDs makes it unlikely that a new delivery gets an id which the client
+// randomizeIDs makes it unlikely that a new delivery gets an id which the client
 // still holds, or is about to acknowledge, from its last connection.
-func (f *flights) scatterIDs() { f.lastID = uint16(rand.Uint32()) }
+func (f *inflightWindow) randomizeIDs() { f.lastID = uint16(rand.Uint32()) }
 
 // freeID returns an id for a delivery that is not from the Session.
 func (c *conn) freeID() uint16 {
 	for {
-		if c.lastID++; c.session.Persistent() {
+		c.lastID++
+		if c.session.Persistent() {
 			c.lastID |= storedIDs + 1
 		}
-		if _, used := c.flying[c.lastID]; c.lastID != 0 && !used && c.owed[c.lastID] == nil && !c.isCooling(c.lastID) {
+		if _, used := c.unacked[c.lastID]; c.lastID != 0 && !used && c.resendIDs[c.lastID] == nil && !c.isUnsynced(c.lastID) {
 			return c.lastID
 		}
 	}
@@ -95,10 +96,10 @@ func (c *conn) storedID(seq uint64) uint16 {
 		return c.freeID()
 	}
 	id := uint16(1 + seq%storedIDs)
-	if _, used := c.flying[id]; used {
+	if _, used := c.unacked[id]; used {
 		return 0
 	}
-	if c.isCooling(id) {
+	if c.isUnsynced(id) {
 		c.retrySoon()
 		return 0
 	}
@@ -117,8 +118,8 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 	repeating := h.Type == packets.Pubrec && c.session.Resending()
 
 	c.mu.Lock()
-	f, known := c.flying[id]
-	repeating = repeating || c.owed[id] != nil
+	f, known := c.unacked[id]
+	repeating = repeating || c.resendIDs[id] != nil
 	c.mu.Unlock()
 	switch once := f.qos == router.ExactlyOnce; {
 	case !known && h.Type == packets.Pubrec && code < codeFailed && !repeating:
@@ -144,22 +145,22 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.flying, id)
+	delete(c.unacked, id)
 	if ticket != (wal.Ticket{}) {
-		c.cooling = append(c.cooling, coolingID{id, ticket})
+		c.unsynced = append(c.unsynced, unsyncedID{id, ticket})
 	}
 	c.acked = true
 	return nil
 }
 
 // release answers PUBREC, once it is on flash that the Message must not be sent again.
-func (c *conn) release(id uint16, f flight) error {
+func (c *conn) release(id uint16, f inflight) error {
 	ticket, err := c.session.Release(c.ctx, f.seq, id)
 	if err != nil {
 		return err
 	}
 	c.mu.Lock()
-	c.flying[id] = flight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true}
+	c.unacked[id] = inflight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true}
 	c.mu.Unlock()
 	return c.reply(reply{kind: packets.Pubrel, id: id, ticket: ticket})
 }

@@ -243,7 +243,8 @@ func TestABacklogStarvesNothingElse(t *testing.T) {
 					if held = s.expect(packets.Publish); held.TopicName == topic {
 						break
 					}
-					if want(t, "record", string(held.Payload), strconv.Itoa(next)); passed > 20 {
+					want(t, "record", string(held.Payload), strconv.Itoa(next))
+					if passed > 20 {
 						t.Fatal("the alarm waits behind the backlog")
 					}
 					next++
@@ -253,8 +254,8 @@ func TestABacklogStarvesNothingElse(t *testing.T) {
 	}
 }
 
-func TestStoredFormOfATap(t *testing.T) {
-	stored := (&tap{request: request{true, 1, "g", 2, 3, true, 4, true, true, "6,7"}, marks: map[int]mark{0: {0xab, 5}}}).stored()
+func TestStoredFormOfAFeedSubscription(t *testing.T) {
+	stored := (&feedSubscription{request: request{true, 1, "g", 2, 3, true, 4, true, true, "6,7"}, positions: map[int]position{0: {0xab, 5}}}).stored()
 	want(t, "detail", string(stored.Detail),
 		`{"earliest":true,"time":1,"group":"g","shard":2,"offset":3,"manual":true,"prefetch":4,"no_rows":true,"manual_commit":true,"position":"6,7","marks":{"0":"00000000000000ab/5"}}`)
 }
