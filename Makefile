@@ -3,45 +3,78 @@
 GO    ?= go
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sluice/bin
 
-GOLANGCI_LINT_VERSION := 2.15.0
+GOLANGCI_LINT_VERSION := 2.12.2
 
 # The race detector needs cgo, and so a C compiler.
 RACE ?= $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env CC)" >/dev/null && echo -race)
 
-# The flags of cross.mk, so that a program and the daemon it builds share compiled packages.
-RUN := CGO_ENABLED=0 $(GO) run -trimpath
+# Other flags would mean another compilation of every package. So all but the race tests use those of cross.mk.
+AS_RELEASED := CGO_ENABLED=0 GOFLAGS='$(shell $(GO) env GOFLAGS) -trimpath'
 
-# The parallel ones mostly wait, so more of them run at once than there are cores.
-SYSTEM_TEST := $(GO) test -tags system -count=1 -parallel 4 -v
+# `make lint` runs vet. System tests often wait, so more of them run at once than there are cores.
+SYSTEM_TEST := $(AS_RELEASED) $(GO) test -tags system -vet=off -count=1 -parallel 6 -v
 
-.PHONY: build test test-system soak bench demo lint clean
+# The system tests in these files need nothing that the core build leaves out.
+MAIN_JOB := outage link upstream uplink uplink_diagnose missing security powercut mqtt_powercut mqtt_clients \
+	baddisk damage lost_segment quota dest routes
+main_job_tests = $(shell sed -n 's/^func \(Test[[:alnum:]]*\)[^[:alnum:]_].*/\1/p' $(MAIN_JOB:%=test/system/%_test.go) | paste -sd '|')
+
+.PHONY: build test test-386 test-system test-release test-long test-core precompile soak bench demo lint clean
+.NOTPARALLEL:
 
 build:
 	$(MAKE) --no-print-directory -f cross.mk host
 
+# By default the race detector sleeps for a second at the end of each package.
 test:
-	$(GO) test $(RACE) $(ARGS) ./...
+	GORACE="atexit_sleep_ms=0 $$GORACE" $(GO) test -trimpath -vet=off $(RACE) $(ARGS) ./...
 
-# Needs root. Installs the peers it lacks.
+test-386:
+	GOARCH=386 $(AS_RELEASED) $(GO) test -vet=off $(ARGS) ./...
+
+# These need root, and install the peers that they lack.
 test-system:
-	$(SYSTEM_TEST) -timeout 80m $(ARGS) ./test/system/
+	$(SYSTEM_TEST) -timeout 40m -skip '^TestRelease_' $(ARGS) ./test/system/
+
+test-release: test-core test-long
+
+# Two at once, since a guest needs a core to itself.
+test-long:
+	$(SYSTEM_TEST) -timeout 80m -parallel 2 -run '^TestRelease_' $(ARGS) ./test/system/
+
+test-core:
+	$(MAKE) --no-print-directory -f cross.mk host TAGS=core BIN=bin/core
+	SLUICE_BINARY=$(CURDIR)/bin/core/sluice $(SYSTEM_TEST) -timeout 40m -skip '^TestRelease_' -run '^($(main_job_tests))$$' $(ARGS) ./test/system/
+
+# Fills the build cache for test-386 and test-system, and links nothing.
+precompile:
+	$(AS_RELEASED) $(GO) list -export -deps ./cmd/sluice >/dev/null
+	GOARCH=386 $(AS_RELEASED) $(GO) list -export -deps -test ./... >/dev/null
+	$(AS_RELEASED) $(GO) list -export -deps -test -tags system ./test/system >/dev/null
+	GOARCH=arm GOARM=7 $(AS_RELEASED) $(GO) list -export -deps ./cmd/sluice >/dev/null
 
 soak:
 	SLUICE_SOAK=1 $(GO) test -count=1 -timeout 2h $(ARGS) ./wal/...
-	SLUICE_SOAK=1 $(SYSTEM_TEST) -timeout 3h $(ARGS) ./test/system/
+	SLUICE_SOAK=1 $(SYSTEM_TEST) -timeout 3h -parallel 2 $(ARGS) ./test/system/
 
 bench:
-	$(RUN) ./test/bench $(ARGS)
+	$(AS_RELEASED) $(GO) run ./test/bench $(ARGS)
 
 # `make demo ARGS=-keep` leaves it running.
 demo:
-	@$(RUN) ./test/demo $(ARGS)
+	@$(AS_RELEASED) $(GO) run ./test/demo $(ARGS)
 
-lint:
-	@$(TOOLS)/golangci-lint version --short 2>/dev/null | grep -qxF $(GOLANGCI_LINT_VERSION) || \
-		GOBIN=$(TOOLS) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
-	$(TOOLS)/golangci-lint run --allow-serial-runners
-	$(GO) vet -tags system ./...
+linter_home := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)
+linter      := $(linter_home)/bin/golangci-lint
+
+lint: $(linter)
+	$(AS_RELEASED) GOGC=400 GOMEMLIMIT=3GiB $(linter) run --allow-serial-runners
+	$(AS_RELEASED) $(GO) vet -tags system ./...
+
+# Compiling it takes minutes, so conda-forge's build comes first.
+$(linter):
+	micromamba create --quiet --yes --prefix $(linter_home) --channel conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION) || \
+		GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 
 clean:
 	rm -rf bin dist

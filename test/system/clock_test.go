@@ -29,7 +29,8 @@ type clockedGateway struct {
 
 const hourInSeconds = uint32(3600)
 
-func TestWrongAndSteppingClockCostsNothing(t *testing.T) {
+func TestRelease_WrongAndSteppingClockCostsNothing(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	broker.Link.Cut()
 	g := bootClockedGateway(t, broker)

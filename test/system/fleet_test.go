@@ -43,11 +43,8 @@ func measureUsage(t *testing.T, broker *kafka.Broker) clusterUsage {
 	return c
 }
 
-// The figures that it logs are those of docs/fleet.md.
-func TestFleetLeavesAnOutageTogetherAndIsAudited(t *testing.T) {
-	if scaled(0, 1) == 0 {
-		t.Skip("it runs 50 daemons for minutes; make soak runs it")
-	}
+// The figures that it logs in a soak are those of docs/fleet.md.
+func TestRelease_FleetLeavesAnOutageTogetherAndIsAudited(t *testing.T) {
 	const gateways, devices, backlog, trickle = 50, 10, 1000, 20
 	broker := startKafka(t, "num.partitions=12", "num.io.threads=8")
 	sites := make([]site, gateways)
@@ -143,5 +140,5 @@ func TestFleetLeavesAnOutageTogetherAndIsAudited(t *testing.T) {
 	each(func(s site) {
 		awaitDownlinks(t, s.Daemon, "the recipe", func(d []downlinkStatus) bool { return d[0].Received == 1 })
 	})
-	phase("idle, with a downlink", func() { time.Sleep(time.Minute) })
+	phase("idle, with a downlink", func() { time.Sleep(time.Duration(scaled(1, 60)) * time.Second) })
 }

@@ -84,7 +84,8 @@ func applianceImage(t *testing.T, machine *guest.Guest) string {
 }
 
 // Boots are slow, so one card goes through its whole life here.
-func TestApplianceDeliversAfterAPowerCutAndAReflash(t *testing.T) {
+func TestRelease_ApplianceDeliversAfterAPowerCutAndAReflash(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	broker.Link.Cut()
 	machine := newGuest(t, guest.Options{

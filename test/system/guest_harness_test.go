@@ -10,7 +10,7 @@ import (
 )
 
 // newGuest prepares a machine that ends with the test, and shows its console if the test fails.
-// Its test must not be parallel: a guest that shares a core does not boot in time.
+// A guest that shares a core does not boot in time, so its test belongs to `make test-release`, which runs two at once.
 func newGuest(t *testing.T, options guest.Options) *guest.Guest {
 	t.Helper()
 	machine, err := guest.New(scratchDir(t), options)

@@ -11,7 +11,8 @@ import (
 )
 
 // The .deb and then the .ipk share a guest, and a backlog that must outlast them both.
-func TestPackagesKeepConfigAndBacklog(t *testing.T) {
+func TestRelease_PackagesKeepConfigAndBacklog(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	broker.Link.Cut()
 	machine := newGuest(t, guest.Options{Reach: []string{broker.Link.Addr()}, DataDisk: true, Writable: true})

@@ -149,7 +149,8 @@ func (b *board) publish(qos, topic, payload string) {
 	must(b.t, process.Run(b.mosquitto("mosquitto_pub", "-q", qos, "-t", topic, "-m", payload)...))
 }
 
-func TestBoardShowsTheLinkPublishesAnEdgeAndIsRestartedWhenWedged(t *testing.T) {
+func TestRelease_BoardShowsTheLinkPublishesAnEdgeAndIsRestartedWhenWedged(t *testing.T) {
+	t.Parallel()
 	must(t, install.Programs("mosquitto_pub", "mosquitto_sub"))
 	broker, err := loopback.Addr()
 	must(t, err)

@@ -56,14 +56,14 @@ func postImage(t *testing.T, images, board string) string {
 	return filepath.Join(images, "sdcard.img")
 }
 
-func TestBuildrootPackageServesBusyBoxInit(t *testing.T) {
+func TestRelease_BuildrootPackageServesBusyBoxInit(t *testing.T) {
 	root := t.TempDir()
 	installBuildrootPackage(t, root, "SYSV")
-	// The script itself runs in TestPackagesKeepConfigAndBacklog.
+	// The script itself runs in TestRelease_PackagesKeepConfigAndBacklog.
 	shell(t, root, `test -x etc/init.d/S70sluice; cmp etc/init.d/S70sluice "$1"; test ! -e usr/lib/systemd`, inSource(t, "packaging/sluice.init"))
 }
 
-func TestBoardImagesHoldTheirBootFilesAndEndBeforeTheData(t *testing.T) {
+func TestRelease_BoardImagesHoldTheirBootFilesAndEndBeforeTheData(t *testing.T) {
 	for board, files := range map[string]struct{ built, onFAT string }{
 		"cm4": {
 			"Image bcm2711-rpi-cm4.dtb rpi-firmware/start4.elf rpi-firmware/overlays/dwc2.dtbo",
@@ -95,6 +95,7 @@ func TestBoardImagesHoldTheirBootFilesAndEndBeforeTheData(t *testing.T) {
 // Buildroot drops a setting that it does not know without a word, and no test can ask it. So the
 // boards at least say the same, and name only files that are there.
 func TestDefconfigsAgreeAndNameFilesThatExist(t *testing.T) {
+	t.Parallel()
 	defconfigs, err := filepath.Glob(inSource(t, "buildroot/configs/*_defconfig"))
 	if err != nil || len(defconfigs) < 3 {
 		t.Fatalf("found %v, %v", defconfigs, err)

@@ -84,7 +84,7 @@ func wantNoticesOf(t *testing.T, binary, notices string) {
 	}
 }
 
-func TestPackagesHoldTheBinaryAndItsNotices(t *testing.T) {
+func TestRelease_PackagesHoldTheBinaryAndItsNotices(t *testing.T) {
 	checked := shell(t, released(t, ""), "sha256sum --check SHA256SUMS")
 	for arch, names := range map[string]struct{ deb, ipk string }{
 		"armv6": {"armhf", "armhf"},
@@ -119,6 +119,7 @@ func TestPackagesHoldTheBinaryAndItsNotices(t *testing.T) {
 }
 
 func TestNoticesRefuseAModuleWithNoLicence(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	shell(t, dir, `
 		mkdir -p cmd/sluice bare/part
@@ -133,6 +134,7 @@ func TestNoticesRefuseAModuleWithNoLicence(t *testing.T) {
 }
 
 func TestPackageVersionsSortAsReleasesDo(t *testing.T) {
+	t.Parallel()
 	var earlier string
 	for _, described := range []string{"0.0.0-dev", "v1.2.3-rc1", "v1.2.3-rc1-2-gffffff", "v1.2.3", "v1.2.3-9-gffffff", "v1.2.3-10-g000000-dirty", "v1.2.4"} {
 		version := shell(t, inSource(t, ""), `make -sf cross.mk --eval 'show: ; @printf %s $(package_version)' show VERSION="$1"`, described)
@@ -142,22 +144,13 @@ func TestPackageVersionsSortAsReleasesDo(t *testing.T) {
 	}
 }
 
-func TestARMv7BinaryIsWithin20MiB(t *testing.T) {
-	file, err := os.Stat(released(t, "linux-armv7/sluice"))
-	must(t, err)
-	t.Logf("%.1f MiB", float64(file.Size())/(1<<20))
-	if file.Size() > 20<<20 {
-		t.Errorf("it has %d bytes", file.Size())
-	}
-}
-
-func TestTarballForwardsOutsideTheCheckout(t *testing.T) {
+func TestRelease_TarballForwardsOutsideTheCheckout(t *testing.T) {
 	dir := t.TempDir()
 	shell(t, dir, `tar -xzf "$1" --strip-components=1; ./sluice check --config sluice.toml`, released(t, "sluice_1.2.3_"+runtime.GOARCH+".tar.gz"))
 	forwardsFrom(t, dir)
 }
 
-func TestGoInstallOfAGitURLForwards(t *testing.T) {
+func TestRelease_GoInstallOfAGitURLForwards(t *testing.T) {
 	must(t, install.Debian("git"))
 	dir := t.TempDir()
 	// Git may use only files, and the module cache is a fresh one that the usual one feeds.

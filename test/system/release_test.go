@@ -17,7 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
-func TestReleaseBinariesAreStaticStrippedAndReproducible(t *testing.T) {
+func TestRelease_BinariesAreStaticStrippedAndReproducible(t *testing.T) {
 	root, err := sluice.Root()
 	must(t, err)
 	elsewhere := t.TempDir()

@@ -44,14 +44,14 @@ func BuildReleased(dir string) (string, error) {
 }
 
 // CrossBuild makes the binary for one of cross.mk's architectures under dir, and returns its path.
-func CrossBuild(dir, arch string) (string, error) {
-	return filepath.Join(dir, "linux-"+arch, "sluice"), runCrossMk(arch, "DIST="+dir)
+func CrossBuild(dir, arch string, tags ...string) (string, error) {
+	return filepath.Join(dir, "linux-"+arch, "sluice"), runCrossMk(arch, "DIST="+dir, "TAGS="+strings.Join(tags, ","))
 }
 
-func runCrossMk(target, output string) error {
+func runCrossMk(args ...string) error {
 	root, err := Root()
 	if err != nil {
 		return err
 	}
-	return process.Run("make", "-C", root, "-f", "cross.mk", target, output)
+	return process.Run(append([]string{"make", "-C", root, "-f", "cross.mk"}, args...)...)
 }
