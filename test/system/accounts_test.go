@@ -18,6 +18,7 @@ import (
 
 // The same two files serve Sluice and Mosquitto, which must then agree.
 func TestPasswordAndACLFilesMeanTheSameAsInMosquitto(t *testing.T) {
+	t.Parallel()
 	must(t, install.Programs("mosquitto", "mosquitto_pub"))
 	dir := scratchDir(t)
 	passwords, acl := filepath.Join(dir, "passwd"), filepath.Join(dir, "acl")
@@ -83,6 +84,7 @@ pattern write devices/%u/%c
 }
 
 func TestStartingAsTheWrongUserHarmsNothing(t *testing.T) {
+	t.Parallel()
 	daemon := startDaemon(t, sluice.Options{TOML: "[streams.all]\nfilters = ['#']"})
 	must(t, daemon.Stop())
 	binary, err := hostBinary()

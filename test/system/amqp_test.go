@@ -47,6 +47,7 @@ func amqpChannel(t *testing.T, addr string) *amqp.Channel {
 }
 
 func TestAMQPPikaOnListenersThatAReloadAdds(t *testing.T) {
+	t.Parallel()
 	// Debian's Python is named in full, since another on the PATH would not see Debian's packages.
 	const python = "/usr/bin/python3"
 	must(t, install.Debian("python3-pika"))
@@ -67,6 +68,7 @@ func TestAMQPPikaOnListenersThatAReloadAdds(t *testing.T) {
 }
 
 func TestAMQPJavaClient(t *testing.T) {
+	t.Parallel()
 	must(t, install.Debian("default-jdk-headless"))
 	must(t, install.Debian("librabbitmq-client-java"))
 	addr, toml := listenerTable(t, "amqp")
@@ -76,6 +78,7 @@ func TestAMQPJavaClient(t *testing.T) {
 }
 
 func TestAMQPPowerCutsLoseNoConfirmedMessage(t *testing.T) {
+	t.Parallel()
 	random, volume := seeded(t), newDisk(t, 512<<20)
 	addr, toml := listenerTable(t, "amqp")
 	daemon := newDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: toml})
@@ -148,6 +151,7 @@ func TestAMQPPowerCutsLoseNoConfirmedMessage(t *testing.T) {
 }
 
 // Many clients send and take the largest messages at once. Only the buffers' caps keep that small.
+// It is not parallel, since the peak depends on the collector getting its share of the cores.
 func TestAMQPLargeMessagesStayWithinTheMemoryCap(t *testing.T) {
 	addr, toml := listenerTable(t, "amqp")
 	daemon := startDaemon(t, sluice.Options{TOML: toml + "[limits]\nmax_memory = \"32MiB\"\n[queues.big]\n"})

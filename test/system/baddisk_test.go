@@ -88,6 +88,7 @@ func TestFullDiskStillStartsAndDrains(t *testing.T) {
 }
 
 func TestFailingDiskGivesNoFalseAckWhileLiveTrafficGoesOn(t *testing.T) {
+	t.Parallel()
 	for _, engine := range []string{"wal", "file"} {
 		t.Run(engine, func(t *testing.T) {
 			volume := newDisk(t, 512<<20)

@@ -47,6 +47,7 @@ func newBridgeLink(t *testing.T, target string) *link.Link {
 }
 
 func TestBridgeBuffersThroughAnOutageAKillAndASilence(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		const count = 5000
 		addr := bridgeAddr(t)
@@ -79,6 +80,7 @@ func TestBridgeBuffersThroughAnOutageAKillAndASilence(t *testing.T) {
 }
 
 func TestBridgeLosesNothingInwardToPowerCuts(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		const count = 6000
 		addr, volume := bridgeAddr(t), newDisk(t, 128<<20)
@@ -110,6 +112,7 @@ func TestBridgeLosesNothingInwardToPowerCuts(t *testing.T) {
 }
 
 func TestBridgeCarriesEverythingBothWaysOnce(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		addr := bridgeAddr(t)
 		startRemote(t, addr, "")
@@ -133,6 +136,7 @@ func TestBridgeCarriesEverythingBothWaysOnce(t *testing.T) {
 }
 
 func TestBridgeSetsAsideWhatMosquittoWillNotTake(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		addr := bridgeAddr(t)
 		startRemote(t, addr, "max_packet_size 1000")
@@ -148,6 +152,7 @@ func TestBridgeSetsAsideWhatMosquittoWillNotTake(t *testing.T) {
 }
 
 func TestBridgeFollowsAReloadAndRefusesWhatItCannotHold(t *testing.T) {
+	t.Parallel()
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		addr := bridgeAddr(t)
 		startRemote(t, addr, "")

@@ -51,6 +51,7 @@ add_prefix = "also/"`)})
 }
 
 func TestTwoSluicesThatBridgeEachOtherDoNotLoop(t *testing.T) {
+	t.Parallel()
 	for name, ways := range map[string]string{"outward": forwardAll, "inward": subscribeAll} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

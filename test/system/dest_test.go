@@ -71,6 +71,7 @@ func wantEveryRow(t *testing.T, daemon *sluice.Daemon, states *load.Fleet) {
 }
 
 func TestQueuesAndTablesSurvivePowerCuts(t *testing.T) {
+	t.Parallel()
 	volume, rng := newDisk(t, 256<<20), seeded(t)
 	daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: destinationsConfig})
 	jobs, states := load.NewFleet("jobs", 4), load.NewFleet("state", 4)
@@ -100,6 +101,7 @@ func TestQueuesAndTablesSurvivePowerCuts(t *testing.T) {
 }
 
 func TestDestinationsOutOfTheConfigKeepTheirData(t *testing.T) {
+	t.Parallel()
 	daemon := startDaemon(t, sluice.Options{TOML: destinationsConfig})
 	jobs, states := load.NewFleet("jobs", 1), load.NewFleet("state", 1)
 	receiveInto(t, daemon, "$queue/mine/jobs/#", 0, jobs.Tally())

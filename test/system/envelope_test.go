@@ -22,6 +22,7 @@ import (
 )
 
 func TestSealedMessageIsOpenedInKafkaByPython(t *testing.T) {
+	t.Parallel()
 	for _, pkg := range []string{"protobuf-compiler", "python3-protobuf", "python3-cryptography", "python3-confluent-kafka"} {
 		must(t, install.Debian(pkg))
 	}
@@ -93,6 +94,7 @@ func TestSealedMessageIsOpenedInKafkaByPython(t *testing.T) {
 }
 
 func TestDaemonLinksNoProtobuf(t *testing.T) {
+	t.Parallel()
 	binary, err := hostBinary()
 	must(t, err)
 	info, err := buildinfo.ReadFile(binary)

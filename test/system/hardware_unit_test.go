@@ -24,6 +24,7 @@ func systemdFile(t *testing.T, name string) string {
 }
 
 func TestUnitIsValidAndConfined(t *testing.T) {
+	t.Parallel()
 	for _, pkg := range []string{"systemd", "udev", "procps"} { // verify looks for the unit's programs
 		must(t, install.Debian(pkg))
 	}

@@ -56,6 +56,7 @@ func wantOutput(t *testing.T, input string, argv []string, parts ...string) {
 }
 
 func TestKafkaListenerWithKcatAndMosquittosClients(t *testing.T) {
+	t.Parallel()
 	must(t, install.Programs("kcat", "mosquitto_pub"))
 	addr, toml := kafkaListener(t)
 	daemon := startDaemon(t, sluice.Options{TOML: toml})
@@ -90,6 +91,7 @@ func TestKafkaListenerWithKcatAndMosquittosClients(t *testing.T) {
 }
 
 func TestKafkaListenerLoginsTLSAndReloads(t *testing.T) {
+	t.Parallel()
 	must(t, install.Programs("kcat", "mosquitto", "mosquitto_passwd"))
 	dir := scratchDir(t)
 	set, err := certs.New(dir)
@@ -141,6 +143,7 @@ func TestKafkaListenerLoginsTLSAndReloads(t *testing.T) {
 }
 
 func TestKafkaListenerWithTheJavaTools(t *testing.T) {
+	t.Parallel()
 	addr, toml := kafkaListener(t)
 	startDaemon(t, sluice.Options{TOML: toml})
 	tool := func(class, args string) []string {
@@ -173,6 +176,7 @@ func (r saramaReader) ConsumeClaim(s sarama.ConsumerGroupSession, claim sarama.C
 }
 
 func TestKafkaListenerWithSarama(t *testing.T) {
+	t.Parallel()
 	addr, toml := kafkaListener(t)
 	startDaemon(t, sluice.Options{TOML: toml})
 	closing := func(c io.Closer, err error) {
@@ -228,6 +232,7 @@ func TestKafkaListenerWithSarama(t *testing.T) {
 
 // The producer outlives every cut and sends again what it has no answer to, as it would in a plant.
 func TestKafkaProducersLoseAndRepeatNothingThroughPowerCuts(t *testing.T) {
+	t.Parallel()
 	random, volume := seeded(t), newDisk(t, 2<<30)
 	addr, toml := kafkaListener(t)
 	daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: toml + "[runtime_streams]\nshards = 3\nmax_size = '1GiB'"})

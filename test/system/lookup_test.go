@@ -50,6 +50,7 @@ func findsAll(t *testing.T, daemon *sluice.Daemon, fleet *load.Fleet, devices in
 }
 
 func TestLookupsFindAllThatWasAckedThroughPowerCuts(t *testing.T) {
+	t.Parallel()
 	volume := newDisk(t, 512<<20)
 	daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: indexedParts + "shards = 2"})
 	fleet, rng := load.NewFleet("parts", 2), seeded(t)

@@ -16,6 +16,7 @@ import (
 )
 
 func TestMigrationsThroughPowerCuts(t *testing.T) {
+	t.Parallel()
 	for _, engine := range []string{"file", "bolt", "mysql"} {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()

@@ -101,6 +101,7 @@ func promtool(t *testing.T, input string, args ...string) {
 }
 
 func TestMetricsSatisfyPromtoolAndTellTheTruth(t *testing.T) {
+	t.Parallel()
 	w := startWatched(t, sluice.Options{TOML: fmt.Sprintf(`
 [queues.jobs]
 filters = ["factory/0"]
@@ -134,6 +135,7 @@ stream = "telemetry"`, unusedAddr(t))})
 }
 
 func TestAlertRulesFireAndDashboardQueriesParse(t *testing.T) {
+	t.Parallel()
 	promtool(t, "", "test", "rules", "../../monitoring/alerts_test.yml")
 
 	var dashboard struct {
@@ -191,6 +193,7 @@ topic = "fleet.heartbeat"`})
 }
 
 func TestHealthFollowsTheDiskAndNotTheLink(t *testing.T) {
+	t.Parallel()
 	volume := newDisk(t, 64<<20)
 	w := startWatched(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait})
 	fleet := load.NewFleet("factory", 2)
@@ -203,6 +206,7 @@ func TestHealthFollowsTheDiskAndNotTheLink(t *testing.T) {
 }
 
 func TestHTTPSFollowsCertificatesAndRights(t *testing.T) {
+	t.Parallel()
 	dir, addr := scratchDir(t), unusedAddr(t)
 	// issue replaces the certificate's files, and returns a client that trusts only the new one.
 	var server certs.Pair

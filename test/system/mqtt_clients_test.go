@@ -56,6 +56,7 @@ filters = ["plant/+/state"]
 }
 
 func TestPythonPaho(t *testing.T) {
+	t.Parallel()
 	// Debian's Python is named in full, since another on the PATH would not see Debian's packages.
 	const python = "/usr/bin/python3"
 	if process.Run(python, "-c", "import paho.mqtt") != nil {
@@ -66,6 +67,7 @@ func TestPythonPaho(t *testing.T) {
 }
 
 func TestMosquittoClientsUseTheWholeBroker(t *testing.T) {
+	t.Parallel()
 	must(t, install.Programs("mosquitto_pub", "mosquitto_sub"))
 	b := startWholeBroker(t)
 	run := func(line, want string) {

@@ -137,6 +137,7 @@ func (s *sessionClient) resume(connack *packets.ConnackPacket) error {
 }
 
 func TestPowerCutsKeepSessionsRetainedMessagesAndQueues(t *testing.T) {
+	t.Parallel()
 	random := seeded(t)
 	volume := newDisk(t, 512<<20)
 	daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: `

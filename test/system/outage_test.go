@@ -23,6 +23,7 @@ import (
 )
 
 func TestJavaConsumerReadsEverythingAfterOutageAndKill(t *testing.T) {
+	t.Parallel()
 	broker := newKafka(t)
 	daemon := startDaemon(t, sluice.Options{TOML: forwarding(broker.Link.Addr(), "at_least_once", "shards = 4") + `
 [streams.private]
@@ -114,6 +115,7 @@ func publishWithMosquitto(t *testing.T, daemon *sluice.Daemon, args ...string) {
 }
 
 func TestSecondDaemonOnOneDataFolderIsRefused(t *testing.T) {
+	t.Parallel()
 	options := sluice.Options{TOML: "[streams.telemetry]\nfilters = ['factory/#']"}
 	first := startDaemon(t, options)
 	fleet := load.NewFleet("factory", 2)

@@ -17,6 +17,7 @@ import (
 
 // If the rig's cut kept unsynced data, as kill -9 does, the tests below would prove nothing.
 func TestPowerCutKeepsOnlyWhatWasSynced(t *testing.T) {
+	t.Parallel()
 	volume := newDisk(t, 32<<20)
 	path := filepath.Join(volume.Dir, "file")
 	file, err := os.Create(path)
@@ -36,6 +37,7 @@ func TestPowerCutKeepsOnlyWhatWasSynced(t *testing.T) {
 }
 
 func TestPowerCutsLoseNoAcknowledgedMessage(t *testing.T) {
+	t.Parallel()
 	for _, engine := range []string{"wal", "file", "bolt"} {
 		t.Run(engine, func(t *testing.T) {
 			random := seeded(t)

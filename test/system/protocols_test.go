@@ -109,6 +109,7 @@ func nextOf[T any](t *testing.T, from <-chan T) (v T) {
 }
 
 func TestEveryProtocolReachesEveryProtocol(t *testing.T) {
+	t.Parallel()
 	clients := map[string]protocolClient{"mqtt": crossByMQTT, "amqp": crossByAMQP, "kafka": crossByKafka}
 	amqpAddr, amqpTable := listenerTable(t, "amqp")
 	kafkaAddr, kafkaTable := listenerTable(t, "kafka")
@@ -134,6 +135,7 @@ func TestEveryProtocolReachesEveryProtocol(t *testing.T) {
 }
 
 func TestRequestsAndRepliesCrossBetweenMQTTAndAMQP(t *testing.T) {
+	t.Parallel()
 	addr, toml := listenerTable(t, "amqp")
 	daemon := startDaemon(t, sluice.Options{TOML: toml})
 	toDevice := make(chan *paho.Publish, 4)

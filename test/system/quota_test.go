@@ -18,6 +18,7 @@ const (
 )
 
 func TestTenTimesTheQuotaPassesThroughAHealthyLink(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	// The publishers outrun the uplink, and must be held back, not refused, on a busy machine too.
 	daemon := startDaemon(t, sluice.Options{TOML: "[storage]\nfull_wait = '30s'\n" + forwarding(broker.Link.Addr(), "at_least_once", quotaKey)})
@@ -81,6 +82,7 @@ func TestQuotaReachedOfflineDropsOldestAsADeclaredGap(t *testing.T) {
 	wantGap(t, daemon, want.Lost)
 }
 
+// It is not parallel, since the peak depends on the collector getting its share of the cores.
 func TestBacklogOfTenTimesTheMemoryLimitStaysOnDisk(t *testing.T) {
 	const limit, size = 32 << 20, 16 << 10
 	broker := startKafka(t)

@@ -34,6 +34,7 @@ join = { topics = ["left/+", "right/+"], names = ["left", "right"], by = "[json.
 }
 
 func TestPowerCutsInTheMiddleOfAJoinLoseNothing(t *testing.T) {
+	t.Parallel()
 	volume, rng := newDisk(t, 512<<20), seeded(t)
 	daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: joining("1h")})
 	left, right := load.NewFleet("left", 4), load.NewFleet("right", 4)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestTheManualsProgramBuildsOutsideTheCheckoutAndRuns(t *testing.T) {
+	t.Parallel()
 	const module = "github.com/sluice-mq/sluice"
 	root, err := sluice.Root()
 	must(t, err)

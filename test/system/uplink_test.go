@@ -66,6 +66,7 @@ func alterTelemetryTopic(t *testing.T, broker *kafka.Broker, key, value string) 
 }
 
 func TestCloudAuditCoversEveryGatewayAndResendMendsAHole(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	var daemon *sluice.Daemon
 	for i, delivery := range []string{"at_least_once", "exactly_once"} {
@@ -107,6 +108,7 @@ func TestAuditKnowsWhatKafkasRetentionTook(t *testing.T) {
 }
 
 func TestRecordSetAsideArrivesOnceTheTopicTakesIt(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	createTelemetryTopic(t, broker, map[string]*string{"max.message.bytes": new("20000")})
 	daemon := startDaemon(t, sluice.Options{TOML: forwarding(broker.Link.Addr(), "exactly_once", "")})
@@ -127,6 +129,7 @@ func TestRecordSetAsideArrivesOnceTheTopicTakesIt(t *testing.T) {
 }
 
 func TestTopicTemplateGivesEveryTopicAHomeInKafka(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	daemon := startDaemon(t, sluice.Options{TOML: forwarding(broker.Link.Addr(), "at_least_once", "") + "topic = '{gateway}.{topic}'"})
 	// Kafka takes the second name for the first, and the last is too long for it.
@@ -146,6 +149,7 @@ func TestTopicTemplateGivesEveryTopicAHomeInKafka(t *testing.T) {
 }
 
 func TestGatewaysWithOneIDAreReported(t *testing.T) {
+	t.Parallel()
 	broker := startKafka(t)
 	fleet := load.NewFleet("factory", 2)
 	var twins []*sluice.Daemon

@@ -111,6 +111,17 @@ func (d *Disk) Remount() error {
 	if err := d.unmount(); err != nil {
 		return err
 	}
+	// A mount namespace that another test made meanwhile has a copy of the mount. Until that
+	// goes, mounting would bring back the file system as it was when its power was cut.
+	if err := wait.Until("every mount of "+d.device.Name()+" to go", func() error {
+		device, err := os.OpenFile(d.device.Name(), os.O_RDONLY|os.O_EXCL, 0)
+		if err != nil {
+			return err
+		}
+		return device.Close()
+	}); err != nil {
+		return err
+	}
 	return d.mount()
 }
 

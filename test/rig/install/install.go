@@ -29,8 +29,13 @@ var packages = map[string]string{
 	"qemu-arm-static":     "qemu-user-static",
 }
 
+// installing keeps parallel tests from running apt twice at once, or a program that is half unpacked.
+var installing sync.Mutex
+
 // Programs makes sure that each program is on the PATH, installing its Debian package if not.
 func Programs(programs ...string) error {
+	installing.Lock()
+	defer installing.Unlock()
 	for _, program := range programs {
 		if _, err := exec.LookPath(program); err == nil {
 			continue
@@ -39,7 +44,7 @@ func Programs(programs ...string) error {
 		if !known {
 			return fmt.Errorf("%s is not on the PATH, and its Debian package is not known", program)
 		}
-		if err := Debian(pkg); err != nil {
+		if err := debian(pkg); err != nil {
 			return err
 		}
 	}
@@ -50,6 +55,12 @@ var aptUpdate = sync.OnceValue(func() error { return process.Run("apt-get", "upd
 
 // Debian installs a package unless it is there already, which needs root.
 func Debian(pkg string) error {
+	installing.Lock()
+	defer installing.Unlock()
+	return debian(pkg)
+}
+
+func debian(pkg string) error {
 	state, _ := exec.Command("dpkg-query", "-Wf", "${db:Status-Status}", pkg).Output()
 	if string(state) == "installed" {
 		return nil

@@ -2,11 +2,13 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -60,14 +62,14 @@ func New(dir string, settings ...string) (*Broker, error) {
 	if b.Link, err = link.New(behindLink); err != nil {
 		return nil, err
 	}
-	if err := b.format(behindLink, controller, settings); err != nil {
+	if err := b.configure(behindLink, controller, settings); err != nil {
 		b.Close()
 		return nil, err
 	}
 	return b, nil
 }
 
-func (b *Broker) format(behindLink, controller string, settings []string) error {
+func (b *Broker) configure(behindLink, controller string, settings []string) error {
 	key, keyErr := os.ReadFile(b.Certs.Server.Key)
 	cert, certErr := os.ReadFile(b.Certs.Server.Cert)
 	keystore := filepath.Join(b.dir, "keystore.pem")
@@ -115,10 +117,32 @@ num.io.threads=2
 	); err != nil {
 		return err
 	}
+	return b.format()
+}
+
+// formatted is an archive of the first node's empty data folder. Copies spare the others a JVM's start.
+var formatted struct {
+	sync.Mutex
+	tar []byte
+}
+
+func (b *Broker) format() (err error) {
+	formatted.Lock()
+	defer formatted.Unlock()
+	if len(formatted.tar) > 0 {
+		unpack := process.Command("tar", "-xf", "-", "-C", b.dir)
+		unpack.Stdin = bytes.NewReader(formatted.tar)
+		_, err := process.Output(unpack)
+		return err
+	}
 	account := fmt.Sprintf("=[name=%s,password=%s]", User, Password)
-	return process.Run(b.Java("kafka.tools.StorageTool", "format", "--config", b.properties(),
+	if err := process.Run(b.Java("kafka.tools.StorageTool", "format", "--config", b.properties(),
 		"--cluster-id", "c2x1aWNlLXRlc3QtcmlnIQ",
-		"--add-scram", "SCRAM-SHA-256"+account, "--add-scram", "SCRAM-SHA-512"+account)...)
+		"--add-scram", "SCRAM-SHA-256"+account, "--add-scram", "SCRAM-SHA-512"+account)...); err != nil {
+		return err
+	}
+	formatted.tar, err = process.Output(process.Command("tar", "-cf", "-", "-C", b.dir, "data"))
+	return err
 }
 
 func (b *Broker) properties() string { return filepath.Join(b.dir, "server.properties") }
@@ -138,9 +162,10 @@ func Tool(scratch, class string, args ...string) ([]string, error) {
 }
 
 func java(scratch, classpath, class string, args []string) []string {
-	// The quick compiler and the serial collector leave most of a small machine to the test.
+	// The quick compiler, the serial collector and unverified classes leave most of a small machine to the test.
 	return append([]string{
 		"java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
+		"-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote",
 		"-Djava.io.tmpdir=" + scratch, "-cp", classpath, class,
 	}, args...)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/sluice-mq/sluice/test/rig/install"
 	"github.com/sluice-mq/sluice/test/rig/process"
@@ -15,7 +16,7 @@ import (
 var pom []byte
 
 // classpath has Maven fetch Kafka's jars into the user's cache, once for each pom.xml.
-func classpath() (string, error) {
+var classpath = sync.OnceValues(func() (string, error) {
 	if err := install.Programs("java"); err != nil {
 		return "", err
 	}
@@ -30,7 +31,7 @@ func classpath() (string, error) {
 		}
 	}
 	return filepath.Join(jars, "*"), nil
-}
+})
 
 // fetch fills a scratch folder and renames it, so that an interrupted download is never used.
 func fetch(jars string) error {
