@@ -50,7 +50,11 @@ func measureBacklog(ctx context.Context, b *bench) error {
 			if _, err := l.daemon.Verify(); err != nil {
 				return err
 			}
-			table = append(table, []string{humanize.IBytes(uint64(l.bytes)), l.startup.text(1), fmt.Sprintf("%.1f", l.fillRSS), l.rss.text(1)})
+			size := humanize.IBytes(uint64(l.bytes))
+			b.lower("Start to first ack with "+size+", ms", l.startup...)
+			b.lower("Peak RSS while filling "+size+", MiB", l.fillRSS)
+			b.lower("Peak RSS after a restart with "+size+", MiB", l.rss...)
+			table = append(table, []string{size, l.startup.text(1), fmt.Sprintf("%.1f", l.fillRSS), l.rss.text(1)})
 		}
 		printTable(table)
 		wantAtMost("start-up with the large backlog over that with the small", large.startup.median()/small.startup.median(), 2)

@@ -44,7 +44,9 @@ func measureConsole(ctx context.Context, b *bench) error {
 		if r.requests != nil {
 			console, worst = "open, with a tap on #", max(worst, r.rss.median())
 		}
-		table = append(table, []string{fmt.Sprintf("%d×%d", r.clients, r.inFlight), console, r.rate.text(0), r.rss.text(1)})
+		b.higher(fmt.Sprintf("Acks a second at %v: %s", r.shape, console), r.rate...)
+		b.lower(fmt.Sprintf("Peak RSS at %v, MiB: %s", r.shape, console), r.rss...)
+		table = append(table, []string{r.String(), console, r.rate.text(0), r.rss.text(1)})
 	}
 	printTable(table)
 	wantAtMost("peak RSS with the console open in MiB", worst, maxRSSInMiB)

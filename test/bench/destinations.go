@@ -51,14 +51,16 @@ func measureDestinations(ctx context.Context, b *bench) error {
 			if err := stage.do(); err != nil {
 				return fmt.Errorf("%s: %w", stage.name, err)
 			}
+			b.lower(stage.name+", ms", time.Since(began).Seconds()*1000)
 			peak, err := g.PeakRSS()
 			if err != nil {
 				return err
 			}
 			table = append(table, []string{stage.name, fmt.Sprintf("%.1f", time.Since(began).Seconds()), fmt.Sprintf("%.1f", float64(peak)/mib)})
+			b.lower(stage.name+", peak RSS in MiB", float64(peak)/mib)
 			worst = max(worst, float64(peak)/mib)
 		}
-		fmt.Printf("\nA Queue of %d messages, %d retained Topics, and %d offline sessions with %d messages each.\n",
+		fmt.Fprintf(output, "\nA Queue of %d messages, %d retained Topics, and %d offline sessions with %d messages each.\n",
 			g.jobs.Acked(), g.states.Acked(), g.sessions, g.orders.Acked())
 		printTable(table)
 		wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)

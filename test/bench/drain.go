@@ -33,6 +33,8 @@ func measureDrain(ctx context.Context, b *bench) error {
 			}
 			if err := b.inScratch(func(dir string) error {
 				rate, rss, err := timeDrain(b, dir, cloud, delivery)
+				b.higher("Records a second, "+delivery, rate)
+				b.lower("Peak RSS in MiB, "+delivery, rss)
 				table, worst = append(table, []string{delivery, fmt.Sprintf("%.0f", rate), fmt.Sprintf("%.1f", rss)}), max(worst, rss)
 				return errors.Join(err, cloud.Wipe())
 			}); err != nil {

@@ -30,7 +30,7 @@ func measureFanOut(ctx context.Context, b *bench) error {
 	var leads [2]float64
 	for qos := range byte(len(leads)) {
 		rates, rss := make([]samples, len(rivals)), make([]samples, len(rivals))
-		if err := b.alternate(ctx, len(rates), func(i int) error {
+		if err := b.alternate(ctx, b.withPeers(len(rates)), func(i int) error {
 			return b.onFresh(rivals[i], func(broker *broker) error {
 				rate, err := timeFanOut(broker, qos, scaled(b, runTime))
 				if err != nil {
@@ -47,6 +47,8 @@ func measureFanOut(ctx context.Context, b *bench) error {
 		table = append(table, []string{
 			fmt.Sprintf("1 to %d at QoS %d", listeners, qos), rates[ours].text(0), rates[mosquitto].text(0), rates[joining].text(0), rss[ours].text(1),
 		})
+		b.higher(fmt.Sprint("Deliveries a second at QoS ", qos), rates[ours]...)
+		b.lower(fmt.Sprintf("Peak RSS at QoS %d, MiB", qos), rss[ours]...)
 		leads[qos] = rates[ours].median() / max(rates[mosquitto].median(), rates[joining].median())
 	}
 	printTable(table)

@@ -40,6 +40,9 @@ func measureKafka(ctx context.Context, b *bench) error {
 			return err
 		}
 		defer gateway.Kill()
+		if b.comparison != nil {
+			return compareKafka(ctx, b, []string{addr}, []*process.Process{gateway.Process})
+		}
 		apache, err := kafka.New(dir, "log.flush.interval.messages=1", "num.network.threads=3", "num.io.threads=8")
 		if err != nil {
 			return err
@@ -54,8 +57,8 @@ func measureKafka(ctx context.Context, b *bench) error {
 }
 
 func compareKafka(ctx context.Context, b *bench, addrs []string, brokers []*process.Process) error {
-	names := []string{"Sluice", "Apache Kafka, flush.messages=1"}
-	produced, fetched := make([]samples, len(names)), make([]samples, len(names))
+	names := []string{"Sluice", "Apache Kafka, flush.messages=1"}[:len(addrs)]
+	var produced, fetched [2]samples
 	topics := 0
 	turn := func(i int, produced, fetched *samples) error {
 		topics++
@@ -83,6 +86,9 @@ func compareKafka(ctx context.Context, b *bench, addrs []string, brokers []*proc
 		rss[i] = float64(peak) / mib
 		table = append(table, []string{name, produced[i].text(0), fetched[i].text(0), fmt.Sprintf("%.1f", rss[i])})
 	}
+	b.higher("Produced a second", produced[ours]...)
+	b.higher("Fetched a second", fetched[ours]...)
+	b.lower("Peak RSS, MiB", rss[ours])
 	printTable(table)
 	wantAtLeast("the produce rate over Apache Kafka's", produced[ours].median()/produced[1].median(), 0.7)
 	wantAtMost("peak RSS in MiB", rss[ours], maxKafkaRSSInMiB)

@@ -31,7 +31,7 @@ func measureLatency(ctx context.Context, b *bench) error {
 func (b *bench) compareTimes(ctx context.Context, heading string, peer contender, measure func(*broker) (float64, error)) (float64, error) {
 	both := []contender{contenders[ours], peer}
 	var times [2]samples
-	if err := b.alternate(ctx, len(both), func(i int) error {
+	if err := b.alternate(ctx, b.withPeers(len(both)), func(i int) error {
 		return b.onFresh(both[i], func(broker *broker) error {
 			figure, err := measure(broker)
 			times[i].add(figure)
@@ -40,6 +40,7 @@ func (b *bench) compareTimes(ctx context.Context, heading string, peer contender
 	}); err != nil {
 		return 0, err
 	}
+	b.lower(heading, times[ours]...)
 	printTable([][]string{{"", heading}, {both[0].name, times[0].text(0)}, {both[1].name, times[1].text(0)}})
 	return times[0].median() / times[1].median(), nil
 }

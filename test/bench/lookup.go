@@ -59,10 +59,15 @@ func measureLookup(ctx context.Context, b *bench) error {
 			if err != nil {
 				return err
 			}
+			records := fmt.Sprintf("%d records: ", g.fleet.Acked())
+			b.higher(records+"acks a second while filling", g.rate)
+			b.lower(records+"lookup from the page cache, ms", g.cached...)
+			b.lower(records+"lookup from the disk, ms", g.cold...)
+			b.lower(records+"peak RSS, MiB", float64(peak)/mib)
 			worst = max(worst, float64(peak)/mib)
 			table = append(table, []string{fmt.Sprint(g.fleet.Acked()), fmt.Sprintf("%.0f", g.rate), g.cached.text(3), g.cold.text(2), fmt.Sprintf("%.1f", float64(peak)/mib)})
 		}
-		fmt.Printf("\nThe payloads here are %d bytes.\n", keyedPayloadBytes)
+		fmt.Fprintf(output, "\nThe payloads here are %d bytes.\n", keyedPayloadBytes)
 		printTable(table)
 		small, large := gateways[0], gateways[1]
 		wantAtMost("a cached lookup's time among ten times the records, as a ratio", large.cached.median()/small.cached.median(), 2)

@@ -57,6 +57,9 @@ type bench struct {
 	chart  string
 	rounds int
 	scale  float64
+
+	cloud      *distantKafka
+	comparison *comparison // nil without -released
 }
 
 func main() {
@@ -73,6 +76,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 3, "how often to repeat each measurement")
 	flag.Float64Var(&b.scale, "scale", 1, "multiplies every duration, count and backlog; below 1, only a smoke test")
 	flag.StringVar(&b.chart, "chart", "", "an SVG file to draw the throughput in")
+	released := flag.Bool("released", false, "set Sluice's own figures beside those of the last release, and run no other broker")
 	flag.Parse()
 
 	chosen := strings.Split(*only, ",")
@@ -83,6 +87,12 @@ func main() {
 	}
 	if b.rounds < 1 || b.scale <= 0 {
 		exit(fmt.Errorf("-rounds (%d) and -scale (%g) must be above 0", b.rounds, b.scale))
+	}
+	if *released {
+		if b.chart != "" || slices.Contains(chosen, endurance) {
+			exit(fmt.Errorf("-released goes with neither -chart nor the section %s", endurance))
+		}
+		b.comparison = &comparison{}
 	}
 	if err := b.run(*parent, chosen); err != nil {
 		exit(err)
@@ -105,6 +115,14 @@ func (b *bench) run(parent string, chosen []string) (err error) {
 	if b.binary, err = sluice.Build(b.dir); err != nil {
 		return err
 	}
+	if c := b.comparison; c != nil {
+		c.binaries[0] = b.binary
+		if c.binaries[1], err = sluice.BuildReleased(b.dir); err != nil {
+			return err
+		}
+	}
+	b.cloud = &distantKafka{}
+	defer b.cloud.close()
 	// A gateway reads its program from flash. As the linker leaves it in the page cache, 2 MiB more count as resident.
 	if err := evict(b.dir); err != nil {
 		return err
@@ -117,7 +135,12 @@ func (b *bench) run(parent string, chosen []string) (err error) {
 		}
 		began := time.Now()
 		fmt.Printf("\n## %s\n", s.name)
-		if err := s.measure(ctx, b); err != nil {
+		if b.comparison != nil {
+			err = b.compare(ctx, s)
+		} else {
+			err = s.measure(ctx, b)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 		fmt.Printf("(took %v)\n", time.Since(began).Round(time.Second))

@@ -10,7 +10,7 @@ import (
 // measureMemory weighs each broker when idle, and with 1,000 devices that each send once a second.
 func measureMemory(ctx context.Context, b *bench) error {
 	idle, busy := make([]samples, len(contenders)), make([]samples, len(contenders))
-	if err := b.alternate(ctx, len(contenders), func(i int) error {
+	if err := b.alternate(ctx, b.withPeers(len(contenders)), func(i int) error {
 		return b.onFresh(contenders[i], func(broker *broker) error {
 			time.Sleep(scaled(b, time.Second))
 			rss, err := broker.RSS()
@@ -31,6 +31,8 @@ func measureMemory(ctx context.Context, b *bench) error {
 	}); err != nil {
 		return err
 	}
+	b.lower("Idle RSS, MiB", idle[ours]...)
+	b.lower("Peak RSS with 1,000 connections, MiB", busy[ours]...)
 	table := [][]string{{"", "Idle RSS, MiB", "Peak RSS with 1,000 connections, MiB"}}
 	for i, c := range contenders {
 		table = append(table, []string{c.name, idle[i].text(1), busy[i].text(1)})

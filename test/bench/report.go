@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -10,12 +12,19 @@ import (
 
 const mib = 1 << 20
 
+// output takes the sections' tables and targets.
+var output io.Writer = os.Stdout
+
 // samples holds one figure from each round.
 type samples []float64
 
 func (s *samples) add(value float64) { *s = append(*s, value) }
 
+// median is NaN for a peer that was left out.
 func (s samples) median() float64 {
+	if len(s) == 0 {
+		return math.NaN()
+	}
 	sorted := slices.Sorted(slices.Values(s))
 	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
 }
@@ -27,18 +36,21 @@ func (s samples) quantile(q float64) float64 {
 
 // text gives the median and the spread, with that many decimals.
 func (s samples) text(decimals int) string {
+	if len(s) == 0 {
+		return ""
+	}
 	return fmt.Sprintf("%.*f (%.*f-%.*f)", decimals, s.median(), decimals, slices.Min(s), decimals, slices.Max(s))
 }
 
 // printTable prints Markdown that also reads well in a terminal. The first row is the heading.
 func printTable(rows [][]string) {
-	fmt.Println()
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 1, ' ', 0)
+	fmt.Fprintln(output)
+	table := tabwriter.NewWriter(output, 0, 0, 1, ' ', 0)
 	for _, row := range slices.Insert(rows, 1, slices.Repeat([]string{"---"}, len(rows[0]))) {
 		fmt.Fprintf(table, "| %s\t|\n", strings.Join(row, "\t| "))
 	}
 	table.Flush()
-	fmt.Println()
+	fmt.Fprintln(output)
 }
 
 func wantAtMost(what string, got, limit float64) {
@@ -54,5 +66,5 @@ func printTarget(met bool, what string, got float64, relation string, limit floa
 	if met {
 		verdict = "met"
 	}
-	fmt.Printf("- %s: %s is %.2f (target: %s %g)\n", verdict, what, got, relation, limit)
+	fmt.Fprintf(output, "- %s: %s is %.2f (target: %s %g)\n", verdict, what, got, relation, limit)
 }

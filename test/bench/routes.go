@@ -39,6 +39,8 @@ func measureRoutes(ctx context.Context, b *bench) error {
 	table := [][]string{{"At " + pipelined.String(), "Messages a second", "Of the plain rate", "Peak RSS, MiB"}}
 	for i, r := range routings {
 		table = append(table, []string{r.name, rates[i].text(0), fmt.Sprintf("%.0f%%", share(i)), rss[i].text(1)})
+		b.higher("Messages a second: "+r.name, rates[i]...)
+		b.lower("Peak RSS, MiB: "+r.name, rss[i]...)
 	}
 	printTable(table)
 	wantAtLeast("the percentage of the plain rate with "+routings[1].name, share(1), 60)

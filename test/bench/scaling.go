@@ -34,6 +34,8 @@ func measureScaling(ctx context.Context, b *bench) error {
 	table := [][]string{{"", "CPU a message at 8×64, µs", "Peak RSS, MiB"}}
 	for _, c := range cases {
 		table = append(table, []string{c.name, c.cost.text(2), c.rss.text(1)})
+		b.lower("CPU a message, µs: "+c.name, c.cost...)
+		b.lower("Peak RSS, MiB: "+c.name, c.rss...)
 	}
 	printTable(table)
 	base := cases[0]

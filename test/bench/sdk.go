@@ -29,7 +29,7 @@ func measureSDK(ctx context.Context, b *bench) error {
 		payloads[i] = load.Payload(0, i, payloadBytes)
 	}
 	rates := make([]samples, len(senders))
-	if err := b.alternate(ctx, len(senders), func(i int) error {
+	if err := b.alternate(ctx, b.withPeers(len(senders)), func(i int) error {
 		return b.onFresh(contenders[ours], func(broker *broker) error {
 			began := time.Now()
 			if err := senders[i](ctx, broker.addr, payloads); err != nil {
@@ -41,6 +41,7 @@ func measureSDK(ctx context.Context, b *bench) error {
 	}); err != nil {
 		return err
 	}
+	b.higher("Messages a second from this build's SDK", rates[ours]...)
 	printTable([][]string{{"Client", "Messages a second"}, {names[0], rates[0].text(0)}, {names[1], rates[1].text(0)}})
 	wantAtLeast("the SDK's rate over paho.golang's", rates[0].median()/rates[1].median(), 0.8)
 	return nil

@@ -40,6 +40,7 @@ func measureSlowDisk(ctx context.Context, b *bench) error {
 	}); err != nil {
 		return err
 	}
+	b.higher("Messages a second at 100×1", rates...)
 	printTable([][]string{{"A bare write and sync, ms", "Messages a second at 100×1"}, {syncs.text(2), rates.text(0)}})
 	limit := float64(crowd.clients) * 1000 / syncs.median()
 	wantAtLeast("the rate over that of 100 messages a sync", rates.median()/limit, 0.7)

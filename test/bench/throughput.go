@@ -47,13 +47,16 @@ func measureThroughput(ctx context.Context, b *bench) error {
 
 	for _, shape := range shapes {
 		rates, rss := make([]samples, len(contenders)), make([]samples, len(contenders))
-		if err := b.alternate(ctx, len(contenders), func(i int) error {
+		if err := b.alternate(ctx, b.withPeers(len(contenders)), func(i int) error {
 			return b.onFresh(contenders[i], func(broker *broker) error {
 				return timeLoad(broker, shape, scaled(b, runTime), &rates[i], &rss[i])
 			})
 		}); err != nil {
 			return fmt.Errorf("at %v: %w", shape, err)
 		}
+
+		b.higher("Messages a second at "+shape.String(), rates[ours]...)
+		b.lower("Peak RSS at "+shape.String()+", MiB", rss[ours]...)
 
 		rateRow, rssRow := []string{shape.String()}, []string{shape.String()}
 		for i := range contenders {

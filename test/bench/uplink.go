@@ -26,7 +26,7 @@ func measureProducer(ctx context.Context, b *bench) error {
 	return b.withKafka(ctx, func(cloud *kafka.Broker) error {
 		var rates [2]samples
 		var records []*kgo.Record
-		if err := b.alternate(ctx, 2, func(contender int) error {
+		if err := b.alternate(ctx, b.withPeers(2), func(contender int) error {
 			if contender != ours {
 				f, err := produceBare(ctx, cloud, records)
 				rates[contender].add(f.rate())
@@ -41,6 +41,7 @@ func measureProducer(ctx context.Context, b *bench) error {
 		}); err != nil {
 			return err
 		}
+		b.higher("Records a second, exactly once", rates[ours]...)
 		printTable([][]string{{"", "Records a second"}, {"Sluice, exactly once", rates[0].text(0)}, {"franz-go alone", rates[1].text(0)}})
 		wantAtLeast("the drain's share of the bare rate", rates[0].median()/rates[1].median(), 0.7)
 		return nil
@@ -103,6 +104,9 @@ func measureFarLink(ctx context.Context, b *bench) error {
 		}); err != nil {
 			return err
 		}
+		b.higher("Records a second", rates...)
+		b.lower("Bytes a record", sizes...)
+		b.higher("Share of the link", shares...)
 		printTable([][]string{{"Records a second", "Bytes a record", "Share of the link"}, {rates.text(0), sizes.text(0), shares.text(2)}})
 		wantAtLeast("the share of the link", shares.median(), 0.8)
 		return nil
@@ -129,6 +133,9 @@ func measureDrainAcks(ctx context.Context, b *bench) error {
 		table := [][]string{{"Over", "Ack p99 with no drain, µs", "In the drain", "Records drained a second"}}
 		for i, link := range links {
 			table = append(table, []string{link.name, calm[i].text(0), draining[i].text(0), rates[i].text(0)})
+			b.lower("Ack p99 with no drain, µs: "+link.name, calm[i]...)
+			b.lower("Ack p99 in the drain, µs: "+link.name, draining[i]...)
+			b.higher("Records drained a second: "+link.name, rates[i]...)
 		}
 		printTable(table)
 		for i, link := range links {
@@ -177,29 +184,42 @@ func ackTimes(acks [][][2]time.Time, from, to time.Time) (times samples) {
 	return times
 }
 
-// withKafka starts a broker that stands for a distant one, as far as one machine allows: it keeps
-// its data in memory and gives way to every other process. A first drain warms its JVM.
-func (b *bench) withKafka(ctx context.Context, use func(*kafka.Broker) error) error {
-	dir, err := os.MkdirTemp("/dev/shm", "sluice-bench")
-	if err != nil {
+// A distantKafka stands for a broker far away, as far as one machine allows: it keeps its data
+// in memory and gives way to every other process.
+type distantKafka struct {
+	dir    string
+	broker *kafka.Broker // nil until a section needs it
+}
+
+func (k *distantKafka) close() {
+	if k.broker != nil {
+		k.broker.Close()
+	}
+	os.RemoveAll(k.dir)
+}
+
+// withKafka starts the broker if it is the first to need it, and warms its JVM with a drain.
+func (b *bench) withKafka(ctx context.Context, use func(*kafka.Broker) error) (err error) {
+	k := b.cloud
+	if k.broker != nil {
+		return use(k.broker)
+	}
+	if k.dir, err = os.MkdirTemp("/dev/shm", "sluice-bench"); err != nil {
 		return err
 	}
-	defer os.RemoveAll(dir)
-	cloud, err := kafka.New(dir)
-	if err != nil {
+	if k.broker, err = kafka.New(k.dir); err != nil {
 		return err
 	}
-	defer cloud.Close()
-	if _, err := cloud.StartAtFullSpeed("chrt", "--idle", "0"); err != nil {
+	if _, err := k.broker.StartAtFullSpeed("chrt", "--idle", "0"); err != nil {
 		return err
 	}
-	if err := b.afterOutage(cloud, scaled(b, 1_000_000), func(o *outage) error {
+	if err := b.afterOutage(k.broker, scaled(b, 1_000_000), func(o *outage) error {
 		_, err := o.drain(ctx)
 		return err
 	}, nil); err != nil {
 		return err
 	}
-	return use(cloud)
+	return use(k.broker)
 }
 
 func freshTopic(cloud *kafka.Broker) error {

@@ -37,6 +37,7 @@ func measureWear(ctx context.Context, b *bench) error {
 	table := [][]string{{"Clients × in flight", "Bytes to the device for each message"}}
 	for _, c := range cases {
 		table = append(table, []string{c.shape.String(), c.written.text(0)})
+		b.lower("Bytes to the device for each message at "+c.shape.String(), c.written...)
 	}
 	printTable(table)
 	wantAtMost("KiB for a lone message", cases[0].written.median()/1024, 6)
