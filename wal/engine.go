@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 const (
@@ -101,7 +102,14 @@ func (e *segmentEngine) list(name string, names *[]string) error {
 }
 
 func (e *segmentEngine) Delete(name string) error {
-	return e.remove(filepath.Join(e.root, name))
+	path := filepath.Join(e.root, name)
+	if err := e.remove(path); err != nil {
+		return err
+	}
+	for dir := filepath.Dir(path); dir != e.root && syscall.Rmdir(dir) == nil; { // only the empty ones go
+		dir = filepath.Dir(dir)
+	}
+	return nil
 }
 
 // stat gives nil for a file that is gone.

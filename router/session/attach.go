@@ -207,15 +207,18 @@ func (s *Session) timeUp(absence int) {
 		k.changing.Unlock()
 		return
 	}
-	k.running.Add(1)
-	defer k.running.Done()
+	k.timers.Add(1)
+	defer k.timers.Done()
 	will := s.disarm()
 	if s.timeLeft() > 0 {
 		s.forgetWill()
 		s.arm(0)
 	} else {
 		k.expired.Add(1)
-		s.dropWaiting("a session expired with messages waiting")
+		if waiting := s.Waiting(); waiting > 0 {
+			k.count(k.timedOut, s.id, int(waiting))
+			k.storage.Logger.Warn("a session expired with messages waiting", "event", "drop", "client", s.id, "messages", waiting)
+		}
 		_, _ = k.apply(s.end()...) // or else it expires again at the next start
 	}
 	k.changing.Unlock()
@@ -230,16 +233,17 @@ func (s *Session) forgetWill() {
 	}
 }
 
-// dropWaiting counts and reports what a Session that is about to end leaves unsettled.
-func (s *Session) dropWaiting(why string) {
-	if waiting := s.Waiting(); waiting > 0 {
-		s.Dropped(int(waiting))
-		s.store.storage.Logger.Warn(why, "event", "drop", "client", s.id, "messages", waiting)
+// end is forget that also deletes the saved progress.
+func (s *Session) end() []control.Change {
+	changes := s.forget()
+	if s.persistent {
+		s.store.storage.State.Put(s.key(""), nil)
 	}
+	return changes
 }
 
-// end forgets the Session, and returns the changes that delete it. The caller holds changing.
-func (s *Session) end() (changes []control.Change) {
+// forget takes the Session out of memory, and returns the changes that delete it. The caller holds changing.
+func (s *Session) forget() (changes []control.Change) {
 	k := s.store
 	delete(k.byID, s.id)
 	k.owning.Lock()
@@ -252,7 +256,6 @@ func (s *Session) end() (changes []control.Change) {
 		k.persistent.Add(-1)
 		s.mu.Lock()
 		s.gone = true
-		k.storage.State.Put(s.key(""), nil)
 		s.mu.Unlock()
 		changes = []control.Change{{Key: s.key("")}, {Key: s.key(progressKey)}}
 		for name := range s.subscriptions {

@@ -39,7 +39,7 @@ type place struct {
 }
 
 // note adds a committed record to the backlog, and reports whether it was news.
-func (s *Session) note(l *letter) bool {
+func (s *Session) note(l *entry) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	last := len(s.runs) - 1
@@ -76,7 +76,7 @@ func (s *Session) pass(seq uint64) {
 	for ; len(s.resend) > 0 && s.resend[0] < seq; s.resend = s.resend[1:] {
 		s.settle(s.resend[0])
 		s.stopWithholding(s.resend[0])
-		s.Dropped(1)
+		s.countDamaged(1)
 	}
 	if len(s.resend) == 0 {
 		s.advance(seq)
@@ -87,21 +87,22 @@ func (s *Session) pass(seq uint64) {
 func (s *Session) advance(seq uint64) {
 	for len(s.runs) > 0 && s.runs[0].first < seq {
 		s.sent = min(seq, s.runs[0].end)
-		if s.runs[0].first = s.sent; s.sent == s.runs[0].end {
+		s.runs[0].first = s.sent
+		if s.sent == s.runs[0].end {
 			s.runs = slices.Delete(s.runs, 0, 1)
 		}
 		s.version++
 	}
 	if len(s.runs) == 0 && s.count != 0 {
-		s.Dropped(int(s.count))
+		s.countDamaged(int(s.count))
 		s.taken.Add(uint64(max(s.count, 0)))
 		s.count = 0
 		s.waitingBytes.Store(0)
 	}
 }
 
-// take removes an unread letter from the backlog. The caller holds mu.
-func (s *Session) take(l *letter) {
+// take removes an unread entry from the backlog. The caller holds mu.
+func (s *Session) take(l *entry) {
 	s.count--
 	s.waitingBytes.Add(-l.bytes())
 	s.taken.Add(1)
@@ -197,7 +198,7 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 	s.place = place{log: log, seq: end, offset: r.page.Next, hint: r.page.Hint}
 	for i := range r.page.Records {
 		stored := &r.page.Records[i]
-		l := readLetter(stored, log != k.log)
+		l := readEntry(stored, log != k.log)
 		s.pass(l.seq)
 		if next, ok := s.due(); next != l.seq || !ok || !l.grantFor(s.number, &r.stored.Grant) {
 			s.place.others++
@@ -211,16 +212,16 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 	return more && next != from, nil
 }
 
-// offer gives send the letter that is due, and reports whether to go on. The caller holds mu.
-func (s *Session) offer(l *letter, m *Stored, send func(*Stored) Verdict) bool {
+// offer gives send the entry that is due, and reports whether to go on. The caller holds mu.
+func (s *Session) offer(l *entry, m *Stored, send func(*Stored) Verdict) bool {
 	resent, verdict := len(s.resend) > 0, Skipped
-	m.Seq, m.Again = l.seq, resent || l.seq < s.doubtful
+	m.Seq, m.Again = l.seq, resent || l.seq < s.maybeSent
 	w, wasWithheld := s.stopWithholding(l.seq)
 	if wasWithheld {
 		m.Again = w.again
 	}
 	if m.Decode(l.message) != nil {
-		s.Dropped(1)
+		s.countDamaged(1)
 	} else {
 		verdict = send(m)
 	}
@@ -235,7 +236,8 @@ func (s *Session) offer(l *letter, m *Stored, send func(*Stored) Verdict) bool {
 	case verdict == Later:
 		return false
 	case resent:
-		if s.resend = s.resend[1:]; verdict == Skipped {
+		s.resend = s.resend[1:]
+		if verdict == Skipped {
 			s.settle(l.seq)
 		}
 	default:

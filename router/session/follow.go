@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -17,22 +16,13 @@ type tail struct {
 	woken map[*Session]struct{}
 }
 
-func (k *Store) followLoop(ctx context.Context, grew <-chan struct{}, crowded chan<- struct{}) {
-	for {
-		var retry <-chan time.Time
-		if _, err := k.follow(ctx); err != nil {
-			retry = time.After(tendEvery)
-		}
-		if k.crowded() {
-			signal(crowded)
-		}
-		select {
-		case <-grew:
-		case <-retry:
-		case <-ctx.Done():
-			return
-		}
+// followAll is the step of the follower.
+func (k *Store) followAll(ctx context.Context, _ bool) error {
+	_, err := k.follow(ctx)
+	if k.crowded() {
+		k.maintainer.Wake()
 	}
+	return err
 }
 
 // follow notes what is committed, and returns the sequence number that it has reached.
@@ -53,7 +43,7 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 		}
 		k.mu.RLock()
 		for i := range t.page.Records {
-			l := readLetter(&t.page.Records[i], log != k.log)
+			l := readEntry(&t.page.Records[i], log != k.log)
 			for label := l.label; len(label) > 0; {
 				var number uint64
 				number, label = cutRecipient(label, nil)
@@ -77,14 +67,14 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 // read fills the page from whichever Shard has a sequence number. Nothing is
 // stored from there up to end but what the page holds.
 func (k *Store) read(from uint64, last place, p *wal.Page) (log *wal.Log, end uint64, err error) {
-	k.parking.RLock()
-	defer k.parking.RUnlock()
+	k.archiving.RLock()
+	defer k.archiving.RUnlock()
 	p.Hint = last.hint
-	if from >= k.parked.end {
+	if from >= k.archive.end {
 		err := k.log.Read(from, p)
 		return k.log, max(p.Next, k.log.Bounds().First), err
 	}
-	log, offset := k.parked.log, last.offset
+	log, offset := k.archive.log, last.offset
 	if last.log != log || last.seq != from {
 		if offset, err = seek(log, from); err != nil {
 			return nil, 0, err
@@ -94,9 +84,9 @@ func (k *Store) read(from uint64, last place, p *wal.Page) (log *wal.Log, end ui
 		return nil, 0, err
 	}
 	if len(p.Records) == 0 {
-		return log, k.parked.end, nil
+		return log, k.archive.end, nil
 	}
-	return log, readLetter(&p.Records[len(p.Records)-1], true).seq + 1, nil
+	return log, readEntry(&p.Records[len(p.Records)-1], true).seq + 1, nil
 }
 
 // readIntact reads past damage, so that an empty page means the end.
@@ -108,7 +98,7 @@ func readIntact(log *wal.Log, offset uint64, p *wal.Page) error {
 	return err
 }
 
-// seek finds the first parked record at or after a sequence number.
+// seek finds the first archived record at or after a sequence number.
 func seek(log *wal.Log, seq uint64) (uint64, error) {
 	b, page := log.Bounds(), wal.Page{MaxRecords: 1}
 	low, high := b.First, b.Next
@@ -117,7 +107,7 @@ func seek(log *wal.Log, seq uint64) (uint64, error) {
 		if err := readIntact(log, mid, &page); err != nil {
 			return 0, err
 		}
-		if len(page.Records) > 0 && readLetter(&page.Records[0], true).seq < seq {
+		if len(page.Records) > 0 && readEntry(&page.Records[0], true).seq < seq {
 			low = page.Next
 		} else {
 			high = mid

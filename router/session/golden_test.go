@@ -19,14 +19,14 @@ func TestStoredFormOfALetter(t *testing.T) {
 		t.Fatalf("got %s", got)
 	}
 	var got subscription.Grant
-	l := readLetter(&wal.Record{Data: stored}, true)
+	l := readEntry(&wal.Record{Data: stored}, true)
 	if l.seq != 9 || l.grantFor(2, &got) || !l.grantFor(200, &got) || !reflect.DeepEqual(got, grant) || len(l.message) != 1 {
 		t.Errorf("read back %+v with %+v", l, got)
 	}
 }
 
 func TestStoredFormOfProgress(t *testing.T) {
-	p := progress{version: 7, sent: 300, doubtful: 2, open: []uint64{290, 299}, released: []uint16{513}}
+	p := progress{version: 7, sent: 300, maybeSent: 2, open: []uint64{290, 299}, released: []uint16{513}}
 	if got := hex.EncodeToString(p.encode()); got != "07"+"ac02"+"02"+"020a01"+"8104" {
 		t.Fatalf("got %s", got)
 	}
@@ -47,7 +47,8 @@ func TestStoredFormOfDefinitions(t *testing.T) {
 		}
 	}
 	var r receipts
-	if r.restore("1", []byte{0x02, 0x80}); r.count != 2 || !r.has(257) || !r.has(271) {
+	r.restore("1", []byte{0x02, 0x80})
+	if r.count != 2 || !r.has(257) || !r.has(271) {
 		t.Errorf("receipts read back as %+v", r)
 	}
 }

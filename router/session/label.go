@@ -10,11 +10,11 @@ import (
 
 // Numbers are uvarints. A recent record's sequence number is its offset.
 //
-//	recent record   | label length | label | Message |
-//	parked record   | sequence number | label length | label | Message |
-//	label           | recipient | recipient | ...
-//	recipient       | Session number | terms | subscription id | ...
-//	terms           bits 0-1 QoS, bit 2 Retain, the rest the count of ids
+//	recent record    | label length | label | Message |
+//	archived record  | sequence number | label length | label | Message |
+//	label            | recipient | recipient | ...
+//	recipient        | Session number | terms | subscription id | ...
+//	terms            bits 0-1 QoS, bit 2 Retain, the rest the count of ids
 
 func appendLabel(b, label []byte) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(label))), label...)
@@ -50,22 +50,23 @@ func cutRecipient(label []byte, g *subscription.Grant) (number uint64, rest []by
 	}
 	for ids := terms >> 3; ids > 0 && len(rest) > 0; ids-- {
 		var id uint64
-		if id, rest = cutNumber(rest); g != nil {
+		id, rest = cutNumber(rest)
+		if g != nil {
 			g.IDs = append(g.IDs, uint32(id))
 		}
 	}
 	return number, rest
 }
 
-// A letter is a record of either Shard. One that is malformed names nobody.
-type letter struct {
+// An entry is a record of either Shard. One that is malformed names nobody.
+type entry struct {
 	seq            uint64
 	label, message []byte
 }
 
-func readLetter(r *wal.Record, parked bool) letter {
-	l, data := letter{seq: r.Offset}, r.Data
-	if parked {
+func readEntry(r *wal.Record, archived bool) entry {
+	l, data := entry{seq: r.Offset}, r.Data
+	if archived {
 		l.seq, data = cutNumber(data)
 	}
 	if size, rest := cutNumber(data); size <= uint64(len(rest)) {
@@ -74,8 +75,8 @@ func readLetter(r *wal.Record, parked bool) letter {
 	return l
 }
 
-// grantFor reports whether the letter names a Session, and on what terms.
-func (l *letter) grantFor(number uint64, g *subscription.Grant) bool {
+// grantFor reports whether the entry names a Session, and on what terms.
+func (l *entry) grantFor(number uint64, g *subscription.Grant) bool {
 	for label := l.label; len(label) > 0; {
 		named, rest := cutRecipient(label, nil)
 		if named == number {
@@ -87,5 +88,5 @@ func (l *letter) grantFor(number uint64, g *subscription.Grant) bool {
 	return false
 }
 
-// bytes is about the space that the letter takes when parked for one Session.
-func (l *letter) bytes() int64 { return int64(len(l.message)) + 32 }
+// bytes is about the space that the entry takes when archived for one Session.
+func (l *entry) bytes() int64 { return int64(len(l.message)) + 32 }

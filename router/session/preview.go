@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/wal"
 )
 
 // A Loss is what some Options would delete.
@@ -29,8 +25,11 @@ type Loss struct {
 func WouldDelete(st *storage.Storage, namespace string, o Options) (Loss, error) {
 	o.Namespace, o.MaxBytes = namespace, cmp.Or(o.MaxBytes, defaultMaxBytes)
 	k := &Store{options: o, storage: st, byNumber: map[uint64]*Session{}}
-	k.findLogs()
-	if k.log == nil || k.log.Bounds().Bytes+k.parkedBytes() < k.rewriteAt() {
+	k.log = k.findRecent()
+	if found := k.findGenerations(); len(found) > 0 {
+		k.archive = found[0]
+	}
+	if k.log == nil || k.log.Bounds().Bytes+k.archiveBytes() < k.rewriteAt() {
 		return Loss{}, nil
 	}
 	loss, err := k.previewEviction()
@@ -40,23 +39,7 @@ func WouldDelete(st *storage.Storage, namespace string, o Options) (Loss, error)
 	return loss, nil
 }
 
-// findLogs takes the Shards that exist, and makes none.
-func (k *Store) findLogs() {
-	logs := k.storage.Store.Logs()
-	recent := slices.IndexFunc(logs, func(l *wal.Log) bool { return l.Name() == k.recentName() })
-	if recent >= 0 {
-		k.log = logs[recent]
-	}
-	for _, l := range logs {
-		digits, isParked := strings.CutPrefix(l.Name(), k.parkedPrefix())
-		generation, _ := strconv.Atoi(digits)
-		if isParked && (k.parked.log == nil || generation < k.parked.generation) {
-			k.parked = parked{log: l, generation: generation}
-		}
-	}
-}
-
-// previewEviction counts what rewrite would evict, once all that waits is parked.
+// previewEviction counts what rewrite would evict, once all that waits is archived.
 func (k *Store) previewEviction() (Loss, error) {
 	stored, err := k.scan()
 	if err != nil {
@@ -65,58 +48,43 @@ func (k *Store) previewEviction() (Loss, error) {
 	for number, facts := range stored {
 		k.byNumber[number] = &Session{progress: k.storedProgress(number, facts)}
 	}
-	shares, excess, toPark := map[*Session]int64{}, -k.rewriteLimit(), int64(0)
-	var label []byte
-	err = k.eachStored(func(l *letter) error {
-		label = k.wanting(l, label[:0], func(s *Session) bool {
-			shares[s] += l.bytes()
-			return true
-		})
-		if len(label) > 0 {
-			excess += l.bytes() + int64(len(label))
-		}
-		if len(label) > 0 && l.seq >= k.parked.end {
-			toPark += l.bytes()
+	e, toArchive := k.newEviction(), int64(0)
+	err = k.eachStored(func(l *entry) error {
+		if e.measure(l) && l.seq >= k.archive.end {
+			toArchive += l.bytes()
 		}
 		return nil
 	})
-	if err != nil || excess <= 0 || k.parkedBytes()+toPark < k.rewriteAt() {
+	if err != nil || e.excess <= 0 || k.archiveBytes()+toArchive < k.rewriteAt() {
 		return Loss{}, err
 	}
 	var loss Loss
 	losers := map[*Session]bool{}
-	err = k.eachStored(func(l *letter) error {
-		before := loss.Messages
-		label = k.wanting(l, label[:0], func(s *Session) bool {
-			lost := excess > 0 && shares[s] > k.rewriteLimit()/int64(len(shares)) && l.seq >= s.sent
-			if lost {
-				loss.Messages++
-				losers[s] = true
-			}
-			return !lost
-		})
-		if len(label) == 0 && loss.Messages > before {
-			excess -= l.bytes()
+	e.lose = func(s *Session, l *entry) bool {
+		if l.seq >= s.sent {
+			loss.Messages++
+			losers[s] = true
 		}
-		return nil
-	})
+		return l.seq >= s.sent
+	}
+	err = k.eachStored(func(l *entry) error { e.apply(l); return nil })
 	if loss.Messages > 0 {
 		loss.Sessions, loss.Setting = len(losers), "max_size"
 	}
 	return loss, err
 }
 
-// eachStored visits the letters of both Shards, oldest first.
-func (k *Store) eachStored(visit func(*letter) error) error {
+// eachStored visits the entries of both Shards, oldest first.
+func (k *Store) eachStored(visit func(*entry) error) error {
 	ctx := context.Background()
-	if old := k.parked.log; old != nil {
-		if err := k.parked.findEnd(); err != nil {
+	if old := k.archive.log; old != nil {
+		if err := k.archive.findEnd(); err != nil {
 			return err
 		}
-		if err := eachLetter(ctx, old, true, old.Bounds().First, old.Bounds().Next, visit); err != nil {
+		if err := eachEntry(ctx, old, true, old.Bounds().First, old.Bounds().Next, visit); err != nil {
 			return err
 		}
 	}
 	b := k.log.Bounds()
-	return eachLetter(ctx, k.log, false, max(b.First, k.parked.end), b.Next, visit)
+	return eachEntry(ctx, k.log, false, max(b.First, k.archive.end), b.Next, visit)
 }

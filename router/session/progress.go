@@ -16,8 +16,8 @@ type progress struct {
 	// Messages before sent have been sent. Those in open, which is sorted, are not settled.
 	sent uint64
 	open []uint64
-	// Messages before doubtful may have been sent just before a power cut.
-	doubtful uint64
+	// Messages before maybeSent may have been sent just before a power cut.
+	maybeSent uint64
 	// released are the ids of Messages sent ExactlyOnce that the client has, and
 	// must be told to release.
 	released []uint16
@@ -25,7 +25,7 @@ type progress struct {
 
 func (p *progress) encode() []byte {
 	var b []byte
-	for _, n := range []uint64{p.version, p.sent, p.doubtful, uint64(len(p.open))} {
+	for _, n := range []uint64{p.version, p.sent, p.maybeSent, uint64(len(p.open))} {
 		b = binary.AppendUvarint(b, n)
 	}
 	for _, seq := range p.open {
@@ -46,7 +46,7 @@ func decodeProgress(b []byte) (p progress) {
 	if len(numbers) < 4 || numbers[3] > uint64(len(numbers)-4) {
 		return p
 	}
-	p.version, p.sent, p.doubtful = numbers[0], numbers[1], numbers[2]
+	p.version, p.sent, p.maybeSent = numbers[0], numbers[1], numbers[2]
 	for i, n := range numbers[4:] {
 		if uint64(i) < numbers[3] {
 			p.open = append(p.open, p.sent-n)
@@ -59,8 +59,8 @@ func decodeProgress(b []byte) (p progress) {
 
 // clamp forgets sequence numbers that a Shard with a lost tail will give out again.
 func (p *progress) clamp(end uint64) (changed bool) {
-	changed = p.sent > end || p.doubtful > end
-	p.sent, p.doubtful = min(p.sent, end), min(p.doubtful, end)
+	changed = p.sent > end || p.maybeSent > end
+	p.sent, p.maybeSent = min(p.sent, end), min(p.maybeSent, end)
 	p.open = slices.DeleteFunc(p.open, func(seq uint64) bool { return seq >= end })
 	return changed
 }

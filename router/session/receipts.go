@@ -38,9 +38,13 @@ func (r *receipts) flip(id uint16) {
 		b = new([32]byte)
 		r.blocks[uint8(id>>8)] = b
 	}
-	if b[uint8(id)/8] ^= 1 << (id % 8); r.has(id) {
+	b[uint8(id)/8] ^= 1 << (id % 8)
+	if r.has(id) {
 		r.count++
-	} else if r.count--; *b == [32]byte{} {
+		return
+	}
+	r.count--
+	if *b == [32]byte{} {
 		delete(r.blocks, uint8(id>>8))
 	}
 }
@@ -106,7 +110,8 @@ func (s *Session) IsRepeat(id uint16) bool {
 func (s *Session) PublishOnce(id uint16, p *router.Publish, publish func() (wal.Ticket, error)) (wal.Ticket, error) {
 	r := &s.receipts
 	// A block holds other ids too, so it must not be stored after a failed write of theirs.
-	if last := r.settle(false); p.After == (wal.Ticket{}) {
+	last := r.settle(false)
+	if p.After == (wal.Ticket{}) {
 		p.After = last
 	}
 	r.flip(id)

@@ -86,16 +86,21 @@ func (k *Store) restore() error {
 	for key := range k.storage.State.Scan(k.prefix()) {
 		// A number that the state file still has must not be given out again.
 		number, _ := strconv.ParseUint(key, 10, 64)
-		if k.lastNumber = max(k.lastNumber, number); bySession[number] == nil {
-			k.storage.State.Put(k.prefix()+key, nil)
-		}
+		k.lastNumber = max(k.lastNumber, number)
 	}
 	var changes []control.Change
 	for _, number := range slices.Sorted(maps.Keys(bySession)) {
 		k.lastNumber = max(k.lastNumber, number)
 		changes = append(changes, k.restoreSession(number, bySession[number])...)
 	}
-	_, _ = k.apply(changes...) // the next start comes to the same conclusions
+	k.atStart = append(k.atStart, func() {
+		for key := range k.storage.State.Scan(k.prefix()) {
+			if number, _ := strconv.ParseUint(key, 10, 64); k.byNumber[number] == nil {
+				k.storage.State.Put(k.prefix()+key, nil)
+			}
+		}
+		_, _ = k.apply(changes...) // the next start comes to the same conclusions
+	})
 	return nil
 }
 
@@ -110,13 +115,13 @@ func (k *Store) restoreSession(number uint64, facts map[string][]byte) (changes 
 		return changes
 	}
 	if old := k.byID[r.ID]; old != nil { // its end was not stored
-		changes = old.end()
+		changes = old.forget()
 	}
 	p := k.storedProgress(number, facts)
 	end, cut := k.log.Bounds().Next, r.Left == 0
 	if cut {
 		// The client was attached, and may have been sent anything that is stored.
-		p.doubtful, r.Left = end, k.storage.Clock.Now()
+		p.maybeSent, r.Left = end, k.storage.Clock.Now()
 	}
 	mended := p.clamp(end)
 	p.version++
@@ -131,12 +136,16 @@ func (k *Store) restoreSession(number uint64, facts map[string][]byte) (changes 
 		} else if name, ok := strings.CutPrefix(rest, subscriptionKey); ok {
 			sub := Subscription{Name: name}
 			if err := json.Unmarshal(value, &sub); err != nil {
-				k.storage.Logger.Warn("a stored subscription was ended", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
+				k.atStart = append(k.atStart, func() {
+					k.storage.Logger.Warn("a stored subscription was ended", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
+				})
 				changes = append(changes, control.Change{Key: key + rest})
 			} else if _, err := s.bind(sub); err != nil {
 				// The limits may be mistyped, and the client will not know to subscribe again.
-				k.storage.Logger.Warn("a stored subscription gets nothing until [limits] allows its filter again", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
-				s.keep(&held{Subscription: sub})
+				k.atStart = append(k.atStart, func() {
+					k.storage.Logger.Warn("a stored subscription gets nothing until [limits] allows its filter again", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
+				})
+				s.keep(&heldSubscription{Subscription: sub})
 			}
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/sluice-mq/sluice/router/subscription"
 )
 
-// owedPatience is how many tendings without a new Message prove that what is
-// still owed was refused, and will never be read.
-const owedPatience = 30
+// quietTicks is how many ticks without a new Message prove that those which
+// were offered and not read back were refused, and will never come.
+const quietTicks = 30
 
 // A Client is the connection that is attached to a Session.
 type Client interface {
@@ -43,7 +43,7 @@ type Session struct {
 	absences int // tells a timer that fires late from the present one
 
 	// The attached Client's.
-	subscriptions map[string]*held
+	subscriptions map[string]*heldSubscription
 	receipts      receipts
 
 	// waitingBytes is what is stored for the Session and has not been read.
@@ -54,7 +54,7 @@ type Session struct {
 	// stepping keeps the stored progress in order of version. It is taken before mu.
 	stepping sync.Mutex
 
-	mu sync.Mutex
+	mu sync.Mutex // guards the rest
 	progress
 	backlog
 	withholding
@@ -99,6 +99,8 @@ func (s *Session) Deliver(d *subscription.Delivery) {
 // Dropped counts Messages that the Session missed.
 func (s *Session) Dropped(n int) { s.store.Dropped(s.id, n) }
 
+func (s *Session) countDamaged(n int) { s.store.count(s.store.damaged, s.id, n) }
+
 // Resending reports whether Read has yet to repeat what an earlier Client left open.
 func (s *Session) Resending() bool {
 	s.mu.Lock()
@@ -113,8 +115,8 @@ func (s *Session) Waiting() int64 {
 	return s.count + int64(len(s.open))
 }
 
-// tend hands the state what has changed, and forgets Messages that never came.
-func (s *Session) tend() {
+// maintain hands the state what has changed, and forgets Messages that never came.
+func (s *Session) maintain() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.persistent && s.saved != s.version && !s.gone {
@@ -122,9 +124,10 @@ func (s *Session) tend() {
 		s.store.storage.State.Put(s.key(""), s.encode())
 	}
 	offered := s.offered.Load()
-	if s.quiet++; offered != s.lastOffered || len(s.runs) > 0 {
+	s.quiet++
+	if offered != s.lastOffered || len(s.runs) > 0 {
 		s.lastOffered, s.quiet = offered, 0
-	} else if s.quiet == owedPatience {
+	} else if s.quiet == quietTicks {
 		s.taken.Store(offered)
 	}
 }

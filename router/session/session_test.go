@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// small makes the Shards roll, park and be rewritten within a few thousand Messages.
+// small makes the Shards roll, be archived and be rewritten within a few thousand Messages.
 const small = 1 << 20
 
 type rig struct {
@@ -44,6 +44,7 @@ func start(t *testing.T, dir string) *rig {
 	var err error
 	r.store, err = r.OpenSessions(session.Options{MaxBytes: small})
 	must(t, err)
+	r.store.Start()
 	r.stop = sync.OnceFunc(func() { r.store.Close(); r.Stop() })
 	t.Cleanup(r.stop)
 	return r

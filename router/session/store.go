@@ -4,11 +4,11 @@
 // All Sessions share one Shard, whose records name their recipients, so a
 // Message costs one write however many wait for it. A Session that ends with
 // its connection uses the Shard only while its client lags. Records that are
-// still wanted when the Shard has grown are parked in a second one, under
+// still wanted when the Shard has grown move to a second one, the archive, under
 // their first sequence numbers, so that nobody pins the first.
 //
-// Locks are taken in this order: Store.changing, Store.tidying,
-// Store.following, Store.parking, Store.mu, Session.mu, and then the Client's.
+// Locks are taken in this order: Store.changing, Store.compacting,
+// Store.following, Store.archiving, Store.mu, Session.mu, and then the Client's.
 package session
 
 import (
@@ -23,14 +23,16 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
 const (
 	defaultMaxBytes = 256 << 20
-	tendEvery       = time.Second
+	maintainEvery   = time.Second
 	reportDropEvery = time.Minute
 	// readers is how many Sessions read the Shard at once. Each needs a Page.
 	readers = 2
@@ -67,12 +69,21 @@ type Store struct {
 	quota   *wal.Quota
 	readers chan *reader
 
-	stop    func()
-	running sync.WaitGroup
+	follower, maintainer *worker.Worker
+	// timers counts those of Sessions that have fired and not yet finished.
+	timers sync.WaitGroup
+	// unwatch is nil until Start, and atStart is what restoring has left for it to do.
+	unwatch func()
+	atStart []func()
+	// isNew says that Open made the Shard.
+	isNew bool
 
 	subscriptions, subscriptionBytes atomic.Int64
-	dropped, expired                 atomic.Uint64
+	expired                          atomic.Uint64
+	dropped, damaged, timedOut       *loss.Counter
 	lastDropped                      atomic.Pointer[string]
+	reported                         uint64
+	reportedAt                       time.Time
 
 	// changing orders the beginning and ending of Sessions.
 	changing   sync.Mutex
@@ -81,24 +92,25 @@ type Store struct {
 	closed     bool
 	persistent atomic.Int64
 
-	// tidying lets one goroutine trim, park or rewrite.
-	tidying sync.Mutex
+	// compacting lets one goroutine trim, archive or rewrite.
+	compacting sync.Mutex
 
-	following sync.Mutex
+	following sync.Mutex // guards tail
 	tail      tail
 
-	parking sync.RWMutex
-	parked  parked
+	archiving sync.RWMutex // guards archive
+	archive   archive
 
-	mu       sync.RWMutex
+	mu       sync.RWMutex // guards byNumber
 	byNumber map[uint64]*Session
 
-	// owning is taken last of all, since rights are checked under any lock.
+	// owning guards owners. It is taken last of all, since rights are checked under any lock.
 	owning sync.RWMutex
 	owners map[string]ownership
 }
 
 // Open restores the stored Sessions, binding their filters through each one's account.
+// Closing it again leaves no trace, unless it was started.
 func Open(st *storage.Storage, binder func(account, id string) subscription.Binder, o Options) (*Store, error) {
 	o.Engine, o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, defaultMaxBytes), cmp.Or(o.MaxSessionBytes, 64<<20)
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)
@@ -109,9 +121,18 @@ func Open(st *storage.Storage, binder func(account, id string) subscription.Bind
 	for range readers {
 		k.readers <- new(reader)
 	}
+	where := "sessions"
+	if o.Namespace != "default" {
+		where += " " + o.Namespace
+	}
+	k.dropped, k.damaged = st.Losses.Counter(where, loss.Dropped), st.Losses.Counter(where, loss.Damaged)
+	k.timedOut = st.Losses.Counter(where, loss.Expired)
+	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
+	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
+	k.isNew = k.findRecent() == nil
 	var err error
 	if k.log, err = st.Store.Log(o.Engine, k.recentName()); err == nil {
-		err = k.openParked()
+		err = k.openArchive()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
@@ -124,61 +145,62 @@ func Open(st *storage.Storage, binder func(account, id string) subscription.Bind
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
 	k.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "the sessions' Shard", MaxBytes: k.recentLimit(), Reclaim: k.reclaim}, k.log)
-
-	ctx, cancel := context.WithCancel(context.Background())
-	grew, crowded := make(chan struct{}, 1), make(chan struct{}, 1)
-	unwatch := k.log.Watch(func() { signal(grew) })
-	k.stop = func() { unwatch(); cancel() }
-	k.running.Go(func() { k.followLoop(ctx, grew, crowded) })
-	k.running.Go(func() { k.tendLoop(ctx, crowded) })
-	k.armRestored()
+	k.Start()
 	return k, nil
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+// Start stores what Open concluded, and starts the upkeep and the clocks of wills
+// and expiry. It comes before any Client. It does nothing the second time.
+func (k *Store) Start() {
+	if k.unwatch != nil {
+		return
 	}
+	for _, step := range k.atStart {
+		step()
+	}
+	k.atStart, k.unwatch = nil, k.log.Watch(k.follower.Wake)
+	k.follower.Wake()
+	k.follower.Start()
+	k.maintainer.Start()
+	k.armRestored()
 }
 
-func (k *Store) tendLoop(ctx context.Context, crowded <-chan struct{}) {
-	tick := time.NewTicker(tendEvery)
-	defer tick.Stop()
-	var reported uint64
-	var reportedAt time.Time
-	for {
-		select {
-		case <-tick.C:
-			for _, s := range k.all() {
-				s.tend()
-			}
-		case <-crowded:
-		case <-ctx.Done():
-			k.reportDrops(reported)
-			return
-		}
-		k.tidy(ctx)
-		if k.dropped.Load() != reported && time.Since(reportedAt) >= reportDropEvery {
-			reported, reportedAt = k.reportDrops(reported), time.Now()
+// maintain is the step of the maintainer. What fails is tried again at the next tick.
+func (k *Store) maintain(ctx context.Context, tick bool) error {
+	if tick {
+		for _, s := range k.all() {
+			s.maintain()
 		}
 	}
+	for again := true; again && ctx.Err() == nil; {
+		k.compacting.Lock()
+		again = k.trim(ctx) || k.crowded() && k.moveToArchive(ctx)
+		k.compacting.Unlock()
+	}
+	if time.Since(k.reportedAt) >= reportDropEvery {
+		k.reportLosses()
+	}
+	return nil
 }
 
-func (k *Store) reportDrops(reported uint64) uint64 {
-	total := k.dropped.Load()
-	if total != reported {
+func (k *Store) lost() uint64 { return k.dropped.Load() + k.damaged.Load() + k.timedOut.Load() }
+
+// reportLosses logs those since the last report. Only the maintainer calls it, and Close once that has stopped.
+func (k *Store) reportLosses() {
+	if total := k.lost(); total != k.reported {
 		k.storage.Logger.Warn("dropped messages for subscribers that are slow or away",
-			"event", "drop", "messages", total-reported, "last_client", *k.lastDropped.Load())
+			"event", "drop", "messages", total-k.reported, "last_client", *k.lastDropped.Load())
+		k.reported, k.reportedAt = total, time.Now()
 	}
-	return total
 }
 
-// Dropped counts Messages that a client missed.
-func (k *Store) Dropped(id string, n int) {
+// Dropped counts Messages that a client missed for want of room.
+func (k *Store) Dropped(id string, n int) { k.count(k.dropped, id, n) }
+
+func (k *Store) count(c *loss.Counter, id string, n int) {
 	if n > 0 {
 		k.lastDropped.Store(new(id))
-		k.dropped.Add(uint64(n))
+		c.Add(uint64(n))
 	}
 }
 
@@ -224,8 +246,8 @@ func (s *Stats) Add(o Stats) {
 // Stats returns the Store's counts.
 func (k *Store) Stats() Stats {
 	stats := Stats{
-		Subscriptions: int(k.subscriptions.Load()), Dropped: k.dropped.Load(), Expired: k.expired.Load(),
-		Bytes: k.log.Bounds().Bytes + k.parkedBytes(),
+		Subscriptions: int(k.subscriptions.Load()), Dropped: k.lost(), Expired: k.expired.Load(),
+		Bytes: k.log.Bounds().Bytes + k.archiveBytes(),
 	}
 	for _, s := range k.all() {
 		stats.Sessions++
@@ -240,6 +262,23 @@ func (k *Store) Stats() Stats {
 // Close publishes the wills that are still delayed, and stops the Store. Every
 // Client has detached before it.
 func (k *Store) Close() {
+	started := k.unwatch != nil
+	if started {
+		k.stop()
+	}
+	for _, s := range k.all() {
+		s.unbindAll()
+	}
+	k.quota.Close()
+	if k.archive.quota != nil {
+		k.archive.quota.Close()
+	}
+	if !started && k.isNew {
+		_ = k.log.Delete() // an empty one that stays does no harm
+	}
+}
+
+func (k *Store) stop() {
 	k.changing.Lock()
 	k.closed = true
 	var wills []Will
@@ -251,10 +290,9 @@ func (k *Store) Close() {
 	for _, will := range wills {
 		will.settle(true)
 	}
-	k.stop()
-	k.running.Wait()
-	for _, s := range k.all() {
-		s.unbindAll()
-	}
-	k.quota.Close()
+	k.unwatch()
+	k.follower.Stop()
+	k.maintainer.Stop()
+	k.timers.Wait()
+	k.reportLosses()
 }

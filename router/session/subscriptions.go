@@ -29,7 +29,7 @@ func (s *Subscription) bytes() int64 {
 	return int64(320 + 2*len(s.Name) + len(s.Detail) + 96*strings.Count(s.Filter, "/"))
 }
 
-type held struct {
+type heldSubscription struct {
 	Subscription
 	bound *subscription.Subscription
 }
@@ -78,7 +78,7 @@ func (s *Session) Subscriptions() iter.Seq[Subscription] {
 }
 
 func (s *Session) bind(sub Subscription) (replaced bool, err error) {
-	h := &held{Subscription: sub}
+	h := &heldSubscription{Subscription: sub}
 	if sub.Filter != "" {
 		if h.bound, err = s.subscriber.Subscribe(s.store.binder(s.record.Account, s.id), sub.Options); err != nil {
 			return false, err
@@ -87,10 +87,10 @@ func (s *Session) bind(sub Subscription) (replaced bool, err error) {
 	return s.keep(h), nil
 }
 
-func (s *Session) keep(h *held) (replaced bool) {
+func (s *Session) keep(h *heldSubscription) (replaced bool) {
 	replaced = s.unbind(h.Name)
 	if s.subscriptions == nil {
-		s.subscriptions = map[string]*held{}
+		s.subscriptions = map[string]*heldSubscription{}
 	}
 	s.subscriptions[h.Name] = h
 	s.store.subscriptions.Add(1)

@@ -48,8 +48,8 @@ func (s *Session) offerWithheld() {
 	s.reconsider, s.blocked = false, false
 }
 
-// withhold says what becomes of a letter that the Client may not be given. The caller holds mu.
-func (s *Session) withhold(l *letter, again, open bool) Verdict {
+// withhold says what becomes of an entry that the Client may not be given. The caller holds mu.
+func (s *Session) withhold(l *entry, again, open bool) Verdict {
 	switch {
 	case !s.persistent || l.seq < s.discardBefore:
 		s.Dropped(1)

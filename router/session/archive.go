@@ -1,0 +1,321 @@
+package session
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// MaxBytes is shared out so: a quarter for the recent Shard, a half for the
+// archive, and a quarter for the copy that replaces that when it is full.
+func (k *Store) recentLimit() int64  { return k.options.MaxBytes / 4 }
+func (k *Store) archiveLimit() int64 { return k.options.MaxBytes / 2 }
+func (k *Store) rewriteLimit() int64 { return k.options.MaxBytes / 4 }
+
+// rewriteAt is the size at which the archive has no room for another piece.
+func (k *Store) rewriteAt() int64 { return k.archiveLimit() - k.recentLimit()/8 }
+
+// diskMargin is what archiving leaves free. It writes as an essential Log, because
+// a publisher that waits for room may be the one doing it.
+const diskMargin = 4 << 20
+
+var errNoDisk = errors.New("the disk has no room for a copy")
+
+// An archive is the Shard of old records that are still wanted, in the order of
+// their sequence numbers. It changes under both compacting and archiving.
+type archive struct {
+	log        *wal.Log // nil if there is none
+	quota      *wal.Quota
+	generation int
+	// end is past its last sequence number, or 0.
+	end uint64
+}
+
+func (k *Store) recentName() string    { return k.options.Namespace + "/sessions/recent" }
+func (k *Store) archivePrefix() string { return k.options.Namespace + "/sessions/parked-" }
+
+// findRecent gives the recent Shard, or nil. It makes none.
+func (k *Store) findRecent() *wal.Log {
+	for _, l := range k.storage.Store.Logs() {
+		if l.Name() == k.recentName() {
+			return l
+		}
+	}
+	return nil
+}
+
+// findGenerations gives the oldest first. That one counts, and any later one is a rewrite that was cut short.
+func (k *Store) findGenerations() (found []archive) {
+	for _, l := range k.storage.Store.Logs() {
+		if digits, ok := strings.CutPrefix(l.Name(), k.archivePrefix()); ok {
+			generation, _ := strconv.Atoi(digits)
+			found = append(found, archive{log: l, generation: generation})
+		}
+	}
+	slices.SortFunc(found, func(a, b archive) int { return a.generation - b.generation })
+	return found
+}
+
+func (k *Store) openArchive() (err error) {
+	found := k.findGenerations()
+	if len(found) == 0 {
+		return nil
+	}
+	for _, p := range found[1:] {
+		k.atStart = append(k.atStart, func() { _ = p.log.Delete() }) // or else before it is next written
+	}
+	if k.archive, err = k.openGeneration(found[0].generation); err != nil {
+		return err
+	}
+	return k.archive.findEnd()
+}
+
+func (k *Store) openGeneration(generation int) (archive, error) {
+	store := k.storage.Store
+	log, err := store.Log(k.options.Engine, k.archivePrefix()+strconv.Itoa(generation))
+	if err != nil {
+		return archive{}, err
+	}
+	quota := store.NewQuota(wal.QuotaOptions{Name: "the sessions' archive", MaxBytes: 2 * k.options.MaxBytes, Essential: true}, log)
+	return archive{log: log, quota: quota, generation: generation}, nil
+}
+
+// newGeneration returns an empty one.
+func (k *Store) newGeneration() (archive, error) {
+	p, err := k.openGeneration(k.archive.generation + 1)
+	if err != nil {
+		return p, err
+	}
+	if b := p.log.Bounds(); b.First == b.Next {
+		return p, nil
+	}
+	if err := p.delete(); err != nil {
+		return archive{}, err
+	}
+	return k.openGeneration(p.generation)
+}
+
+func (p archive) delete() error {
+	p.quota.Close()
+	return p.log.Delete()
+}
+
+// replaceArchive deletes the present generation, which makes the next one the oldest.
+func (k *Store) replaceArchive(next archive) error {
+	k.archiving.Lock()
+	defer k.archiving.Unlock()
+	if err := k.archive.delete(); err != nil {
+		return err
+	}
+	k.archive = next
+	return nil
+}
+
+func (k *Store) archiveBytes() int64 {
+	k.archiving.RLock()
+	defer k.archiving.RUnlock()
+	if k.archive.log == nil {
+		return 0
+	}
+	return k.archive.log.Bounds().Bytes
+}
+
+func (k *Store) crowded() bool { return k.log.Bounds().Bytes > k.recentLimit()/2 }
+
+func (k *Store) reclaim(why wal.Shortage) bool {
+	k.compacting.Lock()
+	defer k.compacting.Unlock()
+	ctx := context.Background()
+	return k.trim(ctx) || why == wal.QuotaFull && k.moveToArchive(ctx)
+}
+
+// trim frees what no Session needs, and reports whether there was any.
+func (k *Store) trim(ctx context.Context) bool {
+	cut := k.log.Bounds().Cut
+	if cut == 0 && k.archive.log == nil {
+		return false
+	}
+	floor, err := k.follow(ctx)
+	for _, s := range k.all() {
+		floor = min(floor, s.floor())
+	}
+	recent, old := cut != 0 && cut <= floor, k.archive.log != nil && k.archive.end <= floor
+	// The step that settled a record must be on flash before the record goes.
+	if err != nil || !recent && !old || k.storage.Store.Flush() != nil {
+		return false
+	}
+	if old {
+		return k.replaceArchive(archive{generation: k.archive.generation}) == nil
+	}
+	return k.log.Trim(cut) == nil
+}
+
+// moveToArchive moves what is wanted of the oldest piece, and reports whether it freed that.
+func (k *Store) moveToArchive(ctx context.Context) bool {
+	b := k.log.Bounds()
+	if noted, _ := k.follow(ctx); b.Cut == 0 || noted < b.Cut {
+		return false
+	}
+	if k.archiveBytes() >= k.rewriteAt() && k.rewrite(ctx) != nil {
+		return false
+	}
+	p := k.archive
+	if p.log == nil {
+		var err error
+		if p, err = k.newGeneration(); err != nil {
+			return false
+		}
+	}
+	err := k.copyWanted(ctx, k.log, max(b.First, p.end), b.Cut, &p, k.newEviction())
+	k.archiving.Lock()
+	defer k.archiving.Unlock()
+	k.archive = p
+	return err == nil && k.log.Trim(b.Cut) == nil
+}
+
+// rewrite replaces the archive with what is wanted of it. If that is too
+// much, the Sessions that have more than an even share lose their oldest.
+func (k *Store) rewrite(ctx context.Context) error {
+	old, b, e := k.archive.log, k.archive.log.Bounds(), k.newEviction()
+	if err := eachEntry(ctx, old, true, b.First, b.Next, func(l *entry) error { e.measure(l); return nil }); err != nil {
+		return err
+	}
+	e.lose = (*Session).evict
+	next, err := k.newGeneration()
+	if err != nil {
+		return err
+	}
+	if err = k.copyWanted(ctx, old, b.First, b.Next, &next, e); err == nil {
+		err = k.replaceArchive(next)
+	}
+	if err != nil {
+		return errors.Join(err, next.delete())
+	}
+	return nil
+}
+
+// An eviction takes the oldest Messages from the Sessions that have more than an even share, until the excess is gone.
+type eviction struct {
+	store  *Store
+	excess int64
+	shares map[*Session]int64
+	// lose is told of each Message to be taken, and may refuse.
+	lose  func(*Session, *entry) bool
+	label []byte
+}
+
+// newEviction takes nothing until it has measured too much.
+func (k *Store) newEviction() *eviction {
+	return &eviction{store: k, excess: -k.rewriteLimit(), shares: map[*Session]int64{}}
+}
+
+// measure counts an entry, and reports whether any Session wants it.
+func (e *eviction) measure(l *entry) bool {
+	e.label = e.store.appendWaiting(l, e.label[:0], func(s *Session) bool {
+		e.shares[s] += l.bytes()
+		return true
+	})
+	if len(e.label) > 0 {
+		e.excess += l.bytes() + int64(len(e.label))
+	}
+	return len(e.label) > 0
+}
+
+// apply gives the label of those who still get an entry. It lasts until the next call.
+func (e *eviction) apply(l *entry) []byte {
+	evicted := false
+	e.label = e.store.appendWaiting(l, e.label[:0], func(s *Session) bool {
+		lost := e.excess > 0 && e.shares[s] > e.store.rewriteLimit()/int64(len(e.shares)) && e.lose(s, l)
+		evicted = evicted || lost
+		return !lost
+	})
+	if evicted && len(e.label) == 0 {
+		e.excess -= l.bytes()
+	}
+	return e.label
+}
+
+// copyWanted appends the wanted records between two offsets, and waits for the sync.
+func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64, to *archive, e *eviction) error {
+	var copier wal.Copier
+	var head []byte
+	err := eachEntry(ctx, from, from != k.log, first, end, func(l *entry) error {
+		label := e.apply(l)
+		if len(label) == 0 {
+			return nil
+		}
+		if k.storage.Store.Volume().Free() < diskMargin+l.bytes() {
+			return errNoDisk
+		}
+		head = appendLabel(binary.AppendUvarint(head[:0], l.seq), label)
+		return copier.Append(ctx, wal.Entry{Log: to.log, Head: head, Body: l.message})
+	})
+	// The step that settled a record which was left out must be on flash too.
+	err = errors.Join(err, k.storage.Store.Flush(), copier.Sync())
+	// Even after an error, some may be there, and the next try must follow them.
+	return errors.Join(err, to.findEnd())
+}
+
+func (p *archive) findEnd() error {
+	b, page := p.log.Bounds(), wal.Page{MaxRecords: 1}
+	for offset := b.Next; offset > b.First; offset-- {
+		if err := p.log.Read(offset-1, &page); err != nil {
+			return err
+		}
+		if len(page.Records) > 0 {
+			p.end = readEntry(&page.Records[0], true).seq + 1
+			break
+		}
+	}
+	return nil
+}
+
+func eachEntry(ctx context.Context, log *wal.Log, archived bool, first, end uint64, visit func(*entry) error) error {
+	return log.Scan(ctx, first, end, func(page *wal.Page) error {
+		for i := range page.Records {
+			l := readEntry(&page.Records[i], archived)
+			if err := visit(&l); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// appendWaiting appends the entry's recipients that have yet to settle it, and that keep allows.
+func (k *Store) appendWaiting(l *entry, into []byte, keep func(*Session) bool) []byte {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	for label := l.label; len(label) > 0; {
+		number, rest := cutRecipient(label, nil)
+		if s := k.byNumber[number]; s != nil && s.wants(l.seq) && keep(s) {
+			into = append(into, label[:len(label)-len(rest)]...)
+		}
+		label = rest
+	}
+	return into
+}
+
+func (s *Session) wants(seq uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, open := slices.BinarySearch(s.open, seq)
+	return open || seq >= s.sent
+}
+
+// evict drops the Session's oldest unread entry. One that has been sent stays.
+func (s *Session) evict(l *entry) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l.seq < s.sent {
+		return false
+	}
+	s.take(l)
+	s.Dropped(1)
+	return true
+}
