@@ -65,7 +65,7 @@ func (x *Index) Find(ctx context.Context, q Query, visit func(m *router.Message,
 		if cursors, newest, err = f.newest(ctx, cursors); err != nil || newest == nil {
 			return errors.Join(err, ctx.Err())
 		}
-		r, err := f.read(newest)
+		r, err := f.read(ctx, newest)
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (f *finder) newest(ctx context.Context, cursors []*cursor) (_ []*cursor, ne
 	cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return len(c.offsets) == 0 })
 	for _, c := range cursors {
 		if !c.timed && len(cursors) > 1 {
-			r, err := f.read(c)
+			r, err := f.read(ctx, c)
 			if err != nil || r == nil {
 				return cursors, c, err // one that is gone is passed over at once
 			}
@@ -124,9 +124,9 @@ func (f *finder) newest(ctx context.Context, cursors []*cursor) (_ []*cursor, ne
 }
 
 // read gives a cursor's next record, or nil if that has expired or is damaged.
-func (f *finder) read(c *cursor) (*wal.Record, error) {
+func (f *finder) read(ctx context.Context, c *cursor) (*wal.Record, error) {
 	f.page.MaxRecords, f.page.Hint = 1, c.hint
-	if err := c.log.Read(c.offsets[0], &f.page); err != nil || len(f.page.Records) == 0 || f.page.Records[0].Offset != c.offsets[0] {
+	if err := c.log.ReadContext(ctx, c.offsets[0], &f.page); err != nil || len(f.page.Records) == 0 || f.page.Records[0].Offset != c.offsets[0] {
 		return nil, err
 	}
 	return &f.page.Records[0], nil

@@ -54,22 +54,6 @@ func (b *batch) add(page *wal.Page, until uint64, f Fields) {
 	b.Next = max(b.First, min(page.Next, until))
 }
 
-// read does not wait for a database once the context has ended, since a reload
-// holds publishers until the Index has closed. The Page is then no longer the caller's.
-func (s *shard) read(ctx context.Context, from uint64, page *wal.Page) error {
-	if s.log.Remote() == nil {
-		return s.log.Read(from, page)
-	}
-	done := make(chan error, 1)
-	go func() { done <- s.log.Read(from, page) }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // follow adds a Page of new records to the tail, and saves a tail that is full.
 func (s *shard) follow(ctx context.Context, page *wal.Page) (more bool, err error) {
 	if !s.loaded {
@@ -86,7 +70,7 @@ func (s *shard) follow(ctx context.Context, page *wal.Page) (more bool, err erro
 	if s.tail.Next >= end {
 		return false, unsaved
 	}
-	if err := s.read(ctx, s.tail.Next, page); err != nil {
+	if err := s.log.ReadContext(ctx, s.tail.Next, page); err != nil {
 		return false, err
 	}
 	tail := s.tail

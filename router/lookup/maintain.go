@@ -51,7 +51,7 @@ func (s *shard) fill(ctx context.Context, from, to uint64, page *wal.Page) error
 	var b batch
 	for b.restart(from); b.Next < to && !s.full(&b); {
 		at := b.Next
-		if err := errors.Join(s.read(ctx, at, page), ctx.Err()); err != nil {
+		if err := errors.Join(s.log.ReadContext(ctx, at, page), ctx.Err()); err != nil {
 			return err
 		} else if page.Next == at {
 			return errors.New("the Shard ends before its index")

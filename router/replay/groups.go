@@ -131,7 +131,8 @@ func (g *Groups) leave(r *reader) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	r.group.members = slices.DeleteFunc(r.group.members, func(m *reader) bool { return m == r })
-	if r.group.balance(len(r.stream.Shards())); len(r.group.members) == 0 {
+	r.group.balance(len(r.stream.Shards()))
+	if len(r.group.members) == 0 {
 		delete(g.active, groupID{r.stream, r.start.Group})
 	}
 }

@@ -97,10 +97,12 @@ func (g *Groups) SetMarks(ctx context.Context, s *stream.Stream, group string, m
 	for shard, l := range s.Shards() {
 		p := g.position(key, old, shard)
 		if mark, ok := marks[shard]; ok {
-			if p = unmarked; mark.Offset >= 0 {
+			p = unmarked
+			if mark.Offset >= 0 {
 				p = l.Position(uint64(mark.Offset))
 			}
-			if notes[shard] = mark.Note; mark.Note == "" {
+			notes[shard] = mark.Note
+			if mark.Note == "" {
 				delete(notes, shard)
 			}
 		}

@@ -3,6 +3,7 @@ package replay
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -31,9 +32,10 @@ type reader struct {
 	notifier *feed.Notifier
 	unwatch  []func()
 
-	mu     sync.Mutex
+	mu     sync.Mutex // guards the rest
 	places []place
 	shard  int // of the page
+	reads  wal.Reader
 	page   wal.Page
 	unread []wal.Record
 	// unsettled is in the order of delivery, and nacked counts those to be repeated.
@@ -69,6 +71,7 @@ func (g *Groups) Read(ctx context.Context, s *stream.Stream, filter string, from
 	// They outlive the packet that they came in.
 	filter, from.Group = strings.Clone(filter), strings.Clone(from.Group)
 	r := &reader{groups: g, stream: s, start: from, filter: filter, terms: o, notifier: feed.NewNotifier(o.Wake), places: make([]place, len(logs))}
+	r.reads = wal.Reader{Wake: r.notifier.Notify, MaxPages: 2} // the next, and a repeat
 	if from.Group != "" {
 		if err := g.join(ctx, r); err != nil {
 			return nil, err
@@ -85,10 +88,9 @@ func (g *Groups) Read(ctx context.Context, s *stream.Stream, filter string, from
 			r.places[shard] = place{owned: r.wants(shard), next: offset}
 		}
 	}
-	ring := r.notifier.Notify
 	for shard, l := range logs {
 		if r.wants(shard) {
-			r.unwatch = append(r.unwatch, l.Watch(ring))
+			r.unwatch = append(r.unwatch, l.Watch(r.notifier.Notify))
 		}
 	}
 	return r, nil
@@ -106,7 +108,8 @@ func checkStart(s *stream.Stream, from feed.Start) error {
 
 // StartOf finds a Start in a Shard. An offset that is out of range means the nearer end.
 func StartOf(s *stream.Stream, shard int, from feed.Start) (uint64, error) {
-	switch b := s.Shards()[shard].Bounds(); {
+	b := s.Shards()[shard].Bounds()
+	switch {
 	case from.Origin == feed.Latest:
 		return b.Next, nil
 	case from.Origin == feed.AtTime:
@@ -138,7 +141,8 @@ func (r *reader) drop(shard int) {
 	if !r.places[shard].owned {
 		return
 	}
-	if r.places[shard].owned = false; r.shard == shard {
+	r.places[shard].owned = false
+	if r.shard == shard {
 		r.unread = nil
 	}
 	r.unsettled = slices.DeleteFunc(r.unsettled, func(d delivery) bool {
@@ -177,7 +181,9 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 	}
 	r.notifier.Arm()
 	for r.nacked > 0 {
-		if ok, err := r.repeat(d); ok || err != nil {
+		if ok, err := r.repeat(d); errors.Is(err, wal.ErrNotYet) {
+			return false, nil
+		} else if ok || err != nil {
 			return ok, err
 		}
 	}
@@ -186,7 +192,8 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 	}
 	for range pagesPerNext {
 		found := r.takeUnread(d)
-		if r.commit(r.shard); found {
+		r.commit(r.shard)
+		if found {
 			return true, nil
 		}
 		if more, err := r.turnPage(); !more {
@@ -214,7 +221,8 @@ func (r *reader) takeUnread(d *feed.Delivery) bool {
 		if r.fill(d, r.shard, record) {
 			r.serial++
 			d.Missed, p.missed = p.missed, 0
-			if d.Receipt = (feed.Receipt{Serial: r.serial, Attempt: 1}); r.terms.Prefetch > 0 {
+			d.Receipt = (feed.Receipt{Serial: r.serial, Attempt: 1})
+			if r.terms.Prefetch > 0 {
 				r.unsettled = append(r.unsettled, delivery{serial: r.serial, offset: record.Offset, missed: d.Missed, shard: r.shard, attempt: 1})
 			}
 			return true
@@ -233,7 +241,10 @@ func (r *reader) turnPage() (bool, error) {
 			continue
 		}
 		r.page.MaxBytes, r.page.Hint = pageBytes, p.hint
-		if err := logs[r.shard].Read(p.next, &r.page); err != nil {
+		if err := r.reads.Read(logs[r.shard], p.next, &r.page); errors.Is(err, wal.ErrNotYet) {
+			r.shard = (r.shard + len(logs) - 1) % len(logs) // it keeps its turn
+			return false, nil
+		} else if err != nil {
 			return false, err
 		}
 		first := r.page.Next - uint64(len(r.page.Records))
@@ -249,7 +260,7 @@ func (r *reader) turnPage() (bool, error) {
 func (r *reader) repeat(d *feed.Delivery) (bool, error) {
 	i := slices.IndexFunc(r.unsettled, func(d delivery) bool { return d.nacked })
 	again, page := &r.unsettled[i], wal.Page{MaxRecords: 1}
-	if err := r.stream.Shards()[again.shard].Read(again.offset, &page); err != nil {
+	if err := r.reads.Read(r.stream.Shards()[again.shard], again.offset, &page); err != nil {
 		return false, err
 	}
 	again.nacked, r.nacked = false, r.nacked-1
@@ -292,6 +303,7 @@ func (r *reader) Close() {
 	r.notifier.Stop()
 	r.mu.Lock()
 	closed := r.closed
+	r.reads.Close()
 	r.closed, r.page, r.unread, r.unsettled, r.nacked = true, wal.Page{}, nil, nil, 0
 	r.mu.Unlock()
 	if closed {

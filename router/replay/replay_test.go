@@ -228,3 +228,46 @@ func TestStoredGroupIsGolden(t *testing.T) {
 		t.Errorf("began %x, is at %x, %v", began, at, err)
 	}
 }
+
+// One connection serves many Feeds, and settles and pings on the same goroutines.
+func TestNextDoesNotWaitForADatabase(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := accesstest.Start(t, accesstest.Options{Engines: accesstest.Remote(func() { time.Sleep(time.Second) })})
+		r := &rig{g, t, g.AddStream(stream.Options{Name: "s", Filters: []string{"#"}, Shards: 3, MaxBytes: 4 << 20, Engine: "remote"})}
+		want := []string{"a", "b", "c", "d", "e", "f"}
+		r.put(want...)
+		woken := make(chan struct{}, 1)
+		f, err := r.open("", feed.Start{Origin: feed.Earliest}, feed.Options{Prefetch: 10, Wake: func() {
+			select {
+			case woken <- struct{}{}:
+			default:
+			}
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer f.Close()
+		var got []string
+		for len(got) < len(want) {
+			var d feed.Delivery
+			began := time.Now()
+			ok, err := f.Next(&d)
+			switch {
+			case err != nil || time.Since(began) > 0:
+				t.Fatalf("Next took %v (%v)", time.Since(began), err)
+			case !ok:
+				<-woken
+			case d.Attempt == 1:
+				if err := f.Settle(d.Receipt, feed.Nack); err != nil {
+					t.Fatal(err)
+				}
+			default:
+				got = append(got, string(d.Message.Payload))
+			}
+		}
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
+			t.Errorf("got %q again", got)
+		}
+	})
+}

@@ -2,6 +2,7 @@ package shardtest
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"math/rand/v2"
@@ -91,7 +92,7 @@ func badByteLosesOneRecord(t *testing.T, r *Rig) {
 	l = r.Small("a")
 	r.Fill(l, 10)
 	r.Expect(l, 0, 510, 123)
-	if got, err := l.OffsetAt(121); got != 130 || err != nil {
+	if got, err := l.FindTime(context.Background(), 121); got != 130 || err != nil {
 		t.Errorf("time 121 is at offset %d (%v), want 130", got, err)
 	}
 }

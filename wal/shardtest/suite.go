@@ -2,6 +2,7 @@ package shardtest
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -149,7 +150,7 @@ func offsetIsFoundByTime(t *testing.T, r *Rig) {
 	r.Put(l, 5, Data(500)) // an earlier time is raised to 490
 	r.Must(l.Trim(20))
 	for time, want := range map[int64]uint64{-1: 20, 20: 20, 21: 30, 250: 250, 490: 490, 491: 501} {
-		if got, err := l.OffsetAt(time); got != want || err != nil {
+		if got, err := l.FindTime(context.Background(), time); got != want || err != nil {
 			t.Errorf("time %d is at offset %d (%v), want %d", time, got, err, want)
 		}
 	}
