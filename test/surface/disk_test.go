@@ -82,7 +82,7 @@ func (g *gateway) addStored(where string, key, value []byte) {
 	if len(value) == 0 {
 		return
 	}
-	g.disk.add("%s %s", where, generalKey(string(key)))
+	g.disk.add("%s %s", where, generalKey(strings.ReplaceAll(string(key), g.path(""), "DIR")))
 	kind, _, _ := strings.Cut(string(key), "/")
 	var subscription struct{ Detail []byte }
 	if bytes.HasPrefix(value, []byte("{")) && g.disk.addJSON(where+" "+kind, string(value)) && kind == "session" {

@@ -41,7 +41,8 @@ func TestRunningGateway(t *testing.T) {
 		{"MQTT", useMQTT}, {"Queues", useQueues}, {"Streams", useStreams}, {"transactions", useTransactions},
 		{"rights", useRights}, {"sessions", useSessions}, {"routes", useRoutes}, {"Kafka", useKafka}, {"AMQP", useAMQP},
 		{"links", useLinks}, {"reports", readReports}, {"HTTP", useHTTP}, {"operations", operate},
-		{"reloads", reload}, {"holds", useHolds}, {"restart", restart}, {"offline", useOffline}, {"cloud", readCloud},
+		{"reloads", reload}, {"holds", useHolds}, {"lost", remakeTopic}, {"revocation", revoke}, {"restart", restart},
+		{"cloud", readCloud}, {"offline", useOffline}, {"moved", moveFolder},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { g.T = t; step.run(g); g.readFolder() }) {
 			t.Fatalf("The gateway does not answer as it did. %s", promise)

@@ -71,7 +71,8 @@ func run(t *testing.T, stdin string, args ...string) outcome {
 	var stdout, stderr strings.Builder
 	cmd := process.Command(append([]string{binary(t)}, args...)...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil {
 		t.Fatal(err)
 	}
 	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
@@ -140,14 +141,14 @@ var (
 	randomText = regexp.MustCompile(`\b[A-Z2-7]{10,}\b`)
 	longNumber = regexp.MustCompile(`\b[0-9a-f]{10,}\b`)
 	number     = regexp.MustCompile(`(^|[/-])\d+\b`)
-	keyID      = regexp.MustCompile(`^[\w-]{24}(/[0-9a-f]+)?$`)
+	keyID      = regexp.MustCompile(`^[\w-]{24}(/[0-9A-Fa-f]+)?$`)
 	notKeyID   = regexp.MustCompile(`^[a-z_]+$`)
 )
 
 // general replaces the parts of a name that differ from run to run. <16> is 16 decimal or hex digits.
 func general(name string) string {
-	if keyID.MatchString(name) && !notKeyID.MatchString(name) {
-		return "ID"
+	if m := keyID.FindStringSubmatch(name); m != nil && !notKeyID.MatchString(name) {
+		return "ID" + strings.Repeat("/SERIAL", min(1, len(m[1])))
 	}
 	name = randomText.ReplaceAllString(name, "ID")
 	name = longNumber.ReplaceAllStringFunc(name, func(digits string) string { return fmt.Sprintf("<%d>", len(digits)) })
@@ -165,8 +166,9 @@ func pinned(t *testing.T, name string) []string {
 	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
 }
 
-// ofTheMachine matches what only some machines have.
-var ofTheMachine = regexp.MustCompile(`hardware_(temperature|emmc)|^(status|doctor|hw): .*(in_ram|(lines|leds|temperatures|emmc)\[\])`)
+// incidental matches what only some machines or some runs show.
+var incidental = regexp.MustCompile(`hardware_(temperature|emmc)|^(status|doctor|hw): .*(in_ram|(lines|leds|temperatures|emmc)\[\])` +
+	`|^forward: |^control session: ..note |^state end/wal/default/(streams/moved|queues/shifted)`)
 
 // check fails unless l has each line of the list of that name.
 func (l list) check(t *testing.T, name string) {
@@ -183,7 +185,7 @@ func (l list) check(t *testing.T, name string) {
 	}
 	if *update {
 		for line, wanted := range l {
-			if wanted && !ofTheMachine.MatchString(line) {
+			if wanted && !incidental.MatchString(line) {
 				lines = append(lines, line)
 			}
 		}

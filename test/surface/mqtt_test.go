@@ -9,6 +9,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/eclipse/paho.golang/paho"
 
+	"github.com/sluice-mq/sluice/test/rig/sluice"
 	"github.com/sluice-mq/sluice/test/rig/wait"
 )
 
@@ -275,6 +276,9 @@ func useSessions(g *gateway) {
 	d.mustSubscribe("$stream/orders/orders/a", "sluice-shard", "0", "sluice-offset", "0", "sluice-ack", "manual", "sluice-prefetch", "5")
 	d.mustSubscribe("$stream/orders/orders/b", "stream-offset", "1")
 	d.mustSubscribe("$stream/orders/orders/c", "sluice-position", "0")
+	g.connect("").publish("turns", "acked")
+	d.next("$share/GROUP/FILTER")
+	g.await("the ack", func(s sluice.Status) bool { return s.MQTT.Waiting == 0 })
 	d.send(&paho.Publish{Topic: "once", QoS: 2})
 	d.leave()
 

@@ -7,13 +7,18 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
+	"github.com/eclipse/paho.golang/paho"
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/sluice-mq/sluice/test/rig/certs"
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
 func readReports(g *gateway) {
 	g.connect("reader").mustSubscribe("factory/#")
-	g.do("pub", "parts/a", "\xff")
+	g.connect("").send(&paho.Publish{Topic: "parts/a", Payload: []byte("\xff"), Properties: &paho.PublishProperties{CorrelationData: []byte("\xff")}})
 	for _, command := range []string{
 		"status", "streams", "streams list", "queues", "queues list", "tables", "tables list", "routes", "routes list",
 		"groups", "groups list", "clients", "doctor", "aside", "aside list",
@@ -130,6 +135,49 @@ func useHolds(g *gateway) {
 	g.report("reload", "--confirm", code[1])
 }
 
+// remakeTopic has Kafka lose what an uplink sent.
+func remakeTopic(g *gateway) {
+	admin := kadm.NewClient(g.kafkaClient(g.cloud))
+	g.do("pub", "lost", "before")
+	must(g.T, g.daemon.AwaitDrained())
+	_, err := admin.DeleteTopic(g.Context(), "lost")
+	must(g.T, err)
+	g.do("pub", "lost", "after")
+	g.awaitEvent("target", "")
+	g.report("status")
+	must(g.T, g.daemon.Stop())
+	g.readState()
+	must(g.T, g.daemon.Start())
+	g.report("resend", "--uplink", "cloud", "--stream", "lost", "--dismiss", "--yes")
+}
+
+func revoke(g *gateway) {
+	authority, err := certs.NewRoot(g.path(""), "devices")
+	must(g.T, err)
+	revoked, err := authority.Device("stolen")
+	must(g.T, err)
+	revocations, err := authority.Revoke(time.Now().Add(time.Hour), revoked)
+	must(g.T, err)
+	must(g.T, os.WriteFile(g.path("devices.crl"), revocations, 0o600))
+	g.edit(`listen = ["tcp://`+g.addr["AMQP"]+`"]`, `listen = ["tls://127.0.0.1:0"]
+tls = {cert_file = "devices.crt", key_file = "devices.key", client_ca_file = "devices.crt", crl_file = "devices.crl"}`)
+	g.do("reload")
+}
+
+// moveFolder leaves messages behind in the first data folder.
+func moveFolder(g *gateway) {
+	g.daemon.DataDir += "-new"
+	must(g.T, g.daemon.Configure(g.config))
+	must(g.T, g.daemon.Start())
+	must(g.T, g.daemon.Stop())
+	g.readState()
+	hidden, err := filepath.Glob(g.path(".*"))
+	must(g.T, err)
+	for _, path := range hidden {
+		g.disk.add("beside the config, file %s", filepath.Base(path))
+	}
+}
+
 func restart(g *gateway) {
 	must(g.T, g.hq.Stop())
 	g.awaitEvent("link", "down")
@@ -141,6 +189,8 @@ func restart(g *gateway) {
 	g.awaitEvent("config", "since the last start")
 	g.daemon.Kill()
 	g.readState()
+	must(g.T, g.daemon.Start())
+	must(g.T, g.daemon.Stop())
 	must(g.T, os.WriteFile(filepath.Join(g.daemon.DataDir, "state.db"), []byte("damaged"), 0o600))
 	must(g.T, g.daemon.Start())
 	must(g.T, g.daemon.AwaitDrained())
