@@ -92,8 +92,8 @@ func (c *Client) shutDown() error {
 	return c.link.close()
 }
 
-// adopt has Close close the child, or closes it now if it is too late for that.
-func (c *Client) adopt(child io.Closer) error {
+// addChild has Close close the child, or closes it now if it is too late for that.
+func (c *Client) addChild(child io.Closer) error {
 	c.mu.Lock()
 	open := c.children != nil
 	if open {
@@ -107,7 +107,7 @@ func (c *Client) adopt(child io.Closer) error {
 	return nil
 }
 
-func (c *Client) disown(child io.Closer) {
+func (c *Client) removeChild(child io.Closer) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.children, child)

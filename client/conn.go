@@ -127,7 +127,7 @@ func (c *conn) end(why error) {
 }
 
 // subscribe returns the user properties of the SUBACK.
-func (c *conn) subscribe(ctx context.Context, filter string, terms paho.UserProperties) (paho.UserProperties, error) {
+func (c *conn) subscribe(ctx context.Context, filter string, properties paho.UserProperties) (paho.UserProperties, error) {
 	if filter == "" {
 		return nil, invalid("the source is empty")
 	}
@@ -135,7 +135,7 @@ func (c *conn) subscribe(ctx context.Context, filter string, terms paho.UserProp
 		return nil, err
 	}
 	ack, err := c.mqtt.Subscribe(ctx, &paho.Subscribe{
-		Subscriptions: []paho.SubscribeOptions{{Topic: filter, QoS: 1}}, Properties: &paho.SubscribeProperties{User: terms},
+		Subscriptions: []paho.SubscribeOptions{{Topic: filter, QoS: 1}}, Properties: &paho.SubscribeProperties{User: properties},
 	})
 	if ack == nil {
 		return nil, err
@@ -147,5 +147,5 @@ func (c *conn) subscribe(ctx context.Context, filter string, terms paho.UserProp
 	return p.User, err
 }
 
-// goodbye leaves the hanging up to the gateway, which has then read all that was written.
-func (c *conn) goodbye() { _, _ = new(packets.Disconnect).WriteTo(c.socket) }
+// disconnect leaves the hanging up to the gateway, which has then read all that was written.
+func (c *conn) disconnect() { _, _ = new(packets.Disconnect).WriteTo(c.socket) }

@@ -30,7 +30,7 @@ const (
 // A message that was not acked comes again.
 var ErrReceipt = errors.New("the receipt is no longer good")
 
-// PullOptions are a [PullConsumer]'s terms.
+// PullOptions are a [PullConsumer]'s settings.
 type PullOptions struct {
 	// Prefetch caps a Queue's messages that the consumer holds unsettled, received or not.
 	// It is at most 1,000, and 16 by default.
@@ -55,7 +55,7 @@ func (c *Client) Pull(ctx context.Context, source string, options *PullOptions) 
 	if err != nil {
 		return nil, err
 	}
-	if err := c.adopt(p); err != nil {
+	if err := c.addChild(p); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -68,15 +68,15 @@ func (c *Client) pull(ctx context.Context, source string, prefetch int) (*PullCo
 	if strings.HasPrefix(source, streamPrefix) {
 		return nil, invalid("a consumer would lose its place in a Stream at each reconnect; use Read")
 	}
-	var terms paho.UserProperties
+	var properties paho.UserProperties
 	if strings.HasPrefix(source, Queue("")) {
-		terms.Add(ackProperty, "manual").Add(prefetchProperty, strconv.Itoa(prefetch))
+		properties.Add(ackProperty, "manual").Add(prefetchProperty, strconv.Itoa(prefetch))
 	}
 	p := &PullConsumer{deliveries: make(chan *Delivery)}
 	var err error
 	p.link, err = c.connect(ctx, hooks{
 		subscribe: func(ctx context.Context, c *conn) error {
-			_, err := c.subscribe(ctx, source, terms)
+			_, err := c.subscribe(ctx, source, properties)
 			return subscribeError(source, err)
 		},
 		receive: func(ctx context.Context, d *Delivery) {
@@ -132,7 +132,7 @@ func (p *PullConsumer) Reject(ctx context.Context, receipt string) error {
 
 // Close gives back what is not settled.
 func (p *PullConsumer) Close() error {
-	defer p.link.client.disown(p)
+	defer p.link.client.removeChild(p)
 	return p.link.close()
 }
 

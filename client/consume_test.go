@@ -15,14 +15,14 @@ import (
 
 func pull(t *testing.T, c *client.Client, source string) *client.PullConsumer {
 	t.Helper()
-	p, err := c.Pull(patient(t), source, nil)
+	p, err := c.Pull(longContext(t), source, nil)
 	must(t, err)
 	return p
 }
 
 func receive(t *testing.T, p *client.PullConsumer) *client.Delivery {
 	t.Helper()
-	d, err := p.Receive(patient(t))
+	d, err := p.Receive(longContext(t))
 	must(t, err)
 	return d
 }
@@ -47,7 +47,7 @@ func awaitQueue(t *testing.T, g *testGateway, want int) {
 
 func TestWhatWasNotAckedComesAgainAfterARestart(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	jobs := pull(t, c, client.Queue("jobs"))
 	sendNumbers(t, c, "jobs/a", 0, 2)
 	first, second := receive(t, jobs), receive(t, jobs)
@@ -65,7 +65,7 @@ func TestWhatWasNotAckedComesAgainAfterARestart(t *testing.T) {
 }
 
 func TestAConsumerThatDoesNotReceiveHoldsUpNothingAndCloses(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, plant).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant).url(), nil)
 	idle, jobs := pull(t, c, "#"), pull(t, c, client.Queue("jobs"))
 	for range 500 {
 		must(t, c.SendOneWay(ctx, client.Message{Topic: "noise"}))
@@ -73,7 +73,8 @@ func TestAConsumerThatDoesNotReceiveHoldsUpNothingAndCloses(t *testing.T) {
 	sendNumbers(t, c, "jobs/a", 0, 100)
 	for want := range 100 {
 		d := receive(t, jobs)
-		if must(t, jobs.Ack(ctx, d.Receipt)); number(t, d) != want {
+		must(t, jobs.Ack(ctx, d.Receipt))
+		if number(t, d) != want {
 			t.Fatalf("got %s, want %d", d.Payload, want)
 		}
 	}
@@ -84,7 +85,7 @@ func TestAConsumerThatDoesNotReceiveHoldsUpNothingAndCloses(t *testing.T) {
 
 func TestSourcesThatCannotBeHad(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	ignore := func(context.Context, *client.Delivery) error { return nil }
 	_, err := c.Pull(ctx, "a/#/b", nil)
 	wantError(t, err, client.ErrInvalid, "last level")
@@ -110,7 +111,7 @@ func TestSourcesThatCannotBeHad(t *testing.T) {
 func TestPushBoundsConcurrencyOverAllSources(t *testing.T) {
 	const limit, each = 3, 20
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	var running, finished atomic.Int32
 	full := make(chan struct{})
 	handle := func(context.Context, *client.Delivery) error {
@@ -144,10 +145,11 @@ func awaitCount(t *testing.T, count *atomic.Int32, want int32) {
 
 func TestAHandlerThatFailsInAnyWayNacks(t *testing.T) {
 	g := startGateway(t, plant+"ack_timeout = '1h'\n")
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	var attempts atomic.Int32
 	_, err := c.Push(ctx, map[string]client.Handler{client.Queue("jobs"): func(_ context.Context, d *client.Delivery) error {
-		switch *d = (client.Delivery{}); attempts.Add(1) {
+		*d = (client.Delivery{})
+		switch attempts.Add(1) {
 		case 1:
 			return errors.New("not now")
 		case 2:
@@ -167,7 +169,7 @@ func TestAHandlerThatFailsInAnyWayNacks(t *testing.T) {
 
 func TestCloseLetsAHandlerFinishSendAndAck(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	witness, began := pull(t, c, "a"), make(chan struct{})
 	_, err := c.Push(ctx, map[string]client.Handler{client.Queue("jobs"): func(ctx context.Context, d *client.Delivery) error {
 		close(began)
@@ -207,7 +209,7 @@ func TestDispatchCountsFailuresAndGoesOn(t *testing.T) {
 
 func TestAcksMakeRoomForASenderOfTheSameClient(t *testing.T) {
 	const total = 100 // three times what the Queue holds
-	ctx, c := patient(t), open(t, startGateway(t, plant+"max_size = '4MiB'\n").url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant+"max_size = '4MiB'\n").url(), nil)
 	var handled atomic.Int32
 	_, err := c.Push(ctx, map[string]client.Handler{client.Queue("jobs"): func(context.Context, *client.Delivery) error {
 		handled.Add(1)

@@ -14,9 +14,9 @@ var ErrUnhandled = errors.New("no handler takes the message")
 // A Dispatcher gives each message to the handlers that can handle it. The zero value is ready for
 // use, and handlers may come and go while it runs.
 type Dispatcher struct {
-	mu     sync.Mutex
-	routes []*route // replaced and never changed, so that Dispatch may range without mu
-	lastID HandlerID
+	mu       sync.Mutex
+	handlers []*registration // replaced and never changed, so that Dispatch may range without mu
+	lastID   HandlerID
 }
 
 // A HandlerID names one of a [Dispatcher]'s handlers. None is used twice.
@@ -28,7 +28,7 @@ type Counts struct {
 	Handled, Failed uint64
 }
 
-type route struct {
+type registration struct {
 	id        HandlerID
 	canHandle func(*Delivery) bool
 	handler   Handler
@@ -40,7 +40,7 @@ func (r *Dispatcher) Add(canHandle func(*Delivery) bool, h Handler) HandlerID {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.lastID++
-	r.routes = append(slices.Clip(r.routes), &route{id: r.lastID, canHandle: canHandle, handler: h})
+	r.handlers = append(slices.Clip(r.handlers), &registration{id: r.lastID, canHandle: canHandle, handler: h})
 	return r.lastID
 }
 
@@ -53,17 +53,17 @@ func (r *Dispatcher) AddType(messageType string, h Handler) HandlerID {
 func (r *Dispatcher) Remove(id HandlerID) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	before := len(r.routes)
-	r.routes = slices.DeleteFunc(slices.Clone(r.routes), func(one *route) bool { return one.id == id })
-	return len(r.routes) < before
+	before := len(r.handlers)
+	r.handlers = slices.DeleteFunc(slices.Clone(r.handlers), func(one *registration) bool { return one.id == id })
+	return len(r.handlers) < before
 }
 
 // Counts returns those of each registered handler.
 func (r *Dispatcher) Counts() map[HandlerID]Counts {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	counts := make(map[HandlerID]Counts, len(r.routes))
-	for _, one := range r.routes {
+	counts := make(map[HandlerID]Counts, len(r.handlers))
+	for _, one := range r.handlers {
 		counts[one.id] = one.counts
 	}
 	return counts
@@ -74,10 +74,10 @@ func (r *Dispatcher) Counts() map[HandlerID]Counts {
 // comes again goes to all of them again.
 func (r *Dispatcher) Dispatch(ctx context.Context, d *Delivery) error {
 	r.mu.Lock()
-	routes := r.routes
+	handlers := r.handlers
 	r.mu.Unlock()
 	var outcomes []error
-	for _, one := range routes {
+	for _, one := range handlers {
 		skipped := false
 		err := Handler(func(ctx context.Context, d *Delivery) error {
 			if skipped = !one.canHandle(d); skipped {

@@ -122,14 +122,14 @@ func startGateway(t *testing.T, config string) *testGateway {
 
 func open(t *testing.T, url string, options *client.Options) *client.Client {
 	t.Helper()
-	c, err := client.Open(patient(t), url, options)
+	c, err := client.Open(longContext(t), url, options)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
 }
 
 // patient returns a context that only a hang outlasts.
-func patient(t *testing.T) context.Context {
+func longContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), wait.Timeout)
 	t.Cleanup(cancel)
 	return ctx

@@ -41,18 +41,18 @@ type link struct {
 	done   chan struct{}
 	close  func() error
 
-	// A publish takes room before it joins the queue, which therefore never blocks.
-	room  *semaphore.Weighted
-	queue chan *Pending
-	// again has those that go before the queue, and abandoned counts those that the end cut off.
-	// Both are run's.
-	again     []*Pending
-	abandoned int
+	// A publish takes queueSpace before it joins the queue, which therefore never blocks.
+	queueSpace *semaphore.Weighted
+	queue      chan *Pending
+	// resend has the publishes that go before the queue, and unacked counts those that were left at
+	// the end. Only run's goroutine changes them.
+	resend  []*Pending
+	unacked int
 
-	mu       sync.Mutex
-	refusing error     // why the queue takes no more
-	outage   error     // why there is no connection
-	deadline time.Time // of closing
+	mu        sync.Mutex
+	closedErr error     // why the queue takes no more
+	outage    error     // why there is no connection
+	deadline  time.Time // of closing
 }
 
 // connect opens a link, with one attempt.
@@ -65,7 +65,7 @@ func (c *Client) connect(ctx context.Context, h hooks) (*link, error) {
 	}
 	l := &link{
 		client: c, id: newClientID(c.options.Name), hooks: h, done: make(chan struct{}),
-		room: semaphore.NewWeighted(roomBytes), queue: make(chan *Pending, roomBytes/leastBytes),
+		queueSpace: semaphore.NewWeighted(maxQueuedBytes), queue: make(chan *Pending, maxQueuedBytes/minCostBytes),
 	}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.close = sync.OnceValue(l.shutDown)
@@ -81,13 +81,13 @@ func (c *Client) connect(ctx context.Context, h hooks) (*link, error) {
 
 func (l *link) run(c *conn) {
 	defer close(l.done)
-	defer l.abandon()
-	pace := &backoff.ExponentialBackOff{InitialInterval: firstRetry, MaxInterval: lastRetry, Multiplier: 2, RandomizationFactor: 0.5}
+	defer l.failUnsent()
+	retry := &backoff.ExponentialBackOff{InitialInterval: firstRetry, MaxInterval: lastRetry, Multiplier: 2, RandomizationFactor: 0.5}
 	for {
 		began := time.Now()
 		err := l.serve(c)
 		if time.Since(began) > lastRetry {
-			pace.Reset()
+			retry.Reset()
 		}
 		for c = nil; c == nil; {
 			if l.ctx.Err() != nil {
@@ -97,7 +97,7 @@ func (l *link) run(c *conn) {
 			select {
 			case <-l.ctx.Done():
 				return
-			case <-time.After(pace.NextBackOff()):
+			case <-time.After(retry.NextBackOff()):
 			}
 			c, err = l.dial(l.ctx)
 			if _, ok := errors.AsType[finalError](err); ok {
@@ -119,7 +119,8 @@ func (l *link) report(outage error) {
 	before := l.outage
 	l.outage = outage
 	l.mu.Unlock()
-	switch log := l.client.options.Logger; {
+	log := l.client.options.Logger
+	switch {
 	case outage == nil:
 		log.Info("connected again", "client", l.id)
 	case before == nil, errors.Is(outage, ErrDenied) && !errors.Is(before, ErrDenied):
@@ -140,38 +141,38 @@ func (l *link) explain(err error) error {
 func (l *link) shutDown() error {
 	deadline := time.Now().Add(closeGrace)
 	l.mu.Lock()
-	l.refusing, l.deadline = ErrClosed, deadline
+	l.closedErr, l.deadline = ErrClosed, deadline
 	l.mu.Unlock()
 	ctx, cancel := context.WithDeadline(l.ctx, deadline)
 	defer cancel()
-	if l.room.Acquire(ctx, roomBytes) == nil {
-		l.room.Release(roomBytes)
+	if l.queueSpace.Acquire(ctx, maxQueuedBytes) == nil {
+		l.queueSpace.Release(maxQueuedBytes)
 	}
 	l.cancel(ErrClosed)
 	<-l.done
-	if l.abandoned > 0 {
-		return l.explain(fmt.Errorf("closed before the gateway had acknowledged %d of the messages", l.abandoned))
+	if l.unacked > 0 {
+		return l.explain(fmt.Errorf("closed before the gateway had acknowledged %d of the messages", l.unacked))
 	}
 	return nil
 }
 
-// abandon fails all that is left at the end.
-func (l *link) abandon() {
+// failUnsent fails all that is left at the end.
+func (l *link) failUnsent() {
 	why := context.Cause(l.ctx)
 	l.mu.Lock()
-	l.refusing = why
+	l.closedErr = why
 	l.mu.Unlock()
 	for len(l.queue) > 0 {
-		l.again = append(l.again, <-l.queue)
+		l.resend = append(l.resend, <-l.queue)
 	}
-	for _, p := range l.again {
-		if !p.withdrawn.Load() {
-			l.abandoned++
+	for _, p := range l.resend {
+		if !p.canceled.Load() {
+			l.unacked++
 		}
 		l.finish(p, p.failure(why))
 	}
-	l.again = nil
+	l.resend = nil
 }
 
-// Close lets a Client adopt the link.
+// Close lets the link be one of a Client's children.
 func (l *link) Close() error { return l.close() }

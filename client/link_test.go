@@ -39,7 +39,7 @@ func TestACertificateIsAnAccount(t *testing.T) {
 	must(t, err)
 	config := &tls.Config{RootCAs: x509.NewCertPool()}
 	config.RootCAs.AppendCertsFromPEM(authority)
-	if _, err := client.Open(patient(t), g.url(), &client.Options{TLS: config}); !strings.Contains(fmt.Sprint(err), "certificate") {
+	if _, err := client.Open(longContext(t), g.url(), &client.Options{TLS: config}); !strings.Contains(fmt.Sprint(err), "certificate") {
 		t.Errorf("no certificate gave %v", err)
 	}
 
@@ -47,6 +47,6 @@ func TestACertificateIsAnAccount(t *testing.T) {
 	must(t, err)
 	config.Certificates = []tls.Certificate{own}
 	c := open(t, g.url(), &client.Options{TLS: config})
-	must(t, c.Send(patient(t), client.Message{Topic: "mine/a"}))
-	wantError(t, c.Send(patient(t), client.Message{Topic: "theirs/a"}), client.ErrDenied, "theirs/a")
+	must(t, c.Send(longContext(t), client.Message{Topic: "mine/a"}))
+	wantError(t, c.Send(longContext(t), client.Message{Topic: "theirs/a"}), client.ErrDenied, "theirs/a")
 }

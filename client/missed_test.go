@@ -14,7 +14,7 @@ const (
 // overflowStream sends half as much again as the Stream holds. Every third record is on factory/b.
 func overflowStream(t *testing.T, c *client.Client) {
 	t.Helper()
-	ctx := patient(t)
+	ctx := longContext(t)
 	var sent []*client.Pending
 	for n := range overflow {
 		m := client.Message{Topic: "factory/a", Payload: make([]byte, 16<<10)}

@@ -16,14 +16,14 @@ import (
 )
 
 func TestTLSToAPlainListenerIsExplained(t *testing.T) {
-	_, err := client.Open(patient(t), "sluices://"+startGateway(t, "").addr, nil)
+	_, err := client.Open(longContext(t), "sluices://"+startGateway(t, "").addr, nil)
 	if !strings.Contains(fmt.Sprint(err), "use sluice://") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestAMessageIsRejectedOnceNoHandlerWantsItAgain(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, plant+"dead_letter = 'failed'\n[queues.failed]\n").url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant+"dead_letter = 'failed'\n[queues.failed]\n").url(), nil)
 	var dispatcher client.Dispatcher
 	dispatcher.AddType("", func(context.Context, *client.Delivery) error { return fmt.Errorf("forged: %w", client.ErrReject) })
 	dispatcher.AddType("", func(_ context.Context, d *client.Delivery) error {
@@ -50,7 +50,7 @@ func withACL(t *testing.T, rules string) string {
 
 func TestAResponderThatMayNotAnswerDoesNotWorkAgain(t *testing.T) {
 	g := startGateway(t, plant+withACL(t, "topic readwrite jobs/#\n"))
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	_, err := c.Push(ctx, map[string]client.Handler{
 		client.Queue("jobs"): c.Responder(func(_ context.Context, d *client.Delivery) (client.Message, error) {
 			if d.Attempt == 2 {
@@ -81,7 +81,7 @@ func TestACertificatesAccountGetsItsReplies(t *testing.T) {
 	config.RootCAs.AppendCertsFromPEM(authority)
 
 	c := open(t, g.url(), &client.Options{TLS: config})
-	_, err = c.Push(patient(t), map[string]client.Handler{
+	_, err = c.Push(longContext(t), map[string]client.Handler{
 		"ask": c.Responder(func(_ context.Context, d *client.Delivery) (client.Message, error) {
 			return client.Message{Payload: append([]byte("re "), d.Payload...)}, nil
 		}),
@@ -92,7 +92,7 @@ func TestACertificatesAccountGetsItsReplies(t *testing.T) {
 
 func TestARefusedBatchNamesWhatWasInItsWay(t *testing.T) {
 	g := startGateway(t, plant+"max_size = '4MiB'\n[storage]\nfull_wait = '0s'\n"+withACL(t, "topic jobs/#\ntopic factory/#\n"))
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	commit := func(topic string) error {
 		b := c.Batch()
 		must(t, b.Add(client.Message{Topic: "factory/a"}))

@@ -11,27 +11,27 @@ import (
 )
 
 const (
-	// roomBytes caps the publishes that a link holds. Each counts as at least leastBytes.
-	roomBytes  = 8 << 20
-	leastBytes = 4 << 10
-	flushBytes = 32 << 10
+	// maxQueuedBytes caps the publishes that a link holds. Each counts as at least minCostBytes.
+	maxQueuedBytes = 8 << 20
+	minCostBytes   = 4 << 10
+	flushBytes     = 32 << 10
 )
 
 // A Pending is a message on its way.
 type Pending struct {
 	packet *packets.Publish
-	// once keeps it from being sent again on the next connection.
-	once bool
+	// noResend keeps it from being sent again on the next connection.
+	noResend bool
 
 	link     *link
 	cost     int64
 	response <-chan packets.ControlPacket
-	// suspect says that it was in flight when the gateway hung up over a packet.
-	// It is sent again alone, which shows whether it was that packet.
-	suspect bool
-	// The writer sets written and then reads withdrawn, and a caller does the reverse,
-	// so one that is withdrawn and not written never leaves.
-	written, withdrawn atomic.Bool
+	// sendAlone is set if it was in flight when the gateway hung up over a packet.
+	// Sending it again by itself shows whether it was that packet.
+	sendAlone bool
+	// The writer sets written and then reads canceled, and a caller does the reverse,
+	// so one that is canceled and not written never leaves.
+	written, canceled atomic.Bool
 
 	done chan struct{}
 	ack  *packets.Puback
@@ -52,15 +52,15 @@ func (l *link) start(ctx context.Context, p *Pending) error {
 	if size > limit {
 		return invalid(fmt.Sprintf("the message takes %d bytes, and the gateway's max_packet_size is %d", size, limit))
 	}
-	p.link, p.done, p.cost = l, make(chan struct{}), min(max(size, leastBytes), roomBytes)
-	if err := l.room.Acquire(ctx, p.cost); err != nil {
+	p.link, p.done, p.cost = l, make(chan struct{}), min(max(size, minCostBytes), maxQueuedBytes)
+	if err := l.queueSpace.Acquire(ctx, p.cost); err != nil {
 		return p.failure(l.explain(err))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.refusing != nil {
-		l.room.Release(p.cost)
-		return p.failure(l.refusing)
+	if l.closedErr != nil {
+		l.queueSpace.Release(p.cost)
+		return p.failure(l.closedErr)
 	}
 	l.queue <- p
 	return nil
@@ -76,7 +76,7 @@ func (l *link) call(ctx context.Context, pb *packets.Publish) (*packets.Puback, 
 	case <-p.done:
 		return p.ack, p.err
 	case <-ctx.Done():
-		p.withdrawn.Store(true)
+		p.canceled.Store(true)
 		return nil, p.failure(l.explain(ctx.Err()))
 	}
 }
@@ -84,7 +84,7 @@ func (l *link) call(ctx context.Context, pb *packets.Publish) (*packets.Puback, 
 func (l *link) finish(p *Pending, err error) {
 	p.packet, p.response, p.err = nil, nil, err
 	close(p.done)
-	l.room.Release(p.cost)
+	l.queueSpace.Release(p.cost)
 }
 
 // serve sends on a connection until that ends, and returns why it did.
@@ -95,30 +95,30 @@ func (l *link) serve(c *conn) error {
 		_ = c.socket.SetDeadline(l.deadline)
 	})
 	defer stop()
-	w := &writer{link: l, conn: c, slots: make(chan struct{}, c.window), flying: make(chan *Pending, c.window)}
+	w := &writer{link: l, conn: c, slots: make(chan struct{}, c.window), inFlight: make(chan *Pending, c.window)}
 	collected := make(chan []*Pending)
 	go func() { collected <- w.collect() }()
 	w.write()
-	close(w.flying)
+	close(w.inFlight)
 	if l.ctx.Err() != nil {
-		c.goodbye()
+		c.disconnect()
 	}
 	why := <-c.ended
-	_, told := errors.AsType[*refusalError](why)
-	offended := told && errors.Is(why, ErrInvalid)
-	var again []*Pending
+	_, gotDisconnect := errors.AsType[*refusalError](why)
+	rejectedPacket := gotDisconnect && errors.Is(why, ErrInvalid)
+	var resend []*Pending
 	for _, p := range <-collected {
 		switch {
-		case p.once:
+		case p.noResend:
 			l.finish(p, errLost)
-		case offended && p.suspect: // or it could end every connection
+		case rejectedPacket && p.sendAlone: // or it could end every connection
 			l.finish(p, why)
 		default:
-			p.suspect = p.suspect || offended
-			again = append(again, p)
+			p.sendAlone = p.sendAlone || rejectedPacket
+			resend = append(resend, p)
 		}
 	}
-	l.again = append(again, l.again...)
+	l.resend = append(resend, l.resend...)
 	return why
 }
 
@@ -129,18 +129,18 @@ type writer struct {
 	conn   *conn
 	buffer bytes.Buffer
 	// A slot is taken before paho's own quota, so that nothing waits with the buffer unsent.
-	slots  chan struct{}
-	flying chan *Pending
+	slots    chan struct{}
+	inFlight chan *Pending
 }
 
 func (w *writer) write() {
 	defer w.flush()
 	for p := w.next(); p != nil; p = w.next() {
 		if !w.put(p) {
-			w.link.again = append([]*Pending{p}, w.link.again...)
+			w.link.resend = append([]*Pending{p}, w.link.resend...)
 			return
 		}
-		if p.suspect {
+		if p.sendAlone {
 			w.flush()
 			select {
 			case <-p.done:
@@ -153,14 +153,14 @@ func (w *writer) write() {
 // next returns nil once the connection has ended.
 func (w *writer) next() (p *Pending) {
 	l := w.link
-	if w.buffer.Len() >= flushBytes || len(l.again)+len(l.queue) == 0 {
+	if w.buffer.Len() >= flushBytes || len(l.resend)+len(l.queue) == 0 {
 		w.flush()
 	}
 	if w.conn.ctx.Err() != nil {
 		return nil
 	}
-	if len(l.again) > 0 {
-		p, l.again[0], l.again = l.again[0], nil, l.again[1:]
+	if len(l.resend) > 0 {
+		p, l.resend[0], l.resend = l.resend[0], nil, l.resend[1:]
 		return p
 	}
 	select {
@@ -186,7 +186,8 @@ func (w *writer) put(p *Pending) bool {
 	case <-w.conn.ctx.Done():
 		return false
 	}
-	if p.written.Store(true); p.withdrawn.Load() {
+	p.written.Store(true)
+	if p.canceled.Load() {
 		<-w.slots
 		w.link.finish(p, context.Canceled)
 		return true
@@ -196,7 +197,7 @@ func (w *writer) put(p *Pending) bool {
 		return false
 	}
 	_, _ = pb.WriteTo(&w.buffer) // the session has just encoded it
-	w.flying <- p
+	w.inFlight <- p
 	return true
 }
 
@@ -205,14 +206,15 @@ func (w *writer) flush() {
 	w.conn.socket.Lock()
 	defer w.conn.socket.Unlock()
 	_, _ = w.buffer.WriteTo(w.conn.socket)
-	if w.buffer.Reset(); w.buffer.Cap() > 4*flushBytes {
+	w.buffer.Reset()
+	if w.buffer.Cap() > 4*flushBytes {
 		w.buffer = bytes.Buffer{}
 	}
 }
 
 // collect finishes publishes as their PUBACKs come, and returns those that got none.
 func (w *writer) collect() (lost []*Pending) {
-	for p := range w.flying {
+	for p := range w.inFlight {
 		switch ack, ok := (<-p.response).Content.(*packets.Puback); {
 		case !ok:
 			lost = append(lost, p)

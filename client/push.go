@@ -38,7 +38,7 @@ type panicError struct {
 
 func (p *panicError) Error() string { return fmt.Sprintf("the handler panicked: %v", p.value) }
 
-// PushOptions are a [PushConsumer]'s terms.
+// PushOptions are a [PushConsumer]'s settings.
 type PushOptions struct {
 	// Concurrency caps the handlers that run at once, over all sources.
 	// It is at most 1,000, and 1 by default.
@@ -80,7 +80,7 @@ func (c *Client) Push(ctx context.Context, handlers map[string]Handler, options 
 	var receiving context.Context
 	receiving, p.stop = context.WithCancelCause(context.Background())
 	go p.run(receiving, sources, semaphore.NewWeighted(int64(concurrency)))
-	if err := c.adopt(p); err != nil {
+	if err := c.addChild(p); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -125,7 +125,7 @@ func (p *PushConsumer) run(receiving context.Context, sources map[*PullConsumer]
 		p.err = why
 		p.client.options.Logger.Error("a push consumer has stopped", "cause", why)
 	}
-	p.client.disown(p)
+	p.client.removeChild(p)
 }
 
 func (p *PushConsumer) handle(ctx context.Context, from *PullConsumer, h Handler, d *Delivery) {
@@ -137,7 +137,8 @@ func (p *PushConsumer) handle(ctx context.Context, from *PullConsumer, h Handler
 		outcome = ackPrefix
 		return
 	}
-	if p.client.logFailure(topic, err); rejects(err) {
+	p.client.logFailure(topic, err)
+	if rejects(err) {
 		outcome = rejectPrefix
 	}
 }

@@ -44,11 +44,11 @@ func AtTime(t time.Time) Position {
 	return Position{startProperty, strconv.FormatInt(max(t.UnixMicro(), 0), 10)}
 }
 
-func (p Position) term() paho.UserProperty {
+func (p Position) userProperty() paho.UserProperty {
 	return paho.UserProperty{Key: cmp.Or(p.property, startProperty), Value: cmp.Or(p.value, "latest")}
 }
 
-// ReadOptions are a [Reader]'s terms.
+// ReadOptions are a [Reader]'s settings.
 type ReadOptions struct {
 	// Start is where to begin. For a group it counts only when the group is new.
 	Start Position
@@ -64,25 +64,25 @@ type ReadOptions struct {
 
 // A Reader iterates over a Stream.
 type Reader struct {
-	client *Client
-	stream string
-	terms  ReadOptions
-	// place has the group and the Shard, if there are any.
-	place paho.UserProperties
+	client  *Client
+	stream  string
+	options ReadOptions
+	// scope has the group and the Shard, if there are any.
+	scope paho.UserProperties
 
 	looping atomic.Bool
 
-	mu     sync.Mutex
-	pass   *pass
-	closed bool
+	mu      sync.Mutex
+	current *subscription
+	closed  bool
 }
 
-// A pass is the reading from one Position on. Seeking starts another, which is how
+// A subscription reads from one Position on. Seeking starts another, which is how
 // what was fetched ahead gets dropped.
-type pass struct {
+type subscription struct {
 	link       *link
 	deliveries chan *Delivery
-	// next has each Shard's EPOCH/OFFSET, if there is no group to remember it. It is the hooks'.
+	// next has each Shard's EPOCH/OFFSET, if there is no group to remember it. Only the link's hooks use it.
 	next []string
 	// held is the receipt of the delivery that the loop has yet to go on from. It is guarded by Reader.mu.
 	held string
@@ -91,41 +91,41 @@ type pass struct {
 // Read opens a Reader on a Stream. With no group it resumes where it was after an outage;
 // a group resumes at its last commit.
 func (c *Client) Read(ctx context.Context, stream string, options *ReadOptions) (*Reader, error) {
-	r := &Reader{client: c, stream: stream, terms: orZero(options)}
-	switch o := &r.terms; {
+	r := &Reader{client: c, stream: stream, options: orZero(options)}
+	switch o := &r.options; {
 	case !isName(stream) || o.Group != "" && !isName(o.Group):
 		return nil, invalid("the name of a Stream or a group has only letters, digits, '.', '_' and '-'")
 	case o.ManualCommit && o.Group == "":
 		return nil, invalid("ManualCommit needs a Group")
 	}
-	if r.terms.Group != "" {
-		r.place.Add(groupProperty, r.terms.Group)
+	if r.options.Group != "" {
+		r.scope.Add(groupProperty, r.options.Group)
 	}
-	if r.terms.Shard != nil {
-		r.place.Add(shardProperty, strconv.Itoa(*r.terms.Shard))
+	if r.options.Shard != nil {
+		r.scope.Add(shardProperty, strconv.Itoa(*r.options.Shard))
 	}
 	var err error
-	if r.pass, err = r.begin(ctx, r.terms.Start); err != nil {
+	if r.current, err = r.subscribe(ctx, r.options.Start); err != nil {
 		return nil, err
 	}
-	if err := c.adopt(r); err != nil {
+	if err := c.addChild(r); err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Reader) begin(ctx context.Context, from Position) (*pass, error) {
+func (r *Reader) subscribe(ctx context.Context, from Position) (*subscription, error) {
 	source := streamPrefix + r.stream
-	if r.terms.Filter != "" {
-		source += "/" + r.terms.Filter
+	if r.options.Filter != "" {
+		source += "/" + r.options.Filter
 	}
-	p := &pass{deliveries: make(chan *Delivery)}
+	sub := &subscription{deliveries: make(chan *Delivery)}
 	var err error
-	p.link, err = r.client.connect(ctx, hooks{
+	sub.link, err = r.client.connect(ctx, hooks{
 		subscribe: func(ctx context.Context, c *conn) error {
-			granted, err := c.subscribe(ctx, source, r.ask(from, p.next))
-			if err == nil && r.terms.Group == "" {
-				err = r.resume(p, granted.Get(positionProperty))
+			granted, err := c.subscribe(ctx, source, r.subscribeProperties(from, sub.next))
+			if err == nil && r.options.Group == "" {
+				err = r.resume(sub, granted.Get(positionProperty))
 			}
 			return subscribeError(source, err)
 		},
@@ -136,52 +136,51 @@ func (r *Reader) begin(ctx context.Context, from Position) (*pass, error) {
 					"stream", r.stream, "shard", shard, "missed", d.Missed, "next", d.Offset)
 			}
 			select {
-			case p.deliveries <- d:
-				if r.terms.Group == "" {
-					for len(p.next) <= shard { // a reload may add Shards
-						p.next = append(p.next, "0")
+			case sub.deliveries <- d:
+				if r.options.Group == "" {
+					for len(sub.next) <= shard { // a reload may add Shards
+						sub.next = append(sub.next, "0")
 					}
-					p.next[shard] = after
+					sub.next[shard] = after
 				}
 			case <-ctx.Done():
 			}
 		},
 	})
-	return p, err
+	return sub, err
 }
 
-// ask gives the terms of a SUBSCRIBE.
-func (r *Reader) ask(from Position, next []string) paho.UserProperties {
-	terms := slices.Clone(r.place)
+func (r *Reader) subscribeProperties(from Position, next []string) paho.UserProperties {
+	properties := slices.Clone(r.scope)
 	if next == nil {
-		terms = append(terms, from.term())
+		properties = append(properties, from.userProperty())
 	} else {
-		terms.Add(positionProperty, strings.Join(next, ","))
+		properties.Add(positionProperty, strings.Join(next, ","))
 	}
-	if r.terms.ManualCommit {
-		terms.Add(commitProperty, "manual")
-	} else if r.terms.Group != "" {
-		terms.Add(ackProperty, "manual") // a PUBACK would commit before the loop's body has run
+	if r.options.ManualCommit {
+		properties.Add(commitProperty, "manual")
+	} else if r.options.Group != "" {
+		properties.Add(ackProperty, "manual") // a PUBACK would commit before the loop's body has run
 	}
-	return terms
+	return properties
 }
 
 // resume takes the position that the gateway granted, and logs where that is behind the one asked for.
-func (r *Reader) resume(p *pass, position string) error {
+func (r *Reader) resume(sub *subscription, position string) error {
 	if position == "" {
 		return invalid("the broker did not say where the reading starts, as Sluice does")
 	}
 	granted := strings.Split(position, ",")
-	for shard := range min(len(granted), len(p.next)) {
-		switch from, to := offsetIn(p.next[shard]), offsetIn(granted[shard]); {
+	for shard := range min(len(granted), len(sub.next)) {
+		switch from, to := offsetIn(sub.next[shard]), offsetIn(granted[shard]); {
 		case to > from: // asking from there again keeps the count of the missed, should this connection end first
-			granted[shard] = p.next[shard]
-		case to < from && (r.terms.Shard == nil || *r.terms.Shard == shard):
+			granted[shard] = sub.next[shard]
+		case to < from && (r.options.Shard == nil || *r.options.Shard == shard):
 			r.client.options.Logger.Warn("a Reader goes back, since the Stream has lost records",
 				"stream", r.stream, "shard", shard, "from", from, "to", to)
 		}
 	}
-	p.next = granted
+	sub.next = granted
 	return nil
 }
 
@@ -217,29 +216,29 @@ func (r *Reader) All(ctx context.Context) iter.Seq2[*Delivery, error] {
 func (r *Reader) next(ctx context.Context) (*Delivery, error) {
 	for {
 		r.mu.Lock()
-		p, finished := r.pass, r.pass.held
-		p.held = ""
+		sub, finished := r.current, r.current.held
+		sub.held = ""
 		r.mu.Unlock()
-		p.link.settleOneWay(ackPrefix, finished)
+		sub.link.settleOneWay(ackPrefix, finished)
 		if err := ctx.Err(); err != nil {
-			return nil, p.link.explain(err)
+			return nil, sub.link.explain(err)
 		}
 		var d *Delivery
 		select {
-		case d = <-p.deliveries:
-		case <-p.link.ctx.Done():
+		case d = <-sub.deliveries:
+		case <-sub.link.ctx.Done():
 		case <-ctx.Done():
 			continue
 		}
 		r.mu.Lock()
-		current := p == r.pass
+		isCurrent := sub == r.current
 		if d != nil {
-			p.held, d.Receipt = d.Receipt, ""
+			sub.held, d.Receipt = d.Receipt, ""
 		}
 		r.mu.Unlock()
-		if current && d == nil {
-			return nil, context.Cause(p.link.ctx)
-		} else if current {
+		if isCurrent && d == nil {
+			return nil, context.Cause(sub.link.ctx)
+		} else if isCurrent {
 			return d, nil
 		}
 	}
@@ -254,12 +253,12 @@ func (r *Reader) Seek(ctx context.Context, to Position) error {
 	if closed {
 		return ErrClosed
 	}
-	if r.terms.Group != "" {
-		if err := r.tell(ctx, "$seek/", append(slices.Clone(r.place), to.term())); err != nil {
-			return fmt.Errorf("moving the group %s: %w", r.terms.Group, err)
+	if r.options.Group != "" {
+		if err := r.sendCommand(ctx, "$seek/", append(slices.Clone(r.scope), to.userProperty())); err != nil {
+			return fmt.Errorf("moving the group %s: %w", r.options.Group, err)
 		}
 	}
-	p, err := r.begin(ctx, to)
+	sub, err := r.subscribe(ctx, to)
 	if err != nil {
 		return err
 	}
@@ -267,33 +266,33 @@ func (r *Reader) Seek(ctx context.Context, to Position) error {
 	if r.closed {
 		err = ErrClosed
 	} else {
-		p, r.pass = r.pass, p
+		sub, r.current = r.current, sub
 	}
 	r.mu.Unlock()
-	_ = p.link.close() // its acks no longer count
+	_ = sub.link.close() // its acks no longer count
 	return err
 }
 
 // Commit has the group resume after this delivery, in its Shard, and returns once that is on flash.
 // It refuses with [ErrInvalid] a delivery from before the Stream was wiped.
 func (r *Reader) Commit(ctx context.Context, d *Delivery) error {
-	if r.terms.Group == "" {
+	if r.options.Group == "" {
 		return invalid("Commit needs a Group")
 	}
-	terms := paho.UserProperties{
-		{Key: groupProperty, Value: r.terms.Group}, {Key: shardProperty, Value: strconv.Itoa(d.Shard)}, AtOffset(d.Offset + 1).term(),
+	properties := paho.UserProperties{
+		{Key: groupProperty, Value: r.options.Group}, {Key: shardProperty, Value: strconv.Itoa(d.Shard)}, AtOffset(d.Offset + 1).userProperty(),
 	}
 	if d.epoch != "" {
-		terms.Add(epochProperty, d.epoch)
+		properties.Add(epochProperty, d.epoch)
 	}
-	return r.tell(ctx, "$commit/", terms)
+	return r.sendCommand(ctx, "$commit/", properties)
 }
 
-// tell uses the connection that acks, or an earlier ack could come later and undo a commit.
-func (r *Reader) tell(ctx context.Context, prefix string, terms paho.UserProperties) error {
-	pb := &packets.Publish{Topic: prefix + r.stream, QoS: 1, Properties: &packets.Properties{User: terms.ToPacketProperties()}}
+// sendCommand uses the connection that acks, or an earlier ack could come later and undo a commit.
+func (r *Reader) sendCommand(ctx context.Context, prefix string, properties paho.UserProperties) error {
+	pb := &packets.Publish{Topic: prefix + r.stream, QoS: 1, Properties: &packets.Properties{User: properties.ToPacketProperties()}}
 	r.mu.Lock()
-	l := r.pass.link
+	l := r.current.link
 	r.mu.Unlock()
 	_, err := l.call(ctx, pb)
 	return err
@@ -301,10 +300,10 @@ func (r *Reader) tell(ctx context.Context, prefix string, terms paho.UserPropert
 
 // Close ends the Reader's loops, and leaves its group.
 func (r *Reader) Close() error {
-	defer r.client.disown(r)
+	defer r.client.removeChild(r)
 	r.mu.Lock()
-	p := r.pass
+	sub := r.current
 	r.closed = true
 	r.mu.Unlock()
-	return p.link.close()
+	return sub.link.close()
 }

@@ -10,14 +10,14 @@ const sharded = "[streams.all]\nfilters = ['factory/#']\nshards = 3\n"
 
 func read(t *testing.T, c *client.Client, options *client.ReadOptions) *client.Reader {
 	t.Helper()
-	r, err := c.Read(patient(t), "all", options)
+	r, err := c.Read(longContext(t), "all", options)
 	must(t, err)
 	return r
 }
 
 func take(t *testing.T, r *client.Reader) *client.Delivery {
 	t.Helper()
-	for d, err := range r.All(patient(t)) {
+	for d, err := range r.All(longContext(t)) {
 		must(t, err)
 		return d
 	}
@@ -50,7 +50,8 @@ func TestAReaderMissesAndRepeatsNothingOverOutages(t *testing.T) {
 		if n < 0 || seen[n] {
 			t.Fatalf("got %d after %d others", n, len(seen))
 		}
-		if seen[n] = true; len(seen)%200 == 10 {
+		seen[n] = true
+		if len(seen)%200 == 10 {
 			l.Cut()
 			l.Restore()
 		}
@@ -58,7 +59,7 @@ func TestAReaderMissesAndRepeatsNothingOverOutages(t *testing.T) {
 }
 
 func TestSeekDropsWhatWasFetchedAhead(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, plant).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant).url(), nil)
 	sendNumbers(t, c, "factory/a", 0, 150)
 	sendNumbers(t, c, "factory/a", 150, 300)
 	for i, o := range []client.ReadOptions{{}, {Group: "auto"}, {Group: "manual", ManualCommit: true}} {
@@ -81,7 +82,7 @@ func TestSeekDropsWhatWasFetchedAhead(t *testing.T) {
 }
 
 func TestAGroupCommitsWhatTheLoopWentOnFrom(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, plant).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant).url(), nil)
 	sendNumbers(t, c, "factory/a", 0, 200)
 	options := &client.ReadOptions{Group: "g", Start: client.Earliest()}
 	r := read(t, c, options)
@@ -97,7 +98,7 @@ func TestAGroupCommitsWhatTheLoopWentOnFrom(t *testing.T) {
 
 func TestManualCommitsMayBeFarApartAndOutlastARestart(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	sendNumbers(t, c, "factory/a", 0, 1200)
 	options := &client.ReadOptions{Group: "g", ManualCommit: true, Start: client.Earliest()}
 	r := read(t, c, options)
@@ -124,12 +125,13 @@ func TestReadersOfOneClientEachHaveTheirShard(t *testing.T) {
 }
 
 func TestALoopEndsWithWhyItDid(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, plant).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant).url(), nil)
 	r := read(t, c, nil)
 	sendNumbers(t, c, "factory/a", 0, 1)
 	var last error
 	for d, err := range r.All(ctx) {
-		if last = err; err != nil {
+		last = err
+		if err != nil {
 			continue
 		}
 		wantError(t, r.Commit(ctx, d), client.ErrInvalid, "Group")
@@ -144,6 +146,6 @@ func TestALoopEndsWithWhyItDid(t *testing.T) {
 func TestALimitOfTheGatewayIsErrFull(t *testing.T) {
 	c := open(t, startGateway(t, plant+"[limits]\nmax_groups = 1\n").url(), nil)
 	read(t, c, &client.ReadOptions{Group: "first"})
-	_, err := c.Read(patient(t), "all", &client.ReadOptions{Group: "second"})
+	_, err := c.Read(longContext(t), "all", &client.ReadOptions{Group: "second"})
 	wantError(t, err, client.ErrFull, "max_groups")
 }

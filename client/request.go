@@ -89,7 +89,7 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 
 // await takes a reply that overtakes the request's PUBACK, as that of a live subscriber does.
 func await(ctx context.Context, p *Pending, replies <-chan *Delivery) (*Delivery, error) {
-	defer p.withdrawn.Store(true)
+	defer p.canceled.Store(true)
 	for acked := p.done; ; acked = nil {
 		select {
 		case reply := <-replies:
@@ -104,10 +104,11 @@ func await(ctx context.Context, p *Pending, replies <-chan *Delivery) (*Delivery
 				return nil, p.err
 			}
 		case <-p.link.ctx.Done():
-			p.withdrawn.Store(true)
+			p.canceled.Store(true)
 			return nil, p.failure(context.Cause(p.link.ctx))
 		case <-ctx.Done():
-			if p.withdrawn.Store(true); p.written.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			p.canceled.Store(true)
+			if p.written.Load() && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				return nil, p.link.explain(ErrTimeout)
 			}
 			return nil, p.failure(p.link.explain(ctx.Err()))
@@ -123,7 +124,7 @@ func (r *requester) open(ctx context.Context) (*link, error) {
 	if r.link != nil && r.link.ctx.Err() == nil {
 		return r.link, nil
 	}
-	r.client.disown(r.link)
+	r.client.removeChild(r.link)
 	l, err := r.client.connect(ctx, hooks{receive: r.receive, subscribe: func(ctx context.Context, c *conn) error {
 		_, err := c.subscribe(ctx, r.replyTo, nil)
 		return subscribeError(r.replyTo, err)
@@ -132,7 +133,7 @@ func (r *requester) open(ctx context.Context) (*link, error) {
 		return nil, err
 	}
 	r.link = l
-	return l, r.client.adopt(l)
+	return l, r.client.addChild(l)
 }
 
 func (r *requester) expect(correlation string) (replies chan *Delivery, forget func(), err error) {
@@ -181,7 +182,7 @@ func (c *Client) Responder(respond func(ctx context.Context, request *Delivery) 
 		if err == nil {
 			reply.Topic, reply.Correlation = replyTo, correlation
 			// A reply that can never be sent is a failure, and no cause to do the work again.
-			if err = c.Send(ctx, reply); !hopeless(err) {
+			if err = c.Send(ctx, reply); !isPermanent(err) {
 				return err
 			}
 		}
@@ -189,12 +190,12 @@ func (c *Client) Responder(respond func(ctx context.Context, request *Delivery) 
 		reason := err.Error()
 		reason = strings.ToValidUTF8(strings.ReplaceAll(reason[:min(len(reason), maxReasonBytes)], "\x00", "?"), "?")
 		err = c.Send(ctx, Message{Topic: replyTo, Correlation: correlation, Headers: []Header{{failureHeader, reason}}})
-		if hopeless(err) {
+		if isPermanent(err) {
 			return nil // there is nowhere to answer
 		}
 		return err
 	}
 }
 
-// hopeless reports whether a refusal will stand however often it is asked.
-func hopeless(err error) bool { return errors.Is(err, ErrInvalid) || errors.Is(err, ErrDenied) }
+// isPermanent reports whether a refusal will stand however often it is asked.
+func isPermanent(err error) bool { return errors.Is(err, ErrInvalid) || errors.Is(err, ErrDenied) }

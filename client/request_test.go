@@ -22,7 +22,7 @@ import (
 // wantAnswers makes requests all at once, of a responder that puts "re " before each payload.
 func wantAnswers(t *testing.T, c *client.Client, topic string) {
 	t.Helper()
-	ctx := patient(t)
+	ctx := longContext(t)
 	var asking sync.WaitGroup
 	for n := range 20 {
 		asking.Go(func() {
@@ -35,7 +35,7 @@ func wantAnswers(t *testing.T, c *client.Client, topic string) {
 }
 
 func TestAnOrdinaryMQTTClientAnswers(t *testing.T) {
-	g, ctx := startGateway(t, ""), patient(t)
+	g, ctx := startGateway(t, ""), longContext(t)
 	socket, err := net.Dial("tcp", g.addr)
 	must(t, err)
 	responder := paho.NewClient(paho.ClientConfig{Conn: packets.NewThreadSafeConn(socket)})
@@ -81,10 +81,10 @@ func TestAnOrdinaryAMQPClientAnswers(t *testing.T) {
 	c := open(t, g.url(), nil)
 	wantAnswers(t, c, "recipes/get")
 	wantAnswers(t, c, client.Queue("recipes"))
-	if reply, err := c.Request(patient(t), numbered("recipes/get", 1)); err != nil || reply.Type != "recipe" {
+	if reply, err := c.Request(longContext(t), numbered("recipes/get", 1)); err != nil || reply.Type != "recipe" {
 		t.Errorf("got %+v, %v", reply, err)
 	}
-	if _, err := c.Request(patient(t), client.Message{Topic: "recipes/get"}); fmt.Sprint(err) != "the responder failed: which part?" {
+	if _, err := c.Request(longContext(t), client.Message{Topic: "recipes/get"}); fmt.Sprint(err) != "the responder failed: which part?" {
 		t.Errorf("got %v", err)
 	}
 }
@@ -92,7 +92,7 @@ func TestAnOrdinaryAMQPClientAnswers(t *testing.T) {
 func TestRequestsThroughAQueueOutlastARestart(t *testing.T) {
 	g := startGateway(t, plant)
 	c := open(t, g.url(), nil)
-	_, err := c.Push(patient(t), map[string]client.Handler{
+	_, err := c.Push(longContext(t), map[string]client.Handler{
 		client.Queue("jobs"): c.Responder(func(_ context.Context, d *client.Delivery) (client.Message, error) {
 			return client.Message{Payload: append([]byte("re "), d.Payload...)}, nil
 		}),
@@ -106,7 +106,7 @@ func TestRequestsThroughAQueueOutlastARestart(t *testing.T) {
 
 func TestEveryFailureOfAResponderIsAnAnswer(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	_, err := c.Push(ctx, map[string]client.Handler{
 		client.Queue("jobs"): c.Responder(func(_ context.Context, d *client.Delivery) (client.Message, error) {
 			switch d.Key {
@@ -131,19 +131,20 @@ func TestEveryFailureOfAResponderIsAnAnswer(t *testing.T) {
 func TestATimeoutIsToldFromARequestThatDidNotLeave(t *testing.T) {
 	t.Parallel() // it waits out the default timeout
 	l, url := newLink(t, startGateway(t, plant))
-	ctx, c := patient(t), open(t, url, nil)
+	ctx, c := longContext(t), open(t, url, nil)
 	_, err := c.Request(ctx, client.Message{Topic: "$SYS/a"})
 	wantError(t, err, client.ErrDenied, "")
 
 	began := time.Now()
 	_, err = c.Request(t.Context(), client.Message{Topic: "nobody"})
-	if wantError(t, err, client.ErrTimeout, ""); time.Since(began) < 2*time.Second {
+	wantError(t, err, client.ErrTimeout, "")
+	if time.Since(began) < 2*time.Second {
 		t.Errorf("it gave up after %v", time.Since(began))
 	}
 
 	l.Cut()
 	must(t, wait.Until("the outage to be noticed", func() error {
-		if _, err := c.Request(brief(t), client.Message{Topic: "nobody"}); !errors.Is(err, client.ErrNotSent) || errors.Is(err, client.ErrTimeout) {
+		if _, err := c.Request(shortContext(t), client.Message{Topic: "nobody"}); !errors.Is(err, client.ErrNotSent) || errors.Is(err, client.ErrTimeout) {
 			return fmt.Errorf("a request gave %w", err)
 		}
 		return nil
@@ -152,7 +153,7 @@ func TestATimeoutIsToldFromARequestThatDidNotLeave(t *testing.T) {
 }
 
 func TestARequestEndsWithItsClientAndKeepsItsCorrelationUntilThen(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, "").url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, "").url(), nil)
 	m, asked, ended := client.Message{Topic: "ask", Correlation: []byte("1")}, pull(t, c, "ask"), make(chan error)
 	go func() {
 		_, err := c.Request(ctx, m)
@@ -171,7 +172,7 @@ func TestARequestEndsWithItsClientAndKeepsItsCorrelationUntilThen(t *testing.T) 
 
 func TestARequesterCannotHaveAResponderGiveCommands(t *testing.T) {
 	g, db := startGateway(t, transactionConfig), new(database)
-	ctx, c, requester := patient(t), open(t, g.url(), nil), open(t, g.url(), nil)
+	ctx, c, requester := longContext(t), open(t, g.url(), nil), open(t, g.url(), nil)
 	_, err := c.Push(ctx, map[string]client.Handler{"ask": c.Responder(func(context.Context, *client.Delivery) (client.Message, error) {
 		return client.Message{}, nil
 	})}, nil)

@@ -33,7 +33,7 @@ func wantError(t *testing.T, err, want error, words string) {
 }
 
 // brief returns a context for a wait that is meant to run out.
-func brief(t *testing.T) context.Context {
+func shortContext(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	t.Cleanup(cancel)
 	return ctx
@@ -52,7 +52,7 @@ func numbered(topic string, n int) client.Message {
 
 func sendNumbers(t *testing.T, c *client.Client, topic string, from, to int) {
 	t.Helper()
-	ctx := patient(t)
+	ctx := longContext(t)
 	var sent []*client.Pending
 	for n := from; n < to; n++ {
 		sent = append(sent, c.SendAsync(ctx, numbered(topic, n)))
@@ -66,7 +66,7 @@ func sendNumbers(t *testing.T, c *client.Client, topic string, from, to int) {
 func awaitOutage(t *testing.T, c *client.Client) {
 	t.Helper()
 	must(t, wait.Until("the outage to be noticed", func() error {
-		if err := c.Send(brief(t), client.Message{Topic: "probe"}); !strings.Contains(fmt.Sprint(err), "no connection to") {
+		if err := c.Send(shortContext(t), client.Message{Topic: "probe"}); !strings.Contains(fmt.Sprint(err), "no connection to") {
 			return fmt.Errorf("a send gave %w", err)
 		}
 		return nil
@@ -74,7 +74,7 @@ func awaitOutage(t *testing.T, c *client.Client) {
 }
 
 func TestEveryFieldArrives(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, plant).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, plant).url(), nil)
 	want := client.Message{
 		Topic: "jobs/größe", Payload: []byte{0, 1, 255}, Key: "k", Tags: []string{"a", "b"}, Type: "t", ContentType: "x/y",
 		Headers: []client.Header{{Name: "z", Value: "1"}, {Name: "a"}, {Name: "z", Value: "2"}}, Expiry: time.Hour, ReplyTo: "r", Correlation: []byte{0, 9},
@@ -96,7 +96,7 @@ func TestEveryFieldArrives(t *testing.T) {
 }
 
 func TestBadMessagesAreRefusedAndHarmNoOthers(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, "max_packet_size = '256KiB'\n"+plant).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, "max_packet_size = '256KiB'\n"+plant).url(), nil)
 	for words, m := range map[string]client.Message{
 		"no Topic":        {},
 		"only filters":    {Topic: "a/#"},
@@ -125,7 +125,7 @@ func TestBadMessagesAreRefusedAndHarmNoOthers(t *testing.T) {
 
 func TestAMessageThatEndsEveryConnectionIsGivenUp(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	g.stop()
 	large := c.SendAsync(ctx, client.Message{Topic: "factory/a", Payload: make([]byte, 2<<10)})
 	small := c.SendAsync(ctx, client.Message{Topic: "factory/a"})
@@ -139,10 +139,11 @@ func TestSendsKeepTheirOrderThroughCutsAndARestart(t *testing.T) {
 	const total = 3000
 	g := startGateway(t, plant)
 	l, url := newLink(t, g)
-	ctx, c := patient(t), open(t, url, nil)
+	ctx, c := longContext(t), open(t, url, nil)
 	var sent []*client.Pending
 	for n := range total {
-		switch sent = append(sent, c.SendAsync(ctx, numbered("factory/a", n))); n {
+		sent = append(sent, c.SendAsync(ctx, numbered("factory/a", n)))
+		switch n {
 		case 500, 1500:
 			must(t, sent[n-400].Wait(ctx))
 			l.Cut()
@@ -170,7 +171,7 @@ func TestASendThatWasGivenUpNeverLeaves(t *testing.T) {
 	c := open(t, url, nil)
 	l.Cut()
 	awaitOutage(t, c)
-	wantError(t, c.Send(brief(t), numbered("jobs/a", 1)), client.ErrNotSent, "no connection")
+	wantError(t, c.Send(shortContext(t), numbered("jobs/a", 1)), client.ErrNotSent, "no connection")
 	l.Restore()
 	sendNumbers(t, c, "jobs/a", 2, 3)
 	if n := number(t, receive(t, pull(t, c, client.Queue("jobs")))); n != 2 {
@@ -181,14 +182,14 @@ func TestASendThatWasGivenUpNeverLeaves(t *testing.T) {
 func TestAnOutageHoldsOnlySoMuchAndCloseSaysWhatWasLost(t *testing.T) {
 	t.Parallel() // it waits out the grace of Close
 	l, url := newLink(t, startGateway(t, plant))
-	ctx, c := patient(t), open(t, url, nil)
+	ctx, c := longContext(t), open(t, url, nil)
 	l.Silence()
 	m := client.Message{Topic: "factory/a", Payload: make([]byte, 1<<20-100)}
 	var last *client.Pending
 	for range 8 {
 		last = c.SendAsync(ctx, m)
 	}
-	wantError(t, c.SendAsync(brief(t), m).Wait(ctx), client.ErrNotSent, "")
+	wantError(t, c.SendAsync(shortContext(t), m).Wait(ctx), client.ErrNotSent, "")
 	if err := c.Close(); !strings.Contains(fmt.Sprint(err), "8 of the messages") {
 		t.Errorf("Close gave %v", err)
 	}
@@ -200,7 +201,7 @@ func TestAnOutageHoldsOnlySoMuchAndCloseSaysWhatWasLost(t *testing.T) {
 
 func TestCloseSendsWhatIsOnItsWay(t *testing.T) {
 	g := startGateway(t, plant)
-	ctx, c := patient(t), open(t, g.url(), nil)
+	ctx, c := longContext(t), open(t, g.url(), nil)
 	for n := 0; n < 200; n += 2 {
 		c.SendAsync(ctx, numbered("factory/a", n))
 		must(t, c.SendOneWay(ctx, numbered("factory/a", n+1)))
@@ -215,7 +216,7 @@ func TestAccountsAndNamespaces(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(dir, "passwd"), []byte(accounts), 0o600))
 	must(t, os.WriteFile(filepath.Join(dir, "acl"), []byte("user packer\ntopic readwrite boxes/#\ntopic deny replies/#\n"), 0o600))
 	g := startGateway(t, fmt.Sprintf("[auth]\npassword_file = '%s/passwd'\nacl_file = '%[1]s/acl'\n[namespaces.packing]\n[accounts.packer]\nnamespace = 'packing'\n", dir))
-	ctx := patient(t)
+	ctx := longContext(t)
 
 	c := open(t, "oms:sluice://packer@"+g.addr+"/packing", &client.Options{Password: "s/cret"})
 	must(t, c.Send(ctx, client.Message{Topic: "boxes/1"}))
@@ -242,10 +243,10 @@ func TestTLS(t *testing.T) {
 		addr, set.Server.Cert, set.Server.Key), 0o600))
 	g.start()
 
-	if _, err := client.Open(patient(t), "sluices://"+addr, nil); !strings.Contains(fmt.Sprint(err), "unknown authority") {
+	if _, err := client.Open(longContext(t), "sluices://"+addr, nil); !strings.Contains(fmt.Sprint(err), "unknown authority") {
 		t.Errorf("an unknown certificate gave %v", err)
 	}
-	if _, err := client.Open(patient(t), "sluice://"+addr, nil); !strings.Contains(fmt.Sprint(err), "sluices://") {
+	if _, err := client.Open(longContext(t), "sluice://"+addr, nil); !strings.Contains(fmt.Sprint(err), "sluices://") {
 		t.Errorf("no TLS gave %v", err)
 	}
 	authority, err := os.ReadFile(set.CA)

@@ -61,7 +61,8 @@ func (p pinger) Run(ctx context.Context, _ net.Conn, seconds uint16) error {
 		if waits == last && waits%2 == 1 {
 			return fmt.Errorf("the gateway has been silent for %v after a ping", every)
 		}
-		if last = waits; !writing.Swap(true) {
+		last = waits
+		if !writing.Swap(true) {
 			go func() { // a dead link may block it until the socket is closed
 				if _, err := packets.NewControlPacket(packets.PINGREQ).WriteTo(p.socket); err != nil {
 					failed <- err

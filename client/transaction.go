@@ -72,7 +72,7 @@ func (c *Client) Transactor(ctx context.Context, producer string, check Check) (
 		return nil, err
 	}
 	close(t.ready)
-	if err := c.adopt(t); err != nil {
+	if err := c.addChild(t); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -140,7 +140,7 @@ func (t *Transactor) Send(ctx context.Context, id string, local func(context.Con
 // Close ends the checks. What is undecided waits for the next Transactor of that name.
 // A Check must not call it, nor [Client.Close].
 func (t *Transactor) Close() error {
-	defer t.link.client.disown(t)
+	defer t.link.client.removeChild(t)
 	return t.link.close()
 }
 

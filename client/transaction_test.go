@@ -27,7 +27,7 @@ func expectError(t *testing.T, err, want error) {
 
 func openTransactor(t *testing.T, g *testGateway, check client.Check) *client.Transactor {
 	t.Helper()
-	tx, err := open(t, g.url(), nil).Transactor(patient(t), "mes", check)
+	tx, err := open(t, g.url(), nil).Transactor(longContext(t), "mes", check)
 	must(t, err)
 	return tx
 }
@@ -48,7 +48,7 @@ func awaitDecided(t *testing.T, g *testGateway, jobs uint64) (s daemon.Transacti
 }
 
 func TestABatchedMessageArrivesAsASentOneDoes(t *testing.T) {
-	ctx, c := patient(t), open(t, startGateway(t, transactionConfig).url(), nil)
+	ctx, c := longContext(t), open(t, startGateway(t, transactionConfig).url(), nil)
 	m := client.Message{
 		Topic: aJob.Topic, Payload: []byte{0, 255}, Key: "k", Tags: []string{"a", "<b>"}, Type: "t", ContentType: "c",
 		Headers: []client.Header{{Name: "h", Value: "\"é\u2028"}}, ReplyTo: "r", Correlation: []byte{254}, Expiry: time.Hour,
@@ -71,14 +71,15 @@ func TestABatchIsFilledToItsCapAndRefusedWhole(t *testing.T) {
 	g := startGateway(t, "max_packet_size = '2KiB'\n"+transactionConfig)
 	b := open(t, g.url(), nil).Batch()
 	must(t, errors.Join(b.Add(aJob), b.Add(client.Message{Topic: client.Queue("absent")})))
-	expectError(t, b.Commit(patient(t)), client.ErrInvalid)
+	expectError(t, b.Commit(longContext(t)), client.ErrInvalid)
 	var added uint64
 	for b.Add(aJob) == nil {
 		added++
 	}
 	expectError(t, b.Add(aJob), client.ErrInvalid)
-	must(t, b.Commit(patient(t)))
-	if awaitDecided(t, g, added); added < 30 {
+	must(t, b.Commit(longContext(t)))
+	awaitDecided(t, g, added)
+	if added < 30 {
 		t.Errorf("only %d fit", added)
 	}
 }
@@ -86,11 +87,11 @@ func TestABatchIsFilledToItsCapAndRefusedWhole(t *testing.T) {
 func TestTheCheckDecidesAfterALocalError(t *testing.T) {
 	g, db := startGateway(t, transactionConfig), new(database)
 	tx, lost := openTransactor(t, g, db.has), errors.New("the database hung up")
-	expectError(t, tx.Send(patient(t), "1", func(ctx context.Context) error { return errors.Join(db.insert("1")(ctx), lost) }, aJob), lost)
-	expectError(t, tx.Send(patient(t), "2", func(context.Context) error { return lost }, aJob), lost)
+	expectError(t, tx.Send(longContext(t), "1", func(ctx context.Context) error { return errors.Join(db.insert("1")(ctx), lost) }, aJob), lost)
+	expectError(t, tx.Send(longContext(t), "2", func(context.Context) error { return lost }, aJob), lost)
 	awaitDecided(t, g, 1)
-	expectError(t, tx.Send(patient(t), "1", func(context.Context) error { panic("it ran again") }, aJob), client.ErrCommitted)
-	must(t, tx.Send(patient(t), "2", db.insert("2"), aJob))
+	expectError(t, tx.Send(longContext(t), "1", func(context.Context) error { panic("it ran again") }, aJob), client.ErrCommitted)
+	must(t, tx.Send(longContext(t), "2", db.insert("2"), aJob))
 	awaitDecided(t, g, 2)
 }
 
@@ -106,7 +107,7 @@ func TestACheckThatFailsOrPanicsIsAskedAgain(t *testing.T) {
 		}
 		return true, nil
 	})
-	ctx, cancel := context.WithCancel(patient(t))
+	ctx, cancel := context.WithCancel(longContext(t))
 	defer cancel()
 	expectError(t, tx.Send(ctx, "1", func(context.Context) error { cancel(); return nil }, aJob), client.ErrUndecided)
 	awaitDecided(t, g, 1)
@@ -119,7 +120,7 @@ func TestWorkUnderWayIsNotCheckedThroughARestart(t *testing.T) {
 		checked <- id
 		return db.has(ctx, id)
 	})
-	must(t, tx.Send(patient(t), "slow", func(ctx context.Context) error {
+	must(t, tx.Send(longContext(t), "slow", func(ctx context.Context) error {
 		// Questions come oldest first, so by this one's the other has been passed over.
 		must(t, open(t, g.url(), nil).Send(ctx, client.Message{Topic: "$txn/prepare/mes/later", Payload: []byte(`[{"topic": "t"}]`)}))
 		g.stop()
@@ -134,12 +135,13 @@ func TestWorkUnderWayIsNotCheckedThroughARestart(t *testing.T) {
 
 func TestSendReportsTheCapAndTheTimeout(t *testing.T) {
 	g, db := startGateway(t, transactionConfig+"timeout = '1s'"), new(database)
-	err := openTransactor(t, g, db.has).Send(patient(t), "1", func(context.Context) error { awaitDecided(t, g, 0); return nil }, aJob)
-	if expectError(t, err, client.ErrRolledBack); awaitDecided(t, g, 0).TimedOut != 1 {
+	err := openTransactor(t, g, db.has).Send(longContext(t), "1", func(context.Context) error { awaitDecided(t, g, 0); return nil }, aJob)
+	expectError(t, err, client.ErrRolledBack)
+	if awaitDecided(t, g, 0).TimedOut != 1 {
 		t.Error("the timeout is not in the status")
 	}
 	tx := openTransactor(t, startGateway(t, transactionConfig+"max_open = 1"), db.has)
-	must(t, tx.Send(patient(t), "1", func(ctx context.Context) error {
+	must(t, tx.Send(longContext(t), "1", func(ctx context.Context) error {
 		expectError(t, tx.Send(ctx, "2", db.insert("2"), aJob), client.ErrFull)
 		expectError(t, tx.Send(ctx, "a/+", db.insert("2"), aJob), client.ErrInvalid)
 		return nil
@@ -152,9 +154,9 @@ func TestSendReportsTheCapAndTheTimeout(t *testing.T) {
 func TestAForgottenCommitIsNotCalledARollback(t *testing.T) {
 	g, db := startGateway(t, transactionConfig), new(database)
 	l, url := newLink(t, g)
-	tx, err := open(t, url, nil).Transactor(patient(t), "mes", db.has)
+	tx, err := open(t, url, nil).Transactor(longContext(t), "mes", db.has)
 	must(t, err)
-	err = tx.Send(patient(t), "1", func(ctx context.Context) error {
+	err = tx.Send(longContext(t), "1", func(ctx context.Context) error {
 		// As if the commit had arrived, and its answer were lost in an outage that others worked through.
 		l.Cut()
 		defer l.Restore()
@@ -169,7 +171,8 @@ func TestAForgottenCommitIsNotCalledARollback(t *testing.T) {
 		}
 		return db.insert("1")(ctx)
 	}, aJob)
-	if awaitDecided(t, g, 1); errors.Is(err, client.ErrRolledBack) {
+	awaitDecided(t, g, 1)
+	if errors.Is(err, client.ErrRolledBack) {
 		t.Fatalf("a published transaction gave %v", err)
 	}
 	expectError(t, err, client.ErrForgotten)

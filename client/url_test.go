@@ -17,7 +17,8 @@ func TestURLs(t *testing.T) {
 	} {
 		got, err := parseURL(text, nil)
 		secure, wantSecure := got.tls != nil, want.tls != nil
-		if got.tls, want.tls = nil, nil; err != nil || got != want || secure != wantSecure {
+		got.tls, want.tls = nil, nil
+		if err != nil || got != want || secure != wantSecure {
 			t.Errorf("%q gave %+v, TLS %v, %v", text, got, secure, err)
 		}
 	}
@@ -47,7 +48,8 @@ func TestBadURLsAreExplainedWithoutThePassword(t *testing.T) {
 
 func TestOnlyWhatTheManualListsNeedsEncodingInAPassword(t *testing.T) {
 	for c := ' '; c <= 'ÿ'; c++ {
-		if password := "a" + string(c) + "b"; !strings.ContainsRune("/?#%", c) {
+		if !strings.ContainsRune("/?#%", c) {
+			password := "a" + string(c) + "b"
 			got, err := parseURL("sluice://jürgen:"+password+"@[::1]/packing", nil)
 			if want := (address{host: "[::1]:1883", account: "jürgen", password: password, namespace: "packing"}); got != want {
 				t.Errorf("%q gave %+v, %v", password, got, err)

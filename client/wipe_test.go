@@ -44,7 +44,7 @@ func TestACommitFromBeforeAWipeIsRefused(t *testing.T) {
 	wantNumbers(t, r, 0, 9)
 	old := take(t, r)
 	wipe(t, g, l)
-	wantError(t, r.Commit(patient(t), old), client.ErrInvalid, "another record")
+	wantError(t, r.Commit(longContext(t), old), client.ErrInvalid, "another record")
 	must(t, r.Close())
 	wantNumbers(t, read(t, c, options), 100, 120)
 }

@@ -95,7 +95,8 @@ func (r *keyring) encrypt(m *Message, stamp int64) (_ *wire.Content, err error) 
 		if to = to.owner(); served[to] {
 			continue
 		}
-		if served[to] = true; len(r.public[to]) == 0 {
+		served[to] = true
+		if len(r.public[to]) == 0 {
 			return nil, fmt.Errorf("%w: cannot seal for %s without its .pub file", ErrNoKey, to)
 		}
 		for _, k := range r.public[to] {

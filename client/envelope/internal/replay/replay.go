@@ -126,7 +126,8 @@ func (g *Guard) add(m mark) {
 	}
 	w.ids[m.id] = m.time
 	heap.Push(&w.marks, m)
-	if g.held++; len(w.marks) > g.size {
+	g.held++
+	if len(w.marks) > g.size {
 		oldest := heap.Pop(&w.marks).(mark)
 		if w.ids[oldest.id] == oldest.time { // a file may have an id that was forgotten and used again
 			delete(w.ids, oldest.id)
