@@ -184,6 +184,9 @@ func (c *conn) readLoop() error {
 			continue
 		}
 		ch, why := c.channels[f.channel], explain(err)
+		if c.method == basicPublish && errors.Is(err, why) { // and so it was made here, not by the router
+			c.vhost.invalid.Add(1)
+		}
 		if ch == nil || why.fatal || c.ctx.Err() != nil {
 			return err
 		}

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 const (
@@ -29,7 +29,8 @@ type exchange struct {
 
 // A vhost is a Namespace's exchanges.
 type vhost struct {
-	unroutable atomic.Uint64
+	// invalid counts the publishes that never reached the router, and unroutable those that no Destination took.
+	invalid, unroutable *loss.Counter
 
 	// defining is held while exchanges or bindings change, and is taken before mu.
 	defining sync.Mutex

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
 	"strings"
 	"testing"
@@ -187,4 +188,15 @@ func (p *peer) refused(wanted code, do func(*peer)) {
 	do(other)
 	wantCode(p.t, receive(p.t, other.closed), wanted)
 	must(p.t, p.Qos(0, 0, false))
+}
+
+// lost gives the listener's own losses, as "PLACE CAUSE COUNT".
+func (r *rig) lost() string {
+	var lines []string
+	for _, l := range r.Storage().Losses.List() {
+		if strings.HasPrefix(l.Where, "amqp ") {
+			lines = append(lines, fmt.Sprint(l.Where, " ", l.Cause, " ", l.Count))
+		}
+	}
+	return strings.Join(lines, "; ")
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 const (
@@ -70,6 +71,7 @@ func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
 	}
 	v, err := openVhost(h)
 	if err == nil {
+		v.invalid, v.unroutable = s.LossCounter(h.Namespace(), "publishers", loss.Invalid), s.LossCounter(h.Namespace(), "publishes with no route", loss.Dropped)
 		s.vhosts[h.Namespace()] = v
 	}
 	return v, err

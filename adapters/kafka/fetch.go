@@ -82,7 +82,12 @@ var errHidden = errors.New("the account may not read their Topics; if it should,
 
 // noteHidden counts what was passed over, and says so once, since the consumer cannot tell.
 func (c *call) noteHidden() {
-	if n := uint64(c.hidden); n > 0 && c.socket.Counts.Dropped.Add(n) == n {
+	n := uint64(c.hidden)
+	if n == 0 {
+		return
+	}
+	c.tenant.hidden.Add(n)
+	if c.socket.Counts.Dropped.Add(n) == n {
 		c.socket.Complain("a Kafka consumer is passing over records", errHidden, "topic", c.hiddenTopic)
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -32,6 +33,9 @@ const (
 	// maxExplained is how many of a request's refusals have words besides their code.
 	maxExplained = 16
 )
+
+// errNotStored wraps a refusal by the router, which has counted it.
+var errNotStored = errors.New("not stored")
 
 // An outcome is what became of one partition's batch. It stands once the ticket succeeds.
 type outcome struct {
@@ -114,6 +118,9 @@ func (t *pendingProduce) read(acks int16, refused error) error {
 			}
 			o := t.readBatch(answer.Topic, p.Partition, acks, refused)
 			if o.err != nil {
+				if !errors.Is(o.err, errNotStored) && !errors.Is(o.err, access.ErrDenied) {
+					t.tenant.refused.Add(uint64(max(o.records, 1)))
+				}
 				if t.refusals++; t.refusals > maxExplained {
 					o.err = kerr.ErrorForCode(codeOf(o.err))
 				}
@@ -341,7 +348,7 @@ func (p *batchWrite) publishPart(part *router.Publish, done int32, by *producer)
 	}
 	ticket, err := p.handle.PublishUnthrottled(p.ctx, part)
 	if err != nil {
-		return fmt.Errorf("not stored: %w", err)
+		return fmt.Errorf("%w: %w", errNotStored, err)
 	}
 	if p.progress.done == 0 {
 		after.offset, after.exact = part.Stored()[0].Offset, true

@@ -282,3 +282,13 @@ func TestReopeningAStreamNeitherRepeatsNorRefusesABatch(t *testing.T) {
 		p.wantOffset("t", numbered(7, 0, i, 1), int64(i))
 	}
 }
+
+func TestOnlyRecordsThatTheRouterNeverSawAreTheListenersLosses(t *testing.T) {
+	r := start(t)
+	r.guard("user a\ntopic write plant", "a")
+	p := r.dialAs("a")
+	wantCode(t, "a forbidden topic", p.produce("other", numbered(-1, -1, 0, 1)).ErrorCode, kerr.TopicAuthorizationFailed)
+	p.wantOffset("plant", numbered(7, 0, 0, 1), 0)
+	wantCode(t, "a gap", p.produce("plant", numbered(7, 0, 5, 3)).ErrorCode, kerr.OutOfOrderSequenceNumber)
+	equal(t, "lost", r.lost(), "kafka producers refused 3")
+}

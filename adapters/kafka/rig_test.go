@@ -243,3 +243,14 @@ func fetchRequest(topic string, offset int64, wait time.Duration) *kmsg.FetchReq
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{p}}}
 	return request
 }
+
+// lost gives the listener's own losses, as "PLACE CAUSE COUNT".
+func (r *rig) lost() string {
+	var lines []string
+	for _, l := range r.Storage().Losses.List() {
+		if strings.HasPrefix(l.Where, "kafka ") {
+			lines = append(lines, fmt.Sprint(l.Where, " ", l.Cause, " ", l.Count))
+		}
+	}
+	return strings.Join(lines, "; ")
+}

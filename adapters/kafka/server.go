@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/group"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -51,6 +52,8 @@ type Server struct {
 type tenant struct {
 	groups    *group.Coordinator
 	producers *producers
+	// refused counts the records that never reached the router, and hidden those that a consumer may not read.
+	refused, hidden *loss.Counter
 }
 
 // New returns a Server with no Address.
@@ -77,7 +80,10 @@ func (s *Server) tenantOf(n *access.Namespace) (*tenant, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &tenant{groups: group.New(), producers: known}
+	t := &tenant{
+		groups: group.New(), producers: known,
+		refused: s.LossCounter(n, "producers", loss.Refused), hidden: s.LossCounter(n, "consumers without the right", loss.Dropped),
+	}
 	s.tenants[n] = t
 	n.Groups().CountMarkers(t.countMembers)
 	return t, nil

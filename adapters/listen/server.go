@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // ErrStopping ends every connection when its Server closes.
@@ -92,6 +93,13 @@ func NewServer(o Options, p Protocol) *Server {
 		s.running.Go(func() { s.acceptLoop(port) })
 	})
 	return s
+}
+
+// LossCounter counts what is lost in the protocol's own code, at a place such as "mqtt publishers".
+// Whatever the router, storage or an ACL refuses is counted there.
+func (s *Server) LossCounter(n *access.Namespace, who string, cause loss.Cause) *loss.Counter {
+	who = strings.TrimPrefix(n.Name()+"/"+who, access.DefaultNamespace+"/")
+	return n.Storage().Losses.Counter(strings.ToLower(s.protocol.Name)+" "+who, cause)
 }
 
 // Context ends when Close begins.

@@ -53,6 +53,11 @@ func (c *conn) publishBatch(a *arrival, rest string) (ticket wal.Ticket, err err
 
 // parseBatch gives the Messages in a carrier's payload, each with the carrier's QoS and sender.
 func (c *conn) parseBatch(carrier *router.Message) (messages []*router.Message, err error) {
+	defer func() {
+		if err != nil {
+			c.tenant.invalid.Add(1) // how many it was meant to hold is not known
+		}
+	}()
 	text := bytes.TrimPrefix(carrier.Payload, []byte("\ufeff"))
 	if !utf8.Valid(text) { // which the decoder would quietly change
 		return nil, refusal(codeBadPayload, "the batch is not UTF-8; put bytes in payload_base64")

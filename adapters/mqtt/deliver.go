@@ -201,6 +201,7 @@ func (c *conn) pull() {
 	for c.waiting.len() > 0 && c.scans.len() == 0 && c.ready(c.waiting.first().grant.QoS) {
 		p := c.dequeueLive()
 		if c.expired(&p.Message) {
+			c.tenant.expired.Add(1)
 			p.Release()
 		} else {
 			c.putLive(&outgoing{message: &p.Message, grant: &p.grant, shared: p.SharedCopy})
@@ -255,6 +256,7 @@ func (c *conn) pullStored() {
 func (c *conn) putStored(m *session.Stored) session.Verdict {
 	// Once its delivery has begun a Message no longer expires.
 	if !m.Again && c.expired(&m.Message) {
+		c.tenant.expired.Add(1)
 		return session.Skipped
 	}
 	if !c.handle.MayRead(m.Topic) {

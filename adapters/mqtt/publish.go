@@ -69,11 +69,13 @@ func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, err error) {
 	pk, m := &a.packet, &a.message
 	if err := decodePublish(c.version, h, body, pk); err != nil {
+		c.tenant.invalid.Add(1)
 		return r, err
 	}
 	c.socket.Counts.Received.Add(1)
 	if pk.Properties.TopicAliasFlag {
 		if err := c.resolveAlias(pk); err != nil {
+			c.tenant.invalid.Add(1)
 			return r, err
 		}
 	}

@@ -328,3 +328,13 @@ func TestPublishingAllocatesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyPublishesThatTheRouterNeverSawAreTheListenersLosses(t *testing.T) {
+	r := start(t, func(o *Options) { o.MaxPacketBytes = 1000 })
+	p := r.connect(v5, "p")
+	p.refused(codeDenied, "only the gateway", "$SYS/a", "x")
+	p.refused(codeBadPayload, "no messages", "$batch", "")
+	p.post("kept/a", strings.Repeat("x", 1000), 1)
+	p.expectEnd(codeTooLarge)
+	want(t, "lost", r.lost(), "mqtt publishers invalid 2")
+}

@@ -128,6 +128,9 @@ func (c *conn) checkHeader(first byte, size int) (h packets.FixedHeader, err err
 		return h, malformed(kind, err)
 	}
 	if size > limit {
+		if kind == packets.Publish {
+			c.tenant.invalid.Add(1)
+		}
 		return h, refusal(codeTooLarge, "a packet has %d bytes; send at most %d, or raise mqtt.max_packet_size", size, limit)
 	}
 	return h, nil

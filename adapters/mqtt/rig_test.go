@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/url"
@@ -441,4 +442,15 @@ func wantText(t *testing.T, text, part string) {
 	if !strings.Contains(text, part) {
 		t.Fatalf("%q does not say %q", text, part)
 	}
+}
+
+// lost gives the listener's own losses, as "PLACE CAUSE COUNT".
+func (r *rig) lost() string {
+	var lines []string
+	for _, l := range r.Storage().Losses.List() {
+		if strings.HasPrefix(l.Where, "mqtt ") {
+			lines = append(lines, fmt.Sprint(l.Where, " ", l.Cause, " ", l.Count))
+		}
+	}
+	return strings.Join(lines, "; ")
 }

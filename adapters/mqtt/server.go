@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
@@ -77,6 +78,8 @@ type Server struct {
 type tenant struct {
 	namespace *access.Namespace
 	sessions  *session.Store
+	// invalid counts the publishes that never reached the router, and expired the deliveries that waited too long.
+	invalid, expired *loss.Counter
 }
 
 // New returns a Server with no Namespace and no Address.
@@ -109,7 +112,10 @@ func (s *Server) AddNamespace(n *access.Namespace) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tenants[n] = &tenant{namespace: n, sessions: sessions}
+	s.tenants[n] = &tenant{
+		namespace: n, sessions: sessions,
+		invalid: s.LossCounter(n, "publishers", loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Expired),
+	}
 	return nil
 }
 

@@ -112,6 +112,7 @@ func TestExpiredMessagesAreNotDelivered(t *testing.T) {
 		t.Errorf("%d seconds are left", left)
 	}
 	r.connect(v5, "late").subscribe("a/1", 1).subscribe("a/2", 1).receive("long")
+	want(t, "lost", r.lost(), "mqtt subscribers expired 2")
 }
 
 func TestSessionLimits(t *testing.T) {
