@@ -1,8 +1,6 @@
 package daemon
 
 import (
-	"errors"
-
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/adapters/mqtt"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
@@ -41,12 +39,15 @@ func newMQTT(d *Daemon) component {
 
 func (l *mqttListener) prepare(r *reload) (change, error) {
 	ports, err := l.listener.prepare(r)
-	return change{abandon: ports.abandon, commit: func() {
-		for _, n := range r.namespaces {
-			l.d.legacy.err = errors.Join(l.d.legacy.err, l.server.AddNamespace(n))
-		}
-		ports.commit()
-	}}, err
+	if err != nil {
+		return change{}, err
+	}
+	startSessions, closeSessions, err := l.server.PrepareNamespaces(r.namespaces...)
+	if err != nil {
+		ports.abandon()
+		return change{}, err
+	}
+	return change{commit: func() { startSessions(); ports.commit() }, abandon: func() { closeSessions(); ports.abandon() }}, nil
 }
 
 func (l *mqttListener) report(s *Status) {

@@ -346,7 +346,7 @@ func TestNamespacesShareNothing(t *testing.T) {
 		Passwords: map[string]passwd.Hash{"other": passwd.New([]byte("pw"))}, Accounts: map[string]access.Account{"other": {Namespace: "other"}},
 	})
 	t.Cleanup(func() { r.stop(); other.Close() })
-	must(t, r.server.AddNamespace(other))
+	r.addNamespace(other)
 	here := r.connect(v5, "same", persistent).subscribe("$share/g/a", 1)
 	there := r.connect(v5, "same", persistent, func(pk *packets.Packet) {
 		pk.Connect.UsernameFlag, pk.Connect.Username = true, []byte("other")

@@ -70,9 +70,16 @@ func startIn(t *testing.T, dir string, tweaks []func(*Options)) *rig {
 	r.server = New(o)
 	r.stop = sync.OnceFunc(r.server.Close)
 	t.Cleanup(r.stop)
-	must(t, r.server.AddNamespace(r.Namespace))
+	r.addNamespace(r.Namespace)
 	r.addr = r.listen("tcp://127.0.0.1:0").Host
 	return r
+}
+
+func (r *rig) addNamespace(n *access.Namespace) {
+	r.t.Helper()
+	commit, _, err := r.server.PrepareNamespaces(n)
+	must(r.t, err)
+	commit()
 }
 
 func (r *rig) listen(address string) *url.URL {

@@ -97,26 +97,46 @@ func New(o Options) *Server {
 	return s
 }
 
-// AddNamespace restores a Namespace's sessions, which collect Messages from then on. For one that it has, it does nothing.
-func (s *Server) AddNamespace(n *access.Namespace) error {
-	if s.tenantOf(n) != nil {
-		return nil
+// PrepareNamespaces reads the stored sessions of each Namespace that the Server lacks. Once they are
+// committed, they collect Messages, their wills fall due and their clients can connect.
+func (s *Server) PrepareNamespaces(all ...*access.Namespace) (commit, abandon func(), err error) {
+	var added []*tenant
+	abandon = func() {
+		for _, t := range added {
+			t.sessions.Close()
+		}
 	}
+	for _, n := range all {
+		if s.tenantOf(n) != nil {
+			continue
+		}
+		t, err := s.openTenant(n)
+		if err != nil {
+			abandon()
+			return nil, nil, err
+		}
+		added = append(added, t)
+	}
+	return func() {
+		for _, t := range added {
+			t.sessions.Start()
+			s.mu.Lock()
+			s.tenants[t.namespace] = t
+			s.mu.Unlock()
+		}
+	}, abandon, nil
+}
+
+func (s *Server) openTenant(n *access.Namespace) (*tenant, error) {
 	o := s.options.Sessions
 	o.Revive = func(account, id string, login, stored []byte) session.Will {
 		return s.publisher(n.RestoreHandle(account, id, login), stored)
 	}
 	sessions, err := n.OpenSessions(o)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.tenants[n] = &tenant{
+	return &tenant{
 		namespace: n, sessions: sessions,
 		invalid: s.LossCounter(n, "publishers", loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Expired),
-	}
-	return nil
+	}, err
 }
 
 func (s *Server) tenantOf(n *access.Namespace) *tenant {
