@@ -145,7 +145,6 @@ func Open(st *storage.Storage, binder func(account, id string) subscription.Bind
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
 	k.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "the sessions' Shard", MaxBytes: k.recentLimit(), Reclaim: k.reclaim}, k.log)
-	k.Start()
 	return k, nil
 }
 
