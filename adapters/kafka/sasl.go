@@ -1,15 +1,14 @@
 package kafka
 
 import (
-	"crypto/rand"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/xdg-go/scram"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
@@ -139,37 +138,37 @@ func (c *conn) noteName(name string) {
 
 // beginSCRAM takes "n,,n=NAME,r=NONCE" (RFC 5802). There is no channel binding, as in Kafka.
 func (c *conn) beginSCRAM(token string) ([]byte, error) {
-	parts := strings.SplitN(token, ",", 5)
-	if len(parts) < 4 || parts[0] != "n" && parts[0] != "y" {
-		return nil, errToken
-	}
-	name, hasName := strings.CutPrefix(parts[2], "n=")
-	nonce, hasNonce := strings.CutPrefix(parts[3], "r=")
-	if !hasName || !hasNonce || parts[1] != "" && parts[1] != "a="+name {
-		return nil, errToken
-	}
-	s, who, digest := &c.sasl, c.who, passwd.SHA256
+	s, who, hash, digest := &c.sasl, c.who, scram.SHA256, passwd.SHA256
 	if s.mechanism == scram512 {
-		digest = passwd.SHA512
+		hash, digest = scram.SHA512, passwd.SHA512
 	}
-	who.Name = strings.NewReplacer("=2C", ",", "=3D", "=").Replace(name)
+	server, _ := hash.NewServer(func(name string) (scram.StoredCredentials, error) { // it has no way to fail
+		who.Name = name
+		s.challenge = c.server.options.Gate.Challenge(who, digest)
+		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: s.challenge.Salt, Iters: s.challenge.Rounds}}, nil
+	})
+	conversation := server.NewConversation()
+	answer, err := conversation.Step(token)
+	if other := conversation.AuthzID(); err != nil || other != "" && other != who.Name {
+		return nil, errToken
+	}
 	c.noteName(who.Name)
-	if s.challenge = c.server.options.Gate.Challenge(who, digest); s.challenge.Unprepared {
+	if s.challenge.Unprepared {
 		c.socket.Complain("a SCRAM login will fail", errors.New("the account has no verifier; set its password again with sluice passwd"))
 	}
-	header := parts[0] + "," + parts[1] + ","
-	s.binding, s.nonce = "c="+base64.StdEncoding.EncodeToString([]byte(header)), nonce+rand.Text()
-	answer := fmt.Sprintf("r=%s,s=%s,i=%d", s.nonce, base64.StdEncoding.EncodeToString([]byte(s.challenge.Salt)), s.challenge.Rounds)
-	s.exchange = token[len(header):] + "," + answer + ","
+	bare := strings.SplitN(token, ",", 3)[2]
+	s.binding = "c=" + base64.StdEncoding.EncodeToString([]byte(strings.TrimSuffix(token, bare)))
+	s.nonce, _, _ = strings.Cut(strings.TrimPrefix(answer, "r="), ",")
+	s.exchange = bare + "," + answer + ","
 	return []byte(answer), nil
 }
 
-// finishSCRAM takes "c=BINDING,r=NONCE,p=PROOF".
+// finishSCRAM takes "c=BINDING,r=NONCE,p=PROOF". The library cannot: librdkafka before 2.6.1 puts its
+// own nonce in front a second time, which the library refuses, and the proof covers that text.
 func (c *conn) finishSCRAM(token string) ([]byte, error) {
 	signed, proofText, _ := strings.Cut(token, ",p=")
 	proof, err := base64.StdEncoding.DecodeString(proofText)
 	parts := strings.SplitN(signed, ",", 3)
-	// librdkafka before 2.6.1 puts its own nonce in front a second time.
 	if err != nil || len(parts) < 2 || parts[0] != c.sasl.binding || !strings.HasSuffix(parts[1], c.sasl.nonce) {
 		return nil, errToken
 	}
