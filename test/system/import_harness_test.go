@@ -3,7 +3,6 @@
 package system
 
 import (
-	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -16,7 +15,6 @@ import (
 	"fmt"
 	"math/big"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -24,8 +22,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coder/websocket"
 	"github.com/eclipse/paho.golang/packets"
+	"github.com/gorilla/websocket"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-mq/sluice/test/rig/install"
@@ -212,14 +210,35 @@ func (p importPlant) dial(t *testing.T, scheme, addr string, d importDevice) (ne
 	if scheme != "ws" && scheme != "wss" {
 		return conn, nil
 	}
-	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
-	ws, _, err := websocket.Dial(t.Context(), "ws://"+addr, &websocket.DialOptions{ //nolint:bodyclose // the library does
-		Subprotocols: []string{"mqtt"}, HTTPClient: &http.Client{Transport: transport},
-	})
+	dialer := websocket.Dialer{Subprotocols: []string{"mqtt"}, NetDial: func(string, string) (net.Conn, error) { return conn, nil }}
+	ws, _, err := dialer.DialContext(t.Context(), "ws://"+addr, nil) //nolint:bodyclose // the library does
 	if err != nil {
 		return nil, err
 	}
-	return websocket.NetConn(t.Context(), ws, websocket.MessageBinary), nil
+	return &webSocketConn{Conn: conn, ws: ws}, nil
+}
+
+// A webSocketConn writes a frame at a time, and reads the frames as one stream.
+type webSocketConn struct {
+	net.Conn
+	ws     *websocket.Conn
+	unread []byte
+}
+
+func (c *webSocketConn) Write(p []byte) (int, error) {
+	return len(p), c.ws.WriteMessage(websocket.BinaryMessage, p)
+}
+
+func (c *webSocketConn) Read(p []byte) (n int, err error) {
+	for len(c.unread) == 0 && err == nil {
+		_, c.unread, err = c.ws.ReadMessage()
+	}
+	if os.IsTimeout(err) {
+		err = os.ErrDeadlineExceeded // which the library hides
+	}
+	n = copy(p, c.unread)
+	c.unread = c.unread[n:]
+	return n, err
 }
 
 // ask returns the next packet that is not a message, or nil if the broker hangs up.
