@@ -22,6 +22,7 @@ func TestWouldDeleteCountsWhatASmallerSizeEvicts(t *testing.T) {
 	var err error
 	r.store, err = r.OpenSessions(session.Options{MaxBytes: 32 * small})
 	must(t, err)
+	r.store.Start()
 	r.attach("", "light", "rare").leave()
 	r.attach("", "heavy", "busy").leave()
 	r.send("rare", 0)
@@ -34,6 +35,7 @@ func TestWouldDeleteCountsWhatASmallerSizeEvicts(t *testing.T) {
 	loss := preview(session.Options{MaxBytes: small})
 	r.store, err = r.OpenSessions(session.Options{MaxBytes: small})
 	must(t, err)
+	r.store.Start()
 	defer r.store.Close()
 	r.Until("messages are evicted", func() bool { return r.store.Stats().Dropped > 0 })
 	dropped := backlog - len(r.attach("", "heavy").readTo(backlog-1))
