@@ -128,7 +128,8 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		e := &w.Entries[i]
 		l := e.Log
 		joined := l.batch != nil && l.lastWrite == r.writes
-		if b := s.join(r, l); shared != nil {
+		b := s.join(r, l)
+		if shared != nil {
 			b.addLater(shared[i], s.time)
 		} else {
 			b.add(e, s.time, joined)
@@ -142,7 +143,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		wake = wake || r.awaited == 1 || r.awaited == s.linger.expected
 	}
 	if wake || r.bytes >= roundBytes {
-		s.nudge()
+		s.wakeCommitter()
 	}
 	return Ticket{r}, time.Time{}, nil
 }
@@ -165,7 +166,8 @@ func (w *Write) share() []Entry {
 	}
 	shared := make([]Entry, len(w.Entries))
 	for i, e := range w.Entries {
-		if shared[i].Head = bytes.Clone(e.Head); repeats(i) {
+		shared[i].Head = bytes.Clone(e.Head)
+		if repeats(i) {
 			shared[i].Body = shared[i-1].Body
 		} else {
 			shared[i].Body = bytes.Clone(e.Body)
@@ -198,7 +200,7 @@ func (s *Store) join(r *round, l *Log) *Batch {
 	return l.batch
 }
 
-func (s *Store) nudge() {
+func (s *Store) wakeCommitter() {
 	select {
 	case s.wake <- struct{}{}:
 	default:

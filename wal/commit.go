@@ -188,6 +188,9 @@ func (s *Store) fail(r *round, err error) {
 		failed.err = writerError{err}
 		s.stats.Failed += uint64(failed.writes)
 		s.stats.FailedLazy += uint64(failed.writes - failed.awaited)
+		if s.options.OnFailed != nil {
+			s.options.OnFailed(uint64(failed.awaited), uint64(failed.writes-failed.awaited))
+		}
 		for _, p := range failed.logs {
 			p.log.next = p.batch.First
 		}

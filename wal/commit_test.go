@@ -132,11 +132,13 @@ func TestWritersWaitWhileTheBufferIsFull(t *testing.T) {
 				accepted.Add(1)
 			}
 		}()
-		if synctest.Wait(); accepted.Load() > 12 {
+		synctest.Wait()
+		if accepted.Load() > 12 {
 			t.Errorf("%d records of 100 KiB are in memory", accepted.Load())
 		}
 		close(outcome)
-		if time.Sleep(time.Second); a.Bounds().Next != 30 {
+		time.Sleep(time.Second)
+		if a.Bounds().Next != 30 {
 			t.Errorf("%d of 30 were stored", a.Bounds().Next)
 		}
 	})
@@ -147,10 +149,12 @@ func TestLazyWriteForcesNoSyncAndIsStoredWithinASecond(t *testing.T) {
 		w := write(nil, r.Shard("a"))
 		w.Lazy = true
 		ticket := begin(r, w)
-		if time.Sleep(100 * time.Millisecond); isDone(ticket) {
+		time.Sleep(100 * time.Millisecond)
+		if isDone(ticket) {
 			t.Error("a lazy write was synced at once")
 		}
-		if time.Sleep(800 * time.Millisecond); !isDone(ticket) {
+		time.Sleep(800 * time.Millisecond)
+		if !isDone(ticket) {
 			t.Error("a lazy write is not stored")
 		}
 	})

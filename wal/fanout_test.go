@@ -31,7 +31,8 @@ func TestARoundKeepsOneCopyOfABodyForManyShards(t *testing.T) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		ticket := begin(r, w)
-		if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 2*uint64(len(body)) {
+		runtime.ReadMemStats(&after)
+		if after.TotalAlloc-before.TotalAlloc > 2*uint64(len(body)) {
 			t.Errorf("it took %d bytes", after.TotalAlloc-before.TotalAlloc)
 		}
 		kept := string(body)

@@ -73,7 +73,8 @@ func (s *segmentShard) readKeyed(g segment, limit uint64, p *Page) error {
 	seed := g.seed()
 	return s.scanKeyed(g, firstRecordKey+p.Next-g.base, func(value []byte) bool {
 		h, data, ok := wholeFrame(value, seed)
-		switch offset := g.base + uint64(h.index); {
+		offset := g.base + uint64(h.index)
+		switch {
 		case !ok || h.kind == kindRound || offset < p.Next:
 			return true
 		case offset >= limit || offset > p.Next && len(p.Records) > 0:
@@ -90,7 +91,8 @@ func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
 	var hasHeader bool
 	err := s.scanKeyed(g, 0, func(value []byte) bool {
 		h, body, ok := wholeFrame(value, seed)
-		switch offset := g.base + uint64(h.index); {
+		offset := g.base + uint64(h.index)
+		switch {
 		case !ok && len(value) == segmentHeaderBytes && t.Round == 0 && t.Written == g.base:
 			t.Settled, hasHeader, formatErr = decodeSegmentHeader(value)
 		case !ok:

@@ -16,13 +16,13 @@ import (
 
 // A Log is a Shard within a Store. It is safe for concurrent use.
 type Log struct {
-	store *Store
-	name  string
-	home  atomic.Pointer[home]
-	quota atomic.Pointer[Quota]
+	store     *Store
+	name      string
+	placement atomic.Pointer[placement]
+	quota     atomic.Pointer[Quota]
 	// backedUp is when a Remote ran out of room.
 	backedUp stall
-	// trimming keeps a Trim from falling between two homes.
+	// trimming keeps a Trim from falling between two placements.
 	trimming   sync.Mutex
 	trimFailed atomic.Bool
 
@@ -34,13 +34,13 @@ type Log struct {
 	// paused holds back the Log's writers until it is closed.
 	paused chan struct{}
 
-	mu       sync.Mutex
-	bytes    int64 // as counted in the Quota
+	mu       sync.Mutex // guards the rest
+	bytes    int64      // as counted in the Quota
 	watchers []*func()
 }
 
-// A home is where a Log is kept. Only Move gives a Log another.
-type home struct {
+// A placement is where a Log is kept. Only Move gives a Log another.
+type placement struct {
 	engine  Engine
 	shard   Shard
 	remote  Remote // or nil
@@ -49,8 +49,8 @@ type home struct {
 	durable bool
 }
 
-func newHome(e Engine, name string, shard Shard) *home {
-	h := &home{engine: e, shard: shard, key: e.Name() + "/" + name, durable: e.Traits().Durable}
+func newPlacement(e Engine, name string, shard Shard) *placement {
+	h := &placement{engine: e, shard: shard, key: e.Name() + "/" + name, durable: e.Traits().Durable}
 	h.remote, _ = shard.(Remote)
 	sum := fnv.New64a()
 	_, _ = sum.Write([]byte(h.key))
@@ -60,11 +60,11 @@ func newHome(e Engine, name string, shard Shard) *home {
 
 func newLog(s *Store, e Engine, name string, shard Shard) *Log {
 	l := &Log{store: s, name: name}
-	l.home.Store(newHome(e, name, shard))
+	l.placement.Store(newPlacement(e, name, shard))
 	return l
 }
 
-func (l *Log) at() *home { return l.home.Load() }
+func (l *Log) at() *placement { return l.placement.Load() }
 
 func byKey(a, b *Log) int { return cmp.Compare(a.at().key, b.at().key) }
 
@@ -109,7 +109,7 @@ func (s *Store) Log(engine, name string) (*Log, error) {
 	s.logs[l.at().key] = l
 	if err != nil {
 		s.unsettled[l], s.failure = struct{}{}, fmt.Errorf("%w: %w", ErrFailed, err)
-		s.nudge()
+		s.wakeCommitter()
 	}
 	return l, nil
 }
@@ -151,14 +151,15 @@ func (l *Log) Read(from uint64, p *Page) error { return l.ReadContext(context.Ba
 func (l *Log) ReadContext(ctx context.Context, from uint64, p *Page) error {
 	for {
 		h := l.at()
+		err := h.read(ctx, from, p)
 		// What a Shard says once the Log has left it means nothing.
-		if err := h.read(ctx, from, p); l.at() == h {
+		if l.at() == h {
 			return err
 		}
 	}
 }
 
-func (h *home) read(ctx context.Context, from uint64, p *Page) error {
+func (h *placement) read(ctx context.Context, from uint64, p *Page) error {
 	p.Reset(from)
 	err := h.shard.Read(from, p)
 	if h.remote == nil || !errors.Is(err, ErrNotYet) {
@@ -247,7 +248,7 @@ func (l *Log) Delete() error {
 	s.opening.Lock()
 	defer s.opening.Unlock()
 	s.mu.Lock()
-	if _, witness := s.unsettled[l]; witness {
+	if _, failed := s.unsettled[l]; failed {
 		// Its peers in the failed round would keep that round if it were gone.
 		defer s.mu.Unlock()
 		l.deleted = false

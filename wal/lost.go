@@ -58,8 +58,8 @@ func (l *Log) FindDamage(ctx context.Context, found func(Span)) error {
 	return nil
 }
 
-// isAt reports whether the Log is still in a home, and so its files should be.
-func (l *Log) isAt(h *home) bool {
+// isAt reports whether the Log is still where it was, and so its files should be.
+func (l *Log) isAt(h *placement) bool {
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	return !l.deleted && l.at() == h

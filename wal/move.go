@@ -66,7 +66,7 @@ func (l *Log) Move(ctx context.Context, engine string, progress func(next uint64
 type move struct {
 	ctx      context.Context
 	log      *Log
-	to       *home
+	to       *placement
 	progress func(uint64, error)
 
 	next   uint64 // to copy
@@ -81,7 +81,7 @@ func (s *Store) lastSettled() uint64 {
 	return s.settled
 }
 
-func (s *Store) beginMove(l *Log, e Engine) (*home, error) {
+func (s *Store) beginMove(l *Log, e Engine) (*placement, error) {
 	s.opening.Lock()
 	defer s.opening.Unlock()
 	s.mu.Lock()
@@ -107,7 +107,7 @@ func (s *Store) beginMove(l *Log, e Engine) (*home, error) {
 		return nil, err
 	}
 	s.moving[l.name] = true
-	return newHome(e, l.name, shard), nil
+	return newPlacement(e, l.name, shard), nil
 }
 
 // end deletes whichever Shard is left over.
@@ -134,10 +134,10 @@ func (m *move) await(ready func(Remote) bool) error {
 }
 
 // copyTo copies at least up to an offset, and counts the bytes.
-func (m *move) copyTo(end uint64, patient bool) (copied int, err error) {
+func (m *move) copyTo(end uint64, waitForRoom bool) (copied int, err error) {
 	l, p := m.log, &m.page
 	for m.next < end {
-		if err := m.await(func(r Remote) bool { return !patient || r.Room() == nil }); err != nil {
+		if err := m.await(func(r Remote) bool { return !waitForRoom || r.Room() == nil }); err != nil {
 			return copied, err
 		}
 		if v := l.store.volume; m.to.durable && v.measure() < floorBytes+moveMarginBytes {
@@ -268,13 +268,13 @@ func (m *move) changeOver() error {
 		// The flash may have either marker, so nothing is stored until the first is back.
 		defer s.mu.Unlock()
 		s.unsettled[l], s.failure = struct{}{}, fmt.Errorf("%w: %w", ErrFailed, err)
-		s.nudge()
+		s.wakeCommitter()
 		return s.failure
 	}
 	s.stale[l.name] = from.engine
 	delete(s.logs, from.key)
 	s.logs[m.to.key] = l
-	m.to = l.home.Swap(m.to)
+	m.to = l.placement.Swap(m.to)
 	s.mu.Unlock()
 	l.account()
 	return nil
@@ -335,7 +335,7 @@ func (s *Store) clearStale(name string) error {
 	if err := os.Remove(path); err != nil {
 		return err
 	}
-	// A marker that came back would condemn the next Shard of this name on that engine.
+	// A marker that came back would have the next Shard of this name on that engine deleted.
 	if err := s.volume.SyncDir(filepath.Dir(path)); err != nil {
 		return err
 	}

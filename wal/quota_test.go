@@ -128,7 +128,8 @@ func TestBudgetSpacesCommits(t *testing.T) {
 		r.NewQuota(wal.QuotaOptions{MaxBytes: 4 << 20}, a)
 		for began := time.Now(); time.Since(began) < time.Minute; {
 			sent := time.Now()
-			if r.Must(try(r, write(make([]byte, 200), a))); time.Since(sent) > time.Second {
+			r.Must(try(r, write(make([]byte, 200), a)))
+			if time.Since(sent) > time.Second {
 				t.Fatalf("an ack took %v", time.Since(sent))
 			}
 		}
@@ -143,14 +144,16 @@ func TestLoadThatCannotFitTheBudgetIsReportedAndStillAcked(t *testing.T) {
 		a := r.Shard("a")
 		for range 10 {
 			sent := time.Now()
-			if r.Must(try(r, write(chunk, a))); time.Since(sent) != time.Second {
+			r.Must(try(r, write(chunk, a)))
+			if time.Since(sent) != time.Second {
 				t.Fatalf("an ack took %v", time.Since(sent))
 			}
 		}
 		if !r.Volume().Wear().OverBudget {
 			t.Error("it is not reported")
 		}
-		if time.Sleep(26 * time.Hour); r.Volume().Wear() != (wal.Wear{Total: r.Volume().Wear().Total}) {
+		time.Sleep(26 * time.Hour)
+		if r.Volume().Wear() != (wal.Wear{Total: r.Volume().Wear().Total}) {
 			t.Errorf("a quiet day later, wear is %+v", r.Volume().Wear())
 		}
 	})
@@ -178,7 +181,8 @@ func TestStoreSaysThatTheDiskIsFullForAsLongAsItRefuses(t *testing.T) {
 		for try(r, write(make([]byte, 200), a)) == nil {
 			r.Must(t.Context().Err())
 		}
-		if time.Sleep(2 * time.Second); !errors.Is(r.Err(), wal.ErrFull) {
+		time.Sleep(2 * time.Second)
+		if !errors.Is(r.Err(), wal.ErrFull) {
 			t.Errorf("it refuses with %d bytes free, and says %v", r.Volume().Free(), r.Err())
 		}
 		sent.Store(true)

@@ -49,7 +49,8 @@ func (s *Store) recover() error {
 	}
 
 	complete := s.lastRoundComplete(tails)
-	if s.settled = s.number; !complete {
+	s.settled = s.number
+	if !complete {
 		s.settled--
 	}
 	for _, l := range s.Logs() {
@@ -152,7 +153,8 @@ func (s *Store) settle() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure = failure; failure == nil {
+	s.failure = failure
+	if failure == nil {
 		s.settled = s.number
 	}
 }

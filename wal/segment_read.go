@@ -67,7 +67,8 @@ func (s *segmentShard) Read(from uint64, p *Page) error {
 	for hint := p.Hint; ; {
 		s.mu.Lock()
 		from = max(from, s.first)
-		if p.Next = from; from >= s.next {
+		p.Next = from
+		if from >= s.next {
 			s.mu.Unlock()
 			return nil
 		}
@@ -168,7 +169,8 @@ func (w *window) scanRounds(base uint64, t *Tail) (end int64) {
 		}
 		t.Written = max(t.Written, offset+1)
 		if offset == expected && offset < t.End {
-			if expected++; f.kind == kindLast {
+			expected++
+			if f.kind == kindLast {
 				t.Intact = expected
 			}
 		}

@@ -47,6 +47,8 @@ type Options struct {
 	MaxDelay time.Duration
 	// Syncers is how many Shards sync at once (default 4).
 	Syncers int
+	// OnFailed is told what is added to the Stats' Failed. It must neither block nor use the Store.
+	OnFailed func(awaited, lazy uint64)
 }
 
 // A Store commits to Shards in rounds. commit.go states its invariants.
@@ -66,7 +68,7 @@ type Store struct {
 	moving map[string]bool
 	stale  map[string]Engine
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the rest, and the part of each Log that says so
 	logs    map[string]*Log
 	quotas  []*Quota
 	filling *round
@@ -93,8 +95,8 @@ type Stats struct {
 	LastCause error
 }
 
-// Open recovers every Shard of the engines, wanted or not, since each may be a
-// witness to the last round. It succeeds on a disk that cannot be written.
+// Open recovers every Shard of the engines, wanted or not, since each may have
+// been in the last round. It succeeds on a disk that cannot be written.
 func Open(v *Volume, o Options) (*Store, error) {
 	o.Syncers = cmp.Or(o.Syncers, 4)
 	ends := map[string]uint64{}
@@ -151,7 +153,7 @@ func (s *Store) Stats() Stats {
 // Turns wakes the committer, and returns how often it has looked for work. The
 // count stands still only if the committer is stuck, not if the disk is full or failing.
 func (s *Store) Turns() uint64 {
-	defer s.nudge()
+	defer s.wakeCommitter()
 	return s.turns.Load()
 }
 
@@ -190,7 +192,7 @@ func (s *Store) Flush() error {
 		ticket = Ticket{s.filling}
 	}
 	s.mu.Unlock()
-	s.nudge()
+	s.wakeCommitter()
 	return ticket.Wait()
 }
 

@@ -54,7 +54,7 @@ type Options struct {
 // Allows reports whether the consumer may have a Message on a Topic.
 func (o *Options) Allows(topic string) bool { return o.Allow == nil || o.Allow(topic) }
 
-// An Outcome is a consumer's verdict on a delivery.
+// An Outcome is a consumer's answer to a delivery.
 type Outcome uint8
 
 const (

@@ -27,10 +27,10 @@ type Groups struct {
 	storage *storage.Storage
 	prefix  string
 
-	defining sync.Mutex // taken before mu
+	defining sync.Mutex // held to make or delete a group, and guards limit; taken before mu
 	limit    int
 
-	mu     sync.Mutex // taken before any reader's
+	mu     sync.Mutex // guards the rest; taken before any reader's
 	active map[groupID]*group
 	// markers counts the members that keep track themselves.
 	markers func(streamName, group string) int

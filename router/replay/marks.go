@@ -49,7 +49,7 @@ func (g *Groups) Marks(s *stream.Stream, group string) ([]Mark, error) {
 		switch p := g.position(key, began, shard); {
 		case p == unmarked:
 			marks[shard].Offset = -1
-		case p.Epoch == 0: // it was outside the records, and is the consumer's to judge
+		case p.Epoch == 0: // it was outside the records, so the consumer decides what it means
 			marks[shard] = Mark{int64(p.Offset), notes[shard]}
 		default:
 			marks[shard] = Mark{int64(l.Resolve(p)), notes[shard]}

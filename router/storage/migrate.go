@@ -171,7 +171,8 @@ func (s *Storage) move(ctx context.Context, o Owner, m *migration) error {
 			var copied, total uint64
 			for j, other := range logs {
 				b := other.Bounds()
-				if total += b.Next - b.First; j < i {
+				total += b.Next - b.First
+				if j < i {
 					copied += b.Next - b.First
 				} else if j == i {
 					copied += max(next, b.First) - b.First

@@ -70,6 +70,11 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 		o.Store.Ends[key], _ = binary.Uvarint(value)
 	}
 	o.Store.Unclean = s.State.Get(runningKey) != nil
+	refused, notStored := s.Losses.Counter("storage", loss.Refused), s.Losses.Counter("storage", loss.NotStored)
+	o.Store.OnFailed = func(awaited, lazy uint64) {
+		refused.Add(awaited)
+		notStored.Add(lazy)
+	}
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())
 	}

@@ -1,9 +1,12 @@
 package storage_test
 
 import (
+	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -36,5 +39,24 @@ func TestEndOfADeletedShardIsKeptOnlyWhileTheStateFileHasIt(t *testing.T) {
 	save()
 	if start := use(func() {}); start != 0 {
 		t.Errorf("the Store still remembers an end of %d", start)
+	}
+}
+
+func TestWritesThatFailAfterTheyWereAcceptedAreCountedAsLosses(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	st := g.Storage()
+	l, err := st.Store.Log("wal", "failing")
+	if err != nil {
+		t.Fatal(err)
+	}
+	g.Disk.OnSync(func(string) error { return syscall.EIO })
+	defer g.Disk.OnSync(nil)
+	ticket, err := st.Store.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: l}}})
+	if err != nil || ticket.Wait() == nil {
+		t.Fatalf("Append gave %v, and its Ticket %v", err, ticket.Wait())
+	}
+	_ = st.Store.Stats() // it waits until the failure is noted
+	if got, want := st.Losses.List(), []loss.Total{{Where: "storage", Cause: loss.Refused, Count: 1}}; !slices.Equal(got, want) {
+		t.Errorf("the losses are %v", got)
 	}
 }

@@ -91,7 +91,8 @@ func (w *walk) page(at int64, id uint64, from []byte, visit visitor) bool {
 		}
 	}
 	for i := 0; i < count && w.err == nil; i++ {
-		switch e := page[headBytes+i*elementBytes:]; kind {
+		e := page[headBytes+i*elementBytes:]
+		switch kind {
 		case branchPage:
 			if i+1 < count {
 				if next, _ := pointee(i+1, order.Uint32(e[elementBytes:]), frameKeyBytes); next != nil && bytes.Compare(next, from) <= 0 {

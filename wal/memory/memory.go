@@ -100,7 +100,8 @@ func (s *shard) Read(from uint64, p *wal.Page) error {
 	i, found := slices.BinarySearchFunc(s.records, p.Next, func(r wal.Record, offset uint64) int { return cmp.Compare(r.Offset, offset) })
 	if !found && p.Next < s.next {
 		p.Damaged = s.spans[slices.IndexFunc(s.spans, func(span wal.Span) bool { return span.Next > p.Next })]
-		if p.Damaged.First = p.Next; i < len(s.records) {
+		p.Damaged.First = p.Next
+		if i < len(s.records) {
 			p.Damaged.Next = min(p.Damaged.Next, s.records[i].Offset)
 		}
 		p.Next = p.Damaged.Next

@@ -51,7 +51,8 @@ func (c *committer) turn(ctx context.Context) (more bool, err error) {
 		s.mu.Lock()
 		s.cause = cause
 		s.mu.Unlock()
-		if more, err = more || busy && cause == nil, cmp.Or(err, cause); cause != nil {
+		more, err = more || busy && cause == nil, cmp.Or(err, cause)
+		if cause != nil {
 			s.known, c.prepared = false, false
 		}
 		if c.database.err() != nil {
@@ -87,7 +88,8 @@ func (c *committer) step(ctx context.Context, s *shard) (busy bool, err error) {
 	}
 	if s.purged < s.saved {
 		done, err := c.database.purge(ctx, s.id, s.saved)
-		if busy = !done; err != nil {
+		busy = !done
+		if err != nil {
 			return false, err
 		} else if done {
 			s.purged = s.saved

@@ -45,7 +45,8 @@ type database struct {
 
 func newDatabase(o Options) (*database, error) {
 	d := &database{Options: o}
-	if d.Timeout = cmp.Or(o.Timeout, 5*time.Second); o.Address == "" {
+	d.Timeout = cmp.Or(o.Timeout, 5*time.Second)
+	if o.Address == "" {
 		return d, nil
 	}
 	c := driver.NewConfig()
@@ -85,8 +86,8 @@ func (d *database) err() error {
 	return nil
 }
 
-// An objection is the engine's own, to a database that answers.
-type objection struct{ error }
+// A mismatchError says that a database answers, and has the wrong contents.
+type mismatchError struct{ error }
 
 // try runs an exchange within the Timeout, and words its failure.
 func (d *database) try(parent context.Context, exchange func(context.Context) error) error {
@@ -96,7 +97,7 @@ func (d *database) try(parent context.Context, exchange func(context.Context) er
 	ctx, cancel := context.WithTimeout(parent, d.Timeout)
 	defer cancel()
 	err := exchange(ctx)
-	if _, own := errors.AsType[objection](err); err == nil || own || parent.Err() != nil {
+	if _, own := errors.AsType[mismatchError](err); err == nil || own || parent.Err() != nil {
 		return err
 	}
 	if refusal, ok := errors.AsType[*driver.MySQLError](err); ok {

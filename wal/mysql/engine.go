@@ -47,7 +47,7 @@ type Engine struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
-	mu     sync.Mutex
+	mu     sync.Mutex // guards the rest
 	shards map[*shard]struct{}
 	// cause is why the committer's last turn failed.
 	cause error
@@ -140,7 +140,8 @@ func (e *Engine) Open(name string) (wal.Shard, wal.Tail, error) {
 	} else if err != nil {
 		return nil, tail, errors.Join(err, buffer.Close())
 	}
-	if s.recorded, s.saved = s.id != 0, s.first; !s.recorded {
+	s.recorded, s.saved = s.id != 0, s.first
+	if !s.recorded {
 		s.id = newID()
 	}
 	e.mu.Lock()
@@ -158,11 +159,11 @@ func (e *Engine) Delete(name string) error {
 	if err != nil && !errors.Is(err, errDamaged) {
 		return err
 	}
-	defer e.nudge()
+	defer e.wakeCommitter()
 	return e.Engine.Delete(name)
 }
 
-func (e *Engine) nudge() {
+func (e *Engine) wakeCommitter() {
 	select {
 	case e.wake <- struct{}{}:
 	default:

@@ -117,13 +117,13 @@ func (d *database) position(ctx context.Context, s *shard, expected bool) (at wa
 		switch absent := errors.Is(err, sql.ErrNoRows); {
 		case absent && expected:
 			// To call them lost would let a mistyped name empty the Stream.
-			return objection{fmt.Errorf("the database %s at %s lacks the rows of %s; name the one that has them, or give them up with migrate --policy switch",
+			return mismatchError{fmt.Errorf("the database %s at %s lacks the rows of %s; name the one that has them, or give them up with migrate --policy switch",
 				d.Database, d.Address, s.name)}
 		case absent:
 			_, err = d.pool.ExecContext(ctx, "INSERT INTO sluice_shards (shard_id, format, gateway, name, epoch, next_offset) VALUES (?, ?, ?, ?, 0, 0)",
 				s.id, wal.Format, d.Gateway, s.name)
 		case err == nil && format != wal.Format:
-			return objection{fmt.Errorf("the rows of %s have storage format %d and this program reads format %d; run a newer Sluice", s.name, format, wal.Format)}
+			return mismatchError{fmt.Errorf("the rows of %s have storage format %d and this program reads format %d; run a newer Sluice", s.name, format, wal.Format)}
 		}
 		return err
 	})

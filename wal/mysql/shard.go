@@ -35,7 +35,7 @@ type shard struct {
 	files  sync.Mutex
 	closed bool
 
-	mu sync.Mutex
+	mu sync.Mutex // guards the rest
 	manifest
 	sent  uint64
 	cause error
@@ -44,7 +44,7 @@ type shard struct {
 func (s *shard) manifestPath() string { return filepath.Join(s.engine.root(), s.name, manifestName) }
 
 func (s *shard) Restart(next, settled uint64) error {
-	defer s.engine.nudge()
+	defer s.engine.wakeCommitter()
 	// After a lost tail offsets repeat, and the new records must not be taken for trimmed or sent ones.
 	s.mu.Lock()
 	if s.first > next || s.end() > next {
@@ -67,7 +67,7 @@ func (s *shard) Write(b *wal.Batch) error {
 
 func (s *shard) Commit() {
 	s.Shard.Commit()
-	s.engine.nudge()
+	s.engine.wakeCommitter()
 }
 
 // view gives the buffer's bounds and the manifest. Taken in that order, they may overlap but leave no hole.
@@ -136,7 +136,7 @@ func (s *shard) Fetch(ctx context.Context, from uint64, p *wal.Page) error {
 		span.First = max(span.First, from)
 		p.Reset(span.First)
 		if err := s.engine.database.Load().read(ctx, s, span, p); err != nil {
-			s.engine.nudge() // only the committer tries a database that is down
+			s.engine.wakeCommitter() // only the committer tries a database that is down
 			return err
 		}
 		// Rows that were trimmed meanwhile are not damaged ones.
@@ -152,7 +152,7 @@ func (s *shard) Trim(before uint64) error {
 	s.mu.Lock()
 	s.first, s.pieces = max(s.first, before), s.trimmed(before).pieces
 	s.mu.Unlock()
-	defer s.engine.nudge()
+	defer s.engine.wakeCommitter()
 	// A power cut must not bring back pieces without the segments that followed them.
 	if cut := s.Shard.Bounds().Cut; cut != 0 && cut <= before && !s.engine.volume.ReadOnly() {
 		if _, err := s.save(nil); err != nil {
