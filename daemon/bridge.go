@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/adapters/bridge"
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -33,7 +34,7 @@ func bridgeReaders(c *config.Config, name string) (readers []stream.Reader) {
 
 // mark is how other gateways' bridges know the namespace that a Handle reaches.
 func (d *Daemon) mark(h *access.Handle) string {
-	return bridge.Mark(d.config.Gateway.ID, h.Namespace())
+	return mark.Of(d.config.Gateway.ID, h.Namespace())
 }
 
 func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/downlink"
+	"github.com/sluice-mq/sluice/adapters/uplink/template"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 )
@@ -42,7 +43,7 @@ func downlinkSiblings(c *config.Config, uplink string, d config.Downlink) (names
 }
 
 func (d *Daemon) startDownlink(c downlinkConfig) (*downlink.Downlink, error) {
-	to, err := downlink.NewTemplate(c.To, d.config.Gateway.ID, c.Topic)
+	to, err := template.New(c.To, d.config.Gateway.ID, c.Topic)
 	if err != nil {
 		return nil, err
 	}

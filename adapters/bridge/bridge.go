@@ -9,22 +9,23 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"log/slog"
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/time/rate"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -84,127 +85,78 @@ func (r Remap) apply(topic string) string { return r.Add + strings.TrimPrefix(to
 // Reader names a bridge's Cursor in a Stream.
 func Reader(name string) string { return "bridge:" + name }
 
-const (
-	// stopGrace is how long a connection that is being closed waits for acks.
-	stopGrace  = 3 * time.Second
-	firstPause = 250 * time.Millisecond
-	maxPause   = 20 * time.Second
-	// maxStalls caps the doubling of patience for a Message that needs longer.
-	maxStalls = 4
-)
+// maxDelay is the longest wait between two tries of anything.
+const maxDelay = 20 * time.Second
 
 // A Bridge exchanges Messages with one remote until it is closed.
 type Bridge struct {
 	options  Options
 	storage  *storage.Storage
-	log      *slog.Logger
+	link     *link.Link
 	mark     string
-	forwards []*forward
+	forwards []*forwarder
 	sources  []*source
 	echoes   echoes
-	refusals rate.Sometimes
-	wake     chan struct{}
-	stopping context.Context
-	stop     context.CancelFunc
-	running  sync.WaitGroup
+	// inwardFault is why the remote's Messages cannot be stored.
+	inwardFault link.Fault
+	// The remote's Messages that were given up on are invalid, or came at QoS 0 and could not be stored.
+	// The router counts the latter as losses.
+	invalid   *loss.Counter
+	notStored atomic.Uint64
+	refusals  rate.Sometimes
 
 	// Only the Bridge's own goroutine uses these.
 	lanes []*lane
-	// turn is the lane that is served next.
-	turn int
-	// stalls counts the connections in a row that fell silent with nothing delivered.
-	stalls int
 	// noIdentifiers says that the last connection was closed for using them.
 	noIdentifiers bool
 	// redelivery paces the connections that are made to get again what could not be stored.
 	redelivery *backoff.ExponentialBackOff
 
-	// mu also guards what forwards, lanes and sources report.
-	mu     sync.Mutex
-	status linkStatus
+	// mu guards lastRefusal, and what the sources report.
+	mu          sync.Mutex
+	lastRefusal string
 }
 
 // Start starts a Bridge. It needs no answer from the remote.
 func Start(o Options) (*Bridge, error) {
-	o.haste = cmp.Or(o.haste, 1)
 	namespace := o.Handle.Namespace()
+	st := namespace.Storage()
+	log := st.Logger.With("bridge", o.Name)
 	b := &Bridge{
-		options: o, storage: namespace.Storage(), log: namespace.Storage().Logger.With("bridge", o.Name),
-		mark: Mark(o.Gateway, namespace), sources: newSources(o.Sources), wake: make(chan struct{}, 1),
-		refusals: rate.Sometimes{Interval: time.Minute}, status: linkStatus{err: "not connected yet"},
+		options: o, storage: st, link: link.New(link.Options{Log: log, MaxDelay: maxDelay, Jitter: 0.5, TimeScale: o.haste}),
+		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
+		inwardFault: link.Fault{
+			Log: log, Event: "inward",
+			Begins: "cannot store the remote's messages, which are left waiting there", Ends: "taking the remote's messages again",
+		},
 	}
-	b.redelivery = b.newBackoff()
+	b.invalid, b.redelivery = st.Losses.Counter(b.where(), loss.Invalid), b.link.NewBackoff(maxDelay)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {
-			return nil, fmt.Errorf("bridge %s: %w", o.Name, err)
+			b.Close()
+			return nil, err
 		}
 	}
-	b.stopping, b.stop = context.WithCancel(context.Background())
-	b.running.Go(func() {
-		for _, l := range b.lanes {
-			if !l.retries {
-				defer l.log.Watch(b.nudge)()
-			}
-		}
-		b.keepConnected()
-	})
+	b.link.Start(b.runSession)
 	return b, nil
 }
 
 // Close lets what is in flight be acknowledged, for a few seconds at most.
-func (b *Bridge) Close() {
-	b.stop()
-	b.running.Wait()
-}
+func (b *Bridge) Close() { b.link.Close() }
 
-func (b *Bridge) nudge() {
-	select {
-	case b.wake <- struct{}{}:
-	default:
+func (b *Bridge) where() string { return "bridge " + b.options.Name }
+
+// runSession returns nil if this side closed the connection, as it does in order to connect again.
+func (b *Bridge) runSession(context.Context) error {
+	s, err := b.connect()
+	if err != nil {
+		return err
 	}
-}
-
-// after returns when a pause will be over, and wakes the Bridge then.
-func (b *Bridge) after(pause time.Duration) time.Time {
-	over := time.Now().Add(pause)
-	time.AfterFunc(pause, b.nudge)
-	return over
-}
-
-func (b *Bridge) newBackoff() *backoff.ExponentialBackOff {
-	haste := b.options.haste
-	pauses := &backoff.ExponentialBackOff{InitialInterval: firstPause / haste, MaxInterval: maxPause / haste, Multiplier: 2, RandomizationFactor: 0.5}
-	pauses.Reset()
-	return pauses
-}
-
-func (b *Bridge) keepConnected() {
-	pauses := b.newBackoff()
-	for {
-		s, err := b.connect()
-		if err == nil {
-			began := time.Now()
-			err = s.run()
-			if s.delivered || time.Since(began) > 2*maxPause {
-				pauses.Reset()
-			}
-			if s.delivered {
-				b.stalls = 0
-			} else if s.heavy && errors.Is(err, wire.ErrSilent) {
-				b.stalls = min(b.stalls+1, maxStalls)
-			}
-		}
-		if b.stopping.Err() != nil {
-			return
-		}
-		if err == nil {
-			continue // closed in order to connect again
-		}
-		b.setLink(err)
-		select {
-		case <-time.After(pauses.NextBackOff()):
-		case <-b.stopping.Done():
-			return
-		}
+	began := time.Now()
+	err = s.run()
+	if time.Since(began) > 2*maxDelay {
+		b.link.ResetBackoff()
 	}
+	b.link.NoteOutcome(s.delivered, s.heavy && errors.Is(err, wire.ErrSilent))
+	return err
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
 	"github.com/sluice-mq/sluice/router"
@@ -20,6 +20,10 @@ const receiveMaximum = 256
 
 // errUnusable marks a Message that no later try could store.
 var errUnusable = errors.New("it cannot be taken")
+
+func isInvalid(err error) bool {
+	return errors.Is(err, errUnusable) || errors.Is(err, topic.ErrInvalid) || errors.Is(err, access.ErrDenied)
+}
 
 // A receipt is an ack that is due once its Ticket has succeeded.
 type receipt struct {
@@ -43,16 +47,16 @@ func (s *session) receive() {
 	defer close(s.receipts)
 	var in intake
 	for p := s.conn.Read(); p != nil; p = s.conn.Read() {
-		if d, ok := p.(*wire.Delivery); ok {
-			s.take(&in, d)
+		if p.FixedHeader.Type == packets.Publish {
+			s.take(&in, p)
 		} else {
-			s.answers <- p
+			s.answers <- p.Answer()
 		}
 	}
 }
 
-func (s *session) take(in *intake, d *wire.Delivery) {
-	if d.QoS > 0 {
+func (s *session) take(in *intake, d *wire.Packet) {
+	if d.FixedHeader.Qos > 0 {
 		// Counted first, so that the connection is not closed between the check and the ack.
 		s.owed.Add(1)
 		if s.leaving.Load() || s.unstored.Load() {
@@ -64,34 +68,34 @@ func (s *session) take(in *intake, d *wire.Delivery) {
 	err := s.store(in, d, &r)
 	switch {
 	case err == nil:
-	case d.QoS == 0 || errors.Is(err, errUnusable) || errors.Is(err, topic.ErrInvalid) || errors.Is(err, access.ErrDenied):
-		r.code, r.sources = packets.PubackImplementationSpecificError, nil
-		s.noteRefusal(d.Topic, err)
+	case d.FixedHeader.Qos == 0 || isInvalid(err):
+		r.code, r.sources = packets.ErrImplementationSpecificError.Code, nil
+		s.noteRefusal(d.TopicName, err)
 	default:
 		s.cannotStore(err)
 		s.paid()
 		return
 	}
-	if d.QoS > 0 {
+	if d.FixedHeader.Qos > 0 {
 		s.receipts <- r
 	} else {
 		r.count()
 	}
 }
 
-// store publishes a Delivery for each of its Sources, all together or not at all.
-func (s *session) store(in *intake, d *wire.Delivery, r *receipt) (err error) {
-	if d.Oversize > 0 {
-		return fmt.Errorf("%w: the packet has %d bytes, and max_packet_size is %d", errUnusable, d.Oversize, s.options.MaxPacketBytes)
+// store publishes a PUBLISH for each of its Sources, all together or not at all.
+func (s *session) store(in *intake, d *wire.Packet, r *receipt) (err error) {
+	if d.Unusable != nil {
+		return fmt.Errorf("%w: %w", errUnusable, d.Unusable)
 	}
-	sources := s.dispatch(d)
+	sources := s.dispatch(d.TopicName, d.Properties.SubscriptionIdentifier)
 	if len(sources) == 0 {
 		return fmt.Errorf("%w: it matches no subscription, by identifier or by Topic", errUnusable)
 	}
-	m := messageOf(&d.Publish, s.storage.Clock.Now())
+	m := messageOf(&d.Packet, s.storage.Clock.Now())
 	via := trailOf(m.Headers)
 	m.Headers, m.Sender = via.crossing(s.mark, s.peer).in(m.Headers), Reader(s.options.Name)
-	echo := s.options.V311 && s.echoes.heard(&d.Publish)
+	echo := s.options.V311 && s.echoes.heard(&d.Packet)
 
 	p := &in.publish
 	defer func() { p.Messages = nil }()
@@ -106,7 +110,7 @@ func (s *session) store(in *intake, d *wire.Delivery, r *receipt) (err error) {
 			continue
 		}
 		local := m
-		local.Topic = src.Remap.apply(d.Topic)
+		local.Topic = src.Remap.apply(d.TopicName)
 		r.sources = append(r.sources, src)
 		if !slices.ContainsFunc(p.Messages, func(other *router.Message) bool { return other.Topic == local.Topic }) {
 			p.Messages = append(p.Messages, &local)
@@ -115,13 +119,13 @@ func (s *session) store(in *intake, d *wire.Delivery, r *receipt) (err error) {
 	if len(p.Messages) == 0 {
 		return nil
 	}
-	if p.After = in.last; d.QoS == 0 {
+	if p.After = in.last; d.FixedHeader.Qos == 0 {
 		p.After = wal.Ticket{}
 	}
 	s.conn.Away()
 	defer s.conn.Back()
 	r.ticket, err = s.options.Handle.Publish(s.conn.Context(), p)
-	if d.QoS > 0 && r.ticket != (wal.Ticket{}) {
+	if d.FixedHeader.Qos > 0 && r.ticket != (wal.Ticket{}) {
 		in.last = r.ticket
 	}
 	return err
@@ -141,10 +145,10 @@ func (s *session) acknowledge() {
 			s.cannotStore(err)
 		}
 		if !failed {
-			s.conn.Write(&packets.Puback{PacketID: r.id, ReasonCode: r.code})
+			s.conn.Write(packets.Puback, &packets.Packet{PacketID: r.id, ReasonCode: r.code})
 			r.count()
 			if len(r.sources) > 0 && !s.unstored.Load() && !s.stored.Swap(true) {
-				s.setInwardPaused("")
+				s.inwardFault.Set("")
 			}
 		}
 		if len(s.receipts) == 0 {
@@ -162,13 +166,13 @@ func (r *receipt) count() {
 
 func (s *session) paid() {
 	if s.owed.Add(-1) == 0 && s.leaving.Load() {
-		s.nudge()
+		s.link.Wake()
 	}
 }
 
 func (s *session) cannotStore(err error) {
 	if !s.unstored.Swap(true) && s.conn.Context().Err() == nil {
-		s.setInwardPaused(err.Error())
-		s.nudge()
+		s.inwardFault.Set(err.Error())
+		s.link.Wake()
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/test/rig/wait"
@@ -125,7 +124,7 @@ func TestDispatchIsByIdentifierOrElseByTopic(t *testing.T) {
 	becomes(t, g.kept, "queue/t/0=a plain/t/0=b plain/t/1=c share/t/1=c plain/t/2=d")
 	contains(t, g.bridge.Status().LastRefusal, "matches no subscription")
 
-	found := g.bridge.dispatch(&wire.Delivery{Identifiers: []int{s[2].Identifier, s[0].Identifier}})
+	found := g.bridge.dispatch("", []int{s[2].Identifier, s[0].Identifier})
 	equal(t, "Sources for two identifiers", len(found), 2)
 }
 

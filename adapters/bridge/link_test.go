@@ -140,7 +140,7 @@ func TestSilentLinkIsNoticedWhileMessagesTrickle(t *testing.T) {
 	g.await("the silence to be noticed", func(s Status) bool {
 		g.send(fmt.Sprint(next))
 		next++
-		return s.State == Down
+		return s.State == "down"
 	})
 	contains(t, g.Log(), "the link is silent")
 	line.Restore()

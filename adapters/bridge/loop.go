@@ -1,8 +1,6 @@
 package bridge
 
 import (
-	"crypto/rand"
-	"crypto/sha256"
 	"encoding/hex"
 	"hash/maphash"
 	"slices"
@@ -10,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 )
 
 const (
@@ -23,41 +21,16 @@ const (
 	trailHeader = "x-sluice-via"
 	// maxCrossings caps a trail. Its oldest marks go first.
 	maxCrossings = 32
-
-	seedKey     = "bridge/seed"
-	seedVersion = "\x01"
 )
 
-var seeding sync.Mutex
-
-// Mark stands for a Namespace in the trails of bridged Messages. Two that shared
-// one would drop each other's Messages as loops, so it rests on both the
-// gateway's id, which fresh installs may share, and a stored random seed, which
-// copied cards do.
-func Mark(gateway string, n *access.Namespace) string {
-	seeding.Lock()
-	defer seeding.Unlock()
-	db := n.Storage().State
-	if db.Get(seedKey) == nil {
-		db.Put(seedKey, []byte(seedVersion+rand.Text()))
-		_ = db.Save() // a lost seed costs a Message one more round at most
-	}
-	return digest(string(db.Get(seedKey)), gateway, n.Name())
-}
-
-func digest(parts ...string) string {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return hex.EncodeToString(sum[:6])
-}
-
 // peerMark is the remote's own mark if it is a Sluice, and otherwise one made for it here.
-func (b *Bridge) peerMark(offer *packets.Properties) (mark string, isSluice bool) {
+func (b *Bridge) peerMark(offer *packets.Properties) (theirs string, isSluice bool) {
 	for _, u := range offer.User {
-		if _, err := hex.DecodeString(u.Value); u.Key == markProperty && err == nil && len(u.Value) == len(b.mark) {
-			return u.Value, true
+		if _, err := hex.DecodeString(u.Val); u.Key == markProperty && err == nil && len(u.Val) == len(b.mark) {
+			return u.Val, true
 		}
 	}
-	return digest(b.mark, b.options.URL.Host, b.options.Username), false
+	return mark.Digest(b.mark, b.options.URL.Host, b.options.Username), false
 }
 
 // A trail is two marks for each bridge that a Message has crossed, in either
@@ -108,11 +81,11 @@ type echoes struct {
 
 var echoSeed = maphash.MakeSeed()
 
-func echoOf(p *packets.Publish) uint64 {
-	return maphash.Comparable(echoSeed, [2]uint64{maphash.String(echoSeed, p.Topic), maphash.Bytes(echoSeed, p.Payload)})
+func echoOf(p *packets.Packet) uint64 {
+	return maphash.Comparable(echoSeed, [2]uint64{maphash.String(echoSeed, p.TopicName), maphash.Bytes(echoSeed, p.Payload)})
 }
 
-func (e *echoes) expect(p *packets.Publish) {
+func (e *echoes) expect(p *packets.Packet) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.age()
@@ -120,7 +93,7 @@ func (e *echoes) expect(p *packets.Publish) {
 }
 
 // heard reports whether a PUBLISH was expected, and then expects it no more.
-func (e *echoes) heard(p *packets.Publish) bool {
+func (e *echoes) heard(p *packets.Packet) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.age()

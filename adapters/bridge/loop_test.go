@@ -6,6 +6,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
 	"github.com/sluice-mq/sluice/router"
 )
 
@@ -84,14 +85,14 @@ func TestOwnMessageComesBackOnlyAsWorkFromAQueue(t *testing.T) {
 func TestMarksDifferUnlessBothCardAndIDAreTheSame(t *testing.T) {
 	t.Parallel()
 	g := newGateway(t)
-	mark := Mark("line-1", g.Namespace)
-	equal(t, "after a restart", Mark("line-1", g.Restart().Namespace), mark)
+	own := mark.Of("line-1", g.Namespace)
+	equal(t, "after a restart", mark.Of("line-1", g.Restart().Namespace), own)
 
 	g = newGateway(t)
-	equal(t, "another card", Mark("line-1", g.Namespace) == mark, false)
+	equal(t, "another card", mark.Of("line-1", g.Namespace) == own, false)
 	g.Storage().State.Put("bridge/seed", []byte("\x01ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
-	equal(t, "from a stored seed", Mark("line-1", g.Namespace), "9956ada32db0")
-	equal(t, "another id", Mark("line-2", g.Namespace), "7e84238206c6")
+	equal(t, "from a stored seed", mark.Of("line-1", g.Namespace), "9956ada32db0")
+	equal(t, "another id", mark.Of("line-2", g.Namespace), "7e84238206c6")
 }
 
 func TestTrailHasACap(t *testing.T) {

@@ -2,12 +2,12 @@ package bridge
 
 import (
 	"math"
-	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -19,44 +19,43 @@ const (
 )
 
 // messageOf takes a PUBLISH from the remote, at a steady time.
-func messageOf(p *packets.Publish, now int64) router.Message {
+func messageOf(p *packets.Packet, now int64) router.Message {
 	m := router.Message{
-		Topic: p.Topic, Payload: p.Payload, Retain: p.Retain, QoS: router.QoS(p.QoS),
+		Topic: p.TopicName, Payload: p.Payload, Retain: p.FixedHeader.Retain, QoS: router.QoS(p.FixedHeader.Qos),
 		ContentType: p.Properties.ContentType, ReplyTo: p.Properties.ResponseTopic, Correlation: p.Properties.CorrelationData,
-		Text: p.Properties.PayloadFormat != nil && *p.Properties.PayloadFormat == 1,
+		Text: p.Properties.PayloadFormat == 1,
 	}
 	// Some brokers write 0 for none, and one that has run out would not have been sent.
-	if left := p.Properties.MessageExpiry; left != nil && *left > 0 {
-		m.Expires = now + int64(*left)*second
+	if left := p.Properties.MessageExpiryInterval; left > 0 {
+		m.Expires = now + int64(left)*second
 	}
 	for _, u := range p.Properties.User {
-		m.AddHeader(u.Key, u.Value)
+		m.AddHeader(u.Key, u.Val)
 	}
 	return m
 }
 
 // propertiesOf describes a Message that has not expired. It leaves out what
 // another protocol allowed and MQTT does not, which the remote would hang up on.
-func propertiesOf(m *router.Message, via trail, now int64) *packets.Properties {
-	p := &packets.Properties{}
+func propertiesOf(m *router.Message, via trail, now int64) (p packets.Properties) {
 	if m.Text && utf8.Valid(m.Payload) {
-		p.PayloadFormat = new(byte(1))
+		p.PayloadFormat, p.PayloadFormatFlag = 1, true
 	}
 	if m.Expires != 0 {
-		p.MessageExpiry = new(uint32(min((m.Expires-now+second-1)/second, math.MaxUint32)))
+		p.MessageExpiryInterval = uint32(min((m.Expires-now+second-1)/second, math.MaxUint32))
 	}
-	if isString(m.ContentType) {
+	if mqttwire.IsText(m.ContentType) {
 		p.ContentType = m.ContentType
 	}
-	if m.ReplyTo != "" && isString(m.ReplyTo) && topic.Check(m.ReplyTo) == nil {
+	if m.ReplyTo != "" && mqttwire.IsText(m.ReplyTo) && topic.Check(m.ReplyTo) == nil {
 		p.ResponseTopic = m.ReplyTo
 	}
 	if len(m.Correlation) <= maxStringBytes {
 		p.CorrelationData = m.Correlation
 	}
 	add := func(name, value string) {
-		if isString(name) && isString(value) {
-			p.User = append(p.User, packets.User{Key: name, Value: value})
+		if mqttwire.IsText(name) && mqttwire.IsText(value) {
+			p.User = append(p.User, packets.UserProperty{Key: name, Val: value})
 		}
 	}
 	if m.Key != nil {
@@ -71,19 +70,15 @@ func propertiesOf(m *router.Message, via trail, now int64) *packets.Properties {
 	return p
 }
 
-func isString(s string) bool {
-	return len(s) <= maxStringBytes && utf8.ValidString(s) && !strings.Contains(s, "\x00")
-}
-
 // escape percent-encodes the characters on which other brokers may hang up, as the gateway does for its subscribers.
-func escape(p *packets.Publish) {
-	p.Topic = topic.EscapeTopic(p.Topic)
-	properties := p.Properties
+func escape(p *packets.Packet) {
+	p.TopicName = topic.EscapeTopic(p.TopicName)
+	properties := &p.Properties
 	properties.ContentType = topic.EscapeProperty(properties.ContentType)
 	if topic.EscapeTopic(properties.ResponseTopic) != properties.ResponseTopic {
 		properties.ResponseTopic = "" // an answer to another Topic would reach nobody
 	}
 	for i, u := range properties.User {
-		properties.User[i] = packets.User{Key: topic.EscapeProperty(u.Key), Value: topic.EscapeProperty(u.Value)}
+		properties.User[i] = packets.UserProperty{Key: topic.EscapeProperty(u.Key), Val: topic.EscapeProperty(u.Val)}
 	}
 }

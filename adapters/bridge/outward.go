@@ -7,12 +7,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -27,41 +27,27 @@ var (
 	errLooped   = errors.New("looped")
 )
 
-type forward struct {
-	Forward
-	name                            string
-	cursor                          *stream.Cursor
-	lanes                           []*lane
-	sent, setAside, expired, looped atomic.Uint64
-
-	aside *stream.Aside
+// A forwarder is a running Forward.
+type forwarder struct {
+	*forward.Forward
+	options Forward
+	expired *loss.Counter
+	looped  atomic.Uint64
 	// retryEnd ends the offsets of the Aside that an operator wants offered again.
 	retryEnd, resent, refusedAgain atomic.Uint64
 }
 
-// A lane sends one Shard in order. It keeps no Message: what must go again is read again.
+// A lane sends one Shard, or the records that were set aside.
 type lane struct {
-	*forward
-	shard int
-	log   *wal.Log
-	// retries marks the lane that sends from the Aside. It has no log until then.
-	retries bool
-
-	// next is the offset to send next, and hint speeds its read.
-	next   uint64
-	hint   uint32
-	errand wal.Errand
+	forward.Sender[*flight]
+	forward *forwarder
+	// shard is nil for the lane that sends from the Aside.
+	shard *forward.Shard
 	// counted ends the offsets whose passing over has been counted.
 	counted uint64
-	// flights are in the order of their offsets.
-	flights []*flight
 	// window starts at one and grows with each ack, so that a remote that is
 	// refusing Messages has few to take out of turn.
 	window int
-
-	pauses   *backoff.ExponentialBackOff
-	resumeAt time.Time
-	paused   string
 
 	trial *trial
 	// taken is the last record that the remote accepted.
@@ -71,72 +57,55 @@ type lane struct {
 
 // A flight is a record that was sent.
 type flight struct {
-	lane   *lane
-	offset uint64
-	epoch  wal.Epoch
-	topic  string
-	answer *packets.Puback
+	forward.Slot[*flight]
+	lane  *lane
+	epoch wal.Epoch
+	topic string
+	// answer has no Type until it comes.
+	answer wire.Answer
 	// witness says that it was sent out of turn, for a trial.
 	witness bool
 }
 
 func (b *Bridge) addForward(o Forward) error {
-	f := &forward{Forward: o, name: o.Stream.Options().Name, cursor: o.Stream.Cursor(Reader(b.options.Name))}
-	if f.cursor == nil {
-		return fmt.Errorf("stream %s was opened without a cursor for it", f.name)
+	shared, err := forward.Open(o.Stream, forward.Options{
+		Link: b.link, Gateway: b.options.Gateway, Reader: Reader(b.options.Name), Where: b.where(), Losses: &b.storage.Losses,
+	})
+	if err != nil {
+		return err
 	}
-	for shard, log := range o.Stream.Shards() {
-		f.lanes = append(f.lanes, &lane{forward: f, shard: shard, log: log, pauses: b.newBackoff()})
+	f := &forwarder{Forward: shared, options: o, expired: b.storage.Losses.Counter(b.where(), loss.Expired)}
+	for _, shard := range f.Shards() {
+		b.lanes = append(b.lanes, &lane{Sender: forward.NewSender[*flight](shard, f.NewPause(maxDelay)), forward: f, shard: shard})
 	}
-	f.aside = o.Stream.OpenAside(Reader(b.options.Name))
-	f.lanes = append(f.lanes, &lane{forward: f, retries: true, pauses: b.newBackoff()})
-	b.forwards, b.lanes = append(b.forwards, f), append(b.lanes, f.lanes...)
+	retries := &lane{Sender: forward.NewSender[*flight](f.AsideSource(), f.NewPause(maxDelay)), forward: f}
+	b.forwards, b.lanes = append(b.forwards, f), append(b.lanes, retries)
 	return nil
 }
 
-// position is how far the lane is done.
-func (l *lane) position() uint64 {
-	if l.retries {
-		return l.aside.Span().First
-	}
-	return l.cursor.Position(l.shard).Offset
-}
+func (l *lane) retries() bool { return l.shard == nil }
 
-func (l *lane) end() uint64 {
-	if l.retries {
-		return l.retryEnd.Load()
-	}
-	return l.log.Bounds().Next
-}
-
-// rewind goes back to the Cursor. Answers to what is in flight no longer count.
+// rewind goes back to the first record that is not confirmed. Answers to what is in flight then do not count.
 func (l *lane) rewind() {
-	l.next, l.flights, l.window = l.position(), nil, 1
+	l.Commit()
+	l.Rewind()
+	l.window = 1
 	if l.trial != nil {
 		l.trial.vouched = false
 	}
 }
 
-// advance moves the Cursor up to the first record that awaits its answer.
-func (l *lane) advance() {
-	done := l.next
-	if len(l.flights) > 0 {
-		done = l.flights[0].offset
-	}
-	switch {
-	case done <= l.position():
-	case l.retries:
-		l.aside.RemoveBefore(done)
-	default:
-		l.cursor.Advance(l.shard, l.log.Position(done))
+func (s *session) rewind() {
+	for _, l := range s.lanes {
+		l.rewind()
 	}
 }
 
 // room is how many more Messages may be in flight.
 func (s *session) room() int {
 	limit := s.options.MaxInFlight
-	if theirs := s.offer.ReceiveMaximum; theirs != nil {
-		limit = min(limit, max(int(*theirs), 1))
+	if theirs := s.offer.ReceiveMaximum; theirs > 0 {
+		limit = min(limit, int(theirs))
 	}
 	if s.solo != nil {
 		return 0
@@ -144,103 +113,102 @@ func (s *session) room() int {
 	return limit - len(s.flights)
 }
 
-// send gives each lane a turn, of at most one page.
+// send gives each lane that has work a turn, of at most one page.
 func (s *session) send() {
-	now := time.Now()
-	for range s.lanes {
-		l := s.lanes[s.turn]
-		l.next = max(l.next, l.position()) // the Stream may have dropped records
-		if l.trial != nil && len(l.flights) == 0 && l.next > l.trial.offset {
+	s.open = s.open[:0]
+	for _, l := range s.lanes {
+		if l.retries() {
+			l.Limit = l.forward.retryEnd.Load()
+		}
+		l.Skip(l.Source.Position(), 0) // the Stream may have dropped records, or an operator discarded them
+		if l.trial != nil && l.Len() == 0 && l.NextOffset() > l.trial.offset {
 			l.trial = nil
 		}
-		ready := !now.Before(l.resumeAt) && len(l.flights) < l.window && l.next < l.end() && !l.errand.Out()
-		if s.room() <= 0 || ready && l.trial != nil && len(s.flights) > 0 {
+		if l.Len() < l.window {
+			s.open = append(s.open, l)
+		}
+	}
+	for l := forward.Next(s.open); l != nil; l = forward.Next(s.open) {
+		if s.room() <= 0 || l.trial != nil && len(s.flights) > 0 {
 			return // the lane keeps its turn
 		}
-		s.turn = (s.turn + 1) % len(s.lanes)
-		if !ready {
-			continue
+		l.TakeTurn()
+		if err := s.serve(l); err != nil && !errors.Is(err, wal.ErrNotYet) {
+			l.Pause.Begin(err.Error(), 0)
 		}
-		if err := s.serve(l); err != nil {
-			s.pause(l, err.Error())
-		}
-		l.advance()
-		s.nudge()
+		l.Commit()
+		s.open = slices.DeleteFunc(s.open, func(other *lane) bool { return other == l })
+		s.link.Wake()
 	}
 }
 
 func (s *session) serve(l *lane) error {
-	if lacks(s.offer.MaximumQOS) {
+	if s.offer.MaximumQos == 0 {
 		return errors.New("the remote takes only QoS 0, so it cannot acknowledge anything; raise its maximum QoS")
 	}
-	s.page.MaxRecords, s.page.Hint = min(s.room(), l.window-len(l.flights)), l.hint
+	s.page.MaxRecords = min(s.room(), l.window-l.Len())
 	if l.trial != nil {
 		if s.sendWitness(l) {
 			return nil
 		}
 		s.page.MaxRecords = 1
 	}
-	ctx, from := s.conn.Context(), l.next
-	read := func(p *wal.Page) error { return l.cursor.Read(ctx, l.shard, from, p) }
-	if l.retries {
-		l.log, read = l.aside.Log(), func(p *wal.Page) error { return l.readAside(from, p) }
-	}
-	if ready, err := l.errand.Read(l.log, from, &s.page, read, s.nudge); err != nil {
+	if err := l.Read(s.conn.Context(), &s.page); err != nil {
 		return fmt.Errorf("cannot read the Stream: %w", err)
-	} else if !ready {
-		return nil
 	}
-	l.hint = s.page.Hint
 	for _, r := range s.page.Records {
-		l.next = r.Offset
 		p, err := s.prepare(l, r)
 		if err != nil {
-			if err := s.pass(l, r, p.Topic, err); err != nil {
+			if err := s.pass(l, r, p.TopicName, err); err != nil {
 				return err
 			}
 			continue
 		}
 		f := s.launch(l, r, p)
-		l.flights = append(l.flights, f)
+		l.Push(f)
 		if l.trial != nil {
 			s.solo = f
 		}
 	}
-	l.next = s.page.Next
-	if len(l.flights) == 0 {
-		s.resume(l)
+	if l.NextOffset() < s.page.Next {
+		l.Skip(l.Source.Log().Position(s.page.Next), 0)
+	}
+	if l.Len() == 0 {
+		l.Pause.End()
 	}
 	return nil
 }
 
 // prepare makes a record's PUBLISH. With an error it still gives what it can of the Topic.
-func (s *session) prepare(l *lane, r wal.Record) (*packets.Publish, error) {
+func (s *session) prepare(l *lane, r wal.Record) (*packets.Packet, error) {
 	var m router.Message
-	if err := m.Decode(r.Data); err != nil {
-		return &packets.Publish{}, err
+	_, stored := l.Source.Open(r)
+	if err := m.Decode(stored); err != nil {
+		return &packets.Packet{}, err
 	}
-	p := &packets.Publish{Topic: l.Remap.apply(m.Topic), QoS: 1, Payload: m.Payload}
+	o := &l.forward.options
+	p := &packets.Packet{TopicName: o.Remap.apply(m.Topic), Payload: m.Payload}
 	via, now := trailOf(m.Headers), s.storage.Clock.Now()
 	switch {
-	case len(l.Filters) > 0 && !slices.ContainsFunc(l.Filters, func(filter string) bool { return topic.Match(filter, m.Topic) }):
+	case len(o.Filters) > 0 && !slices.ContainsFunc(o.Filters, func(filter string) bool { return topic.Match(filter, m.Topic) }):
 		return p, errFiltered
 	case via.has(s.peer):
 		return p, errLooped
 	case m.Expired(now):
 		return p, errExpired
 	}
-	if err := (topic.Limits{MaxLength: maxStringBytes}).Check(p.Topic); err != nil {
+	if err := (topic.Limits{MaxLength: maxStringBytes}).Check(p.TopicName); err != nil {
 		return p, err
 	}
 	// A record that is tried again may be older than the value that the remote retains.
-	p.Retain = m.Retain && l.Retain && !l.retries && !lacks(s.offer.RetainAvailable)
+	p.FixedHeader = packets.FixedHeader{Qos: 1, Retain: m.Retain && o.Retain && !l.retries() && s.offer.RetainAvailable != 0}
 	p.Properties = propertiesOf(&m, via.crossing(s.mark, s.peer), now)
 	if !s.peerIsSluice {
 		escape(p)
 	}
 	size := s.conn.Size(p)
-	if theirs := s.offer.MaximumPacketSize; theirs != nil && uint32(size) > *theirs {
-		return p, fmt.Errorf("the packet has %d bytes, and the remote takes %d", size, *theirs)
+	if theirs := s.offer.MaximumPacketSize; theirs > 0 && uint32(size) > theirs {
+		return p, fmt.Errorf("the packet has %d bytes, and the remote takes %d", size, theirs)
 	}
 	if size > s.options.MaxPacketBytes {
 		return p, fmt.Errorf("the packet has %d bytes, and max_packet_size is %d", size, s.options.MaxPacketBytes)
@@ -253,53 +221,53 @@ func (s *session) pass(l *lane, r wal.Record, topic string, why error) error {
 	switch {
 	case r.Offset < l.counted || errors.Is(why, errFiltered):
 	case errors.Is(why, errLooped):
-		l.looped.Add(1)
+		l.forward.looped.Add(1)
 	case errors.Is(why, errExpired):
-		l.expired.Add(1)
+		l.forward.expired.Add(1)
 	default:
-		if err := s.setAside(&flight{lane: l, offset: r.Offset, epoch: r.Epoch, topic: topic}, why.Error(), true); err != nil {
+		if err := s.setAside(l, r, topic, why.Error(), true); err != nil {
 			return err
 		}
 	}
 	l.counted = max(l.counted, r.Offset+1)
+	l.Skip(forward.After(r), 0)
 	return nil
 }
 
-func (s *session) launch(l *lane, r wal.Record, p *packets.Publish) *flight {
-	f := &flight{lane: l, offset: r.Offset, epoch: r.Epoch, topic: excerpt(p.Topic)}
+func (s *session) launch(l *lane, r wal.Record, p *packets.Packet) *flight {
+	f := &flight{Slot: forward.SlotOf[*flight](r), lane: l, epoch: r.Epoch, topic: excerpt(p.TopicName)}
 	p.PacketID = s.nextID()
 	s.flights[p.PacketID] = f
 	s.heavy = s.heavy || len(p.Payload) >= heavyBytes
-	if s.options.V311 && slices.ContainsFunc(s.sources, func(src *source) bool { return !src.shared && src.matches(p.Topic) }) {
+	if s.options.V311 && slices.ContainsFunc(s.sources, func(src *source) bool { return !src.shared && src.matches(p.TopicName) }) {
 		s.echoes.expect(p)
 	}
-	s.conn.Write(p)
+	s.conn.Write(packets.Publish, p)
 	return f
 }
 
-func (s *session) acked(p *packets.Puback) {
-	f := s.flights[p.PacketID]
+func (s *session) acked(a wire.Answer) {
+	f := s.flights[a.ID]
 	if f == nil {
 		return
 	}
-	delete(s.flights, p.PacketID)
-	f.answer = p
+	delete(s.flights, a.ID)
+	f.answer = a
 	if f.witness {
-		s.heardWitness(f, p.ReasonCode < failure)
+		s.heardWitness(f, a.Code < failure)
 	}
 	l := f.lane
-	for len(l.flights) > 0 && l.flights[0].answer != nil {
-		first := l.flights[0]
-		if code := first.answer.ReasonCode; code >= failure {
-			s.refused(first, code, "the remote refused it: "+wire.Reason(code, first.answer.Properties))
+	for first := l.Oldest(); first != nil && first.answer.Type != 0; first = l.Oldest() {
+		if first.answer.Code >= failure {
+			s.refused(first, first.answer.Code, "the remote refused it: "+first.answer.Reason)
 			continue
 		}
 		s.taken(first)
-		l.sent.Add(1)
-		if l.retries {
-			l.resent.Add(1)
+		if l.retries() {
+			l.forward.Sent.Add(1)
+			l.forward.resent.Add(1)
 		}
-		s.finish(l)
+		s.finish(l, true)
 	}
 	if s.solo == f {
 		s.solo = nil
@@ -307,18 +275,19 @@ func (s *session) acked(p *packets.Puback) {
 }
 
 func (s *session) taken(f *flight) {
-	s.delivered, f.lane.taken, f.lane.takenAt = true, f.offset, time.Now()
+	s.delivered, f.lane.taken, f.lane.takenAt = true, f.Offset, time.Now()
 }
 
-// finish is done with a lane's first flight.
-func (s *session) finish(l *lane) {
-	l.flights, l.trial, l.window = l.flights[1:], nil, min(l.window+1, s.options.MaxInFlight)
-	s.resume(l)
+// finish is done with a lane's oldest record, which was sent or else set aside.
+func (s *session) finish(l *lane, sent bool) {
+	l.Confirm(sent)
+	l.trial, l.window = nil, min(l.window+1, s.options.MaxInFlight)
+	l.Pause.End()
 }
 
 // settle moves the Cursors over what has been answered.
 func (s *session) settle() {
 	for _, l := range s.lanes {
-		l.advance()
+		l.Commit()
 	}
 }

@@ -49,7 +49,7 @@ func TestCursorMovesOnlyOverWhatIsAcknowledged(t *testing.T) {
 	remote.write(nil, &packets.Disconnect{ReasonCode: packets.DisconnectServerShuttingDown})
 	again := <-held
 	equal(t, "first sent again", string(again.Payload), "3")
-	context.AfterFunc(g.bridge.stopping, func() { remote.ack(again) })
+	context.AfterFunc(g.bridge.link.Stopping(), func() { remote.ack(again) })
 	g, other := g.restart(), new(puppet).start(t)
 	g.start(other.address, outward())
 	becomes(t, other.taken.all, numbers(4, 10))

@@ -2,12 +2,15 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -41,9 +44,9 @@ type trial struct {
 func newTrial(f *flight) *trial {
 	// Repeating the last Message keeps the order. Failing that, the next must go early.
 	if l := f.lane; time.Since(l.takenAt) < recently {
-		return &trial{offset: f.offset, witness: l.taken}
+		return &trial{offset: f.Offset, witness: l.taken}
 	}
-	return &trial{offset: f.offset, witness: f.offset + 1}
+	return &trial{offset: f.Offset, witness: f.Offset + 1}
 }
 
 // blame deals with what was in flight when the remote hung up.
@@ -57,8 +60,8 @@ func (s *session) blame(code byte, cause string) {
 		s.settle()
 	default:
 		for _, l := range s.lanes {
-			if len(l.flights) > 0 {
-				l.trial = newTrial(l.flights[0])
+			if l.Len() > 0 {
+				l.trial = newTrial(l.Oldest())
 			}
 		}
 	}
@@ -68,14 +71,14 @@ func (s *session) blame(code byte, cause string) {
 func (s *session) refused(f *flight, code byte, cause string) {
 	l, final, wait := f.lane, false, true
 	switch code {
-	case packets.PubackTopicNameInvalid, packets.PubackPayloadFormatInvalid, packets.DisconnectPacketTooLarge, packets.DisconnectRetainNotSupported:
+	case packets.ErrTopicNameInvalid.Code, packets.ErrPayloadFormatInvalid.Code, packets.ErrPacketTooLarge.Code, packets.ErrRetainNotSupported.Code:
 		final = true
-	case packets.PubackNotAuthorized:
-		if final = l.SetAsideDenied; !final {
+	case packets.ErrNotAuthorized.Code:
+		if final = l.forward.options.SetAsideDenied; !final {
 			cause += `; grant the right, or set when_denied = "set_aside"`
 		}
-	case 0, packets.PubackUnspecifiedError, packets.DisconnectMalformedPacket, packets.DisconnectProtocolError, packets.PubackImplementationSpecificError:
-		if l.trial == nil || l.trial.offset != f.offset {
+	case 0, packets.ErrUnspecifiedError.Code, packets.ErrMalformedPacket.Code, packets.ErrProtocolViolation.Code, packets.ErrImplementationSpecificError.Code:
+		if l.trial == nil || l.trial.offset != f.Offset {
 			l.trial = newTrial(f)
 		}
 		t := l.trial
@@ -85,22 +88,21 @@ func (s *session) refused(f *flight, code byte, cause string) {
 		// With no pause before the witness, a remote that recovers is met by the record itself.
 		t.call = t.failures >= failuresAlone
 		final, wait = t.strikes >= failuresVouched, !t.call
-		if l.retries { // it stays set aside, so a wrong verdict costs nothing
+		if l.retries() { // it stays set aside, so a wrong verdict costs nothing
 			final, t.call = t.call, false
 		}
 	}
 	if final {
-		err := s.setAside(f, cause, code != packets.PubackNotAuthorized || l.retries)
+		err := s.setAside(l, wal.Record{Epoch: f.epoch, Offset: f.Offset}, f.topic, cause, code != packets.ErrNotAuthorized.Code || l.retries())
 		if err == nil {
-			s.finish(l)
+			s.finish(l, false)
 			return
 		}
 		cause, wait = err.Error(), true
 	}
-	l.advance()
 	l.rewind()
 	if wait {
-		s.pause(l, fmt.Sprintf("%q: %s", f.topic, cause))
+		l.Pause.Begin(fmt.Sprintf("%q: %s", f.topic, cause), 0)
 	}
 }
 
@@ -111,10 +113,16 @@ func (s *session) sendWitness(l *lane) bool {
 		return false
 	}
 	s.page.MaxRecords = 1
-	if t.witness >= l.log.Bounds().Next || l.log.Read(t.witness, &s.page) != nil {
+	err := io.EOF
+	if t.witness < l.End() {
+		err = l.Peek(t.witness, &s.page)
+	}
+	if errors.Is(err, wal.ErrNotYet) {
+		return true
+	} else if err != nil {
 		t.call = false
 		t.witness = min(t.witness, t.offset+1)
-		s.wait(l) // with no witness to be had, only the record can be tried
+		l.Pause.Delay() // with no witness to be had, only the record can be tried
 		return true
 	}
 	if len(s.page.Records) == 1 && s.page.Records[0].Offset == t.witness {
@@ -141,37 +149,46 @@ func (s *session) heardWitness(f *flight, taken bool) {
 		if t.witness > t.offset {
 			t.witness++ // it may be as bad as the record
 		}
-		s.wait(l)
+		l.Pause.Delay()
 	}
 }
 
 // setAside declares that a record has not reached the remote. It is kept unless the config gives it up.
-func (s *session) setAside(f *flight, cause string, kept bool) error {
-	l := f.lane
+func (s *session) setAside(l *lane, r wal.Record, topic, cause string, kept bool) error {
 	// The connection may be gone, which is how some remotes refuse.
-	ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
+	ctx, cancel := context.WithTimeout(context.Background(), link.StopGrace)
 	defer cancel()
 	if kept {
-		if err := s.keep(ctx, f, cause); err != nil {
+		if err := l.keep(ctx, r, cause); err != nil {
 			return fmt.Errorf("it cannot be set aside (%w); sluice aside discard makes room, or have the remote take it: %s", err, cause)
 		}
 	}
-	if l.retries {
-		l.refusedAgain.Add(1)
+	if l.retries() {
+		l.forward.refusedAgain.Add(1)
 		return nil
 	}
-	err := l.cursor.Declare(ctx, stream.Gap{
-		Shard: l.shard, Span: wal.Span{Epoch: f.epoch, First: f.offset, Next: f.offset + 1},
-		Cause: stream.SetAside, Detail: fmt.Sprintf("%q: %s", excerpt(f.topic), cause),
-	})
-	if err != nil {
+	if err := l.shard.Declare(ctx, r, stream.SetAside, fmt.Sprintf("%q: %s", excerpt(topic), cause)); err != nil {
 		return err
 	}
-	l.setAside.Add(1)
-	if gaps := l.cursor.Gaps(); len(gaps) > keptGaps {
-		_ = l.cursor.Forget(ctx, gaps[0]) // else it is only kept longer
+	if gaps := l.forward.Cursor.Gaps(); len(gaps) > keptGaps {
+		_ = l.forward.Cursor.Forget(ctx, gaps[0]) // else it is only kept longer
 	}
 	return nil
+}
+
+// keep copies a record into the Aside, so that the Stream may roll past it. One with no Data is read again.
+func (l *lane) keep(ctx context.Context, r wal.Record, cause string) error {
+	if r.Data == nil {
+		page := wal.Page{MaxRecords: 1}
+		if err := l.Source.Log().ReadContext(ctx, r.Offset, &page); err != nil {
+			return err
+		}
+		if len(page.Records) == 0 || page.Records[0].Offset != r.Offset {
+			return nil // the Stream has dropped it
+		}
+		r = page.Records[0]
+	}
+	return l.Source.Keep(ctx, r, cause)
 }
 
 // excerpt cuts a Topic down to what a report needs.
@@ -180,17 +197,4 @@ func excerpt(topic string) string {
 		return topic
 	}
 	return strings.ToValidUTF8(topic[:maxExcerptBytes-3], "") + "..."
-}
-
-func (s *session) wait(l *lane) { l.resumeAt = s.after(l.pauses.NextBackOff()) }
-
-// pause holds a lane back for a while, and says why.
-func (s *session) pause(l *lane, cause string) {
-	s.wait(l)
-	s.setPaused(l, cause)
-}
-
-func (s *session) resume(l *lane) {
-	l.pauses.Reset()
-	s.setPaused(l, "")
 }

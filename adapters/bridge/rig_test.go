@@ -1,10 +1,10 @@
 package bridge
 
 import (
-	"context"
 	"crypto/tls"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -15,12 +15,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/coder/websocket"
 	"github.com/eclipse/paho.golang/packets"
+	"github.com/gorilla/websocket"
 	mochi "github.com/mochi-mqtt/server/v2"
 	mochipackets "github.com/mochi-mqtt/server/v2/packets"
 	"go.uber.org/goleak"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -150,7 +151,7 @@ func (g *gateway) paused() ForwardStatus {
 
 func (g *gateway) down(cause string) {
 	g.t.Helper()
-	g.await(cause, func(s Status) bool { return s.State == Down && strings.Contains(s.Error, cause) })
+	g.await(cause, func(s Status) bool { return s.State == "down" && strings.Contains(s.Error, cause) })
 }
 
 // subscribed waits until the remote has answered for every Source.
@@ -243,6 +244,15 @@ func newAddress(t *testing.T) string {
 	return address
 }
 
+// A framedConn is a socket whose bytes go through a WebSocket.
+type framedConn struct {
+	net.Conn
+	frames io.ReadWriter
+}
+
+func (c framedConn) Read(p []byte) (int, error)  { return c.frames.Read(p) }
+func (c framedConn) Write(p []byte) (int, error) { return c.frames.Write(p) }
+
 func startBroker(t *testing.T, address string, secure *tls.Config, webSocket bool) *broker {
 	b := &broker{Server: mochi.New(&mochi.Options{InlineClient: true, Logger: slog.New(slog.DiscardHandler)})}
 	must(t, b.AddHook(new(doorman), nil))
@@ -260,8 +270,8 @@ func startBroker(t *testing.T, address string, secure *tls.Config, webSocket boo
 	go func() {
 		if webSocket {
 			_ = http.Serve(l, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"mqtt"}}); err == nil && ws.Subprotocol() == "mqtt" {
-					_ = b.EstablishConnection("l", websocket.NetConn(context.Background(), ws, websocket.MessageBinary))
+				if ws, err := (&websocket.Upgrader{Subprotocols: []string{"mqtt"}}).Upgrade(w, r, nil); err == nil && ws.Subprotocol() == "mqtt" {
+					_ = b.EstablishConnection("l", framedConn{ws.NetConn(), mqttwire.NewWebSocket(ws, 0)})
 				}
 			}))
 		}

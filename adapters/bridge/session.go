@@ -8,9 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -31,7 +32,7 @@ type session struct {
 	peer         string
 	peerIsSluice bool
 
-	answers  chan packets.Packet
+	answers  chan wire.Answer
 	receipts chan receipt
 	// unstored says that a Message could not be stored, so none after it may be.
 	unstored atomic.Bool
@@ -43,11 +44,13 @@ type session struct {
 	owed atomic.Int32
 
 	// Only the Bridge's goroutine uses these.
-	lastID    uint16
-	flights   map[uint16]*flight
-	solo      *flight
-	requests  map[uint16]request
-	page      wal.Page
+	lastID   uint16
+	flights  map[uint16]*flight
+	solo     *flight
+	requests map[uint16]request
+	page     wal.Page
+	// open holds the lanes whose window has room.
+	open      []*lane
 	idlePings int
 	renewAt   time.Time
 	// delivered says that the remote took a Message, and heavy that a large one was sent.
@@ -56,27 +59,29 @@ type session struct {
 
 func (b *Bridge) connect() (*session, error) {
 	o := b.options
-	hello := &packets.Connect{
-		ProtocolName: "MQTT", ProtocolVersion: 5, ClientID: o.ClientID, KeepAlive: uint16(o.KeepAlive / time.Second),
-		UsernameFlag: o.Username != "", Username: o.Username, PasswordFlag: o.Password != "", Password: []byte(o.Password),
-		// The Cursors hold all that the way out needs, so only Sources want a session.
-		CleanStart: len(b.sources) == 0,
-		Properties: &packets.Properties{ReceiveMaximum: new(uint16(receiveMaximum)), User: []packets.User{{Key: markProperty, Value: b.mark}}},
+	hello := &packets.Packet{
+		Connect: packets.ConnectParams{
+			ClientIdentifier: o.ClientID, Keepalive: uint16(o.KeepAlive / time.Second),
+			UsernameFlag: o.Username != "", Username: []byte(o.Username), PasswordFlag: o.Password != "", Password: []byte(o.Password),
+			// The Cursors hold all that the way out needs, so only Sources want a session.
+			Clean: len(b.sources) == 0,
+		},
+		Properties: packets.Properties{
+			ReceiveMaximum: receiveMaximum, User: []packets.UserProperty{{Key: markProperty, Val: b.mark}},
+			SessionExpiryInterval: uint32(o.SessionExpiry / time.Second), SessionExpiryIntervalFlag: len(b.sources) > 0,
+		},
 	}
-	if !hello.CleanStart {
-		hello.Properties.SessionExpiryInterval = new(uint32(o.SessionExpiry / time.Second))
-	}
-	conn, welcome, err := wire.Dial(b.stopping, wire.Options{
-		URL: o.URL, TLS: o.TLS, V311: o.V311, MaxPacketBytes: o.MaxPacketBytes, Patience: o.KeepAlive * 2 / 3 << b.stalls,
+	conn, welcome, err := wire.Dial(b.link.Stopping(), wire.Options{
+		URL: o.URL, TLS: o.TLS, V311: o.V311, MaxPacketBytes: o.MaxPacketBytes, Patience: b.link.Timeout(o.KeepAlive * 2 / 3),
 	}, hello)
 	if err != nil {
 		return nil, err
 	}
-	peer, isSluice := b.peerMark(welcome.Properties)
+	peer, isSluice := b.peerMark(&welcome.Properties)
 	return &session{
-		Bridge: b, conn: conn, offer: welcome.Properties, resumed: welcome.SessionPresent, peer: peer, peerIsSluice: isSluice,
+		Bridge: b, conn: conn, offer: &welcome.Properties, resumed: welcome.SessionPresent, peer: peer, peerIsSluice: isSluice,
 		// With room for every answer that is due, the reader never waits for a blocked write.
-		answers:  make(chan packets.Packet, o.MaxInFlight+len(b.sources)+maxIdlePings),
+		answers:  make(chan wire.Answer, o.MaxInFlight+len(b.sources)+maxIdlePings),
 		receipts: make(chan receipt, receiveMaximum),
 		flights:  map[uint16]*flight{}, requests: map[uint16]request{},
 	}, nil
@@ -91,11 +96,10 @@ func (s *session) run() error {
 	helpers.Go(s.acknowledge)
 	helpers.Go(s.leaveOnStop)
 
-	for _, l := range s.lanes {
-		l.rewind()
-	}
+	s.rewind()
+	defer s.rewind()
 	s.beginSubscribing()
-	s.setLink(nil)
+	s.link.SetUp()
 	for left := false; ; {
 		switch {
 		case left || s.conn.Context().Err() != nil:
@@ -105,7 +109,7 @@ func (s *session) run() error {
 			s.renewIfDue()
 		case len(s.flights) == 0 && s.owed.Load() == 0:
 			// The remote closes first, or a reset could overtake the last acks.
-			s.conn.Write(&packets.Disconnect{})
+			s.conn.Write(packets.Disconnect, &packets.Packet{})
 			left = true
 		}
 		s.conn.Flush()
@@ -121,7 +125,7 @@ func (s *session) run() error {
 	}
 	err := context.Cause(s.conn.Context())
 	if hangup, ok := errors.AsType[*wire.HangupError](err); ok {
-		s.noIdentifiers = hangup.Code == packets.SubackSubscriptionIdentifiersnotsupported
+		s.noIdentifiers = hangup.Code == packets.ErrSubscriptionIdentifiersNotSupported.Code
 		s.blame(hangup.Code, err.Error())
 	} else if errors.Is(err, errUnanswered) {
 		s.blame(0, err.Error())
@@ -134,7 +138,7 @@ func (s *session) run() error {
 func (s *session) await() bool {
 	defer s.settle()
 	select {
-	case <-s.wake:
+	case <-s.link.Woken():
 	case p, open := <-s.answers:
 		if !open {
 			return false
@@ -147,16 +151,16 @@ func (s *session) await() bool {
 	return true
 }
 
-func (s *session) handle(answer packets.Packet) {
-	switch p := answer.(type) {
-	case *packets.Puback:
+func (s *session) handle(a wire.Answer) {
+	switch a.Type {
+	case packets.Puback:
 		s.idlePings = 0
-		s.acked(p)
-	case *packets.Suback:
-		s.subscribed(p)
-	case *packets.Unsuback:
-		s.unsubscribed(p)
-	case *packets.Pingresp:
+		s.acked(a)
+	case packets.Suback:
+		s.subscribed(a)
+	case packets.Unsuback:
+		s.unsubscribed(a)
+	case packets.Pingresp:
 		if len(s.flights) == 0 {
 			s.idlePings = 0
 		} else if s.idlePings++; s.idlePings >= maxIdlePings {
@@ -167,7 +171,7 @@ func (s *session) handle(answer packets.Packet) {
 
 func (s *session) leaveOnStop() {
 	select {
-	case <-s.stopping.Done():
+	case <-s.link.Stopping().Done():
 		s.leave()
 	case <-s.conn.Context().Done():
 	}
@@ -176,8 +180,8 @@ func (s *session) leaveOnStop() {
 // leave starts to close the connection, and cuts it if that takes too long.
 func (s *session) leave() {
 	s.leaving.Store(true)
-	s.nudge()
-	cut := time.AfterFunc(stopGrace, func() { s.conn.End(context.Canceled) })
+	s.link.Wake()
+	cut := time.AfterFunc(link.StopGrace, func() { s.conn.End(context.Canceled) })
 	context.AfterFunc(s.conn.Context(), func() { cut.Stop() })
 }
 
@@ -187,7 +191,7 @@ func (s *session) renewIfDue() {
 	switch {
 	case !s.unstored.Load():
 	case s.renewAt.IsZero():
-		s.renewAt = s.after(s.redelivery.NextBackOff())
+		s.renewAt = s.link.WakeAfter(s.redelivery.NextBackOff())
 	case !time.Now().Before(s.renewAt):
 		s.leave()
 	}
@@ -202,6 +206,3 @@ func (s *session) nextID() uint16 {
 		}
 	}
 }
-
-// lacks reads one of the offer's flags, for which silence means yes.
-func lacks(feature *byte) bool { return feature != nil && *feature == 0 }

@@ -7,14 +7,17 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
 const (
 	maxIdentifier = 268_435_455
+	// retainedIfNew is the Retain Handling that asks for retained Messages only for a new subscription.
+	retainedIfNew = 1
 	// filtersVersion starts the stored list of a Bridge's filters.
 	filtersVersion = "\x01"
 
@@ -45,9 +48,9 @@ type request struct {
 	filter string
 }
 
-// NeedsIdentifier reports whether a filter names a Queue, a Stream or a Table.
+// needsIdentifier reports whether a filter names a Queue, a Stream or a Table.
 // Their Messages keep their own Topics, so only MQTT 5 can route them.
-func NeedsIdentifier(filter string) bool {
+func needsIdentifier(filter string) bool {
 	kind, _, _ := strings.Cut(filter, "/")
 	return kind == "$queue" || kind == "$stream" || kind == "$table"
 }
@@ -58,7 +61,7 @@ func newSources(options []Source) (sources []*source) {
 		if rest, ok := strings.CutPrefix(o.Filter, "$share/"); ok {
 			_, src.topics, _ = strings.Cut(rest, "/")
 			src.shared = true
-		} else if NeedsIdentifier(o.Filter) {
+		} else if needsIdentifier(o.Filter) {
 			src.topics, src.shared = "", strings.HasPrefix(o.Filter, "$queue/")
 		}
 		// The remote's session outlives the config, and holds Messages under the
@@ -76,10 +79,10 @@ func (src *source) matches(name string) bool {
 	return src.topics != "" && topic.Match(src.topics, name)
 }
 
-// dispatch finds a Delivery's Sources by identifier or, where there is none, by Topic.
-func (b *Bridge) dispatch(d *wire.Delivery) (found []*source) {
+// dispatch finds a Message's Sources by identifier or, where there is none, by Topic.
+func (b *Bridge) dispatch(name string, identifiers []int) (found []*source) {
 	for _, src := range b.sources {
-		if slices.Contains(d.Identifiers, src.identifier) {
+		if slices.Contains(identifiers, src.identifier) {
 			found = append(found, src)
 		}
 	}
@@ -87,7 +90,7 @@ func (b *Bridge) dispatch(d *wire.Delivery) (found []*source) {
 		return found
 	}
 	for _, src := range b.sources {
-		if src.matches(d.Topic) {
+		if src.matches(name) {
 			found = append(found, src)
 		}
 	}
@@ -97,7 +100,7 @@ func (b *Bridge) dispatch(d *wire.Delivery) (found []*source) {
 // beginSubscribing makes every Source due, and ends the subscriptions that an
 // earlier config left in the remote's session.
 func (s *session) beginSubscribing() {
-	identified := !s.options.V311 && !s.noIdentifiers && !lacks(s.offer.SubIDAvailable)
+	identified := !s.options.V311 && !s.noIdentifiers && s.offer.SubIDAvailable != 0
 	s.noIdentifiers = false
 	var filters []string
 	for _, src := range s.sources {
@@ -110,11 +113,11 @@ func (s *session) beginSubscribing() {
 			if !slices.Contains(filters, old) {
 				id := s.nextID()
 				s.requests[id], filters = request{filter: old}, append(filters, old)
-				s.conn.Write(&packets.Unsubscribe{PacketID: id, Topics: []string{old}})
+				s.conn.Write(packets.Unsubscribe, &packets.Packet{PacketID: id, Filters: packets.Subscriptions{{Filter: old}}})
 			}
 		}
 	} else {
-		s.setInwardPaused("") // nothing waits at the remote
+		s.inwardFault.Set("") // nothing waits at the remote
 	}
 	s.keepFilters(filters)
 }
@@ -130,59 +133,59 @@ func (s *session) subscribe() {
 			s.setSubscribed(src, why)
 			continue
 		}
-		p := &packets.Subscribe{PacketID: s.nextID(), Properties: &packets.Properties{}, Subscriptions: []packets.SubOptions{{
-			Topic: src.Filter, QoS: 1, RetainAsPublished: true, RetainHandling: packets.RetainSendOnSubscribeIfNew,
+		p := &packets.Packet{PacketID: s.nextID(), Filters: packets.Subscriptions{{
+			Filter: src.Filter, Qos: 1, RetainAsPublished: true, RetainHandling: retainedIfNew,
 			NoLocal: !src.shared, // on a shared one it is a protocol error
 		}}}
 		if src.identified {
-			p.Properties.SubscriptionIdentifier = &src.identifier
+			p.Properties.SubscriptionIdentifier = []int{src.identifier}
 		}
 		s.requests[p.PacketID] = request{source: src}
-		s.conn.Write(p)
+		s.conn.Write(packets.Subscribe, p)
 	}
 }
 
 // unsupported says why a Source cannot be asked for. A remote may hang up on one that is.
 func (s *session) unsupported(src *source) string {
 	switch {
-	case !src.identified && NeedsIdentifier(src.Filter):
+	case !src.identified && needsIdentifier(src.Filter):
 		return unroutable
-	case lacks(s.offer.WildcardSubAvailable) && strings.ContainsAny(src.Filter, "+#"):
+	case s.offer.WildcardSubAvailable == 0 && strings.ContainsAny(src.Filter, "+#"):
 		return "the remote does not support wildcards; name each Topic"
-	case lacks(s.offer.SharedSubAvailable) && strings.HasPrefix(src.Filter, "$share/"):
+	case s.offer.SharedSubAvailable == 0 && strings.HasPrefix(src.Filter, "$share/"):
 		return "the remote does not support shared subscriptions; use an ordinary filter"
 	}
 	return ""
 }
 
-func (s *session) subscribed(p *packets.Suback) {
-	src := s.requests[p.PacketID].source
-	if src == nil || len(p.Reasons) == 0 {
+func (s *session) subscribed(a wire.Answer) {
+	src := s.requests[a.ID].source
+	if src == nil {
 		return
 	}
-	delete(s.requests, p.PacketID)
-	switch code := p.Reasons[0]; {
-	case code < failure:
+	delete(s.requests, a.ID)
+	switch {
+	case a.Code < failure:
 		s.setSubscribed(src, "")
-	case code == packets.SubackSubscriptionIdentifiersnotsupported && src.identified:
+	case a.Code == packets.ErrSubscriptionIdentifiersNotSupported.Code && src.identified:
 		s.setIdentified(src, false)
 		src.due = true
 	default:
-		s.setSubscribed(src, "the remote refused it: "+wire.Reason(code, p.Properties))
-		src.due, src.dueAt = true, s.after(maxPause/s.options.haste)
+		s.setSubscribed(src, "the remote refused it: "+a.Reason)
+		src.due, src.dueAt = true, s.link.WakeAfter(s.link.Scaled(maxDelay))
 	}
 }
 
-func (s *session) unsubscribed(p *packets.Unsuback) {
-	if old := s.requests[p.PacketID].filter; old != "" {
-		delete(s.requests, p.PacketID)
+func (s *session) unsubscribed(a wire.Answer) {
+	if old := s.requests[a.ID].filter; old != "" {
+		delete(s.requests, a.ID)
 		s.keepFilters(slices.DeleteFunc(s.knownFilters(), func(filter string) bool { return filter == old }))
 	}
 }
 
 func (b *Bridge) filtersKey() string {
 	// It follows the remote's session, which a renamed bridge may keep.
-	return "bridge/filters/" + b.options.Handle.Namespace().Name() + "/" + digest(b.options.URL.Host, b.options.ClientID)
+	return "bridge/filters/" + b.options.Handle.Namespace().Name() + "/" + mark.Digest(b.options.URL.Host, b.options.ClientID)
 }
 
 // knownFilters lists what the remote's session may be subscribed to.

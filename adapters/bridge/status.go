@@ -1,21 +1,13 @@
 package bridge
 
 import (
-	"cmp"
 	"fmt"
-	"time"
-)
-
-// The states of a link.
-const (
-	Up   = "up"
-	Down = "down"
 )
 
 // A Status is a Bridge's condition. Counts run from its start.
 type Status struct {
 	Name string `json:"name"`
-	// State is Up or Down, and Error says why it is Down.
+	// State is "up" or "down", and Error says why it is down.
 	State         string               `json:"state"`
 	Error         string               `json:"error"`
 	Forwards      []ForwardStatus      `json:"forwards"`
@@ -64,25 +56,14 @@ type SubscriptionStatus struct {
 	Looped   uint64 `json:"looped"`
 }
 
-type linkStatus struct {
-	err string
-	// causes holds when each cause of this outage was logged.
-	causes       map[string]time.Time
-	inwardPaused string
-	refused      uint64
-	lastRefusal  string
-}
-
 // Status reports the Bridge's condition.
 func (b *Bridge) Status() Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	state := b.link.Status()
 	s := Status{
-		Name: b.options.Name, State: Down, Error: b.status.err, Forwards: []ForwardStatus{}, Subscriptions: []SubscriptionStatus{},
-		InwardPaused: b.status.inwardPaused, Refused: b.status.refused, LastRefusal: b.status.lastRefusal,
-	}
-	if s.Error == "" {
-		s.State = Up
+		Name: b.options.Name, State: state.State, Error: state.Error, Forwards: []ForwardStatus{}, Subscriptions: []SubscriptionStatus{},
+		InwardPaused: b.inwardFault.Cause(), Refused: b.refused(), LastRefusal: b.lastRefusal,
 	}
 	for _, f := range b.forwards {
 		s.Forwards = append(s.Forwards, f.status())
@@ -97,80 +78,17 @@ func (b *Bridge) Status() Status {
 	return s
 }
 
-func (f *forward) status() ForwardStatus {
+func (f *forwarder) status() ForwardStatus {
 	s := ForwardStatus{
-		Stream: f.name, Backlog: f.cursor.Backlog(), Sent: f.sent.Load(), SetAside: f.setAside.Load(),
-		Expired: f.expired.Load(), Looped: f.looped.Load(), Paused: f.pausedFor(), Gaps: []GapStatus{},
-		KeptAside: f.aside.Span().Len(), SetAsideDropped: f.aside.Dropped(),
+		Stream: f.Name, Backlog: f.Cursor.Backlog(), Sent: f.Sent.Load(), SetAside: f.SetAside.Load(),
+		Expired: f.expired.Load(), Looped: f.looped.Load(), Paused: f.Paused(), Gaps: []GapStatus{},
+		KeptAside: f.Aside.Span().Len(), SetAsideDropped: f.Aside.Dropped(),
 	}
-	gaps := f.cursor.Gaps()
+	gaps := f.Cursor.Gaps()
 	for _, g := range gaps[max(0, len(gaps)-keptGaps):] {
 		s.Gaps = append(s.Gaps, GapStatus{g.Shard, g.First, g.Next, string(g.Cause), g.Detail})
 	}
 	return s
-}
-
-func (f *forward) pausedFor() (cause string) {
-	for _, l := range f.lanes {
-		cause = cmp.Or(cause, l.paused)
-	}
-	return cause
-}
-
-const (
-	// sameCauseEvery keeps causes that take turns from filling the log.
-	sameCauseEvery = 10 * time.Minute
-	maxCauses      = 16
-)
-
-// setLink notes why the link is down, or that it is up, and logs a change.
-func (b *Bridge) setLink(err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s := &b.status
-	was := s.err
-	if err == nil {
-		if s.err, s.causes = "", nil; was != "" {
-			b.log.Info("the link is up", "event", "link", "state", Up)
-		}
-		return
-	}
-	s.err = err.Error()
-	if was != s.err && time.Since(s.causes[s.err]) > sameCauseEvery {
-		if s.causes == nil || len(s.causes) >= maxCauses {
-			s.causes = map[string]time.Time{}
-		}
-		s.causes[s.err] = time.Now()
-		b.log.Warn("the link is down", "event", "link", "state", Down, "cause", s.err)
-	}
-}
-
-func (b *Bridge) setPaused(l *lane, cause string) {
-	if l.paused == cause {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	was := l.pausedFor()
-	l.paused = cause
-	switch now := l.pausedFor(); {
-	case was == "":
-		b.log.Warn("a forward is paused, and keeps its backlog", "event", "forward", "stream", l.name, "cause", now)
-	case now == "":
-		b.log.Info("a forward has resumed", "event", "forward", "stream", l.name)
-	}
-}
-
-func (b *Bridge) setInwardPaused(cause string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch was := b.status.inwardPaused; {
-	case was == "" && cause != "":
-		b.log.Warn("cannot store the remote's messages, which are left waiting there", "event", "inward", "cause", cause)
-	case was != "" && cause == "":
-		b.log.Info("taking the remote's messages again", "event", "inward")
-	}
-	b.status.inwardPaused = cause
 }
 
 func (b *Bridge) setIdentified(src *source, identified bool) {
@@ -185,19 +103,25 @@ func (b *Bridge) setSubscribed(src *source, problem string) {
 	switch {
 	case problem == src.err:
 	case problem != "":
-		b.log.Error("cannot subscribe", "event", "subscription", "filter", src.Filter, "cause", problem)
+		b.link.Log.Error("cannot subscribe", "event", "subscription", "filter", src.Filter, "cause", problem)
 	case src.err != notSubscribed:
-		b.log.Info("subscribed", "event", "subscription", "filter", src.Filter)
+		b.link.Log.Info("subscribed", "event", "subscription", "filter", src.Filter)
 	}
 	src.err = problem
 }
 
+func (b *Bridge) refused() uint64 { return b.invalid.Load() + b.notStored.Load() }
+
 func (b *Bridge) noteRefusal(topic string, why error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s := &b.status
-	s.refused, s.lastRefusal = s.refused+1, fmt.Sprintf("%q: %v", excerpt(topic), why)
+	if isInvalid(why) {
+		b.invalid.Add(1)
+	} else {
+		b.notStored.Add(1)
+	}
+	b.lastRefusal = fmt.Sprintf("%q: %v", excerpt(topic), why)
 	b.refusals.Do(func() {
-		b.log.Warn("a message from the remote was not stored", "event", "inward", "cause", s.lastRefusal, "refused", s.refused)
+		b.link.Log.Warn("a message from the remote was not stored", "event", "inward", "cause", b.lastRefusal, "refused", b.refused())
 	})
 }

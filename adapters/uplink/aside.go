@@ -6,37 +6,39 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
 
 // Asides lists the oldest records of a Stream that are set aside, and counts them all.
 func (u *Uplink) Asides(name string) (list []stream.AsideRecord, total uint64, err error) {
-	f, err := u.forward(name)
+	f, err := u.forwardOf(name)
 	if err != nil {
 		return nil, 0, err
 	}
-	return f.aside.List()
+	return f.Aside.List()
 }
 
 // RetryAsides sends a Stream's records that were set aside, marked as resent.
 // Those that Kafka still refuses stay.
 func (u *Uplink) RetryAsides(ctx context.Context, stream string) (Replayed, error) {
-	f, err := u.forward(stream)
+	f, err := u.forwardOf(stream)
 	if err != nil {
 		return Replayed{}, err
 	}
-	span := f.aside.Span()
+	span := f.Aside.Span()
 	if span.Len() == 0 {
 		return Replayed{}, nil
 	}
-	u.log.Info("trying what was set aside again", "event", "resend", "stream", f.name, "records", span.Len())
-	return u.replay(&replay{ctx: ctx}, f, f.aside.Log(), span)
+	u.link.Log.Info("trying what was set aside again", "event", "resend", "stream", f.Name, "records", span.Len())
+	return u.replay(&replay{Source: f.AsideSource(), ctx: ctx}, f, span)
 }
 
 // DiscardAsides deletes a Stream's records that were set aside, and counts them. Their Gaps stay declared.
 func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
-	f, err := u.forward(stream)
+	f, err := u.forwardOf(stream)
 	if err != nil {
 		return 0, err
 	}
@@ -44,11 +46,10 @@ func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
 		return 0, f.busy()
 	}
 	defer f.replaying.Store(false)
-	discarded := f.aside.Discard()
+	discarded := f.DiscardAside()
 	if discarded > 0 {
-		u.log.Warn("discarded what was set aside", "event", "discard", "stream", f.name, "records", discarded)
 		f.freed.Store(true)
-		u.nudge()
+		u.link.Wake()
 	}
 	return discarded, nil
 }
@@ -61,14 +62,14 @@ func (s *session) reject(l *lane, r wal.Record, cause stream.Cause, detail strin
 	if errors.Is(err, wal.ErrFull) {
 		// Kafka is asked again after the pause, as the topic may take it by then.
 		l.verdict, f.noRoom = "", true
-		s.uplink.pause(f, fmt.Sprintf("there is no room to set a record aside (%v); sluice aside discard makes room, or have Kafka take it: %s", err, detail),
-			max(maxRefusalPause, time.Duration(len(r.Data)/probeRate)*time.Second))
+		f.pauseFor(fmt.Sprintf("there is no room to set a record aside (%v); sluice aside discard makes room, or have Kafka take it: %s", err, detail),
+			max(link.MaxRefusedDelay, time.Duration(len(r.Data)/probeRate)*time.Second))
 		return errPaused
 	} else if err != nil {
 		return s.localFailure(l, err)
 	}
 	if f.noRoom {
-		s.uplink.resume(f)
+		f.resume()
 	}
-	return s.pass(l, wal.Position{Epoch: r.Epoch, Offset: r.Offset + 1}, false)
+	return s.pass(l, forward.After(r), 0)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/router"
@@ -124,8 +125,8 @@ func TestDiscardedRecordsStayDeclared(t *testing.T) {
 func TestSetAsideRecordHasTheStoredForm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, newCloud(t), false).start()
-	a := r.uplink.forwards[0].aside
-	must(t, a.Add(t.Context(), record.ID{Gateway: "g", Namespace: "n", Stream: "s", Shard: 1, Epoch: 0xab, Offset: 7}.String(), "why", []byte("message")))
+	a := r.uplink.forwards[0].Aside
+	must(t, a.Add(t.Context(), forward.ID{Gateway: "g", Namespace: "n", Stream: "s", Shard: 1, Epoch: 0xab, Offset: 7}.String(), "why", []byte("message")))
 	page := &r.uplink.page
 	r.uplink.Close()
 	must(t, a.Log().Read(0, page))

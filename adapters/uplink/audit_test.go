@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
@@ -66,7 +67,7 @@ func (r *rig) remove(offsets ...uint64) {
 	r.t.Helper()
 	r.rewrite(func(records []*kgo.Record) []*kgo.Record {
 		return slices.DeleteFunc(records, func(got *kgo.Record) bool {
-			id, _ := record.ParseID(kafka.Header(got, record.IDHeader))
+			id, _ := forward.ParseID(kafka.Header(got, record.IDHeader))
 			return slices.Contains(offsets, id.Offset)
 		})
 	})

@@ -24,7 +24,7 @@ func backlog(b *testing.B, exactlyOnce bool, records int) *rig {
 // timeDrain leaves out the time to connect.
 func (r *rig) timeDrain() (records uint64, linkBytes int64, took time.Duration) {
 	cursor := r.start().Stream("telemetry").Cursor("cloud")
-	for r.uplink.whyDown() != "" {
+	for r.uplink.link.Fault.Cause() != "" {
 		time.Sleep(time.Millisecond)
 	}
 	records, linkBytes = cursor.Backlog(), r.link.Sent()

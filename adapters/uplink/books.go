@@ -36,7 +36,7 @@ type book struct {
 func (b *books) open(u *Uplink, s *shard) {
 	f, db := s.forward, u.storage.State
 	key := func(uplink string) string {
-		return fmt.Sprintf("reported/%s/%s/%s/%d", f.namespace, f.name, uplink, s.number)
+		return fmt.Sprintf("reported/%s/%s/%s/%d", f.Namespace, f.Name, uplink, s.Number)
 	}
 	b.shard, b.key = s, key(u.options.Name)
 	if old := key(u.options.RenamedFrom); db.Get(b.key) == nil {
@@ -44,10 +44,10 @@ func (b *books) open(u *Uplink, s *shard) {
 		db.Put(old, nil)
 	}
 	b.reported, _ = binary.Uvarint(db.Get(b.key))
-	b.reported = min(b.reported, s.lane.next)
+	b.reported = min(b.reported, s.lane.NextOffset())
 	b.template = state.Bounds{
-		Range: state.Range{Namespace: f.namespace, Stream: f.name, Shard: s.number},
-		From:  s.lane.next, Topic: string(f.template), ExactlyOnce: u.options.ExactlyOnce,
+		Range: state.Range{Namespace: f.Namespace, Stream: f.Name, Shard: s.Number},
+		From:  s.lane.NextOffset(), Topic: string(f.template), ExactlyOnce: u.options.ExactlyOnce,
 	}
 	b.update()
 }
@@ -67,13 +67,13 @@ func (b *books) of(epoch wal.Epoch, first uint64) *book {
 
 // update brings the books up to date with the Shard and its lane.
 func (b *books) update() {
-	for _, span := range b.shard.lane.log.Spans() {
+	for _, span := range b.shard.Log().Spans() {
 		if span.Next > b.reported {
 			e := b.of(span.Epoch, max(span.First, b.reported))
 			e.Next = max(e.Next, span.Next)
 		}
 	}
-	sent := b.shard.position().Offset
+	sent := b.shard.progress().Offset
 	for _, e := range b.epochs {
 		e.Sent = min(max(sent, e.First), e.Next)
 	}

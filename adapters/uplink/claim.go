@@ -30,7 +30,7 @@ type claim struct {
 	others map[string][]state.Position
 }
 
-func (f *forward) key() string { return f.namespace + "/" + f.name }
+func (f *forwarder) key() string { return f.Namespace + "/" + f.Name }
 
 // cursors is where the lanes will be if the open transaction commits.
 func (u *Uplink) cursors() state.Entry {
@@ -40,7 +40,7 @@ func (u *Uplink) cursors() state.Entry {
 	for _, f := range u.forwards {
 		positions := make([]state.Position, len(f.shards))
 		for i, s := range f.shards {
-			p := s.position()
+			p := s.progress()
 			positions[i] = state.Position{Epoch: state.Epoch(p.Epoch), Offset: p.Offset}
 		}
 		e.Cursors[f.key()] = positions
@@ -108,7 +108,7 @@ func (s *session) stateNeeded(err error) error {
 
 func (s *session) fence(c *cluster.Client, name string) error {
 	id := s.uplink.options.transactionalID(name)
-	err := c.CheckTransactions(id, s.uplink.scaled(coordinatorWait))
+	err := c.CheckTransactions(id, s.uplink.link.Scaled(coordinatorWait))
 	if err == nil {
 		_, _, err = c.ProducerID(c.Context())
 	}
@@ -177,16 +177,16 @@ func (u *Uplink) adopt(found state.Entry) (restored bool) {
 	for _, f := range u.forwards {
 		positions := found.Cursors[f.key()]
 		for i, s := range f.shards[:min(len(f.shards), len(positions))] {
-			switch p, log := positions[i], s.lane.log; {
+			switch p, log := positions[i], s.Log(); {
 			case s.adopt(p) || !own:
 			case p.Offset <= log.Bounds().First: // sent and since removed, so no Gap
-				f.cursor.Advance(i, wal.Position{Epoch: wal.Epoch(p.Epoch), Offset: p.Offset})
+				f.Cursor.Advance(i, wal.Position{Epoch: wal.Epoch(p.Epoch), Offset: p.Offset})
 			default:
-				restored = restored || f.cursor.Position(i).Offset < log.Bounds().Next
+				restored = restored || f.Cursor.Position(i).Offset < log.Bounds().Next
 			}
 		}
 		for i, s := range f.shards {
-			s.lane.jump(f.cursor.Position(i))
+			s.lane.Seek(f.Cursor.Position(i))
 		}
 		delete(found.Cursors, f.key())
 	}
@@ -196,14 +196,13 @@ func (u *Uplink) adopt(found state.Entry) (restored bool) {
 
 // adopt moves the Cursor up to p, and reports whether the Shard has p's epoch.
 func (s *shard) adopt(p state.Position) bool {
-	l := s.lane
 	// Resolve also answers for an epoch that it does not know, but then nothing may be skipped.
-	at := l.log.Position(l.log.Resolve(wal.Position{Epoch: wal.Epoch(p.Epoch), Offset: p.Offset}))
+	at := s.Log().Position(s.Log().Resolve(wal.Position{Epoch: wal.Epoch(p.Epoch), Offset: p.Offset}))
 	if at.Epoch != wal.Epoch(p.Epoch) {
 		return false
 	}
-	s.forward.cursor.Advance(s.number, at)
-	l.jump(s.forward.cursor.Position(s.number))
+	s.Advance(at, 0)
+	s.lane.Seek(s.Position())
 	return true
 }
 
@@ -222,7 +221,7 @@ func (s *session) adoptBounds() error {
 			return
 		}
 		for _, f := range u.forwards {
-			if f.namespace == b.Namespace && f.name == b.Stream && b.Shard >= 0 && b.Shard < len(f.shards) {
+			if f.Namespace == b.Namespace && f.Name == b.Stream && b.Shard >= 0 && b.Shard < len(f.shards) {
 				f.shards[b.Shard].adopt(state.Position{Epoch: b.Epoch, Offset: b.Sent})
 			}
 		}

@@ -224,7 +224,7 @@ func TestDeniedOrMissingTopicPausesOnlyItsForward(t *testing.T) {
 					awaitHits(t, fault, fault.Hits()+1)
 				}
 				s := r.await("the alarms", func(s Status) bool { return s.Forwards[1].Backlog == 0 })
-				if alarms := r.read("alarms"); len(alarms) != 5 || s.State != Up || s.Forwards[0].Backlog != 500 || s.Forwards[1].Paused != "" {
+				if alarms := r.read("alarms"); len(alarms) != 5 || s.State != "up" || s.Forwards[0].Backlog != 500 || s.Forwards[1].Paused != "" {
 					t.Fatalf("%d alarms, status %+v", len(alarms), s)
 				}
 				fault.Remove()

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -235,7 +236,7 @@ func (d *diagnosis) checkClock(t cluster.Topic) {
 }
 
 func (d *diagnosis) checkTransactions() {
-	id, wait := d.transactionalID(d.Name), d.scaled(coordinatorWait)
+	id, wait := d.transactionalID(d.Name), coordinatorWait/cmp.Or(d.haste, 1)
 	err := d.client.CheckTransactions(id, wait)
 	if err == nil {
 		err = d.client.CouldTake(id, wait)

@@ -7,11 +7,12 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// A flight is a record on its way to Kafka, or a stretch of offsets that needs no sending.
+// A flight is a record on its way to Kafka.
 type flight struct {
 	record.Record
 	// promise is f.land, made once.
@@ -21,17 +22,15 @@ type flight struct {
 
 // A trip is the part of a flight that is cleared for its next use.
 type trip struct {
-	session *session
-	lane    *lane
-	topic   *topic
-	after   *flight
-	// end is the Position after the flight.
-	end                  wal.Position
+	forward.Slot[*flight]
+	session              *session
+	lane                 *lane
+	topic                *topic
 	wireBytes, heapBytes int
 	left                 time.Duration // since the session began
-	// counts says that it is a record. crowded says that the window was half full when it left.
-	counts, crowded, ok bool
-	err                 error
+	// crowded says that the window was half full when it left.
+	crowded, ok bool
+	err         error
 }
 
 // flightBytes is what a flight costs here and in the producer, beyond its record's bytes.
@@ -39,19 +38,19 @@ const flightBytes = int(unsafe.Sizeof(flight{})) + 96
 
 var flights sync.Pool
 
-func newFlight(l *lane, end wal.Position) *flight {
+func newFlight(l *lane, r wal.Record) *flight {
 	f, ok := flights.Get().(*flight)
 	if !ok {
 		f = new(flight)
 		f.promise = f.land
 	}
-	f.trip = trip{lane: l, end: end, heapBytes: flightBytes}
+	f.trip = trip{Slot: forward.SlotOf[*flight](r), lane: l}
 	return f
 }
 
 func (f *flight) release() {
 	// A large buffer would be counted against every small record that came to use it.
-	if f.counts && f.wireBytes > 0 && f.heapBytes < flightBytes+2*f.wireBytes && f.wireBytes < 4<<10 {
+	if f.heapBytes < flightBytes+2*f.wireBytes && f.wireBytes < 4<<10 {
 		f.trip, f.Context = trip{}, nil
 		flights.Put(f)
 	}
@@ -68,7 +67,7 @@ func (f *flight) land(_ *kgo.Record, err error) {
 	first := len(s.landed) == 1
 	s.mu.Unlock()
 	if first {
-		s.uplink.nudge()
+		s.uplink.link.Wake()
 	}
 }
 

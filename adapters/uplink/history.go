@@ -67,11 +67,11 @@ type offsetRange struct {
 	Next  uint64 `json:"next"`
 }
 
-func (u *Uplink) openHistory(f *forward) (*history, error) {
+func (u *Uplink) openHistory(f *forwarder) (*history, error) {
 	st := u.storage
 	path := func(uplink string) string { return f.key() + "/" + uplink }
 	name, oldName := path(u.options.Name), path(u.options.RenamedFrom)
-	h := &history{control: st.Control, cursor: f.cursor, log: u.log.With("stream", f.name), key: historyPrefix + name, topicIDs: "topic-id/" + name + "/"}
+	h := &history{control: st.Control, cursor: f.Cursor, log: u.link.Log.With("stream", f.Name), key: historyPrefix + name, topicIDs: "topic-id/" + name + "/"}
 	value, err := st.Control.Get(h.key)
 	if err != nil {
 		return nil, err
@@ -91,10 +91,10 @@ func (u *Uplink) openHistory(f *forward) (*history, error) {
 	if value == nil {
 		h.stored.Version = historyVersion
 		for _, s := range f.shards {
-			h.stored.Began = append(h.stored.Began, s.lane.log.Bounds().First)
+			h.stored.Began = append(h.stored.Began, s.Log().Bounds().First)
 		}
 	} else if json.Unmarshal(value, &h.stored) != nil || h.stored.Version != historyVersion {
-		return nil, fmt.Errorf("the record of where Stream %s was sent is not of version %d; run the sluice that wrote it", f.name, historyVersion)
+		return nil, fmt.Errorf("the record of where Stream %s was sent is not of version %d; run the sluice that wrote it", f.Name, historyVersion)
 	}
 	h.keepMissing()
 	return h, nil

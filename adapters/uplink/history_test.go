@@ -117,7 +117,7 @@ func TestStateTopicThatIsMadeAgainIsWrittenAgainAndCostsNoRecord(t *testing.T) {
 		must(t, r.DeleteTopic("sluice.state"))
 		r.publish(10, 0)
 		r.await("the new state topic", func(s Status) bool {
-			return strings.Contains(r.Log(), "the state topic is not the one") && s.StateError == "" && s.State == Up
+			return strings.Contains(r.Log(), "the state topic is not the one") && s.StateError == "" && s.State == "up"
 		})
 		if m := r.drain().Forwards[0].Missing; r.checkDelivered() != 0 || m != (Missing{}) {
 			t.Errorf("%+v, or there are duplicates", m)

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -35,7 +36,7 @@ func isTooLarge(err error) bool { return isOneOf(err, kerr.MessageTooLarge, kerr
 // judge learns from the failed flights. It returns an error if the producer cannot go on.
 func (s *session) judge() (fatal error) {
 	refused := map[*topic][]*flight{}
-	blamed := map[*forward]bool{}
+	blamed := map[*forwarder]bool{}
 	silence, _ := errors.AsType[*cluster.SilenceError](context.Cause(s.ctx))
 	for _, f := range s.failed {
 		_, answered := errors.AsType[*kerr.Error](f.err)
@@ -46,7 +47,7 @@ func (s *session) judge() (fatal error) {
 			// Left unpaused, it would fill the next session's window and spoil its transactions too.
 			if !blamed[fw] {
 				blamed[fw] = true
-				s.uplink.pause(fw, fmt.Sprintf("topic %s: Kafka answers but does not store its records; check the health of its partitions", f.topic.Name), stuckPause)
+				fw.pauseFor(fmt.Sprintf("topic %s: Kafka answers but does not store its records; check the health of its partitions", f.topic.Name), stuckPause)
 			}
 		case errors.Is(f.err, kgo.ErrRecordRetries) && s.ctx.Err() == nil:
 			fatal = cmp.Or(fatal, fmt.Errorf("topic %s cannot be reached: %w", f.topic.Name, f.err))
@@ -55,7 +56,7 @@ func (s *session) judge() (fatal error) {
 		case !blamed[fw]:
 			blamed[fw] = true
 			f.topic.expire()
-			s.uplink.pause(fw, topicTrouble(f.topic.Name, f.err), time.Duration(f.wireBytes/probeRate)*time.Second)
+			fw.pauseFor(topicTrouble(f.topic.Name, f.err), time.Duration(f.wireBytes/probeRate)*time.Second)
 			// The producer remembers a deleted topic by its id, and would not find its successor.
 			if isOneOf(f.err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition) {
 				fatal = cmp.Or(fatal, errRenew)
@@ -79,10 +80,10 @@ func (s *session) accuse(t *topic, flights []*flight) {
 	for _, f := range flights {
 		bytes += f.wireBytes
 		span, seen := suspects[f.lane]
-		if offset := f.end.Offset - 1; !seen || offset < span.First {
-			span.First = offset
+		if !seen || f.Slot.Offset < span.First {
+			span.First = f.Slot.Offset
 		}
-		span.Next = max(span.Next, f.end.Offset)
+		span.Next = max(span.Next, f.Slot.Offset+1)
 		suspects[f.lane] = span
 	}
 	if isTooLarge(f.err) && f.wireBytes <= t.limit {
@@ -108,9 +109,9 @@ func (s *session) accuse(t *topic, flights []*flight) {
 		return // it resumes once the record is set aside
 	}
 	if fw.invalid < maxInvalid {
-		s.uplink.resume(fw)
+		fw.resume()
 		return
 	}
 	// One more is set aside after each pause, so that even a long run of bad records ends.
-	s.uplink.pause(fw, fmt.Sprintf("topic %s refuses every record as invalid (%s); check its validation rules", t.Name, code.Message), maxRefusalPause)
+	fw.pauseFor(fmt.Sprintf("topic %s refuses every record as invalid (%s); check its validation rules", t.Name, code.Message), link.MaxRefusedDelay)
 }

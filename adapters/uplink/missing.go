@@ -14,13 +14,13 @@ type Missing struct {
 }
 
 // missingRanges leaves out what the Cursor has yet to pass, as that will be sent anyway.
-func (f *forward) missingRanges() (ranges []offsetRange, cause string) {
+func (f *forwarder) missingRanges() (ranges []offsetRange, cause string) {
 	all, cause, _ := f.history.missing()
 	for _, r := range all {
 		if r.Shard >= len(f.shards) {
 			continue
 		}
-		r.Next = min(r.Next, f.cursor.Position(r.Shard).Offset)
+		r.Next = min(r.Next, f.Cursor.Position(r.Shard).Offset)
 		if r.First < r.Next {
 			ranges = append(ranges, r)
 		}
@@ -28,10 +28,10 @@ func (f *forward) missingRanges() (ranges []offsetRange, cause string) {
 	return ranges, cause
 }
 
-func (f *forward) missing() (m Missing) {
+func (f *forwarder) missing() (m Missing) {
 	ranges, cause := f.missingRanges()
 	for _, r := range ranges {
-		kept := min(max(r.First, f.shards[r.Shard].lane.log.Bounds().First), r.Next)
+		kept := min(max(r.First, f.shards[r.Shard].Log().Bounds().First), r.Next)
 		m.Kept, m.Gone, m.Cause = m.Kept+r.Next-kept, m.Gone+kept-r.First, cause
 	}
 	return m
@@ -39,7 +39,7 @@ func (f *forward) missing() (m Missing) {
 
 // resendMissing sends again what a forward's present topic may lack, and waits until it is in Kafka.
 // What the Stream no longer has stays missing until it is dismissed.
-func (u *Uplink) resendMissing(ctx context.Context, f *forward) (all []Resent, err error) {
+func (u *Uplink) resendMissing(ctx context.Context, f *forwarder) (all []Resent, err error) {
 	ranges, _ := f.missingRanges()
 	for _, r := range ranges {
 		resent, err := u.resend(ctx, f.shards[r.Shard], Selection{From: r.First, To: new(r.Next - 1), Missing: true})
@@ -53,7 +53,7 @@ func (u *Uplink) resendMissing(ctx context.Context, f *forward) (all []Resent, e
 
 // DismissMissing ends the report of what a forward's present topic may lack, and returns it.
 func (u *Uplink) DismissMissing(ctx context.Context, stream string) (Missing, error) {
-	f, err := u.forward(stream)
+	f, err := u.forwardOf(stream)
 	if err != nil {
 		return Missing{}, err
 	}
@@ -62,7 +62,7 @@ func (u *Uplink) DismissMissing(ctx context.Context, stream string) (Missing, er
 		return Missing{}, fmt.Errorf("storing the dismissal: %w", err)
 	}
 	if m.Kept+m.Gone > 0 {
-		u.log.Warn("dismissed records that may be missing from Kafka", "event", "dismiss", "stream", f.name, "records", m.Kept+m.Gone, "cause", m.Cause)
+		u.link.Log.Warn("dismissed records that may be missing from Kafka", "event", "dismiss", "stream", f.Name, "records", m.Kept+m.Gone, "cause", m.Cause)
 	}
 	return m, nil
 }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -27,8 +27,8 @@ type Replayed struct {
 // A replay is the source of a lane that sends records again at an operator's
 // wish, through the same producer and under the same cap as all else.
 type replay struct {
-	ctx  context.Context
-	lane *lane
+	forward.Source
+	ctx context.Context
 	// shard is whose records they are, or nil for those that were set aside.
 	shard *shard
 	// missing says that the topic has not had them, so what is not sent is accounted for as at a first sending.
@@ -52,22 +52,15 @@ func (r *replay) mark() string {
 	return r.stamp
 }
 
-func (r *replay) read(_ context.Context, from uint64, p *wal.Page) error {
-	return r.lane.log.Read(from, p)
+// Read declares no Gaps, as the Cursor has passed these records.
+func (r *replay) Read(_ context.Context, reader *wal.Reader, from uint64, p *wal.Page) error {
+	return reader.Read(r.Log(), from, p)
 }
 
-func (r *replay) open(stored wal.Record) (record.ID, []byte) {
-	if r.shard != nil {
-		return r.shard.open(stored)
-	}
-	head, data := stream.SplitAside(stored.Data)
-	id, _ := record.ParseID(head.ID)
-	return id, data
-}
-
-func (r *replay) advance(p wal.Position, sent uint64) {
-	if r.outcome.Sent += sent; r.shard == nil {
-		r.lane.forward.aside.RemoveBefore(p.Offset)
+func (r *replay) Advance(p wal.Position, sent uint64) {
+	r.outcome.Sent += sent
+	if r.shard == nil {
+		r.Source.Advance(p, sent)
 	}
 }
 
@@ -75,8 +68,8 @@ func (r *replay) reject(ctx context.Context, stored wal.Record, cause stream.Cau
 	if cause != stream.SetAside || stored.Offset < r.rejected {
 		return nil
 	}
-	if id, data := r.open(stored); r.shard == nil {
-		if err := r.lane.forward.aside.AddAgain(ctx, id.String(), detail, data); err != nil {
+	if r.shard == nil {
+		if err := r.Keep(ctx, stored, detail); err != nil {
 			return err
 		}
 	} else if r.missing {
@@ -130,7 +123,7 @@ type Resent struct {
 // Resend sends records again, marked as such, and waits until they are in Kafka.
 // It leaves out those that the gateway no longer has or has yet to send.
 func (u *Uplink) Resend(ctx context.Context, s Selection) (all []Resent, err error) {
-	f, err := u.forward(s.Stream)
+	f, err := u.forwardOf(s.Stream)
 	if err != nil {
 		return nil, err
 	}
@@ -160,28 +153,28 @@ func (u *Uplink) resend(ctx context.Context, s *shard, want Selection) (Resent, 
 	if err != nil || r.First == r.Next {
 		return r, err
 	}
-	u.log.Info("sending records again", "event", "resend", "stream", f.name, "shard", r.Shard, "first", r.First, "next", r.Next)
-	again := &replay{ctx: ctx, shard: s, missing: want.Missing, first: r.First}
+	u.link.Log.Info("sending records again", "event", "resend", "stream", f.Name, "shard", r.Shard, "first", r.First, "next", r.Next)
+	again := &replay{Source: s.Shard, ctx: ctx, shard: s, missing: want.Missing, first: r.First}
 	_, _, again.changes = f.history.missing()
-	r.Replayed, err = u.replay(again, f, s.lane.log, wal.Span{First: r.First, Next: r.Next})
+	r.Replayed, err = u.replay(again, f, wal.Span{First: r.First, Next: r.Next})
 	return r, err
 }
 
 func (s *shard) choose(want Selection) (Resent, error) {
-	cursor := s.forward.cursor
-	r := Resent{Shard: s.number, Kept: s.lane.log.Bounds().First, Unsent: cursor.Position(s.number).Offset}
+	cursor := s.forward.Cursor
+	r := Resent{Shard: s.Number, Kept: s.Log().Bounds().First, Unsent: cursor.Position(s.Number).Offset}
 	r.First, r.Next = max(want.From, r.Kept), r.Unsent
 	if want.To != nil && *want.To < r.Next {
 		r.Next = *want.To + 1
 	}
 	if !want.Since.IsZero() {
-		at, err := cursor.Stream().OffsetAt(s.number, want.Since.UnixMicro())
+		at, err := cursor.Stream().OffsetAt(s.Number, want.Since.UnixMicro())
 		if r.First = max(r.First, at); err != nil {
 			return r, err
 		}
 	}
 	if !want.Until.IsZero() {
-		at, err := cursor.Stream().OffsetAt(s.number, want.Until.UnixMicro())
+		at, err := cursor.Stream().OffsetAt(s.Number, want.Until.UnixMicro())
 		if r.Next = min(r.Next, at); err != nil {
 			return r, err
 		}
@@ -190,24 +183,25 @@ func (s *shard) choose(want Selection) (Resent, error) {
 	return r, nil
 }
 
-func (f *forward) busy() error {
-	return fmt.Errorf("records of Stream %s are being sent again already; wait for that to end", f.name)
+func (f *forwarder) busy() error {
+	return fmt.Errorf("records of Stream %s are being sent again already; wait for that to end", f.Name)
 }
 
-func (u *Uplink) replay(r *replay, f *forward, log *wal.Log, span wal.Span) (Replayed, error) {
-	if cause := u.whyDown(); cause != "" {
+func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error) {
+	if cause := u.link.Fault.Cause(); cause != "" {
 		return Replayed{}, fmt.Errorf("uplink %s is down: %s", u.options.Name, cause)
 	}
 	if !f.replaying.CompareAndSwap(false, true) {
 		return Replayed{}, f.busy()
 	}
 	r.ended, r.stamp = make(chan struct{}), strconv.FormatInt(u.clock.now().UnixMicro(), 10)
-	r.lane = &lane{forward: f, source: r, replay: r, log: log, limit: span.Next}
-	r.lane.jump(wal.Position{Offset: span.First})
+	l := newLane(f, r)
+	l.replay, l.Limit = r, span.Next
+	l.Seek(wal.Position{Offset: span.First})
 	u.mu.Lock()
-	u.replays = append(u.replays, r.lane)
+	u.replays = append(u.replays, l)
 	u.mu.Unlock()
-	u.nudge()
+	u.link.Wake()
 	select {
 	case <-r.ended:
 		if r.err == nil {
@@ -215,9 +209,9 @@ func (u *Uplink) replay(r *replay, f *forward, log *wal.Log, span wal.Span) (Rep
 		}
 		return r.outcome, r.err
 	case <-r.ctx.Done():
-		u.nudge()
+		u.link.Wake()
 		return Replayed{}, r.ctx.Err()
-	case <-u.stopping.Done():
+	case <-u.link.Stopping().Done():
 		return Replayed{}, errors.New("the uplink was stopped before all were sent; try again")
 	}
 }
@@ -230,7 +224,7 @@ func (u *Uplink) tendReplays() {
 	u.mu.Unlock()
 	for _, f := range u.forwards {
 		if f.freed.Swap(false) && f.noRoom {
-			f.due = time.Time{}
+			f.pause.CutShort()
 		}
 	}
 	for _, l := range fresh {
@@ -238,8 +232,8 @@ func (u *Uplink) tendReplays() {
 		for _, t := range u.topics {
 			t.expire()
 		}
-		l.forward.due = time.Time{}
-		l.turn = 0 // it goes first, as the forward may be waiting for the room that it frees
+		l.Pause.CutShort()
+		// Having had no turn, it goes first. The forward may be waiting for the room that it frees.
 		u.lanes = append(u.lanes, l)
 	}
 	u.lanes = slices.DeleteFunc(u.lanes, func(l *lane) bool {
@@ -248,19 +242,20 @@ func (u *Uplink) tendReplays() {
 			return false
 		}
 		r.err = cmp.Or(r.err, r.ctx.Err())
-		if r.err == nil && f.paused != "" && time.Now().Before(f.due) {
-			r.err = fmt.Errorf("the forward is paused: %s", f.paused)
+		if r.err == nil && f.pause.Waiting() {
+			r.err = fmt.Errorf("the forward is paused: %s", f.Paused())
 		}
 		if r.err != nil {
-			l.limit = l.next
+			l.Limit = l.NextOffset()
 		}
-		if l.done.Offset < l.limit {
+		if l.Done().Offset < l.Limit {
 			return false
 		}
 		// Records that Kafka refused are still missing, unless they were set aside.
 		if r.shard != nil && (r.missing || r.outcome.Refused == 0) {
-			r.err = cmp.Or(r.err, f.history.found(r.ctx, r.changes, offsetRange{r.shard.number, r.first, l.done.Offset}))
+			r.err = cmp.Or(r.err, f.history.found(r.ctx, r.changes, offsetRange{r.shard.Number, r.first, l.Done().Offset}))
 		}
+		l.Rewind() // which ends a read that is under way
 		f.replaying.Store(false)
 		close(r.ended)
 		return true

@@ -58,7 +58,7 @@ type report struct {
 }
 
 func newReporter(u *Uplink) reporter {
-	r := reporter{uplink: u, pace: rate.NewLimiter(rate.Every(u.scaled(reportEvery)), reportBurst), backoff: u.newBackoff(maxStatePause)}
+	r := reporter{uplink: u, pace: rate.NewLimiter(rate.Every(u.link.Scaled(reportEvery)), reportBurst), backoff: u.link.NewBackoff(maxStatePause)}
 	folder, _ := u.storage.Control.Get(folderKey)
 	if r.folder = string(folder); r.folder == "" {
 		id := rand.Text()[:10]
@@ -82,7 +82,7 @@ func (r *reporter) partition() int32 {
 // changed reports whether the state topic lacks anything.
 func (r *reporter) changed() bool {
 	for _, f := range r.uplink.forwards {
-		if len(f.cursor.Gaps()) > 0 {
+		if len(f.Cursor.Gaps()) > 0 {
 			return true
 		}
 		for _, s := range f.shards {
@@ -124,7 +124,7 @@ func (s *session) findStateTopic() error {
 	}
 	if r.topic = &t; t.Retention != cluster.Forever && t.Described && !r.warned {
 		r.warned = true
-		s.uplink.log.Warn("the state topic deletes old records, so cursors and gaps in it will be lost; set its cleanup.policy to compact", "topic", t.Name)
+		s.uplink.link.Log.Warn("the state topic deletes old records, so cursors and gaps in it will be lost; set its cleanup.policy to compact", "topic", t.Name)
 	}
 	return nil
 }
@@ -136,16 +136,16 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 	// Bounds are taken first and sent last, so they never pass a Gap that is not on record.
 	if bounds {
 		r.pace.Allow()
-		r.notBefore = time.Now().Add(u.scaled(reportGap))
+		r.notBefore = time.Now().Add(u.link.Scaled(reportGap))
 		others = append(r.bounds(rep), others...)
 	}
 	for _, f := range u.forwards {
-		for _, g := range f.cursor.Gaps() {
+		for _, g := range f.Cursor.Gaps() {
 			e := r.entry()
-			e.Gap = gapOf(f.namespace, f.name, g)
+			e.Gap = gapOf(f.Namespace, f.Name, g)
 			entries = append(entries, e)
 			// If this fails, the Gap is reported again.
-			rep.after = append(rep.after, func(ctx context.Context) { _ = f.cursor.Forget(ctx, g) })
+			rep.after = append(rep.after, func(ctx context.Context) { _ = f.Cursor.Forget(ctx, g) })
 		}
 	}
 	entries = append(entries, others...)
@@ -158,7 +158,7 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 				rep.err.CompareAndSwap(nil, &err)
 			}
 			if rep.due.Add(-1) == 0 {
-				u.nudge()
+				u.link.Wake()
 			}
 		})
 	}
@@ -212,7 +212,7 @@ func (s *session) endReport() {
 	}
 	r.flying = nil
 	r.backoff.Reset()
-	s.uplink.setStateError("")
+	s.uplink.stateFault.Set("")
 }
 
 // learnTime reads the broker's stamp on a record that was just written, once in a session.
@@ -269,7 +269,7 @@ func (s *session) stateFailed(err error) error {
 		return err
 	}
 	r.flying, r.topic, r.notBefore = nil, nil, time.Now().Add(r.backoff.NextBackOff())
-	s.uplink.setStateError(topicTrouble(s.uplink.options.StateTopic, err))
+	s.uplink.stateFault.Set(topicTrouble(s.uplink.options.StateTopic, err))
 	return nil
 }
 
@@ -282,7 +282,7 @@ func (s *session) greet() error {
 	s.startReport(false, r.entry())
 	rep := r.flying
 	deadline := time.Now().Add(greetWait)
-	defer time.AfterFunc(greetWait, s.uplink.nudge).Stop()
+	defer time.AfterFunc(greetWait, s.uplink.link.Wake).Stop()
 	if err := s.await(func() bool { return rep.landed() || !time.Now().Before(deadline) }); err != nil {
 		return err
 	}

@@ -149,7 +149,7 @@ func (r *rig) stop() {
 
 // cutPower ends the gateway with no goodbye to Kafka, and leaves what the disk would.
 func (r *rig) cutPower(seed uint64) {
-	r.uplink.abort()
+	r.uplink.link.Abort()
 	r.gateway.Dir = r.Cut(seed)
 	r.stop()
 }
@@ -201,13 +201,13 @@ func (r *rig) drain() Status {
 				return false
 			}
 		}
-		return s.State == Up
+		return s.State == "up"
 	})
 }
 
 func (r *rig) awaitDown(cause string) {
 	r.t.Helper()
-	r.await("the link to be down with "+cause, func(s Status) bool { return s.State == Down && strings.Contains(s.Error, cause) })
+	r.await("the link to be down with "+cause, func(s Status) bool { return s.State == "down" && strings.Contains(s.Error, cause) })
 }
 
 func (r *rig) read(topic string) (records []*kgo.Record) {
@@ -254,7 +254,7 @@ func (r *rig) checkDelivered() (duplicates int) {
 
 func awaitHits(t *testing.T, fault *kfake.FaultHandle, hits int) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), wait.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), wait.Timeout)
 	defer cancel()
 	must(t, fault.Wait(ctx, hits))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -18,22 +19,20 @@ var (
 
 // take gives a lane one turn.
 func (s *session) take(l *lane) (err error) {
-	s.uplink.turns++
-	l.turn = s.uplink.turns
-	if l.next >= l.suspects.Next {
-		l.suspects, l.verdict = wal.Span{}, ""
-	}
+	l.TakeTurn()
+	l.forgetPassed()
+	l.forward.transactionBytes = l.forward.Cursor.Stream().Options().MaxBytes / 4 // a reload may change it
 	switch {
-	case l.forward.paused != "":
-		err = s.sendApart(l, l.next+1)
+	case l.Pause.Active():
+		err = s.sendApart(l, l.NextOffset()+1)
 	case l.suspects.Len() == 0:
-		err = s.sendPage(l, l.end(), false)
-	case l.next < l.suspects.First:
-		err = s.sendPage(l, l.suspects.First, false)
+		err = s.sendPage(l, l.End())
+	case l.NextOffset() < l.suspects.First:
+		err = s.sendPage(l, l.suspects.First)
 	default:
-		err = s.sendApart(l, l.next+max((l.suspects.Next-l.next)/2, 1))
+		err = s.sendApart(l, l.NextOffset()+max((l.suspects.Next-l.NextOffset())/2, 1))
 	}
-	if errors.Is(err, errPaused) {
+	if errors.Is(err, errPaused) || errors.Is(err, wal.ErrNotYet) {
 		return nil
 	}
 	return err
@@ -45,9 +44,11 @@ func (s *session) sendApart(l *lane, until uint64) error {
 	if err := s.settle(); err != nil {
 		return err
 	}
-	l.forward.probing = l.forward.paused != ""
-	for l.next < min(until, l.end()) {
-		if err := s.sendPage(l, until, true); err != nil {
+	l.forward.probing = l.Pause.Active()
+	for l.NextOffset() < min(until, l.End()) {
+		if err := s.sendPage(l, until); errors.Is(err, wal.ErrNotYet) {
+			break
+		} else if err != nil {
 			return err
 		}
 	}
@@ -55,27 +56,17 @@ func (s *session) sendApart(l *lane, until uint64) error {
 }
 
 // sendPage sends a few records. They are few so that a lane of higher priority soon gets its turn.
-// Unless they go apart, a slow database has the lane give up its turn.
-func (s *session) sendPage(l *lane, until uint64, apart bool) (err error) {
+func (s *session) sendPage(l *lane, until uint64) error {
 	u, page := s.uplink, &s.uplink.page
-	page.MaxBytes, page.MaxRecords, page.Hint = min(s.window.bytes/4, 128<<10), int(min(until-l.next, 1024)), l.hint
-	from, ready := l.next, true
-	if read := func(p *wal.Page) error { return l.source.read(s.ctx, from, p) }; apart {
-		err = read(page)
-	} else {
-		ready, err = l.errand.Read(l.log, from, page, read, u.nudge)
-	}
-	if err != nil {
+	page.MaxBytes, page.MaxRecords = min(s.window.bytes/4, 128<<10), int(min(until-l.NextOffset(), 1024))
+	if err := l.Read(s.ctx, page); errors.Is(err, wal.ErrNotYet) {
+		return err
+	} else if err != nil {
 		return s.localFailure(l, err)
-	} else if !ready {
-		return nil
 	}
-	l.hint = page.Hint
 	now := u.clock.now()
 	for i, r := range page.Records {
-		if r.Offset >= l.limit {
-			break
-		} else if r.Offset < l.next {
+		if r.Offset < l.NextOffset() {
 			continue
 		}
 		err := s.send(l, r, now)
@@ -86,8 +77,8 @@ func (s *session) sendPage(l *lane, until uint64, apart bool) (err error) {
 			return err
 		}
 	}
-	if next := min(page.Next, l.limit); l.next < next {
-		return s.pass(l, l.log.Position(next), false)
+	if l.NextOffset() < page.Next {
+		return s.pass(l, l.Source.Log().Position(page.Next), 0)
 	}
 	return nil
 }
@@ -96,21 +87,19 @@ func (s *session) localFailure(l *lane, err error) error {
 	if s.ctx.Err() != nil {
 		return err
 	}
-	s.uplink.pause(l.forward, "the gateway's storage failed: "+err.Error(), 0)
+	l.forward.pauseFor("the gateway's storage failed: "+err.Error(), 0)
 	return errPaused
 }
 
 func (s *session) send(l *lane, r wal.Record, now moment) error {
-	end := wal.Position{Epoch: r.Epoch, Offset: r.Offset + 1}
-	if _, landed := l.landed[r.Offset]; landed {
-		delete(l.landed, r.Offset)
-		return s.pass(l, end, true)
+	if l.stored[r.Offset] {
+		return s.pass(l, forward.After(r), 1)
 	}
 	if l.verdict != "" && r.Offset == l.suspects.First {
 		return s.reject(l, r, stream.SetAside, l.verdict)
 	}
 	var m router.Message
-	id, data := l.source.open(r)
+	id, data := l.Source.Open(r)
 	if err := m.Decode(data); err != nil {
 		return s.reject(l, r, stream.Damaged, err.Error())
 	}
@@ -122,9 +111,9 @@ func (s *session) send(l *lane, r wal.Record, now moment) error {
 		return err
 	}
 
-	f := newFlight(l, end)
+	f := newFlight(l, r)
 	f.Fill(id, &m, l.replay.mark())
-	f.session, f.topic, f.counts = s, t, true
+	f.session, f.topic = s, t
 	f.wireBytes, f.heapBytes = f.WireBytes(), flightBytes+f.HeapBytes()
 	f.Topic, f.Timestamp = t.Name, t.timestamp(time.UnixMicro(m.Arrived), now)
 	if l.books != nil {
@@ -171,19 +160,17 @@ func (s *session) launch(f *flight) error {
 	s.largest = max(s.largest, f.wireBytes)
 	s.unwritten.Add(int64(f.wireBytes))
 	f.left, f.crowded = time.Since(s.began), s.wireBytes >= s.window.bytes/2
-	f.lane.push(f)
+	f.lane.Push(f)
 	s.client.Produce(s.ctx, &f.Record.Record, f.promise)
 	return nil
 }
 
-// pass moves a lane over offsets that need no sending. landed says that Kafka has the record already.
-func (s *session) pass(l *lane, end wal.Position, landed bool) error {
+// pass moves a lane over offsets that need no sending. sent counts the records among them that Kafka has already.
+func (s *session) pass(l *lane, end wal.Position, sent uint64) error {
 	if err := s.begin(l); err != nil {
 		return err
 	}
-	f := &flight{trip: trip{lane: l, end: end, heapBytes: flightBytes, ok: true, counts: landed}}
-	s.heapBytes += f.heapBytes
-	l.push(f)
+	l.Skip(end, sent)
 	s.confirm(l)
 	s.client.Progress()
 	return nil
@@ -194,19 +181,18 @@ func (s *session) withhold(l *lane, records []wal.Record) error {
 	run := wal.Span{Epoch: records[0].Epoch, First: records[0].Offset, Next: records[0].Offset + 1}
 	for _, r := range records[1:] {
 		var m router.Message
-		if _, data := l.source.open(r); r.Offset != run.Next || r.Epoch != run.Epoch || m.Decode(data) != nil || !record.CameDown(&m) {
+		if _, data := l.Source.Open(r); r.Offset != run.Next || r.Epoch != run.Epoch || m.Decode(data) != nil || !record.CameDown(&m) {
 			break
 		}
 		run.Next++
 	}
-	run.Next = min(run.Next, l.limit)
 	if err := l.source.withhold(s.ctx, run); err != nil {
 		return s.localFailure(l, err)
 	}
-	if err := s.pass(l, wal.Position{Epoch: run.Epoch, Offset: run.Next}, false); err != nil {
+	if err := s.pass(l, wal.Position{Epoch: run.Epoch, Offset: run.Next}, 0); err != nil {
 		return err
 	}
-	if len(l.forward.cursor.Gaps()) < maxUnreportedGaps {
+	if len(l.forward.Cursor.Gaps()) < maxUnreportedGaps {
 		return nil
 	}
 	return s.reportNow()

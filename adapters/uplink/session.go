@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 )
 
@@ -75,7 +76,7 @@ func (s *session) producerOptions() []kgo.Opt {
 		// The broker alone judges a record's size. Batches are kept small by what is let fly.
 		kgo.ProducerBatchMaxBytes(64 << 20),
 		// A trickle shares requests, and a drain does not wait for this.
-		kgo.ProducerLinger(s.uplink.scaled(20 * time.Millisecond)),
+		kgo.ProducerLinger(s.uplink.link.Scaled(20 * time.Millisecond)),
 		kgo.RecordRetries(12),
 		// Carrying on with new sequence numbers could hide a loss.
 		kgo.StopProducerOnDataLossDetected(),
@@ -100,14 +101,18 @@ func (p partitioner) ForTopic(topic string) kgo.TopicPartitioner {
 func (s *session) run(ctx context.Context) (err error) {
 	u := s.uplink
 	o := u.options.Cluster
-	o.Patience = cmp.Or(o.Patience, cluster.DefaultPatience) << u.stalls
+	o.Patience = u.link.Timeout(cmp.Or(o.Patience, cluster.DefaultPatience))
 	var up atomic.Bool
 	s.client, err = cluster.Connect(ctx, o, cluster.Hooks{
 		BeforeWrite: s.guardOrder,
-		Produced:    func() { s.unwritten.Store(0); u.nudge() },
+		Produced:    func() { s.unwritten.Store(0); u.link.Wake() },
 		Link: func(err error) {
-			if up.Load() {
-				u.setLink(err)
+			switch {
+			case !up.Load():
+			case err != nil:
+				u.link.Fault.Set(err.Error())
+			default:
+				u.link.SetUp()
 			}
 		},
 	}, s.producerOptions()...)
@@ -121,8 +126,8 @@ func (s *session) run(ctx context.Context) (err error) {
 	}
 	s.up = true
 	up.Store(true)
-	u.setLink(nil)
-	for err == nil && u.stopping.Err() == nil {
+	u.link.SetUp()
+	for err == nil && u.link.Stopping().Err() == nil {
 		if err = s.step(); errors.Is(err, errHalted) {
 			err = s.recover()
 		}
@@ -157,7 +162,7 @@ func (s *session) close() {
 	s.client.Close()
 	for deadline := time.After(time.Second); s.collect() > 0; {
 		select {
-		case <-s.uplink.wake:
+		case <-s.uplink.link.Woken():
 		case <-deadline:
 			s.failed = nil // a verdict needs every answer
 			s.rewind()
@@ -200,7 +205,7 @@ func (s *session) step() error {
 	if err := s.checkTopics(); err != nil {
 		return err
 	}
-	l, wakeAt := u.nextLane()
+	l := forward.Next(u.lanes)
 	reportAt, err := s.tendReports(l == nil)
 	if err != nil {
 		return err
@@ -212,11 +217,11 @@ func (s *session) step() error {
 		s.client.Rest()
 		defer s.client.Progress()
 	}
-	alarm := earliest(earliest(wakeAt, reportAt), s.verifyDue())
+	alarm := earliest(reportAt, s.verifyDue())
 	select {
-	case <-u.wake:
+	case <-u.link.Woken():
 	case <-time.After(time.Until(alarm)):
-	case <-u.stopping.Done():
+	case <-u.link.Stopping().Done():
 	case <-s.ctx.Done():
 	}
 	return context.Cause(s.ctx)
@@ -228,21 +233,6 @@ func earliest(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-// nextLane picks, of the lanes that have work, the one of highest priority that
-// has waited longest. It also says when a paused forward is next due.
-func (u *Uplink) nextLane() (best *lane, due time.Time) {
-	now := time.Now()
-	for _, l := range u.lanes {
-		f := l.forward
-		if f.paused != "" && now.Before(f.due) {
-			due = earliest(due, f.due)
-		} else if l.next < l.end() && !l.errand.Out() && (best == nil || cmp.Or(cmp.Compare(f.priority, best.forward.priority), cmp.Compare(best.turn, l.turn)) > 0) {
-			best = l
-		}
-	}
-	return best, due
 }
 
 // collect takes in Kafka's answers, and returns how many are still due.
@@ -267,7 +257,7 @@ func (s *session) collect() int64 {
 		s.delivered = s.delivered || !u.options.ExactlyOnce
 		f.lane.forward.invalid = 0
 		if f.lane.forward.probing {
-			u.resume(f.lane.forward)
+			f.lane.forward.resume()
 		}
 	}
 	clear(landed)
@@ -280,7 +270,7 @@ func (s *session) collect() int64 {
 
 func (s *session) confirm(l *lane) {
 	if s.heapBytes -= l.confirm(); !s.uplink.options.ExactlyOnce {
-		l.commit()
+		l.Commit()
 	}
 }
 
@@ -294,7 +284,7 @@ func (s *session) await(ready func() bool) error {
 			s.kick()
 		}
 		select {
-		case <-s.uplink.wake:
+		case <-s.uplink.link.Woken():
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		}

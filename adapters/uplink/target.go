@@ -68,7 +68,7 @@ func (s *session) verifyTargets() error {
 		s.verifiedAll = now
 	}
 	for _, f := range s.uplink.forwards {
-		if sent := f.sent.Load(); all || sent != f.sentAtVerify {
+		if sent := f.Sent.Load(); all || sent != f.sentAtVerify {
 			f.sentAtVerify = sent
 			if err := s.verifyTarget(f, first); err != nil {
 				return err
@@ -84,14 +84,14 @@ func (s *session) verifyAllDue() time.Time {
 
 // verifyDue is when verifyTargets next has work.
 func (s *session) verifyDue() time.Time {
-	if slices.ContainsFunc(s.uplink.forwards, func(f *forward) bool { return f.sent.Load() != f.sentAtVerify }) {
+	if slices.ContainsFunc(s.uplink.forwards, func(f *forwarder) bool { return f.Sent.Load() != f.sentAtVerify }) {
 		return earliest(s.verified.Add(verifyEvery), s.verifyAllDue())
 	}
 	return s.verifyAllDue()
 }
 
 // verifyCluster is verifyTarget for a template with {topic}, whose topics are looked up as they are sent to.
-func (s *session) verifyCluster(f *forward, first bool) error {
+func (s *session) verifyCluster(f *forwarder, first bool) error {
 	id, err := s.client.ClusterID()
 	switch {
 	case err != nil:
@@ -111,7 +111,7 @@ func (s *session) verifyCluster(f *forward, first bool) error {
 	return nil
 }
 
-func (s *session) verifyTarget(f *forward, first bool) error {
+func (s *session) verifyTarget(f *forwarder, first bool) error {
 	if !f.template.Fixed() {
 		return s.verifyCluster(f, first)
 	}
@@ -140,7 +140,7 @@ func (s *session) verifyTarget(f *forward, first bool) error {
 }
 
 // noteTopic records which topic a name stands for, before the forward sends to it.
-func (s *session) noteTopic(f *forward, t *topic) {
+func (s *session) noteTopic(f *forwarder, t *topic) {
 	if slices.Contains(t.notedBy, f) {
 		return
 	}
@@ -158,31 +158,31 @@ func (s *session) noteTopic(f *forward, t *topic) {
 		f.history.topicIDCount++
 	default:
 		f.history.loseAll(s.ctx, remade(t.Name), f.reached())
-		s.forgetLanded(f)
+		s.forgetStored(f)
 	}
 	db.Put(key, []byte(id))
 }
 
-func (s *session) moveTo(f *forward, to target) {
+func (s *session) moveTo(f *forwarder, to target) {
 	if f.history.moveTo(s.ctx, to, f.reached()) {
-		s.forgetLanded(f)
+		s.forgetStored(f)
 	}
 	s.client.Progress()
 }
 
-// forgetLanded has a forward send again what it would skip as being in Kafka already.
-func (s *session) forgetLanded(f *forward) {
+// forgetStored has a forward send again what it would skip as being in Kafka already.
+func (s *session) forgetStored(f *forwarder) {
 	for _, l := range s.uplink.lanes {
 		if l.forward == f {
-			l.landed = nil
+			l.stored = nil
 		}
 	}
 }
 
 // reached gives, for each Shard, the offset before which records may have been sent.
-func (f *forward) reached() (offsets []uint64) {
+func (f *forwarder) reached() (offsets []uint64) {
 	for _, s := range f.shards {
-		offsets = append(offsets, s.lane.next)
+		offsets = append(offsets, s.lane.NextOffset())
 	}
 	return offsets
 }
@@ -194,7 +194,7 @@ func (r *reporter) noteStateTopic(t cluster.Topic) (remade bool) {
 	if last.Topic == "" || last.mayBe(r.found) {
 		return false
 	}
-	r.uplink.log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
+	r.uplink.link.Log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
 		"event", "state_topic", "topic", t.Name)
 	for _, f := range r.uplink.forwards {
 		for _, s := range f.shards {

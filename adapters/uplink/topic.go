@@ -29,7 +29,7 @@ type topic struct {
 	limit, flying int
 	stamping      stamping
 	// notedBy holds the forwards whose history has this topic.
-	notedBy []*forward
+	notedBy []*forwarder
 }
 
 func (t *topic) expire() { t.expires = time.Time{} }
@@ -38,12 +38,12 @@ func (t *topic) expire() { t.expires = time.Time{} }
 // consumers find them and a mistake shows before there is a backlog.
 func (s *session) checkTopics() error {
 	for _, f := range s.uplink.forwards {
-		if !f.unchecked || time.Now().Before(f.due) {
+		if !f.unchecked || f.pause.Waiting() {
 			continue
 		}
 		if _, err := s.topicFor(f, ""); err == nil {
 			f.unchecked = false
-			s.uplink.resume(f)
+			f.resume()
 		} else if !errors.Is(err, errPaused) {
 			return err
 		}
@@ -52,7 +52,7 @@ func (s *session) checkTopics() error {
 }
 
 // topicFor returns where a forward sends a Topic, or pauses the forward.
-func (s *session) topicFor(f *forward, from string) (*topic, error) {
+func (s *session) topicFor(f *forwarder, from string) (*topic, error) {
 	u := s.uplink
 	name := f.template.Name(from, u.options.StateTopic)
 	t := u.topics[name]
@@ -74,7 +74,7 @@ func (s *session) topicFor(f *forward, from string) (*topic, error) {
 		found, err = s.client.Ensure(record.Distinct(name), nil)
 	}
 	if isAnswer(err) {
-		u.pause(f, topicTrouble(name, err), 0)
+		f.pauseFor(topicTrouble(name, err), 0)
 		return nil, errPaused
 	} else if err != nil {
 		return nil, err

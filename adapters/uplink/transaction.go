@@ -43,7 +43,7 @@ func (s *session) transactionOptions(name string) []kgo.Opt {
 }
 
 func (u *Uplink) transactionTimeout() time.Duration {
-	return cmp.Or(u.options.transactionTimeout, transactionTimeout) << u.stalls
+	return u.link.Timeout(cmp.Or(u.options.transactionTimeout, transactionTimeout))
 }
 
 // outOfTime reports whether the link was too slow for the open transaction.
@@ -61,9 +61,9 @@ func (s *session) begin(l *lane) error {
 		if err := s.openTransaction(); err != nil {
 			return err
 		}
-		t.maxBytes, t.highest, t.lowest = f.share, f.priority, f.priority
+		t.maxBytes, t.highest, t.lowest = f.transactionBytes, f.Priority, f.Priority
 	}
-	t.maxBytes, t.highest, t.lowest = min(t.maxBytes, f.share), max(t.highest, f.priority), min(t.lowest, f.priority)
+	t.maxBytes, t.highest, t.lowest = min(t.maxBytes, f.transactionBytes), max(t.highest, f.Priority), min(t.lowest, f.Priority)
 	return nil
 }
 
@@ -86,11 +86,11 @@ func (s *session) tendTransaction(idle bool) (time.Time, error) {
 		return time.Time{}, nil
 	case t.bytes >= t.maxBytes:
 	case idle:
-		at = t.ended.Add(u.scaled(minTransaction))
+		at = t.ended.Add(u.link.Scaled(minTransaction))
 	case t.highest > t.lowest:
-		at = t.began.Add(u.scaled(maxTransaction / 4)) // nobody can read the urgent ones until then
+		at = t.began.Add(u.link.Scaled(maxTransaction / 4)) // nobody can read the urgent ones until then
 	default:
-		at = t.began.Add(u.scaled(maxTransaction))
+		at = t.began.Add(u.link.Scaled(maxTransaction))
 	}
 	if time.Now().Before(at) {
 		return at, nil
@@ -138,7 +138,7 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 	s.delivered = s.delivered || s.txn.bytes > 0
 	s.txn = transaction{ended: time.Now()}
 	for _, l := range u.lanes {
-		l.commit()
+		l.Commit()
 	}
 	s.endReport()
 	return nil

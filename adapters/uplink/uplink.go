@@ -11,18 +11,14 @@
 package uplink
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -54,155 +50,89 @@ type Forward struct {
 	Priority int
 }
 
-const (
-	// stopGrace is how long Close waits for what is in flight.
-	stopGrace = 3 * time.Second
-	// The longest pauses between tries. A link that is down costs nothing to try,
-	// while a refusal costs a handshake, and a twin's session is ended by each try.
-	maxLinkPause    = 4 * time.Second
-	maxRefusalPause = 30 * time.Second
-	twinPause       = 5 * time.Minute
-	// maxStalls caps the doubling of timeouts for a record that needs longer.
-	maxStalls = 4
-)
+// twinDelay is long because each try ends the session of the other gateway that has this one's id.
+const twinDelay = 5 * time.Minute
 
 // An Uplink forwards Streams to one cluster until it is closed.
 type Uplink struct {
 	options  Options
 	storage  *storage.Storage
-	log      *slog.Logger
+	link     *link.Link
 	run      string
-	forwards []*forward
-	wake     chan struct{}
-	stopping context.Context
-	stop     context.CancelFunc
-	abort    context.CancelFunc
-	running  sync.WaitGroup
+	forwards []*forwarder
 	traffic  cluster.Traffic
+	// stateFault is why the state topic cannot be written.
+	stateFault link.Fault
 
 	// Only the Uplink's goroutine uses these.
 	lanes   []*lane
-	turns   uint64
 	page    wal.Page
 	topics  map[string]*topic
 	clock   kafkaClock
 	reports reporter
 	claim   claim
-	// stalls counts the sessions in a row that timed out with nothing delivered.
-	stalls int
 
-	mu     sync.Mutex
-	status linkStatus
-	// replays wait to become lanes.
+	// mu guards replays, which wait to become lanes.
+	mu      sync.Mutex
 	replays []*lane
 }
 
 // Start starts forwarding. It needs no answer from Kafka.
 func Start(st *storage.Storage, o Options) (*Uplink, error) {
+	log := st.Logger.With("uplink", o.Name)
 	u := &Uplink{
-		options: o, storage: st, log: st.Logger.With("uplink", o.Name), run: rand.Text()[:10],
-		wake: make(chan struct{}, 1), topics: map[string]*topic{}, clock: kafkaClock{local: st.Clock},
-		status: linkStatus{err: "not connected yet", since: time.Now()},
+		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.haste}), run: rand.Text()[:10],
+		topics: map[string]*topic{}, clock: kafkaClock{local: st.Clock},
+		stateFault: link.Fault{
+			Log: log, Event: "state_topic", EachCause: true, Ends: "the state topic can be written again",
+			Begins: "cannot write the state topic; records are still delivered, and gaps wait on the gateway",
+		},
 	}
 	u.options.Cluster.Traffic = &u.traffic
 	u.reports = newReporter(u)
 	for _, f := range o.Forwards {
 		if err := u.addForward(f); err != nil {
-			return nil, fmt.Errorf("uplink %s: %w", o.Name, err)
+			u.Close()
+			return nil, err
 		}
 	}
-	var ctx context.Context
-	ctx, u.abort = context.WithCancel(context.Background())
-	u.stopping, u.stop = context.WithCancel(ctx)
-	u.running.Go(func() {
-		for _, l := range u.lanes {
-			defer l.log.Watch(u.nudge)()
-		}
-		u.keepConnected(ctx)
-	})
+	u.link.Start(u.runSession)
 	return u, nil
 }
 
 // Close lets what is in flight finish, for a few seconds at most.
-func (u *Uplink) Close() {
-	u.stop()
-	grace := stopGrace
-	if u.whyDown() != "" {
-		grace = 0
+func (u *Uplink) Close() { u.link.Close() }
+
+// runSession returns nil if a new producer should follow at once.
+func (u *Uplink) runSession(ctx context.Context) error {
+	s := newSession(u)
+	err := s.run(ctx)
+	if u.link.Stopping().Err() != nil {
+		return nil
 	}
-	defer time.AfterFunc(grace, u.abort).Stop()
-	u.running.Wait()
-	u.abort()
+	if s.up && time.Since(s.began) > link.MaxRefusedDelay {
+		u.link.ResetBackoff()
+	}
+	silence, silent := errors.AsType[*cluster.SilenceError](err)
+	u.link.NoteOutcome(s.delivered,
+		s.up && silent && !silence.Answering && s.largest > initialWindow || (isFenced(err) || errors.Is(err, errRenew)) && s.outOfTime())
+
+	switch {
+	case errors.Is(err, errRenew):
+		return nil
+	case s.up && isProducerError(err) && (s.delivered || u.link.NextDelay(err) < u.link.Scaled(time.Second)):
+		u.link.Log.Warn("Kafka ended the producer; a new one resumes from the cursor", "event", "producer", "cause", err.Error())
+		return nil
+	case errors.Is(err, errTwin):
+		return &link.RefusedError{Err: err, RetryAfter: twinDelay}
+	case cluster.IsUnreachable(err) || isPassing(err):
+		return err
+	}
+	return &link.RefusedError{Err: err}
 }
 
-// Name is the Uplink's.
-func (u *Uplink) Name() string { return u.options.Name }
+func (u *Uplink) where() string { return "uplink " + u.options.Name }
 
-func (u *Uplink) nudge() {
-	select {
-	case u.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (o Options) scaled(d time.Duration) time.Duration { return d / cmp.Or(o.haste, 1) }
-
-func (u *Uplink) scaled(d time.Duration) time.Duration { return u.options.scaled(d) }
-
-func (u *Uplink) newBackoff(longest time.Duration) *backoff.ExponentialBackOff {
-	b := &backoff.ExponentialBackOff{
-		InitialInterval: u.scaled(250 * time.Millisecond), MaxInterval: u.scaled(longest), Multiplier: 2, RandomizationFactor: 0.25,
-	}
-	b.Reset()
-	return b
-}
-
-func (u *Uplink) keepConnected(ctx context.Context) {
-	link, refusal := u.newBackoff(maxLinkPause), u.newBackoff(maxRefusalPause)
-	for u.stopping.Err() == nil {
-		s := newSession(u)
-		err := s.run(ctx)
-		if u.stopping.Err() != nil {
-			return
-		}
-		if s.delivered || time.Since(s.began) > maxRefusalPause && s.up {
-			link.Reset()
-			refusal.Reset()
-		}
-		failure, isFailure := errors.AsType[*cluster.BrokerError](err)
-		silence, silent := errors.AsType[*cluster.SilenceError](err)
-		if s.delivered {
-			u.stalls = 0
-		} else if s.up && silent && !silence.Answering && s.largest > initialWindow || (isFenced(err) || errors.Is(err, errRenew)) && s.outOfTime() {
-			u.stalls = min(u.stalls+1, maxStalls)
-		}
-
-		var pause time.Duration
-		switch {
-		case errors.Is(err, errRenew):
-			continue
-		case s.up && isProducerError(err) && (s.delivered || link.NextBackOff() < u.scaled(time.Second)):
-			u.log.Warn("Kafka ended the producer; a new one resumes from the cursor", "event", "producer", "cause", err.Error())
-			continue
-		case errors.Is(err, errTwin):
-			pause = u.scaled(twinPause)
-		case silent || isFailure && !failure.Refused || isPassing(err):
-			pause = link.NextBackOff()
-		default:
-			pause = refusal.NextBackOff()
-		}
-		u.setLink(err)
-		select {
-		case <-time.After(pause):
-		case <-u.stopping.Done():
-		}
-	}
-}
-
-func (u *Uplink) forward(stream string) (*forward, error) {
-	i := slices.IndexFunc(u.forwards, func(f *forward) bool { return f.name == stream })
-	if i < 0 {
-		return nil, fmt.Errorf("uplink %s does not forward a Stream called %q", u.options.Name, stream)
-	}
-	return u.forwards[i], nil
+func (u *Uplink) forwardOf(stream string) (*forwarder, error) {
+	return forward.Find(u.forwards, u.where(), stream)
 }

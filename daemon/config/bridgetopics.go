@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-mq/sluice/adapters/bridge"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -86,7 +85,7 @@ func (b *Bridge) checkSource(c *Config, s BridgeSource) error {
 	}
 	kind, rest, _ := strings.Cut(s.Filter, "/")
 	name, topics, _ := strings.Cut(rest, "/")
-	switch named := bridge.NeedsIdentifier(s.Filter); {
+	switch named := slices.Contains([]string{"$queue", "$stream", "$table"}, kind); {
 	case named && b.Protocol == "3.1.1":
 		return errors.New("a " + kind + `/ source needs a Subscription Identifier to route its messages, and MQTT 3.1.1 has none; set protocol = "5"`)
 	case named && (name == "" || strings.ContainsAny(name, "+#")):

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-mq/sluice/adapters/uplink/downlink"
+	"github.com/sluice-mq/sluice/adapters/uplink/template"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -17,7 +17,7 @@ const maxDownlinks = 16
 
 // Downlink is [[uplinks.NAME.downlink]].
 type Downlink struct {
-	// Topic has {gateway} filled in. To is a template for [downlink.NewTemplate].
+	// Topic has {gateway} filled in. To is a template for [template.New].
 	Topic        string        `toml:"topic" required:"\"commands.{gateway}\""`
 	To           string        `toml:"to" default:"{topic}"`
 	Namespace    string        `toml:"namespace" default:"default"`
@@ -66,7 +66,7 @@ func (u *Uplink) checkDownlinkTopic(i int) error {
 
 // sharedQueue names a Queue that mixes the downlink's Topics with no ACL to keep its consumers apart.
 func (d *Downlink) sharedQueue(c *Config, gateway string) string {
-	to, _ := downlink.NewTemplate(d.To, gateway, d.Topic) // checkTo has passed it
+	to, _ := template.New(d.To, gateway, d.Topic) // checkTo has passed it
 	if len(to) == 1 || d.Retain || c.Auth.ACLFile != "" {
 		return ""
 	}
@@ -79,7 +79,7 @@ func (d *Downlink) sharedQueue(c *Config, gateway string) string {
 }
 
 func (d *Downlink) checkTo(c *Config, gateway string) error {
-	to, err := downlink.NewTemplate(d.To, gateway, d.Topic)
+	to, err := template.New(d.To, gateway, d.Topic)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
@@ -149,7 +150,7 @@ func (a *audit) readTopic(name string, strangers bool) (*loss, error) {
 	}
 	holders := a.holders()
 	extents, err := a.read(t, func(r *kgo.Record) {
-		id, ok := record.ParseID(string(header(r, record.IDHeader)))
+		id, ok := forward.ParseID(string(header(r, record.IDHeader)))
 		// An epoch belongs to one data folder, so this is the same record, sent before or after a change of id.
 		for _, b := range holders[state.Epoch(id.Epoch)] {
 			if e := b.epochs[state.Epoch(id.Epoch)]; ok && b.gateway != id.Gateway && e.first <= id.Offset && id.Offset < e.next &&
@@ -224,7 +225,7 @@ func header(r *kgo.Record, name string) []byte {
 	return nil
 }
 
-func (b *book) enter(id record.ID, r *kgo.Record, p *partition) {
+func (b *book) enter(id forward.ID, r *kgo.Record, p *partition) {
 	e := b.cover(state.Epoch(id.Epoch), id.Offset, id.Offset+1)
 	if header(r, record.ResendHeader) != nil {
 		e.copies.add(id.Offset)

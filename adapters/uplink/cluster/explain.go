@@ -39,6 +39,13 @@ type BrokerError struct {
 
 func (f *BrokerError) Error() string { return "broker " + f.Broker + ": " + f.Cause }
 
+// IsUnreachable reports whether the network or a broker is down, as opposed to refusing.
+func IsUnreachable(err error) bool {
+	failure, named := errors.AsType[*BrokerError](err)
+	_, silent := errors.AsType[*SilenceError](err)
+	return silent || named && !failure.Refused
+}
+
 // Explain returns the true cause of an error from the Client, which often
 // shows only as a deadline or a closed connection.
 func (c *Client) Explain(err error) error {

@@ -31,7 +31,7 @@ type clock struct {
 // would then skip every command or none, so it serves only where Kafka will not tell.
 func (s *session) setClock() error {
 	c := &s.clock
-	if time.Since(c.asked) > s.scaled(timeLife) {
+	if time.Since(c.asked) > s.link.Scaled(timeLife) {
 		before := s.storage.Clock.Now()
 		now, err := s.askTime()
 		// Only a lasting refusal will do: a link that fails just now is no reason to trust the local clock.
@@ -39,7 +39,7 @@ func (s *session) setClock() error {
 			return fmt.Errorf("asking the time in the state topic %s: %w", s.options.StateTopic, err)
 		}
 		if err != nil && c.untold == nil {
-			s.log.Warn("the state topic cannot tell the time, so a downlink goes by the gateway's clock", "event", "downlink", "cause", err.Error())
+			s.link.Log.Warn("the state topic cannot tell the time, so a downlink goes by the gateway's clock", "event", "downlink", "cause", err.Error())
 		}
 		after := s.storage.Clock.Now()
 		*c = clock{skew: now.UnixMicro() - after, margin: after - before + time.Millisecond.Microseconds(), asked: time.Now(), untold: err}

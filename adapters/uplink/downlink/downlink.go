@@ -10,20 +10,20 @@
 package downlink
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+	"github.com/sluice-mq/sluice/adapters/uplink/template"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 )
 
@@ -44,7 +44,7 @@ type Options struct {
 
 	Handle *access.Handle
 	Topic  string
-	To     Template
+	To     template.Template
 	Begin  Begin
 	// MaxAge, unless it is 0, skips older records, and has the others expire at that age.
 	MaxAge        time.Duration
@@ -55,27 +55,21 @@ type Options struct {
 	haste time.Duration
 }
 
-// The longest pauses between tries. A refusal costs a handshake, and lasts until somebody acts.
-const (
-	maxLinkPause    = 4 * time.Second
-	maxRefusalPause = 30 * time.Second
-)
-
 // A Downlink consumes one topic until it is closed.
 type Downlink struct {
 	options Options
 	storage *storage.Storage
-	log     *slog.Logger
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	link    *link.Link
 	traffic cluster.Traffic
-	counts  [fates]atomic.Uint64
-	missed  atomic.Uint64
+	// stateFault is why the position cannot be kept in the state topic.
+	stateFault link.Fault
+
+	received, echoed         atomic.Uint64
+	expired, refused, missed *loss.Counter
 	// worked says that all has gone well since the last failure.
 	worked atomic.Bool
 
 	// Only the Downlink's goroutine uses these.
-	link, refusal *backoff.ExponentialBackOff
 	// sawMissing says that the topic is newer than the Downlink, so all of it is wanted.
 	sawMissing bool
 	takeover   takeover
@@ -91,71 +85,65 @@ type Downlink struct {
 	// complained is when each fate was last logged.
 	complained [fates]time.Time
 
-	mu               sync.Mutex
-	paused, stateErr string
-	lags             map[int32]int64
+	// mu guards lags.
+	mu   sync.Mutex
+	lags map[int32]int64
 }
 
 // Start starts consuming. It needs no answer from Kafka.
 func Start(o Options) *Downlink {
 	st := o.Handle.Namespace().Storage()
-	d := &Downlink{options: o, storage: st, log: st.Logger.With("uplink", o.Uplink, "topic", o.Topic), lags: map[int32]int64{}}
+	log := st.Logger.With("uplink", o.Uplink, "topic", o.Topic)
+	where := "downlink " + o.Uplink + "/" + o.Topic
+	if namespace := o.Handle.Namespace().Name(); namespace != access.DefaultNamespace {
+		where = "downlink " + o.Uplink + "/" + namespace + "/" + o.Topic
+	}
+	d := &Downlink{
+		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.haste}), lags: map[int32]int64{},
+		expired: st.Losses.Counter(where, loss.Expired), refused: st.Losses.Counter(where, loss.Invalid), missed: st.Losses.Counter(where, loss.Missed),
+		stateFault: link.Fault{
+			Log: log, Event: "state_topic",
+			Begins: "a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it",
+		},
+	}
+	d.link.Fault = &link.Fault{Log: log, Event: "downlink", Begins: "a downlink is paused, and keeps its place", Ends: "a downlink has resumed"}
 	d.options.Cluster.Traffic = &d.traffic
-	d.link, d.refusal = d.newBackoff(maxLinkPause), d.newBackoff(maxRefusalPause)
-	var ctx context.Context
-	ctx, d.stop = context.WithCancel(context.Background())
 	now := st.Clock.Now()
-	d.running.Go(func() {
-		d.noteStart(ctx, now)
+	noteStart := sync.OnceFunc(func() {
+		d.noteStart(d.link.Stopping(), now)
 		touchMarker(st)
-		defer touchMarker(st)
-		for ctx.Err() == nil {
-			d.session(ctx)
-		}
+	})
+	d.link.Start(func(context.Context) error {
+		noteStart()
+		d.session(d.link.Stopping()) // it backs off by itself, and has nothing in flight to wait for
+		return nil
 	})
 	return d
 }
 
 // Close returns once what was being stored is on flash.
 func (d *Downlink) Close() {
-	d.stop()
-	d.running.Wait()
+	d.link.Close()
+	touchMarker(d.storage)
 }
 
-func (d *Downlink) scaled(t time.Duration) time.Duration { return t / cmp.Or(d.options.haste, 1) }
-
-func (d *Downlink) newBackoff(longest time.Duration) *backoff.ExponentialBackOff {
-	b := &backoff.ExponentialBackOff{
-		InitialInterval: d.scaled(250 * time.Millisecond), MaxInterval: d.scaled(longest), Multiplier: 2, RandomizationFactor: 0.25,
-	}
-	b.Reset()
-	return b
-}
-
-// rest says why a session failed, and waits until the next is due.
-func (d *Downlink) rest(ctx context.Context, err error) {
-	if ctx.Err() != nil {
+// backOff says why a session failed, and waits until the next is due.
+func (d *Downlink) backOff(err error) {
+	if d.link.Stopping().Err() != nil {
 		return
 	}
 	worked := d.worked.Swap(false)
 	if worked {
-		d.link.Reset()
-		d.refusal.Reset()
-	}
-	failure, unreached := errors.AsType[*cluster.BrokerError](err)
-	_, silent := errors.AsType[*cluster.SilenceError](err)
-	pause := d.refusal
-	if silent || unreached && !failure.Refused || kerr.IsRetriable(err) {
-		pause = d.link
+		d.link.ResetBackoff()
 	}
 	// Leaders move in the ordinary way of things, so one such answer is no news.
 	if !worked || !kerr.IsRetriable(err) {
-		d.setPaused(explain(err))
+		d.link.Fault.Set(explain(err))
 	}
-	select {
-	case <-time.After(pause.NextBackOff()):
-	case <-ctx.Done():
+	if !cluster.IsUnreachable(err) && !kerr.IsRetriable(err) {
+		err = &link.RefusedError{Err: err}
 	}
+	d.link.Sleep(d.link.NextDelay(err))
 }
 
 func explain(err error) string {

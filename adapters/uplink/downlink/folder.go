@@ -95,7 +95,7 @@ func isUnusedCopy(st *storage.Storage, started time.Time) bool {
 		return false
 	}
 	for _, l := range st.Store.Logs() {
-		if l.Remote() == nil && mayHaveRecord(l, copied, now-time.Since(started).Microseconds()) {
+		if mayHaveRecord(l, copied, now-time.Since(started).Microseconds()) {
 			return false
 		}
 	}
@@ -103,12 +103,16 @@ func isUnusedCopy(st *storage.Storage, started time.Time) bool {
 }
 
 // mayHaveRecord reports whether a Log has a record from one steady time up to another, or cannot be read.
+// What is not in the data folder says nothing about that folder.
 func mayHaveRecord(l *wal.Log, from, to int64) bool {
 	// In this order, a record that is appended meanwhile does not count.
-	end, err := l.OffsetAt(to)
+	end, err := l.FindTime(wal.NoWait, to)
 	if err != nil {
-		return true
+		return !errors.Is(err, wal.ErrNotYet)
 	}
-	first, err := l.OffsetAt(from)
-	return err != nil || first < end
+	first, err := l.FindTime(wal.NoWait, from)
+	if err != nil {
+		return !errors.Is(err, wal.ErrNotYet)
+	}
+	return first < end
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
@@ -61,11 +62,11 @@ func (in *intake) flush(next int64) error {
 // store waits for room with the records in hand, which saves fetching them again at each try.
 func (in *intake) store(records []fetched, next int64) error {
 	ctx, waited := in.client.Context(), false
-	for pause := in.newBackoff(maxLinkPause); ; waited = true {
+	for pause := in.link.NewBackoff(link.MaxDelay); ; waited = true {
 		err := in.publish(ctx, records, next)
 		switch half := len(records) / 2; {
 		case err == nil && waited:
-			in.setPaused("")
+			in.link.SetUp()
 			return nil
 		case !errors.Is(err, wal.ErrFull):
 			return err
@@ -75,7 +76,7 @@ func (in *intake) store(records []fetched, next int64) error {
 			}
 			return in.store(records[half:], next)
 		}
-		in.setPaused(err.Error())
+		in.link.Fault.Set(err.Error())
 		in.client.Rest()
 		select {
 		case <-time.After(pause.NextBackOff()):
@@ -120,13 +121,16 @@ func (in *intake) publish(ctx context.Context, records []fetched, next int64) er
 	}
 	in.client.Progress()
 	*in.place = to
-	for f, n := range tally {
+	for f := range notes {
 		if notes[f] != nil && time.Since(in.complained[f]) > complainEvery {
 			in.complained[f] = time.Now()
-			in.log.Warn("a downlink skipped a record; sluice status counts all", notes[f]...)
+			in.link.Log.Warn("a downlink skipped a record; sluice status counts all", notes[f]...)
 		}
-		in.counts[f].Add(n)
 	}
+	in.received.Add(tally[received])
+	in.expired.Add(tally[expired])
+	in.refused.Add(tally[refused])
+	in.echoed.Add(tally[echoed])
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -44,7 +45,7 @@ func (r fetched) header(name string) []byte {
 // would not tell, as a stream processor copies the headers of what it answers.
 func (d *Downlink) isEcho(r fetched) bool {
 	o := d.options
-	id, ok := record.ParseID(string(r.header(record.IDHeader)))
+	id, ok := forward.ParseID(string(r.header(record.IDHeader)))
 	template, forwarded := o.Forwards[id.Stream]
 	return ok && forwarded && id.Gateway == o.Gateway &&
 		record.NewTemplate(template, o.Gateway, id.Namespace, id.Stream).Name(string(r.header(record.TopicHeader)), o.StateTopic) == o.Topic
@@ -58,7 +59,7 @@ func (d *Downlink) fill(m *router.Message, partition int32, r fetched) (err erro
 		QoS: router.AtLeastOnce, Retain: o.Retain, Sender: "downlink/" + o.Uplink,
 		Headers: []router.Header{{Name: record.DownlinkHeader, Value: fmt.Sprintf("%s/%s/%d/%d", o.Uplink, o.Topic, partition, r.offset)}},
 	}
-	if m.Topic, err = o.To.fill(r.key, r.header); err != nil {
+	if m.Topic, err = o.To.Fill(r.key, r.header); err != nil {
 		return err
 	}
 	if err := o.Handle.Namespace().Limits().Check(m.Topic); err != nil {

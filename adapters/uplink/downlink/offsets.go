@@ -162,10 +162,10 @@ func (s *session) regain(p *cluster.Place) error {
 	}
 	if to.Offset > p.Offset {
 		s.missed.Add(uint64(to.Offset - p.Offset))
-		s.log.Warn("Kafka deleted records before a downlink read them; raise the topic's retention", "event", "downlink",
+		s.link.Log.Warn("Kafka deleted records before a downlink read them; raise the topic's retention", "event", "downlink",
 			"partition", p.Partition, "first", p.Offset, "next", to.Offset)
 	} else {
-		s.log.Warn("Kafka has lost records that a downlink read, which goes on from the partition's end", "event", "downlink",
+		s.link.Log.Warn("Kafka has lost records that a downlink read, which goes on from the partition's end", "event", "downlink",
 			"partition", p.Partition, "first", to.Offset, "next", p.Offset)
 	}
 	*p = to

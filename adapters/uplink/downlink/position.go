@@ -45,13 +45,7 @@ func (s *session) stateFailed(doing string, err error) error {
 	if !isLasting(err) {
 		return err
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stateErr == "" {
-		s.log.Warn("a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it",
-			"event", "state_topic", "cause", err.Error())
-	}
-	s.stateErr = err.Error()
+	s.stateFault.Set(err.Error())
 	return nil
 }
 
@@ -159,15 +153,13 @@ func (s *session) record() error {
 	if err != nil {
 		s.recorded = time.Time{}
 		if isLasting(err) {
-			s.refusedUntil = time.Now().Add(s.scaled(retryRecordEvery))
+			s.refusedUntil = time.Now().Add(s.link.Scaled(retryRecordEvery))
 		}
 		return s.stateFailed("recording", err)
 	}
 	s.recorded = time.Now()
 	if !s.unreadable {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.stateErr = ""
+		s.stateFault.Set("")
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+	"github.com/sluice-mq/sluice/adapters/uplink/template"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -85,7 +86,7 @@ func (r *rig) start() {
 	}
 	var err error
 	r.options.Handle = r.Trusted()
-	r.options.To, err = NewTemplate(r.to, r.options.Gateway, r.options.Topic)
+	r.options.To, err = template.New(r.to, r.options.Gateway, r.options.Topic)
 	must(r.t, err)
 	r.downlink = Start(r.options)
 	r.t.Cleanup(r.downlink.Close)

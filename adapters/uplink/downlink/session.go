@@ -36,7 +36,7 @@ type session struct {
 	recorded   time.Time
 }
 
-// session consumes until something fails, and then rests.
+// session consumes until something fails, and then backs off.
 func (d *Downlink) session(ctx context.Context) {
 	o := d.options.Cluster
 	o.Patience = cmp.Or(o.Patience, patience)
@@ -48,7 +48,7 @@ func (d *Downlink) session(ctx context.Context) {
 	})
 	client, err := cluster.Connect(ctx, o, cluster.Hooks{}, opts...)
 	if err != nil {
-		d.rest(ctx, err)
+		d.backOff(err)
 		return
 	}
 	s := &session{Downlink: d, client: client}
@@ -59,7 +59,7 @@ func (d *Downlink) session(ctx context.Context) {
 		err = s.round(&fetchers)
 	}
 	// Fetchers that are well go on meanwhile, so a sick broker does not starve the others.
-	d.rest(ctx, client.Explain(err))
+	d.backOff(client.Explain(err))
 }
 
 // round fetches from each of the topic's brokers until it is time to look for
@@ -76,7 +76,7 @@ func (s *session) round(fetchers *sync.WaitGroup) error {
 	for _, p := range places {
 		led[s.layout.Leaders[p.Partition]] = append(led[s.layout.Leaders[p.Partition]], p)
 	}
-	until, outcomes := time.Now().Add(s.scaled(roundTime)), make(chan error, len(led))
+	until, outcomes := time.Now().Add(s.link.Scaled(roundTime)), make(chan error, len(led))
 	var unproven atomic.Int32
 	unproven.Store(int32(len(led)))
 	for broker, places := range led {
@@ -84,7 +84,7 @@ func (s *session) round(fetchers *sync.WaitGroup) error {
 			outcomes <- s.follow(broker, places, until, func() {
 				if unproven.Add(-1) == 0 {
 					s.worked.Store(true)
-					s.setPaused("")
+					s.link.SetUp()
 				}
 			})
 		})
@@ -129,7 +129,7 @@ func (s *session) follow(broker int32, places []cluster.Place, until time.Time, 
 		if wait == 0 {
 			proven()
 		}
-		if wait = min(time.Until(until), s.scaled(pollWait)); wait < time.Millisecond {
+		if wait = min(time.Until(until), s.link.Scaled(pollWait)); wait < time.Millisecond {
 			return nil
 		}
 		// A broker fills its answer in the order asked, so each partition has a turn at the front.

@@ -28,9 +28,10 @@ func (d *Downlink) Status() Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := Status{
-		Uplink: d.options.Uplink, Namespace: d.options.Handle.Namespace().Name(), Topic: d.options.Topic, Paused: d.paused, StateError: d.stateErr,
-		Received: d.counts[received].Load(), Expired: d.counts[expired].Load(), Refused: d.counts[refused].Load(),
-		Echoed: d.counts[echoed].Load(), Missed: d.missed.Load(),
+		Uplink: d.options.Uplink, Namespace: d.options.Handle.Namespace().Name(), Topic: d.options.Topic,
+		Paused: d.link.Fault.Cause(), StateError: d.stateFault.Cause(),
+		Received: d.received.Load(), Expired: d.expired.Load(), Refused: d.refused.Load(),
+		Echoed: d.echoed.Load(), Missed: d.missed.Load(),
 		SentBytes: d.traffic.Sent.Load(), ReceivedBytes: d.traffic.Received.Load(),
 	}
 	for _, lag := range d.lags {
@@ -43,16 +44,4 @@ func (d *Downlink) setLag(partition int32, lag int64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.lags[partition] = lag
-}
-
-// setPaused logs only the start and the end of a pause, as its causes may take turns.
-func (d *Downlink) setPaused(cause string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if cause == "" && d.paused != "" {
-		d.log.Info("a downlink has resumed", "event", "downlink")
-	} else if cause != "" && d.paused == "" {
-		d.log.Warn("a downlink is paused, and keeps its place", "event", "downlink", "cause", cause)
-	}
-	d.paused = cause
 }

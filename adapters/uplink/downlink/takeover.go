@@ -170,7 +170,7 @@ func (s *session) takeOver() error {
 		start = Oldest // of the partitions that are new
 	}
 	if len(offsets) == 0 && k.remade && start == Oldest {
-		s.log.Warn("a downlink's topic was made anew, and is read from its start", "event", "downlink")
+		s.link.Log.Warn("a downlink's topic was made anew, and is read from its start", "event", "downlink")
 	}
 	firsts, err := s.firstOffsets(start)
 	if err != nil {
@@ -219,7 +219,7 @@ func (s *session) firstOffsets(start Begin) (map[int32]int64, error) {
 	if errors.Is(err, errNoTime) && s.sawMissing {
 		return s.firstOffsets(Oldest)
 	} else if errors.Is(err, errNoTime) {
-		s.log.Warn("a downlink cannot tell which records came after it took over, so it begins with the next; set the clock, or let the account write the state topic",
+		s.link.Log.Warn("a downlink cannot tell which records came after it took over, so it begins with the next; set the clock, or let the account write the state topic",
 			"event", "downlink")
 		return firsts, nil
 	} else if err != nil {
@@ -232,7 +232,7 @@ func (s *session) firstOffsets(start Begin) (map[int32]int64, error) {
 	for partition, offset := range later {
 		firsts[partition] = min(firsts[partition], offset)
 	}
-	s.log.Info("a downlink knows of no earlier position, and begins with what was sent after it took over",
+	s.link.Log.Info("a downlink knows of no earlier position, and begins with what was sent after it took over",
 		"event", "downlink", "since", since.UTC().Format(time.RFC3339))
 	return firsts, nil
 }

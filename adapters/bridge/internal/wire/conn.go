@@ -1,27 +1,26 @@
 // Package wire owns one connection to a remote MQTT broker: dialling, framing,
 // keepalive and naming the cause of its end. Its user sees MQTT 5 packets,
 // whichever version is spoken.
-//
-// It uses paho's codecs and not its clients. Those allocate whatever length the
-// remote names, cannot pipeline publishes and still learn each reason code, and
-// send manual acks on a timer.
 package wire
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"net/http"
 	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/coder/websocket"
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/gorilla/websocket"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 )
 
 const bufferBytes = 16 << 10
@@ -50,9 +49,13 @@ type Conn struct {
 
 	in   *bufio.Reader
 	body []byte
+	// packet is the last that was read.
+	packet Packet
 
+	// writing guards out and encoded, and is held through a write.
 	writing sync.Mutex
 	out     *bufio.Writer
+	encoded bytes.Buffer
 
 	// pingEnd is 0 unless a ping awaits its answer. It then counts the bytes up to the ping's last.
 	pingEnd atomic.Int64
@@ -61,7 +64,7 @@ type Conn struct {
 }
 
 // Dial connects and logs in. The context bounds only that.
-func Dial(ctx context.Context, o Options, hello *packets.Connect) (*Conn, *packets.Connack, error) {
+func Dial(ctx context.Context, o Options, hello *packets.Packet) (*Conn, *packets.Packet, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*o.Patience)
 	defer cancel()
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", o.URL.Host)
@@ -81,38 +84,39 @@ func Dial(ctx context.Context, o Options, hello *packets.Connect) (*Conn, *packe
 		c.end(err)
 		return nil, nil, o.explainLogin(err)
 	}
-	every := hello.KeepAlive
-	if theirs := welcome.Properties.ServerKeepAlive; theirs != nil && *theirs > 0 {
-		every = min(every, *theirs)
+	every := hello.Connect.Keepalive
+	if theirs := welcome.Properties.ServerKeepAlive; theirs > 0 {
+		every = min(every, theirs)
 	}
 	c.running.Go(func() { c.keepAlive(time.Duration(every) * time.Second) })
 	return c, welcome, nil
 }
 
-func (c *Conn) greet(hello *packets.Connect) (*packets.Connack, error) {
+func (c *Conn) greet(hello *packets.Packet) (*packets.Packet, error) {
 	stream, err := c.layer()
 	if err != nil {
 		return nil, err
 	}
 	c.in, c.out = bufio.NewReaderSize(stream, bufferBytes), bufio.NewWriterSize(stream, bufferBytes)
-	c.Write(hello)
+	hello.Connect.ProtocolName = []byte("MQTT")
+	c.Write(packets.Connect, hello)
 	c.Flush()
 	answer, err := c.read()
 	if err != nil {
 		return nil, err
 	}
-	welcome, ok := answer.(*packets.Connack)
-	if !ok {
+	welcome := new(answer.Packet)
+	if welcome.FixedHeader.Type != packets.Connack {
 		return nil, errMalformed
 	}
-	if welcome.ReasonCode != packets.ConnackSuccess {
+	if welcome.ReasonCode != 0 {
 		return nil, c.options.refusedLogin(welcome)
 	}
 	return welcome, nil
 }
 
 // layer puts TLS and WebSocket on the socket, as the scheme asks.
-func (c *Conn) layer() (net.Conn, error) {
+func (c *Conn) layer() (io.ReadWriter, error) {
 	u, stream := c.options.URL, net.Conn(c.socket)
 	if u.Scheme == "tls" || u.Scheme == "wss" {
 		config, err := c.options.TLS()
@@ -129,18 +133,14 @@ func (c *Conn) layer() (net.Conn, error) {
 		return stream, nil
 	}
 	dialled := func(context.Context, string, string) (net.Conn, error) { return stream, nil }
-	ws, _, err := websocket.Dial(c.ctx, u.String(), &websocket.DialOptions{ //nolint:bodyclose // the library owns the body
-		Subprotocols: []string{"mqtt"},
-		HTTPClient: &http.Client{
-			Transport:     &http.Transport{DialContext: dialled, DialTLSContext: dialled},
-			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		},
-	})
-	if err != nil {
+	dialer := websocket.Dialer{NetDialContext: dialled, NetDialTLSContext: dialled, Subprotocols: []string{"mqtt"}}
+	ws, response, err := dialer.DialContext(c.ctx, u.String(), nil) //nolint:bodyclose // the library owns the body
+	if errors.Is(err, websocket.ErrBadHandshake) {
+		return nil, fmt.Errorf("WebSocket: the remote answered with HTTP status %d; check the path in url", response.StatusCode)
+	} else if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(c.ctx, func() { _ = ws.CloseNow() })
-	return websocket.NetConn(c.ctx, ws, websocket.MessageBinary), nil
+	return mqttwire.NewWebSocket(ws, 0), nil
 }
 
 // Context ends with the Conn. Its cause says why.
@@ -155,18 +155,19 @@ func (c *Conn) Close() {
 	c.running.Wait()
 }
 
-// Read returns the next packet, which for a PUBLISH is a [*Delivery] that is
-// valid until the next call. It returns nil once the Conn has ended.
-func (c *Conn) Read() packets.Packet {
+// Read returns the next packet, which is valid until the next call. It returns nil once the Conn has ended.
+func (c *Conn) Read() *Packet {
 	p, err := c.read()
-	switch p := p.(type) {
-	case *packets.Pingresp:
-		c.pingEnd.Store(0)
-	case *packets.Disconnect:
-		err = &HangupError{Code: p.ReasonCode, Reason: Reason(p.ReasonCode, p.Properties)}
-	}
 	if err == nil {
-		return p
+		switch p.FixedHeader.Type {
+		case packets.Disconnect:
+			err = &HangupError{Code: p.ReasonCode, Reason: reason(&p.Packet)}
+		case packets.Pingresp:
+			c.pingEnd.Store(0)
+			return p
+		default:
+			return p
+		}
 	}
 	if _, said := errors.AsType[*HangupError](err); !said && !errors.Is(err, errMalformed) {
 		err = explainEnd(err)
@@ -180,22 +181,3 @@ func (c *Conn) Away() { c.away.Store(true) }
 
 // Back undoes Away.
 func (c *Conn) Back() { c.away.Store(false) }
-
-// Write buffers a packet. A failure is left for the reader to find, since what
-// the remote said before it hung up is yet to be read.
-func (c *Conn) Write(p packets.Packet) {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	if c.options.V311 {
-		_ = to311(p).Write(c.out)
-	} else {
-		_, _ = p.WriteTo(c.out)
-	}
-}
-
-// Flush sends what is buffered. Its failure too is left for the reader.
-func (c *Conn) Flush() {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	_ = c.out.Flush()
-}

@@ -11,8 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/coder/websocket"
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // No error here holds what differs from one try to the next, such as a local
@@ -32,7 +31,7 @@ func (h *HangupError) Error() string {
 	switch h.Code {
 	case 0:
 		return "the remote closed the connection"
-	case packets.DisconnectSessionTakenOver:
+	case packets.ErrSessionTakenOver.Code:
 		return "another client has connected with the same id; give each bridge a client_id of its own"
 	}
 	return "the remote closed the connection: " + h.Reason
@@ -41,30 +40,39 @@ func (h *HangupError) Error() string {
 // maxReasonBytes caps the remote's own words in a report.
 const maxReasonBytes = 120
 
-// Reason puts a failure's reason code into words, followed by the remote's own.
-func Reason(code byte, p *packets.Properties) string {
-	name, _, _ := strings.Cut((&packets.Disconnect{ReasonCode: code}).Reason(), " - ")
-	if name == "" {
-		name, _, _ = strings.Cut((&packets.Connack{ReasonCode: code}).Reason(), " - ")
-	}
-	text := strings.TrimSpace(fmt.Sprintf("%s (0x%02X)", strings.ToLower(name), code))
-	if p.ReasonString != "" {
-		text += fmt.Sprintf(" %.*q", maxReasonBytes, p.ReasonString)
+// reasons are the names that MQTT 5 gives to its codes.
+var reasons = map[byte]string{
+	0x00: "normal disconnection", 0x04: "disconnect with will message", 0x80: "unspecified error", 0x81: "malformed packet",
+	0x82: "protocol error", 0x83: "implementation specific error", 0x84: "unsupported protocol version",
+	0x85: "client identifier not valid", 0x86: "bad user name or password", 0x87: "not authorized", 0x88: "server unavailable",
+	0x89: "server busy", 0x8A: "banned", 0x8B: "server shutting down", 0x8C: "bad authentication method", 0x8D: "keep alive timeout",
+	0x8E: "session taken over", 0x8F: "topic filter invalid", 0x90: "topic name invalid", 0x93: "receive maximum exceeded",
+	0x94: "topic alias invalid", 0x95: "packet too large", 0x96: "message rate too high", 0x97: "quota exceeded",
+	0x98: "administrative action", 0x99: "payload format invalid", 0x9A: "retain not supported", 0x9B: "qos not supported",
+	0x9C: "use another server", 0x9D: "server moved", 0x9E: "shared subscription not supported", 0x9F: "connection rate exceeded",
+	0xA0: "maximum connect time", 0xA1: "subscription identifiers not supported", 0xA2: "wildcard subscriptions not supported",
+}
+
+// reason puts a packet's reason code into words, followed by the remote's own.
+func reason(p *packets.Packet) string {
+	text := strings.TrimSpace(fmt.Sprintf("%s (0x%02X)", reasons[p.ReasonCode], p.ReasonCode))
+	if p.Properties.ReasonString != "" {
+		text += fmt.Sprintf(" %.*q", maxReasonBytes, p.Properties.ReasonString)
 	}
 	return text
 }
 
-func (o Options) refusedLogin(p *packets.Connack) error {
+func (o Options) refusedLogin(p *packets.Packet) error {
 	remedy := ""
 	switch p.ReasonCode {
-	case packets.ConnackUnsupportedProtocolVersion:
+	case packets.ErrUnsupportedProtocolVersion.Code:
 		remedy = "; " + o.otherProtocol()
-	case packets.ConnackBadUsernameOrPassword, packets.ConnackNotAuthorized:
+	case packets.ErrBadUsernameOrPassword.Code, packets.ErrNotAuthorized.Code:
 		remedy = "; check username and password"
-	case packets.ConnackInvalidClientID:
+	case packets.ErrClientIdentifierNotValid.Code:
 		remedy = "; set a client_id that it takes, such as up to 23 letters and digits"
 	}
-	return fmt.Errorf("the remote refused the login: %s%s", Reason(p.ReasonCode, p.Properties), remedy)
+	return fmt.Errorf("the remote refused the login: %s%s", reason(p), remedy)
 }
 
 func (o Options) otherProtocol() string {
@@ -106,7 +114,7 @@ func (o Options) explainLogin(err error) error {
 }
 
 func explainEnd(err error) error {
-	if closed(err) || websocket.CloseStatus(err) != -1 {
+	if closed(err) {
 		return &HangupError{}
 	}
 	return fmt.Errorf("the connection failed: %w", withoutAddresses(err))

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sys/unix"
 )
 
@@ -75,7 +75,7 @@ func (c *Conn) keepAlive(every time.Duration) {
 }
 
 func (c *Conn) ping() {
-	c.Write(&packets.Pingreq{})
+	c.Write(packets.Pingreq, &packets.Packet{})
 	c.Flush()
 	c.pingEnd.CompareAndSwap(math.MaxInt64, c.socket.written.Load())
 }

@@ -2,13 +2,14 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // maxHeadBytes holds any Topic and a packet identifier.
@@ -16,17 +17,32 @@ const maxHeadBytes = 2 + 65535 + 2
 
 var errMalformed = errors.New("the remote sent what is not valid MQTT")
 
-// A Delivery is a PUBLISH from the remote.
-type Delivery struct {
-	packets.Publish
-	// Identifiers are all its Subscription Identifiers, of which paho keeps the last.
-	Identifiers []int
-	// Oversize is the size of a packet that was too large to hold, or 0. Such a
-	// Delivery has no payload and no properties.
-	Oversize int
+// A Packet is one from the remote. Its payload points into the Conn's buffer.
+type Packet struct {
+	packets.Packet
+	// Unusable says why a PUBLISH has no payload and no properties. It can still be acknowledged.
+	Unusable error
 }
 
-func (c *Conn) read() (packets.Packet, error) {
+// An Answer is what a client needs of an ack or a PINGRESP.
+type Answer struct {
+	Type, Code byte
+	ID         uint16
+	// Reason words a Code that is a failure.
+	Reason string
+}
+
+// Answer is valid for good, unlike the Packet.
+func (p *Packet) Answer() Answer {
+	a := Answer{Type: p.FixedHeader.Type, Code: p.ReasonCode, ID: p.PacketID}
+	if a.Code >= packets.ErrUnspecifiedError.Code {
+		a.Reason = reason(&p.Packet)
+	}
+	return a
+}
+
+// read holds at most MaxPacketBytes, or the head of a larger PUBLISH, whatever length the remote names.
+func (c *Conn) read() (*Packet, error) {
 	first, err := c.in.ReadByte()
 	if err != nil {
 		return nil, err
@@ -44,7 +60,7 @@ func (c *Conn) read() (packets.Packet, error) {
 	}
 	length, _ := binary.Uvarint(digits)
 	size, held := 1+len(digits)+int(length), int(length)
-	oversize, isPublish := size > c.options.MaxPacketBytes, first>>4 == packets.PUBLISH
+	oversize, isPublish := size > c.options.MaxPacketBytes, first>>4 == packets.Publish
 	if oversize && !isPublish {
 		return nil, errMalformed
 	} else if oversize {
@@ -62,99 +78,95 @@ func (c *Conn) read() (packets.Packet, error) {
 	if _, err := c.in.Discard(int(length) - held); err != nil {
 		return nil, err
 	}
-	if !isPublish {
-		return c.decode(slices.Concat([]byte{first}, digits, c.body))
-	}
-	d, ok := decodePublish(first, c.body, !c.options.V311 && !oversize)
-	if !ok {
-		return nil, errMalformed
-	}
+	p := &c.packet
+	*p = Packet{}
+	p.FixedHeader, p.ProtocolVersion = packets.FixedHeader{Type: first >> 4, Remaining: held}, c.version()
 	if oversize {
-		d.Oversize, d.Payload = size, nil
+		p.Unusable = fmt.Errorf("the packet has %d bytes, and max_packet_size is %d", size, c.options.MaxPacketBytes)
 	}
-	return d, nil
-}
-
-func (c *Conn) decode(frame []byte) (packets.Packet, error) {
-	// A broker that speaks only 3.1.1 refuses a login in that version's form.
-	if c.options.V311 || frame[0]>>4 == packets.CONNACK && frame[1] == 2 {
-		return from311(frame)
+	if isPublish {
+		err = p.decodePublish(first, c.body)
+	} else {
+		err = p.decode(bytes.Clone(c.body)) // the codec's strings point into what it is given
 	}
-	p, err := packets.ReadPacket(bytes.NewReader(frame))
 	if err != nil {
 		return nil, fmt.Errorf("%w: %s", errMalformed, err.Error())
 	}
-	return p.Content, nil
+	return p, nil
 }
 
-// decodePublish leaves the payload where it is, which paho would copy twice.
-func decodePublish(first byte, body []byte, hasProperties bool) (*Delivery, bool) {
-	d := &Delivery{Publish: packets.Publish{QoS: first >> 1 & 3, Retain: first&1 != 0, Properties: &packets.Properties{}}}
-	end := stringEnd(body, 0)
-	if d.QoS > 1 || end+2*int(d.QoS) > len(body) { // no subscription asks for more than QoS 1
-		return nil, false
-	}
-	d.Topic, d.Payload = string(body[2:end]), body[end+2*int(d.QoS):]
-	if d.QoS > 0 {
-		d.PacketID = binary.BigEndian.Uint16(body[end:])
-	}
-	if !hasProperties {
-		return d, true
-	}
-	length, n := binary.Uvarint(d.Payload)
-	if n <= 0 || length > uint64(len(d.Payload)-n) {
-		return nil, false
-	}
-	properties := d.Payload[:n+int(length)]
-	if d.Properties.Unpack(bytes.NewBuffer(properties), packets.PUBLISH) != nil {
-		return nil, false
-	}
-	d.Identifiers, d.Payload = identifiers(properties[n:]), d.Payload[len(properties):]
-	return d, true
+// loginCodes are those of MQTT 5 for the refusals of MQTT 3.1.1.
+var loginCodes = map[byte]byte{
+	1: packets.ErrUnsupportedProtocolVersion.Code, 2: packets.ErrClientIdentifierNotValid.Code, 3: packets.ErrServerUnavailable.Code,
+	4: packets.ErrBadUsernameOrPassword.Code, 5: packets.ErrNotAuthorized.Code,
 }
 
-// identifiers walks a PUBLISH's properties, which paho has found well formed.
-func identifiers(b []byte) (found []int) {
-	for i := 0; i < len(b); {
-		property := b[i]
-		switch i++; property {
-		case packets.PropSubscriptionIdentifier:
-			id, n := binary.Uvarint(b[i:])
-			found, i = append(found, int(id)), i+max(n, 1)
-		case packets.PropPayloadFormat:
-			i++
-		case packets.PropTopicAlias:
-			i += 2
-		case packets.PropMessageExpiry:
-			i += 4
-		case packets.PropUser:
-			i = stringEnd(b, stringEnd(b, i))
-		default:
-			i = stringEnd(b, i)
+func (p *Packet) decode(body []byte) (err error) {
+	switch p.FixedHeader.Type {
+	case packets.Connack:
+		if len(body) == 2 { // a broker that speaks only 3.1.1 refuses a login in that version's form
+			p.ProtocolVersion = 4
 		}
+		// What the remote does not mention, it supports.
+		p.Properties = packets.Properties{MaximumQos: 2, RetainAvailable: 1, WildcardSubAvailable: 1, SubIDAvailable: 1, SharedSubAvailable: 1}
+		err = p.ConnackDecode(body)
+		p.ReasonCode = cmp.Or(loginCodes[p.ReasonCode], p.ReasonCode)
+	case packets.Puback:
+		err = p.PubackDecode(body)
+	case packets.Suback:
+		if err := p.SubackDecode(body); err != nil || len(p.ReasonCodes) == 0 {
+			return cmp.Or(err, errors.New("a SUBACK has no reason code"))
+		}
+		p.ReasonCode = p.ReasonCodes[0] // a SUBSCRIBE has one filter
+	case packets.Unsuback:
+		err = p.UnsubackDecode(body)
+	case packets.Disconnect:
+		if len(body) == 1 { // the codec misses a reason code that has no properties after it
+			p.ReasonCode = body[0]
+		}
+		err = p.DisconnectDecode(body)
+	case packets.Pingresp:
+	default:
+		err = fmt.Errorf("a packet of type %d, which nothing asked for", p.FixedHeader.Type)
 	}
-	return found
+	return err
 }
 
-// stringEnd finds the end of the string at an index. It is past b if the string is cut short.
-func stringEnd(b []byte, i int) int {
-	if i+2 > len(b) {
-		return i + 2
+// decodePublish takes any Topic, where the codec would refuse the packet, and so the remote would send it for ever.
+func (p *Packet) decodePublish(first byte, body []byte) error {
+	qos := first >> 1 & 3
+	if qos > 1 { // no subscription asks for more
+		return packets.ErrProtocolViolationQosOutOfRange
 	}
-	return i + 2 + int(binary.BigEndian.Uint16(b[i:]))
-}
-
-// Size is the length of a PUBLISH on this connection.
-func (c *Conn) Size(p *packets.Publish) int {
-	size := 2 + len(p.Topic) + 2*int(p.QoS) + len(p.Payload)
-	if !c.options.V311 {
-		properties, _ := p.Properties.Pack(packets.PUBLISH) // only an identifier can fail
-		size += lengthDigits(len(properties)) + len(properties)
+	if len(body) < 2 {
+		return packets.ErrMalformedTopic
 	}
-	return 1 + lengthDigits(size) + size
-}
-
-func lengthDigits(length int) int {
-	var digits [binary.MaxVarintLen64]byte
-	return binary.PutUvarint(digits[:], uint64(length))
+	topicEnd := 2 + int(binary.BigEndian.Uint16(body))
+	headEnd := topicEnd + 2*int(qos)
+	if headEnd > len(body) {
+		return packets.ErrMalformedTopic
+	}
+	p.FixedHeader.Qos, p.FixedHeader.Retain, p.TopicName = qos, first&1 != 0, string(body[2:topicEnd])
+	if qos > 0 {
+		p.PacketID = binary.BigEndian.Uint16(body[topicEnd:])
+	}
+	rest := body[headEnd:]
+	if p.Unusable != nil {
+		return nil
+	} else if p.ProtocolVersion < 5 {
+		p.Payload = rest
+		return nil
+	}
+	length, n := binary.Uvarint(rest)
+	if n <= 0 || length > uint64(len(rest)-n) {
+		return packets.ErrMalformedProperties
+	}
+	properties := bytes.Clone(rest[:n+int(length)])
+	_, err := p.Properties.Decode(packets.Publish, bytes.NewBuffer(properties))
+	if errors.Is(err, packets.ErrMalformedInvalidUTF8) {
+		p.Properties, p.Unusable = packets.Properties{}, errors.New("a property is not UTF-8 text")
+		return nil
+	}
+	p.Payload = rest[len(properties):]
+	return err
 }

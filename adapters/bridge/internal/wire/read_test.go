@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/eclipse/paho.golang/packets"
+	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 func reading(data []byte, v311 bool) *Conn {
@@ -22,13 +22,13 @@ var severalIdentifiers = []byte{
 	'h', 'i',
 }
 
-func TestEveryIdentifierOfADeliveryIsFound(t *testing.T) {
+func TestEveryIdentifierOfAPublishIsFound(t *testing.T) {
 	p, err := reading(severalIdentifiers, false).read()
 	if err != nil {
 		t.Fatal(err)
 	}
-	if d := p.(*Delivery); !slices.Equal(d.Identifiers, []int{42, 268_435_455, 1}) || d.Topic != "t" || d.PacketID != 7 || string(d.Payload) != "hi" {
-		t.Errorf("got %+v", d)
+	if !slices.Equal(p.Properties.SubscriptionIdentifier, []int{42, 268_435_455, 1}) || p.TopicName != "t" || p.PacketID != 7 || string(p.Payload) != "hi" {
+		t.Errorf("got %+v", p)
 	}
 }
 
@@ -47,8 +47,8 @@ func TestSizeIsWhatIsWritten(t *testing.T) {
 		for length := 0; length < 20_000; length += 1 + length/200 {
 			var out bytes.Buffer
 			c := &Conn{options: Options{V311: v311}, out: bufio.NewWriter(&out)}
-			p := &packets.Publish{QoS: 1, Topic: "t", Payload: make([]byte, length), Properties: &packets.Properties{ContentType: strings.Repeat("x", length%300)}}
-			c.Write(p)
+			p := &packets.Packet{FixedHeader: packets.FixedHeader{Qos: 1}, PacketID: 7, TopicName: "t", Payload: make([]byte, length), Properties: packets.Properties{ContentType: strings.Repeat("x", length%300)}}
+			c.Write(packets.Publish, p)
 			c.Flush()
 			if c.Size(p) != out.Len() {
 				t.Fatalf("Size says %d of %d bytes", c.Size(p), out.Len())
@@ -58,9 +58,26 @@ func TestSizeIsWhatIsWritten(t *testing.T) {
 }
 
 func TestRemoteWordsStayText(t *testing.T) {
-	got := Reason(0x97, &packets.Properties{ReasonString: "full\n\x1b[2J" + strings.Repeat("x", 1000)})
+	got := reason(&packets.Packet{ReasonCode: 0x97, Properties: packets.Properties{ReasonString: "full\n\x1b[2J" + strings.Repeat("x", 1000)}})
 	if !strings.HasPrefix(got, `quota exceeded (0x97) "full\n\x1b[2J`) || len(got) > 200 {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestDisconnectWithOnlyACodeKeepsIt(t *testing.T) {
+	if p, err := reading([]byte{0xe0, 1, 0x8e}, false).read(); err != nil || p.ReasonCode != 0x8e {
+		t.Errorf("got %+v, %v", p, err)
+	}
+}
+
+// Ending the connection instead would have the remote send it again for ever.
+func TestPublishThatIsNotTextCanStillBeAcknowledged(t *testing.T) {
+	c := reading([]byte{0x32, 6, 0, 1, 0xff, 0, 7, 0, 0x32, 10, 0, 1, 't', 0, 8, 4, 3, 0, 1, 0xff}, false)
+	if p, err := c.read(); err != nil || p.PacketID != 7 || p.TopicName != "\xff" {
+		t.Errorf("a bad Topic gave %+v, %v", p, err)
+	}
+	if p, err := c.read(); err != nil || p.PacketID != 8 || p.Unusable == nil {
+		t.Errorf("a bad property gave %+v, %v", p, err)
 	}
 }
 
@@ -71,8 +88,8 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, v311 bool) {
 		c := reading(data, v311)
 		for p, err := c.read(); err == nil; p, err = c.read() {
-			if d, ok := p.(*Delivery); ok && d.Properties.SubscriptionIdentifier != nil && len(d.Identifiers) == 0 {
-				t.Errorf("identifier %d was missed", *d.Properties.SubscriptionIdentifier)
+			if len(p.Payload) > len(data) || cap(c.body) > 2*maxHeadBytes {
+				t.Errorf("%d bytes gave a payload of %d, in a buffer of %d", len(data), len(p.Payload), cap(c.body))
 			}
 		}
 	})

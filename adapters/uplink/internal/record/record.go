@@ -4,12 +4,11 @@ package record
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/wal"
 )
 
 // The gateway's own headers, in the order in which they come.
@@ -33,39 +32,6 @@ func CameDown(m *router.Message) bool {
 	return slices.ContainsFunc(m.Headers, func(h router.Header) bool { return h.Name == DownlinkHeader })
 }
 
-// An ID names a stored record for good.
-type ID struct {
-	Gateway, Namespace, Stream string
-	Shard                      int
-	Epoch                      wal.Epoch
-	Offset                     uint64
-}
-
-func (id ID) append(b []byte) []byte {
-	for _, name := range [...]string{id.Gateway, id.Namespace, id.Stream} {
-		b = append(append(b, name...), '/')
-	}
-	b = append(strconv.AppendInt(b, int64(id.Shard), 10), '/')
-	for shift := 60; shift >= 0; shift -= 4 {
-		b = append(b, "0123456789abcdef"[id.Epoch>>shift&15])
-	}
-	return strconv.AppendUint(append(b, '/'), id.Offset, 10)
-}
-
-func (id ID) String() string { return string(id.append(nil)) }
-
-// ParseID undoes [ID.String].
-func ParseID(text string) (ID, bool) {
-	parts := strings.SplitN(text, "/", 6)
-	if len(parts) != 6 {
-		return ID{}, false
-	}
-	shard, shardErr := strconv.ParseUint(parts[3], 10, 16)
-	epoch, epochErr := strconv.ParseUint(parts[4], 16, 64)
-	offset, offsetErr := strconv.ParseUint(parts[5], 10, 63)
-	return ID{parts[0], parts[1], parts[2], int(shard), wal.Epoch(epoch), offset}, shardErr == nil && epochErr == nil && offsetErr == nil
-}
-
 // A Record is a Kafka record that owns its bytes, and can be filled again.
 type Record struct {
 	kgo.Record
@@ -73,14 +39,14 @@ type Record struct {
 }
 
 // Fill sets the key, value and headers. resend is the value of that header, if any.
-func (r *Record) Fill(id ID, m *router.Message, resend string) {
+func (r *Record) Fill(id forward.ID, m *router.Message, resend string) {
 	r.Record = kgo.Record{Headers: slices.Grow(r.Headers[:0], 3)}
 	// With room made first, every part lies in one allocation. 96 holds the numbers.
 	need := 96 + len(id.Gateway) + len(id.Namespace) + len(id.Stream) + len(m.Topic) + len(m.Key) + len(m.Payload)
 	r.buf = slices.Grow(r.buf[:0], need)
 
 	r.header(TopicHeader, append(r.buf, m.Topic...))
-	r.header(IDHeader, id.append(r.buf))
+	r.header(IDHeader, id.Append(r.buf))
 	r.header(TimeHeader, strconv.AppendInt(r.buf, m.Arrived, 10))
 	if r.Key = r.Headers[0].Value; m.Key != nil {
 		r.Key = r.take(append(r.buf, m.Key...))

@@ -1,4 +1,6 @@
-package downlink
+// Package template owns the text from which a downlink makes a record's Topic. It stands
+// apart so that a config can be checked by a build that has no downlinks.
+package template
 
 import (
 	"errors"
@@ -11,8 +13,8 @@ const headerPlaceholder = "header:"
 // A Template makes a record's local Topic. Its even parts are text, and its odd ones placeholders.
 type Template []string
 
-// NewTemplate reads a text with {gateway}, {topic}, {key} and {header:NAME}.
-func NewTemplate(text, gateway, topic string) (Template, error) {
+// New reads a text with {gateway}, {topic}, {key} and {header:NAME}.
+func New(text, gateway, topic string) (Template, error) {
 	text = strings.NewReplacer("{gateway}", gateway, "{topic}", strings.ReplaceAll(topic, ".", "/")).Replace(text)
 	var t Template
 	for {
@@ -31,11 +33,12 @@ func NewTemplate(text, gateway, topic string) (Template, error) {
 
 // Example is a Topic that the Template may give.
 func (t Template) Example() string {
-	topic, _ := t.fill([]byte("x"), func(string) []byte { return []byte("x") })
+	topic, _ := t.Fill([]byte("x"), func(string) []byte { return []byte("x") })
 	return topic
 }
 
-func (t Template) fill(key []byte, header func(name string) []byte) (string, error) {
+// Fill makes the Topic of a record.
+func (t Template) Fill(key []byte, header func(name string) []byte) (string, error) {
 	if len(t) == 1 {
 		return t[0], nil
 	}

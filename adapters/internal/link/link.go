@@ -1,0 +1,149 @@
+// Package link owns what all connections to a remote share: connecting again after a
+// failure, the back-off between tries, and the state that status and the ledger show.
+//
+// Its user writes one function, a session, which connects, calls [Link.SetUp], works, and
+// returns the reason why it can go no further.
+package link
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// The states of a Link.
+const (
+	Up   = "up"
+	Down = "down"
+)
+
+const (
+	// StopGrace is how long a Link that is being closed may wait for what is in flight.
+	StopGrace = 3 * time.Second
+
+	firstDelay = 250 * time.Millisecond
+	// MaxDelay is the longest wait to try a remote that cannot be reached, which costs nothing.
+	MaxDelay = 4 * time.Second
+	// MaxRefusedDelay is the same after a refusal, which costs a handshake and lasts until somebody acts.
+	MaxRefusedDelay = 30 * time.Second
+
+	// maxStalls caps the doubling of timeouts.
+	maxStalls = 4
+)
+
+// Options define a Link.
+type Options struct {
+	// Log names the Link in its attributes.
+	Log *slog.Logger
+	// MaxDelay replaces the constant of that name.
+	MaxDelay time.Duration
+	// Jitter is the share by which each delay varies. The default is a quarter.
+	Jitter float64
+	// TimeScale divides every delay, for tests.
+	TimeScale time.Duration
+}
+
+// A Link runs one session after another, until it is closed.
+type Link struct {
+	Log *slog.Logger
+	// Fault is why the Link is down. It may be replaced before Start, to word the events otherwise.
+	Fault *Fault
+
+	options       Options
+	wake          chan struct{}
+	ctx, stopping context.Context
+	abort, stop   context.CancelFunc
+	running       sync.WaitGroup
+
+	// Only the Link's goroutine uses these.
+	unreachable, refused *backoff.ExponentialBackOff
+	// stalls counts the sessions in a row that timed out with nothing delivered.
+	stalls int
+}
+
+// New returns a Link that is down.
+func New(o Options) *Link {
+	l := &Link{Log: o.Log, options: o, wake: make(chan struct{}, 1), Fault: &Fault{
+		Log: o.Log, Event: "link", Begins: "the link is down", Ends: "the link is up", EachCause: true,
+		withState: true, cause: "not connected yet", since: time.Now(),
+	}}
+	l.unreachable, l.refused = l.NewBackoff(cmp.Or(o.MaxDelay, MaxDelay)), l.NewBackoff(MaxRefusedDelay)
+	l.ctx, l.abort = context.WithCancel(context.Background())
+	l.stopping, l.stop = context.WithCancel(l.ctx)
+	return l
+}
+
+// Start runs sessions on a goroutine of the Link's own. An error from one is why the Link is
+// down, and the next follows after a back-off. After nil, the next follows at once.
+//
+// A session should end when [Link.Stopping] does. Its own context lasts for up to StopGrace more.
+func (l *Link) Start(session func(context.Context) error) {
+	l.running.Go(func() {
+		// The first session runs even after an early Close, so that it can store what it does at a start.
+		for first := true; first || l.stopping.Err() == nil; first = false {
+			if err := session(l.ctx); err != nil && l.stopping.Err() == nil {
+				l.Fault.Set(err.Error())
+				l.Sleep(l.NextDelay(err))
+			}
+		}
+	})
+}
+
+// Close ends the session and waits for it. Only a Link that is up gets the StopGrace.
+func (l *Link) Close() {
+	l.stop()
+	if l.Fault.Cause() != "" {
+		l.abort()
+	}
+	defer time.AfterFunc(StopGrace, l.abort).Stop()
+	l.running.Wait()
+	l.abort()
+}
+
+// OnClose calls a function once the Link is closed.
+func (l *Link) OnClose(f func()) { context.AfterFunc(l.ctx, f) }
+
+// Abort ends the session's context at once, as a power cut would.
+func (l *Link) Abort() { l.abort() }
+
+// Stopping ends when Close is called.
+func (l *Link) Stopping() context.Context { return l.stopping }
+
+// SetUp says that the remote has accepted the connection.
+func (l *Link) SetUp() { l.Fault.Set("") }
+
+// A Status is a Link's condition.
+type Status struct {
+	// State is Up or Down, and has been for StateSeconds. Error says why it is Down.
+	State        string `json:"state"`
+	StateSeconds int64  `json:"state_seconds"`
+	Error        string `json:"error"`
+}
+
+// Status reports the Link's condition.
+func (l *Link) Status() Status {
+	cause, since := l.Fault.state()
+	return Status{State: stateOf(cause), StateSeconds: int64(time.Since(since).Seconds()), Error: cause}
+}
+
+// Wake tells the session that it may have work. It never blocks.
+func (l *Link) Wake() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Woken delivers once for any number of calls to Wake.
+func (l *Link) Woken() <-chan struct{} { return l.wake }
+
+// WakeAfter returns when a delay will be over, and calls Wake then.
+func (l *Link) WakeAfter(delay time.Duration) time.Time {
+	over := time.Now().Add(delay)
+	time.AfterFunc(delay, l.Wake)
+	return over
+}
