@@ -35,11 +35,18 @@ func defaultOf(t reflect.Type, tag reflect.StructTag) reflect.Value {
 	return reflect.Zero(t)
 }
 
+func meansOff(text string, tag reflect.StructTag) bool {
+	return tag.Get("default") == "off" && strings.EqualFold(text, "off")
+}
+
 func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
 	if !at.isSet() {
 		if def := defaultOf(v.Type(), tag); !def.IsZero() {
 			v.Set(def)
 		}
+		return
+	}
+	if text, _ := at.value.(string); meansOff(text, tag) {
 		return
 	}
 	text, err := spell(at.value, v)
@@ -134,11 +141,11 @@ func expand(text string) (string, error) {
 
 // setChecked sets v from text, within what the tags allow.
 func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
+	if meansOff(text, tag) { // as from a variable
+		return nil
+	}
 	orOff := ""
 	if tag.Get("default") == "off" {
-		if strings.EqualFold(text, "off") {
-			return nil
-		}
 		orOff = `, or "off"`
 	}
 	switch {
