@@ -2,9 +2,7 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 
-	"github.com/sluice-mq/sluice/adapters/bridge"
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -41,13 +39,6 @@ type asideLink interface {
 	DiscardAsides(stream string) (uint64, error)
 }
 
-type bridgeAsides struct{ *bridge.Bridge }
-
-func (b bridgeAsides) RetryAsides(ctx context.Context, stream string) (r uplink.Replayed, err error) {
-	r.Sent, r.Refused, err = b.Bridge.RetryAsides(ctx, stream)
-	return r, err
-}
-
 func (d *Daemon) serveAsides() {
 	serveAside(d, "GET "+AsidePath, func(_ context.Context, l asideLink, stream string) (list AsideList, err error) {
 		list.Records, list.Total, err = l.Asides(stream)
@@ -60,38 +51,18 @@ func (d *Daemon) serveAsides() {
 		n, err := l.DiscardAsides(stream)
 		return AsidesDiscarded{n}, err
 	})
-	d.onStatus(func(s *Status) {
-		for _, b := range d.bridges.list() {
-			for _, f := range b.Status().Forwards {
-				if f.KeptAside > 0 {
-					s.addProblem("bridge %s has set aside %s of %s; see sluice aside", b.Name(), some(f.KeptAside, "record"), f.Stream)
-					s.addDroppedAsides("bridge "+b.Name(), f.Stream, f.SetAsideDropped)
-				}
-			}
-		}
-	})
-}
-
-func (s *Status) addDroppedAsides(link, stream string, dropped uint64) {
-	if dropped > 0 {
-		s.addProblem("the full Stream %s has dropped %s that %s had set aside; see sluice aside for the rest", stream, some(dropped, "record"), link)
-	}
 }
 
 func serveAside[Out any](d *Daemon, route string, call func(ctx context.Context, l asideLink, stream string) (Out, error)) {
 	admin.Handle(d.api, route, func(ctx context.Context, in AsideName) (out Out, err error) {
-		if in.Bridge == "" {
-			u, err := d.runningUplink(in.Uplink)
-			if err != nil {
-				return out, err
-			}
-			return call(ctx, u, in.Stream)
+		kind, name := "uplink", in.Uplink
+		if in.Bridge != "" {
+			kind, name = "bridge", in.Bridge
 		}
-		for _, b := range d.bridges.list() {
-			if b.Name() == in.Bridge {
-				return call(ctx, bridgeAsides{b}, in.Stream)
-			}
+		l, err := findLink[asideLink](d, kind, name)
+		if err != nil {
+			return out, err
 		}
-		return out, fmt.Errorf("the running daemon has no bridge called %q; sluice status lists those it has", in.Bridge)
+		return call(ctx, l, in.Stream)
 	})
 }

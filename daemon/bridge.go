@@ -1,40 +1,45 @@
+//go:build !core
+
 package daemon
 
 import (
+	"context"
 	"slices"
-	"strings"
 
 	"github.com/sluice-mq/sluice/adapters/bridge"
-	"github.com/sluice-mq/sluice/adapters/bridge/mark"
+	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // A BridgeStatus is a bridge's condition.
 type BridgeStatus = bridge.Status
 
-// bridgeReaders names the bridges that forward a Stream.
-func bridgeReaders(c *config.Config, name string) (readers []stream.Reader) {
-	for _, b := range c.Bridges {
-		r := stream.Reader{Name: bridge.Reader(b.Name)}
-		if b.RenamedFrom != "" {
-			r.RenamedFrom = bridge.Reader(b.RenamedFrom)
-		}
-		for _, f := range b.Forwards {
-			if f.Stream == name {
-				r.Filters = f.Filters
-				readers = append(readers, r)
-			}
-		}
+func init() {
+	builtIn["bridges"] = func(d *Daemon) component {
+		return &links{base: base{d: d}, kind: "bridge", define: defineBridges, addMetrics: bridgeMetrics}
 	}
-	return readers
 }
 
-// mark is how other gateways' bridges know the namespace that a Handle reaches.
-func (d *Daemon) mark(h *access.Handle) string {
-	return mark.Of(d.config.Gateway.ID, h.Namespace())
+func defineBridges(d *Daemon, c *config.Config) (defs []linkDef) {
+	for _, b := range c.Bridges {
+		def := linkDef{name: b.Name, config: b, start: func() (runningLink, error) { return d.startBridge(c, b) }}
+		for _, f := range b.Forwards {
+			reader := stream.Reader{Name: bridge.Reader(b.Name), Filters: f.Filters}
+			if b.RenamedFrom != "" {
+				reader.RenamedFrom = bridge.Reader(b.RenamedFrom)
+			}
+			def.forwards = append(def.forwards, forwardDef{f.Stream, reader, bridgeForward(f).RemoteTopic})
+		}
+		defs = append(defs, def)
+	}
+	return defs
+}
+
+func bridgeForward(f config.BridgeForward) bridge.Forward {
+	return bridge.Forward{
+		Filters: f.Filters, Remap: bridge.Remap{Strip: f.StripPrefix, Add: f.AddPrefix}, Retain: f.Retain, SetAsideDenied: f.WhenDenied == "set_aside",
+	}
 }
 
 func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
@@ -45,10 +50,9 @@ func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
 		KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry, MaxPacketBytes: int(c.MaxPacketSize), MaxInFlight: c.MaxInFlight,
 	}
 	for _, f := range c.Forwards {
-		o.Forwards = append(o.Forwards, bridge.Forward{
-			Stream: d.stream(f.Stream), Filters: f.Filters, Remap: bridge.Remap{Strip: f.StripPrefix, Add: f.AddPrefix},
-			Retain: f.Retain, SetAsideDenied: f.WhenDenied == "set_aside",
-		})
+		forward := bridgeForward(f)
+		forward.Stream = d.stream(f.Stream)
+		o.Forwards = append(o.Forwards, forward)
 	}
 	for _, s := range c.Sources {
 		o.Sources = append(o.Sources, bridge.Source{Filter: s.Filter, Remap: bridge.Remap{Strip: s.StripPrefix, Add: s.AddPrefix}})
@@ -56,40 +60,40 @@ func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
 	return o
 }
 
-func (d *Daemon) startBridge(c *config.Config, b config.Bridge) (_ *bridge.Bridge, err error) {
+func (d *Daemon) startBridge(c *config.Config, b config.Bridge) (_ runningLink, err error) {
 	o := d.bridgeOptions(b)
 	if o.ClientID, err = d.bridgeClientID(c, b); err != nil {
 		return nil, err
 	}
-	return bridge.Start(o)
+	started, err := bridge.Start(o)
+	return runningBridge{started}, err
 }
 
-func (d *Daemon) startBridges() error {
-	d.onStop(func() error { d.bridges.keep(nil); return nil })
-	d.onStatus(func(s *Status) {
-		for _, b := range d.bridges.list() {
-			s.Bridges = append(s.Bridges, b.Status())
-		}
-	})
-	return d.followLast(func(c *config.Config) error {
-		d.bridges.keep(c.Bridges)
-		for _, b := range c.Bridges {
-			if err := d.bridges.start(b.Name, b, func() (*bridge.Bridge, error) { return d.startBridge(c, b) }); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
+type runningBridge struct{ *bridge.Bridge }
 
-// bridgesOnward lists the bridges that would send on a Topic from a Stream.
-func bridgesOnward(c *config.Config, streamName, name string) (found []Onward) {
-	for _, b := range c.Bridges {
-		for _, f := range b.Forwards {
-			if f.Stream == streamName && (len(f.Filters) == 0 || slices.ContainsFunc(f.Filters, func(filter string) bool { return topic.Match(filter, name) })) {
-				found = append(found, Onward{"bridge", b.Name, f.AddPrefix + strings.TrimPrefix(name, f.StripPrefix)})
-			}
-		}
+func (r runningBridge) report(s *Status) {
+	b := r.Status()
+	s.Bridges = append(s.Bridges, b)
+	l := LinkStatus{Kind: "bridge", Name: b.Name, State: b.State, Error: b.Error}
+	for _, f := range b.Forwards {
+		l.Forwards = append(l.Forwards, LinkForwardStatus{f.Stream, f.Backlog, f.Sent, f.SetAside, f.KeptAside, f.Paused, f.SetAsideDropped})
 	}
-	return found
+	s.addLink(l)
+	s.addProblemIf(b.InwardPaused != "", "bridge %s takes nothing in: %s", b.Name, b.InwardPaused)
+	for _, sub := range b.Subscriptions {
+		s.addProblemIf(sub.Error != "", "bridge %s is not subscribed to %s: %s", b.Name, sub.Filter, sub.Error)
+	}
+}
+
+// linksWorking leaves out what the gateway cannot store, or has set aside, as the config is not the cause.
+func (r runningBridge) linksWorking() map[string]bool {
+	b := r.Status()
+	return map[string]bool{"bridge " + b.Name: b.Error == "" &&
+		!slices.ContainsFunc(b.Forwards, func(f bridge.ForwardStatus) bool { return f.Paused != "" }) &&
+		!slices.ContainsFunc(b.Subscriptions, func(sub bridge.SubscriptionStatus) bool { return sub.Error != "" })}
+}
+
+func (r runningBridge) RetryAsides(ctx context.Context, stream string) (outcome uplink.Replayed, err error) {
+	outcome.Sent, outcome.Refused, err = r.Bridge.RetryAsides(ctx, stream)
+	return outcome, err
 }

@@ -1,8 +1,10 @@
+//go:build !core
+
 package daemon
 
 import "github.com/sluice-mq/sluice/daemon/admin/metrics"
 
-func (s *Status) bridgeMetrics(p *metrics.Page) {
+func bridgeMetrics(s *Status, p *metrics.Page) {
 	for _, b := range s.Bridges {
 		var received, failing uint64
 		for _, sub := range b.Subscriptions {

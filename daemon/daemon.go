@@ -38,7 +38,6 @@ type Daemon struct {
 	components []component
 
 	legacy legacyState
-	legacyLinks
 	legacyDestinations
 	legacyDatabase
 }

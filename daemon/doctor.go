@@ -19,12 +19,14 @@ import (
 // DoctorPath is the API's route to a Diagnosis.
 const DoctorPath = "/api/v1/doctor"
 
-const syncTrials = 20
+const timedSyncs = 20
 
-// A Diagnosis is what came of trying the disk and each uplink.
+// A Diagnosis is what came of trying the disk and each link.
 type Diagnosis struct {
-	Disk    DiskDiagnosis     `json:"disk"`
-	Uplinks []UplinkDiagnosis `json:"uplinks"`
+	Disk    DiskDiagnosis   `json:"disk"`
+	Uplinks []LinkDiagnosis `json:"uplinks"`
+	// Links are those of every other kind.
+	Links []LinkDiagnosis `json:"links,omitempty"`
 	// Settings are the config in force, with its secrets left out.
 	Settings any `json:"settings,omitempty"`
 }
@@ -39,15 +41,26 @@ type DiskDiagnosis struct {
 	InRAM string `json:"in_ram,omitempty"`
 }
 
-// An UplinkDiagnosis has the Steps that an uplink came to.
-type UplinkDiagnosis struct {
+// A LinkDiagnosis has the Steps that a link came to.
+type LinkDiagnosis struct {
+	Kind  string        `json:"kind"`
 	Name  string        `json:"name"`
 	Steps []uplink.Step `json:"steps"`
 }
 
-// Diagnose tries a config's disk and uplinks, whether or not a daemon runs on it.
+// A diagnoser is a component that can test the way to each remote of a config. It may not have been started.
+type diagnoser interface {
+	diagnoses(*config.Config) []diagnosis
+}
+
+type diagnosis struct {
+	kind, name string
+	run        func(context.Context) []uplink.Step
+}
+
+// Diagnose tries a config's disk and links, whether or not a daemon runs on it.
 func Diagnose(ctx context.Context, c *config.Config) *Diagnosis {
-	found := &Diagnosis{Disk: DiskDiagnosis{Dir: string(c.Gateway.DataDir)}, Uplinks: make([]UplinkDiagnosis, len(c.Uplinks)), Settings: c}
+	found := &Diagnosis{Disk: DiskDiagnosis{Dir: string(c.Gateway.DataDir)}, Uplinks: []LinkDiagnosis{}, Settings: c}
 	var refused error
 	found.Disk.InRAM, refused = c.CheckDataDir()
 	times, err := timeSyncs(ram.NearestFolder(found.Disk.Dir))
@@ -57,9 +70,21 @@ func Diagnose(ctx context.Context, c *config.Config) *Diagnosis {
 		found.Disk.MedianSeconds, found.Disk.WorstSeconds = times[len(times)/2].Seconds(), times[len(times)-1].Seconds()
 	}
 	var trying sync.WaitGroup
-	defer trying.Wait()
-	for i, u := range c.Uplinks {
-		trying.Go(func() { found.Uplinks[i] = UplinkDiagnosis{u.Name, DiagnoseUplink(ctx, c, u)} })
+	var all []*LinkDiagnosis
+	for component := range each[diagnoser](offline(c)) {
+		for _, d := range component.diagnoses(c) {
+			one := &LinkDiagnosis{Kind: d.kind, Name: d.name}
+			all = append(all, one)
+			trying.Go(func() { one.Steps = d.run(ctx) })
+		}
+	}
+	trying.Wait()
+	for _, one := range all {
+		if one.Kind == "uplink" {
+			found.Uplinks = append(found.Uplinks, *one)
+		} else {
+			found.Links = append(found.Links, *one)
+		}
 	}
 	return found
 }
@@ -75,7 +100,7 @@ func timeSyncs(dir string) (times []time.Duration, err error) {
 		return nil, err
 	}
 	block := make([]byte, wal.BlockBytes)
-	for trial := range syncTrials + 1 {
+	for i := range timedSyncs + 1 {
 		began := time.Now()
 		block[0]++
 		if _, err := f.WriteAt(block, 0); err != nil {
@@ -84,7 +109,7 @@ func timeSyncs(dir string) (times []time.Duration, err error) {
 		if err := syscall.Fdatasync(int(f.Fd())); err != nil {
 			return nil, os.NewSyscallError("fdatasync", err)
 		}
-		if trial > 0 { // the first one allocates
+		if i > 0 { // the first one allocates
 			times = append(times, time.Since(began))
 		}
 	}

@@ -1,7 +1,8 @@
+//go:build !core
+
 package daemon
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/downlink"
@@ -21,15 +22,25 @@ type downlinkConfig struct {
 	siblings []string
 }
 
-func downlinkConfigs(c *config.Config) (all []downlinkConfig) {
+func init() {
+	builtIn["downlinks"] = func(d *Daemon) component {
+		return &links{base: base{d: d}, kind: "downlink", define: defineDownlinks, addMetrics: downlinkMetrics}
+	}
+}
+
+func defineDownlinks(d *Daemon, c *config.Config) (defs []linkDef) {
 	for _, u := range c.Uplinks {
 		downlinks := u.Downlinks
 		u.Downlinks = nil
-		for _, d := range downlinks {
-			all = append(all, downlinkConfig{d, u, downlinkSiblings(c, u.Name, d)})
+		for _, one := range downlinks {
+			all := downlinkConfig{one, u, downlinkSiblings(c, u.Name, one)}
+			defs = append(defs, linkDef{
+				name: u.Name + "/" + one.Topic + "/" + one.Namespace, config: all,
+				start: func() (runningLink, error) { return d.startDownlink(all) },
+			})
 		}
 	}
-	return all
+	return defs
 }
 
 func downlinkSiblings(c *config.Config, uplink string, d config.Downlink) (names []string) {
@@ -42,7 +53,7 @@ func downlinkSiblings(c *config.Config, uplink string, d config.Downlink) (names
 	return names
 }
 
-func (d *Daemon) startDownlink(c downlinkConfig) (*downlink.Downlink, error) {
+func (d *Daemon) startDownlink(c downlinkConfig) (runningLink, error) {
 	to, err := template.New(c.To, d.config.Gateway.ID, c.Topic)
 	if err != nil {
 		return nil, err
@@ -56,31 +67,25 @@ func (d *Daemon) startDownlink(c downlinkConfig) (*downlink.Downlink, error) {
 	for _, f := range c.uplink.Forwards {
 		o.Forwards[f.Stream] = f.Topic
 	}
-	return downlink.Start(o), nil
+	return runningDownlink{downlink.Start(o)}, nil
 }
 
-// startDownlinks comes after all that takes Messages, so that no command is passed by at start-up.
-func (d *Daemon) startDownlinks() error {
-	d.onStop(func() error { d.downlinks.keep(nil); return nil })
-	d.onStatus(func(s *Status) {
-		for _, l := range d.downlinks.list() {
-			s.Downlinks = append(s.Downlinks, l.Status())
-		}
-	})
-	return d.followLast(func(c *config.Config) error {
-		wanted := downlinkConfigs(c)
-		d.downlinks.keep(wanted)
-		for _, w := range wanted {
-			name := fmt.Sprintf("%s/%s/%s", w.uplink.Name, w.Topic, w.Namespace)
-			if err := d.downlinks.start(name, w, func() (*downlink.Downlink, error) { return d.startDownlink(w) }); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+type runningDownlink struct{ *downlink.Downlink }
+
+// report adds nothing to the Links, where the uplink stands for the way to its cluster.
+func (r runningDownlink) report(s *Status) {
+	l := r.Status()
+	s.Downlinks = append(s.Downlinks, l)
+	told := slices.ContainsFunc(s.Uplinks, func(u UplinkStatus) bool { return u.Name == l.Uplink && u.Error == l.Paused })
+	s.addProblemIf(l.Paused != "" && !told, "uplink %s takes nothing in from %s: %s", l.Uplink, l.Topic, l.Paused)
 }
 
-func (s *Status) downlinkMetrics(p *metrics.Page) {
+func (r runningDownlink) linksWorking() map[string]bool {
+	l := r.Status()
+	return map[string]bool{"downlink " + l.Uplink + "/" + qualified(l.Namespace, l.Topic): l.Paused == "" && l.ReceivedBytes > 0}
+}
+
+func downlinkMetrics(s *Status, p *metrics.Page) {
 	for _, l := range s.Downlinks {
 		m := p.About("uplink", l.Uplink, "namespace", l.Namespace, "topic", l.Topic)
 		m.Flag("downlink_paused", l.Paused != "", "1 while records cannot be fetched or stored.")

@@ -72,7 +72,7 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	for _, r := range reaches {
 		reached := Reached{string(r.Kind), r.Name, r.Filter, []Onward{}}
 		if r.Kind == access.KindStream {
-			reached.Onward = slices.Concat(reached.Onward, d.uplinksOnward(c, n.Name(), r.Name, q.Topic), bridgesOnward(c, r.Name, q.Topic))
+			reached.Onward = append(reached.Onward, d.linksOnward(c, r.Name, q.Topic)...)
 		}
 		e.Destinations = append(e.Destinations, reached)
 	}

@@ -333,13 +333,13 @@ func TestLEDsAndTheStatusLineFollowTheGateway(t *testing.T) {
 			}
 		}
 		expect("", "running; backlog 0; ")
-		link(`{"uplinks": [{"name": "cloud", "state": "down"}, {"name": "near", "state": "up"}]}`)
+		link(`{"links": [{"kind": "uplink", "name": "cloud", "state": "down"}, {"kind": "uplink", "name": "near", "state": "up"}]}`)
 		fill(3 << 10)
 		expect("A", "offline: cloud; backlog 48; ")
 		fill(512)
 		expect("AB", "nearly full: Stream all; offline: cloud; backlog 56; ")
 
-		link(`{"uplinks": [{"name": "cloud", "state": "up"}]}`)
+		link(`{"links": [{"kind": "uplink", "name": "cloud", "state": "up"}]}`)
 		shard := c.stream.Shards()[0]
 		c.stream.Cursor("cloud").Advance(0, shard.Position(shard.Bounds().Next))
 		expect("", "running; backlog 0; ")
@@ -347,9 +347,9 @@ func TestLEDsAndTheStatusLineFollowTheGateway(t *testing.T) {
 		expect("B", "nearly full: the disk; ")
 		c.gateway.Disk.SetSize(0)
 
-		link(`{"uplinks": [{"name": "cloud", "state": "up", "forwards": [{"stream": "all", "paused": "denied\nREADY=1"}]}]}`)
+		link(`{"links": [{"kind": "uplink", "name": "cloud", "state": "up", "forwards": [{"stream": "all", "paused": "denied\nREADY=1"}]}]}`)
 		expect("C", "fault: uplink cloud has paused Stream all: denied READY=1; ")
-		link(`{"bridges": [{"name": "hall", "state": "down", "forwards": [{"stream": "all", "paused": "quota"}]}]}`)
+		link(`{"links": [{"kind": "bridge", "name": "hall", "state": "down", "forwards": [{"stream": "all", "paused": "quota"}]}]}`)
 		expect("AC", "fault: bridge hall has paused Stream all: quota; offline: hall; ")
 		link(`{"config": {"error": "sluice.toml:3: unknown key"}}`)
 		expect("C", "fault: the config was refused: sluice.toml:3")

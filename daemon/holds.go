@@ -11,7 +11,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sluice-mq/sluice/adapters/bridge"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/feed"
@@ -60,14 +59,13 @@ func stillReads(wanted []stream.Options, open stream.Options, reader string) boo
 
 // downReaders names the links for which it is no use waiting.
 func (d *Daemon) downReaders() (names []string) {
-	for _, u := range d.uplinks.list() {
-		if s := u.Status(); s.Error != "" {
-			names = append(names, s.Name)
-		}
-	}
-	for _, b := range d.bridges.list() {
-		if s := b.Status(); s.Error != "" {
-			names = append(names, bridge.Reader(s.Name))
+	for l := range each[*links](d) {
+		for _, e := range l.snapshot() {
+			for _, f := range e.forwards {
+				if len(linksDown(reportOf(e.link))) > 0 {
+					names = append(names, f.reader.Name)
+				}
+			}
 		}
 	}
 	return names
@@ -87,7 +85,7 @@ func (s *StreamStatus) addHolds(open *stream.Stream) {
 
 func (s *StreamStatus) holdProblem(reader string) string {
 	who, remedy := "uplink "+reader, "put it back, set renamed_from if it was renamed"
-	if name, ok := strings.CutPrefix(reader, bridge.Reader("")); ok {
+	if name, ok := strings.CutPrefix(reader, "bridge:"); ok {
 		who = "bridge " + name
 	} else if name, ok := strings.CutPrefix(reader, route.Reader("")); ok {
 		who, remedy = "route "+name, "put it back"

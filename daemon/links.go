@@ -2,21 +2,240 @@ package daemon
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
+	"github.com/sluice-mq/sluice/adapters/uplink"
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
-// linkReaders names the links that forward a Stream.
-func linkReaders(c *config.Config, streamName string) []stream.Reader {
-	return slices.Concat(uplinkReaders(c, streamName), bridgeReaders(c, streamName))
+// restartEvery is how soon a link that could not be started is tried again.
+const restartEvery = 5 * time.Second
+
+// links is the component for one kind of link: anything that connects to a remote, to send
+// Streams there, to publish what it gets, or both. A kind fills in the first three fields.
+type links struct {
+	base
+	kind string
+	// define lists a config's links of this kind. It opens nothing, and needs no running Daemon.
+	define func(*Daemon, *config.Config) []linkDef
+	// addMetrics may be nil.
+	addMetrics func(*Status, *metrics.Page)
+
+	// mu guards entries, which are in the order of their names, and what they hold. No link is started or closed under it.
+	mu      sync.Mutex
+	entries []*linkEntry
 }
 
-// linkOfReader says which link has a Cursor. Its name is KIND:NAME, but an uplink's is only NAME.
+// A linkDef is one link as a config defines it. Only name, config and start are required.
+type linkDef struct {
+	name string
+	// config is all that the link depends on. A reload that changes it restarts the link.
+	config   any
+	forwards []forwardDef
+	// check finds in the data folder what would make start fail.
+	check func() error
+	// start must not wait for the remote. It is repeated until it succeeds.
+	start func() (runningLink, error)
+	// diagnose tests the way to the remote, for sluice doctor.
+	diagnose func(context.Context) []uplink.Step
+}
+
+// A forwardDef is a Stream that a link sends.
+type forwardDef struct {
+	stream string
+	// reader is called KIND:NAME. Only an uplink's is NAME alone.
+	reader stream.Reader
+	// remoteTopic says what a Topic is called at the remote, or is empty if it is not sent.
+	remoteTopic func(topic string) string
+}
+
+// A runningLink has been started.
+type runningLink interface {
+	// report calls [Status.addLink], and adds the problems that are particular to its kind.
+	report(*Status)
+	Close()
+}
+
+type linkState struct {
+	linkDef
+	link runningLink
+}
+
+// A linkEntry has no link while starting it fails.
+type linkEntry struct {
+	linkState
+	err error
+	// retrying owns the goroutine that starts it again.
+	retrying base
+}
+
+func (l *links) prepare(r *reload) (change, error) {
+	wanted := l.define(l.d, r.config)
+	for _, def := range wanted {
+		if def.check == nil {
+			continue
+		}
+		if err := def.check(); err != nil {
+			return change{}, fmt.Errorf("%s %s: %w", l.kind, def.name, err)
+		}
+	}
+	retire := func() {
+		l.finishLeaving(r, wanted)
+		l.stop(func(old linkDef) bool {
+			return !slices.ContainsFunc(wanted, func(def linkDef) bool { return def.name == old.name && reflect.DeepEqual(def.config, old.config) }) ||
+				slices.ContainsFunc(old.forwards, func(f forwardDef) bool { return l.d.closesStream(r.config, f.stream) })
+		})
+	}
+	return change{retire: retire, commit: func() { l.start(wanted) }}, nil
+}
+
+// finishLeaving lets the forwards that leave the config catch up, unless their link is down. Publishers go on meanwhile.
+func (l *links) finishLeaving(r *reload, wanted []linkDef) {
+	stays := func(old forwardDef) bool {
+		same := func(f forwardDef) bool {
+			return f.stream == old.stream && (f.reader.Name == old.reader.Name || f.reader.RenamedFrom == old.reader.Name)
+		}
+		return configuredStream(r.config, old.stream).Namespace == configuredStream(r.running, old.stream).Namespace &&
+			slices.ContainsFunc(wanted, func(def linkDef) bool { return slices.ContainsFunc(def.forwards, same) })
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), finishWithin)
+	defer cancel()
+	var finishing sync.WaitGroup
+	defer finishing.Wait()
+	for _, e := range l.snapshot() {
+		for _, f := range e.forwards {
+			if s := l.d.stream(f.stream); s != nil && !stays(f) && len(linksDown(reportOf(e.link))) == 0 {
+				finishing.Go(func() { s.Cursor(f.reader.Name).Finish(ctx) })
+			}
+		}
+	}
+}
+
+// stop closes the chosen links together, so that several dead ones cost one wait.
+func (l *links) stop(chosen func(linkDef) bool) {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.entries = slices.DeleteFunc(l.entries, func(e *linkEntry) bool {
+		if !chosen(e.linkDef) {
+			return false
+		}
+		closing.Go(func() {
+			_ = e.retrying.close() // it cannot fail
+			if e.link != nil {
+				e.link.Close()
+			}
+		})
+		return true
+	})
+}
+
+// start starts those that are not running. Only a reload changes the entries, so it reads them without the lock.
+func (l *links) start(wanted []linkDef) {
+	for _, def := range wanted {
+		at, found := slices.BinarySearchFunc(l.entries, def.name, func(e *linkEntry, name string) int { return cmp.Compare(e.name, name) })
+		if found {
+			continue
+		}
+		e := &linkEntry{linkState: linkState{linkDef: def}}
+		if !l.tryStart(e) {
+			l.d.log.Error("a link cannot be started, and will be tried again", "event", "link", l.kind, def.name, "state", linkDown, "cause", e.err)
+			e.retrying.run(func(ctx context.Context) { l.retryStart(ctx, e) })
+		}
+		l.mu.Lock()
+		l.entries = slices.Insert(l.entries, at, e)
+		l.mu.Unlock()
+	}
+}
+
+func (l *links) tryStart(e *linkEntry) bool {
+	var link runningLink
+	var err error
+	if i := slices.IndexFunc(e.forwards, func(f forwardDef) bool { return l.d.stream(f.stream) == nil }); i >= 0 {
+		err = fmt.Errorf("the Stream %s is not open", e.forwards[i].stream)
+	} else {
+		link, err = e.start()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e.err = err
+	if err == nil {
+		e.link = link
+	}
+	return err == nil
+}
+
+func (l *links) retryStart(ctx context.Context, e *linkEntry) {
+	for started := false; !started; started = l.tryStart(e) {
+		select {
+		case <-time.After(restartEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (l *links) close() error {
+	l.stop(func(linkDef) bool { return true })
+	return nil
+}
+
+// snapshot gives the links as they are now. One that could not be started is a failedLink.
+func (l *links) snapshot() (all []linkState) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.entries {
+		state := e.linkState
+		if state.link == nil {
+			state.link = failedLink{Kind: l.kind, Name: e.name, State: linkDown, Error: e.err.Error()}
+		}
+		all = append(all, state)
+	}
+	return all
+}
+
+type failedLink LinkStatus
+
+func (f failedLink) report(s *Status) { s.addLink(LinkStatus(f)) }
+func (failedLink) Close()             {}
+
+// findLink returns a running link, as the type that a caller needs.
+func findLink[L any](d *Daemon, kind, name string) (found L, err error) {
+	for l := range each[*links](d) {
+		for _, e := range l.snapshot() {
+			if found, ok := e.link.(L); ok && l.kind == kind && e.name == name {
+				return found, nil
+			}
+		}
+	}
+	return found, fmt.Errorf("the running daemon has no %s called %q; sluice status lists those it has", kind, name)
+}
+
+// linkReaders gives the Readers that a config's links need, by Stream.
+func linkReaders(c *config.Config) map[string][]stream.Reader {
+	readers := map[string][]stream.Reader{}
+	for l := range each[*links](offline(c)) {
+		for _, def := range l.define(l.d, c) {
+			for _, f := range def.forwards {
+				readers[f.stream] = append(readers[f.stream], f.reader)
+			}
+		}
+	}
+	return readers
+}
+
+// linkOfReader says which link has a Cursor.
 func linkOfReader(reader string) (kind, name string) {
 	if kind, name, ok := strings.Cut(reader, ":"); ok {
 		return kind, name
@@ -24,57 +243,31 @@ func linkOfReader(reader string) (kind, name string) {
 	return "uplink", reader
 }
 
-// links are the running uplinks, or bridges, each with the config that it was started on.
-type links[C any, L interface{ Close() }] struct {
-	mu      sync.Mutex
-	running []link[C, L] // by name
+// linksOnward lists the links that would send on a Topic from a Stream.
+func (d *Daemon) linksOnward(c *config.Config, streamName, topic string) (found []Onward) {
+	for l := range each[*links](d) {
+		for _, def := range l.define(d, c) {
+			for _, f := range def.forwards {
+				if there := f.remoteTopic(topic); f.stream == streamName && there != "" {
+					found = append(found, Onward{l.kind, def.name, there})
+				}
+			}
+		}
+	}
+	return found
 }
 
-type link[C, L any] struct {
-	name   string
-	config C
-	link   L
-}
-
-func (s *links[C, L]) list() (all []L) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, l := range s.running {
-		all = append(all, l.link)
+func (l *links) diagnoses(c *config.Config) (all []diagnosis) {
+	for _, def := range l.define(l.d, c) {
+		if def.diagnose != nil {
+			all = append(all, diagnosis{l.kind, def.name, def.diagnose})
+		}
 	}
 	return all
 }
 
-// start starts the named link, unless it is running.
-func (s *links[C, L]) start(name string, config C, start func() (L, error)) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	at, running := slices.BinarySearchFunc(s.running, name, func(l link[C, L], name string) int { return cmp.Compare(l.name, name) })
-	if running {
-		return nil
-	}
-	l, err := start()
-	if err == nil {
-		s.running = slices.Insert(s.running, at, link[C, L]{name, config, l})
-	}
-	return err
-}
-
-// keep stops each link whose config is not among those given. They stop
-// together, so that several dead ones cost one wait.
-func (s *links[C, L]) keep(configs []C) {
-	var closing sync.WaitGroup
-	defer closing.Wait()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.running = slices.DeleteFunc(s.running, func(l link[C, L]) bool {
-		if slices.ContainsFunc(configs, func(c C) bool { return reflect.DeepEqual(c, l.config) }) {
-			return false
-		}
-		closing.Go(l.link.Close)
-		return true
-	})
-}
+// mark is how other gateways' bridges know the namespace that a Handle reaches.
+func (d *Daemon) mark(h *access.Handle) string { return mark.Of(d.config.Gateway.ID, h.Namespace()) }
 
 // lastGood gives a certificate loader that goes on with what it had while the files are bad.
 func lastGood[T any](load func() (T, error)) func() (T, error) {

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync"
 	"syscall"
@@ -67,13 +68,8 @@ func read(s *Status, at time.Time) reading {
 			r.stored[st.Namespace+"/"+st.Name] += shard.Next
 		}
 	}
-	for _, u := range s.Uplinks {
-		for _, f := range u.Forwards {
-			r.sent, r.backlog = r.sent+f.Sent, r.backlog+f.Backlog
-		}
-	}
-	for _, b := range s.Bridges {
-		for _, f := range b.Forwards {
+	for _, l := range s.Links {
+		for _, f := range l.Forwards {
 			r.sent, r.backlog = r.sent+f.Sent, r.backlog+f.Backlog
 		}
 	}
@@ -217,7 +213,7 @@ func (k *outlook) estimate(s *Status) Outlook {
 		o := st.Options()
 		streams = append(streams, holding{
 			name: o.Namespace + "/" + o.Name, readers: len(o.Links()), bytes: float64(st.Bytes()), maxBytes: float64(o.MaxBytes),
-			perRecord: recordBytes(st), unsent: backlog(st), onDisk: o.Engine != "memory",
+			perRecord: recordBytes(st), unsent: backlog(st), onDisk: st.Shards()[0].Traits().OnDisk(),
 		})
 	}
 	o := k.history.outlook(read(s, time.Now()), streams, s.Storage.FreeBytes)
@@ -237,7 +233,14 @@ func recordBytes(s *stream.Stream) float64 {
 	const sample = 64
 	bytes, records, page := 0, 0, wal.Page{MaxBytes: 16 << 10}
 	for _, l := range s.Shards() {
-		if b := l.Bounds(); records < sample && l.Read(b.Next-min(sample, b.Next-b.First), &page) == nil {
+		if records >= sample {
+			break
+		}
+		b := l.Bounds()
+		err := l.ReadContext(wal.NoWait, b.Next-min(sample, b.Next-b.First), &page)
+		if errors.Is(err, wal.ErrNotYet) { // the Status must not wait for another machine
+			bytes, records = bytes+int(b.Bytes/int64(max(b.Next-b.First, 1))), records+1
+		} else if err == nil {
 			for _, r := range page.Records {
 				bytes, records = bytes+len(r.Data)+recordOverhead, records+1
 			}

@@ -15,7 +15,6 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sluice-mq/sluice/adapters/bridge"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
@@ -198,7 +197,7 @@ func (f *removalFinder) add(table Retention, name, condition, owner string, remo
 			what = "up to " + what
 		}
 		key, effect := table.configKey()+"."+r.Setting, "would delete "+what
-		if reader, ok := strings.CutPrefix(r.Reader, bridge.Reader("")); ok {
+		if reader, ok := strings.CutPrefix(r.Reader, "bridge:"); ok {
 			key, effect = "bridges."+reader+".forward.filters", "would pass over "+what
 		} else if reader, ok := strings.CutPrefix(r.Reader, route.Reader("")); ok {
 			key, effect = "routes."+reader+".from", "would pass over "+what

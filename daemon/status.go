@@ -38,7 +38,9 @@ type Status struct {
 	Migrations   []MigrationStatus   `json:"migrations"`
 	Transactions []TransactionStatus `json:"transactions"`
 
-	Routes    []RouteStatus    `json:"routes"`
+	Routes []RouteStatus `json:"routes"`
+	// Links has each uplink and bridge, and any other kind of link. The next three have the figures that only their kind has.
+	Links     []LinkStatus     `json:"links"`
 	Uplinks   []UplinkStatus   `json:"uplinks"`
 	Downlinks []DownlinkStatus `json:"downlinks"`
 	Bridges   []BridgeStatus   `json:"bridges"`
@@ -93,6 +95,7 @@ func (d *Daemon) counts() *Status {
 		Config:        *d.reloader.status.Load(),
 		Process:       processStatus(),
 		Messages:      d.messageStatus(),
+		Links:         []LinkStatus{},
 		Uplinks:       []UplinkStatus{},
 		Downlinks:     []DownlinkStatus{},
 		Bridges:       []BridgeStatus{},

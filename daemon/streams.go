@@ -32,8 +32,9 @@ func streamOptions(c *config.Config, events config.Ledger) []stream.Options {
 			Index: lookup.Fields{Keys: s.IndexKeys, Tags: s.IndexTags}, Internal: s.Internal,
 		})
 	}
+	links := linkReaders(c)
 	for i := range all {
-		all[i].Readers = slices.Concat(uplinkReaders(c, all[i].Name), bridgeReaders(c, all[i].Name), routeReaders(c, all[i].Name))
+		all[i].Readers = slices.Concat(links[all[i].Name], routeReaders(c, all[i].Name))
 	}
 	return all
 }
@@ -67,15 +68,17 @@ func (d *Daemon) staleStreams(wanted []stream.Options) (names []string) {
 	return names
 }
 
-// stopReadersOf stops the links that hold a Cursor of the named Streams, and those that a config changes.
-func (d *Daemon) stopReadersOf(c *config.Config, streams []string) {
-	d.uplinks.keep(slices.DeleteFunc(slices.Clone(c.Uplinks), func(u config.Uplink) bool {
-		return slices.ContainsFunc(u.Forwards, func(f config.Forward) bool { return slices.Contains(streams, f.Stream) })
-	}))
-	d.bridges.keep(slices.DeleteFunc(slices.Clone(c.Bridges), func(b config.Bridge) bool {
-		return slices.ContainsFunc(b.Forwards, func(f config.BridgeForward) bool { return slices.Contains(streams, f.Stream) })
-	}))
+// stopReadersOf stops the links that hold a Cursor of the named Streams.
+func (d *Daemon) stopReadersOf(_ *config.Config, streams []string) {
+	for l := range each[*links](d) {
+		l.stop(func(def linkDef) bool {
+			return slices.ContainsFunc(def.forwards, func(f forwardDef) bool { return slices.Contains(streams, f.stream) })
+		})
+	}
 }
+
+// closesStream is false, as stopReadersOf has stopped the links by then.
+func (*Daemon) closesStream(*config.Config, string) bool { return false }
 
 // setStreams opens the new, closes the removed and reopens the changed. It deletes nothing.
 func (d *Daemon) setStreams(c *config.Config) (err error) {

@@ -21,7 +21,6 @@ const (
 	// lowDiskBytes is too little room whatever the backlog.
 	lowDiskBytes  = 8 << 20
 	maxCauseRunes = 200
-	linkUp        = "up"
 )
 
 // condition sums up a Status for the LEDs.
@@ -72,35 +71,14 @@ func fault(s *Status) string {
 	case s.Config.Error != "":
 		return "the config was refused: " + s.Config.Error
 	}
-	for _, u := range s.Uplinks {
-		for _, f := range u.Forwards {
+	for _, l := range s.Links {
+		for _, f := range l.Forwards {
 			if f.Paused != "" {
-				return fmt.Sprintf("uplink %s has paused Stream %s: %s", u.Name, f.Stream, f.Paused)
-			}
-		}
-	}
-	for _, b := range s.Bridges {
-		for _, f := range b.Forwards {
-			if f.Paused != "" {
-				return fmt.Sprintf("bridge %s has paused Stream %s: %s", b.Name, f.Stream, f.Paused)
+				return fmt.Sprintf("%s %s has paused Stream %s: %s", l.Kind, l.Name, f.Stream, f.Paused)
 			}
 		}
 	}
 	return ""
-}
-
-func linksDown(s *Status) (names []string) {
-	for _, u := range s.Uplinks {
-		if u.State != linkUp {
-			names = append(names, u.Name)
-		}
-	}
-	for _, b := range s.Bridges {
-		if b.State != linkUp {
-			names = append(names, b.Name)
-		}
-	}
-	return names
 }
 
 // nearlyFull names a Stream, or the disk, that unsent records have nearly filled.
@@ -117,7 +95,7 @@ func (d *Daemon) nearlyFull(s *Status) string {
 		if unsent >= nearlyFullShare*float64(o.MaxBytes) {
 			return "Stream " + o.Name
 		}
-		if o.Engine != "memory" {
+		if st.Shards()[0].Traits().OnDisk() {
 			unsentOnDisk, room = unsentOnDisk+unsent, room+float64(held.Bytes)-unsent
 		}
 	}

@@ -1,28 +1,56 @@
 package daemon
 
 import (
+	"context"
 	"fmt"
 	"strings"
 
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // An UplinkStatus is an uplink's condition.
 type UplinkStatus = uplink.Status
 
-// uplinkReaders names the uplinks that forward a Stream.
-func uplinkReaders(c *config.Config, name string) (readers []stream.Reader) {
+func newUplinks(d *Daemon) component {
+	d.serveUplinks()
+	d.serveAsides()
+	return &links{base: base{d: d}, kind: "uplink", define: defineUplinks, addMetrics: uplinkMetrics}
+}
+
+func defineUplinks(d *Daemon, c *config.Config) (defs []linkDef) {
 	for _, u := range c.Uplinks {
+		def := linkDef{
+			name: u.Name, config: u,
+			check: func() error { return checkUplink(d.storage, c, u) },
+			start: func() (runningLink, error) {
+				started, err := uplink.Start(d.storage, d.uplinkOptions(u))
+				return runningUplink{started}, err
+			},
+			diagnose: func(ctx context.Context) []uplink.Step { return DiagnoseUplink(ctx, c, u) },
+		}
 		for _, f := range u.Forwards {
-			if f.Stream == name {
-				readers = append(readers, stream.Reader{Name: u.Name, RenamedFrom: u.RenamedFrom})
+			def.forwards = append(def.forwards, forwardDef{f.Stream, stream.Reader{Name: u.Name, RenamedFrom: u.RenamedFrom}, func(topic string) string {
+				return uplink.TopicFor(f.Topic, d.config.Gateway.ID, configuredStream(c, f.Stream).Namespace, f.Stream, topic, u.StateTopic)
+			}})
+		}
+		defs = append(defs, def)
+	}
+	return defs
+}
+
+func checkUplink(st *storage.Storage, c *config.Config, u config.Uplink) error {
+	for _, f := range u.Forwards {
+		for _, name := range []string{u.Name, u.RenamedFrom} {
+			if err := uplink.CheckStored(st, name, configuredStream(c, f.Stream).Namespace, f.Stream); err != nil {
+				return err
 			}
 		}
 	}
-	return readers
+	return nil
 }
 
 // Cluster says how to reach an uplink's cluster, with no cap on bandwidth.
@@ -49,31 +77,32 @@ func (d *Daemon) uplinkOptions(c config.Uplink) uplink.Options {
 	return o
 }
 
-func (d *Daemon) startUplinks() error {
-	d.onStop(func() error { d.uplinks.keep(nil); return nil })
-	d.serveUplinks()
-	d.serveAsides()
-	d.onStatus(func(s *Status) {
-		for _, u := range d.uplinks.list() {
-			status := u.Status()
-			s.Uplinks = append(s.Uplinks, status)
-			for _, f := range status.Forwards {
-				s.addForwardProblems(status.Name, f)
-			}
-		}
-	})
-	return d.followLast(func(c *config.Config) error {
-		d.uplinks.keep(c.Uplinks)
-		for _, u := range c.Uplinks {
-			if err := d.uplinks.start(u.Name, u, func() (*uplink.Uplink, error) { return uplink.Start(d.storage, d.uplinkOptions(u)) }); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+type runningUplink struct{ *uplink.Uplink }
+
+func (r runningUplink) report(s *Status) {
+	u := r.Status()
+	s.Uplinks = append(s.Uplinks, u)
+	l := LinkStatus{Kind: "uplink", Name: u.Name, State: u.State, Error: u.Error}
+	for _, f := range u.Forwards {
+		l.Forwards = append(l.Forwards, LinkForwardStatus{f.Stream, f.Backlog, f.Sent, f.SetAside, f.SetAside, f.Paused, f.SetAsideDropped})
+	}
+	s.addLink(l)
+	s.addProblemIf(u.Error == "" && u.StateError != "", "uplink %s cannot write its state topic: %s", u.Name, u.StateError)
+	for _, f := range u.Forwards {
+		s.addMissingProblem(u.Name, f)
+	}
 }
 
-func (s *Status) addForwardProblems(name string, f uplink.ForwardStatus) {
+func (r runningUplink) linksWorking() map[string]bool {
+	u := r.Status()
+	working := map[string]bool{"uplink " + u.Name: u.Error == ""}
+	for _, f := range u.Forwards {
+		working["forward "+u.Name+"/"+f.Stream] = u.Error == "" && f.Paused == "" && (f.Backlog == 0 || f.Sent > 0)
+	}
+	return working
+}
+
+func (s *Status) addMissingProblem(name string, f uplink.ForwardStatus) {
 	if m := f.Missing; m.Kept+m.Gone > 0 {
 		resend := fmt.Sprintf("sluice resend --uplink %s --stream %s", name, f.Stream)
 		var remedies []string
@@ -86,19 +115,4 @@ func (s *Status) addForwardProblems(name string, f uplink.ForwardStatus) {
 		s.addProblem("Kafka may lack %s of %s that uplink %s sent: %s. %s To go on without them, run `%s --dismiss`",
 			some(m.Kept+m.Gone, "record"), f.Stream, name, m.Cause, strings.Join(remedies, " "), resend)
 	}
-	if f.SetAside > 0 {
-		s.addDroppedAsides("uplink "+name, f.Stream, f.SetAsideDropped)
-	}
-}
-
-// uplinksOnward lists the uplinks that would send on a Topic from a Stream.
-func (d *Daemon) uplinksOnward(c *config.Config, namespace, streamName, topic string) (found []Onward) {
-	for _, u := range c.Uplinks {
-		for _, f := range u.Forwards {
-			if f.Stream == streamName {
-				found = append(found, Onward{"uplink", u.Name, uplink.TopicFor(f.Topic, d.config.Gateway.ID, namespace, streamName, topic, u.StateTopic)})
-			}
-		}
-	}
-	return found
 }

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
@@ -49,19 +48,10 @@ func (d *Daemon) serveUplinks() {
 
 func serveUplink[In interface{ name() string }, Out any](d *Daemon, route string, call func(context.Context, *uplink.Uplink, In) (Out, error)) {
 	admin.Handle(d.api, route, func(ctx context.Context, in In) (out Out, err error) {
-		u, err := d.runningUplink(in.name())
+		u, err := findLink[runningUplink](d, "uplink", in.name())
 		if err != nil {
 			return out, err
 		}
-		return call(ctx, u, in)
+		return call(ctx, u.Uplink, in)
 	})
-}
-
-func (d *Daemon) runningUplink(name string) (*uplink.Uplink, error) {
-	for _, u := range d.uplinks.list() {
-		if u.Name() == name {
-			return u, nil
-		}
-	}
-	return nil, fmt.Errorf("the running daemon has no uplink called %q; sluice status lists those it has", name)
 }

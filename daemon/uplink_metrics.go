@@ -2,7 +2,7 @@ package daemon
 
 import "github.com/sluice-mq/sluice/daemon/admin/metrics"
 
-func (s *Status) uplinkMetrics(p *metrics.Page) {
+func uplinkMetrics(s *Status, p *metrics.Page) {
 	for _, u := range s.Uplinks {
 		link := p.About("uplink", u.Name)
 		link.Flag("uplink_up", u.Error == "", "1 while Kafka can be reached.")

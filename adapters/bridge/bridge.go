@@ -13,6 +13,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,7 @@ import (
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // Options define a Bridge.
@@ -71,6 +73,18 @@ type Forward struct {
 	SetAsideDenied bool
 }
 
+// RemoteTopic is what a Topic is called at the remote, or empty if the Filters leave it out.
+func (f Forward) RemoteTopic(name string) string {
+	if !f.passes(name) {
+		return ""
+	}
+	return f.Remap.apply(name)
+}
+
+func (f Forward) passes(name string) bool {
+	return len(f.Filters) == 0 || slices.ContainsFunc(f.Filters, func(filter string) bool { return topic.Match(filter, name) })
+}
+
 // A Source is one subscription at the remote.
 type Source struct {
 	Filter string
@@ -80,7 +94,7 @@ type Source struct {
 // A Remap takes one prefix off a Topic, if it is there, and puts another on.
 type Remap struct{ Strip, Add string }
 
-func (r Remap) apply(topic string) string { return r.Add + strings.TrimPrefix(topic, r.Strip) }
+func (r Remap) apply(name string) string { return r.Add + strings.TrimPrefix(name, r.Strip) }
 
 // Reader names a bridge's Cursor in a Stream.
 func Reader(name string) string { return "bridge:" + name }

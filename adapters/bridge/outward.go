@@ -190,7 +190,7 @@ func (s *session) prepare(l *lane, r wal.Record) (*packets.Packet, error) {
 	p := &packets.Packet{TopicName: o.Remap.apply(m.Topic), Payload: m.Payload}
 	via, now := trailOf(m.Headers), s.storage.Clock.Now()
 	switch {
-	case len(o.Filters) > 0 && !slices.ContainsFunc(o.Filters, func(filter string) bool { return topic.Match(filter, m.Topic) }):
+	case !o.passes(m.Topic):
 		return p, errFiltered
 	case via.has(s.peer):
 		return p, errLooped

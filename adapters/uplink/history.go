@@ -93,11 +93,27 @@ func (u *Uplink) openHistory(f *forwarder) (*history, error) {
 		for _, s := range f.shards {
 			h.stored.Began = append(h.stored.Began, s.Log().Bounds().First)
 		}
-	} else if json.Unmarshal(value, &h.stored) != nil || h.stored.Version != historyVersion {
-		return nil, fmt.Errorf("the record of where Stream %s was sent is not of version %d; run the sluice that wrote it", f.Name, historyVersion)
+	} else if err := h.stored.decode(value, f.Name); err != nil {
+		return nil, err
 	}
 	h.keepMissing()
 	return h, nil
+}
+
+func (s *storedHistory) decode(value []byte, stream string) error {
+	if json.Unmarshal(value, s) != nil || s.Version != historyVersion {
+		return fmt.Errorf("the record of where Stream %s was sent is not of version %d; run the sluice that wrote it", stream, historyVersion)
+	}
+	return nil
+}
+
+// CheckStored finds, with no change to anything, what would keep an uplink of this name from forwarding a Stream.
+func CheckStored(st *storage.Storage, uplink, namespace, stream string) error {
+	value, err := st.Control.Get(historyPrefix + namespace + "/" + stream + "/" + uplink)
+	if value == nil {
+		return err
+	}
+	return new(storedHistory).decode(value, stream)
 }
 
 // keepMissing stops the Stream from ageing out what may have to be sent again.

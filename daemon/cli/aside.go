@@ -35,7 +35,10 @@ func (c asideFlags) forwards(ctx context.Context) (chosen []daemon.AsideName, er
 	if err != nil {
 		return nil, err
 	}
-	for _, b := range status.Bridges {
+	for _, b := range status.Links {
+		if b.Kind != "bridge" {
+			continue
+		}
 		for _, f := range b.Forwards {
 			unasked := c.Bridge == "" && c.Uplink == "" && (f.KeptAside > 0 || len(status.Uplinks) == 0)
 			if (c.Bridge == b.Name || unasked) && (c.Stream == "" || c.Stream == f.Stream) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,10 +64,10 @@ func (f findings) verdict() (err error) {
 	if f.Disk.Error != "" {
 		err = errors.New("the disk fails")
 	}
-	for _, u := range f.Uplinks {
-		for _, step := range u.Steps {
+	for _, l := range slices.Concat(f.Uplinks, f.Links) {
+		for _, step := range l.Steps {
 			if step.Outcome == uplink.Failed {
-				err = errors.Join(err, fmt.Errorf("uplink %s fails at the step %s", u.Name, step.Name))
+				err = errors.Join(err, fmt.Errorf("%s %s fails at the step %s", l.Kind, l.Name, step.Name))
 				break
 			}
 		}
@@ -92,9 +93,9 @@ func (f findings) print(p Process) {
 	} else {
 		printOutlook(p, f.Status)
 	}
-	for _, u := range f.Uplinks {
-		p.printf("\nuplink %s\n", u.Name)
-		for _, s := range u.Steps {
+	for _, l := range slices.Concat(f.Uplinks, f.Links) {
+		p.printf("\n%s %s\n", l.Kind, l.Name)
+		for _, s := range l.Steps {
 			p.printf("  %-8s %-13s %s\n", s.Outcome, s.Name, plain(strings.TrimPrefix(s.Subject+": "+s.Detail, ": ")))
 			if s.Remedy != "" {
 				p.printf("%25s%s\n", "-> ", plain(s.Remedy))

@@ -50,7 +50,9 @@ func (c statusCommand) Run(ctx context.Context, p Process) error {
 		p.printf("board     %s is at %.0f °C\n", plain(t.Sensor), t.Celsius)
 	}
 	section(p, forwardsOf(s), printForwards)
-	section(p, s.Downlinks, printDownlinks)
+	for _, printSection := range linkSections {
+		printSection(p, s)
+	}
 	section(p, s.Streams, printStreams)
 	section(p, s.Queues, printQueues)
 	section(p, slices.DeleteFunc(slices.Concat(s.Tables, s.Retained), func(t daemon.TableStatus) bool { return t.Name == "" && t.Rows == 0 }), printTables)
@@ -88,24 +90,22 @@ func span(seconds int64) string {
 	return (time.Duration(seconds) * time.Second).String()
 }
 
-// A forward is one of an uplink or a bridge.
+// linkSections print the tables that only one kind of link has. The core build has none.
+var linkSections []func(Process, *daemon.Status)
+
+// A forward is a line of the table of links.
 type forward struct {
-	link, state, stream     string
-	backlog, sent, setAside uint64
+	link, state string
+	daemon.LinkForwardStatus
 }
 
 func forwardsOf(s *daemon.Status) (all []forward) {
-	for _, u := range s.Uplinks {
-		for _, f := range u.Forwards {
-			all = append(all, forward{"uplink " + u.Name, u.State, f.Stream, f.Backlog, f.Sent, f.SetAside})
+	for _, l := range s.Links {
+		if len(l.Forwards) == 0 {
+			l.Forwards = []daemon.LinkForwardStatus{{Stream: "-"}}
 		}
-	}
-	for _, b := range s.Bridges {
-		for _, f := range b.Forwards {
-			all = append(all, forward{"bridge " + b.Name, b.State, f.Stream, f.Backlog, f.Sent, f.SetAside})
-		}
-		if len(b.Forwards) == 0 {
-			all = append(all, forward{link: "bridge " + b.Name, state: b.State, stream: "-"})
+		for _, f := range l.Forwards {
+			all = append(all, forward{l.Kind + " " + l.Name, l.State, f})
 		}
 	}
 	return all
@@ -113,12 +113,6 @@ func forwardsOf(s *daemon.Status) (all []forward) {
 
 func printForwards(p Process, forwards []forward) {
 	printTable(p, "LINK\tSTATE\tSTREAM\tBACKLOG\tSENT\tSET ASIDE", forwards, func(f forward) []any {
-		return []any{f.link, f.state, f.stream, f.backlog, f.sent, f.setAside}
-	})
-}
-
-func printDownlinks(p Process, downlinks []daemon.DownlinkStatus) {
-	printTable(p, "DOWNLINK\tUPLINK\tLAG\tRECEIVED\tEXPIRED\tREFUSED\tMISSED", downlinks, func(l daemon.DownlinkStatus) []any {
-		return []any{l.Topic, l.Uplink, l.Lag, l.Received, l.Expired, l.Refused, l.Missed}
+		return []any{f.link, f.state, f.Stream, f.Backlog, f.Sent, f.SetAside}
 	})
 }

@@ -124,8 +124,8 @@ func (c showStream) Run(ctx context.Context, p Process) error {
 		p.printf("shard %d: first offset %d, next %d\n", shard, b.First, b.Next)
 	}
 	for _, f := range forwardsOf(status) {
-		if f.stream == s.Name {
-			p.printf("%s: %s waiting\n", f.link, count(f.backlog))
+		if f.Stream == s.Name {
+			p.printf("%s: %s waiting\n", f.link, count(f.Backlog))
 		}
 	}
 	for _, reader := range slices.Sorted(maps.Keys(s.Held)) {
