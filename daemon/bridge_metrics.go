@@ -8,7 +8,8 @@ func bridgeMetrics(s *Status, p *metrics.Page) {
 	for _, b := range s.Bridges {
 		var received, failing uint64
 		for _, sub := range b.Subscriptions {
-			if received += sub.Received; sub.Error != "" {
+			received += sub.Received
+			if sub.Error != "" {
 				failing++
 			}
 		}

@@ -101,7 +101,8 @@ func (h *history) moveWindows(now reading) {
 	loads := map[string]window{}
 	for name, records := range now.stored {
 		w, known := h.loads[name]
-		if t := (tally{now.at, records}); !known || records < w.newer.records { // deleted, and made again
+		t := tally{now.at, records}
+		if !known || records < w.newer.records { // deleted, and made again
 			w = window{t, t}
 		} else if now.at.Sub(w.newer.at) >= loadWindow {
 			w = window{w.newer, t}
@@ -116,7 +117,8 @@ func (h *history) add(now reading) {
 	defer h.mu.Unlock()
 	h.moveWindows(now)
 	last := h.last
-	if h.last = now; last.at.IsZero() {
+	h.last = now
+	if last.at.IsZero() {
 		return
 	}
 	over := now.at.Sub(last.at)

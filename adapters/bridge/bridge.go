@@ -56,8 +56,8 @@ type Options struct {
 	Forwards []Forward
 	Sources  []Source
 
-	// haste divides every pause, for tests.
-	haste time.Duration
+	// timeScale divides every pause, for tests.
+	timeScale time.Duration
 }
 
 // A Forward sends one Stream, which has the Bridge's [Reader] among its Readers.
@@ -120,7 +120,7 @@ type Bridge struct {
 	refusals  rate.Sometimes
 
 	// Only the Bridge's own goroutine uses these.
-	lanes []*lane
+	senders []*sender
 	// noIdentifiers says that the last connection was closed for using them.
 	noIdentifiers bool
 	// redelivery paces the connections that are made to get again what could not be stored.
@@ -137,7 +137,7 @@ func Start(o Options) (*Bridge, error) {
 	st := namespace.Storage()
 	log := st.Logger.With("bridge", o.Name)
 	b := &Bridge{
-		options: o, storage: st, link: link.New(link.Options{Log: log, MaxDelay: maxDelay, Jitter: 0.5, TimeScale: o.haste}),
+		options: o, storage: st, link: link.New(link.Options{Log: log, MaxDelay: maxDelay, Jitter: 0.5, TimeScale: o.timeScale}),
 		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
 		inwardFault: link.Fault{
 			Log: log, Event: "inward",
@@ -171,6 +171,6 @@ func (b *Bridge) runSession(context.Context) error {
 	if time.Since(began) > 2*maxDelay {
 		b.link.ResetBackoff()
 	}
-	b.link.NoteOutcome(s.delivered, s.heavy && errors.Is(err, wire.ErrSilent))
+	b.link.NoteOutcome(s.delivered, s.sentLarge && errors.Is(err, wire.ErrSilent))
 	return err
 }

@@ -25,16 +25,16 @@ func isInvalid(err error) bool {
 	return errors.Is(err, errUnusable) || errors.Is(err, topic.ErrInvalid) || errors.Is(err, access.ErrDenied)
 }
 
-// A receipt is an ack that is due once its Ticket has succeeded.
-type receipt struct {
+// A pendingAck is an ack that is due once its Ticket has succeeded.
+type pendingAck struct {
 	id      uint16
 	code    byte
 	ticket  wal.Ticket
 	sources []*source
 }
 
-// An intake is what the reader keeps from one Message to the next.
-type intake struct {
+// An inbound is what the reader keeps from one Message to the next.
+type inbound struct {
 	publish router.Publish
 	// last is the newest Ticket that an ack depends on.
 	last wal.Ticket
@@ -44,8 +44,8 @@ type intake struct {
 // because the acks that would free that room come the same way.
 func (s *session) receive() {
 	defer close(s.answers)
-	defer close(s.receipts)
-	var in intake
+	defer close(s.pendingAcks)
+	var in inbound
 	for p := s.conn.Read(); p != nil; p = s.conn.Read() {
 		if p.FixedHeader.Type == packets.Publish {
 			s.take(&in, p)
@@ -55,16 +55,16 @@ func (s *session) receive() {
 	}
 }
 
-func (s *session) take(in *intake, d *wire.Packet) {
+func (s *session) take(in *inbound, d *wire.Packet) {
 	if d.FixedHeader.Qos > 0 {
 		// Counted first, so that the connection is not closed between the check and the ack.
-		s.owed.Add(1)
+		s.acksDue.Add(1)
 		if s.leaving.Load() || s.unstored.Load() {
-			s.paid() // the remote sends it again on the next connection
+			s.ackDone() // the remote sends it again on the next connection
 			return
 		}
 	}
-	r := receipt{id: d.PacketID}
+	r := pendingAck{id: d.PacketID}
 	err := s.store(in, d, &r)
 	switch {
 	case err == nil:
@@ -73,18 +73,18 @@ func (s *session) take(in *intake, d *wire.Packet) {
 		s.noteRefusal(d.TopicName, err)
 	default:
 		s.cannotStore(err)
-		s.paid()
+		s.ackDone()
 		return
 	}
 	if d.FixedHeader.Qos > 0 {
-		s.receipts <- r
+		s.pendingAcks <- r
 	} else {
 		r.count()
 	}
 }
 
 // store publishes a PUBLISH for each of its Sources, all together or not at all.
-func (s *session) store(in *intake, d *wire.Packet, r *receipt) (err error) {
+func (s *session) store(in *inbound, d *wire.Packet, r *pendingAck) (err error) {
 	if d.Unusable != nil {
 		return fmt.Errorf("%w: %w", errUnusable, d.Unusable)
 	}
@@ -119,11 +119,12 @@ func (s *session) store(in *intake, d *wire.Packet, r *receipt) (err error) {
 	if len(p.Messages) == 0 {
 		return nil
 	}
-	if p.After = in.last; d.FixedHeader.Qos == 0 {
+	p.After = in.last
+	if d.FixedHeader.Qos == 0 {
 		p.After = wal.Ticket{}
 	}
-	s.conn.Away()
-	defer s.conn.Back()
+	s.conn.Busy()
+	defer s.conn.Ready()
 	r.ticket, err = s.options.Handle.Publish(s.conn.Context(), p)
 	if d.FixedHeader.Qos > 0 && r.ticket != (wal.Ticket{}) {
 		in.last = r.ticket
@@ -134,7 +135,7 @@ func (s *session) store(in *intake, d *wire.Packet, r *receipt) (err error) {
 // acknowledge sends the acks in order, and none after a Message that was not stored.
 func (s *session) acknowledge() {
 	failed := false
-	for r := range s.receipts {
+	for r := range s.pendingAcks {
 		select {
 		case <-r.ticket.Done():
 		default:
@@ -151,21 +152,21 @@ func (s *session) acknowledge() {
 				s.inwardFault.Set("")
 			}
 		}
-		if len(s.receipts) == 0 {
+		if len(s.pendingAcks) == 0 {
 			s.conn.Flush()
 		}
-		s.paid()
+		s.ackDone()
 	}
 }
 
-func (r *receipt) count() {
+func (r *pendingAck) count() {
 	for _, src := range r.sources {
 		src.received.Add(1)
 	}
 }
 
-func (s *session) paid() {
-	if s.owed.Add(-1) == 0 && s.leaving.Load() {
+func (s *session) ackDone() {
+	if s.acksDue.Add(-1) == 0 && s.leaving.Load() {
 		s.link.Wake()
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 func TestAcksComeInOrderAndSurviveAPowerCut(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), new(puppet).start(t)
+	g, remote := newGateway(t), new(fakeRemote).start(t)
 	g.start(remote.address, inward("t"))
 	g.subscribed()
 	var want []string
@@ -50,7 +50,7 @@ func TestAcksComeInOrderAndSurviveAPowerCut(t *testing.T) {
 
 func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), (&puppet{resumed: true}).start(t)
+	g, remote := newGateway(t), (&fakeRemote{resumed: true}).start(t)
 	g.start(remote.address, inward("#", "$live"))
 	g.subscribed()
 	g.Disk.OnSync(func(string) error { return syscall.EIO })
@@ -71,17 +71,17 @@ func TestFullStreamHoldsBackTheWayInAndNotTheWayOut(t *testing.T) {
 	t.Parallel()
 	g := openGateway(t, accesstest.Start(t, accesstest.Options{FullWait: time.Millisecond}), stream.Options{MaxBytes: 4 << 20})
 	var open atomic.Bool
-	var remote *puppet
+	var remote *fakeRemote
 	large := strings.Repeat("x", 200_000)
-	remote = &puppet{
+	remote = &fakeRemote{
 		resumed: true,
-		judge: func(*packets.Publish) int {
+		onPublish: func(*packets.Publish) int {
 			if !open.Load() {
 				return packets.PubackQuotaExceeded
 			}
 			return 0
 		},
-		grant: func(*packets.Subscribe) int {
+		onSubscribe: func(*packets.Subscribe) int {
 			if len(remote.acks.all()) == 0 {
 				remote.deliver(1, "in/large", large, 0)
 				remote.deliver(2, "in/small", "", 0)
@@ -110,7 +110,7 @@ func TestFullStreamHoldsBackTheWayInAndNotTheWayOut(t *testing.T) {
 
 func TestDispatchIsByIdentifierOrElseByTopic(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), new(puppet).start(t)
+	g, remote := newGateway(t), new(fakeRemote).start(t)
 	g.start(remote.address, Options{Sources: []Source{
 		{"$queue/q/t/#", Remap{Add: "queue/"}}, {"t/#", Remap{Add: "plain/"}}, {"$share/g/t/1", Remap{Add: "share/"}}, {"t/+", Remap{Add: "plain/"}},
 	}})
@@ -147,12 +147,12 @@ func TestRemoteWithoutIdentifiers(t *testing.T) {
 		}
 	}
 	for name, c := range map[string]struct {
-		remote *puppet
+		remote *fakeRemote
 		asked  string
 	}{
-		"says so at once": {&puppet{offer: packets.Properties{SubIDAvailable: new(byte(0))}}, "t/#:false"},
-		"refuses one":     {&puppet{grant: refuse(0xA1)}, "t/#:true $queue/q/j/#:true t/#:false"},
-		"disconnects":     {&puppet{grant: refuse(-0xA1)}, "t/#:true t/#:false"},
+		"says so at once": {&fakeRemote{offer: packets.Properties{SubIDAvailable: new(byte(0))}}, "t/#:false"},
+		"refuses one":     {&fakeRemote{onSubscribe: refuse(0xA1)}, "t/#:true $queue/q/j/#:true t/#:false"},
+		"disconnects":     {&fakeRemote{onSubscribe: refuse(-0xA1)}, "t/#:true t/#:false"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, remote := newGateway(t), c.remote.start(t)
@@ -171,7 +171,7 @@ func TestRemoteWithoutIdentifiers(t *testing.T) {
 func TestRefusedSubscriptionIsReportedAndAskedForAgain(t *testing.T) {
 	t.Parallel()
 	var allowed atomic.Bool
-	remote := (&puppet{offer: packets.Properties{SharedSubAvailable: new(byte(0)), WildcardSubAvailable: new(byte(0))}, grant: func(*packets.Subscribe) int {
+	remote := (&fakeRemote{offer: packets.Properties{SharedSubAvailable: new(byte(0)), WildcardSubAvailable: new(byte(0))}, onSubscribe: func(*packets.Subscribe) int {
 		if allowed.Load() {
 			return 1
 		}
@@ -188,7 +188,7 @@ func TestRefusedSubscriptionIsReportedAndAskedForAgain(t *testing.T) {
 
 func TestFilterTakenOutOfTheConfigIsUnsubscribed(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), (&puppet{resumed: true}).start(t)
+	g, remote := newGateway(t), (&fakeRemote{resumed: true}).start(t)
 	g.start(remote.address, inward("a", "b"))
 	g.subscribed()
 	equal(t, "stored form", string(g.Storage().State.Get(g.bridge.filtersKey())), "\x01a\x00b")
@@ -201,7 +201,7 @@ func TestFilterTakenOutOfTheConfigIsUnsubscribed(t *testing.T) {
 
 func TestMessageThatCanNeverBeStoredIsRefusedAndCounted(t *testing.T) {
 	t.Parallel()
-	g, remote, o := newGateway(t), new(puppet).start(t), inward("#", "$SYS/#")
+	g, remote, o := newGateway(t), new(fakeRemote).start(t), inward("#", "$SYS/#")
 	o.MaxPacketBytes = 1024
 	g.start(remote.address, o)
 	g.subscribed()

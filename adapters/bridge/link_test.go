@@ -128,7 +128,7 @@ func TestTransports(t *testing.T) {
 
 func TestSilentLinkIsNoticedWhileMessagesTrickle(t *testing.T) {
 	t.Parallel()
-	g, remote, o := newGateway(t), new(puppet).start(t), outward()
+	g, remote, o := newGateway(t), new(fakeRemote).start(t), outward()
 	line := newLink(t, remote.address)
 	o.KeepAlive, o.MaxInFlight = time.Second, 1000
 	g.send(numbers(0, 1000))
@@ -151,7 +151,7 @@ func TestSilentLinkIsNoticedWhileMessagesTrickle(t *testing.T) {
 func TestRemoteThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
 	t.Parallel()
 	var tries atomic.Int32
-	remote := (&puppet{offer: packets.Properties{ServerKeepAlive: new(uint16(1))}, judge: func(*packets.Publish) int {
+	remote := (&fakeRemote{offer: packets.Properties{ServerKeepAlive: new(uint16(1))}, onPublish: func(*packets.Publish) int {
 		if tries.Add(1) == 1 {
 			return ignore
 		}
@@ -168,7 +168,7 @@ func TestFlappingLinkKeepsTheOrder(t *testing.T) {
 	t.Parallel()
 	var line atomic.Pointer[link.Link]
 	var count atomic.Int32
-	remote := (&puppet{judge: func(*packets.Publish) int {
+	remote := (&fakeRemote{onPublish: func(*packets.Publish) int {
 		if count.Add(1)%97 == 0 {
 			line.Load().Cut()
 			line.Load().Restore()
@@ -185,16 +185,16 @@ func TestFlappingLinkKeepsTheOrder(t *testing.T) {
 
 func TestTakeoverIsExplained(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), (&puppet{judge: refusing("1", -packets.DisconnectSessionTakenOver)}).start(t)
+	g, remote := newGateway(t), (&fakeRemote{onPublish: refusing("1", -packets.DisconnectSessionTakenOver)}).start(t)
 	g.send("1")
 	g.start(remote.address, outward())
 	contains(t, g.paused().Paused, "give each bridge a client_id of its own")
 }
 
-// The proxy hides the progress, so only growing patience gets it through.
+// The proxy hides the progress, so only a growing timeout gets it through.
 func TestMessageThatOutlastsAPingOnASlowLinkGetsThrough(t *testing.T) {
 	t.Parallel()
-	g, remote, o := newGateway(t), new(puppet).start(t), outward()
+	g, remote, o := newGateway(t), new(fakeRemote).start(t), outward()
 	line := newLink(t, remote.address)
 	line.Throttle(100_000)
 	o.KeepAlive = time.Second

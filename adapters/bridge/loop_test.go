@@ -30,7 +30,7 @@ func TestEverythingBothWaysCrossesOnce(t *testing.T) {
 
 func TestWhatCameInDoesNotGoBackAfterARestart(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), new(puppet).start(t)
+	g, remote := newGateway(t), new(fakeRemote).start(t)
 	g.start(remote.address, inward("#"))
 	g.subscribed()
 	remote.deliver(1, "t", "theirs", 0)
@@ -42,7 +42,7 @@ func TestWhatCameInDoesNotGoBackAfterARestart(t *testing.T) {
 	becomes(t, remote.taken.all, "ours")
 
 	g.bridge.Close()
-	other := new(puppet).start(t)
+	other := new(fakeRemote).start(t)
 	must(t, g.Try(&g.Stored(g.stream)[0]))
 	g.start(other.address, outward())
 	becomes(t, other.taken.all, "theirs")
@@ -50,8 +50,8 @@ func TestWhatCameInDoesNotGoBackAfterARestart(t *testing.T) {
 
 const theirMark = "0123456789ab"
 
-func anotherSluice(t *testing.T) *puppet {
-	return (&puppet{offer: packets.Properties{User: []packets.User{{Key: markProperty, Value: theirMark}}}}).start(t)
+func anotherSluice(t *testing.T) *fakeRemote {
+	return (&fakeRemote{offer: packets.Properties{User: []packets.User{{Key: markProperty, Value: theirMark}}}}).start(t)
 }
 
 func TestWhatAnotherSluiceSentDoesNotGoBackToIt(t *testing.T) {

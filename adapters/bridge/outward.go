@@ -17,8 +17,8 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// heavyBytes is the payload from which a Message may outlast a ping on a slow link.
-const heavyBytes = 16 << 10
+// largeBytes is the payload from which a Message may outlast a ping on a slow link.
+const largeBytes = 16 << 10
 
 // Why a record is not for the remote.
 var (
@@ -37,11 +37,11 @@ type forwarder struct {
 	retryEnd, resent, refusedAgain atomic.Uint64
 }
 
-// A lane sends one Shard, or the records that were set aside.
-type lane struct {
-	forward.Sender[*flight]
+// A sender sends one Shard, or the records that were set aside.
+type sender struct {
+	forward.Sender[*pending]
 	forward *forwarder
-	// shard is nil for the lane that sends from the Aside.
+	// shard is nil for the sender that sends from the Aside.
 	shard *forward.Shard
 	// counted ends the offsets whose passing over has been counted.
 	counted uint64
@@ -49,22 +49,22 @@ type lane struct {
 	// refusing Messages has few to take out of turn.
 	window int
 
-	trial *trial
+	isolation *isolation
 	// taken is the last record that the remote accepted.
 	taken   uint64
 	takenAt time.Time
 }
 
-// A flight is a record that was sent.
-type flight struct {
-	forward.Slot[*flight]
-	lane  *lane
-	epoch wal.Epoch
-	topic string
+// A pending is a record that was sent.
+type pending struct {
+	forward.Slot[*pending]
+	sender *sender
+	epoch  wal.Epoch
+	topic  string
 	// answer has no Type until it comes.
 	answer wire.Answer
-	// witness says that it was sent out of turn, for a trial.
-	witness bool
+	// probe says that it was sent out of turn, for an isolation.
+	probe bool
 }
 
 func (b *Bridge) addForward(o Forward) error {
@@ -76,27 +76,27 @@ func (b *Bridge) addForward(o Forward) error {
 	}
 	f := &forwarder{Forward: shared, options: o, expired: b.storage.Losses.Counter(b.where(), loss.Expired)}
 	for _, shard := range f.Shards() {
-		b.lanes = append(b.lanes, &lane{Sender: forward.NewSender[*flight](shard, f.NewPause(maxDelay)), forward: f, shard: shard})
+		b.senders = append(b.senders, &sender{Sender: forward.NewSender[*pending](shard, f.NewPause(maxDelay)), forward: f, shard: shard})
 	}
-	retries := &lane{Sender: forward.NewSender[*flight](f.AsideSource(), f.NewPause(maxDelay)), forward: f}
-	b.forwards, b.lanes = append(b.forwards, f), append(b.lanes, retries)
+	retries := &sender{Sender: forward.NewSender[*pending](f.AsideSource(), f.NewPause(maxDelay)), forward: f}
+	b.forwards, b.senders = append(b.forwards, f), append(b.senders, retries)
 	return nil
 }
 
-func (l *lane) retries() bool { return l.shard == nil }
+func (l *sender) retries() bool { return l.shard == nil }
 
 // rewind goes back to the first record that is not confirmed. Answers to what is in flight then do not count.
-func (l *lane) rewind() {
+func (l *sender) rewind() {
 	l.Commit()
 	l.Rewind()
 	l.window = 1
-	if l.trial != nil {
-		l.trial.vouched = false
+	if l.isolation != nil {
+		l.isolation.probeTaken = false
 	}
 }
 
 func (s *session) rewind() {
-	for _, l := range s.lanes {
+	for _, l := range s.senders {
 		l.rewind()
 	}
 }
@@ -107,48 +107,48 @@ func (s *session) room() int {
 	if theirs := s.offer.ReceiveMaximum; theirs > 0 {
 		limit = min(limit, int(theirs))
 	}
-	if s.solo != nil {
+	if s.alone != nil {
 		return 0
 	}
-	return limit - len(s.flights)
+	return limit - len(s.inFlight)
 }
 
-// send gives each lane that has work a turn, of at most one page.
+// send gives each sender that has work a turn, of at most one page.
 func (s *session) send() {
 	s.open = s.open[:0]
-	for _, l := range s.lanes {
+	for _, l := range s.senders {
 		if l.retries() {
 			l.Limit = l.forward.retryEnd.Load()
 		}
 		l.Skip(l.Source.Position(), 0) // the Stream may have dropped records, or an operator discarded them
-		if l.trial != nil && l.Len() == 0 && l.NextOffset() > l.trial.offset {
-			l.trial = nil
+		if l.isolation != nil && l.Len() == 0 && l.NextOffset() > l.isolation.offset {
+			l.isolation = nil
 		}
 		if l.Len() < l.window {
 			s.open = append(s.open, l)
 		}
 	}
 	for l := forward.Next(s.open); l != nil; l = forward.Next(s.open) {
-		if s.room() <= 0 || l.trial != nil && len(s.flights) > 0 {
-			return // the lane keeps its turn
+		if s.room() <= 0 || l.isolation != nil && len(s.inFlight) > 0 {
+			return // the sender keeps its turn
 		}
 		l.TakeTurn()
 		if err := s.serve(l); err != nil && !errors.Is(err, wal.ErrNotYet) {
 			l.Pause.Begin(err.Error(), 0)
 		}
 		l.Commit()
-		s.open = slices.DeleteFunc(s.open, func(other *lane) bool { return other == l })
+		s.open = slices.DeleteFunc(s.open, func(other *sender) bool { return other == l })
 		s.link.Wake()
 	}
 }
 
-func (s *session) serve(l *lane) error {
+func (s *session) serve(l *sender) error {
 	if s.offer.MaximumQos == 0 {
 		return errors.New("the remote takes only QoS 0, so it cannot acknowledge anything; raise its maximum QoS")
 	}
 	s.page.MaxRecords = min(s.room(), l.window-l.Len())
-	if l.trial != nil {
-		if s.sendWitness(l) {
+	if l.isolation != nil {
+		if s.sendProbe(l) {
 			return nil
 		}
 		s.page.MaxRecords = 1
@@ -164,10 +164,10 @@ func (s *session) serve(l *lane) error {
 			}
 			continue
 		}
-		f := s.launch(l, r, p)
+		f := s.publish(l, r, p)
 		l.Push(f)
-		if l.trial != nil {
-			s.solo = f
+		if l.isolation != nil {
+			s.alone = f
 		}
 	}
 	if l.NextOffset() < s.page.Next {
@@ -180,7 +180,7 @@ func (s *session) serve(l *lane) error {
 }
 
 // prepare makes a record's PUBLISH. With an error it still gives what it can of the Topic.
-func (s *session) prepare(l *lane, r wal.Record) (*packets.Packet, error) {
+func (s *session) prepare(l *sender, r wal.Record) (*packets.Packet, error) {
 	var m router.Message
 	_, stored := l.Source.Open(r)
 	if err := m.Decode(stored); err != nil {
@@ -217,7 +217,7 @@ func (s *session) prepare(l *lane, r wal.Record) (*packets.Packet, error) {
 }
 
 // pass accounts for a record that is not sent, once however often it is read.
-func (s *session) pass(l *lane, r wal.Record, topic string, why error) error {
+func (s *session) pass(l *sender, r wal.Record, topic string, why error) error {
 	switch {
 	case r.Offset < l.counted || errors.Is(why, errFiltered):
 	case errors.Is(why, errLooped):
@@ -234,11 +234,11 @@ func (s *session) pass(l *lane, r wal.Record, topic string, why error) error {
 	return nil
 }
 
-func (s *session) launch(l *lane, r wal.Record, p *packets.Packet) *flight {
-	f := &flight{Slot: forward.SlotOf[*flight](r), lane: l, epoch: r.Epoch, topic: excerpt(p.TopicName)}
+func (s *session) publish(l *sender, r wal.Record, p *packets.Packet) *pending {
+	f := &pending{Slot: forward.SlotOf[*pending](r), sender: l, epoch: r.Epoch, topic: excerpt(p.TopicName)}
 	p.PacketID = s.nextID()
-	s.flights[p.PacketID] = f
-	s.heavy = s.heavy || len(p.Payload) >= heavyBytes
+	s.inFlight[p.PacketID] = f
+	s.sentLarge = s.sentLarge || len(p.Payload) >= largeBytes
 	if s.options.V311 && slices.ContainsFunc(s.sources, func(src *source) bool { return !src.shared && src.matches(p.TopicName) }) {
 		s.echoes.expect(p)
 	}
@@ -247,16 +247,16 @@ func (s *session) launch(l *lane, r wal.Record, p *packets.Packet) *flight {
 }
 
 func (s *session) acked(a wire.Answer) {
-	f := s.flights[a.ID]
+	f := s.inFlight[a.ID]
 	if f == nil {
 		return
 	}
-	delete(s.flights, a.ID)
+	delete(s.inFlight, a.ID)
 	f.answer = a
-	if f.witness {
-		s.heardWitness(f, a.Code < failure)
+	if f.probe {
+		s.probeAnswered(f, a.Code < failure)
 	}
-	l := f.lane
+	l := f.sender
 	for first := l.Oldest(); first != nil && first.answer.Type != 0; first = l.Oldest() {
 		if first.answer.Code >= failure {
 			s.refused(first, first.answer.Code, "the remote refused it: "+first.answer.Reason)
@@ -269,25 +269,25 @@ func (s *session) acked(a wire.Answer) {
 		}
 		s.finish(l, true)
 	}
-	if s.solo == f {
-		s.solo = nil
+	if s.alone == f {
+		s.alone = nil
 	}
 }
 
-func (s *session) taken(f *flight) {
-	s.delivered, f.lane.taken, f.lane.takenAt = true, f.Offset, time.Now()
+func (s *session) taken(f *pending) {
+	s.delivered, f.sender.taken, f.sender.takenAt = true, f.Offset, time.Now()
 }
 
-// finish is done with a lane's oldest record, which was sent or else set aside.
-func (s *session) finish(l *lane, sent bool) {
+// finish is done with a sender's oldest record, which was sent or else set aside.
+func (s *session) finish(l *sender, sent bool) {
 	l.Confirm(sent)
-	l.trial, l.window = nil, min(l.window+1, s.options.MaxInFlight)
+	l.isolation, l.window = nil, min(l.window+1, s.options.MaxInFlight)
 	l.Pause.End()
 }
 
-// settle moves the Cursors over what has been answered.
-func (s *session) settle() {
-	for _, l := range s.lanes {
+// commit moves the Cursors over what has been answered.
+func (s *session) commit() {
+	for _, l := range s.senders {
 		l.Commit()
 	}
 }

@@ -16,13 +16,13 @@ import (
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
-// holding returns a puppet that hands each PUBLISH to the test, which answers it.
-func holding(t *testing.T, offer packets.Properties) (*puppet, chan *packets.Publish) {
+// holding returns a fakeRemote that hands each PUBLISH to the test, which answers it.
+func holding(t *testing.T, offer packets.Properties) (*fakeRemote, chan *packets.Publish) {
 	held := make(chan *packets.Publish, 1000)
-	return (&puppet{offer: offer, judge: func(p *packets.Publish) int { held <- p; return ignore }}).start(t), held
+	return (&fakeRemote{offer: offer, onPublish: func(p *packets.Publish) int { held <- p; return ignore }}).start(t), held
 }
 
-func (p *puppet) ack(publish *packets.Publish) {
+func (p *fakeRemote) ack(publish *packets.Publish) {
 	p.write(nil, &packets.Puback{PacketID: publish.PacketID})
 }
 
@@ -50,7 +50,7 @@ func TestCursorMovesOnlyOverWhatIsAcknowledged(t *testing.T) {
 	again := <-held
 	equal(t, "first sent again", string(again.Payload), "3")
 	context.AfterFunc(g.bridge.link.Stopping(), func() { remote.ack(again) })
-	g, other := g.restart(), new(puppet).start(t)
+	g, other := g.restart(), new(fakeRemote).start(t)
 	g.start(other.address, outward())
 	becomes(t, other.taken.all, numbers(4, 10))
 }
@@ -63,7 +63,7 @@ func TestEachShardKeepsItsOrder(t *testing.T) {
 		messages = append(messages, &router.Message{Topic: fmt.Sprint(i % 8), Payload: fmt.Appendf(nil, "%d/%03d", i%8, i)})
 	}
 	must(t, g.Try(messages...))
-	remote := (&puppet{judge: refusing("3/403", hangUp)}).start(t)
+	remote := (&fakeRemote{onPublish: refusing("3/403", hangUp)}).start(t)
 	g.start(remote.address, outward())
 	equal(t, "set aside", g.drained().SetAside, 1)
 	taken, last := remote.taken.firsts(), map[byte]string{}
@@ -90,7 +90,7 @@ func TestEveryPartOfAMessageCrosses(t *testing.T) {
 	p := <-held
 	near.ack(p)
 
-	far := new(puppet).start(t)
+	far := new(fakeRemote).start(t)
 	to.start(far.address, inward("t"))
 	to.subscribed()
 	far.write(nil, p)
@@ -122,7 +122,7 @@ func TestWhatMQTTCannotSayIsLeftOut(t *testing.T) {
 
 func TestExpiredMessageIsCountedAndNotSent(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), new(puppet).start(t)
+	g, remote := newGateway(t), new(fakeRemote).start(t)
 	must(t, g.Try(&router.Message{Topic: "t", Payload: []byte("stale"), Expires: 1}))
 	g.send("1")
 	g.start(remote.address, outward())
@@ -134,21 +134,21 @@ func TestMessageThatWillNeverBeTakenIsDeclaredAndPassed(t *testing.T) {
 	t.Parallel()
 	bad := strings.Repeat("x", 2000)
 	for name, c := range map[string]struct {
-		remote *puppet
+		remote *fakeRemote
 		limit  int
 		detail string
 	}{
-		"over the remote's limit": {&puppet{offer: packets.Properties{MaximumPacketSize: new(uint32(1000))}}, 0, "the remote takes 1000"},
-		"over the own limit":      {&puppet{}, 1000, "max_packet_size is 1000"},
-		"invalid Topic":           {&puppet{judge: refusing(bad, packets.PubackTopicNameInvalid)}, 0, "topic name invalid (0x90)"},
-		"denied":                  {&puppet{judge: refusing(bad, packets.PubackNotAuthorized)}, 0, "not authorized (0x87)"},
-		"disconnect with a cause": {&puppet{judge: refusing(bad, -packets.DisconnectPacketTooLarge)}, 0, "packet too large (0x95)"},
-		"refused without a cause": {&puppet{judge: refusing(bad, packets.PubackUnspecifiedError)}, 0, "unspecified error (0x80)"},
-		"hung up on":              {&puppet{judge: refusing(bad, hangUp)}, 0, "the remote closed the connection"},
+		"over the remote's limit": {&fakeRemote{offer: packets.Properties{MaximumPacketSize: new(uint32(1000))}}, 0, "the remote takes 1000"},
+		"over the own limit":      {&fakeRemote{}, 1000, "max_packet_size is 1000"},
+		"invalid Topic":           {&fakeRemote{onPublish: refusing(bad, packets.PubackTopicNameInvalid)}, 0, "topic name invalid (0x90)"},
+		"denied":                  {&fakeRemote{onPublish: refusing(bad, packets.PubackNotAuthorized)}, 0, "not authorized (0x87)"},
+		"disconnect with a cause": {&fakeRemote{onPublish: refusing(bad, -packets.DisconnectPacketTooLarge)}, 0, "packet too large (0x95)"},
+		"refused without a cause": {&fakeRemote{onPublish: refusing(bad, packets.PubackUnspecifiedError)}, 0, "unspecified error (0x80)"},
+		"hung up on":              {&fakeRemote{onPublish: refusing(bad, hangUp)}, 0, "the remote closed the connection"},
 	} {
 		for before, words := range []string{bad + " " + bad + " a b c", "a " + bad + " " + bad + " b c"} {
 			t.Run(fmt.Sprint(name, "/", before), func(t *testing.T) {
-				g, remote := newGateway(t), (&puppet{offer: c.remote.offer, judge: c.remote.judge}).start(t)
+				g, remote := newGateway(t), (&fakeRemote{offer: c.remote.offer, onPublish: c.remote.onPublish}).start(t)
 				g.send(words)
 				g.start(remote.address, Options{MaxPacketBytes: c.limit, Forwards: []Forward{{SetAsideDenied: true}}})
 				s := g.drained()
@@ -175,8 +175,8 @@ func TestRemoteThatRefusesEverythingForAWhileCostsNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var tries atomic.Int32
-			remote := (&puppet{judge: func(*packets.Publish) int {
-				// Ten are taken, and then enough is refused for several trials.
+			remote := (&fakeRemote{onPublish: func(*packets.Publish) int {
+				// Ten are taken, and then enough is refused for several isolations.
 				if n := tries.Add(1); n > 10 && n <= 32 {
 					return code
 				}
@@ -199,7 +199,7 @@ func TestRemoteThatRefusesEverythingForAWhileCostsNothing(t *testing.T) {
 
 func TestRemoteWithoutQoS1PausesTheForward(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), (&puppet{offer: packets.Properties{MaximumQOS: new(byte(0))}}).start(t)
+	g, remote := newGateway(t), (&fakeRemote{offer: packets.Properties{MaximumQOS: new(byte(0))}}).start(t)
 	g.send("1")
 	g.start(remote.address, outward())
 	s := g.paused()
@@ -210,7 +210,7 @@ func TestRemoteWithoutQoS1PausesTheForward(t *testing.T) {
 func TestRecordsDroppedOfflineAreDeclared(t *testing.T) {
 	t.Parallel()
 	g := openGateway(t, accesstest.Start(t, accesstest.Options{}), stream.Options{MaxBytes: 4 << 20, DropOldest: true})
-	remote := new(puppet).start(t)
+	remote := new(fakeRemote).start(t)
 	line := newLink(t, remote.address)
 	line.Cut()
 	g.start(line.Addr(), outward())
@@ -225,7 +225,7 @@ func TestRecordsDroppedOfflineAreDeclared(t *testing.T) {
 
 func TestOnlyTheNewestGapsAreKept(t *testing.T) {
 	t.Parallel()
-	g, remote := newGateway(t), (&puppet{judge: refusing("bad", packets.PubackTopicNameInvalid)}).start(t)
+	g, remote := newGateway(t), (&fakeRemote{onPublish: refusing("bad", packets.PubackTopicNameInvalid)}).start(t)
 	g.send(strings.Repeat("bad good ", keptGaps+3))
 	g.start(remote.address, outward())
 	s := g.drained()

@@ -15,7 +15,7 @@ func TestASlowDatabaseDoesNotHoldUpTheSession(t *testing.T) {
 	defer answer()
 	engines := accesstest.Remote(func() { ask(); <-answered })
 	g := openGateway(t, accesstest.Start(t, accesstest.Options{Engines: engines}), stream.Options{Engine: "remote"})
-	remote := new(puppet).start(t)
+	remote := new(fakeRemote).start(t)
 	g.send(numbers(0, 50))
 	g.start(remote.address, outward())
 	<-asked

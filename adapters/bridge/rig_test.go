@@ -101,7 +101,7 @@ func (g *gateway) start(address string, o Options) {
 	var err error
 	o.URL, err = url.Parse(address)
 	must(g.t, err)
-	o.Gateway, o.Name, o.ClientID, o.Handle, o.SessionExpiry, o.haste = "line-1", "b", "sluice-b", g.Trusted(), time.Hour, 100
+	o.Gateway, o.Name, o.ClientID, o.Handle, o.SessionExpiry, o.timeScale = "line-1", "b", "sluice-b", g.Trusted(), time.Hour, 100
 	if o.KeepAlive == 0 {
 		o.KeepAlive = time.Minute
 	}
@@ -225,16 +225,16 @@ type broker struct {
 	notes
 }
 
-// A doorman admits anybody but a user whose password is not "right".
-type doorman struct{ mochi.HookBase }
+// A passwordHook admits anybody but a user whose password is not "right".
+type passwordHook struct{ mochi.HookBase }
 
-func (*doorman) Provides(b byte) bool {
+func (*passwordHook) Provides(b byte) bool {
 	return b == mochi.OnConnectAuthenticate || b == mochi.OnACLCheck
 }
 
-func (*doorman) OnACLCheck(*mochi.Client, string, bool) bool { return true }
+func (*passwordHook) OnACLCheck(*mochi.Client, string, bool) bool { return true }
 
-func (*doorman) OnConnectAuthenticate(_ *mochi.Client, p mochipackets.Packet) bool {
+func (*passwordHook) OnConnectAuthenticate(_ *mochi.Client, p mochipackets.Packet) bool {
 	return !p.Connect.UsernameFlag || string(p.Connect.Password) == "right"
 }
 
@@ -255,7 +255,7 @@ func (c framedConn) Write(p []byte) (int, error) { return c.frames.Write(p) }
 
 func startBroker(t *testing.T, address string, secure *tls.Config, webSocket bool) *broker {
 	b := &broker{Server: mochi.New(&mochi.Options{InlineClient: true, Logger: slog.New(slog.DiscardHandler)})}
-	must(t, b.AddHook(new(doorman), nil))
+	must(t, b.AddHook(new(passwordHook), nil))
 	must(t, b.Subscribe("#", 1, func(_ *mochi.Client, _ mochipackets.Subscription, p mochipackets.Packet) {
 		b.add("%s=%s", p.TopicName, p.Payload)
 	}))
@@ -282,20 +282,20 @@ func startBroker(t *testing.T, address string, secure *tls.Config, webSocket boo
 	return b
 }
 
-// Answers of a puppet's judge that are not reason codes of a PUBACK.
+// Answers of a fakeRemote's onPublish that are not reason codes of a PUBACK.
 const (
 	hangUp = -1 - iota
 	ignore
 )
 
-// A puppet is an MQTT 5 remote that misbehaves as a test says.
-type puppet struct {
+// A fakeRemote is an MQTT 5 remote that misbehaves as a test says.
+type fakeRemote struct {
 	offer   packets.Properties
 	resumed bool
-	// judge answers a PUBLISH, and grant a SUBSCRIBE. Below -0x7f, either
+	// onPublish answers a PUBLISH, and onSubscribe a SUBSCRIBE. Below -0x7f, either
 	// negates the code of a DISCONNECT. Both default to success.
-	judge func(*packets.Publish) int
-	grant func(*packets.Subscribe) int
+	onPublish   func(*packets.Publish) int
+	onSubscribe func(*packets.Subscribe) int
 
 	address string
 	// taken has the payloads that it accepted, acks the bridge's as id:code, and
@@ -306,7 +306,7 @@ type puppet struct {
 	conn net.Conn
 }
 
-func (p *puppet) start(t *testing.T) *puppet {
+func (p *fakeRemote) start(t *testing.T) *fakeRemote {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	p.address = l.Addr().String()
@@ -326,7 +326,7 @@ func (p *puppet) start(t *testing.T) *puppet {
 	return p
 }
 
-func (p *puppet) serve(conn net.Conn) {
+func (p *fakeRemote) serve(conn net.Conn) {
 	defer conn.Close()
 	for {
 		packet, err := packets.ReadPacket(conn)
@@ -339,8 +339,8 @@ func (p *puppet) serve(conn net.Conn) {
 			p.write(conn, &packets.Connack{SessionPresent: p.resumed, Properties: &p.offer})
 			p.logins.add("%s", in.ClientID)
 		case *packets.Publish:
-			if p.judge != nil {
-				code = p.judge(in)
+			if p.onPublish != nil {
+				code = p.onPublish(in)
 			}
 			if code >= 0 && code < failure {
 				p.taken.add("%s", in.Payload)
@@ -350,8 +350,8 @@ func (p *puppet) serve(conn net.Conn) {
 			}
 		case *packets.Subscribe:
 			p.asked.add("%s:%t", in.Subscriptions[0].Topic, in.Properties.SubscriptionIdentifier != nil)
-			if p.grant != nil {
-				code = p.grant(in)
+			if p.onSubscribe != nil {
+				code = p.onSubscribe(in)
 			}
 			if code >= 0 {
 				p.write(conn, &packets.Suback{PacketID: in.PacketID, Reasons: []byte{byte(code)}})
@@ -376,7 +376,7 @@ func (p *puppet) serve(conn net.Conn) {
 }
 
 // write sends on a connection, or on the newest if that is nil.
-func (p *puppet) write(conn net.Conn, packet packets.Packet) {
+func (p *fakeRemote) write(conn net.Conn, packet packets.Packet) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if conn == nil {
@@ -386,7 +386,7 @@ func (p *puppet) write(conn net.Conn, packet packets.Packet) {
 }
 
 // deliver sends a Message at QoS 1, with a Subscription Identifier unless that is 0.
-func (p *puppet) deliver(id uint16, topic, payload string, identifier int, user ...packets.User) {
+func (p *fakeRemote) deliver(id uint16, topic, payload string, identifier int, user ...packets.User) {
 	publish := &packets.Publish{PacketID: id, QoS: 1, Topic: topic, Payload: []byte(payload), Properties: &packets.Properties{User: user}}
 	if identifier != 0 {
 		publish.Properties.SubscriptionIdentifier = &identifier

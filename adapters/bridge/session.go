@@ -15,7 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// maxIdlePings is how many pings the remote may answer while it owes an ack and sends none.
+// maxIdlePings is how many pings the remote may answer while it sends none of the acks that are due.
 const maxIdlePings = 4
 
 var errUnanswered = errors.New("the remote answers pings but does not acknowledge a message")
@@ -32,34 +32,34 @@ type session struct {
 	peer         string
 	peerIsSluice bool
 
-	answers  chan wire.Answer
-	receipts chan receipt
+	answers     chan wire.Answer
+	pendingAcks chan pendingAck
 	// unstored says that a Message could not be stored, so none after it may be.
 	unstored atomic.Bool
 	// stored says that one was.
 	stored atomic.Bool
 	// leaving says that the connection is being closed, so no more work is taken on.
 	leaving atomic.Bool
-	// owed counts the acks that are due to the remote.
-	owed atomic.Int32
+	// acksDue counts the acks that are due to the remote.
+	acksDue atomic.Int32
 
 	// Only the Bridge's goroutine uses these.
 	lastID   uint16
-	flights  map[uint16]*flight
-	solo     *flight
+	inFlight map[uint16]*pending
+	alone    *pending
 	requests map[uint16]request
 	page     wal.Page
-	// open holds the lanes whose window has room.
-	open      []*lane
+	// open holds the senders whose window has room.
+	open      []*sender
 	idlePings int
 	renewAt   time.Time
-	// delivered says that the remote took a Message, and heavy that a large one was sent.
-	delivered, heavy bool
+	// delivered says that the remote took a Message, and sentLarge that a large one was sent.
+	delivered, sentLarge bool
 }
 
 func (b *Bridge) connect() (*session, error) {
 	o := b.options
-	hello := &packets.Packet{
+	connect := &packets.Packet{
 		Connect: packets.ConnectParams{
 			ClientIdentifier: o.ClientID, Keepalive: uint16(o.KeepAlive / time.Second),
 			UsernameFlag: o.Username != "", Username: []byte(o.Username), PasswordFlag: o.Password != "", Password: []byte(o.Password),
@@ -71,19 +71,19 @@ func (b *Bridge) connect() (*session, error) {
 			SessionExpiryInterval: uint32(o.SessionExpiry / time.Second), SessionExpiryIntervalFlag: len(b.sources) > 0,
 		},
 	}
-	conn, welcome, err := wire.Dial(b.link.Stopping(), wire.Options{
-		URL: o.URL, TLS: o.TLS, V311: o.V311, MaxPacketBytes: o.MaxPacketBytes, Patience: b.link.Timeout(o.KeepAlive * 2 / 3),
-	}, hello)
+	conn, connack, err := wire.Dial(b.link.Stopping(), wire.Options{
+		URL: o.URL, TLS: o.TLS, V311: o.V311, MaxPacketBytes: o.MaxPacketBytes, Timeout: b.link.Timeout(o.KeepAlive * 2 / 3),
+	}, connect)
 	if err != nil {
 		return nil, err
 	}
-	peer, isSluice := b.peerMark(&welcome.Properties)
+	peer, isSluice := b.peerMark(&connack.Properties)
 	return &session{
-		Bridge: b, conn: conn, offer: &welcome.Properties, resumed: welcome.SessionPresent, peer: peer, peerIsSluice: isSluice,
+		Bridge: b, conn: conn, offer: &connack.Properties, resumed: connack.SessionPresent, peer: peer, peerIsSluice: isSluice,
 		// With room for every answer that is due, the reader never waits for a blocked write.
-		answers:  make(chan wire.Answer, o.MaxInFlight+len(b.sources)+maxIdlePings),
-		receipts: make(chan receipt, receiveMaximum),
-		flights:  map[uint16]*flight{}, requests: map[uint16]request{},
+		answers:     make(chan wire.Answer, o.MaxInFlight+len(b.sources)+maxIdlePings),
+		pendingAcks: make(chan pendingAck, receiveMaximum),
+		inFlight:    map[uint16]*pending{}, requests: map[uint16]request{},
 	}, nil
 }
 
@@ -107,7 +107,7 @@ func (s *session) run() error {
 			s.subscribe()
 			s.send()
 			s.renewIfDue()
-		case len(s.flights) == 0 && s.owed.Load() == 0:
+		case len(s.inFlight) == 0 && s.acksDue.Load() == 0:
 			// The remote closes first, or a reset could overtake the last acks.
 			s.conn.Write(packets.Disconnect, &packets.Packet{})
 			left = true
@@ -126,9 +126,9 @@ func (s *session) run() error {
 	err := context.Cause(s.conn.Context())
 	if hangup, ok := errors.AsType[*wire.HangupError](err); ok {
 		s.noIdentifiers = hangup.Code == packets.ErrSubscriptionIdentifiersNotSupported.Code
-		s.blame(hangup.Code, err.Error())
+		s.classifyHangup(hangup.Code, err.Error())
 	} else if errors.Is(err, errUnanswered) {
-		s.blame(0, err.Error())
+		s.classifyHangup(0, err.Error())
 	}
 	return err
 }
@@ -136,7 +136,7 @@ func (s *session) run() error {
 // await waits for something to do, and handles the answers that have come. It
 // reports false after the last.
 func (s *session) await() bool {
-	defer s.settle()
+	defer s.commit()
 	select {
 	case <-s.link.Woken():
 	case p, open := <-s.answers:
@@ -161,7 +161,7 @@ func (s *session) handle(a wire.Answer) {
 	case packets.Unsuback:
 		s.unsubscribed(a)
 	case packets.Pingresp:
-		if len(s.flights) == 0 {
+		if len(s.inFlight) == 0 {
 			s.idlePings = 0
 		} else if s.idlePings++; s.idlePings >= maxIdlePings {
 			s.conn.End(errUnanswered)
@@ -201,7 +201,7 @@ func (s *session) renewIfDue() {
 func (s *session) nextID() uint16 {
 	for {
 		s.lastID = s.lastID%math.MaxUint16 + 1
-		if _, asked := s.requests[s.lastID]; !asked && s.flights[s.lastID] == nil {
+		if _, asked := s.requests[s.lastID]; !asked && s.inFlight[s.lastID] == nil {
 			return s.lastID
 		}
 	}

@@ -56,12 +56,12 @@ func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
 
 // reject passes a record that will not be sent. One that there is no room to set
 // aside stays in the Stream, and its forward waits in front of it.
-func (s *session) reject(l *lane, r wal.Record, cause stream.Cause, detail string) error {
+func (s *session) reject(l *sender, r wal.Record, cause stream.Cause, detail string) error {
 	f := l.forward
 	err := l.source.reject(s.ctx, r, cause, detail)
 	if errors.Is(err, wal.ErrFull) {
 		// Kafka is asked again after the pause, as the topic may take it by then.
-		l.verdict, f.noRoom = "", true
+		l.rejection, f.noRoom = "", true
 		f.pauseFor(fmt.Sprintf("there is no room to set a record aside (%v); sluice aside discard makes room, or have Kafka take it: %s", err, detail),
 			max(link.MaxRefusedDelay, time.Duration(len(r.Data)/probeRate)*time.Second))
 		return errPaused

@@ -15,7 +15,7 @@ const benchRecords = 200_000
 // backlog returns a stopped Uplink's rig with 200-byte Messages to send.
 func backlog(b *testing.B, exactlyOnce bool, records int) *rig {
 	r := newRig(b, newCloud(b), exactlyOnce)
-	r.options.haste, r.streams[0].MaxBytes = 0, 1<<30
+	r.options.timeScale, r.streams[0].MaxBytes = 0, 1<<30
 	must(b, r.CreateTopic("telemetry", 3, nil))
 	r.open().publish(records, 193)
 	return r
@@ -93,7 +93,7 @@ func BenchmarkBytesOverASlowLink(b *testing.B) {
 			b.Run(fmt.Sprintf("%dkbit/%dpartitions", kbits, partitions), func(b *testing.B) {
 				for b.Loop() {
 					r := newRig(b, newCloud(b), true)
-					r.options.haste = 0
+					r.options.timeScale = 0
 					must(b, r.CreateTopic("telemetry", partitions, nil))
 					var readings []*router.Message
 					for i := range min(kbits*25, 10_000) {

@@ -93,23 +93,26 @@ func TestCleanRestartSendsNothingTwice(t *testing.T) {
 func TestEveryCodecDelivers(t *testing.T) {
 	t.Parallel()
 	for name := range codecs {
-		r := newRig(t, newCloud(t), false)
-		r.options.Compression = name
-		r.start().Send("factory/a", strings.Repeat("a", 5000))
-		r.drain()
-		got := r.read("telemetry")[0].Attrs.CompressionType()
-		if want := map[string]uint8{"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}[name]; got != want {
-			t.Errorf("%s gave codec %d", name, got)
-		}
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, newCloud(t), false)
+			r.options.Compression = name
+			r.start().Send("factory/a", strings.Repeat("a", 5000))
+			r.drain()
+			got := r.read("telemetry")[0].Attrs.CompressionType()
+			if want := map[string]uint8{"gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}[name]; got != want {
+				t.Errorf("%s gave codec %d", name, got)
+			}
+		})
 	}
 }
 
 func TestSilentLinkInMidDrainIsNoticed(t *testing.T) {
-	if cluster.DefaultPatience > 25*time.Second {
+	if cluster.DefaultTimeout > 25*time.Second {
 		t.Error("a silent link must be noticed within 30 s")
 	}
 	inBothModes(t, func(t *testing.T, r *rig) {
-		r.options.Cluster.Patience = 2 * time.Second
+		r.options.Cluster.Timeout = 2 * time.Second
 		r.open().publish(4000, 200)
 		r.link.Throttle(200 << 10)
 		flowing := r.Fault(kfake.Fault{Keys: produce, Topic: "telemetry", Observe: true, Count: -1})
@@ -320,7 +323,7 @@ func TestTenTimesTheQuotaPassesThrough(t *testing.T) {
 
 func TestStopNeverHangsOnASilentLink(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig) {
-		r.options.Cluster.Patience = time.Hour
+		r.options.Cluster.Timeout = time.Hour
 		r.start().drain()
 		r.link.Silence()
 		r.publish(100, 0)

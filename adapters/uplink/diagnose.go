@@ -96,7 +96,7 @@ func (d *diagnosis) add(name, subject string, outcome Outcome, text string) {
 // reach tests one broker, and keeps the first Client that works. advice goes before a remedy for its address.
 func (d *diagnosis) reach(ctx context.Context, broker, advice string) bool {
 	if d.client != nil {
-		d.client.Rest()
+		d.client.Idle()
 		defer d.client.Progress()
 	}
 	o := d.Cluster
@@ -236,7 +236,7 @@ func (d *diagnosis) checkClock(t cluster.Topic) {
 }
 
 func (d *diagnosis) checkTransactions() {
-	id, wait := d.transactionalID(d.Name), coordinatorWait/cmp.Or(d.haste, 1)
+	id, wait := d.transactionalID(d.Name), coordinatorWait/cmp.Or(d.timeScale, 1)
 	err := d.client.CheckTransactions(id, wait)
 	if err == nil {
 		err = d.client.CouldTake(id, wait)

@@ -110,7 +110,7 @@ func TestDiagnosisNamesTheStepThatFails(t *testing.T) {
 		{"clock", "reads 1970-01-01", func(s *secured) { s.tls.Time = at(time.Unix(0, 0)) }},
 		{"sasl", "add a sasl table", func(s *secured) { s.options.Cluster.SASL = nil }},
 		{"sasl", "sasl.password", func(s *secured) { s.options.Cluster.SASL.Password = "mistyped" }},
-		{"kafka", "silent", func(s *secured) { s.options.Cluster.Patience = time.Second; s.link.Silence() }},
+		{"kafka", "silent", func(s *secured) { s.options.Cluster.Timeout = time.Second; s.link.Silence() }},
 		{"topic", "create it", fault(kmsg.CreateTopics, kerr.TopicAuthorizationFailed)},
 		{"rights", "access denied", fault(kmsg.Metadata, kerr.TopicAuthorizationFailed)},
 		{"transactions", "Write on the transactional id", fault(kmsg.InitProducerID, kerr.TransactionalIDAuthorizationFailed)},

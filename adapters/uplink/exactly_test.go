@@ -93,10 +93,10 @@ func TestCommitWhoseAnswerIsLostIsNotRepeated(t *testing.T) {
 	r.checkDelivered()
 }
 
-func TestTwinsAreReportedAndNeitherLosesAnything(t *testing.T) {
+func TestGatewaysWithOneIDAreReportedAndNeitherLosesAnything(t *testing.T) {
 	t.Parallel()
 	first := newRig(t, newCloud(t), true)
-	first.options.haste = 200
+	first.options.timeScale = 200
 	second := newRig(t, first.cloud, true)
 	second.forwards[0].Topic = "second"
 	first.start().publish(10, 0)
@@ -199,7 +199,8 @@ func TestOldStateFileMakesNoGapOfWhatWasSentAndRemoved(t *testing.T) {
 	r.stop()
 	r.restoreState(old)
 	r.start().drain()
-	if r.checkDelivered(); strings.Contains(r.Log(), "event=gap") {
+	r.checkDelivered()
+	if strings.Contains(r.Log(), "event=gap") {
 		t.Error(r.Log())
 	}
 }

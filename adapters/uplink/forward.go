@@ -61,10 +61,10 @@ func (u *Uplink) addForward(o Forward) error {
 	f.unchecked = f.template.Fixed()
 	for _, source := range f.Shards() {
 		s := &shard{Shard: source, forward: f}
-		s.lane = newLane(f, s)
-		s.lane.books = &s.books
-		s.books.open(u, s)
-		f.shards, u.lanes = append(f.shards, s), append(u.lanes, s.lane)
+		s.sender = newSender(f, s)
+		s.sender.bounds = &s.bounds
+		s.bounds.open(u, s)
+		f.shards, u.senders = append(f.shards, s), append(u.senders, s.sender)
 	}
 	u.forwards = append(u.forwards, f)
 	f.history, err = u.openHistory(f)
@@ -86,8 +86,8 @@ func (f *forwarder) resume() {
 type shard struct {
 	*forward.Shard
 	forward *forwarder
-	lane    *lane
-	books   books
+	sender  *sender
+	bounds  boundsReporter
 }
 
 func (s *shard) reject(ctx context.Context, r wal.Record, cause stream.Cause, detail string) error {
@@ -99,15 +99,15 @@ func (s *shard) reject(ctx context.Context, r wal.Record, cause stream.Cause, de
 	return s.Declare(ctx, r, cause, detail)
 }
 
-func (s *shard) withhold(ctx context.Context, span wal.Span) error {
+func (s *shard) skipDownlinked(ctx context.Context, span wal.Span) error {
 	return s.forward.Cursor.Declare(ctx, stream.Gap{Shard: s.Number, Span: span, Cause: stream.Downlinked})
 }
 
 // progress is how far the Shard is done with. In a transaction, it is how far that will be.
 func (s *shard) progress() wal.Position {
-	p := s.lane.Confirmed()
-	if s.books.template.ExactlyOnce {
-		p = s.lane.Sent()
+	p := s.sender.Confirmed()
+	if s.bounds.template.ExactlyOnce {
+		p = s.sender.Sent()
 	}
 	if dropped := s.Position(); dropped.Offset > p.Offset {
 		return dropped

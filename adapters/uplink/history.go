@@ -49,11 +49,11 @@ type storedHistory struct {
 	// Began holds each Shard's first offset when the history began.
 	Began []uint64 `json:"began"`
 	// Targets end with the present one.
-	Targets []visited `json:"targets"`
+	Targets []usedTarget `json:"targets"`
 }
 
-// A visited target is one that the forward has sent to.
-type visited struct {
+// A usedTarget is one that the forward has sent to.
+type usedTarget struct {
 	target
 	// Left holds each Shard's offset when the forward last turned to another.
 	Left    []uint64      `json:"left,omitempty"`
@@ -160,7 +160,7 @@ func (h *history) note(ctx context.Context, edit func() bool) {
 }
 
 // present is nil before the first contact.
-func (h *history) present() *visited {
+func (h *history) present() *usedTarget {
 	if n := len(h.stored.Targets); n > 0 {
 		return &h.stored.Targets[n-1]
 	}
@@ -172,7 +172,7 @@ func (h *history) moveTo(ctx context.Context, to target, at []uint64) (moved boo
 	h.note(ctx, func() bool {
 		from, targets := h.present(), h.stored.Targets
 		if from == nil {
-			h.stored.Targets = []visited{{target: to}}
+			h.stored.Targets = []usedTarget{{target: to}}
 			return true
 		}
 		if from.mayBe(to) {
@@ -181,12 +181,12 @@ func (h *history) moveTo(ctx context.Context, to target, at []uint64) (moved boo
 			return learnt
 		}
 		moved, from.Left = true, at
-		next, cause := visited{target: to, Left: h.stored.Began}, to.changeFrom(from.target)
-		if i := slices.IndexFunc(targets, func(v visited) bool { return v.mayBe(to) }); i >= 0 {
+		next, cause := usedTarget{target: to, Left: h.stored.Began}, to.changeFrom(from.target)
+		if i := slices.IndexFunc(targets, func(v usedTarget) bool { return v.mayBe(to) }); i >= 0 {
 			next = targets[i]
 			targets = slices.Delete(targets, i, i+1)
 		}
-		h.stored.Targets = slices.Concat(targets[max(0, len(targets)+1-maxTargets):], []visited{next})
+		h.stored.Targets = slices.Concat(targets[max(0, len(targets)+1-maxTargets):], []usedTarget{next})
 		h.addMissing(cause, next.Left, at)
 		return true
 	})

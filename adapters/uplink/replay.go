@@ -24,7 +24,7 @@ type Replayed struct {
 	Downlinked uint64 `json:"downlinked"`
 }
 
-// A replay is the source of a lane that sends records again at an operator's
+// A replay is the source of a sender that sends records again at an operator's
 // wish, through the same producer and under the same cap as all else.
 type replay struct {
 	forward.Source
@@ -82,9 +82,9 @@ func (r *replay) reject(ctx context.Context, stored wal.Record, cause stream.Cau
 	return nil
 }
 
-func (r *replay) withhold(ctx context.Context, span wal.Span) error {
+func (r *replay) skipDownlinked(ctx context.Context, span wal.Span) error {
 	if r.missing {
-		if err := r.shard.withhold(ctx, span); err != nil {
+		if err := r.shard.skipDownlinked(ctx, span); err != nil {
 			return err
 		}
 	}
@@ -169,13 +169,15 @@ func (s *shard) choose(want Selection) (Resent, error) {
 	}
 	if !want.Since.IsZero() {
 		at, err := cursor.Stream().OffsetAt(s.Number, want.Since.UnixMicro())
-		if r.First = max(r.First, at); err != nil {
+		r.First = max(r.First, at)
+		if err != nil {
 			return r, err
 		}
 	}
 	if !want.Until.IsZero() {
 		at, err := cursor.Stream().OffsetAt(s.Number, want.Until.UnixMicro())
-		if r.Next = min(r.Next, at); err != nil {
+		r.Next = min(r.Next, at)
+		if err != nil {
 			return r, err
 		}
 	}
@@ -195,7 +197,7 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 		return Replayed{}, f.busy()
 	}
 	r.ended, r.stamp = make(chan struct{}), strconv.FormatInt(u.clock.now().UnixMicro(), 10)
-	l := newLane(f, r)
+	l := newSender(f, r)
 	l.replay, l.Limit = r, span.Next
 	l.Seek(wal.Position{Offset: span.First})
 	u.mu.Lock()
@@ -216,8 +218,8 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 	}
 }
 
-// tendReplays gives lanes to new replays, and ends those that are done or unwanted.
-func (u *Uplink) tendReplays() {
+// updateReplays gives senders to new replays, and ends those that are done or unwanted.
+func (u *Uplink) updateReplays() {
 	u.mu.Lock()
 	fresh := u.replays
 	u.replays = nil
@@ -234,9 +236,9 @@ func (u *Uplink) tendReplays() {
 		}
 		l.Pause.CutShort()
 		// Having had no turn, it goes first. The forward may be waiting for the room that it frees.
-		u.lanes = append(u.lanes, l)
+		u.senders = append(u.senders, l)
 	}
-	u.lanes = slices.DeleteFunc(u.lanes, func(l *lane) bool {
+	u.senders = slices.DeleteFunc(u.senders, func(l *sender) bool {
 		r, f := l.replay, l.forward
 		if r == nil {
 			return false

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -28,8 +29,8 @@ const (
 	// maxUnreportedGaps is well below the count at which a Cursor widens its Gaps,
 	// after which an audit could not tell a loss from a record that was withheld.
 	maxUnreportedGaps = 256
-	// greetWait is how long records wait for the state topic to tell the time.
-	greetWait = 3 * time.Second
+	// announceWait is how long records wait for the state topic to tell the time.
+	announceWait = 3 * time.Second
 
 	folderKey = "uplink/folder"
 )
@@ -46,7 +47,7 @@ type reporter struct {
 	backoff *backoff.ExponentialBackOff
 	// notBefore is the earliest time for the next report.
 	notBefore time.Time
-	flying    *report
+	inFlight  *report
 	warned    bool
 }
 
@@ -86,8 +87,8 @@ func (r *reporter) changed() bool {
 			return true
 		}
 		for _, s := range f.shards {
-			s.books.update()
-			for _, e := range s.books.epochs {
+			s.bounds.update()
+			for _, e := range s.bounds.epochs {
 				if e.changed() {
 					return true
 				}
@@ -111,7 +112,7 @@ func (r *reporter) dueAt() time.Time {
 func (r *reporter) isDue() bool { return !time.Now().Before(r.dueAt()) }
 
 // abandon forgets a report whose fate is unknown. What it held is reported again.
-func (r *reporter) abandon() { r.flying = nil }
+func (r *reporter) abandon() { r.inFlight = nil }
 
 func (s *session) findStateTopic() error {
 	r := &s.uplink.reports
@@ -122,7 +123,8 @@ func (s *session) findStateTopic() error {
 	if r.noteStateTopic(t) && s.up {
 		return errRenew // the producer knows the topic by its old id
 	}
-	if r.topic = &t; t.Retention != cluster.Forever && t.Described && !r.warned {
+	r.topic = &t
+	if t.Retention != cluster.Forever && t.Described && !r.warned {
 		r.warned = true
 		s.uplink.link.Log.Warn("the state topic deletes old records, so cursors and gaps in it will be lost; set its cleanup.policy to compact", "topic", t.Name)
 	}
@@ -149,7 +151,7 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 		}
 	}
 	entries = append(entries, others...)
-	r.flying = rep
+	r.inFlight = rep
 	rep.due.Store(int32(len(entries)))
 	for _, e := range entries {
 		s.unwritten.Add(1)
@@ -174,8 +176,8 @@ func gapOf(namespace, name string, g stream.Gap) *state.Gap {
 func (r *reporter) bounds(rep *report) (entries []state.Entry) {
 	for _, f := range r.uplink.forwards {
 		for _, s := range f.shards {
-			s.books.update()
-			for _, b := range s.books.epochs {
+			s.bounds.update()
+			for _, b := range s.bounds.epochs {
 				if !b.changed() {
 					continue
 				}
@@ -183,9 +185,9 @@ func (r *reporter) bounds(rep *report) (entries []state.Entry) {
 				e.Bounds = new(b.Bounds)
 				entries = append(entries, e)
 				rep.after = append(rep.after, func(context.Context) {
-					b.toldNext, b.toldSent = e.Bounds.Next, e.Bounds.Sent
+					b.reportedNext, b.reportedSent = e.Bounds.Next, e.Bounds.Sent
 					if e.Bounds.Sent > e.Bounds.First {
-						r.uplink.storage.State.Put(s.books.key, binary.AppendUvarint(nil, e.Bounds.Sent))
+						r.uplink.storage.State.Put(s.bounds.key, binary.AppendUvarint(nil, e.Bounds.Sent))
 					}
 				})
 			}
@@ -194,7 +196,7 @@ func (r *reporter) bounds(rep *report) (entries []state.Entry) {
 	return entries
 }
 
-func (rep *report) landed() bool { return rep.due.Load() == 0 }
+func (rep *report) answered() bool { return rep.due.Load() == 0 }
 
 func (rep *report) failure() error {
 	if err := rep.err.Load(); err != nil {
@@ -206,11 +208,11 @@ func (rep *report) failure() error {
 // endReport acts on a report that is now in the state topic.
 func (s *session) endReport() {
 	r := &s.uplink.reports
-	for _, do := range r.flying.after {
+	for _, do := range r.inFlight.after {
 		do(s.ctx)
 		s.client.Progress()
 	}
-	r.flying = nil
+	r.inFlight = nil
 	r.backoff.Reset()
 	s.uplink.stateFault.Set("")
 }
@@ -225,14 +227,14 @@ func (s *session) learnTime() {
 	}
 }
 
-// tendReports commits or reports if that is due. idle says that there is nothing
+// reportIfDue commits or reports if that is due. idle says that there is nothing
 // else to send. It returns when it should next be called, if it knows.
-func (s *session) tendReports(idle bool) (time.Time, error) {
+func (s *session) reportIfDue(idle bool) (time.Time, error) {
 	if s.uplink.options.ExactlyOnce {
-		return s.tendTransaction(idle)
+		return s.commitIfDue(idle)
 	}
 	r := &s.uplink.reports
-	if err := s.checkReport(); err != nil || r.flying != nil {
+	if err := s.checkReport(); err != nil || r.inFlight != nil {
 		return time.Time{}, err
 	}
 	if !idle && !r.isDue() || !r.changed() {
@@ -242,7 +244,7 @@ func (s *session) tendReports(idle bool) (time.Time, error) {
 		return r.dueAt(), nil
 	}
 	if r.topic == nil {
-		return time.Now(), s.greet()
+		return time.Now(), s.announce()
 	}
 	s.startReport(true)
 	return time.Time{}, nil
@@ -251,10 +253,10 @@ func (s *session) tendReports(idle bool) (time.Time, error) {
 // checkReport takes in the outcome of a report outside a transaction, if it is known.
 func (s *session) checkReport() error {
 	r := &s.uplink.reports
-	if r.flying == nil || !r.flying.landed() {
+	if r.inFlight == nil || !r.inFlight.answered() {
 		return nil
 	}
-	if err := r.flying.failure(); err != nil {
+	if err := r.inFlight.failure(); err != nil {
 		return s.stateFailed(err)
 	}
 	s.endReport()
@@ -268,22 +270,21 @@ func (s *session) stateFailed(err error) error {
 	if isProducerError(err) || !isAnswer(err) && !errors.Is(err, kgo.ErrRecordRetries) {
 		return err
 	}
-	r.flying, r.topic, r.notBefore = nil, nil, time.Now().Add(r.backoff.NextBackOff())
-	s.uplink.stateFault.Set(topicTrouble(s.uplink.options.StateTopic, err))
+	r.inFlight, r.topic, r.notBefore = nil, nil, time.Now().Add(r.backoff.NextBackOff())
+	s.uplink.stateFault.Set(explainTopic(s.uplink.options.StateTopic, err))
 	return nil
 }
 
-// greet says that the gateway has connected, and learns the time from the stamp on that.
-func (s *session) greet() error {
+// announce says that the gateway has connected, and learns the time from the stamp on that.
+func (s *session) announce() error {
 	r := &s.uplink.reports
 	if err := s.findStateTopic(); err != nil {
 		return s.stateFailed(err)
 	}
 	s.startReport(false, r.entry())
-	rep := r.flying
-	deadline := time.Now().Add(greetWait)
-	defer time.AfterFunc(greetWait, s.uplink.link.Wake).Stop()
-	if err := s.await(func() bool { return rep.landed() || !time.Now().Before(deadline) }); err != nil {
+	rep := r.inFlight
+	deadline := s.uplink.link.WakeAfter(cmp.Or(s.uplink.options.announceWait, announceWait))
+	if err := s.await(func() bool { return rep.answered() || !time.Now().Before(deadline) }); err != nil {
 		return err
 	}
 	return s.checkReport()
@@ -300,13 +301,13 @@ func (s *session) reportNow() error {
 func (s *session) lastReport() error {
 	r := &s.uplink.reports
 	for range 2 { // the one in flight may be out of date
-		if r.flying == nil && r.topic != nil && r.changed() {
+		if r.inFlight == nil && r.topic != nil && r.changed() {
 			s.startReport(true)
 		}
-		if r.flying == nil {
+		if r.inFlight == nil {
 			break
 		}
-		if err := s.await(r.flying.landed); err != nil {
+		if err := s.await(r.inFlight.answered); err != nil {
 			return err
 		}
 		if err := s.checkReport(); err != nil {

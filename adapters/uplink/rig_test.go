@@ -27,7 +27,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// They often wait, but with many more at once a busy machine starves the longest. The command line has the last word.
-	_ = flag.Set("test.parallel", "4")
+	_ = flag.Set("test.parallel", "8")
 	goleak.VerifyTestMain(m)
 }
 
@@ -98,7 +98,7 @@ func newRig(t testing.TB, c *cloud, exactlyOnce bool) *rig {
 		forwards: []Forward{{Topic: "telemetry"}},
 		options: Options{
 			Gateway: "line-1", Name: "cloud", ExactlyOnce: exactlyOnce, StateTopic: "sluice.state", Compression: "snappy",
-			Cluster: cluster.Options{Brokers: []string{c.link.Addr()}}, haste: 20,
+			Cluster: cluster.Options{Brokers: []string{c.link.Addr()}}, timeScale: 20,
 		},
 	}
 	return r

@@ -12,13 +12,13 @@ import (
 )
 
 var (
-	// errPaused ends a lane's turn when its forward has been paused.
+	// errPaused ends a sender's turn when its forward has been paused.
 	errPaused   = errors.New("the forward is paused")
 	errCameDown = errors.New("the record came by a downlink")
 )
 
-// take gives a lane one turn.
-func (s *session) take(l *lane) (err error) {
+// take gives a sender one turn.
+func (s *session) take(l *sender) (err error) {
 	l.TakeTurn()
 	l.forgetPassed()
 	l.forward.transactionBytes = l.forward.Cursor.Stream().Options().MaxBytes / 4 // a reload may change it
@@ -40,8 +40,8 @@ func (s *session) take(l *lane) (err error) {
 
 // sendApart sends records with nothing else in flight, so that their failure
 // says something about them and costs no others.
-func (s *session) sendApart(l *lane, until uint64) error {
-	if err := s.settle(); err != nil {
+func (s *session) sendApart(l *sender, until uint64) error {
+	if err := s.flush(); err != nil {
 		return err
 	}
 	l.forward.probing = l.Pause.Active()
@@ -52,11 +52,11 @@ func (s *session) sendApart(l *lane, until uint64) error {
 			return err
 		}
 	}
-	return s.settle()
+	return s.flush()
 }
 
-// sendPage sends a few records. They are few so that a lane of higher priority soon gets its turn.
-func (s *session) sendPage(l *lane, until uint64) error {
+// sendPage sends a few records. They are few so that a sender of higher priority soon gets its turn.
+func (s *session) sendPage(l *sender, until uint64) error {
 	u, page := s.uplink, &s.uplink.page
 	page.MaxBytes, page.MaxRecords = min(s.window.bytes/4, 128<<10), int(min(until-l.NextOffset(), 1024))
 	if err := l.Read(s.ctx, page); errors.Is(err, wal.ErrNotYet) {
@@ -71,7 +71,7 @@ func (s *session) sendPage(l *lane, until uint64) error {
 		}
 		err := s.send(l, r, now)
 		if errors.Is(err, errCameDown) {
-			err = s.withhold(l, page.Records[i:])
+			err = s.skipDownlinked(l, page.Records[i:])
 		}
 		if err != nil {
 			return err
@@ -83,7 +83,7 @@ func (s *session) sendPage(l *lane, until uint64) error {
 	return nil
 }
 
-func (s *session) localFailure(l *lane, err error) error {
+func (s *session) localFailure(l *sender, err error) error {
 	if s.ctx.Err() != nil {
 		return err
 	}
@@ -91,12 +91,12 @@ func (s *session) localFailure(l *lane, err error) error {
 	return errPaused
 }
 
-func (s *session) send(l *lane, r wal.Record, now moment) error {
+func (s *session) send(l *sender, r wal.Record, now moment) error {
 	if l.stored[r.Offset] {
 		return s.pass(l, forward.After(r), 1)
 	}
-	if l.verdict != "" && r.Offset == l.suspects.First {
-		return s.reject(l, r, stream.SetAside, l.verdict)
+	if l.rejection != "" && r.Offset == l.suspects.First {
+		return s.reject(l, r, stream.SetAside, l.rejection)
 	}
 	var m router.Message
 	id, data := l.Source.Open(r)
@@ -111,32 +111,32 @@ func (s *session) send(l *lane, r wal.Record, now moment) error {
 		return err
 	}
 
-	f := newFlight(l, r)
+	f := newPending(l, r)
 	f.Fill(id, &m, l.replay.mark())
 	f.session, f.topic = s, t
-	f.wireBytes, f.heapBytes = f.WireBytes(), flightBytes+f.HeapBytes()
+	f.wireBytes, f.heapBytes = f.WireBytes(), pendingBytes+f.HeapBytes()
 	f.Topic, f.Timestamp = t.Name, t.timestamp(time.UnixMicro(m.Arrived), now)
-	if l.books != nil {
-		l.books.note(r, t.keptFrom(f.Timestamp, now), t.Retention)
+	if l.bounds != nil {
+		l.bounds.note(r, t.keptFrom(f.Timestamp, now), t.Retention)
 	}
 	if f.wireBytes <= t.limit {
-		return s.launch(f)
+		return s.produce(f)
 	}
 	// It may fit once compressed. If not, it should fail alone.
-	if err := s.settle(); err != nil {
+	if err := s.flush(); err != nil {
 		return err
 	}
-	if err := s.launch(f); err != nil {
+	if err := s.produce(f); err != nil {
 		return err
 	}
-	return s.settle()
+	return s.flush()
 }
 
-// launch hands a record to the producer, once there is room.
-func (s *session) launch(f *flight) error {
+// produce hands a record to the producer, once there is room.
+func (s *session) produce(f *pending) error {
 	t := f.topic
 	room := func() bool {
-		return s.halted.Load() || s.flying.Load() == 0 ||
+		return s.halted.Load() || s.inFlight.Load() == 0 ||
 			s.heapBytes+f.heapBytes <= maxHeapBytes && s.window.admits(f, s.wireBytes, int(s.unwritten.Load()))
 	}
 	if !room() {
@@ -147,26 +147,26 @@ func (s *session) launch(f *flight) error {
 	if s.halted.Load() {
 		return errHalted
 	}
-	if err := s.begin(f.lane); err != nil {
+	if err := s.begin(f.sender); err != nil {
 		return err
 	}
-	if s.flying.Add(1) == 1 {
+	if s.inFlight.Add(1) == 1 {
 		s.unwritten.Store(0)
 	}
 	s.wireBytes += f.wireBytes
 	s.heapBytes += f.heapBytes
-	t.flying += f.wireBytes
+	t.inFlight += f.wireBytes
 	s.txn.bytes += int64(f.wireBytes)
 	s.largest = max(s.largest, f.wireBytes)
 	s.unwritten.Add(int64(f.wireBytes))
-	f.left, f.crowded = time.Since(s.began), s.wireBytes >= s.window.bytes/2
-	f.lane.Push(f)
+	f.left, f.halfFull = time.Since(s.began), s.wireBytes >= s.window.bytes/2
+	f.sender.Push(f)
 	s.client.Produce(s.ctx, &f.Record.Record, f.promise)
 	return nil
 }
 
-// pass moves a lane over offsets that need no sending. sent counts the records among them that Kafka has already.
-func (s *session) pass(l *lane, end wal.Position, sent uint64) error {
+// pass moves a sender over offsets that need no sending. sent counts the records among them that Kafka has already.
+func (s *session) pass(l *sender, end wal.Position, sent uint64) error {
 	if err := s.begin(l); err != nil {
 		return err
 	}
@@ -176,8 +176,8 @@ func (s *session) pass(l *lane, end wal.Position, sent uint64) error {
 	return nil
 }
 
-// withhold passes the first record, which came by a downlink, and all like it that follow.
-func (s *session) withhold(l *lane, records []wal.Record) error {
+// skipDownlinked passes the first record, which came by a downlink, and all like it that follow.
+func (s *session) skipDownlinked(l *sender, records []wal.Record) error {
 	run := wal.Span{Epoch: records[0].Epoch, First: records[0].Offset, Next: records[0].Offset + 1}
 	for _, r := range records[1:] {
 		var m router.Message
@@ -186,7 +186,7 @@ func (s *session) withhold(l *lane, records []wal.Record) error {
 		}
 		run.Next++
 	}
-	if err := l.source.withhold(s.ctx, run); err != nil {
+	if err := l.source.skipDownlinked(s.ctx, run); err != nil {
 		return s.localFailure(l, err)
 	}
 	if err := s.pass(l, wal.Position{Epoch: run.Epoch, Offset: run.Next}, 0); err != nil {

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	// errHalted says that a record has failed, so the lanes must go back.
+	// errHalted says that a record has failed, so the senders must go back.
 	errHalted = errors.New("a record failed")
 	// errRenew ends a session with nothing wrong with the link.
 	errRenew = errors.New("the producer must be renewed")
@@ -47,17 +47,17 @@ type session struct {
 	window  window
 	txn     transaction
 
-	// flying counts the records that await an answer, and wireBytes their size.
-	flying    atomic.Int64
+	// inFlight counts the records that await an answer, and wireBytes their size.
+	inFlight  atomic.Int64
 	wireBytes int
 	heapBytes int
 	// unwritten is about how much the producer has yet to put in a request.
 	unwritten atomic.Int64
 	halted    atomic.Bool
-	failed    []*flight
+	failed    []*pending
 
-	mu            sync.Mutex
-	landed, spare []*flight
+	mu              sync.Mutex
+	answered, spare []*pending
 }
 
 func newSession(u *Uplink) *session {
@@ -73,7 +73,7 @@ func (s *session) producerOptions() []kgo.Opt {
 	opts := []kgo.Opt{
 		kgo.ProducerBatchCompression(codecs[o.Compression]),
 		kgo.RecordPartitioner(partitioner{o.StateTopic}),
-		// The broker alone judges a record's size. Batches are kept small by what is let fly.
+		// The broker alone judges a record's size. Batches are kept small by the cap on what is in flight.
 		kgo.ProducerBatchMaxBytes(64 << 20),
 		// A trickle shares requests, and a drain does not wait for this.
 		kgo.ProducerLinger(s.uplink.link.Scaled(20 * time.Millisecond)),
@@ -101,7 +101,7 @@ func (p partitioner) ForTopic(topic string) kgo.TopicPartitioner {
 func (s *session) run(ctx context.Context) (err error) {
 	u := s.uplink
 	o := u.options.Cluster
-	o.Patience = u.link.Timeout(cmp.Or(o.Patience, cluster.DefaultPatience))
+	o.Timeout = u.link.Timeout(cmp.Or(o.Timeout, cluster.DefaultTimeout))
 	var up atomic.Bool
 	s.client, err = cluster.Connect(ctx, o, cluster.Hooks{
 		BeforeWrite: s.guardOrder,
@@ -154,22 +154,22 @@ func (s *session) open() error {
 	} else if err != nil {
 		return err
 	}
-	return s.greet()
+	return s.announce()
 }
 
-// close fails what is still in flight, learns from it, and takes the lanes back.
+// close fails what is still in flight, learns from it, and takes the senders back.
 func (s *session) close() {
 	s.client.Close()
 	for deadline := time.After(time.Second); s.collect() > 0; {
 		select {
 		case <-s.uplink.link.Woken():
 		case <-deadline:
-			s.failed = nil // a verdict needs every answer
+			s.failed = nil // classifying them needs every answer
 			s.rewind()
 			return
 		}
 	}
-	_ = s.judge() // the session is over whatever it says
+	_ = s.classifyFailures() // the session is over whatever it says
 	s.rewind()
 }
 
@@ -177,7 +177,7 @@ func (s *session) close() {
 // The producer fails a partition's records and then takes more, before it tells
 // of the failure. Promises run in order, so waiting for one more closes that gap.
 func (s *session) guardOrder(c *cluster.Client) error {
-	if s.flying.Load() == 0 {
+	if s.inFlight.Load() == 0 {
 		return nil
 	}
 	told := make(chan struct{})
@@ -195,26 +195,27 @@ func (s *session) guardOrder(c *cluster.Client) error {
 // step does the next piece of work, or waits for some.
 func (s *session) step() error {
 	u := s.uplink
-	if s.collect(); s.halted.Load() {
+	s.collect()
+	if s.halted.Load() {
 		return errHalted
 	}
-	u.tendReplays()
+	u.updateReplays()
 	if err := s.verifyTargets(); err != nil {
 		return err
 	}
 	if err := s.checkTopics(); err != nil {
 		return err
 	}
-	l := forward.Next(u.lanes)
-	reportAt, err := s.tendReports(l == nil)
+	l := forward.Next(u.senders)
+	reportAt, err := s.reportIfDue(l == nil)
 	if err != nil {
 		return err
 	}
 	if l != nil {
 		return s.take(l)
 	}
-	if s.flying.Load() == 0 {
-		s.client.Rest()
+	if s.inFlight.Load() == 0 {
+		s.client.Idle()
 		defer s.client.Progress()
 	}
 	alarm := earliest(reportAt, s.verifyDue())
@@ -238,50 +239,52 @@ func earliest(a, b time.Time) time.Time {
 // collect takes in Kafka's answers, and returns how many are still due.
 func (s *session) collect() int64 {
 	s.mu.Lock()
-	landed := s.landed
-	s.landed = s.spare[:0]
+	answered := s.answered
+	s.answered = s.spare[:0]
 	s.mu.Unlock()
-	s.spare = landed
-	if len(landed) == 0 {
-		return s.flying.Load()
+	s.spare = answered
+	if len(answered) == 0 {
+		return s.inFlight.Load()
 	}
 	u, now := s.uplink, time.Since(s.began)
-	for _, f := range landed {
+	for _, f := range answered {
 		s.wireBytes -= f.wireBytes
-		f.topic.flying -= f.wireBytes
+		f.topic.inFlight -= f.wireBytes
 		if f.ok = f.err == nil; !f.ok {
 			s.failed = append(s.failed, f)
 			continue
 		}
 		s.window.observe(f, now-f.left)
 		s.delivered = s.delivered || !u.options.ExactlyOnce
-		f.lane.forward.invalid = 0
-		if f.lane.forward.probing {
-			f.lane.forward.resume()
+		f.sender.forward.invalid = 0
+		if f.sender.forward.probing {
+			f.sender.forward.resume()
 		}
 	}
-	clear(landed)
+	clear(answered)
 	s.client.Progress()
-	for _, l := range u.lanes {
+	for _, l := range u.senders {
 		s.confirm(l)
 	}
-	return s.flying.Add(-int64(len(landed)))
+	return s.inFlight.Add(-int64(len(answered)))
 }
 
-func (s *session) confirm(l *lane) {
-	if s.heapBytes -= l.confirm(); !s.uplink.options.ExactlyOnce {
+func (s *session) confirm(l *sender) {
+	s.heapBytes -= l.confirm()
+	if !s.uplink.options.ExactlyOnce {
 		l.Commit()
 	}
 }
 
 // await takes in answers until a condition holds.
 func (s *session) await(ready func() bool) error {
-	for kicked := false; ; kicked = true {
-		if s.collect(); ready() {
+	for ended := false; ; ended = true {
+		s.collect()
+		if ready() {
 			return nil
 		}
-		if !kicked {
-			s.kick()
+		if !ended {
+			s.endLinger()
 		}
 		select {
 		case <-s.uplink.link.Woken():
@@ -297,19 +300,19 @@ var expired = func() context.Context {
 	return ctx
 }()
 
-// kick ends the producer's lingering.
-func (s *session) kick() {
+// endLinger ends the producer's lingering.
+func (s *session) endLinger() {
 	if s.unwritten.Load() > 0 {
 		_ = s.client.Flush(expired)
 	}
 }
 
-// settle waits until all that was sent is done for good.
-func (s *session) settle() error {
+// flush waits until all that was sent is done for good.
+func (s *session) flush() error {
 	if s.txn.open {
 		return s.commit(false)
 	}
-	if err := s.await(func() bool { return s.flying.Load() == 0 }); err != nil {
+	if err := s.await(func() bool { return s.inFlight.Load() == 0 }); err != nil {
 		return err
 	}
 	if s.halted.Load() {
@@ -320,10 +323,10 @@ func (s *session) settle() error {
 
 // recover goes back to the first unconfirmed records after a failure.
 func (s *session) recover() error {
-	if err := s.await(func() bool { return s.flying.Load() == 0 }); err != nil {
+	if err := s.await(func() bool { return s.inFlight.Load() == 0 }); err != nil {
 		return err
 	}
-	err := s.judge()
+	err := s.classifyFailures()
 	s.rewind()
 	s.halted.Store(false)
 	if err == nil && s.txn.open {
@@ -334,11 +337,11 @@ func (s *session) recover() error {
 
 func (s *session) rewind() {
 	u := s.uplink
-	for _, l := range u.lanes {
+	for _, l := range u.senders {
 		l.rewind(!u.options.ExactlyOnce)
 	}
 	for _, t := range u.topics {
-		t.flying = 0
+		t.inFlight = 0
 	}
 	u.reports.abandon()
 	s.heapBytes = 0
@@ -353,7 +356,7 @@ func (s *session) finish() error {
 		}
 		return nil
 	}
-	if err := s.settle(); err != nil {
+	if err := s.flush(); err != nil {
 		return err
 	}
 	return s.lastReport()

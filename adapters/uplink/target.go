@@ -64,7 +64,8 @@ func (s *session) verifyTargets() error {
 	if !all && now.Sub(s.verified) < verifyEvery {
 		return nil
 	}
-	if s.verified = now; all {
+	s.verified = now
+	if all {
 		s.verifiedAll = now
 	}
 	for _, f := range s.uplink.forwards {
@@ -172,7 +173,7 @@ func (s *session) moveTo(f *forwarder, to target) {
 
 // forgetStored has a forward send again what it would skip as being in Kafka already.
 func (s *session) forgetStored(f *forwarder) {
-	for _, l := range s.uplink.lanes {
+	for _, l := range s.uplink.senders {
 		if l.forward == f {
 			l.stored = nil
 		}
@@ -182,7 +183,7 @@ func (s *session) forgetStored(f *forwarder) {
 // reached gives, for each Shard, the offset before which records may have been sent.
 func (f *forwarder) reached() (offsets []uint64) {
 	for _, s := range f.shards {
-		offsets = append(offsets, s.lane.NextOffset())
+		offsets = append(offsets, s.sender.NextOffset())
 	}
 	return offsets
 }
@@ -198,8 +199,8 @@ func (r *reporter) noteStateTopic(t cluster.Topic) (remade bool) {
 		"event", "state_topic", "topic", t.Name)
 	for _, f := range r.uplink.forwards {
 		for _, s := range f.shards {
-			for _, b := range s.books.epochs {
-				b.toldNext, b.toldSent = 0, 0
+			for _, b := range s.bounds.epochs {
+				b.reportedNext, b.reportedSent = 0, 0
 			}
 		}
 	}

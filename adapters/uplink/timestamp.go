@@ -45,8 +45,8 @@ const (
 	unstamped
 )
 
-// distrustClock takes the next way out, and reports whether there was one.
-func (t *topic) distrustClock() bool {
+// fallBackTimestamps takes the next way out, and reports whether there was one.
+func (t *topic) fallBackTimestamps() bool {
 	if t.stamping == unstamped {
 		return false
 	}

@@ -89,13 +89,14 @@ func TestTimestampIsTheArrivalUnlessKafkaWouldRefuseOrDeleteIt(t *testing.T) {
 	}
 }
 
-func TestTimeIsLearntFromAGreetingThatIsAnsweredLate(t *testing.T) {
+func TestTimeIsLearntFromAnAnnouncementThatIsAnsweredLate(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, newCloud(t), false)
 	must(t, r.CreateTopic("sluice.state", 1, state.Settings()))
 	r.write(&kgo.Record{Topic: "sluice.state", Key: []byte("now")})
 	late := r.Fault(kfake.Fault{Keys: produce, Topic: "sluice.state", Err: kerr.RequestTimedOut, Count: -1})
 	r.setClock(time.Now().AddDate(-1, 0, 0))
+	r.options.announceWait = 100 * time.Millisecond
 	r.start().drain()
 	late.Remove()
 	r.await("a true timestamp", func(Status) bool {

@@ -25,9 +25,9 @@ const (
 type topic struct {
 	cluster.Topic
 	expires time.Time
-	// limit caps the bytes that are flying.
-	limit, flying int
-	stamping      stamping
+	// limit caps the bytes that are in flight.
+	limit, inFlight int
+	stamping        stamping
 	// notedBy holds the forwards whose history has this topic.
 	notedBy []*forwarder
 }
@@ -61,7 +61,7 @@ func (s *session) topicFor(f *forwarder, from string) (*topic, error) {
 		return t, nil
 	}
 	if t == nil && len(u.topics) >= maxTopics {
-		if err := s.settle(); err != nil {
+		if err := s.flush(); err != nil {
 			return nil, err
 		}
 		clear(u.topics)
@@ -74,7 +74,7 @@ func (s *session) topicFor(f *forwarder, from string) (*topic, error) {
 		found, err = s.client.Ensure(record.Distinct(name), nil)
 	}
 	if isAnswer(err) {
-		f.pauseFor(topicTrouble(name, err), 0)
+		f.pauseFor(explainTopic(name, err), 0)
 		return nil, errPaused
 	} else if err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func isAnswer(err error) bool {
 	return ok && !errors.Is(err, kerr.SaslAuthenticationFailed) || errors.Is(err, cluster.ErrNotCreated)
 }
 
-func topicTrouble(name string, err error) string {
+func explainTopic(name string, err error) string {
 	switch {
 	case errors.Is(err, cluster.ErrNotCreated):
 		return fmt.Sprintf("topic %s: %v; create it, or let this account create it", name, err)

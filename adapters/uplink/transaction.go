@@ -51,8 +51,8 @@ func (s *session) outOfTime() bool {
 	return s.txn.open && time.Since(s.txn.began) >= s.uplink.transactionTimeout()
 }
 
-// begin opens a transaction for a lane's records, if they need one.
-func (s *session) begin(l *lane) error {
+// begin opens a transaction for a sender's records, if they need one.
+func (s *session) begin(l *sender) error {
 	if !s.uplink.options.ExactlyOnce {
 		return nil
 	}
@@ -76,7 +76,7 @@ func (s *session) openTransaction() (err error) {
 	return err
 }
 
-func (s *session) tendTransaction(idle bool) (time.Time, error) {
+func (s *session) commitIfDue(idle bool) (time.Time, error) {
 	u, t, r := s.uplink, &s.txn, &s.uplink.reports
 	var at time.Time
 	switch {
@@ -112,15 +112,15 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 	}
 	// These go behind the records without waiting for them, since all stand or fall together.
 	s.startReport(bounds || r.isDue(), append(others, u.cursors())...)
-	rep := r.flying
-	if err := s.await(func() bool { return s.flying.Load() == 0 && rep.landed() }); err != nil {
+	rep := r.inFlight
+	if err := s.await(func() bool { return s.inFlight.Load() == 0 && rep.answered() }); err != nil {
 		return err
 	}
 	if s.halted.Load() {
 		return errHalted
 	}
 	if err := rep.failure(); isAnswer(err) && !isProducerError(err) {
-		return fmt.Errorf("exactly_once needs the state topic: %s", topicTrouble(r.topic.Name, err))
+		return fmt.Errorf("exactly_once needs the state topic: %s", explainTopic(r.topic.Name, err))
 	} else if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 	s.client.Progress()
 	s.delivered = s.delivered || s.txn.bytes > 0
 	s.txn = transaction{ended: time.Now()}
-	for _, l := range u.lanes {
+	for _, l := range u.senders {
 		l.Commit()
 	}
 	s.endReport()
@@ -147,7 +147,7 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 func (s *session) abort() error {
 	s.txn = transaction{}
 	s.client.Progress()
-	// State records may still be on their way, and must not land in the next transaction.
+	// State records may still be on their way, and must not end up in the next transaction.
 	if errors.Join(s.client.Flush(s.ctx), s.client.EndTransaction(s.ctx, kgo.TryAbort)) != nil {
 		return errRenew
 	}

@@ -5,7 +5,7 @@
 //
 //   - A Cursor moves only over records that Kafka has confirmed, or committed,
 //     or that are in a declared Gap, with none missing between.
-//   - Once a record has failed, nothing more is written until every lane has gone
+//   - Once a record has failed, nothing more is written until every sender has gone
 //     back to its first unconfirmed record. So no record overtakes another.
 //   - Whatever goes wrong, a new session can start from the Cursors.
 package uplink
@@ -37,8 +37,8 @@ type Options struct {
 	Compression string
 	Forwards    []Forward
 
-	// For tests, haste divides every pause, and the others replace the usual times.
-	haste, transactionTimeout, verifyAllEvery time.Duration
+	// For tests, timeScale divides every pause, and the others replace the usual times.
+	timeScale, transactionTimeout, verifyAllEvery, announceWait time.Duration
 }
 
 // A Forward sends one Stream, which has the Uplink's Name among its Readers.
@@ -50,8 +50,8 @@ type Forward struct {
 	Priority int
 }
 
-// twinDelay is long because each try ends the session of the other gateway that has this one's id.
-const twinDelay = 5 * time.Minute
+// duplicateIDDelay is long because each try ends the session of the other gateway that has this one's id.
+const duplicateIDDelay = 5 * time.Minute
 
 // An Uplink forwards Streams to one cluster until it is closed.
 type Uplink struct {
@@ -65,30 +65,30 @@ type Uplink struct {
 	stateFault link.Fault
 
 	// Only the Uplink's goroutine uses these.
-	lanes   []*lane
-	page    wal.Page
-	topics  map[string]*topic
-	clock   kafkaClock
-	reports reporter
-	claim   claim
+	senders   []*sender
+	page      wal.Page
+	topics    map[string]*topic
+	clock     kafkaClock
+	reports   reporter
+	committed committedCursors
 
-	// mu guards replays, which wait to become lanes.
+	// mu guards replays, which wait to become senders.
 	mu      sync.Mutex
-	replays []*lane
+	replays []*sender
 }
 
 // Start starts forwarding. It needs no answer from Kafka.
 func Start(st *storage.Storage, o Options) (*Uplink, error) {
 	log := st.Logger.With("uplink", o.Name)
 	u := &Uplink{
-		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.haste}), run: rand.Text()[:10],
+		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), run: rand.Text()[:10],
 		topics: map[string]*topic{}, clock: kafkaClock{local: st.Clock},
 		stateFault: link.Fault{
 			Log: log, Event: "state_topic", EachCause: true, Ends: "the state topic can be written again",
 			Begins: "cannot write the state topic; records are still delivered, and gaps wait on the gateway",
 		},
 	}
-	u.options.Cluster.Traffic = &u.traffic
+	u.options.Cluster.Traffic, u.options.Cluster.TimeScale = &u.traffic, o.timeScale
 	u.reports = newReporter(u)
 	for _, f := range o.Forwards {
 		if err := u.addForward(f); err != nil {
@@ -123,8 +123,8 @@ func (u *Uplink) runSession(ctx context.Context) error {
 	case s.up && isProducerError(err) && (s.delivered || u.link.NextDelay(err) < u.link.Scaled(time.Second)):
 		u.link.Log.Warn("Kafka ended the producer; a new one resumes from the cursor", "event", "producer", "cause", err.Error())
 		return nil
-	case errors.Is(err, errTwin):
-		return &link.RefusedError{Err: err, RetryAfter: twinDelay}
+	case errors.Is(err, errDuplicateID):
+		return &link.RefusedError{Err: err, RetryAfter: duplicateIDDelay}
 	case cluster.IsUnreachable(err) || isPassing(err):
 		return err
 	}

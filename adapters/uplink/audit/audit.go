@@ -136,13 +136,13 @@ type audit struct {
 	// now is the later of this machine's time and the newest stamp in the state topic.
 	now      time.Time
 	gateways map[string]*gateway
-	books    map[shardName][]*book
+	shards   map[shardName][]*shardAudit
 	warnings []string
 }
 
 // Run audits a cluster. An error means that it could not tell.
 func Run(ctx context.Context, o Options) (*Report, error) {
-	a := &audit{Options: o, now: time.Now(), gateways: map[string]*gateway{}, books: map[shardName][]*book{}, warnings: []string{}}
+	a := &audit{Options: o, now: time.Now(), gateways: map[string]*gateway{}, shards: map[shardName][]*shardAudit{}, warnings: []string{}}
 	var err error
 	if a.client, err = cluster.Connect(ctx, o.Cluster, cluster.Hooks{}, cluster.Reading(fetchBytes)...); err != nil {
 		return nil, err
@@ -161,7 +161,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 		return nil, err
 	}
 	// Having found nothing to check is no proof, unless the gateway says that there is nothing.
-	if len(a.books) == 0 && (a.before == nil || a.Topic != "") {
+	if len(a.shards) == 0 && (a.before == nil || a.Topic != "") {
 		return nil, errors.New(a.nothingFound())
 	}
 	return a.report(), nil
@@ -171,7 +171,7 @@ func (a *audit) ask() (*Holdings, error) {
 	if a.Holdings == nil {
 		return nil, nil
 	}
-	a.client.Rest()
+	a.client.Idle()
 	defer a.client.Progress()
 	h, err := a.Holdings()
 	a.Gateway = h.Gateway
@@ -195,9 +195,9 @@ func (a *audit) warn(format string, args ...any) {
 
 func (a *audit) report() *Report {
 	r := &Report{Accounts: []Account{}}
-	for _, books := range a.books {
-		for _, b := range books {
-			account := a.settle(b)
+	for _, shards := range a.shards {
+		for _, b := range shards {
+			account := a.account(b)
 			r.Accounts = append(r.Accounts, account)
 			r.Total.add(account.Counts)
 		}

@@ -25,7 +25,7 @@ type loss struct {
 	shortened []*partition
 }
 
-func trouble(err error) string {
+func explain(err error) string {
 	switch {
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return "does not exist"
@@ -61,7 +61,7 @@ func (a *audit) read(t cluster.Topic, visit func(*kgo.Record)) (map[int32]cluste
 	return a.client.Extents(t.Name, numbers...)
 }
 
-// readRecords reads each topic that a book's records may be in.
+// readRecords reads each topic that a shardAudit's records may be in.
 func (a *audit) readRecords() error {
 	if a.Topic != "" {
 		a.keepOnly(a.Topic)
@@ -74,10 +74,10 @@ func (a *audit) readRecords() error {
 		l, err := a.readTopic(name, named[name])
 		// A template also matches topics of others, which need not be readable.
 		if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.TopicAuthorizationFailed) && !named[name] {
-			a.warn("topic %s %s", name, trouble(err))
+			a.warn("topic %s %s", name, explain(err))
 			continue
 		} else if err != nil {
-			return fmt.Errorf("topic %s %s", name, trouble(a.client.Explain(err)))
+			return fmt.Errorf("topic %s %s", name, explain(a.client.Explain(err)))
 		}
 		for _, b := range readers[name] {
 			b.losses = append(b.losses, l)
@@ -97,30 +97,31 @@ func (a *audit) keepOnly(topic string) {
 		}
 		return matches[t]
 	}
-	for name, books := range a.books {
-		a.books[name] = slices.DeleteFunc(books, func(b *book) bool { return !slices.ContainsFunc(b.templates, wanted) })
+	for name, shards := range a.shards {
+		a.shards[name] = slices.DeleteFunc(shards, func(b *shardAudit) bool { return !slices.ContainsFunc(b.templates, wanted) })
 	}
-	maps.DeleteFunc(a.books, func(_ shardName, books []*book) bool { return len(books) == 0 })
+	maps.DeleteFunc(a.shards, func(_ shardName, shards []*shardAudit) bool { return len(shards) == 0 })
 }
 
-// findTopics returns the books that each topic may hold, and the topics that are named in full.
-func (a *audit) findTopics() (readers map[string][]*book, named map[string]bool, err error) {
-	users := map[record.Template][]*book{}
+// findTopics returns the Shards that each topic may hold, and the topics that are named in full.
+func (a *audit) findTopics() (readers map[string][]*shardAudit, named map[string]bool, err error) {
+	users := map[record.Template][]*shardAudit{}
 	if a.Topic != "" {
 		users[record.Template(a.Topic)] = nil
 	}
-	for _, books := range a.books {
-		for _, b := range books {
+	for _, shards := range a.shards {
+		for _, b := range shards {
 			for _, t := range b.templates {
 				users[t] = append(users[t], b)
 			}
 		}
 	}
-	readers, named = map[string][]*book{}, map[string]bool{}
+	readers, named = map[string][]*shardAudit{}, map[string]bool{}
 	var all []string
-	for t, books := range users {
-		if name := string(t); t.Fixed() {
-			readers[name], named[name] = append(readers[name], books...), true
+	for t, shards := range users {
+		name := string(t)
+		if t.Fixed() {
+			readers[name], named[name] = append(readers[name], shards...), true
 			continue
 		}
 		if all == nil {
@@ -131,15 +132,15 @@ func (a *audit) findTopics() (readers map[string][]*book, named map[string]bool,
 		matches := t.Matcher()
 		for _, name := range all {
 			if matches(name) && name != a.StateTopic {
-				readers[name] = append(readers[name], books...)
+				readers[name] = append(readers[name], shards...)
 			}
 		}
 	}
 	return readers, named, nil
 }
 
-// readTopic enters a topic's records in their books. With strangers, it opens books for those that have none.
-func (a *audit) readTopic(name string, strangers bool) (*loss, error) {
+// readTopic enters a topic's records in their Shards' audits. With unknownGateways, it opens audits for those that have none.
+func (a *audit) readTopic(name string, unknownGateways bool) (*loss, error) {
 	t, err := a.client.Describe(name)
 	if err != nil {
 		return nil, err
@@ -162,14 +163,14 @@ func (a *audit) readTopic(name string, strangers bool) (*loss, error) {
 			return
 		}
 		known := false
-		for _, b := range a.books[shardName{id.Gateway, id.Namespace, id.Stream, id.Shard}] {
+		for _, b := range a.shards[shardName{id.Gateway, id.Namespace, id.Stream, id.Shard}] {
 			if slices.ContainsFunc(b.templates, func(t record.Template) bool { return a.gives(t, r) }) {
 				known = true
 				b.enter(id, r, partitions[r.Partition])
 			}
 		}
-		if !known && strangers && a.before == nil {
-			b := a.book(id.Gateway, "", state.Range{Namespace: id.Namespace, Stream: id.Stream, Shard: id.Shard})
+		if !known && unknownGateways && a.before == nil {
+			b := a.shardAudit(id.Gateway, "", state.Range{Namespace: id.Namespace, Stream: id.Stream, Shard: id.Shard})
 			b.sendsTo(name)
 			b.enter(id, r, partitions[r.Partition])
 		}
@@ -183,11 +184,11 @@ func (a *audit) readTopic(name string, strangers bool) (*loss, error) {
 	return l, err
 }
 
-// holders gives the books that have each epoch.
-func (a *audit) holders() map[state.Epoch][]*book {
-	found := map[state.Epoch][]*book{}
-	for _, books := range a.books {
-		for _, b := range books {
+// holders gives the Shards that have each epoch.
+func (a *audit) holders() map[state.Epoch][]*shardAudit {
+	found := map[state.Epoch][]*shardAudit{}
+	for _, shards := range a.shards {
+		for _, b := range shards {
 			for id := range b.epochs {
 				found[id] = append(found[id], b)
 			}
@@ -196,9 +197,9 @@ func (a *audit) holders() map[state.Epoch][]*book {
 	return found
 }
 
-func (a *audit) unreported(topic string) (found []*book) {
-	for _, books := range a.books {
-		for _, b := range books {
+func (a *audit) unreported(topic string) (found []*shardAudit) {
+	for _, shards := range a.shards {
+		for _, b := range shards {
 			if b.uplink == "" && slices.Contains(b.templates, record.Template(topic)) {
 				found = append(found, b)
 			}
@@ -225,7 +226,7 @@ func header(r *kgo.Record, name string) []byte {
 	return nil
 }
 
-func (b *book) enter(id forward.ID, r *kgo.Record, p *partition) {
+func (b *shardAudit) enter(id forward.ID, r *kgo.Record, p *partition) {
 	e := b.cover(state.Epoch(id.Epoch), id.Offset, id.Offset+1)
 	if header(r, record.ResendHeader) != nil {
 		e.copies.add(id.Offset)

@@ -23,7 +23,8 @@ func union(parts ...span) (s spans) {
 
 // extend adds a span that starts no earlier than the last.
 func (s spans) extend(p span) spans {
-	if n := len(s); p.first >= p.next {
+	n := len(s)
+	if p.first >= p.next {
 		return s
 	} else if n > 0 && p.first <= s[n-1].next {
 		s[n-1].next = max(s[n-1].next, p.next)

@@ -25,8 +25,8 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// DefaultPatience is how long a link may carry nothing while an answer is due.
-const DefaultPatience = 20 * time.Second
+// DefaultTimeout is how long a link may carry nothing while an answer is due.
+const DefaultTimeout = 20 * time.Second
 
 // Options say how to reach a cluster.
 type Options struct {
@@ -36,8 +36,10 @@ type Options struct {
 	SASL *Account
 	// Limit, if set, paces the bytes sent. It comes from NewLimit.
 	Limit *rate.Limiter
-	// Patience defaults to DefaultPatience.
-	Patience time.Duration
+	// Timeout defaults to DefaultTimeout.
+	Timeout time.Duration
+	// TimeScale, for tests, divides the time for which a failure must last before Link is told.
+	TimeScale time.Duration
 	// Traffic, if set, is added to.
 	Traffic *Traffic
 }
@@ -49,7 +51,8 @@ type Traffic struct{ Sent, Received atomic.Uint64 }
 type Account struct{ Mechanism, Username, Password string }
 
 func (s *Account) mechanism() sasl.Mechanism {
-	switch auth := (scram.Auth{User: s.Username, Pass: s.Password}); s.Mechanism {
+	auth := scram.Auth{User: s.Username, Pass: s.Password}
+	switch s.Mechanism {
 	case "scram-sha-256":
 		return auth.AsSha256Mechanism()
 	case "scram-sha-512":
@@ -78,16 +81,16 @@ type Client struct {
 	watcher sync.WaitGroup
 
 	mu        sync.Mutex
-	conns     map[*wire]struct{}
+	conns     map[*meteredConn]struct{}
 	connected bool
-	// greeted is the last broker that said which requests it takes.
-	greeted string
-	// rebuffed says that a broker hung up on the account, which is how some refuse one.
-	rebuffed bool
+	// lastContact is the last broker that said which requests it takes.
+	lastContact string
+	// hungUpOnLogin says that a broker hung up on the account, which is how some refuse one.
+	hungUpOnLogin bool
 	// moved is when the link last did something useful, or zero if nothing is due.
 	moved time.Time
-	// fruitless counts the answers to produce requests since the last Progress.
-	fruitless int
+	// produceAnswers counts the answers to produce requests since the last Progress.
+	produceAnswers int
 	// answered is when a broker last answered anything.
 	answered time.Time
 	// failure is why connections have failed since failing, with no answer between.
@@ -98,8 +101,8 @@ type Client struct {
 // Connect returns a Client that has had an answer from a broker. It lasts until
 // Close, the end of the context, or a silence.
 func Connect(ctx context.Context, o Options, hooks Hooks, extra ...kgo.Opt) (*Client, error) {
-	o.Patience, o.Traffic = cmp.Or(o.Patience, DefaultPatience), cmp.Or(o.Traffic, new(Traffic))
-	c := &Client{options: o, hooks: hooks, conns: map[*wire]struct{}{}, moved: time.Now()}
+	o.Timeout, o.Traffic = cmp.Or(o.Timeout, DefaultTimeout), cmp.Or(o.Traffic, new(Traffic))
+	c := &Client{options: o, hooks: hooks, conns: map[*meteredConn]struct{}{}, moved: time.Now()}
 	c.ctx, c.end = context.WithCancelCause(ctx)
 	// A silent broker at the head of the list must not hide the others for ever.
 	seeds := slices.Clone(o.Brokers)
@@ -151,11 +154,11 @@ func (c *Client) Close() {
 func (c *Client) Progress() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.moved, c.fruitless = time.Now(), 0
+	c.moved, c.produceAnswers = time.Now(), 0
 }
 
-// Rest says that nothing is due until the next Progress.
-func (c *Client) Rest() {
+// Idle says that nothing is due until the next Progress.
+func (c *Client) Idle() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.moved = time.Time{}
@@ -166,7 +169,7 @@ func (c *Client) Rest() {
 func (c *Client) move() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.moved.IsZero() && c.fruitless < 16 {
+	if !c.moved.IsZero() && c.produceAnswers < 16 {
 		c.moved = time.Now()
 	}
 }
@@ -185,15 +188,18 @@ func (s *SilenceError) Error() string {
 	return fmt.Sprintf("the link is silent: no answer from Kafka for %s", s.For)
 }
 
+// lasting is how long connections must fail for that to be news.
+func (o Options) lasting() time.Duration { return o.Timeout / 10 / cmp.Or(o.TimeScale, 1) }
+
 func (c *Client) watch() {
-	tick := time.NewTicker(min(c.options.Patience/10, 500*time.Millisecond))
+	tick := time.NewTicker(min(c.options.lasting(), 500*time.Millisecond))
 	defer tick.Stop()
 	var told error
 	for {
 		select {
 		case <-tick.C:
 		case <-c.ctx.Done():
-			for _, w := range c.wires() {
+			for _, w := range c.openConns() {
 				_ = w.Close()
 			}
 			return
@@ -206,10 +212,10 @@ func (c *Client) watch() {
 	}
 }
 
-// check ends the Client if its patience is spent, and returns a failure that has lasted.
+// check ends the Client if its timeout has passed, and returns a failure that has lasted.
 func (c *Client) check() error {
 	hungUp := false
-	for _, w := range c.wires() {
+	for _, w := range c.openConns() {
 		if w.hungUp() {
 			hungUp = true
 			_ = w.Close()
@@ -217,9 +223,9 @@ func (c *Client) check() error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	patience := c.options.Patience
+	timeout := c.options.Timeout
 	if !c.connected {
-		patience = min(patience, DefaultPatience) / 2
+		timeout = min(timeout, DefaultTimeout) / 2
 	}
 	switch {
 	case c.moved.IsZero():
@@ -227,13 +233,13 @@ func (c *Client) check() error {
 			// The library reads only when it expects an answer, so it would not notice.
 			c.watcher.Go(c.probe)
 		}
-	case time.Since(c.moved) < patience:
+	case time.Since(c.moved) < timeout:
 	case c.failure != nil:
 		c.end(c.failure)
 	default:
-		c.end(&SilenceError{For: patience, Answering: time.Since(c.answered) < patience/2})
+		c.end(&SilenceError{For: timeout, Answering: time.Since(c.answered) < timeout/2})
 	}
-	if c.connected && c.failure != nil && !c.moved.IsZero() && time.Since(c.failing) > c.options.Patience/10 {
+	if c.connected && c.failure != nil && !c.moved.IsZero() && time.Since(c.failing) > c.options.lasting() {
 		return c.failure
 	}
 	return nil
@@ -242,13 +248,14 @@ func (c *Client) check() error {
 // probe ends an idle Client unless some broker answers. It asks twice, as the
 // first try may only find that its connection is closed.
 func (c *Client) probe() {
-	ctx, cancel := context.WithTimeout(c.ctx, c.options.Patience)
+	ctx, cancel := context.WithTimeout(c.ctx, c.options.Timeout)
 	defer cancel()
 	if c.Ping(ctx) == nil {
 		return
 	}
-	if err := c.Ping(ctx); ctx.Err() != nil {
-		c.end(&SilenceError{For: c.options.Patience})
+	err := c.Ping(ctx)
+	if ctx.Err() != nil {
+		c.end(&SilenceError{For: c.options.Timeout})
 	} else if err != nil {
 		c.end(c.Explain(err))
 	}
@@ -265,18 +272,18 @@ func (o observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ ne
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err == nil {
-		c.greeted = address(meta)
+		c.lastContact = address(meta)
 		return
 	}
 	if c.failure == nil {
 		c.failing = time.Now()
 	}
-	if c.rebuffed {
-		c.rebuffed, err = false, kerr.SaslAuthenticationFailed
+	if c.hungUpOnLogin {
+		c.hungUpOnLogin, err = false, kerr.SaslAuthenticationFailed
 	}
 	c.failure = c.options.diagnose(address(meta), meta.NodeID >= 0, err)
 	if !c.connected {
-		c.moved = time.Now() // the next broker gets its own share of patience
+		c.moved = time.Now() // the next broker gets its own share of the timeout
 	}
 }
 
@@ -291,7 +298,7 @@ func (o observer) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
-		c.rebuffed = kmsg.Key(key) == kmsg.SASLAuthenticate && errors.Is(err, io.EOF)
+		c.hungUpOnLogin = kmsg.Key(key) == kmsg.SASLAuthenticate && errors.Is(err, io.EOF)
 		return
 	}
 	c.answered = time.Now()
@@ -306,7 +313,7 @@ func (o observer) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time
 			c.failure = nil
 		}
 	case kmsg.Produce:
-		c.fruitless++
+		c.produceAnswers++
 		c.failure = nil
 	default:
 		c.failure = nil

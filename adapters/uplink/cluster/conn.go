@@ -18,7 +18,7 @@ import (
 const (
 	// chunkBytes is the step in which a write's progress is seen.
 	chunkBytes = 16 << 10
-	// dialTimeout is below the patience of a Client that is connecting.
+	// dialTimeout is below the timeout of a Client that is connecting.
 	dialTimeout = 8 * time.Second
 )
 
@@ -48,7 +48,7 @@ func (c *Client) dial(ctx context.Context, network, addr string) (net.Conn, erro
 	if err != nil {
 		return nil, err
 	}
-	w := &wire{Conn: tcp, client: c}
+	w := &meteredConn{Conn: tcp, client: c}
 	c.mu.Lock()
 	c.conns[w] = struct{}{}
 	c.mu.Unlock()
@@ -57,10 +57,10 @@ func (c *Client) dial(ctx context.Context, network, addr string) (net.Conn, erro
 		_ = w.Close()
 		return nil, err
 	}
-	return &gate{conn, w}, nil
+	return &hookedConn{conn, w}, nil
 }
 
-func (c *Client) secure(ctx context.Context, w *wire, addr string) (net.Conn, error) {
+func (c *Client) secure(ctx context.Context, w *meteredConn, addr string) (net.Conn, error) {
 	if c.options.TLS == nil {
 		return w, nil
 	}
@@ -79,20 +79,20 @@ func (c *Client) secure(ctx context.Context, w *wire, addr string) (net.Conn, er
 	return conn, nil
 }
 
-func (c *Client) wires() []*wire {
+func (c *Client) openConns() []*meteredConn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Collect(maps.Keys(c.conns))
 }
 
-// A gate is a connection above TLS, where each Write is one request.
-type gate struct {
+// A hookedConn is a connection above TLS, where each Write is one request.
+type hookedConn struct {
 	net.Conn
-	wire *wire
+	meteredConn *meteredConn
 }
 
-func (g *gate) Write(p []byte) (int, error) {
-	c := g.wire.client
+func (g *hookedConn) Write(p []byte) (int, error) {
+	c := g.meteredConn.client
 	if c.hooks.BeforeWrite != nil {
 		if err := c.hooks.BeforeWrite(c); err != nil {
 			c.end(err)
@@ -103,10 +103,10 @@ func (g *gate) Write(p []byte) (int, error) {
 }
 
 // Close skips TLS's goodbye, which can block on a dead link.
-func (g *gate) Close() error { return g.wire.Close() }
+func (g *hookedConn) Close() error { return g.meteredConn.Close() }
 
-// A wire is a connection below TLS, where the bytes are those that are paid for.
-type wire struct {
+// A meteredConn is a connection below TLS, where the bytes are those that are paid for.
+type meteredConn struct {
 	net.Conn
 	client *Client
 }
@@ -114,7 +114,7 @@ type wire struct {
 // bulkBytes tells a payload on its way from the chatter of retries.
 const bulkBytes = 1 << 10
 
-func (w *wire) Write(p []byte) (written int, err error) {
+func (w *meteredConn) Write(p []byte) (written int, err error) {
 	c, limit, step := w.client, w.client.options.Limit, chunkBytes
 	if limit != nil {
 		step = min(step, limit.Burst())
@@ -128,7 +128,8 @@ func (w *wire) Write(p []byte) (written int, err error) {
 		}
 		n, err := w.Conn.Write(chunk)
 		c.options.Traffic.Sent.Add(uint64(n))
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 		if len(p) >= chunkBytes {
@@ -138,7 +139,7 @@ func (w *wire) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-func (w *wire) Read(p []byte) (int, error) {
+func (w *meteredConn) Read(p []byte) (int, error) {
 	n, err := w.Conn.Read(p)
 	w.client.options.Traffic.Received.Add(uint64(n))
 	// The library reads small answers through a buffer of 4 KiB.
@@ -148,7 +149,7 @@ func (w *wire) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (w *wire) Close() error {
+func (w *meteredConn) Close() error {
 	w.client.mu.Lock()
 	delete(w.client.conns, w)
 	w.client.mu.Unlock()
@@ -157,7 +158,7 @@ func (w *wire) Close() error {
 
 // hungUp reports, without sending anything, whether an idle connection was
 // closed by its far end or given up by keepalive.
-func (w *wire) hungUp() (gone bool) {
+func (w *meteredConn) hungUp() (gone bool) {
 	raw, err := w.Conn.(syscall.Conn).SyscallConn()
 	if err != nil {
 		return false
@@ -166,12 +167,12 @@ func (w *wire) hungUp() (gone bool) {
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
 		// A last answer, such as the reason for a refusal, is left for its reader.
 		unread, _ := unix.IoctlGetInt(int(fd), unix.SIOCINQ)
-		gone = n > 0 && (unread == 0 || w.client.resting())
+		gone = n > 0 && (unread == 0 || w.client.idle())
 	})
 	return gone
 }
 
-func (c *Client) resting() bool {
+func (c *Client) idle() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.moved.IsZero()

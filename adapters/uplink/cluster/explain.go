@@ -57,8 +57,8 @@ func (c *Client) Explain(err error) error {
 	if _, answer := errors.AsType[*kerr.Error](err); c.failure != nil && (!answer || !c.connected) {
 		return c.failure
 	}
-	if !c.connected && c.greeted != "" && c.options.SASL == nil && isHangUp(err) {
-		return &BrokerError{Broker: c.greeted, Step: SASL, Cause: "SASL: it hung up after its greeting, as a port that wants SASL does; if the network works, add a sasl table to the uplink"}
+	if !c.connected && c.lastContact != "" && c.options.SASL == nil && isHangUp(err) {
+		return &BrokerError{Broker: c.lastContact, Step: SASL, Cause: "SASL: it hung up after its greeting, as a port that wants SASL does; if the network works, add a sasl table to the uplink"}
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Addr != nil {
 		return &BrokerError{Broker: op.Addr.String(), Step: TCP, Cause: op.Err.Error()}

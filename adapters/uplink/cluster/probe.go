@@ -95,7 +95,8 @@ func (c *Client) findCoordinator(id string) (err error) {
 func (c *Client) persist(wait time.Duration, ask func() error) error {
 	for began, pause := time.Now(), 50*time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
 		err := ask()
-		if c.Progress(); !kerr.IsRetriable(err) || time.Since(began) > wait {
+		c.Progress()
+		if !kerr.IsRetriable(err) || time.Since(began) > wait {
 			return err
 		}
 		select {

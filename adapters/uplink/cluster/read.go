@@ -167,7 +167,8 @@ func (c *Client) Read(topic string, extents map[int32]Extent, visit func(*kgo.Re
 			if !wanted || r.Topic != topic {
 				continue
 			}
-			if advanced = time.Now(); r.Offset < e.End && !r.Attrs.IsControl() {
+			advanced = time.Now()
+			if r.Offset < e.End && !r.Attrs.IsControl() {
 				visit(r)
 			}
 			if r.Offset+1 >= e.End {

@@ -88,12 +88,14 @@ func (s *session) unpackBatch(b *kmsg.RecordBatch, next *int64, visit func(fetch
 		in := kbin.Reader{Src: all.VarintBytes()}
 		in.Int8() // attributes, of which there are none
 		var r fetched
-		if r.timestamp = b.FirstTimestamp + in.Varlong(); b.Attributes&appendTimeBit != 0 {
+		r.timestamp = b.FirstTimestamp + in.Varlong()
+		if b.Attributes&appendTimeBit != 0 {
 			r.timestamp = b.MaxTimestamp
 		}
 		r.offset = b.FirstOffset + int64(in.Varint())
 		r.key, r.value = in.VarintBytes(), in.VarintBytes()
-		if r.headers = in.Src; !in.Ok() {
+		r.headers = in.Src
+		if !in.Ok() {
 			return errCorrupt
 		}
 		if r.offset >= *next {

@@ -282,11 +282,12 @@ func TestLeaderThatMovesIsFollowed(t *testing.T) {
 
 func TestFetchThatIsNeverAnsweredIsGivenUp(t *testing.T) {
 	r := newRig(t, 1)
-	r.options.Cluster.Patience = time.Second
+	r.options.Cluster.Timeout = time.Second
 	r.say("waiting")
 	r.cloud.ControlKey(int16(kmsg.Fetch), func(kmsg.Request) (kmsg.Response, error, bool) { return nil, nil, true })
 	r.start()
-	if r.want("waiting"); !strings.Contains(r.Log(), "the link is silent") {
+	r.want("waiting")
+	if !strings.Contains(r.Log(), "the link is silent") {
 		t.Error(r.Log())
 	}
 }

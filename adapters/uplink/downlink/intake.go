@@ -77,7 +77,7 @@ func (in *intake) store(records []fetched, next int64) error {
 			return in.store(records[half:], next)
 		}
 		in.link.Fault.Set(err.Error())
-		in.client.Rest()
+		in.client.Idle()
 		select {
 		case <-time.After(pause.NextBackOff()):
 		case <-ctx.Done():
@@ -95,7 +95,8 @@ func (in *intake) publish(ctx context.Context, records []fetched, next int64) er
 	for _, r := range records {
 		m := new(router.Message)
 		f, cause := in.judge(m, r)
-		if tally[f]++; f == received {
+		tally[f]++
+		if f == received {
 			p.Messages = append(p.Messages, m)
 		} else if cause != "" && notes[f] == nil {
 			notes[f] = []any{"event", "downlink", "partition", to.Partition, "offset", r.offset, "cause", cause}
@@ -111,7 +112,7 @@ func (in *intake) publish(ctx context.Context, records []fetched, next int64) er
 		return err
 	}
 	p.Also = []wal.Entry{in.storage.Control.Entry(change)}
-	in.client.Rest() // a wait for the disk is not the link's silence
+	in.client.Idle() // a wait for the disk is not the link's silence
 	ticket, err := in.options.Handle.Publish(ctx, &p)
 	if err == nil {
 		err = ticket.Wait()

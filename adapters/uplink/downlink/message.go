@@ -97,7 +97,8 @@ func addHeader(m *router.Message, name string, value []byte) {
 	case strings.EqualFold(name, router.KeyHeader): // the record has a key of its own
 	default:
 		index := len(m.Headers)
-		if m.AddHeader(strings.Clone(name), string(value)); value == nil && len(m.Headers) > index {
+		m.AddHeader(strings.Clone(name), string(value))
+		if value == nil && len(m.Headers) > index {
 			m.NullHeaders = append(m.NullHeaders, index)
 		}
 	}

@@ -145,7 +145,8 @@ func (s *session) regain(p *cluster.Place) error {
 		return err
 	}
 	e, to := extents[p.Partition], *p
-	if to.Offset = min(max(p.Offset, e.Start), e.End); to == *p {
+	to.Offset = min(max(p.Offset, e.Start), e.End)
+	if to == *p {
 		return kerr.OffsetNotAvailable
 	}
 	// A start goes by the furthest position that it finds, so none may stay ahead of this one.

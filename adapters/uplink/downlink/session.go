@@ -19,9 +19,9 @@ import (
 
 const (
 	// pollWait is how long a broker holds a fetch that has nothing to bring. It is
-	// long because an idle link is paid for too, and within the Client's patience.
-	pollWait = 20 * time.Second
-	patience = pollWait + 8*time.Second
+	// long because an idle link is paid for too, and within the Client's timeout.
+	pollWait     = 20 * time.Second
+	fetchTimeout = pollWait + 8*time.Second
 	// roundTime is how soon a partition that was added is found.
 	roundTime = 2 * time.Minute
 )
@@ -39,7 +39,7 @@ type session struct {
 // session consumes until something fails, and then backs off.
 func (d *Downlink) session(ctx context.Context) {
 	o := d.options.Cluster
-	o.Patience = cmp.Or(o.Patience, patience)
+	o.Timeout = cmp.Or(o.Timeout, fetchTimeout)
 	// It produces one record at a time, to the state topic, which needs no producer id.
 	opts := slices.Concat(cluster.Reading(128<<10), cluster.Fetching(d.options.MaxBatchBytes), []kgo.Opt{
 		kgo.DisableIdempotentWrite(), kgo.ProducerLinger(0), kgo.RecordRetries(3), kgo.RecordPartitioner(kgo.ManualPartitioner()),

@@ -32,8 +32,8 @@ type Options struct {
 	// TLS is called for each tls or wss connection.
 	TLS  func() (*tls.Config, error)
 	V311 bool
-	// Patience is how long the link may carry nothing while an answer is due.
-	Patience time.Duration
+	// Timeout is how long the link may carry nothing while an answer is due.
+	Timeout time.Duration
 	// MaxPacketBytes caps what is held of one incoming packet.
 	MaxPacketBytes int
 }
@@ -59,13 +59,13 @@ type Conn struct {
 
 	// pingEnd is 0 unless a ping awaits its answer. It then counts the bytes up to the ping's last.
 	pingEnd atomic.Int64
-	// away says that the reader is busy elsewhere, so silence means nothing.
-	away atomic.Bool
+	// busy says that the reader is busy elsewhere, so silence means nothing.
+	busy atomic.Bool
 }
 
 // Dial connects and logs in. The context bounds only that.
-func Dial(ctx context.Context, o Options, hello *packets.Packet) (*Conn, *packets.Packet, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*o.Patience)
+func Dial(ctx context.Context, o Options, connect *packets.Packet) (*Conn, *packets.Packet, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*o.Timeout)
 	defer cancel()
 	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", o.URL.Host)
 	if err != nil {
@@ -76,43 +76,43 @@ func Dial(ctx context.Context, o Options, hello *packets.Packet) (*Conn, *packet
 	context.AfterFunc(c.ctx, func() { _ = tcp.Close() })
 
 	inTime := context.AfterFunc(ctx, func() { c.end(ctx.Err()) })
-	welcome, err := c.greet(hello)
+	connack, err := c.logIn(connect)
 	if !inTime() {
-		err = fmt.Errorf("the link is silent: no answer to the login for %s", 2*o.Patience)
+		err = fmt.Errorf("the link is silent: no answer to the login for %s", 2*o.Timeout)
 	}
 	if err != nil {
 		c.end(err)
 		return nil, nil, o.explainLogin(err)
 	}
-	every := hello.Connect.Keepalive
-	if theirs := welcome.Properties.ServerKeepAlive; theirs > 0 {
+	every := connect.Connect.Keepalive
+	if theirs := connack.Properties.ServerKeepAlive; theirs > 0 {
 		every = min(every, theirs)
 	}
 	c.running.Go(func() { c.keepAlive(time.Duration(every) * time.Second) })
-	return c, welcome, nil
+	return c, connack, nil
 }
 
-func (c *Conn) greet(hello *packets.Packet) (*packets.Packet, error) {
+func (c *Conn) logIn(connect *packets.Packet) (*packets.Packet, error) {
 	stream, err := c.layer()
 	if err != nil {
 		return nil, err
 	}
 	c.in, c.out = bufio.NewReaderSize(stream, bufferBytes), bufio.NewWriterSize(stream, bufferBytes)
-	hello.Connect.ProtocolName = []byte("MQTT")
-	c.Write(packets.Connect, hello)
+	connect.Connect.ProtocolName = []byte("MQTT")
+	c.Write(packets.Connect, connect)
 	c.Flush()
 	answer, err := c.read()
 	if err != nil {
 		return nil, err
 	}
-	welcome := new(answer.Packet)
-	if welcome.FixedHeader.Type != packets.Connack {
+	connack := new(answer.Packet)
+	if connack.FixedHeader.Type != packets.Connack {
 		return nil, errMalformed
 	}
-	if welcome.ReasonCode != 0 {
-		return nil, c.options.refusedLogin(welcome)
+	if connack.ReasonCode != 0 {
+		return nil, c.options.refusedLogin(connack)
 	}
-	return welcome, nil
+	return connack, nil
 }
 
 // layer puts TLS and WebSocket on the socket, as the scheme asks.
@@ -176,8 +176,8 @@ func (c *Conn) Read() *Packet {
 	return nil
 }
 
-// Away says that the reader has slow work to do, until Back.
-func (c *Conn) Away() { c.away.Store(true) }
+// Busy says that the reader has slow work to do, until Ready.
+func (c *Conn) Busy() { c.busy.Store(true) }
 
-// Back undoes Away.
-func (c *Conn) Back() { c.away.Store(false) }
+// Ready undoes Busy.
+func (c *Conn) Ready() { c.busy.Store(false) }

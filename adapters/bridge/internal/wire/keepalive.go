@@ -59,15 +59,15 @@ func (c *Conn) keepAlive(every time.Duration) {
 		c.pingEnd.Store(math.MaxInt64)
 		c.running.Go(c.ping) // it may wait behind a large message
 		var last int64
-		for moved := pinged; pause(min(every, c.options.Patience) / 10); {
+		for moved := pinged; pause(min(every, c.options.Timeout) / 10); {
 			end := c.pingEnd.Load()
 			if end == 0 {
 				break
 			}
 			// Bytes after the ping do not count, as a proxy may take them and pass on nothing.
-			if now := c.socket.read.Load() + min(c.socket.carried(), end); now != last || c.away.Load() {
+			if now := c.socket.read.Load() + min(c.socket.carried(), end); now != last || c.busy.Load() {
 				last, moved = now, time.Now()
-			} else if time.Since(moved) >= c.options.Patience {
+			} else if time.Since(moved) >= c.options.Timeout {
 				c.end(ErrSilent)
 			}
 		}

@@ -48,7 +48,8 @@ func (r *Record) Fill(id forward.ID, m *router.Message, resend string) {
 	r.header(TopicHeader, append(r.buf, m.Topic...))
 	r.header(IDHeader, id.Append(r.buf))
 	r.header(TimeHeader, strconv.AppendInt(r.buf, m.Arrived, 10))
-	if r.Key = r.Headers[0].Value; m.Key != nil {
+	r.Key = r.Headers[0].Value
+	if m.Key != nil {
 		r.Key = r.take(append(r.buf, m.Key...))
 	}
 	if !m.NullPayload || len(m.Payload) > 0 {

@@ -49,7 +49,8 @@ func (g *gateway) watch(e state.Entry) {
 }
 
 func (g *gateway) rename(from, to string) {
-	if delete(g.renamed, to); from != "" && from != to {
+	delete(g.renamed, to)
+	if from != "" && from != to {
 		g.renamed[from] = to
 	}
 }
@@ -67,8 +68,8 @@ type shardName struct {
 	shard                      int
 }
 
-// A book is what is claimed, and what was found, of one Shard as one uplink sends it.
-type book struct {
+// A shardAudit is what is claimed, and what was found, of one Shard as one uplink sends it.
+type shardAudit struct {
 	shardName
 	// uplink is empty for records of which the state topic says nothing.
 	uplink    string
@@ -83,7 +84,7 @@ type book struct {
 	losses []*loss
 }
 
-// An epoch is the part of a book that one epoch holds.
+// An epoch is the part of a shardAudit that one epoch holds.
 type epoch struct {
 	span
 	// All before due should be in Kafka or in a gap.
@@ -101,26 +102,26 @@ type epoch struct {
 	seen map[*partition]span
 }
 
-func (a *audit) book(gateway, uplink string, r state.Range) *book {
+func (a *audit) shardAudit(gateway, uplink string, r state.Range) *shardAudit {
 	name := shardName{gateway, r.Namespace, r.Stream, r.Shard}
-	for _, b := range a.books[name] {
+	for _, b := range a.shards[name] {
 		if b.uplink == uplink {
 			return b
 		}
 	}
-	b := &book{shardName: name, uplink: uplink, epochs: map[state.Epoch]*epoch{}}
-	a.books[name] = append(a.books[name], b)
+	b := &shardAudit{shardName: name, uplink: uplink, epochs: map[state.Epoch]*epoch{}}
+	a.shards[name] = append(a.shards[name], b)
 	return b
 }
 
-func (b *book) sendsTo(template string) {
+func (b *shardAudit) sendsTo(template string) {
 	if t := record.Template(template); t != "" && !slices.Contains(b.templates, t) {
 		b.templates = append(b.templates, t)
 	}
 }
 
 // cover returns an epoch, widened to hold the offsets.
-func (b *book) cover(id state.Epoch, first, next uint64) *epoch {
+func (b *shardAudit) cover(id state.Epoch, first, next uint64) *epoch {
 	e := b.epochs[id]
 	if e == nil {
 		e = &epoch{span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[*partition]span{}}
@@ -130,7 +131,7 @@ func (b *book) cover(id state.Epoch, first, next uint64) *epoch {
 	return e
 }
 
-func (b *book) addBounds(folder string, bounds *state.Bounds, stale bool) {
+func (b *shardAudit) addBounds(folder string, bounds *state.Bounds, stale bool) {
 	b.sendsTo(bounds.Topic)
 	e := b.cover(bounds.Epoch, bounds.First, bounds.Next)
 	e.due, e.folder, e.bounded, e.stale = max(e.due, bounds.Sent), folder, true, stale
@@ -144,7 +145,7 @@ func (b *book) addBounds(folder string, bounds *state.Bounds, stale bool) {
 	}
 }
 
-func (b *book) addGap(folder string, g state.Gap, stale bool) {
+func (b *shardAudit) addGap(folder string, g state.Gap, stale bool) {
 	b.gaps = append(b.gaps, g)
 	if g.Cause != string(stream.Missing) { // whose epoch is a guess
 		e := b.cover(g.Epoch, g.First, g.Next)
@@ -152,8 +153,8 @@ func (b *book) addGap(folder string, g state.Gap, stale bool) {
 	}
 }
 
-// A claim is an Entry and its place in the state topic.
-type claim struct {
+// A stateRecord is an Entry and its place in the state topic.
+type stateRecord struct {
 	state.Entry
 	// home is 0 in a partition that the gateway wrote before the topic was given more, and else 1.
 	home   int
@@ -161,13 +162,13 @@ type claim struct {
 	stamp  time.Time
 }
 
-// readClaims returns what compaction would leave of the state topic, in the order written.
-func (a *audit) readClaims() ([]claim, error) {
+// readStateRecords returns what compaction would leave of the state topic, in the order written.
+func (a *audit) readStateRecords() ([]stateRecord, error) {
 	t, err := a.client.Describe(a.StateTopic)
 	if err != nil {
 		return nil, err
 	}
-	latest := map[string]claim{}
+	latest := map[string]stateRecord{}
 	_, err = a.read(t, func(r *kgo.Record) {
 		if r.Timestamp.After(a.now) && t.AppendTime {
 			a.now = r.Timestamp
@@ -176,7 +177,8 @@ func (a *audit) readClaims() ([]claim, error) {
 		if a.Gateway != "" && !strings.HasPrefix(key, a.Gateway+"/") {
 			return
 		}
-		if delete(latest, key); r.Value == nil {
+		delete(latest, key)
+		if r.Value == nil {
 			return
 		}
 		e, err := state.Decode(r)
@@ -186,28 +188,28 @@ func (a *audit) readClaims() ([]claim, error) {
 			}
 			return
 		}
-		c := claim{Entry: e, offset: r.Offset, stamp: r.Timestamp}
+		c := stateRecord{Entry: e, offset: r.Offset, stamp: r.Timestamp}
 		if r.Partition == state.Partition(e.Gateway, t.Partitions) {
 			c.home = 1
 			a.gateway(e.Gateway).watch(e)
 		}
 		latest[key] = c
 	})
-	return slices.SortedFunc(maps.Values(latest), func(a, b claim) int {
+	return slices.SortedFunc(maps.Values(latest), func(a, b stateRecord) int {
 		return cmp.Or(cmp.Compare(a.home, b.home), cmp.Compare(a.offset, b.offset))
 	}), err
 }
 
-// readState opens a book for each Shard that the state topic or the gateway tells of.
+// readState opens a shardAudit for each Shard that the state topic or the gateway tells of.
 func (a *audit) readState() error {
-	claims, err := a.readClaims()
+	records, err := a.readStateRecords()
 	if errors.Is(err, kerr.UnknownTopicOrPartition) && (a.before != nil || a.Topic != "") ||
 		errors.Is(err, kerr.TopicAuthorizationFailed) && a.before != nil {
-		a.warn("the state topic %s %s, so only records that the gateway or Kafka still has are accounted for", a.StateTopic, trouble(err))
+		a.warn("the state topic %s %s, so only records that the gateway or Kafka still has are accounted for", a.StateTopic, explain(err))
 	} else if err != nil {
-		return fmt.Errorf("the state topic %s %s", a.StateTopic, trouble(a.client.Explain(err)))
+		return fmt.Errorf("the state topic %s %s", a.StateTopic, explain(a.client.Explain(err)))
 	}
-	for _, c := range claims {
+	for _, c := range records {
 		g := a.gateway(c.Gateway)
 		g.folder = cmp.Or(c.Folder, g.folder)
 		g.rename(c.RenamedFrom, c.Uplink)
@@ -217,21 +219,21 @@ func (a *audit) readState() error {
 		g.folder = cmp.Or(h.Folder, g.folder)
 		g.rename(h.RenamedFrom, h.Uplink)
 	}
-	for _, c := range claims {
+	for _, c := range records {
 		uplink := a.gateway(c.Gateway).current(c.Uplink)
 		stale := c.stamp.Unix() > 0 && c.stamp.Before(a.Since)
 		switch {
 		case a.before != nil && uplink != a.before.Uplink:
 		case c.Bounds != nil:
-			a.book(c.Gateway, uplink, c.Bounds.Range).addBounds(c.Folder, c.Bounds, stale)
+			a.shardAudit(c.Gateway, uplink, c.Bounds.Range).addBounds(c.Folder, c.Bounds, stale)
 		case c.Gap != nil:
-			a.book(c.Gateway, uplink, c.Gap.Range).addGap(c.Folder, *c.Gap, stale)
+			a.shardAudit(c.Gateway, uplink, c.Gap.Range).addGap(c.Folder, *c.Gap, stale)
 		}
 	}
 	if a.before != nil {
 		a.addHoldings(a.before)
 	}
-	for _, c := range claims {
+	for _, c := range records {
 		a.addCursors(c.Entry)
 	}
 	for id, g := range a.gateways {
@@ -246,7 +248,7 @@ func (a *audit) addCursors(e state.Entry) {
 	for key, positions := range e.Cursors {
 		namespace, name, _ := strings.Cut(key, "/")
 		for shard, p := range positions {
-			for _, b := range a.books[shardName{e.Gateway, namespace, name, shard}] {
+			for _, b := range a.shards[shardName{e.Gateway, namespace, name, shard}] {
 				if b.uplink == a.gateway(e.Gateway).current(e.Uplink) {
 					b.committed = append(b.committed, p)
 				}
@@ -257,7 +259,7 @@ func (a *audit) addCursors(e state.Entry) {
 
 func (a *audit) addHoldings(h *Holdings) {
 	for i, held := range h.Shards {
-		b := a.book(h.Gateway, h.Uplink, held.Range)
+		b := a.shardAudit(h.Gateway, h.Uplink, held.Range)
 		b.held = &h.Shards[i]
 		b.sendsTo(held.Topic)
 		// What was sent before the first report to this cluster went to another.
@@ -291,6 +293,6 @@ func (a *audit) addHoldings(h *Holdings) {
 		}
 	}
 	for _, g := range h.Gaps {
-		a.book(h.Gateway, h.Uplink, g.Range).addGap(h.Folder, g, false)
+		a.shardAudit(h.Gateway, h.Uplink, g.Range).addGap(h.Folder, g, false)
 	}
 }

@@ -14,32 +14,32 @@ type source interface {
 	forward.Source
 	// reject accounts for a record that will not be sent.
 	reject(ctx context.Context, r wal.Record, cause stream.Cause, detail string) error
-	// withhold accounts for records that came by a downlink.
-	withhold(context.Context, wal.Span) error
+	// skipDownlinked accounts for records that came by a downlink.
+	skipDownlinked(context.Context, wal.Span) error
 }
 
-// A lane sends one source to Kafka.
-type lane struct {
-	forward.Sender[*flight]
+// A sender sends one source to Kafka.
+type sender struct {
+	forward.Sender[*pending]
 	forward *forwarder
 	source  source
-	// books is set for a Cursor's lane, and replay for any other.
-	books  *books
+	// bounds is set for a Cursor's sender, and replay for any other.
+	bounds *boundsReporter
 	replay *replay
 
 	// stored holds offsets that Kafka took after one that failed, so that they are not sent twice.
 	stored map[uint64]bool
-	// suspects holds a record that Kafka refuses. Once it is found alone, verdict says why.
-	suspects wal.Span
-	verdict  string
+	// suspects holds a record that Kafka refuses. Once it is found alone, rejection says why.
+	suspects  wal.Span
+	rejection string
 }
 
-func newLane(f *forwarder, s source) *lane {
-	return &lane{Sender: forward.NewSender[*flight](s, f.pause), forward: f, source: s}
+func newSender(f *forwarder, s source) *sender {
+	return &sender{Sender: forward.NewSender[*pending](s, f.pause), forward: f, source: s}
 }
 
 // confirm passes the oldest records as far as they have succeeded, and returns the memory that they held.
-func (l *lane) confirm() (freed int) {
+func (l *sender) confirm() (freed int) {
 	for f := l.Oldest(); f != nil && f.ok; f = l.Oldest() {
 		l.Confirm(true)
 		freed += f.heapBytes
@@ -50,7 +50,7 @@ func (l *lane) confirm() (freed int) {
 
 // rewind goes back to what is done. keep says that what Kafka took stays taken,
 // as it does outside a transaction.
-func (l *lane) rewind(keep bool) {
+func (l *sender) rewind(keep bool) {
 	for f := range l.All() {
 		if keep && f.ok {
 			if l.stored == nil {
@@ -62,10 +62,10 @@ func (l *lane) rewind(keep bool) {
 	l.Rewind()
 }
 
-// forgetPassed drops what the lane knows of records that it will not meet again.
-func (l *lane) forgetPassed() {
+// forgetPassed drops what the sender knows of records that it will not meet again.
+func (l *sender) forgetPassed() {
 	if l.NextOffset() >= l.suspects.Next {
-		l.suspects, l.verdict = wal.Span{}, ""
+		l.suspects, l.rejection = wal.Span{}, ""
 	}
 	maps.DeleteFunc(l.stored, func(offset uint64, _ bool) bool { return offset < l.Done().Offset })
 	if len(l.stored) == 0 {

@@ -21,8 +21,8 @@ const (
 	otherFolder  = "never sent, and the gateway now has another data folder (or two gateways share its id)"
 )
 
-// settle puts each of a book's offsets under its head.
-func (a *audit) settle(b *book) Account {
+// account puts each of a Shard's offsets in one of the Counts.
+func (a *audit) account(b *shardAudit) Account {
 	account := Account{
 		Gateway: b.gateway, Uplink: b.uplink, Namespace: b.namespace, Stream: b.stream, Shard: b.shard,
 		Topics: []string{}, Gaps: []Finding{}, Holes: []Finding{},
@@ -43,20 +43,20 @@ func (a *audit) settle(b *book) Account {
 		return cmp.Or(cmp.Compare(b.epochs[x].first, b.epochs[y].first), cmp.Compare(x, y))
 	}) {
 		if e := b.epochs[id]; !e.stale {
-			a.settleEpoch(&account, b, id, e)
+			a.accountEpoch(&account, b, id, e)
 		}
 	}
 	// A Shard's offsets run on from one epoch to the next, so those between belong to one that was never reported.
 	between := b.betweenEpochs()
 	account.Stored += between.count()
-	a.settleAbsent(&account, b, nil, &epoch{due: math.MaxUint64}, between)
+	a.accountAbsent(&account, b, nil, &epoch{due: math.MaxUint64}, between)
 	if a.before != nil && b.held == nil && account.Pending > 0 {
 		a.warn("the gateway no longer has Shard %d of Stream %s among its forwards, so its %d pending records are not on their way", b.shard, b.stream, account.Pending)
 	}
 	return account
 }
 
-func (b *book) betweenEpochs() spans {
+func (b *shardAudit) betweenEpochs() spans {
 	var known, owed []span
 	hulls := map[string]span{}
 	for _, e := range b.epochs {
@@ -74,7 +74,7 @@ func (b *book) betweenEpochs() spans {
 	return between
 }
 
-func (a *audit) settleEpoch(account *Account, b *book, id state.Epoch, e *epoch) {
+func (a *audit) accountEpoch(account *Account, b *shardAudit, id state.Epoch, e *epoch) {
 	arrived, absent := union(e.span).split(union(append(e.originals.spans(), e.copies.spans()...)...))
 	account.add(Counts{Stored: e.next - e.first, Arrived: arrived.count(), Duplicates: e.duplicates, Resent: e.resent})
 	if e.once && !e.repeats {
@@ -85,11 +85,11 @@ func (a *audit) settleEpoch(account *Account, b *book, id state.Epoch, e *epoch)
 		behind := slices.MinFunc(slices.Collect(maps.Values(e.seen)), func(x, y span) int { return cmp.Compare(x.next, y.next) })
 		e.due = max(e.due, behind.next)
 	}
-	a.settleAbsent(account, b, &id, e, absent)
+	a.accountAbsent(account, b, &id, e, absent)
 }
 
-// settleAbsent explains offsets that are not in Kafka. id is nil if their epoch is unknown.
-func (a *audit) settleAbsent(account *Account, b *book, id *state.Epoch, e *epoch, absent spans) {
+// accountAbsent explains offsets that are not in Kafka. id is nil if their epoch is unknown.
+func (a *audit) accountAbsent(account *Account, b *shardAudit, id *state.Epoch, e *epoch, absent spans) {
 	var name string
 	if id != nil {
 		name = wal.Epoch(*id).String()
@@ -141,7 +141,7 @@ func (a *audit) settleAbsent(account *Account, b *book, id *state.Epoch, e *epoc
 }
 
 // holds is what the gateway was seen to have of an epoch.
-func (b *book) holds(id *state.Epoch) spans {
+func (b *shardAudit) holds(id *state.Epoch) spans {
 	if b.held == nil || id == nil {
 		return nil
 	}
@@ -154,12 +154,12 @@ func (b *book) holds(id *state.Epoch) spans {
 	return union(held...)
 }
 
-func (a *audit) replaced(b *book, e *epoch) bool {
+func (a *audit) replaced(b *shardAudit, e *epoch) bool {
 	return e.folder != "" && e.folder != a.gateway(b.gateway).folder
 }
 
 // mayStillCome is the offsets of an epoch that a gateway can yet send.
-func (a *audit) mayStillCome(b *book, e *epoch, held spans) spans {
+func (a *audit) mayStillCome(b *shardAudit, e *epoch, held spans) spans {
 	all := spans{{0, math.MaxUint64}}
 	switch {
 	case a.replaced(b, e) && a.gateway(b.gateway).twins:
@@ -180,7 +180,7 @@ func (a *audit) mayStillCome(b *book, e *epoch, held spans) spans {
 
 // mayHaveAged is the offsets of an epoch that can have gone from the front of a
 // partition. With dueTime, it is only those that the topic's settings let go.
-func (a *audit) mayHaveAged(b *book, e *epoch, dueTime bool) spans {
+func (a *audit) mayHaveAged(b *shardAudit, e *epoch, dueTime bool) spans {
 	var aged []span
 	for _, l := range b.losses {
 		if l.Compacted {

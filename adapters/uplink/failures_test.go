@@ -17,7 +17,7 @@ func TestRecordIsNotTakenForARepeatOfOneThatFailed(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig) {
 		must(t, r.CreateTopic("telemetry", 1, nil))
 		r.addAlarms(0)
-		r.forwards[1].Topic, r.options.haste = "telemetry", 1
+		r.forwards[1].Topic, r.options.timeScale = "telemetry", 1
 		r.start().publish(1, 0)
 		r.drain()
 		// The stand-in stores what it answers with a timeout.
@@ -41,7 +41,7 @@ func TestTopicThatCannotStoreHoldsUpNoOther(t *testing.T) {
 			inBothModes(t, func(t *testing.T, r *rig) {
 				must(t, r.CreateTopic("telemetry", 3, nil))
 				r.addAlarms(0)
-				r.options.Cluster.Patience = 2 * time.Second
+				r.options.Cluster.Timeout = 2 * time.Second
 				fault := fault
 				fault.Topic, fault.Count = "telemetry", -1
 				handle := r.Fault(fault)

@@ -15,14 +15,14 @@ import (
 
 var (
 	errNoTransactions = errors.New("this cluster has no working transactions, which exactly_once needs")
-	errTwin           = errors.New("another gateway is using the same id")
+	errDuplicateID    = errors.New("another gateway is using the same id")
 )
 
 // coordinatorWait is how long a cluster may take to find a coordinator for transactions.
-const coordinatorWait = cluster.DefaultPatience * 3 / 4
+const coordinatorWait = cluster.DefaultTimeout * 3 / 4
 
-// A claim is what the Uplink knows of its cursors in the state topic.
-type claim struct {
+// A committedCursors is what the Uplink knows of its cursors in the state topic.
+type committedCursors struct {
 	// read says that they have been read, and at is the offset of the record then found, or -1.
 	read bool
 	at   int64
@@ -32,11 +32,11 @@ type claim struct {
 
 func (f *forwarder) key() string { return f.Namespace + "/" + f.Name }
 
-// cursors is where the lanes will be if the open transaction commits.
+// cursors is where the senders will be if the open transaction commits.
 func (u *Uplink) cursors() state.Entry {
 	e := u.reports.entry()
 	e.Cursors = map[string][]state.Position{}
-	maps.Copy(e.Cursors, u.claim.others)
+	maps.Copy(e.Cursors, u.committed.others)
 	for _, f := range u.forwards {
 		positions := make([]state.Position, len(f.shards))
 		for i, s := range f.shards {
@@ -76,12 +76,12 @@ func (s *session) openExactlyOnce() error {
 		return s.stateNeeded(err)
 	}
 
-	// At the first read a twin cannot be told from this gateway's last run. The
-	// twin finds out when it reads next, and stands back for as long as this one writes.
-	twin := u.claim.read && at >= 0 && at != u.claim.at && found.Run != u.run
-	u.claim.read, u.claim.at = true, at
-	if twin {
-		return fmt.Errorf("%w, %q, for uplink %s; give each its own gateway.id. This one keeps its backlog until the other is quiet", errTwin, o.Gateway, o.Name)
+	// At the first read, another gateway with this id cannot be told from this one's last run.
+	// That gateway finds out when it reads next, and stands back for as long as this one writes.
+	duplicate := u.committed.read && at >= 0 && at != u.committed.at && found.Run != u.run
+	u.committed.read, u.committed.at = true, at
+	if duplicate {
+		return fmt.Errorf("%w, %q, for uplink %s; give each its own gateway.id. This one keeps its backlog until the other is quiet", errDuplicateID, o.Gateway, o.Name)
 	}
 	if restored := u.adopt(found); restored {
 		if err := s.adoptBounds(); err != nil {
@@ -134,7 +134,7 @@ func explainTransactions(id string, err error) error {
 
 func (s *session) fenceOldName() error {
 	o := s.uplink.options
-	s.client.Rest()
+	s.client.Idle()
 	defer s.client.Progress()
 	old, err := cluster.Connect(s.ctx, o.Cluster, cluster.Hooks{}, s.transactionOptions(o.RenamedFrom)...)
 	if err != nil {
@@ -186,11 +186,11 @@ func (u *Uplink) adopt(found state.Entry) (restored bool) {
 			}
 		}
 		for i, s := range f.shards {
-			s.lane.Seek(f.Cursor.Position(i))
+			s.sender.Seek(f.Cursor.Position(i))
 		}
 		delete(found.Cursors, f.key())
 	}
-	u.claim.others = found.Cursors
+	u.committed.others = found.Cursors
 	return restored
 }
 
@@ -202,7 +202,7 @@ func (s *shard) adopt(p state.Position) bool {
 		return false
 	}
 	s.Advance(at, 0)
-	s.lane.Seek(s.Position())
+	s.sender.Seek(s.Position())
 	return true
 }
 

@@ -18,9 +18,9 @@ import (
 const (
 	// failure is the lowest reason code that is one.
 	failure = 0x80
-	// A trial calls a witness after failuresAlone, and gives up after failuresVouched more.
-	failuresAlone   = 3
-	failuresVouched = 2
+	// An isolation sends a probe after failuresAlone, and gives up after failuresAfterProbe more.
+	failuresAlone      = 3
+	failuresAfterProbe = 2
 	// recently is how long a repeat of a Message surprises nobody.
 	recently = time.Minute
 	// keptGaps caps a Cursor's Gaps. Older ones are in the ledger.
@@ -28,48 +28,48 @@ const (
 	maxExcerptBytes = 100
 )
 
-// A trial finds out why the remote refuses a record without saying, as an MQTT
+// An isolation finds out why the remote refuses a record without saying, as an MQTT
 // 3.1.1 broker must by hanging up. The record is sent alone, and is set aside only
-// if it keeps failing just after another, the witness, was taken. A remote that
-// is full or a link that flaps fails the witness too, and costs nothing.
-type trial struct {
+// if it keeps failing just after another, the probe, was taken. A remote that
+// is full or a link that flaps fails the probe too, and costs nothing.
+type isolation struct {
 	offset uint64
-	// failures counts the tries alone, and strikes those that followed a witness.
-	failures, strikes int
-	witness           uint64
-	// call says that the witness goes next, and vouched that it has just been taken.
-	call, vouched bool
+	// failures counts the tries alone, and afterProbe those that followed a probe.
+	failures, afterProbe int
+	probe                uint64
+	// probeNext says that the probe goes next, and probeTaken that it has just been taken.
+	probeNext, probeTaken bool
 }
 
-func newTrial(f *flight) *trial {
+func newIsolation(f *pending) *isolation {
 	// Repeating the last Message keeps the order. Failing that, the next must go early.
-	if l := f.lane; time.Since(l.takenAt) < recently {
-		return &trial{offset: f.Offset, witness: l.taken}
+	if l := f.sender; time.Since(l.takenAt) < recently {
+		return &isolation{offset: f.Offset, probe: l.taken}
 	}
-	return &trial{offset: f.Offset, witness: f.Offset + 1}
+	return &isolation{offset: f.Offset, probe: f.Offset + 1}
 }
 
-// blame deals with what was in flight when the remote hung up.
-func (s *session) blame(code byte, cause string) {
+// classifyHangup deals with what was in flight when the remote hung up.
+func (s *session) classifyHangup(code byte, cause string) {
 	switch {
 	case len(s.requests) > 0: // a SUBSCRIBE may be the cause
-	case s.solo != nil && s.solo.witness:
-		s.heardWitness(s.solo, false)
-	case s.solo != nil:
-		s.refused(s.solo, code, cause)
-		s.settle()
+	case s.alone != nil && s.alone.probe:
+		s.probeAnswered(s.alone, false)
+	case s.alone != nil:
+		s.refused(s.alone, code, cause)
+		s.commit()
 	default:
-		for _, l := range s.lanes {
+		for _, l := range s.senders {
 			if l.Len() > 0 {
-				l.trial = newTrial(l.Oldest())
+				l.isolation = newIsolation(l.Oldest())
 			}
 		}
 	}
 }
 
-// refused deals with a lane's first flight, which the remote did not take.
-func (s *session) refused(f *flight, code byte, cause string) {
-	l, final, wait := f.lane, false, true
+// refused deals with a sender's oldest record, which the remote did not take.
+func (s *session) refused(f *pending, code byte, cause string) {
+	l, final, wait := f.sender, false, true
 	switch code {
 	case packets.ErrTopicNameInvalid.Code, packets.ErrPayloadFormatInvalid.Code, packets.ErrPacketTooLarge.Code, packets.ErrRetainNotSupported.Code:
 		final = true
@@ -78,18 +78,19 @@ func (s *session) refused(f *flight, code byte, cause string) {
 			cause += `; grant the right, or set when_denied = "set_aside"`
 		}
 	case 0, packets.ErrUnspecifiedError.Code, packets.ErrMalformedPacket.Code, packets.ErrProtocolViolation.Code, packets.ErrImplementationSpecificError.Code:
-		if l.trial == nil || l.trial.offset != f.Offset {
-			l.trial = newTrial(f)
+		if l.isolation == nil || l.isolation.offset != f.Offset {
+			l.isolation = newIsolation(f)
 		}
-		t := l.trial
-		if t.failures++; t.vouched {
-			t.strikes++
+		t := l.isolation
+		t.failures++
+		if t.probeTaken {
+			t.afterProbe++
 		}
-		// With no pause before the witness, a remote that recovers is met by the record itself.
-		t.call = t.failures >= failuresAlone
-		final, wait = t.strikes >= failuresVouched, !t.call
-		if l.retries() { // it stays set aside, so a wrong verdict costs nothing
-			final, t.call = t.call, false
+		// With no pause before the probe, a remote that recovers is met by the record itself.
+		t.probeNext = t.failures >= failuresAlone
+		final, wait = t.afterProbe >= failuresAfterProbe, !t.probeNext
+		if l.retries() { // it stays set aside, so a mistake costs nothing
+			final, t.probeNext = t.probeNext, false
 		}
 	}
 	if final {
@@ -106,55 +107,56 @@ func (s *session) refused(f *flight, code byte, cause string) {
 	}
 }
 
-// sendWitness reports whether it has used the lane's turn.
-func (s *session) sendWitness(l *lane) bool {
-	t := l.trial
-	if !t.call {
+// sendProbe reports whether it has used the sender's turn.
+func (s *session) sendProbe(l *sender) bool {
+	t := l.isolation
+	if !t.probeNext {
 		return false
 	}
 	s.page.MaxRecords = 1
 	err := io.EOF
-	if t.witness < l.End() {
-		err = l.Peek(t.witness, &s.page)
+	if t.probe < l.End() {
+		err = l.Peek(t.probe, &s.page)
 	}
 	if errors.Is(err, wal.ErrNotYet) {
 		return true
 	} else if err != nil {
-		t.call = false
-		t.witness = min(t.witness, t.offset+1)
-		l.Pause.Delay() // with no witness to be had, only the record can be tried
+		t.probeNext = false
+		t.probe = min(t.probe, t.offset+1)
+		l.Pause.Delay() // with no probe to be had, only the record can be tried
 		return true
 	}
-	if len(s.page.Records) == 1 && s.page.Records[0].Offset == t.witness {
+	if len(s.page.Records) == 1 && s.page.Records[0].Offset == t.probe {
 		if p, err := s.prepare(l, s.page.Records[0]); err == nil {
-			s.solo = s.launch(l, s.page.Records[0], p)
-			s.solo.witness, t.call = true, false
+			s.alone = s.publish(l, s.page.Records[0], p)
+			s.alone.probe, t.probeNext = true, false
 			return true
 		}
 	}
-	t.witness = max(t.witness, t.offset) + 1
+	t.probe = max(t.probe, t.offset) + 1
 	return true
 }
 
-func (s *session) heardWitness(f *flight, taken bool) {
-	l, t := f.lane, f.lane.trial
+func (s *session) probeAnswered(f *pending, taken bool) {
+	l, t := f.sender, f.sender.isolation
 	if taken {
 		s.taken(f)
 	}
 	if t == nil {
 		return // the Stream has dropped the record
 	}
-	if t.vouched = taken; !taken {
-		t.strikes = 0
-		if t.witness > t.offset {
-			t.witness++ // it may be as bad as the record
+	t.probeTaken = taken
+	if !taken {
+		t.afterProbe = 0
+		if t.probe > t.offset {
+			t.probe++ // it may be as bad as the record
 		}
 		l.Pause.Delay()
 	}
 }
 
 // setAside declares that a record has not reached the remote. It is kept unless the config gives it up.
-func (s *session) setAside(l *lane, r wal.Record, topic, cause string, kept bool) error {
+func (s *session) setAside(l *sender, r wal.Record, topic, cause string, kept bool) error {
 	// The connection may be gone, which is how some remotes refuse.
 	ctx, cancel := context.WithTimeout(context.Background(), link.StopGrace)
 	defer cancel()
@@ -177,7 +179,7 @@ func (s *session) setAside(l *lane, r wal.Record, topic, cause string, kept bool
 }
 
 // keep copies a record into the Aside, so that the Stream may roll past it. One with no Data is read again.
-func (l *lane) keep(ctx context.Context, r wal.Record, cause string) error {
+func (l *sender) keep(ctx context.Context, r wal.Record, cause string) error {
 	if r.Data == nil {
 		page := wal.Page{MaxRecords: 1}
 		if err := l.Source.Log().ReadContext(ctx, r.Offset, &page); err != nil {

@@ -17,56 +17,57 @@ const (
 	maxMarks          = 20
 )
 
-// books are the Bounds of a Shard's epochs, as this run has to report them.
-type books struct {
+// A boundsReporter holds the Bounds of a Shard's epochs, as this run has to report them.
+type boundsReporter struct {
 	shard    *shard
 	template state.Bounds
 	key      string
 	// reported is the offset up to which earlier runs have reported.
 	reported uint64
-	epochs   []*book
+	epochs   []*epochBounds
 }
 
-type book struct {
+type epochBounds struct {
 	state.Bounds
-	// toldNext and toldSent are what the state topic has.
-	toldNext, toldSent uint64
+	// reportedNext and reportedSent are what the state topic has.
+	reportedNext, reportedSent uint64
 }
 
-func (b *books) open(u *Uplink, s *shard) {
+func (b *boundsReporter) open(u *Uplink, s *shard) {
 	f, db := s.forward, u.storage.State
 	key := func(uplink string) string {
 		return fmt.Sprintf("reported/%s/%s/%s/%d", f.Namespace, f.Name, uplink, s.Number)
 	}
 	b.shard, b.key = s, key(u.options.Name)
-	if old := key(u.options.RenamedFrom); db.Get(b.key) == nil {
+	old := key(u.options.RenamedFrom)
+	if db.Get(b.key) == nil {
 		db.Put(b.key, db.Get(old))
 		db.Put(old, nil)
 	}
 	b.reported, _ = binary.Uvarint(db.Get(b.key))
-	b.reported = min(b.reported, s.lane.NextOffset())
+	b.reported = min(b.reported, s.sender.NextOffset())
 	b.template = state.Bounds{
 		Range: state.Range{Namespace: f.Namespace, Stream: f.Name, Shard: s.Number},
-		From:  s.lane.NextOffset(), Topic: string(f.template), ExactlyOnce: u.options.ExactlyOnce,
+		From:  s.sender.NextOffset(), Topic: string(f.template), ExactlyOnce: u.options.ExactlyOnce,
 	}
 	b.update()
 }
 
-// of returns the book of an epoch, and begins one at the given offset if there is none.
-func (b *books) of(epoch wal.Epoch, first uint64) *book {
+// of returns the bounds of an epoch, and begins one at the given offset if there is none.
+func (b *boundsReporter) of(epoch wal.Epoch, first uint64) *epochBounds {
 	for _, e := range slices.Backward(b.epochs) {
 		if e.Epoch == state.Epoch(epoch) {
 			return e
 		}
 	}
-	e := &book{Bounds: b.template}
+	e := &epochBounds{Bounds: b.template}
 	e.Epoch, e.First, e.Next, e.From = state.Epoch(epoch), first, first, max(first, e.From)
 	b.epochs = append(b.epochs, e)
 	return e
 }
 
-// update brings the books up to date with the Shard and its lane.
-func (b *books) update() {
+// update brings the bounds up to date with the Shard and its sender.
+func (b *boundsReporter) update() {
 	for _, span := range b.shard.Log().Spans() {
 		if span.Next > b.reported {
 			e := b.of(span.Epoch, max(span.First, b.reported))
@@ -79,10 +80,10 @@ func (b *books) update() {
 	}
 }
 
-func (e *book) changed() bool { return e.Next != e.toldNext || e.Sent != e.toldSent }
+func (e *epochBounds) changed() bool { return e.Next != e.reportedNext || e.Sent != e.reportedSent }
 
 // note records the time, in Unix milliseconds, from which a record's retention counts.
-func (b *books) note(r wal.Record, keptFrom int64, retention time.Duration) {
+func (b *boundsReporter) note(r wal.Record, keptFrom int64, retention time.Duration) {
 	e := b.of(r.Epoch, r.Offset)
 	e.Next = max(e.Next, r.Offset+1)
 	if n := len(e.Marks); n > 0 {

@@ -25,7 +25,8 @@ func TestWhatCameDownNeverGoesUpAndIsAccountedFor(t *testing.T) {
 		}
 		r.stop()
 
-		if r.checkDelivered(); len(r.read("telemetry")) != runs+2 {
+		r.checkDelivered()
+		if len(r.read("telemetry")) != runs+2 {
 			t.Errorf("Kafka has %d records; want %d", len(r.read("telemetry")), runs+2)
 		}
 		report, err := audit.Run(t.Context(), audit.Options{Cluster: r.options.Cluster, StateTopic: r.options.StateTopic})

@@ -33,76 +33,76 @@ func isRefusal(err error) bool {
 
 func isTooLarge(err error) bool { return isOneOf(err, kerr.MessageTooLarge, kerr.RecordListTooLarge) }
 
-// judge learns from the failed flights. It returns an error if the producer cannot go on.
-func (s *session) judge() (fatal error) {
-	refused := map[*topic][]*flight{}
-	blamed := map[*forwarder]bool{}
+// classifyFailures learns from the records that failed. It returns an error if the producer cannot go on.
+func (s *session) classifyFailures() (fatal error) {
+	refused := map[*topic][]*pending{}
+	paused := map[*forwarder]bool{}
 	silence, _ := errors.AsType[*cluster.SilenceError](context.Cause(s.ctx))
 	for _, f := range s.failed {
 		_, answered := errors.AsType[*kerr.Error](f.err)
-		switch fw := f.lane.forward; {
+		switch fw := f.sender.forward; {
 		case isRefusal(f.err):
 			refused[f.topic] = append(refused[f.topic], f)
 		case silence != nil && silence.Answering:
 			// Left unpaused, it would fill the next session's window and spoil its transactions too.
-			if !blamed[fw] {
-				blamed[fw] = true
+			if !paused[fw] {
+				paused[fw] = true
 				fw.pauseFor(fmt.Sprintf("topic %s: Kafka answers but does not store its records; check the health of its partitions", f.topic.Name), stuckPause)
 			}
 		case errors.Is(f.err, kgo.ErrRecordRetries) && s.ctx.Err() == nil:
 			fatal = cmp.Or(fatal, fmt.Errorf("topic %s cannot be reached: %w", f.topic.Name, f.err))
 		case !answered || isProducerError(f.err) || errors.Is(f.err, kerr.TransactionalIDAuthorizationFailed):
 			fatal = cmp.Or(fatal, f.err)
-		case !blamed[fw]:
-			blamed[fw] = true
+		case !paused[fw]:
+			paused[fw] = true
 			f.topic.expire()
-			fw.pauseFor(topicTrouble(f.topic.Name, f.err), time.Duration(f.wireBytes/probeRate)*time.Second)
+			fw.pauseFor(explainTopic(f.topic.Name, f.err), time.Duration(f.wireBytes/probeRate)*time.Second)
 			// The producer remembers a deleted topic by its id, and would not find its successor.
 			if isOneOf(f.err, kerr.UnknownTopicID, kerr.UnknownTopicOrPartition) {
 				fatal = cmp.Or(fatal, errRenew)
 			}
 		}
 	}
-	for t, flights := range refused {
-		s.accuse(t, flights)
+	for t, rejected := range refused {
+		s.isolateRejected(t, rejected)
 	}
 	s.failed = nil
 	return fatal
 }
 
-// accuse narrows the search for the record that a topic refuses.
-func (s *session) accuse(t *topic, flights []*flight) {
-	f := flights[0]
-	if errors.Is(f.err, kerr.InvalidTimestamp) && t.distrustClock() {
+// isolateRejected narrows the search for the record that a topic refuses.
+func (s *session) isolateRejected(t *topic, rejected []*pending) {
+	f := rejected[0]
+	if errors.Is(f.err, kerr.InvalidTimestamp) && t.fallBackTimestamps() {
 		return
 	}
-	bytes, suspects := 0, map[*lane]wal.Span{}
-	for _, f := range flights {
+	bytes, suspects := 0, map[*sender]wal.Span{}
+	for _, f := range rejected {
 		bytes += f.wireBytes
-		span, seen := suspects[f.lane]
+		span, seen := suspects[f.sender]
 		if !seen || f.Slot.Offset < span.First {
 			span.First = f.Slot.Offset
 		}
 		span.Next = max(span.Next, f.Slot.Offset+1)
-		suspects[f.lane] = span
+		suspects[f.sender] = span
 	}
 	if isTooLarge(f.err) && f.wireBytes <= t.limit {
 		// The topic's limit is below what was thought, and is less than these bytes.
 		t.limit = min(t.limit, bytes/2)
 	}
 	for l, span := range suspects {
-		l.suspects, l.verdict = span, ""
+		l.suspects, l.rejection = span, ""
 	}
-	if len(flights) > 1 {
+	if len(rejected) > 1 {
 		return
 	}
 
-	fw := f.lane.forward
+	fw := f.sender.forward
 	code, _ := errors.AsType[*kerr.Error](f.err)
 	if isTooLarge(f.err) {
-		f.lane.verdict = fmt.Sprintf("too large for topic %s (%s); raise its max.message.bytes", t.Name, code.Message)
+		f.sender.rejection = fmt.Sprintf("too large for topic %s (%s); raise its max.message.bytes", t.Name, code.Message)
 	} else {
-		f.lane.verdict = fmt.Sprintf("topic %s refuses it as invalid (%s)", t.Name, code.Message)
+		f.sender.rejection = fmt.Sprintf("topic %s refuses it as invalid (%s)", t.Name, code.Message)
 		fw.invalid++
 	}
 	if fw.noRoom {
