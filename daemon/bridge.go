@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/bridge"
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -44,7 +45,7 @@ func bridgeForward(f config.BridgeForward) bridge.Forward {
 
 func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
 	o := bridge.Options{
-		Gateway: d.config.Gateway.ID, Name: c.Name, Handle: d.gate.Namespace(c.Namespace).Trusted(),
+		Gateway: d.config.Gateway.ID, Name: c.Name, Handle: access.Trusted(d.gate.Namespace(c.Namespace)),
 		URL: c.URL.URL(), TLS: lastGood(c.TLSConfig), V311: c.Protocol == "3.1.1",
 		ClientID: c.ClientID, Username: c.Username, Password: c.Password.Reveal(),
 		KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry, MaxPacketBytes: int(c.MaxPacketSize), MaxInFlight: c.MaxInFlight,

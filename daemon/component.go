@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // A component is one part of the gateway. Its constructor only fills in fields and adds API
@@ -40,7 +40,7 @@ type reload struct {
 	// running is the config in force, or nil at a start.
 	running *config.Config
 	// namespaces are all that will be open once the reload is committed.
-	namespaces []*access.Namespace
+	namespaces []*namespace.Namespace
 }
 
 func (r *reload) isStart() bool { return r.running == nil }

@@ -20,7 +20,7 @@ func components() []constructor {
 		optional("the mysql engine", func(c *config.Config) bool { return c.Storage.MySQL != nil }),
 		newRetentionCheck, // before anything opens a Destination
 		newPreviousFolder,
-		newNamespaces,
+		newMigrations, // those of the last run resume before a Destination can begin one
 		newDestinations,
 		newLedger,
 		newTransactions, // after the ledger, so that no rollback comes after that has stopped
@@ -37,8 +37,6 @@ func components() []constructor {
 		}),
 		newRoutes, // once stored sessions can get what they send
 		newOutlook,
-		newMigrations,
-		newAcceptance,
 		newAdminSocket,
 		newWeb,
 		newHeartbeat,

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -30,7 +31,7 @@ type Daemon struct {
 	started   time.Time
 	storage   *storage.Storage
 	gate      *access.Gate
-	namespace *access.Namespace // the default one
+	namespace *namespace.Namespace // the default one
 	api       *admin.API
 	ports     listen.Ports
 	stalled   atomic.Bool // see watchCommitter
@@ -38,7 +39,6 @@ type Daemon struct {
 	components []component
 
 	legacy legacyState
-	legacyDestinations
 	legacyDatabase
 }
 

@@ -1,149 +1,172 @@
 package daemon
 
 import (
-	"errors"
-	"reflect"
+	"context"
 	"slices"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/route"
-	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/router/table"
 )
 
-func (d *Daemon) openDestinations() error {
-	d.onStatus(func(s *Status) { s.DestinationStatus = d.destinationStatus() })
-	d.onStop(func() error { d.routes.each((*route.Route).Close); return nil })
-	var last []any
-	return d.followLast(func(c *config.Config) error {
-		// Publishers are held back only if there is something to change.
-		streams := d.streamOptions(c)
-		next := []any{streams, c.RuntimeStreams, c.Queues, c.RuntimeQueues, c.Tables, c.Limits.MaxGroups, c.NamespaceNames(), c.RouteOptions()}
-		if reflect.DeepEqual(last, next) {
-			return nil
+// destinations has the Namespaces, their Destinations of every kind, and the filters of the Routes.
+// A Namespace that is removed from the config stays open, but no account then reaches it.
+type destinations struct {
+	base
+	routes routeSet
+	// altering says that the prepared change touches a Destination or a Route.
+	altering bool
+}
+
+func newDestinations(d *Daemon) component {
+	admin.Handle(d.api, "GET "+EnginePath, func(_ context.Context, e EngineChoice) (EngineVerdict, error) { return e.Check(d.storage), nil })
+	admin.Handle(d.api, "POST "+ReleasePath, d.release)
+	routes := operate.Register(d.api, d.namespaces, &d.reloader.mu, d.routesTaking)
+	for _, k := range kinds() {
+		if k.serve != nil {
+			k.serve(routes)
 		}
-		last = nil
-		if err := d.replaceDestinations(c, streams); err != nil {
-			return err
-		}
-		last = next
-		d.warnOfStreams()
-		d.warnOfLeftovers()
+	}
+	return &destinations{base: base{d: d}}
+}
+
+// namespaces lists the open ones by name.
+func (d *Daemon) namespaces() []*namespace.Namespace {
+	if d.gate == nil { // the start has not come so far
 		return nil
-	})
+	}
+	return d.gate.Namespaces()
 }
 
-// replaceDestinations lets no Message through while a Destination is closed. So
-// if a config fails, it puts back the running one's before it lets go.
-func (d *Daemon) replaceDestinations(c *config.Config, streams []stream.Options) error {
-	d.finishLeaving(streams)
-	d.stopReadersOf(c, d.staleStreams(streams))
-	d.routes.each((*route.Route).Stop)
-	for _, n := range d.gate.Namespaces() {
-		defer n.Hold()()
-	}
-	set := func(c *config.Config) error {
-		err := d.setStreams(c)
-		for _, n := range d.gate.Namespaces() {
-			err = errors.Join(err, setDestinations(n, c))
-		}
-		return errors.Join(err, d.setRoutes(c))
-	}
-	err := set(c)
-	if running := d.reloader.live.Load(); err != nil && running != c {
-		return errors.Join(err, set(running))
-	}
-	return err
+// inForce gives a config the settings that only a restart changes, as they were at the start.
+func (d *Daemon) inForce(c *config.Config) *config.Config {
+	now := *c
+	now.Ledger, now.Retained, now.MQTT.Sessions, now.Transactions = d.config.Ledger, d.config.Retained, d.config.MQTT.Sessions, d.config.Transactions
+	return &now
 }
 
-// setDestinations brings a Namespace's Queues and Tables in line with a config: it
-// opens the new, closes the removed and reopens the changed. It deletes nothing.
-// Between a close and its open nothing is stored, so publishers must be held back.
-func setDestinations(n *access.Namespace, c *config.Config) error {
-	n.Groups().SetLimit(c.Limits.MaxGroups)
-	if n.Retained() == nil {
-		if _, err := n.OpenRetained(c.Retained.Engine, int64(c.Retained.MaxSize)); err != nil {
-			return err
+func (ds *destinations) prepare(r *reload) (change, error) {
+	d, c := ds.d, ds.d.inForce(r.config)
+	ds.prepareNamespaces(r)
+	namespaces := r.namespaces
+	var changes []namespace.Change
+	abandon := func() {
+		for _, change := range slices.Backward(changes) {
+			change.Abandon()
 		}
 	}
-	return errors.Join(setQueues(n, c), setTables(n, c))
+	for _, k := range kinds() {
+		prepared, err := k.prepare(c, namespaces)
+		changes = append(changes, prepared...)
+		if err != nil {
+			abandon()
+			return change{}, err
+		}
+	}
+	routes, err := ds.routes.prepare(c, namespaces)
+	if err != nil {
+		abandon()
+		return change{}, err
+	}
+	ds.altering = !ds.routes.same(routes) || slices.ContainsFunc(changes, func(c namespace.Change) bool { return c.Alters })
+	return change{abandon: abandon, commit: func() {
+		ds.commit(c, namespaces, changes, routes)
+		if ds.altering {
+			d.warnOfDestinations()
+		}
+	}}, nil
 }
 
-func queueOptions(c config.Queue) queue.Options {
-	return queue.Options{
-		Name: c.Name, Filters: c.Filters, Engine: c.Engine, MaxBytes: int64(c.MaxSize), DropOldest: c.WhenFull == "drop_oldest",
-		MaxAge: c.MaxAge, AckTimeout: c.AckTimeout, MaxDeliveries: c.MaxDeliveries, MaxInFlight: c.MaxInFlight, DeadLetter: c.DeadLetter,
-		LeastInFlight: c.Dispatch == "least_in_flight", OrderByKey: c.OrderByKey, LastValue: c.LastValue,
+// prepareNamespaces makes the new ones, which nothing reaches until the commit.
+func (ds *destinations) prepareNamespaces(r *reload) {
+	d := ds.d
+	if r.isStart() {
+		d.gate = access.NewGate(d.policy(r.config)) // stored sessions need their rights as they open
+		for _, k := range kinds() {
+			if slices.ContainsFunc(k.leftovers(d.storage), func(l namespace.Leftover) bool { return l.Namespace != namespace.Default }) {
+				d.gate.HideReports()
+			}
+		}
+	}
+	r.namespaces = d.namespaces()
+	for _, name := range r.config.NamespaceNames() {
+		if d.gate.Namespace(name) != nil {
+			continue
+		}
+		n := namespace.New(d.storage, name, d.config.Limits.Topic())
+		d.gate.Govern(n)
+		r.namespaces = append(r.namespaces, n)
+		if name == namespace.Default {
+			d.namespace = n
+		}
 	}
 }
 
-// queueTemplate gives the options of the Queues that clients make in a namespace.
-func queueTemplate(c *config.Config, namespace string) queue.Options {
-	template := queueOptions(c.RuntimeQueues.Template())
-	here := func(q config.Queue) bool { return q.Name == template.DeadLetter && q.Namespace == namespace }
-	if template.DeadLetter != "" && !slices.ContainsFunc(c.Queues, here) {
-		// Dead letters cannot cross to another namespace, and must not be dropped for that.
-		template.DeadLetter, template.MaxDeliveries = "", 0
+// commit holds publishers back while anything changes, so that each Message meets all of the old or all of the new.
+func (ds *destinations) commit(c *config.Config, namespaces []*namespace.Namespace, changes []namespace.Change, routes []*route.Route) {
+	if ds.altering {
+		for _, n := range namespaces {
+			defer n.Router().Hold()()
+		}
+		ds.routes.replace(routes)
 	}
-	return template
+	for _, change := range changes {
+		change.Commit()
+	}
+	for _, n := range namespaces {
+		replay.In(n).SetLimit(c.Limits.MaxGroups)
+		ds.d.gate.Add(n)
+	}
 }
 
-func setQueues(n *access.Namespace, c *config.Config) (err error) {
-	wanted := map[string]queue.Options{}
-	for _, q := range c.Queues {
-		if q.Namespace == n.Name() {
-			wanted[q.Name] = queueOptions(q)
+func (d *Daemon) warnOfDestinations() {
+	var room int64
+	for _, n := range d.namespaces() {
+		for _, open := range n.Destinations() {
+			if !open.Logs[0].Traits().OnDisk() {
+				continue
+			}
+			unused := open.MaxBytes
+			for _, l := range open.Logs {
+				unused -= l.Bounds().Bytes
+			}
+			room += max(0, unused)
 		}
 	}
-	for _, q := range n.Queues().List() {
-		if o := q.Options(); reflect.DeepEqual(o, wanted[o.Name]) {
-			delete(wanted, o.Name)
-		} else if !o.Created {
-			n.CloseQueue(o.Name)
+	if free := d.storage.Store.Volume().Free(); room > free {
+		d.log.Warn("the disk will fill before the Streams, Queues and Tables do; lower their max_size",
+			"free", humanize.IBytes(uint64(free)), "they_may_take", humanize.IBytes(uint64(room)))
+	}
+	for _, k := range kinds() {
+		if k.warn != nil {
+			k.warn(d)
 		}
 	}
-	for _, o := range wanted {
-		_, openErr := n.OpenQueue(o)
-		err = errors.Join(err, openErr)
-	}
-	return errors.Join(err, n.Queues().AllowCreated(queueTemplate(c, n.Name()), c.RuntimeQueues.MaxCount))
 }
 
-func setTables(n *access.Namespace, c *config.Config) (err error) {
-	wanted := map[string]table.Options{}
-	for _, t := range c.Tables {
-		if t.Namespace == n.Name() {
-			wanted[t.Name] = table.Options{Namespace: t.Namespace, Name: t.Name, Filters: t.Filters, Engine: t.Engine, MaxBytes: int64(t.MaxSize)}
-		}
+func (ds *destinations) report(s *Status) {
+	for _, k := range kinds() {
+		k.report(ds.d, s)
 	}
-	for _, t := range n.Tables() {
-		if o := t.Options(); reflect.DeepEqual(o, wanted[o.Name]) {
-			delete(wanted, o.Name)
-		} else {
-			n.CloseTable(o.Name)
-		}
-	}
-	for _, o := range wanted {
-		_, openErr := n.OpenTable(o)
-		err = errors.Join(err, openErr)
-	}
-	return err
 }
 
-func (d *Daemon) warnOfLeftovers() {
-	s := d.destinationStatus()
-	for _, q := range s.Queues {
-		if q.Unconfigured {
-			d.log.Warn("a Queue that is not in the config still has messages, which are kept and not delivered",
-				"event", "abandoned", "namespace", q.Namespace, "queue", q.Name, "records", q.Messages)
-		}
+func (*destinations) metrics(s *Status, p *metrics.Page) {
+	for _, k := range kinds() {
+		k.metrics(s, p)
 	}
-	for _, t := range s.Tables {
-		if t.Unconfigured {
-			d.log.Warn("a Table that is not in the config still has records, which are kept",
-				"event", "abandoned", "namespace", t.Namespace, "table", t.Name, "bytes", t.Bytes)
-		}
+}
+
+func (ds *destinations) close() error {
+	ds.routes.replace(nil)
+	for _, n := range ds.d.namespaces() {
+		n.Close()
 	}
+	return nil
 }

@@ -3,40 +3,49 @@ package daemon
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/queue"
 )
 
-func TestNewConfigReopensOnlyWhatChangedAndDeletesNothing(t *testing.T) {
+func TestNewConfigChangesDestinationsInPlaceAndDeletesNothing(t *testing.T) {
 	g := accesstest.Start(t, accesstest.Options{})
-	apply := func(text string) (s DestinationStatus) {
+	d := &Daemon{storage: g.Storage(), log: g.Storage().Logger, gate: access.NewGate(&access.Policy{})}
+	d.gate.Add(g.Namespace)
+	ds := &destinations{base: base{d: d}}
+	apply := func(text string) (s Status) {
 		t.Helper()
 		path := filepath.Join(t.TempDir(), "s.toml")
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		c, err := config.Load(path)
-		if err == nil {
-			err = setDestinations(g.Namespace, c)
-		}
 		if err != nil {
 			t.Fatal(err)
 		}
-		s.add(g.Namespace)
+		d.config = c
+		prepared, err := ds.prepare(&reload{config: c, running: c})
+		if err != nil {
+			t.Fatal(err)
+		}
+		prepared.commit()
+		ds.report(&s)
 		return s
 	}
 	const kept = "queues.kept.filters = ['a']\ntables.kept.filters = ['a']\n"
 	apply(kept + "queues.changed.filters = ['a']\nqueues.removed.filters = ['a']\ntables.removed.filters = ['a']")
-	if _, err := g.Queues().Create(t.Context(), "created", "a"); err != nil {
+	if _, err := queue.Create(t.Context(), g.Queues(), "created", queue.Terms{}, "a"); err != nil {
 		t.Fatal(err)
 	}
 	g.Send("a", "1")
-	queue, table := g.Queues().Get("kept"), g.Table("kept")
+	queues, table := g.Queues().List()[:3], g.Table("kept")
 
 	s := apply(kept + "queues.changed.filters = ['b']\nruntime_queues.max_size = '8MiB'")
-	if g.Queues().Get("kept") != queue || g.Table("kept") != table || g.Table("removed") != nil {
+	if !slices.Equal(g.Queues().List(), queues) || g.Table("kept") != table || g.Table("removed") != nil {
 		t.Error("the wrong Destinations were closed")
 	}
 	if len(s.Queues) != 4 || s.Queues[0].Filters[0] != "b" || s.Queues[1].MaxBytes != 8<<20 || !s.Queues[3].Unconfigured {
@@ -60,7 +69,7 @@ func TestClientsCannotWriteToTheGatewaysOwnStreams(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	all := (&Daemon{config: c}).streamOptions(c)
+	all := streamOptions(c)
 	for _, o := range all {
 		if len(all) != 4 || o.Internal != (o.Name != "s") {
 			t.Errorf("among %d: %+v", len(all), o)

@@ -9,6 +9,8 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink/template"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // A DownlinkStatus is a downlink's condition.
@@ -61,7 +63,7 @@ func (d *Daemon) startDownlink(c downlinkConfig) (runningLink, error) {
 	o := downlink.Options{
 		Gateway: d.config.Gateway.ID, Uplink: c.uplink.Name, Siblings: c.siblings, Started: d.started,
 		Cluster: Cluster(c.uplink), StateTopic: c.uplink.StateTopic, Forwards: map[string]string{},
-		Handle: d.gate.Namespace(c.Namespace).Trusted(), Topic: c.Topic, To: to,
+		Handle: access.Trusted(d.gate.Namespace(c.Namespace)), Topic: c.Topic, To: to,
 		Begin: downlink.Begin(c.Start), MaxAge: c.MaxAge, Retain: c.Retain, MaxBatchBytes: int(c.MaxBatchSize),
 	}
 	for _, f := range c.uplink.Forwards {
@@ -82,7 +84,7 @@ func (r runningDownlink) report(s *Status) {
 
 func (r runningDownlink) linksWorking() map[string]bool {
 	l := r.Status()
-	return map[string]bool{"downlink " + l.Uplink + "/" + qualified(l.Namespace, l.Topic): l.Paused == "" && l.ReceivedBytes > 0}
+	return map[string]bool{"downlink " + l.Uplink + "/" + namespace.Qualified(l.Namespace, l.Topic): l.Paused == "" && l.ReceivedBytes > 0}
 }
 
 func downlinkMetrics(s *Status, p *metrics.Page) {

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,7 +11,7 @@ import (
 	"github.com/sluice-mq/sluice/router/storage"
 )
 
-// EnginePath is the API's route that judges an EngineChoice.
+// EnginePath is the API's route that checks an EngineChoice.
 const EnginePath = "/api/v1/engine"
 
 // An EngineChoice is the engine that a config gives a Destination.
@@ -31,25 +30,19 @@ type EngineVerdict struct {
 
 // EngineChoices lists those of a config.
 func EngineChoices(c *config.Config) (all []EngineChoice) {
-	for _, s := range c.Streams {
-		all = append(all, EngineChoice{s.Namespace, "stream", s.Name, s.Engine})
-	}
-	for _, q := range c.Queues {
-		all = append(all, EngineChoice{q.Namespace, "queue", q.Name, q.Engine})
-	}
-	for _, t := range c.Tables {
-		all = append(all, EngineChoice{t.Namespace, "table", t.Name, t.Engine})
-	}
-	for _, namespace := range c.NamespaceNames() {
-		all = append(all, EngineChoice{namespace, "retained", "", c.Retained.Engine})
+	for _, k := range kinds() {
+		all = append(all, k.engines(c)...)
 	}
 	return all
 }
 
 // Key is where the config makes the choice.
 func (e EngineChoice) Key() string {
-	if e.Kind == "retained" {
-		return "retained.engine"
+	switch e.Name {
+	case "":
+		return e.Kind + ".engine"
+	case config.LedgerStream:
+		return "ledger.engine"
 	}
 	return e.Kind + "s." + e.Name + ".engine"
 }
@@ -58,8 +51,8 @@ func (e EngineChoice) owner() storage.Owner {
 	return storage.Owner{Namespace: e.Namespace, Kind: e.Kind, Name: e.Name}
 }
 
-// Judge applies the rule of a start and of a reload.
-func (e EngineChoice) Judge(st *storage.Storage) (v EngineVerdict) {
+// Check applies the rule of a start and of a reload.
+func (e EngineChoice) Check(st *storage.Storage) (v EngineVerdict) {
 	if err := st.CheckEngine(e.owner(), e.Engine); err != nil {
 		v.Refusal = err.Error()
 	}
@@ -69,12 +62,9 @@ func (e EngineChoice) Judge(st *storage.Storage) (v EngineVerdict) {
 // Doubtful reports whether another engine may have a folder for it. It spares most
 // checks from opening a data folder, which is slow and keeps a daemon from starting.
 func (e EngineChoice) Doubtful(dataDir string) bool {
-	return slices.ContainsFunc(engineNames, func(other string) bool {
-		_, err := os.Stat(filepath.Join(dataDir, other, e.owner().Path()))
-		return !errors.Is(err, fs.ErrNotExist) && other != e.Engine
+	folders, _ := os.ReadDir(dataDir) // one that cannot be listed cannot be opened either
+	return slices.ContainsFunc(folders, func(other fs.DirEntry) bool {
+		_, err := os.Stat(filepath.Join(dataDir, other.Name(), e.owner().Path()))
+		return other.IsDir() && other.Name() != e.Engine && other.Name() != "index" && !errors.Is(err, fs.ErrNotExist)
 	})
-}
-
-func (d *Daemon) judgeEngine(_ context.Context, e EngineChoice) (EngineVerdict, error) {
-	return e.Judge(d.storage), nil
 }

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // A Question asks where a Topic would go if a client sent it. No Account is the anonymous one.
@@ -45,7 +46,7 @@ type Onward struct {
 func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	c := d.reloader.live.Load()
 	policy := c.Policy()
-	home := cmp.Or(policy.Accounts[q.Account].Namespace, access.DefaultNamespace)
+	home := cmp.Or(policy.Accounts[q.Account].Namespace, namespace.Default)
 	n := d.gate.Namespace(cmp.Or(q.Namespace, home))
 	if n == nil {
 		return nil, fmt.Errorf("there is no namespace %q", q.Namespace)
@@ -54,12 +55,12 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := n.ClientHandle(q.Account, q.Client)
+	h := access.NewHandle(n, q.Account, q.Client)
 	e := &Explanation{Namespace: n.Name(), Destinations: []Reached{}}
 	switch _, known := policy.Passwords[q.Account]; {
 	case n.Name() != home:
 		e.Refusal = "the account belongs to the namespace " + home
-	case q.Account == "" && !slices.ContainsFunc(slices.Concat(c.MQTT.Listen, c.Kafka.Listen, c.AMQP.Listen), c.Auth.AllowsAnonymous):
+	case q.Account == "" && !c.AdmitsAnonymous():
 		e.Refusal = "no listener admits anonymous clients"
 	case q.Account != "" && !known && !c.TakesCertificates():
 		e.Refusal = "there is no such account"
@@ -70,8 +71,8 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 		}
 	}
 	for _, r := range reaches {
-		reached := Reached{string(r.Kind), r.Name, r.Filter, []Onward{}}
-		if r.Kind == access.KindStream {
+		reached := Reached{r.Kind, r.Name, r.Filter, []Onward{}}
+		if r.Kind == stream.Kind.Name {
 			reached.Onward = append(reached.Onward, d.linksOnward(c, r.Name, q.Topic)...)
 		}
 		e.Destinations = append(e.Destinations, reached)

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
 )
 
@@ -163,7 +164,7 @@ func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error
 	for _, m := range messages {
 		m.QoS, m.Retain = router.AtLeastOnce, true
 	}
-	ticket, err := h.d.gate.Namespace(c.Namespace).System().Publish(context.Background(), &router.Publish{Messages: messages})
+	ticket, err := access.System(h.d.gate.Namespace(c.Namespace)).Publish(context.Background(), &router.Publish{Messages: messages})
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
 )
 
@@ -92,7 +93,7 @@ func (h *hardware) startOutput(c config.Output) {
 		hardware: h, status: OutputStatus{Name: c.Name, On: safe},
 		commands: make(chan bool, maxCommands), invalid: make(chan struct{}, 1),
 	}
-	binding, err := h.d.gate.Namespace(c.Namespace).System().Bind(o, c.Topic, nil)
+	binding, err := access.System(h.d.gate.Namespace(c.Namespace)).Bind(o, c.Topic, nil)
 	if err != nil {
 		h.failed(table, errors.Join(err, line.Close()))
 		return

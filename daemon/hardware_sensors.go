@@ -33,6 +33,6 @@ func (h *hardware) readSensors(every time.Duration) {
 					"event", "wear", "device", e.Device, "life_used_percent", e.LifeUsedPercent, "reserve", e.Reserve)
 			}
 		}
-		_, _ = h.d.namespace.System().Publish(h.ctx, &p) // the next reading takes its place
+		_, _ = access.System(h.d.namespace).Publish(h.ctx, &p) // the next reading takes its place
 	}
 }

@@ -56,7 +56,7 @@ func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
 		d.components = []component{
 			&dataFolder{base: base{d: d}, volume: g.Storage().Store.Volume()}, newOutlook(d),
 			&reporter{add: func(s *Status) {
-				d.reportStreams(s)
+				reportStreams(d, s)
 				c.report(s)
 				c.update(func() { c.links(s) })
 			}},
@@ -137,7 +137,7 @@ func (c *cabinet) hangDisk() (mend func()) {
 }
 
 func (c *cabinet) sendLazily(topic string) {
-	_, err := c.d.namespace.Handle("").Publish(c.t.Context(), &router.Publish{Messages: []*router.Message{jsonMessage(topic, statePayload{})}})
+	_, err := c.gateway.Handle("").Publish(c.t.Context(), &router.Publish{Messages: []*router.Message{jsonMessage(topic, statePayload{})}})
 	c.want("publishing", err, nil)
 }
 

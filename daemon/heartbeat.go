@@ -51,6 +51,6 @@ func (h *heartbeat) beat(ctx context.Context) {
 		m := jsonMessage(heartbeatTopic, d.Status())
 		// So that a fleet spreads over partitions, and compaction leaves each gateway's last.
 		m.Key = []byte(d.config.Gateway.ID)
-		_, _ = d.namespace.System().Publish(ctx, &router.Publish{Messages: []*router.Message{m}}) // the next takes its place
+		_, _ = access.System(d.namespace).Publish(ctx, &router.Publish{Messages: []*router.Message{m}}) // the next takes its place
 	}
 }

@@ -3,18 +3,14 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/feed"
-	"github.com/sluice-mq/sluice/router/route"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -32,75 +28,17 @@ type Release struct {
 	Reader string `json:"reader"`
 }
 
-// finishLeaving lets the readers that are not among the wanted Streams' catch up. Publishers go on meanwhile.
-func (d *Daemon) finishLeaving(wanted []stream.Options) {
-	down := d.downReaders()
-	// Routes go first, since a link may send what they make.
-	for _, local := range []bool{true, false} {
-		ctx, cancel := context.WithTimeout(context.Background(), finishWithin)
-		var finishing sync.WaitGroup
-		for _, s := range d.streams() {
-			for _, r := range s.Options().Readers {
-				if r.Local == local && !slices.Contains(down, r.Name) && !stillReads(wanted, s.Options(), r.Name) {
-					finishing.Go(func() { s.Cursor(r.Name).Finish(ctx) })
-				}
-			}
-		}
-		finishing.Wait()
-		cancel()
+func (s *Status) addHoldProblem(o stream.Options, h stream.Hold) {
+	kind, reader := linkOfReader(h.Reader)
+	name, held, remedy := namespace.Qualified(o.Namespace, o.Name), "new records", "put it back, set renamed_from if it was renamed"
+	if kind == "route" {
+		remedy = "put it back"
 	}
-}
-
-func stillReads(wanted []stream.Options, open stream.Options, reader string) bool {
-	return slices.ContainsFunc(wanted, func(o stream.Options) bool {
-		return o.Owner() == open.Owner() && slices.ContainsFunc(o.Readers, func(r stream.Reader) bool { return r.Name == reader || r.RenamedFrom == reader })
-	})
-}
-
-// downReaders names the links for which it is no use waiting.
-func (d *Daemon) downReaders() (names []string) {
-	for l := range each[*links](d) {
-		for _, e := range l.snapshot() {
-			for _, f := range e.forwards {
-				if len(linksDown(reportOf(e.link))) > 0 {
-					names = append(names, f.reader.Name)
-				}
-			}
-		}
+	if h.Records > 0 {
+		held = humanize.Comma(int64(h.Records)) + " " + english.PluralWord(int(h.Records), "record", "")
 	}
-	return names
-}
-
-func (s *StreamStatus) addHolds(open *stream.Stream) {
-	for _, h := range open.Holds() {
-		if s.Held == nil {
-			s.Held, s.Abandoned = map[string]uint64{}, map[string]uint64{}
-		}
-		s.Held[h.Reader] = h.Records
-		if h.Backlog > 0 {
-			s.Abandoned[h.Reader] = h.Backlog
-		}
-	}
-}
-
-func (s *StreamStatus) holdProblem(reader string) string {
-	who, remedy := "uplink "+reader, "put it back, set renamed_from if it was renamed"
-	if name, ok := strings.CutPrefix(reader, "bridge:"); ok {
-		who = "bridge " + name
-	} else if name, ok := strings.CutPrefix(reader, route.Reader("")); ok {
-		who, remedy = "route "+name, "put it back"
-	}
-	name, held := qualified(s.Namespace, s.Name), "new records"
-	if n := int(s.Held[reader]); n > 0 {
-		held = humanize.Comma(int64(n)) + " " + english.PluralWord(n, "record", "")
-	}
-	return fmt.Sprintf("%s was removed from the Stream %s, which keeps %s for it; %s, or give that up with: sluice streams release %s --reader %s",
-		who, name, held, remedy, name, reader)
-}
-
-func (d *Daemon) serveHolds() error {
-	admin.Handle(d.api, "POST "+ReleasePath, d.release)
-	return nil
+	s.addProblem("%s %s was removed from the Stream %s, which keeps %s for it; %s, or give that up with: sluice streams release %s --reader %s%s",
+		kind, reader, name, held, remedy, name, h.Reader, configFlag(s.Config.File))
 }
 
 func (d *Daemon) release(ctx context.Context, in Release) (*operate.Count, error) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 )
 
 // ledgerFloorBytes is the free space below which events wait in memory. A write
@@ -33,7 +34,7 @@ func (l *ledgerWriter) store(events []ledger.Event) error {
 		})
 	}
 	// It outlasts the daemon's context, since the last events come as that ends.
-	ticket, err := l.d.namespace.System().Publish(context.Background(), &p)
+	ticket, err := access.System(l.d.namespace).Publish(context.Background(), &p)
 	if err != nil {
 		return err
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
-	"github.com/sluice-mq/sluice/wal/mysql"
 )
 
 // The API's routes that start a migration.
@@ -31,8 +31,6 @@ const (
 	// migrationSpareBytes is the disk that must be left once a Shard is there twice.
 	migrationSpareBytes = 8 << 20
 )
-
-var engineNames = []string{"wal", "file", "bolt", "memory", mysql.Name}
 
 // A Migrate asks that a Stream or Queue change engine.
 type Migrate struct {
@@ -57,47 +55,43 @@ type MigrationStatus struct {
 	Configured string `json:"configured,omitempty"`
 }
 
-// An owner is what a migration needs of an open Stream or Queue.
-type owner struct {
-	storage.Owner
-	engine   string
-	created  bool
-	maxBytes int64
-	logs     []*wal.Log
-	discard  func(context.Context) error
-}
+// A discarder is a Destination that can give up all its records, to change engine without them.
+type discarder interface{ Discard(context.Context) error }
 
-func (d *Daemon) owners() (all []owner) {
-	for _, n := range d.gate.Namespaces() {
-		for _, s := range n.Streams() {
-			o := s.Options()
-			all = append(all, owner{o.Owner(), o.Engine, o.Created, o.MaxBytes, s.Shards(), s.Discard})
-		}
-		for _, q := range n.Queues().List() {
-			o, purge := q.Options(), func(context.Context) error { _, err := q.Purge(); return err }
-			all = append(all, owner{q.Owner(), o.Engine, o.Created, o.MaxBytes, []*wal.Log{q.Log()}, purge})
+// migrations moves Destinations to other engines.
+type migrations struct{ base }
+
+func newMigrations(d *Daemon) component {
+	for _, k := range kinds() {
+		if k.migrates {
+			admin.Handle(d.api, "POST /api/v1/"+k.name+"s/migrate", func(ctx context.Context, in Migrate) (MigrationStatus, error) { return d.migrate(ctx, k.name, in) })
 		}
 	}
-	return all
+	return &migrations{base{d: d}}
 }
 
-// owner gives the zero value for one that is not open.
-func (d *Daemon) owner(id storage.Owner) owner {
-	for _, o := range d.owners() {
-		if o.Owner == id {
-			return o
-		}
+// describe lists the open Destinations that match.
+func (d *Daemon) describe(match func(storage.Owner) bool) (found []namespace.Description) {
+	for _, n := range d.namespaces() {
+		found = append(found, slices.DeleteFunc(n.Destinations(), func(o namespace.Description) bool { return !match(o.Owner) })...)
 	}
-	return owner{}
+	return found
 }
 
-func (d *Daemon) startMigrations() error {
-	d.onStatus(func(s *Status) { s.Migrations = d.migrations() })
-	for kind, path := range map[string]string{"stream": StreamMigratePath, "queue": QueueMigratePath} {
-		admin.Handle(d.api, "POST "+path, func(ctx context.Context, in Migrate) (MigrationStatus, error) { return d.migrate(ctx, kind, in) })
+// specOf gives the zero Spec for a Destination that is not open.
+func (d *Daemon) specOf(id storage.Owner) namespace.Spec {
+	if found := d.describe(func(o storage.Owner) bool { return o == id }); len(found) > 0 {
+		return found[0].Spec
 	}
+	return namespace.Spec{}
+}
+
+func (m *migrations) prepare(r *reload) (change, error) { return r.atStart(m.start) }
+
+func (m *migrations) start() {
+	d := m.d
 	d.storage.ResumeMigrations()
-	d.run(func(ctx context.Context) {
+	m.run(func(ctx context.Context) {
 		for {
 			select {
 			case <-d.storage.MigrationEnded():
@@ -115,33 +109,34 @@ func (d *Daemon) startMigrations() error {
 			d.reloader.mu.Unlock()
 		}
 	})
-	return nil
 }
 
 // forgetMigrations is for when the config in force is also the last good copy,
 // which could not start without a migration from the engine that it names.
 func (d *Daemon) forgetMigrations() {
-	d.storage.ForgetMigrations(func(id storage.Owner) string { return d.owner(id).engine })
+	d.storage.ForgetMigrations(func(id storage.Owner) string { return d.specOf(id).Engine })
 }
 
-func (d *Daemon) migrations() []MigrationStatus {
-	list := []MigrationStatus{}
+func (all *migrations) report(status *Status) {
+	d := all.d
+	status.Migrations = []MigrationStatus{}
 	for _, m := range d.storage.Migrations() {
 		s := MigrationStatus{Namespace: m.Namespace, Kind: m.Kind, Name: m.Name, To: m.To, Done: m.Done, Copied: m.Copied, Total: m.Total}
 		if m.Err != nil {
 			s.Error = m.Err.Error()
 		}
-		if o := d.owner(m.Owner); !o.created && o.engine != m.To {
-			s.Configured = o.engine
+		if o := d.specOf(m.Owner); !o.Created && o.Engine != m.To {
+			s.Configured = o.Engine
 		}
 		if !s.Done || s.Configured != "" {
-			list = append(list, s)
+			status.Migrations = append(status.Migrations, s)
+			status.addProblemIf(s.Error != "", "the migration of the %s %s to %s is held up: %s", s.Kind, s.Name, s.To, s.Error)
+			status.addProblemIf(s.Done, "the %s %s was migrated, and the config still says %s; set engine = %q", s.Kind, s.Name, s.Configured, s.To)
 		}
 	}
-	return list
 }
 
-func (s *Status) migrationMetrics(p *metrics.Page) {
+func (*migrations) metrics(s *Status, p *metrics.Page) {
 	for _, move := range s.Migrations {
 		m := p.About("namespace", move.Namespace, "kind", move.Kind, "name", move.Name, "to", move.To)
 		m.Add("migration_copied_records", float64(move.Copied), "Records that are on the new engine.")
@@ -152,21 +147,21 @@ func (s *Status) migrationMetrics(p *metrics.Page) {
 func (d *Daemon) migrate(ctx context.Context, kind string, in Migrate) (MigrationStatus, error) {
 	d.reloader.mu.Lock() // a reload may close the Destination
 	defer d.reloader.mu.Unlock()
-	found := slices.DeleteFunc(d.owners(), func(o owner) bool {
-		return o.Kind != kind || o.Name != in.Name || in.Namespace != "" && o.Namespace != in.Namespace
+	found := d.describe(func(o storage.Owner) bool {
+		return o.Kind == kind && o.Name == in.Name && (in.Namespace == "" || o.Namespace == in.Namespace)
 	})
 	switch {
 	case len(found) == 0:
 		return MigrationStatus{}, fmt.Errorf("%w: there is no %s %q", feed.ErrNotFound, kind, in.Name)
 	case len(found) > 1:
-		return MigrationStatus{}, fmt.Errorf("both %s and %s have a %s %s; give the namespace", found[0].Namespace, found[1].Namespace, kind, in.Name)
+		return MigrationStatus{}, fmt.Errorf("both %s and %s have a %s %s; give the namespace", found[0].Owner.Namespace, found[1].Owner.Namespace, kind, in.Name)
 	}
 	o := found[0]
-	status := MigrationStatus{Namespace: o.Namespace, Kind: kind, Name: o.Name, To: in.To}
+	status := MigrationStatus{Namespace: o.Owner.Namespace, Kind: kind, Name: o.Name, To: in.To}
 	underWay := func(to func(string) bool) bool {
 		return slices.ContainsFunc(d.storage.Migrations(), func(m storage.Migration) bool { return m.Owner == o.Owner && !m.Done && to(m.To) })
 	}
-	there := !slices.ContainsFunc(o.logs, func(l *wal.Log) bool { return l.Engine() != in.To })
+	there := !slices.ContainsFunc(o.Logs, func(l *wal.Log) bool { return l.Engine() != in.To })
 	switch {
 	case in.Policy != "copy" && in.Policy != "switch":
 		return status, errors.New(`give the policy: "copy" keeps the records, and "switch" gives them up`)
@@ -179,35 +174,36 @@ func (d *Daemon) migrate(ctx context.Context, kind string, in Migrate) (Migratio
 		return status, err
 	}
 	if in.Policy == "switch" {
-		d.log.Warn("an operator is giving up all records, to change engine", "event", "operator", "namespace", o.Namespace, kind, o.Name)
-		if err := o.discard(ctx); err != nil {
+		d.log.Warn("an operator is giving up all records, to change engine", "event", "operator", "namespace", o.Owner.Namespace, kind, o.Name)
+		if err := o.Destination.(discarder).Discard(ctx); err != nil {
 			return status, err
 		}
 	}
-	return status, d.storage.Migrate(ctx, o.Owner, o.logs, o.engine, in.To)
+	return status, d.storage.Migrate(ctx, o.Owner, o.Logs, o.Engine, in.To)
 }
 
-func (d *Daemon) mayMigrate(ctx context.Context, o owner, in Migrate) error {
+func (d *Daemon) mayMigrate(ctx context.Context, o namespace.Description, in Migrate) error {
 	var largest int64
-	for _, l := range o.logs {
+	for _, l := range o.Logs {
 		if l.Engine() != in.To && in.Policy == "copy" {
 			largest = max(largest, l.Bounds().Bytes)
 		}
 	}
-	switch free := d.storage.Store.Volume().Free(); {
-	case !slices.Contains(engineNames, in.To):
-		return fmt.Errorf("there is no engine %q; use one of %s", in.To, strings.Join(engineNames, ", "))
-	case o.Kind == "stream" && o.Name == config.LedgerStream && in.To == mysql.Name:
+	store := d.storage.Store
+	switch free, to := store.Volume().Free(), store.Traits(in.To); {
+	case !slices.Contains(store.Engines(), in.To):
+		return fmt.Errorf("there is no engine %q; use one of %s", in.To, strings.Join(store.Engines(), ", "))
+	case o.Owner.Kind == "stream" && o.Name == config.LedgerStream && to.Remote:
 		return errors.New("the ledger reports on the database, so it cannot be kept there; choose another engine")
-	case o.Kind == "stream" && in.To != o.engine && isRoutesOwn(d.reloader.live.Load(), o.Name):
-		return fmt.Errorf("routes keep %s on the %s engine, and it has no engine to set; for another, fill a Stream of your own with to_stream, or a Queue with dead_letter", o.Name, o.engine)
-	case in.To == mysql.Name:
-		return d.database.Check(ctx)
-	case in.To == "memory" && o.maxBytes > maxMigrationToMemory:
-		return fmt.Errorf("its max_size of %s would be taken from RAM; lower that to 64MiB or less first", humanize.IBytes(uint64(o.maxBytes)))
-	case in.To != "memory" && largest > 0 && largest+migrationSpareBytes > free:
+	case o.Owner.Kind == "stream" && in.To != o.Engine && isRoutesOwn(d.reloader.live.Load(), o.Name):
+		return fmt.Errorf("routes keep %s on the %s engine, and it has no engine to set; for another, fill a Stream of your own with to_stream, or a Queue with dead_letter", o.Name, o.Engine)
+	case to.Remote:
+		return store.Check(ctx, in.To)
+	case !to.Durable && o.MaxBytes > maxMigrationToMemory:
+		return fmt.Errorf("its max_size of %s would be taken from RAM; lower that to 64MiB or less first", humanize.IBytes(uint64(o.MaxBytes)))
+	case to.Durable && largest > 0 && largest+migrationSpareBytes > free:
 		return fmt.Errorf("the copy needs %s and the disk has %s free; make room, or lower max_size first",
 			humanize.IBytes(uint64(largest+migrationSpareBytes)), humanize.IBytes(uint64(free)))
 	}
-	return config.CheckShardSize(in.To, o.maxBytes, len(o.logs))
+	return config.CheckShardSize(in.To, o.MaxBytes, len(o.Logs))
 }

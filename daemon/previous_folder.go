@@ -10,9 +10,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -65,7 +63,7 @@ func (p *previousFolder) note(c *config.Config) {
 
 func (p *previousFolder) report(s *Status) {
 	for _, dir := range slices.Sorted(maps.Keys(p.left)) {
-		if _, err := os.Stat(filepath.Join(dir, engineNames[0])); err == nil {
+		if _, err := os.Stat(filepath.Join(dir, "wal")); err == nil {
 			waiting, _ := strconv.Atoi(string(p.left[dir]))
 			s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; run on that folder until they have gone, or save them with sluice export and delete it",
 				dir, some(waiting, "message"))
@@ -86,17 +84,16 @@ func waitingOnlyIn(st, other *storage.Storage) (waiting uint64, err error) {
 			continue
 		}
 		seen[o] = true
-		var count uint64
-		switch o.Kind {
-		case streamKind:
-			count, err = stream.Unread(st, o.Namespace, o.Name)
-		case queueKind:
-			count = queue.Unfinished(st, o.Namespace, o.Name)
+		for _, k := range kinds() {
+			if k.name != o.Kind || k.waiting == nil {
+				continue
+			}
+			count, err := k.waiting(st, o)
+			if err != nil {
+				return waiting, err
+			}
+			waiting += count
 		}
-		if err != nil {
-			return waiting, err
-		}
-		waiting += count
 	}
 	return waiting, nil
 }

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,17 +14,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/queue"
-	"github.com/sluice-mq/sluice/router/replay"
-	"github.com/sluice-mq/sluice/router/route"
-	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/router/transaction"
-	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // RemovalsPath is the API's route that says what a Proposal would delete.
@@ -49,18 +41,11 @@ type Removal struct {
 	Effect string `json:"effect"`
 }
 
-func (d *Daemon) serveRemovals() error {
-	admin.Handle(d.api, "POST "+RemovalsPath, func(_ context.Context, p Proposal) ([]Removal, error) {
-		return Removals(d.storage, d.config.File, p.Tables)
-	})
-	return nil
-}
-
 // MayRemove is false where a config surely deletes nothing. It spares most checks
 // from opening a data folder, which is slow and keeps a daemon from starting.
 func MayRemove(c *config.Config) bool {
 	dir := string(c.Gateway.DataDir)
-	if _, err := os.Stat(filepath.Join(dir, engineNames[0])); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Stat(filepath.Join(dir, "wal")); errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
 	// A part of the config that ran last may wait for a restart, but none of the last good one does.
@@ -93,98 +78,40 @@ type removalFinder struct {
 }
 
 func (f *removalFinder) look(r Retention) error {
-	was := r.before(f.storage)
-	switch r.Kind {
-	case streamKind, runtimeStreamsKind:
-		return f.lookAtStreams(r, was)
-	case queueKind, runtimeQueuesKind:
-		return f.lookAtQueues(r, was)
-	case sessionsKind:
-		if r.MaxBytes >= was.MaxBytes {
-			return nil
+	for _, rule := range retentionRules() {
+		if slices.Contains(rule.kinds, r.Kind) {
+			return rule.removals(f, r, r.before(f.storage))
 		}
-		loss, err := session.WouldDelete(f.storage, r.Namespace, session.Options{MaxBytes: r.MaxBytes})
-		f.add(r, "", "undelivered", "persistent sessions", storage.Removal{Setting: "max_size", Messages: uint64(loss.Messages), AtMost: true})
-		return err
-	case transactionsKind:
-		overdue, err := transaction.Overdue(f.storage, r.Namespace, r.MaxAge, was.MaxAge)
-		if overdue > 0 {
-			effect := "would roll back " + some(overdue, "undecided transaction")
-			f.found = append(f.found, Removal{Key: "transactions.timeout", Namespace: r.Namespace, Messages: overdue, Effect: effect})
-		}
-		return err
 	}
 	return fmt.Errorf("there is no kind %q", r.Kind)
 }
 
-// configured reports whether a table of its own takes over a Destination that a client made.
-func (f *removalFinder) configured(o storage.Owner) bool {
-	return slices.ContainsFunc(f.tables, func(r Retention) bool { return r.owner() == o })
-}
-
-// keepsAll reports whether a Queue of the config gives up no Message that is moved to it.
-func (f *removalFinder) keepsAll(namespace, name string) bool {
-	return slices.ContainsFunc(f.tables, func(r Retention) bool {
-		return r.Kind == queueKind && r.Namespace == namespace && r.Name == name && !r.DropOldest && !r.LastValue && r.MaxAge == 0
-	})
-}
-
-// lookAtStreams takes one Stream's table, or that of all which clients made.
-func (f *removalFinder) lookAtStreams(r, was Retention) error {
-	template := was
-	if r.Kind == streamKind {
-		template, _ = Retention{Namespace: r.Namespace, Kind: runtimeStreamsKind}.inForce(f.storage)
+// eachChanged visits the Destinations whose limits a Retention sets: the one that it names, which may be
+// taken over from a client, or else all that clients made and that no table of their own takes over.
+func eachChanged[O namespace.Options, D namespace.Destination[O, D]](
+	f *removalFinder, k *namespace.Kind[O, D], r, was Retention, options func(Retention) O, visit func(from, to O) error,
+) error {
+	set, template := k.In(namespace.New(f.storage, r.Namespace, topic.Limits{})), was
+	if r.Name != "" {
+		template, _ = Retention{Namespace: r.Namespace, Kind: "runtime_" + k.Name + "s"}.inForce(f.storage)
 	}
-	from, err := template.streamLimits().Created(f.storage, r.Namespace)
-	to := map[string]stream.Options{r.Name: r.stream()}
-	if r.Kind == runtimeStreamsKind && err == nil {
-		to, err = r.streamLimits().Created(f.storage, r.Namespace)
-		maps.DeleteFunc(to, func(_ string, o stream.Options) bool { return f.configured(o.Owner()) })
-	} else if !from[r.Name].Created {
-		from[r.Name] = was.stream()
-	}
+	from, err := set.Created(options(template))
 	if err != nil {
 		return err
 	}
-	groups := replay.NewGroups(f.storage, r.Namespace)
-	for _, name := range slices.Sorted(maps.Keys(to)) {
-		acked := func(l *wal.Log, shard int) (uint64, error) { return groups.Acked(name, l, shard) }
-		removals, err := stream.Change{From: from[name], To: to[name], Inbox: r.Inbox, Acked: acked}.Removals(f.storage)
-		if err != nil {
-			return err
+	if r.Name != "" {
+		if created, ok := from[r.Name]; ok {
+			return visit(created, options(r))
 		}
-		f.add(r, name, "unsent or unread", "the Stream "+qualified(r.Namespace, name), removals...)
+		return visit(options(was), options(r))
 	}
-	return nil
-}
-
-// lookAtQueues takes one Queue's table, or that of all which clients made.
-func (f *removalFinder) lookAtQueues(r, was Retention) error {
-	template := was
-	if r.Kind == queueKind {
-		template, _ = Retention{Namespace: r.Namespace, Kind: runtimeQueuesKind}.inForce(f.storage)
-	}
-	from, err := queue.Created(f.storage, r.Namespace, template.queue())
-	to := map[string]queue.Options{r.Name: r.queue()}
-	if r.Kind == runtimeQueuesKind && err == nil {
-		to, err = queue.Created(f.storage, r.Namespace, r.queue())
-		maps.DeleteFunc(to, func(name string, _ queue.Options) bool {
-			return f.configured(storage.Owner{Namespace: r.Namespace, Kind: queueKind, Name: name})
-		})
-	} else if !from[r.Name].Created {
-		from[r.Name] = was.queue()
-	}
-	if err != nil {
-		return err
-	}
+	to, err := set.Created(options(r))
 	for _, name := range slices.Sorted(maps.Keys(to)) {
-		removals, err := queue.Removals(f.storage, r.Namespace, from[name], to[name], f.keepsAll(r.Namespace, to[name].DeadLetter))
-		if err != nil {
-			return err
+		if err == nil && !slices.ContainsFunc(f.tables, func(table Retention) bool { return table.owner() == set.Owner(name) }) {
+			err = visit(from[name], to[name])
 		}
-		f.add(r, name, "unacknowledged", "the Queue "+qualified(r.Namespace, name), removals...)
 	}
-	return nil
+	return err
 }
 
 func (f *removalFinder) add(table Retention, name, condition, owner string, removals ...storage.Removal) {
@@ -197,10 +124,12 @@ func (f *removalFinder) add(table Retention, name, condition, owner string, remo
 			what = "up to " + what
 		}
 		key, effect := table.configKey()+"."+r.Setting, "would delete "+what
-		if reader, ok := strings.CutPrefix(r.Reader, "bridge:"); ok {
-			key, effect = "bridges."+reader+".forward.filters", "would pass over "+what
-		} else if reader, ok := strings.CutPrefix(r.Reader, route.Reader("")); ok {
+		switch kind, reader := linkOfReader(r.Reader); {
+		case r.Reader == "":
+		case kind == "route":
 			key, effect = "routes."+reader+".from", "would pass over "+what
+		default:
+			key, effect = kind+"s."+reader+".forward.filters", "would pass over "+what
 		}
 		f.found = append(f.found, Removal{Key: key, Namespace: table.Namespace, Name: name, Messages: r.Messages, AtMost: r.AtMost, Effect: effect})
 	}
@@ -209,7 +138,7 @@ func (f *removalFinder) add(table Retention, name, condition, owner string, remo
 // configKey is where the config has the table.
 func (r Retention) configKey() string {
 	switch {
-	case r.Kind == streamKind && r.Name == config.LedgerStream:
+	case r.Kind == "stream" && r.Name == config.LedgerStream:
 		return "ledger"
 	case r.Inbox:
 		return "routes." + strings.TrimPrefix(r.Name, "route.")
@@ -217,9 +146,4 @@ func (r Retention) configKey() string {
 		return r.Kind + "s." + r.Name
 	}
 	return r.Kind
-}
-
-// qualified is a name, with its namespace unless that is the default one.
-func qualified(namespace, name string) string {
-	return strings.TrimPrefix(namespace+"/"+name, access.DefaultNamespace+"/")
 }

@@ -3,34 +3,17 @@ package daemon
 import (
 	"encoding/json"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/lookup"
-	"github.com/sluice-mq/sluice/router/queue"
-	"github.com/sluice-mq/sluice/router/route"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // retentionPrefix keys, in the state, the Retention that was last in force for each table.
 const retentionPrefix = "retention/"
-
-// maxShards is the config's limit, which a Proposal over the API has not been held to.
-const maxShards = 64
-
-// The kinds of Retention. Only the first two have a Name.
-const (
-	streamKind         = "stream"
-	queueKind          = "queue"
-	runtimeStreamsKind = "runtime_streams"
-	runtimeQueuesKind  = "runtime_queues"
-	sessionsKind       = "mqtt.sessions"
-	transactionsKind   = "transactions"
-)
 
 // A Retention is the settings by which one table of the config gives up Messages in one namespace.
 type Retention struct {
@@ -63,59 +46,62 @@ type RetentionReader struct {
 	Filters     []string `json:"filters,omitempty"`
 }
 
+// A retentionRule says how some tables of the config give up Messages.
+type retentionRule struct {
+	// kinds are those of its Retentions.
+	kinds []string
+	list  func(*config.Config) []Retention
+	// removals adds what would be deleted if r took the place of was.
+	removals func(f *removalFinder, r, was Retention) error
+	// restore writes a Retention into a config. One with no Name is that of the default namespace.
+	restore func(*config.Config, Retention)
+}
+
+func retentionRules() (rules []retentionRule) {
+	for _, k := range kinds() {
+		if k.retention != nil {
+			rules = append(rules, *k.retention)
+		}
+	}
+	return append(rules, sessionRetention, transactionRetention)
+}
+
+var sessionRetention = retentionRule{
+	kinds: []string{"mqtt.sessions"},
+	list: func(c *config.Config) []Retention {
+		return inEachNamespace(c, Retention{Kind: "mqtt.sessions", MaxBytes: int64(c.MQTT.Sessions.MaxSize)})
+	},
+	removals: func(f *removalFinder, r, was Retention) error {
+		if r.MaxBytes >= was.MaxBytes {
+			return nil
+		}
+		lost, err := session.WouldDelete(f.storage, r.Namespace, session.Options{MaxBytes: r.MaxBytes})
+		f.add(r, "", "undelivered", "persistent sessions", storage.Removal{Setting: "max_size", Messages: uint64(lost.Messages), AtMost: true})
+		return err
+	},
+	restore: func(c *config.Config, r Retention) { c.MQTT.Sessions.MaxSize = config.Size(r.MaxBytes) },
+}
+
 // RetentionOf lists a config's.
 func RetentionOf(c *config.Config) (all []Retention) {
-	for _, o := range streamOptions(c, c.Ledger) {
-		r := Retention{
-			Namespace: o.Namespace, Kind: streamKind, Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
-			Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags,
-			Inbox: slices.ContainsFunc(c.RouteOptions(), func(r route.Options) bool { return r.Inbox == o.Name }),
-		}
-		for _, reader := range o.Readers {
-			r.Readers = append(r.Readers, RetentionReader(reader))
-		}
-		all = append(all, r)
-	}
-	for _, q := range c.Queues {
-		all = append(all, queueRetention(q.Namespace, queueKind, queueOptions(q)))
-	}
-	for _, namespace := range c.NamespaceNames() {
-		all = append(all,
-			Retention{Namespace: namespace, Kind: runtimeStreamsKind, MaxBytes: int64(c.RuntimeStreams.MaxSize), MaxAge: c.RuntimeStreams.MaxAge},
-			queueRetention(namespace, runtimeQueuesKind, queueTemplate(c, namespace)),
-			Retention{Namespace: namespace, Kind: sessionsKind, MaxBytes: int64(c.MQTT.Sessions.MaxSize)},
-			Retention{Namespace: namespace, Kind: transactionsKind, MaxAge: c.Transactions.Timeout})
+	for _, rule := range retentionRules() {
+		all = append(all, rule.list(c)...)
 	}
 	return all
 }
 
-func queueRetention(namespace, kind string, o queue.Options) Retention {
-	return Retention{
-		Namespace: namespace, Kind: kind, Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
-		MaxDeliveries: o.MaxDeliveries, DeadLetter: o.DeadLetter, LastValue: o.LastValue,
+func inEachNamespace(c *config.Config, r Retention) (all []Retention) {
+	for _, r.Namespace = range c.NamespaceNames() {
+		all = append(all, r)
 	}
+	return all
 }
 
-func (r Retention) stream() stream.Options {
-	o := stream.Options{
-		Namespace: r.Namespace, Name: r.Name, Shards: min(r.Shards, maxShards), MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
-		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags},
+func (r Retention) whenFull() string {
+	if r.DropOldest {
+		return "drop_oldest"
 	}
-	for _, reader := range r.Readers {
-		o.Readers = append(o.Readers, stream.Reader(reader))
-	}
-	return o
-}
-
-func (r Retention) streamLimits() access.StreamLimits {
-	return access.StreamLimits{MaxBytes: r.MaxBytes, MaxAge: r.MaxAge}
-}
-
-func (r Retention) queue() queue.Options {
-	return queue.Options{
-		Name: r.Name, MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
-		MaxDeliveries: r.MaxDeliveries, DeadLetter: r.DeadLetter, LastValue: r.LastValue,
-	}
+	return "reject"
 }
 
 func (r Retention) owner() storage.Owner {
@@ -133,13 +119,13 @@ func (r Retention) inForce(st *storage.Storage) (Retention, bool) {
 	return was, err == nil
 }
 
-// before is inForce with a guess for what is unknown. Only a size can be judged without
+// before is inForce with a guess for what is unknown. Only a size can be checked without
 // knowing: what is larger than its cap was stored under a larger one.
 func (r Retention) before(st *storage.Storage) Retention {
 	if was, known := r.inForce(st); known {
 		return was
 	}
-	if (r.Kind == streamKind || r.Kind == queueKind) && st.Bytes(r.owner()) > r.MaxBytes {
+	if r.Name != "" && st.Bytes(r.owner()) > r.MaxBytes {
 		r.MaxBytes = math.MaxInt64
 	}
 	return r
@@ -151,12 +137,10 @@ func (r Retention) note(st *storage.Storage) {
 }
 
 // noteRetention records what is now in force. That of a Destination which has
-// left the config stays for as long as its records do, to judge its return by.
+// left the config stays for as long as its records do, to compare with its return.
 func (d *Daemon) noteRetention(c *config.Config) {
-	inForce := *c
-	inForce.Ledger, inForce.MQTT.Sessions, inForce.Transactions = d.config.Ledger, d.config.MQTT.Sessions, d.config.Transactions
 	others := d.storage.State.Scan(retentionPrefix)
-	for _, r := range RetentionOf(&inForce) {
+	for _, r := range RetentionOf(d.inForce(c)) {
 		r.note(d.storage)
 		delete(others, strings.TrimPrefix(r.stateKey(), retentionPrefix))
 	}
@@ -184,34 +168,11 @@ func recallRetention(st *storage.Storage, file string) {
 // useRetentionInForce gives a copy of an earlier config the limits that last applied, so that it deletes nothing.
 func useRetentionInForce(st *storage.Storage, c *config.Config) {
 	recallRetention(st, c.File)
-	use := func(namespace, kind, name string, set func(Retention)) {
-		if was, known := (Retention{Namespace: namespace, Kind: kind, Name: name}).inForce(st); known {
-			set(was)
+	for _, rule := range retentionRules() {
+		for _, r := range rule.list(c) {
+			if was, known := r.inForce(st); known && (r.Name != "" || r.Namespace == namespace.Default) {
+				rule.restore(c, was)
+			}
 		}
 	}
-	whenFull := map[bool]string{false: "reject", true: "drop_oldest"}
-	for i := range c.Streams {
-		s := &c.Streams[i]
-		use(s.Namespace, streamKind, s.Name, func(r Retention) {
-			s.MaxSize, s.MaxAge, s.WhenFull, s.IndexKeys, s.IndexTags = config.Size(r.MaxBytes), r.MaxAge, whenFull[r.DropOldest], r.IndexKeys, r.IndexTags
-		})
-	}
-	for i := range c.Queues {
-		q := &c.Queues[i]
-		use(q.Namespace, queueKind, q.Name, func(r Retention) {
-			q.MaxSize, q.MaxAge, q.WhenFull = config.Size(r.MaxBytes), r.MaxAge, whenFull[r.DropOldest]
-			q.MaxDeliveries, q.DeadLetter, q.LastValue = r.MaxDeliveries, r.DeadLetter, r.LastValue
-		})
-	}
-	const home = access.DefaultNamespace
-	use(home, streamKind, config.LedgerStream, func(r Retention) { c.Ledger.MaxSize = config.Size(r.MaxBytes) })
-	use(home, sessionsKind, "", func(r Retention) { c.MQTT.Sessions.MaxSize = config.Size(r.MaxBytes) })
-	use(home, transactionsKind, "", func(r Retention) { c.Transactions.Timeout = r.MaxAge })
-	use(home, runtimeStreamsKind, "", func(r Retention) {
-		c.RuntimeStreams.MaxSize, c.RuntimeStreams.MaxAge = config.Size(r.MaxBytes), r.MaxAge
-	})
-	use(home, runtimeQueuesKind, "", func(r Retention) {
-		q := &c.RuntimeQueues
-		q.MaxSize, q.MaxAge, q.WhenFull = config.Size(r.MaxBytes), r.MaxAge, whenFull[r.DropOldest]
-	})
 }

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/route"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -38,10 +41,9 @@ type RouteStatus struct {
 	Error string `json:"error"`
 }
 
-// routeSet holds the open Routes. Only a start, a reload and a stop change it.
+// routeSet holds the open Routes. Only a commit and a stop change it.
 type routeSet struct {
-	open     atomic.Pointer[[]*route.Route]
-	counters map[string]*route.Counters
+	open atomic.Pointer[[]*route.Route]
 }
 
 func (s *routeSet) list() []*route.Route {
@@ -51,10 +53,35 @@ func (s *routeSet) list() []*route.Route {
 	return nil
 }
 
-func (s *routeSet) each(do func(*route.Route)) {
-	for _, r := range s.list() {
-		do(r)
+// prepare opens a config's Routes, unbound. One goes on counting where its namesake is.
+func (s *routeSet) prepare(c *config.Config, namespaces []*namespace.Namespace) (next []*route.Route, err error) {
+	named := func(name string) *namespace.Namespace {
+		return namespaces[slices.IndexFunc(namespaces, func(n *namespace.Namespace) bool { return n.Name() == name })]
 	}
+	for _, o := range c.RouteOptions() {
+		var namesake *route.Route
+		if i := slices.IndexFunc(s.list(), func(r *route.Route) bool { return r.Options().Name == o.Name }); i >= 0 {
+			namesake = s.list()[i]
+		}
+		r, openErr := route.Open(named(o.Namespace), named(o.ToNamespace), o, namesake)
+		next, err = append(next, r), errors.Join(err, openErr)
+	}
+	return next, err
+}
+
+func (s *routeSet) same(next []*route.Route) bool {
+	return slices.EqualFunc(s.list(), next, func(a, b *route.Route) bool { return reflect.DeepEqual(a.Options(), b.Options()) })
+}
+
+// replace runs while publishers are held back. It costs a Route nothing, since its state is on flash.
+func (s *routeSet) replace(next []*route.Route) {
+	for _, r := range s.list() {
+		r.Close()
+	}
+	for _, r := range next {
+		r.Bind()
+	}
+	s.open.Store(&next)
 }
 
 // routeReaders names the Routes that read a Stream.
@@ -71,38 +98,64 @@ func routeReaders(c *config.Config, name string) (readers []stream.Reader) {
 	return readers
 }
 
-// setRoutes reopens every Route, while publishers are held back. That costs a
-// Route nothing, since its state is on flash.
-func (d *Daemon) setRoutes(c *config.Config) (err error) {
-	d.routes.each((*route.Route).Close)
-	var open []*route.Route
-	counters := map[string]*route.Counters{}
-	for _, o := range c.RouteOptions() {
-		if counters[o.Name] = d.routes.counters[o.Name]; counters[o.Name] == nil {
-			counters[o.Name] = new(route.Counters)
-		}
-		r, openErr := route.Open(d.gate.Namespace(o.Namespace), d.gate.Namespace(o.ToNamespace), o, counters[o.Name])
-		if err = errors.Join(err, openErr); openErr == nil {
-			open = append(open, r)
+// routeWorkers runs the workers of the Routes that read a Shard. They stop while any Destination changes.
+type routeWorkers struct{ base }
+
+func newRoutes(d *Daemon) component {
+	w := &routeWorkers{base{d: d}}
+	admin.Handle(d.api, "GET "+RoutesPath, func(context.Context, struct{}) ([]RouteStatus, error) { return w.statuses(), nil })
+	return w
+}
+
+func (w *routeWorkers) routes() []*route.Route { return only[*destinations](w.d).routes.list() }
+
+func (w *routeWorkers) prepare(r *reload) (change, error) {
+	retire := func() {
+		if only[*destinations](w.d).altering {
+			w.finishLeaving(r.config)
+			_ = w.close()
 		}
 	}
-	d.routes.open.Store(&open)
-	d.routes.counters = counters
-	return err
+	return change{retire: retire, commit: func() {
+		for _, r := range w.routes() {
+			r.Start()
+		}
+		w.d.tidyRoutes(r.config)
+	}}, nil
 }
 
-// startRoutes starts the workers, once stored sessions can get what they send.
-func (d *Daemon) startRoutes() error {
-	d.onStop(func() error { d.routes.each((*route.Route).Stop); return nil })
-	d.onStatus(func(s *Status) { s.Routes = d.routeStatus() })
-	admin.Handle(d.api, "GET "+RoutesPath, func(context.Context, struct{}) ([]RouteStatus, error) { return d.routeStatus(), nil })
-	return d.followLast(func(*config.Config) error {
-		d.routes.each((*route.Route).Start)
-		return nil
-	})
+// finishLeaving lets the Routes that are leaving a Stream catch up. Publishers go on meanwhile.
+func (w *routeWorkers) finishLeaving(c *config.Config) {
+	ctx, cancel := context.WithTimeout(context.Background(), finishWithin)
+	defer cancel()
+	var finishing sync.WaitGroup
+	for _, r := range w.routes() {
+		was := r.Options()
+		stays := func(o route.Options) bool {
+			return o.Name == was.Name && o.Namespace == was.Namespace && o.Stream() == was.Stream()
+		}
+		if was.Stream() != "" && !slices.ContainsFunc(c.RouteOptions(), stays) {
+			cursor := w.d.stream(was.Stream()).Cursor(route.Reader(was.Name))
+			finishing.Go(func() { cursor.Finish(ctx) })
+		}
+	}
+	finishing.Wait()
 }
 
-// tidyRoutes deletes state, and so waits until the config is accepted.
+func (w *routeWorkers) close() error {
+	for _, r := range w.routes() {
+		r.Stop()
+	}
+	return nil
+}
+
+func (w *routeWorkers) report(s *Status) {
+	s.Routes = w.statuses()
+	for _, r := range s.Routes {
+		s.addProblemIf(r.Error != "", "route %s is held up: %s", r.Name, r.Error)
+	}
+}
+
 func (d *Daemon) tidyRoutes(c *config.Config) {
 	left, _ := route.Tidy(context.Background(), d.storage, c.RouteOptions()) // on a failing disk, at the next start
 	for name, sets := range left {
@@ -110,9 +163,9 @@ func (d *Daemon) tidyRoutes(c *config.Config) {
 	}
 }
 
-func (d *Daemon) routeStatus() []RouteStatus {
+func (w *routeWorkers) statuses() []RouteStatus {
 	all := []RouteStatus{}
-	for _, r := range d.routes.list() {
+	for _, r := range w.routes() {
 		o, s := r.Options(), r.Stats()
 		status := RouteStatus{
 			Namespace: o.Namespace, Name: o.Name, Received: s.Received, Sent: s.Sent, Dropped: s.Dropped, DeadLetters: s.DeadLetters,
@@ -130,7 +183,7 @@ func (d *Daemon) routeStatus() []RouteStatus {
 	return all
 }
 
-func (s *Status) routeMetrics(p *metrics.Page) {
+func (*routeWorkers) metrics(s *Status, p *metrics.Page) {
 	for _, r := range s.Routes {
 		m := p.About("namespace", r.Namespace, "route", r.Name)
 		m.Add("route_received_total", float64(r.Received), "Messages that the route has taken from its source.")
@@ -147,14 +200,14 @@ func (s *Status) routeMetrics(p *metrics.Page) {
 
 // routesReached lists the Routes that would take a Topic: by their own filters,
 // or from one of the Destinations that it reaches.
-func routesReached(c *config.Config, namespace, name string, reaches []access.Reach) (found []Reached) {
+func routesReached(c *config.Config, home, name string, reaches []namespace.Reach) (found []Reached) {
 	for _, o := range c.RouteOptions() {
 		own := slices.IndexFunc(o.From, func(filter string) bool { return topic.Match(filter, name) })
-		via := slices.IndexFunc(reaches, func(r access.Reach) bool {
-			return r.Kind == access.KindStream && r.Name == o.FromStream || r.Kind == access.KindQueue && r.Name == o.FromQueue
+		via := slices.IndexFunc(reaches, func(r namespace.Reach) bool {
+			return r.Kind == stream.Kind.Name && r.Name == o.FromStream || r.Kind == queue.Kind.Name && r.Name == o.FromQueue
 		})
 		switch {
-		case o.Namespace != namespace || via < 0 && o.FromStream+o.FromQueue != "":
+		case o.Namespace != home || via < 0 && o.FromStream+o.FromQueue != "":
 		case own >= 0:
 			found = append(found, Reached{"route", o.Name, o.From[own], []Onward{targetOf(o, name)}})
 		case len(o.From) == 0:
@@ -176,8 +229,8 @@ func targetOf(o route.Options, name string) Onward {
 	return Onward{"namespace", o.ToNamespace, to}
 }
 
-func (d *Daemon) routesTaking(namespace, name string, reaches []access.Reach) (names []string) {
-	for _, r := range routesReached(d.reloader.live.Load(), namespace, name, reaches) {
+func (d *Daemon) routesTaking(home, name string, reaches []namespace.Reach) (names []string) {
+	for _, r := range routesReached(d.reloader.live.Load(), home, name, reaches) {
 		names = append(names, r.Name)
 	}
 	return names

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 )
 
@@ -58,7 +58,7 @@ func (d *Daemon) serveSessions() {
 func (d *Daemon) listSessions(keep func(session.Info) bool) []session.Info {
 	list := []session.Info{}
 	for _, n := range d.gate.Namespaces() {
-		if sessions := n.Sessions(); sessions != nil {
+		if sessions := session.In(n); sessions != nil {
 			list = append(list, sessions.List(keep)...)
 		}
 	}
@@ -68,15 +68,15 @@ func (d *Daemon) listSessions(keep func(session.Info) bool) []session.Info {
 // findSessions returns a namespace's sessions, if it has all of these.
 func (d *Daemon) findSessions(namespace string, ids ...string) (*session.Store, error) {
 	n := d.gate.Namespace(namespace)
-	if n == nil || n.Sessions() == nil {
+	if n == nil || session.In(n) == nil {
 		return nil, fmt.Errorf("%w: there is no namespace %q", feed.ErrNotFound, namespace)
 	}
 	for _, id := range ids {
-		if _, found := n.Sessions().Owner(id); !found {
+		if _, found := session.In(n).Owner(id); !found {
 			return nil, fmt.Errorf("%w: namespace %s has no session with the client id %q; see sluice sessions", feed.ErrNotFound, namespace, id)
 		}
 	}
-	return n.Sessions(), nil
+	return session.In(n), nil
 }
 
 func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver, error) {
@@ -119,7 +119,7 @@ func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver
 }
 
 func (d *Daemon) discardWithheld(_ context.Context, in SessionTarget) (*Discarded, error) {
-	namespace := cmp.Or(in.Namespace, access.DefaultNamespace)
+	namespace := cmp.Or(in.Namespace, namespace.Default)
 	sessions, err := d.findSessions(namespace, in.ID)
 	if err != nil {
 		return nil, err
@@ -138,7 +138,7 @@ func (d *Daemon) reportSessions(s *Status) {
 	if len(refused) > 0 {
 		first := refused[0]
 		s.addProblem("a client was refused because its id %.256q belongs to another account%s; if it is the same device, %s",
-			first.ID, andOthers(refused), access.RemedyForOwnedID(first.ID, first.Refused.Account))
+			first.ID, andOthers(refused), session.RemedyForOwnedID(first.ID, first.Refused.Account))
 	}
 	withheld := d.listSessions(func(i session.Info) bool { return i.Withheld > 0 })
 	if len(withheld) > 0 {
@@ -147,7 +147,7 @@ func (d *Daemon) reportSessions(s *Status) {
 			behind = ", and the rest wait behind them"
 		}
 		s.addProblem("the session %.256q holds %s that its account may not read%s%s; grant the right again in auth.acl_file, or run: sluice sessions discard --namespace=%s %s",
-			first.ID, some(first.Withheld, "message"), behind, andOthers(withheld), first.Namespace, access.IDArgument(first.ID))
+			first.ID, some(first.Withheld, "message"), behind, andOthers(withheld), first.Namespace, session.IDArgument(first.ID))
 	}
 }
 

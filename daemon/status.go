@@ -127,7 +127,7 @@ func (d *Daemon) messageStatus() MessageStatus {
 	stored := d.storage.Store.Stats()
 	s, cause := MessageStatus{Refused: stored.Failed - stored.FailedLazy, NotStored: stored.FailedLazy}, stored.LastCause
 	for _, n := range d.gate.Namespaces() {
-		routed := n.Stats()
+		routed := n.Router().Stats()
 		s.Published += routed.Published
 		s.Refused += routed.Refused
 		s.NotStored += routed.NotStored

@@ -1,29 +1,38 @@
 package daemon
 
 import (
-	"errors"
-	"reflect"
 	"slices"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/lookup"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/replay"
+	"github.com/sluice-mq/sluice/router/route"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/wal"
 )
 
-// streamOptions takes the ledger's settings from the start, as only a restart changes them.
-func (d *Daemon) streamOptions(c *config.Config) []stream.Options {
-	return streamOptions(c, d.config.Ledger)
+// maxShards is the config's limit, which a Proposal over the API has not been held to.
+const maxShards = 64
+
+func streamEntry() kind {
+	k := newKind(stream.Kind, streamsByNamespace, streamAllowance)
+	k.report, k.metrics, k.warn, k.serve, k.migrates = reportStreams, streamMetrics, warnOfStreams, (*operate.Routes).ServeStreams, true
+	k.retention = &retentionRule{[]string{"stream", "runtime_streams"}, streamRetention, streamRemovals, restoreStreamRetention}
+	k.waiting = func(st *storage.Storage, o storage.Owner) (uint64, error) {
+		return stream.Unread(st, o.Namespace, o.Name)
+	}
+	return k
 }
 
 // streamOptions defines a config's Streams and the ledger's.
-func streamOptions(c *config.Config, events config.Ledger) []stream.Options {
+func streamOptions(c *config.Config) []stream.Options {
 	all := []stream.Options{{
-		Namespace: access.DefaultNamespace, Name: config.LedgerStream, Filters: []string{ledger.Prefix + "#"}, Shards: 1,
-		Engine: events.Engine, MaxBytes: int64(events.MaxSize), DropOldest: true, Essential: true, Internal: true,
+		Namespace: namespace.Default, Name: config.LedgerStream, Filters: []string{ledger.Prefix + "#"}, Shards: 1,
+		Engine: c.Ledger.Engine, MaxBytes: int64(c.Ledger.MaxSize), DropOldest: true, Essential: true, Internal: true,
 	}}
 	for _, s := range c.Streams {
 		all = append(all, stream.Options{
@@ -39,108 +48,105 @@ func streamOptions(c *config.Config, events config.Ledger) []stream.Options {
 	return all
 }
 
-// streams lists the open Streams of all namespaces.
-func (d *Daemon) streams() (all []*stream.Stream) {
-	for _, n := range d.gate.Namespaces() {
-		all = append(all, n.Streams()...)
+func streamsByNamespace(c *config.Config) map[string][]stream.Options {
+	all := map[string][]stream.Options{}
+	for _, o := range streamOptions(c) {
+		all[o.Namespace] = append(all[o.Namespace], o)
 	}
 	return all
 }
 
-// stream returns the config's open Stream of this name, which is unique across
-// namespaces, or nil.
+func streamAllowance(c *config.Config, name string) namespace.Allowance[stream.Options] {
+	r := c.RuntimeStreams
+	template := stream.Options{Namespace: name, Shards: r.Shards, Engine: r.Engine, MaxBytes: int64(r.MaxSize), MaxAge: r.MaxAge}
+	return namespace.Allowance[stream.Options]{Template: template, MaxCount: r.MaxCount, MaxShards: r.MaxShards}
+}
+
+// streams lists the open Streams of all namespaces.
+func (d *Daemon) streams() (all []*stream.Stream) {
+	for _, n := range d.namespaces() {
+		all = append(all, stream.Kind.In(n).List()...)
+	}
+	return all
+}
+
+// stream returns the config's open Stream of this name, which is unique across namespaces, or nil.
 func (d *Daemon) stream(name string) *stream.Stream {
-	for _, s := range d.streams() {
-		if o := s.Options(); o.Name == name && !o.Created {
+	for _, n := range d.namespaces() {
+		if s := stream.Kind.In(n).Get(name); s != nil && !s.Options().Created {
 			return s
 		}
 	}
 	return nil
 }
 
-// staleStreams names the config's open Streams that are not among the wanted.
-func (d *Daemon) staleStreams(wanted []stream.Options) (names []string) {
-	for _, s := range d.streams() {
-		if !s.Options().Created && !slices.ContainsFunc(wanted, func(o stream.Options) bool { return reflect.DeepEqual(o, s.Options()) }) {
-			names = append(names, s.Options().Name)
-		}
-	}
-	return names
+// closesStream reports whether committing a config would close or reopen the open Stream of this name.
+func (d *Daemon) closesStream(c *config.Config, name string) bool {
+	s := d.stream(name)
+	return s != nil && !slices.ContainsFunc(streamOptions(c), func(o stream.Options) bool {
+		return o.Owner() == s.Options().Owner() && !stream.Kind.Reopens(s, o)
+	})
 }
 
-// stopReadersOf stops the links that hold a Cursor of the named Streams.
-func (d *Daemon) stopReadersOf(_ *config.Config, streams []string) {
-	for l := range each[*links](d) {
-		l.stop(func(def linkDef) bool {
-			return slices.ContainsFunc(def.forwards, func(f forwardDef) bool { return slices.Contains(streams, f.stream) })
-		})
-	}
-}
-
-// closesStream is false, as stopReadersOf has stopped the links by then.
-func (*Daemon) closesStream(*config.Config, string) bool { return false }
-
-// setStreams opens the new, closes the removed and reopens the changed. It deletes nothing.
-func (d *Daemon) setStreams(c *config.Config) (err error) {
-	r := c.RuntimeStreams
-	limits := access.StreamLimits{
-		MaxCount: r.MaxCount, MaxShards: r.MaxShards, Shards: r.Shards, Engine: r.Engine, MaxBytes: int64(r.MaxSize), MaxAge: r.MaxAge,
-	}
-	for _, n := range d.gate.Namespaces() {
-		wanted := slices.DeleteFunc(d.streamOptions(c), func(o stream.Options) bool { return o.Namespace != n.Name() })
-		err = errors.Join(err, n.SetStreams(wanted, limits))
-	}
-	return err
-}
-
-func (d *Daemon) warnOfStreams() {
-	var room int64
-	add := func(engine string, bytes, maxBytes int64) {
-		if engine != "memory" && engine != "mysql" {
-			room += max(0, maxBytes-bytes)
-		}
-	}
-	for _, s := range d.streams() {
-		add(s.Options().Engine, s.Bytes(), s.Options().MaxBytes)
-	}
-	others := d.destinationStatus()
-	for _, q := range others.Queues {
-		add(q.Engine, q.Bytes, q.MaxBytes)
-	}
-	for _, t := range others.Tables {
-		add(t.Engine, t.Bytes, t.MaxBytes)
-	}
-	if free := d.storage.Store.Volume().Free(); room > free {
-		d.log.Warn("the disk will fill before the Streams, Queues and Tables do; lower their max_size",
-			"free", humanize.IBytes(uint64(free)), "they_may_take", humanize.IBytes(uint64(room)))
-	}
+func warnOfStreams(d *Daemon) {
 	for _, s := range d.streams() {
 		for _, h := range s.Holds() {
 			d.log.Warn("a reader has left the config, and its Stream keeps records for it until it returns or is released",
 				"event", "abandoned", "stream", s.Options().Name, "reader", h.Reader, "records", h.Records)
 		}
 	}
-	for _, s := range d.unconfiguredStreams() {
+	for _, l := range stream.Kind.Leftovers(d.storage, d.namespaces()...) {
 		d.log.Warn("a Stream that is not in the config still has records, which are kept and not sent",
-			"event", "abandoned", "stream", s.Name, "records", s.Records)
+			"event", "abandoned", "stream", l.Name, "records", l.Messages)
 	}
 }
 
-// unconfiguredStreams lists the Streams that have records on disk and are not open.
-func (d *Daemon) unconfiguredStreams() (found []StreamStatus) {
-	for _, l := range d.storage.Store.Logs() {
-		namespace, name, _, ok := stream.ParseLogName(l.Name())
-		if n := d.gate.Namespace(namespace); !ok || n != nil && n.Stream(name) != nil {
-			continue
+func streamRetention(c *config.Config) (all []Retention) {
+	routes := c.RouteOptions()
+	for _, o := range streamOptions(c) {
+		r := Retention{
+			Namespace: o.Namespace, Kind: "stream", Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
+			Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags,
+			Inbox: slices.ContainsFunc(routes, func(r route.Options) bool { return r.Inbox == o.Name }),
 		}
-		b, aside := l.Bounds(), stream.CountAside(d.storage, namespace, name)
-		if b.First == b.Next && aside == 0 {
-			continue
+		for _, reader := range o.Readers {
+			r.Readers = append(r.Readers, RetentionReader(reader))
 		}
-		if last := len(found) - 1; last < 0 || found[last].Name != name || found[last].Namespace != namespace {
-			found = append(found, StreamStatus{Namespace: namespace, Name: name, Engine: l.Engine(), Unconfigured: true, Records: aside})
-		}
-		found[len(found)-1].add(b)
+		all = append(all, r)
 	}
-	return found
+	return append(all, inEachNamespace(c, Retention{Kind: "runtime_streams", MaxBytes: int64(c.RuntimeStreams.MaxSize), MaxAge: c.RuntimeStreams.MaxAge})...)
+}
+
+func (r Retention) stream() stream.Options {
+	o := stream.Options{
+		Namespace: r.Namespace, Name: r.Name, Shards: min(r.Shards, maxShards), MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
+		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags},
+	}
+	for _, reader := range r.Readers {
+		o.Readers = append(o.Readers, stream.Reader(reader))
+	}
+	return o
+}
+
+func streamRemovals(f *removalFinder, r, was Retention) error {
+	groups := replay.NewGroups(f.storage, r.Namespace)
+	return eachChanged(f, stream.Kind, r, was, Retention.stream, func(from, to stream.Options) error {
+		acked := func(l *wal.Log, shard int) (uint64, error) { return groups.Acked(to.Name, l, shard) }
+		removals, err := stream.Change{From: from, To: to, Inbox: r.Inbox, Acked: acked}.Removals(f.storage)
+		f.add(r, to.Name, "unsent or unread", "the Stream "+namespace.Qualified(r.Namespace, to.Name), removals...)
+		return err
+	})
+}
+
+func restoreStreamRetention(c *config.Config, r Retention) {
+	size := config.Size(r.MaxBytes)
+	switch i := slices.IndexFunc(c.Streams, func(s config.Stream) bool { return s.Name == r.Name }); {
+	case r.Name == "":
+		c.RuntimeStreams.MaxSize, c.RuntimeStreams.MaxAge = size, r.MaxAge
+	case r.Name == config.LedgerStream:
+		c.Ledger.MaxSize = size
+	case i >= 0:
+		s := &c.Streams[i]
+		s.MaxSize, s.MaxAge, s.WhenFull, s.IndexKeys, s.IndexTags = size, r.MaxAge, r.whenFull(), r.IndexKeys, r.IndexTags
+	}
 }

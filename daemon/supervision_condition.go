@@ -105,15 +105,8 @@ func (d *Daemon) nearlyFull(s *Status) string {
 	return ""
 }
 
-func (d *Daemon) forwardedStreams() (streams []*stream.Stream) {
-	for _, n := range d.gate.Namespaces() {
-		for _, s := range n.Streams() {
-			if len(s.Options().Links()) > 0 || len(s.Holds()) > 0 {
-				streams = append(streams, s)
-			}
-		}
-	}
-	return streams
+func (d *Daemon) forwardedStreams() []*stream.Stream {
+	return slices.DeleteFunc(d.streams(), func(s *stream.Stream) bool { return len(s.Options().Links()) == 0 && len(s.Holds()) == 0 })
 }
 
 // bufferStreams are the forwarded Streams whose filling up would cost the line

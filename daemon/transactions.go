@@ -3,6 +3,7 @@ package daemon
 import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/transaction"
 )
 
@@ -22,44 +23,80 @@ type TransactionStatus struct {
 	Damaged  uint64 `json:"damaged"`
 }
 
-// openTransactions comes after the ledger starts, so that no rollback comes after it stops.
-func (d *Daemon) openTransactions() error {
-	c := d.config.Transactions
-	each := func(visit func(namespace string, set *transaction.Set)) {
-		for _, n := range d.gate.Namespaces() {
-			if set := n.Transactions(); set != nil {
-				visit(n.Name(), set)
-			}
+var transactionRetention = retentionRule{
+	kinds: []string{"transactions"},
+	list: func(c *config.Config) []Retention {
+		return inEachNamespace(c, Retention{Kind: "transactions", MaxAge: c.Transactions.Timeout})
+	},
+	removals: func(f *removalFinder, r, was Retention) error {
+		overdue, err := transaction.Overdue(f.storage, r.Namespace, r.MaxAge, was.MaxAge)
+		if overdue > 0 {
+			effect := "would roll back " + some(overdue, "undecided transaction")
+			f.found = append(f.found, Removal{Key: "transactions.timeout", Namespace: r.Namespace, Messages: overdue, Effect: effect})
 		}
-	}
-	d.onStop(func() error {
-		each(func(_ string, set *transaction.Set) { set.Close() })
-		return nil
-	})
-	d.onStatus(func(s *Status) {
-		each(func(namespace string, set *transaction.Set) {
-			t := set.Stats()
-			s.Transactions = append(s.Transactions, TransactionStatus{
-				Namespace: namespace, Open: t.Open, MaxOpen: c.MaxOpen, Bytes: t.Bytes, OldestSeconds: int64(t.Oldest.Seconds()),
-				Prepared: t.Prepared, Committed: t.Committed, RolledBack: t.RolledBack, TimedOut: t.TimedOut, Damaged: t.Damaged,
-			})
-		})
-	})
-	return d.follow(func(*config.Config) error {
-		for _, n := range d.gate.Namespaces() {
-			if n.Transactions() != nil {
-				continue
-			}
-			err := n.OpenTransactions(transaction.Options{MaxOpen: c.MaxOpen, MaxBytes: int64(c.MaxSize), Timeout: c.Timeout, CheckEvery: c.CheckInterval})
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+		return err
+	},
+	restore: func(c *config.Config, r Retention) { c.Transactions.Timeout = r.MaxAge },
 }
 
-func (s *Status) transactionMetrics(p *metrics.Page) {
+// transactions gives each namespace its [transaction.Set].
+type transactions struct{ base }
+
+func newTransactions(d *Daemon) component { return &transactions{base{d: d}} }
+
+func (t *transactions) prepare(r *reload) (change, error) {
+	c, opened := t.d.config.Transactions, map[*namespace.Namespace]*transaction.Set{}
+	abandon := func() {
+		for _, set := range opened {
+			set.Close()
+		}
+	}
+	for _, n := range r.namespaces {
+		if transaction.In(n) != nil {
+			continue
+		}
+		set, err := transaction.OpenSet(t.d.storage, transaction.Options{
+			Namespace: n.Name(), MaxOpen: c.MaxOpen, MaxBytes: int64(c.MaxSize), Timeout: c.Timeout, CheckEvery: c.CheckInterval,
+		})
+		if err != nil {
+			abandon()
+			return change{}, err
+		}
+		opened[n] = set
+	}
+	return change{abandon: abandon, commit: func() {
+		for n, set := range opened {
+			namespace.Attach(n, set).Start()
+		}
+	}}, nil
+}
+
+func (t *transactions) close() error {
+	for _, n := range t.d.namespaces() {
+		if set := transaction.In(n); set != nil {
+			set.Close()
+		}
+	}
+	return nil
+}
+
+func (t *transactions) report(s *Status) {
+	maxOpen := t.d.config.Transactions.MaxOpen
+	for _, n := range t.d.namespaces() {
+		set := transaction.In(n)
+		if set == nil {
+			continue
+		}
+		now := set.Stats()
+		s.Transactions = append(s.Transactions, TransactionStatus{
+			Namespace: n.Name(), Open: now.Open, MaxOpen: maxOpen, Bytes: now.Bytes, OldestSeconds: int64(now.Oldest.Seconds()),
+			Prepared: now.Prepared, Committed: now.Committed, RolledBack: now.RolledBack, TimedOut: now.TimedOut, Damaged: now.Damaged,
+		})
+		s.addProblemIf(now.Open > 0 && now.Open >= maxOpen, "namespace %s has %s and takes no more; see to the producers", n.Name(), some(now.Open, "undecided transaction"))
+	}
+}
+
+func (*transactions) metrics(s *Status, p *metrics.Page) {
 	for _, t := range s.Transactions {
 		m := p.About("namespace", t.Namespace)
 		m.Add("transactions_open", float64(t.Open), "Transactions that are prepared and undecided.")

@@ -6,7 +6,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -21,12 +21,15 @@ func StoppedHoldings(c *config.Config, u config.Uplink) (h audit.Holdings, err e
 				continue
 			}
 			options.Readers = []stream.Reader{{Name: u.Name, RenamedFrom: u.RenamedFrom}}
-			s, err := stream.Open(st, nil, options) // with no filters, it needs no router
+			n := namespace.New(st, options.Namespace, c.Limits.Topic())
+			defer n.Close()
+			set := stream.Kind.In(n)
+			change, err := set.Prepare([]stream.Options{options}, streamAllowance(c, n.Name()))
 			if err != nil {
 				return err
 			}
-			defer s.Close()
-			o.Forwards = append(o.Forwards, uplink.Forward{Stream: s, Topic: f.Topic})
+			change.Commit() // on a folder that is read-only
+			o.Forwards = append(o.Forwards, uplink.Forward{Stream: set.Get(f.Stream), Topic: f.Topic})
 		}
 		h = uplink.Holdings(st, o)
 		return nil
@@ -36,7 +39,7 @@ func StoppedHoldings(c *config.Config, u config.Uplink) (h audit.Holdings, err e
 
 // configuredStream says where a config keeps a Stream.
 func configuredStream(c *config.Config, name string) stream.Options {
-	o := stream.Options{Namespace: access.DefaultNamespace, Name: name, Engine: c.Ledger.Engine}
+	o := stream.Options{Namespace: namespace.Default, Name: name, Engine: c.Ledger.Engine}
 	for _, s := range c.Streams {
 		if s.Name == name {
 			o.Namespace, o.Engine = s.Namespace, s.Engine

@@ -9,6 +9,23 @@ import (
 type gate struct {
 	mu       sync.RWMutex // read-locked by each publish that is under way
 	released chan struct{}
+
+	draining sync.Mutex // lets one Drain at a time wait for crossings
+	crossMu  sync.Mutex // guards crossings; nothing is taken under it
+	// crossings are the Hops under way from other Routers' publishes. They do not take mu: two
+	// publishes that crossed in opposite directions would deadlock with a Drain of each Router.
+	crossings *sync.WaitGroup
+}
+
+// cross is undone by Done on what it returns.
+func (g *gate) cross() *sync.WaitGroup {
+	g.crossMu.Lock()
+	defer g.crossMu.Unlock()
+	if g.crossings == nil {
+		g.crossings = new(sync.WaitGroup)
+	}
+	g.crossings.Add(1)
+	return g.crossings
 }
 
 // enter is undone by leave. It waits on the context and not on the lock, so that
@@ -31,16 +48,26 @@ func (g *gate) enter(ctx context.Context) error {
 
 func (g *gate) leave() { g.mu.RUnlock() }
 
-// Drain waits for the publishes under way. Afterwards a Destination whose
-// Bindings were removed is called no more.
+// Drain waits for the publishes under way, also those that a route has brought in from
+// another Router. Afterwards a Destination whose Bindings were removed is called no more.
 func (r *Router) Drain() {
-	r.gate.mu.Lock()
-	defer r.gate.mu.Unlock()
+	g := &r.gate
+	g.draining.Lock()
+	defer g.draining.Unlock()
+	g.mu.Lock()
+	g.crossMu.Lock()
+	earlier := g.crossings
+	g.crossings = nil
+	g.crossMu.Unlock()
+	g.mu.Unlock()
+	if earlier != nil {
+		earlier.Wait()
+	}
 }
 
 // Hold waits for the publishes under way, and holds back others until release.
 // Meanwhile a Destination can be replaced, with no Message falling between the
-// old one and the new. There is one holder at a time.
+// old one and the new. Hops pass it, so the holder holds every Router. There is one holder at a time.
 func (r *Router) Hold() (release func()) {
 	g, released := &r.gate, make(chan struct{})
 	g.mu.Lock()

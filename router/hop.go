@@ -4,7 +4,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -19,13 +18,13 @@ type Hop struct {
 	Message *Message
 	// Target, if set, alone gets the Message. Otherwise its Topic is matched.
 	Target Destination
-	// Count, if set, goes up once the publish is accepted.
-	Count *atomic.Uint64
 }
 
 type plannedHop struct {
 	Hop
 	router *Router
+	// crossing is set once the Hop has entered a Router that is not the publish's own.
+	crossing *sync.WaitGroup
 }
 
 // A retaining is a Retainer that a Hop has begun.
@@ -37,13 +36,15 @@ type retaining struct {
 // Forward adds a Hop to a publish, which may be another Router's, and is then
 // stored with the rest or not at all. It is called before Publish or from
 // [Destination.Stage], and holds for one Publish. Hops are staged after the Messages.
-func (r *Router) Forward(p *Publish, h Hop) { p.hops = append(p.hops, plannedHop{h, r}) }
+func (r *Router) Forward(p *Publish, h Hop) {
+	p.hops = append(p.hops, plannedHop{Hop: h, router: r})
+}
 
 // stage has each Destination stage its Messages, and then the Hops that this gives rise to.
-func (p *Publish) stage() error {
+func (p *Publish) stage(home *Router) error {
 	for depth, staged, planned := 0, 0, 0; depth <= maxHops; depth++ {
-		for ; staged < len(p.visits); staged++ {
-			v := p.visits[staged]
+		for ; staged < len(p.deliveries); staged++ {
+			v := p.deliveries[staged]
 			if err := v.to.Stage(p, v.message, v.matched); err != nil {
 				return err
 			}
@@ -52,6 +53,9 @@ func (p *Publish) stage() error {
 			return nil
 		}
 		for ; planned < len(p.hops); planned++ {
+			if h := &p.hops[planned]; h.router != home {
+				h.crossing = h.router.gate.cross()
+			}
 			p.planHop(p.hops[planned])
 		}
 	}
@@ -74,27 +78,19 @@ func (r *Router) conceal(p *Publish, err error) error {
 	return err
 }
 
-func (p *Publish) countHops() {
-	for _, h := range p.hops {
-		if h.Count != nil {
-			h.Count.Add(1)
-		}
-	}
-}
-
 func (p *Publish) planHop(h plannedHop) {
 	m, r := h.Message, h.router
 	p.write.Lazy = p.write.Lazy && m.QoS == AtMostOnce
 	if m.Arrived == 0 {
-		_, m.Arrived = r.clock.Stamp()
+		_, m.Arrived = r.options.Clock.Stamp()
 	}
 	if h.Target != nil {
-		p.visits = append(p.visits, visit{h.Target, m, nil})
+		p.deliveries = append(p.deliveries, delivery{h.Target, m, nil})
 		return
 	}
 	if m.Retain && r.retainer != nil {
 		p.retainers = append(p.retainers, retaining{r.retainer, r.retainer.Begin()})
-		p.visits = append(p.visits, visit{r.retainer, m, nil})
+		p.deliveries = append(p.deliveries, delivery{r.retainer, m, nil})
 	}
-	r.visitMatches(p, m, nil)
+	r.addMatches(p, m, nil)
 }

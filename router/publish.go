@@ -24,17 +24,18 @@ type Publish struct {
 	// Own marks the gateway's reports on itself, which are left out of the Stats.
 	Own bool
 
-	write     wal.Write
-	heads     []byte
-	matches   []*Binding
-	visits    []visit
-	hops      []plannedHop
-	retainers []retaining
-	reached   bool
+	write      wal.Write
+	heads      []byte
+	matches    []*Binding
+	deliveries []delivery
+	hops       []plannedHop
+	counts     []pendingCount
+	retainers  []retaining
+	reached    bool
 }
 
-// A visit is one Message at one Destination.
-type visit struct {
+// A delivery is one Message at one Destination.
+type delivery struct {
 	to      Destination
 	message *Message
 	matched []*Binding
@@ -46,6 +47,18 @@ func (p *Publish) Store(l *wal.Log, prefix []byte, m *Message) {
 	start := len(p.heads)
 	p.heads = m.AppendHead(append(p.heads, prefix...))
 	p.write.Entries = append(p.write.Entries, wal.Entry{Log: l, Head: p.heads[start:], Body: m.Payload})
+}
+
+type pendingCount struct {
+	counter Counter
+	n       uint64
+}
+
+// Count is for [Destination.Stage]. It adds to a Counter if the publish is accepted.
+func (p *Publish) Count(c Counter, n uint64) {
+	if n > 0 {
+		p.counts = append(p.counts, pendingCount{c, n})
+	}
 }
 
 // Stored gives the Log and Offset of each record of the last accepted publish.
@@ -68,22 +81,24 @@ func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, er
 		defer func() { r.retainer.End(begun, ticket) }()
 	}
 	if err := r.plan(p); err != nil {
-		r.count(&r.refused, p, err)
+		r.count(r.options.Refused, p, err)
 		return wal.Ticket{}, err
 	}
-	p.reached = len(p.visits) > 0
+	p.reached = len(p.deliveries) > 0
 	ticket, err = r.storeAll(ctx, p)
 	switch {
 	case err == nil:
 		r.count(&r.published, p, nil)
-		p.countHops()
+		for _, c := range p.counts {
+			c.counter.Add(c.n)
+		}
 	case p.write.Lazy:
-		r.count(&r.notStored, p, err)
+		r.count(r.options.NotStored, p, err)
 	default:
-		r.count(&r.refused, p, err)
+		r.count(r.options.Refused, p, err)
 		return ticket, r.conceal(p, err)
 	}
-	for _, v := range p.visits {
+	for _, v := range p.deliveries {
 		v.to.Deliver(v.message, v.matched)
 	}
 	return ticket, r.conceal(p, err)
@@ -91,26 +106,26 @@ func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, er
 
 // plan stamps the Messages and works out where each goes.
 func (r *Router) plan(p *Publish) error {
-	steady, wall := r.clock.Stamp()
+	steady, wall := r.options.Clock.Stamp()
 	p.write = wal.Write{Entries: p.write.Entries[:0], Time: steady, Lazy: len(p.Also) == 0, After: p.After}
 	for _, m := range p.Messages {
-		if err := r.limits.Check(m.Topic); err != nil {
+		if err := r.options.Limits.Check(m.Topic); err != nil {
 			return err
 		}
 		m.Arrived = wall
 		p.write.Lazy = p.write.Lazy && m.QoS == AtMostOnce
 		if p.Target != nil {
-			p.visits = append(p.visits, visit{p.Target, m, nil})
+			p.deliveries = append(p.deliveries, delivery{p.Target, m, nil})
 		}
 		if m.Retain && r.retainer != nil {
-			p.visits = append(p.visits, visit{r.retainer, m, nil})
+			p.deliveries = append(p.deliveries, delivery{r.retainer, m, nil})
 		}
-		r.visitMatches(p, m, p.Target)
+		r.addMatches(p, m, p.Target)
 	}
 	return nil
 }
 
-func (r *Router) visitMatches(p *Publish, m *Message, except Destination) {
+func (r *Router) addMatches(p *Publish, m *Message, except Destination) {
 	start := len(p.matches)
 	p.matches = r.match(m.Topic, p.matches)
 	for rest := p.matches[start:]; len(rest) > 0; {
@@ -119,18 +134,18 @@ func (r *Router) visitMatches(p *Publish, m *Message, except Destination) {
 			n++
 		}
 		if o.Destination != except {
-			p.visits = append(p.visits, visit{o.Destination, m, rest[:n]})
+			p.deliveries = append(p.deliveries, delivery{o.Destination, m, rest[:n]})
 		}
 		rest = rest[n:]
 	}
 }
 
 func (r *Router) storeAll(ctx context.Context, p *Publish) (wal.Ticket, error) {
-	if err := p.stage(); err != nil {
+	if err := p.stage(r); err != nil {
 		return wal.Ticket{}, err
 	}
 	p.write.Entries = append(p.write.Entries, p.Also...)
-	return r.store.Append(ctx, &p.write)
+	return r.options.Store.Append(ctx, &p.write)
 }
 
 // release lets go of the Messages and Destinations, and of outsized scratch space.
@@ -139,13 +154,19 @@ func (p *Publish) release(ticket wal.Ticket) {
 		k.End(k.begun, ticket)
 	}
 	p.retainers = nil
+	for _, h := range p.hops {
+		if h.crossing != nil {
+			h.crossing.Done()
+		}
+	}
 	p.hops = emptied(p.hops, keptScratchBytes/40)
+	p.counts = emptied(p.counts, keptScratchBytes/24)
 	for i := range p.write.Entries {
 		p.write.Entries[i].Head, p.write.Entries[i].Body = nil, nil
 	}
 	p.heads = emptied(p.heads, keptScratchBytes)
 	p.matches = emptied(p.matches, keptScratchBytes/8)
-	p.visits = emptied(p.visits, keptScratchBytes/48)
+	p.deliveries = emptied(p.deliveries, keptScratchBytes/48)
 }
 
 func emptied[T any](s []T, keep int) []T {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/clock"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -58,34 +59,39 @@ type owner struct {
 	bindings int
 }
 
+// Options define a Router.
+type Options struct {
+	Store  *wal.Store
+	Clock  *clock.Clock
+	Limits topic.Limits
+	// Refused and NotStored count what the Stats of those names do.
+	Refused, NotStored *loss.Counter
+}
+
 // A Router routes within one namespace.
 type Router struct {
-	store    *wal.Store
-	clock    *clock.Clock
-	limits   topic.Limits
+	options  Options
 	retainer Retainer
 
 	gate gate
 
-	published, refused, notStored atomic.Uint64
-	lastCause                     atomic.Pointer[error]
+	published Total
+	lastCause atomic.Pointer[error]
 
-	mu      sync.RWMutex
+	mu      sync.RWMutex // guards the rest; nothing is taken under it
 	filters topic.Trie[*Binding]
 	owners  map[Destination]*owner
 	lastID  uint64
 }
 
 // New returns a Router with no Destinations.
-func New(store *wal.Store, c *clock.Clock, limits topic.Limits) *Router {
-	return &Router{store: store, clock: c, limits: limits, owners: map[Destination]*owner{}}
-}
+func New(o Options) *Router { return &Router{options: o, owners: map[Destination]*owner{}} }
 
 // SetRetainer sets the Retainer, before any publish.
 func (r *Router) SetRetainer(k Retainer) { r.retainer = k }
 
 // Limits are those that the Router puts on Topics and filters.
-func (r *Router) Limits() topic.Limits { return r.limits }
+func (r *Router) Limits() topic.Limits { return r.options.Limits }
 
 // Bind sends a Destination the Messages that match a filter. It keeps the string.
 func (r *Router) Bind(d Destination, filter string, data any) (*Binding, error) {
@@ -94,7 +100,7 @@ func (r *Router) Bind(d Destination, filter string, data any) (*Binding, error) 
 
 // BindFor is Bind for only the Messages that the Reader may read when they are published.
 func (r *Router) BindFor(reader Reader, d Destination, filter string, data any) (*Binding, error) {
-	if err := r.limits.CheckFilter(filter); err != nil {
+	if err := r.options.Limits.CheckFilter(filter); err != nil {
 		return nil, err
 	}
 	r.mu.Lock()
@@ -133,6 +139,18 @@ func (r *Router) match(name string, into []*Binding) []*Binding {
 	return into[:start+len(allowed)]
 }
 
+// A Counter counts Messages.
+type Counter interface{ Add(n uint64) }
+
+// A Total is a Counter of what is no loss.
+type Total struct{ count atomic.Uint64 }
+
+// Add implements Counter.
+func (t *Total) Add(n uint64) { t.count.Add(n) }
+
+// Load returns the count.
+func (t *Total) Load() uint64 { return t.count.Load() }
+
 // Stats count Messages from the Router's start.
 type Stats struct {
 	Published uint64
@@ -145,14 +163,14 @@ type Stats struct {
 
 // Stats returns the Router's counts.
 func (r *Router) Stats() Stats {
-	s := Stats{Published: r.published.Load(), Refused: r.refused.Load(), NotStored: r.notStored.Load()}
+	s := Stats{Published: r.published.Load(), Refused: r.options.Refused.Load(), NotStored: r.options.NotStored.Load()}
 	if cause := r.lastCause.Load(); cause != nil {
 		s.LastCause = *cause
 	}
 	return s
 }
 
-func (r *Router) count(counter *atomic.Uint64, p *Publish, cause error) {
+func (r *Router) count(counter Counter, p *Publish, cause error) {
 	if p.Own {
 		return
 	}

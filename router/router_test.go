@@ -4,7 +4,9 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
@@ -111,13 +113,8 @@ func TestDirectedPublishGoesToItsShardOnceAndYieldsOffsets(t *testing.T) {
 
 func TestNamespacesDoNotCross(t *testing.T) {
 	g := accesstest.Start(t, accesstest.Options{})
-	other := access.NewNamespace(g.Storage(), "other", topic.Limits{})
-	defer other.Close()
-	o := g.AddStream(stream.Options{Name: "s", Filters: []string{"#"}}).Options()
-	twin, err := other.OpenStream(o)
-	if err != nil {
-		t.Fatal(err)
-	}
+	other := g.AddNamespace("other")
+	twin := other.AddStream(g.AddStream(stream.Options{Name: "s", Filters: []string{"#"}}).Options())
 	var l listener
 	l.bind(t, other.Handle(""), "#")
 	g.Send("a", "")
@@ -125,6 +122,45 @@ func TestNamespacesDoNotCross(t *testing.T) {
 	if n := len(g.Stored(twin)); n != 0 {
 		t.Errorf("its Stream of the same name has %d records", n)
 	}
+}
+
+// A slowStager keeps each publish that reaches it under way until it is let go.
+type slowStager struct {
+	listener
+	letGo chan struct{}
+}
+
+func (s *slowStager) Stage(*router.Publish, *router.Message, []*router.Binding) error {
+	<-s.letGo
+	return nil
+}
+
+func TestDrainWaitsForAPublishThatARouteBroughtFromAnotherNamespace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := accesstest.Start(t, accesstest.Options{})
+		other, slow := g.AddNamespace("other").Router(), &slowStager{letGo: make(chan struct{})}
+		b, err := other.Bind(slow, "a", nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var p router.Publish
+		other.Forward(&p, router.Hop{Message: &router.Message{Topic: "a"}})
+		go func() { _, _ = g.Router().Publish(t.Context(), &p) }()
+		synctest.Wait()
+
+		b.Remove()
+		var drained atomic.Bool
+		go func() { other.Drain(); drained.Store(true) }()
+		synctest.Wait()
+		if drained.Load() {
+			t.Error("Drain returned while the Destination was still being called")
+		}
+		close(slow.letGo)
+		synctest.Wait()
+		if !drained.Load() {
+			t.Error("Drain outlasted the publish")
+		}
+	})
 }
 
 func TestPublishAllocatesNothing(t *testing.T) {

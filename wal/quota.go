@@ -51,7 +51,7 @@ type Quota struct {
 	stored atomic.Int64
 	used   atomic.Int64 // stored and admitted
 	full   stall
-	// reclaiming orders the calls to reclaim, and guards it.
+	// reclaiming orders the calls to reclaim.
 	reclaiming sync.Mutex
 	reclaim    func(Shortage) bool
 }
@@ -256,14 +256,14 @@ func (s *Store) freeDisk(enough func() bool) bool {
 	})
 }
 
-// tendLoop notices a disk that fills or empties while nothing is being written.
-func (s *Store) tendLoop() {
+// watchDisk notices a disk that fills or empties while nothing is being written.
+func (s *Store) watchDisk() {
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	for {
 		select {
 		case <-tick.C:
-			s.volume.tendReserve()
+			s.volume.maintainReserve()
 			s.freeDisk(func() bool { return s.fitsNow() && !s.volume.isFull() })
 		case <-s.stop:
 			return

@@ -1,18 +1,19 @@
 package wal
 
-// Join puts one more Log under the Quota, for records that are moved out of its
-// other Logs. From then on reclaim is called in place of Reclaim, which it is given.
-func (q *Quota) Join(l *Log, reclaim func(why Shortage, others func(Shortage) bool) bool) {
-	q.reclaiming.Lock()
-	defer q.reclaiming.Unlock()
-	if l.quota.Load() == q {
-		return
+// Join puts one more Log under the Quota, for records that are moved out of its other Logs.
+func (q *Quota) Join(l *Log) {
+	if l.quota.Load() != q {
+		l.leaveQuota()
+		l.quota.Store(q)
+		l.account()
 	}
-	l.leaveQuota()
-	l.quota.Store(q)
-	l.account()
-	others := q.reclaim
-	q.reclaim = func(why Shortage) bool { return reclaim(why, others) }
+}
+
+// Leave undoes Join, for a Log that is no longer written.
+func (q *Quota) Leave(l *Log) {
+	if l.quota.Load() == q {
+		l.leaveQuota()
+	}
 }
 
 // RoomToMove reports, without waiting, why a record cannot be copied within the

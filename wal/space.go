@@ -44,9 +44,9 @@ func (v *Volume) fits() bool {
 // isFull reports whether messages like the last would be refused.
 func (v *Volume) isFull() bool { return v.Free()-v.space.refused.Load() < floorBytes }
 
-// tendReserve gives up the reserve on a full disk and takes it back on a roomy
+// maintainReserve gives up the reserve on a full disk and takes it back on a roomy
 // one. It does its best: without a reserve, progress is only saved later.
-func (v *Volume) tendReserve() {
+func (v *Volume) maintainReserve() {
 	path := filepath.Join(v.dir, reserveName)
 	switch free := v.measure(); {
 	case v.present() != nil:

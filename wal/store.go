@@ -115,14 +115,14 @@ func Open(v *Volume, o Options) (*Store, error) {
 		closed:    v.readOnly,
 	}
 	if !v.readOnly {
-		v.tendReserve()
+		v.maintainReserve()
 	}
 	if err := s.recover(); err != nil {
 		return nil, errors.Join(err, s.closeLogs())
 	}
 	if !v.readOnly {
 		s.workers.Go(s.commitLoop)
-		s.workers.Go(s.tendLoop)
+		s.workers.Go(s.watchDisk)
 	}
 	return s, nil
 }

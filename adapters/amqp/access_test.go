@@ -9,7 +9,6 @@ import (
 	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/queue"
-	"github.com/sluice-mq/sluice/router/topic"
 )
 
 func (r *rig) setPolicy(hash passwd.Hash, rights string) {
@@ -70,10 +69,9 @@ func TestRightsHoldForEveryMethod(t *testing.T) {
 
 func TestAVhostIsTheAccountsNamespace(t *testing.T) {
 	r := start(t, func(o *Options) { o.MaxClients = func(string) int { return 2 } })
-	other := access.NewNamespace(r.Storage(), "other", topic.Limits{})
-	r.gate.Add(other)
-	t.Cleanup(other.Close)
-	must(t, other.Queues().AllowCreated(queue.Options{Engine: "wal", MaxBytes: 8 << 20, MaxInFlight: 10}, 2))
+	other := r.AddNamespace("other")
+	r.gate.Add(other.Namespace)
+	other.AllowQueues(queue.Options{MaxBytes: 8 << 20, MaxInFlight: 10}, 2)
 	r.setPolicy(passwd.New([]byte("pw")), bossRights+"user tenant\ntopic #\ntopic $queue/#\n")
 	boss, tenant := open(t, r.dial("boss:pw")), open(t, r.dial("tenant:pw"))
 	must(t, boss.ExchangeDeclare("x", kindFanout, true, false, false, false, nil))

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -29,7 +30,7 @@ type conn struct {
 	// Set by the handshake.
 	id, user      string
 	handle        *access.Handle
-	queues        *access.QueueUser
+	queues        *queue.User
 	vhost         *vhost
 	frameBytes    int
 	maxChannel    uint16

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 )
@@ -69,7 +68,7 @@ func (ch *channel) onConsume(d *decoder) (err error) {
 	case ch.replies != "" || !noAck:
 		return refusal(codePrecondition, "a channel consumes %s once, and with no-ack", directReplyTo)
 	default:
-		k.queue, err = c.queues.DeclarePrivate(c.ctx, privatePrefix, access.Declaration{Exclusive: true, Terms: queue.Terms{AutoDelete: true}})
+		k.queue, err = c.queues.DeclarePrivate(c.ctx, privatePrefix, queue.Declaration{Exclusive: true, Terms: queue.Terms{AutoDelete: true}})
 		ch.replies = k.queue
 	}
 	if err != nil {
@@ -149,7 +148,7 @@ func (ch *channel) get(name string, noAck bool) error {
 	if noAck {
 		_ = k.feed.Settle(delivery.Receipt, feed.Ack) // if it fails, the Message comes again
 	}
-	stats, _ := c.queues.Inspect(c.ctx, name) // the count is only a hint
+	stats, _ := c.queues.Inspect(name) // the count is only a hint
 	k.put(begin(basicGetOK), delivery, !noAck, func(e encoder) encoder { return e.count(stats.Messages - stats.InFlight) })
 	return nil
 }

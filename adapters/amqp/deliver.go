@@ -72,7 +72,7 @@ func (k *consumer) open() (err error) {
 	if c.feeds >= c.server.options.MaxConsumers {
 		return refusal(codeResource, "the connection has %d consumers already; cancel some, or raise amqp.max_consumers", c.feeds)
 	}
-	if k.feed, err = c.queues.Consume(c.ctx, k.queue, feed.Options{Wake: k.wake, Prefetch: k.limit, Room: c.makeRoom}, k.role); err != nil {
+	if k.feed, err = c.queues.Consume(k.queue, feed.Options{Wake: k.wake, Prefetch: k.limit, Room: c.makeRoom}, k.role); err != nil {
 		return err
 	}
 	c.feeds++

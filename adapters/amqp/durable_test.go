@@ -68,7 +68,7 @@ func TestAPowerCutKeepsWhatIsDurableAndOnlyThat(t *testing.T) {
 	must(t, p.ExchangeDelete("deleted", false, false))
 
 	r := startIn(t, before.Cut(1))
-	want(t, "queues", len(r.Queues().List())+len(r.Queues().Leftovers()), 1)
+	want(t, "queues", len(r.Queues().List())+len(queue.Kind.Leftovers(r.Storage(), r.Namespace)), 1)
 	want(t, "the loss is told", strings.Contains(r.Log(), "queue=transient dropped=1"), true)
 	p = r.connect()
 	for _, name := range []string{"deleted", "transient"} {

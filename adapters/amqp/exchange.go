@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/queue"
 )
 
 const (
@@ -42,7 +43,7 @@ type vhost struct {
 }
 
 func openVhost(h *access.Handle) (*vhost, error) {
-	stored, err := h.Definitions(exchangeDefinition)
+	stored, err := h.Namespace().Definitions(exchangeDefinition)
 	if err != nil {
 		return nil, fmt.Errorf("reading the exchanges: %w", err)
 	}
@@ -53,7 +54,7 @@ func openVhost(h *access.Handle) (*vhost, error) {
 			return nil, fmt.Errorf("reading exchange %q: %w", name, err)
 		}
 		v.exchanges[name] = x
-		if x.AutoDelete && h.QueueUser().Bound(labelOf(name, "")) {
+		if x.AutoDelete && queue.NewUser(h).Bound(labelOf(name, "")) {
 			v.used[name] = true
 		}
 	}
@@ -95,7 +96,7 @@ func (v *vhost) declare(c *conn, name string, want exchange) error {
 	}
 	if !want.transient {
 		value, _ := json.Marshal(want) // strings always marshal
-		if err := c.handle.Define(c.ctx, exchangeDefinition, name, value); err != nil {
+		if err := c.handle.Namespace().Define(c.ctx, exchangeDefinition, name, value); err != nil {
 			return err
 		}
 	}
@@ -126,7 +127,7 @@ func (v *vhost) delete(c *conn, name string, ifUnused bool) error {
 // forget removes an exchange that has no bindings. The caller holds defining.
 func (v *vhost) forget(c *conn, name string) error {
 	if !v.exchanges[name].transient {
-		if err := c.handle.Define(context.WithoutCancel(c.ctx), exchangeDefinition, name, nil); err != nil {
+		if err := c.handle.Namespace().Define(context.WithoutCancel(c.ctx), exchangeDefinition, name, nil); err != nil {
 			return err
 		}
 	}

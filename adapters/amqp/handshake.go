@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/queue"
 )
 
 // loginFrameBytes caps the frames of a client that has yet to log in.
@@ -98,7 +99,7 @@ func (c *conn) login(who access.Credentials) error {
 	if c.handle, err = c.server.options.Gate.Login(who); err != nil {
 		return explain(err)
 	}
-	c.user, c.queues = cmp.Or(c.handle.Account(), c.user), c.handle.QueueUser()
+	c.user, c.queues = cmp.Or(c.handle.Account(), c.user), queue.NewUser(c.handle)
 	return nil
 }
 

@@ -11,7 +11,7 @@ import (
 
 func TestOnlyAQueueThatNeedsNoRightGivesWayWhenFull(t *testing.T) {
 	r := start(t)
-	must(t, r.Queues().AllowCreated(queue.Options{Engine: "wal", MaxBytes: 1 << 20, MaxInFlight: 10}, 2))
+	r.AllowQueues(queue.Options{MaxBytes: 1 << 20, MaxInFlight: 10}, 2)
 	p := r.connect()
 	for name, confirmsAll := range map[string]bool{p.declare("named"): false, p.declare(""): true} {
 		confirmed := 0

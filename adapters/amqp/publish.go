@@ -150,9 +150,7 @@ func (ch *channel) compose(a *arrival) (err error) {
 		m.Topic = topicOf(a.exchange, a.key)
 	} else {
 		defaultKey = a.key
-		if m.Topic, c.publish.Target, err = c.queues.Address(c.ctx, queueName(a.key)); err != nil {
-			return err
-		}
+		m.Topic, c.publish.Target = c.queues.Address(queueName(a.key))
 		if c.publish.Target == nil && strings.Contains(a.key, "/") {
 			m.Topic = a.key // a reply to a client of another protocol
 		}

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 )
@@ -45,7 +44,7 @@ func applyArguments(t *queue.Terms, arguments field) error {
 }
 
 func (ch *channel) onQueueDeclare(d *decoder) error {
-	var want access.Declaration
+	var want queue.Declaration
 	var passive, durable, noWait bool
 	_, name := d.short(), d.shortstr()
 	d.bits(&passive, &durable, &want.Exclusive, &want.Terms.AutoDelete, &noWait)
@@ -60,7 +59,7 @@ func (ch *channel) onQueueDeclare(d *decoder) error {
 	case passive:
 		var real string
 		if real, err = ch.resolve(name); err == nil {
-			stats, err = c.queues.Inspect(c.ctx, real)
+			stats, err = c.queues.Inspect(real)
 		}
 		name = cmp.Or(name, ch.declared)
 	case name == "":
@@ -131,7 +130,7 @@ func (ch *channel) onPurge(d *decoder) error {
 		return cmp.Or(d.err(), err)
 	}
 	ch.conn.awaitSync()
-	purged, err := ch.conn.queues.Purge(ch.conn.ctx, name)
+	purged, err := ch.conn.queues.Purge(name)
 	return ch.reply(err, noWait, begin(queuePurgeOK).count(purged))
 }
 

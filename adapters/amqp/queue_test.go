@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -90,7 +91,7 @@ func TestTemporaryQueuesAndExchangesGo(t *testing.T) {
 	must(t, err)
 	other.refused(codeLocked, func(p *peer) { _, _, _ = p.Get(private.Name, true) })
 	other.refused(codeLocked, func(p *peer) { _, _ = p.QueueDelete(private.Name, false, false, false) })
-	if _, err := r.Handle("").ConsumeQueue(t.Context(), private.Name, "", feed.Options{}); err == nil {
+	if _, err := queue.Consume(t.Context(), r.Handle(""), private.Name, "", feed.Options{}); err == nil {
 		t.Error("another protocol may consume an exclusive queue")
 	}
 	other.send("", private.Name, "by AMQP")
@@ -169,18 +170,24 @@ func TestDeletingAQueueRefusesNoPublish(t *testing.T) {
 }
 
 func TestConsumerAndBindingsFollowAReload(t *testing.T) {
-	r := start(t)
-	r.AddQueue(queue.Options{Name: "q"})
-	p := r.connect()
-	from := p.consume(p.declare("q", "amq.direct", "k"), 0)
-	release := r.Hold()
-	r.CloseQueue("q")
-	confirmed := p.post("", "q", client.Publishing{Body: []byte("during")})
-	r.AddQueue(queue.Options{Name: "q", MaxDeliveries: 9})
-	release()
-	confirmed.Wait()
-	p.send("amq.direct", "k", "after")
-	p.expect(from, "during", "after")
+	for name, o := range map[string]queue.Options{"in place": {Name: "q", MaxDeliveries: 9}, "reopened": {Name: "q", OrderByKey: true}} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t)
+			was := r.AddQueue(queue.Options{Name: "q"}).Options()
+			o.Engine, o.MaxBytes, o.MaxInFlight = was.Engine, was.MaxBytes, was.MaxInFlight
+			p := r.connect()
+			from := p.consume(p.declare("q", "amq.direct", "k"), 0)
+			change, err := r.Queues().Prepare([]queue.Options{o}, namespace.Allowance[queue.Options]{})
+			must(t, err)
+			release := r.Router().Hold()
+			confirmed := p.post("", "q", client.Publishing{Body: []byte("during")})
+			change.Commit()
+			release()
+			confirmed.Wait()
+			p.send("amq.direct", "k", "after")
+			p.expect(from, "during", "after")
+		})
+	}
 }
 
 func TestRefusalsCloseOnlyTheChannel(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 const (
@@ -52,13 +53,13 @@ type Server struct {
 	leaving         atomic.Int64
 
 	mu     sync.Mutex // guards vhosts
-	vhosts map[*access.Namespace]*vhost
+	vhosts map[*namespace.Namespace]*vhost
 }
 
 // New returns a Server with no Address.
 func New(o Options) *Server {
 	room := int64(max(largeBytes, o.MaxMessageBytes+maxFrameBytes))
-	s := &Server{options: o, arriving: semaphore.NewWeighted(room), spare: semaphore.NewWeighted(room), vhosts: map[*access.Namespace]*vhost{}}
+	s := &Server{options: o, arriving: semaphore.NewWeighted(room), spare: semaphore.NewWeighted(room), vhosts: map[*namespace.Namespace]*vhost{}}
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "AMQP", SpareSockets: spareSockets, SharedIDs: true, Open: s.newConn})
 	return s
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -163,10 +164,9 @@ func TestOnlyTheGatewayWritesToItsLedger(t *testing.T) {
 
 func TestNamespacesNeverCross(t *testing.T) {
 	r := start(t)
-	other := access.NewNamespace(r.Storage(), "other", r.Limits())
-	t.Cleanup(other.Close)
+	other := r.AddNamespace("other")
 	must(t, other.SetStreams(nil, limits))
-	r.gate.Add(other)
+	r.gate.Add(other.Namespace)
 	policy := *r.guard("", "a", "b")
 	policy.Accounts = map[string]access.Account{"b": {Namespace: "other"}}
 	r.gate.SetPolicy(&policy)
@@ -208,7 +208,7 @@ topic read $stream/plant`, "blind", "denied", "partial", "routed")
 		wantCode(t, c.account+" commits", p.commit("g", "", -1, "plant", 0, ""), c.topic)
 		wantCode(t, c.account+" fetches", ask[*kmsg.FetchResponse](p, fetchRequest("plant", 0, 0)).Topics[0].Partitions[0].ErrorCode, c.topic)
 		equal(t, "it is listed for "+c.account, len(ask[*kmsg.MetadataResponse](p, &kmsg.MetadataRequest{}).Topics) == 1, c.topic == nil)
-		f, err := r.Handle(c.account).ReadStream(r.ctx(), "plant", "", feed.Start{Group: "g"}, feed.Options{})
+		f, err := replay.Read(r.ctx(), r.Handle(c.account), "plant", "", feed.Start{Group: "g"}, feed.Options{})
 		equal(t, c.account+" is refused by other protocols", errors.Is(err, access.ErrDenied), c.topic != nil)
 		if err == nil {
 			f.Close()

@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // maxPartitions is the config's cap on a Stream's Shards.
@@ -25,7 +25,7 @@ func (c *call) createTopics(in *kmsg.CreateTopicsRequest, out *kmsg.CreateTopics
 }
 
 func (c *call) createTopic(t kmsg.CreateTopicsRequestTopic, rehearsal bool, out *kmsg.CreateTopicsResponseTopic) error {
-	d := access.StreamDefinition{Topic: topicName(t.Topic), Shards: max(int(t.NumPartitions), len(t.ReplicaAssignment))}
+	d := stream.Definition{Topic: topicName(t.Topic), Shards: max(int(t.NumPartitions), len(t.ReplicaAssignment))}
 	elsewhere := func(a kmsg.CreateTopicsRequestTopicReplicaAssignment) bool {
 		return !slices.Equal(a.Replicas, []int32{nodeID})
 	}
@@ -42,7 +42,7 @@ func (c *call) createTopic(t kmsg.CreateTopicsRequestTopic, rehearsal bool, out 
 			return err
 		}
 	}
-	o, err := c.handle.CreateStream(c.ctx, streamName(t.Topic), d, rehearsal)
+	o, err := stream.Create(c.ctx, c.handle, streamName(t.Topic), d, rehearsal)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (c *call) createTopic(t kmsg.CreateTopicsRequestTopic, rehearsal bool, out 
 }
 
 // configure refuses a setting that would be relied on and not kept.
-func configure(d *access.StreamDefinition, name, value string) error {
+func configure(d *stream.Definition, name, value string) error {
 	number, notNumber := strconv.ParseInt(value, 10, 64)
 	switch name + "=" + value {
 	case "cleanup.policy=delete", "message.timestamp.type=CreateTime", "min.insync.replicas=1":

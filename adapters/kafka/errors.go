@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -41,7 +42,7 @@ func codeOf(err error) int16 {
 		kind  *kerr.Error
 	}{
 		{access.ErrDenied, kerr.TopicAuthorizationFailed},
-		{access.ErrExists, kerr.TopicAlreadyExists},
+		{namespace.ErrExists, kerr.TopicAlreadyExists},
 		{feed.ErrNotFound, kerr.UnknownTopicOrPartition},
 		{feed.ErrLimit, kerr.PolicyViolation},
 		{feed.ErrConflict, kerr.PolicyViolation},

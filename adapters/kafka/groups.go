@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/group"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/replay"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // groupName is a group id as the rest of the gateway knows it. One that is a
@@ -24,7 +24,7 @@ func (r *tenant) countMembers(stream, name string) int {
 	return r.groups.Count(id, func(topic string) bool { return streamName(topic) == stream })
 }
 
-func (c *conn) offsets() *replay.Groups { return c.handle.Namespace().Groups() }
+func (c *conn) offsets() *replay.Groups { return replay.In(c.handle.Namespace()) }
 
 func (c *conn) claim(id, member string, instance *string, generation int32) group.Claim {
 	return group.Claim{Group: id, Account: c.handle.Account(), Member: member, Instance: instance, Generation: generation, Admin: c.handle.Admin()}
@@ -38,13 +38,13 @@ func (c *conn) mayUseGroup(id string, topics ...string) error {
 	}
 	var filters []string
 	for _, name := range slices.Concat(topics, c.tenant.groups.Topics(id)) {
-		if s := c.handle.Namespace().Stream(streamName(name)); s != nil {
+		if s := stream.Kind.In(c.handle.Namespace()).Get(streamName(name)); s != nil {
 			filters = append(filters, s.Options().Filters...)
 		} else {
 			filters = append(filters, topicName(name))
 		}
 	}
-	if err := c.handle.MayUse(access.KindGroup, groupName(id), filters...); err != nil {
+	if err := replay.MayUseGroup(c.handle, groupName(id), filters...); err != nil {
 		return refusal(kerr.GroupAuthorizationFailed, "%v", err)
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/group"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 func (c *call) joinGroup(in *kmsg.JoinGroupRequest, out *kmsg.JoinGroupResponse) error {
@@ -23,8 +23,8 @@ func (c *call) joinGroup(in *kmsg.JoinGroupRequest, out *kmsg.JoinGroupResponse)
 	id := in.Group
 	err := c.mayUseGroup(id, who.Topics...)
 	for _, name := range who.Topics {
-		if s := c.handle.Namespace().Stream(streamName(name)); s != nil && err == nil {
-			if denied := cmp.Or(c.handle.MayUse(access.KindStream, streamName(name)), c.handle.MayReadAny(s)); denied != nil {
+		if s := stream.Kind.In(c.handle.Namespace()).Get(streamName(name)); s != nil && err == nil {
+			if denied := cmp.Or(stream.MayView(c.handle, streamName(name)), stream.MayReadAny(c.handle, s)); denied != nil {
 				err = refusal(kerr.GroupAuthorizationFailed, "%v", denied)
 			}
 		}

@@ -8,13 +8,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 func TestABatchForADeletedTopicIsNoRepeatInItsNamesake(t *testing.T) {
 	r := start(t)
 	p := r.dial()
 	p.wantOffset("t", numbered(7, 0, 0, 1), 0)
-	_, err := r.Trusted().DeleteStream(r.ctx(), "t")
+	_, err := stream.Delete(r.ctx(), r.Trusted(), "t")
 	must(t, err)
 	wantCode(t, "producing", p.produce("t", numbered(7, 0, 0, 1)).ErrorCode, nil)
 	equal(t, "records", r.count("t"), 1)

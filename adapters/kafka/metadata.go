@@ -7,7 +7,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -63,9 +62,9 @@ func (c *call) metadata(in *kmsg.MetadataRequest, out *kmsg.MetadataResponse) er
 
 // streams lists those that the account may use. A consumer of a pattern would be refused for any other.
 func (c *conn) streams() (all []*stream.Stream) {
-	for _, s := range c.handle.Namespace().Streams() {
+	for _, s := range stream.Kind.In(c.handle.Namespace()).List() {
 		name := s.Options().Name
-		if c.handle.MayUse(access.KindStream, name) == nil && (c.handle.MayReadAny(s) == nil || c.handle.MayWrite(topicName(name)) == nil) {
+		if stream.MayView(c.handle, name) == nil && (stream.MayReadAny(c.handle, s) == nil || c.handle.MayWrite(topicName(name)) == nil) {
 			all = append(all, s)
 		}
 	}

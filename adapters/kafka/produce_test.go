@@ -18,6 +18,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 var codecs = map[string]kgo.CompressionCodec{
@@ -258,14 +260,15 @@ func TestBadBatchesAreRefusedWholeAndTheConnectionGoesOn(t *testing.T) {
 
 func TestReopeningAStreamNeitherRepeatsNorRefusesABatch(t *testing.T) {
 	r := start(t)
+	withShards := func(n int) error {
+		return r.SetStreams(append(configured(), stream.Options{Namespace: "default", Name: "t", Shards: n, Engine: "wal", MaxBytes: 8 << 20}), limits)
+	}
+	must(t, withShards(1))
 	stop := make(chan struct{})
 	var reloading sync.WaitGroup
 	reloading.Go(func() {
-		for changed := limits; ; changed.MaxBytes++ {
-			release := r.Hold()
-			err := r.SetStreams(configured(), changed)
-			release()
-			if err != nil {
+		for i := 0; ; i++ {
+			if err := withShards(1 + i%2); err != nil {
 				t.Error(err)
 			}
 			select {

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -110,7 +110,7 @@ type producer struct {
 	last  wal.Ticket
 }
 
-func loadProducers(n *access.Namespace) (*producers, error) {
+func loadProducers(n *namespace.Namespace) (*producers, error) {
 	all := &producers{storage: n.Storage(), prefix: "producer/" + n.Name() + "/", byKey: map[string]*producer{}}
 	notes, err := all.storage.Control.Scan(all.prefix)
 	for rest, note := range notes {

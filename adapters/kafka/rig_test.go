@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -30,7 +31,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const testTimeout = time.Minute
 
-var limits = access.StreamLimits{MaxCount: 4, MaxShards: 16, Shards: 1, Engine: "wal", MaxBytes: 64 << 20}
+var limits = namespace.Allowance[stream.Options]{MaxCount: 4, MaxShards: 16, Template: stream.Options{Shards: 1, Engine: "wal", MaxBytes: 64 << 20}}
 
 // configured has the Stream "plant", with three Shards, which keeps factory/#.
 func configured() []stream.Options {

@@ -12,8 +12,9 @@ import (
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/group"
 	"github.com/sluice-mq/sluice/adapters/listen"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -45,7 +46,7 @@ type Server struct {
 	timeIndexes map[*wal.Log]*timeIndex // guarded by budgets.searching
 
 	mu      sync.Mutex // guards tenants
-	tenants map[*access.Namespace]*tenant
+	tenants map[*namespace.Namespace]*tenant
 }
 
 // A tenant is what the Server keeps for one namespace.
@@ -60,7 +61,7 @@ type tenant struct {
 func New(o Options) *Server {
 	s := &Server{
 		options: o, apis: apis(), budgets: newBudgets(o.MaxBatchBytes),
-		timeIndexes: map[*wal.Log]*timeIndex{}, tenants: map[*access.Namespace]*tenant{},
+		timeIndexes: map[*wal.Log]*timeIndex{}, tenants: map[*namespace.Namespace]*tenant{},
 	}
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "Kafka", SharedIDs: true, Open: s.newConn})
 	s.Advertise(nil)
@@ -70,7 +71,7 @@ func New(o Options) *Server {
 // Advertise gives the host:port to which the clients of each Address are sent. By default it is the one that they came in by.
 func (s *Server) Advertise(addresses map[url.URL]string) { s.advertised.Store(&addresses) }
 
-func (s *Server) tenantOf(n *access.Namespace) (*tenant, error) {
+func (s *Server) tenantOf(n *namespace.Namespace) (*tenant, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if t := s.tenants[n]; t != nil {
@@ -85,7 +86,7 @@ func (s *Server) tenantOf(n *access.Namespace) (*tenant, error) {
 		refused: s.LossCounter(n, "producers", loss.Refused), hidden: s.LossCounter(n, "consumers without the right", loss.Dropped),
 	}
 	s.tenants[n] = t
-	n.Groups().CountMarkers(t.countMembers)
+	replay.In(n).CountMarkers(t.countMembers)
 	return t, nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -22,7 +23,7 @@ func streamName(name string) string { return strings.ReplaceAll(name, "/", ".") 
 func topicName(name string) string  { return strings.ReplaceAll(name, ".", "/") }
 
 func (c *conn) findStream(name string) (*stream.Stream, error) {
-	return c.handle.Stream(streamName(name))
+	return stream.Find(c.handle, streamName(name))
 }
 
 // findReadable is findStream for a consumer. Kafka's error has no room for the cause, so the log has it.
@@ -31,7 +32,7 @@ func (c *conn) findReadable(name string) (*stream.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = c.handle.MayReadAny(s); err != nil {
+	if err = stream.MayReadAny(c.handle, s); err != nil {
 		c.socket.Complain("refused a Kafka consumer", err, "topic", name)
 	}
 	return s, err
@@ -43,9 +44,9 @@ func (c *conn) ensureStream(name string) (*stream.Stream, error) {
 	if !errors.Is(missing, feed.ErrNotFound) || !c.server.options.AutoCreate || strings.HasPrefix(name, "__") { // Kafka's own
 		return s, missing
 	}
-	_, err := c.handle.CreateStream(c.ctx, streamName(name), access.StreamDefinition{Topic: topicName(name)}, false)
+	_, err := stream.Create(c.ctx, c.handle, streamName(name), stream.Definition{Topic: topicName(name)}, false)
 	switch {
-	case err == nil || errors.Is(err, access.ErrExists):
+	case err == nil || errors.Is(err, namespace.ErrExists):
 		return c.findStream(name)
 	case errors.Is(err, access.ErrDenied) && c.handle.MayRead(topicName(name)):
 		return nil, missing

@@ -22,6 +22,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // ErrStopping ends every connection when its Server closes.
@@ -77,7 +78,7 @@ type Server struct {
 	mu         sync.Mutex // guards these, and each Conn's identity and admission
 	conns      map[*Conn]struct{}
 	clients    int // the conns that were admitted and have not left
-	namespaces map[*access.Namespace]*NamespaceStats
+	namespaces map[*namespace.Namespace]*NamespaceStats
 	history    history
 }
 
@@ -85,7 +86,7 @@ type Server struct {
 func NewServer(o Options, p Protocol) *Server {
 	s := &Server{
 		options: o, protocol: p, limitKey: strings.ToLower(p.Name) + ".max_connections", history: history{sharedIDs: p.SharedIDs},
-		conns: map[*Conn]struct{}{}, namespaces: map[*access.Namespace]*NamespaceStats{},
+		conns: map[*Conn]struct{}{}, namespaces: map[*namespace.Namespace]*NamespaceStats{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.Group = NewGroup(o.Ports, p.Name, o.Logger, func(port *Port) {
@@ -97,9 +98,8 @@ func NewServer(o Options, p Protocol) *Server {
 
 // LossCounter counts what is lost in the protocol's own code, at a place such as "mqtt publishers".
 // Whatever the router, storage or an ACL refuses is counted there.
-func (s *Server) LossCounter(n *access.Namespace, who string, cause loss.Cause) *loss.Counter {
-	who = strings.TrimPrefix(n.Name()+"/"+who, access.DefaultNamespace+"/")
-	return n.Storage().Losses.Counter(strings.ToLower(s.protocol.Name)+" "+who, cause)
+func (s *Server) LossCounter(n *namespace.Namespace, who string, cause loss.Cause) *loss.Counter {
+	return n.Storage().Losses.Counter(strings.ToLower(s.protocol.Name)+" "+namespace.Qualified(n.Name(), who), cause)
 }
 
 // Context ends when Close begins.
@@ -209,13 +209,13 @@ type NamespaceStats struct {
 }
 
 // NamespaceStats returns the counts of one Namespace.
-func (s *Server) NamespaceStats(n *access.Namespace) NamespaceStats {
+func (s *Server) NamespaceStats(n *namespace.Namespace) NamespaceStats {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.namespaceStats(n)
 }
 
-func (s *Server) namespaceStats(n *access.Namespace) (stats NamespaceStats) {
+func (s *Server) namespaceStats(n *namespace.Namespace) (stats NamespaceStats) {
 	if known := s.namespaces[n]; known != nil {
 		stats = *known
 	}

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -44,7 +45,7 @@ func (c *conn) publishBatch(a *arrival, rest string) (ticket wal.Ticket, err err
 	err = onOwnStack(func() error {
 		messages, err := c.parseBatch(&a.message)
 		if err == nil {
-			ticket, err = c.handle.PublishChecked(c.ctx, &router.Publish{Messages: messages, Also: a.publish.Also, After: a.publish.After})
+			ticket, err = queue.PublishChecked(c.ctx, c.handle, &router.Publish{Messages: messages, Also: a.publish.Also, After: a.publish.After})
 		}
 		return err
 	})

@@ -7,6 +7,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -45,7 +48,7 @@ func (c *conn) publishReserved(a *arrival) (wal.Ticket, error) {
 	if run, rest := commandOf(a.message.Topic); run != nil {
 		return run(c, a, rest)
 	}
-	return c.handle.PublishChecked(c.ctx, &a.publish)
+	return queue.PublishChecked(c.ctx, c.handle, &a.publish)
 }
 
 func (c *conn) ack(_ *arrival, receipt string) (wal.Ticket, error) {
@@ -63,7 +66,7 @@ func (c *conn) reject(_ *arrival, receipt string) (wal.Ticket, error) {
 func (c *conn) settleReceipt(text string, outcome feed.Outcome) error {
 	receipt, err := feed.ParseReceipt(text)
 	if err == nil {
-		err = c.handle.Settle(receipt, outcome)
+		err = namespace.Settle(c.handle, receipt, outcome)
 	}
 	if c.version < v5 {
 		return nil // a late ack is not worth the connection
@@ -74,7 +77,7 @@ func (c *conn) settleReceipt(text string, outcome feed.Outcome) error {
 func (c *conn) seek(a *arrival, stream string) (wal.Ticket, error) {
 	to, err := parsePlace(a.packet.Properties.User, startProperty, offsetProperty)
 	if err == nil {
-		err = onOwnStack(func() error { return c.handle.Seek(c.ctx, stream, to) })
+		err = onOwnStack(func() error { return replay.Seek(c.ctx, c.handle, stream, to) })
 	}
 	return wal.Ticket{}, err
 }
@@ -90,7 +93,7 @@ func (c *conn) commitOffset(a *arrival, stream string) (wal.Ticket, error) {
 		}
 	}
 	if err == nil {
-		err = onOwnStack(func() error { return c.handle.CommitOffset(c.ctx, stream, at) })
+		err = onOwnStack(func() error { return replay.Commit(c.ctx, c.handle, stream, at) })
 	}
 	return wal.Ticket{}, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/transaction"
 )
 
 // Protocol levels, as CONNECT gives them.
@@ -57,7 +58,7 @@ type conn struct {
 	inbound inbound
 	will    *will
 	// transactions is nil until the client has to do with one.
-	transactions *access.Transactor
+	transactions *transaction.Transactor
 	// acked says that the window has opened since the writer was last told.
 	acked bool
 

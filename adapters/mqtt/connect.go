@@ -91,7 +91,7 @@ func (c *conn) connect() error {
 	if w := c.will; w != nil && len(w.stored) <= maxKeptWillBytes {
 		claim.Will, claim.WillDelay, claim.Login = w.stored, w.delay, c.handle.StoredLogin()
 	}
-	attached, resumed, err := c.handle.Attach(c.ctx, c.tenant.sessions, claim)
+	attached, resumed, err := session.Attach(c.ctx, c.handle, c.tenant.sessions, claim)
 	if err != nil {
 		return err
 	}
@@ -118,11 +118,11 @@ func (c *conn) admit() error {
 
 // checkClientID gives the id's last connection a moment, since its DISCONNECT may yet be unread.
 func (c *conn) checkClientID() error {
-	if c.handle.CheckClientID() == nil {
+	if session.CheckClientID(c.handle) == nil {
 		return nil
 	}
 	time.Sleep(takeoverGrace)
-	return c.handle.CheckClientID()
+	return session.CheckClientID(c.handle)
 }
 
 // negotiate settles the limits, and returns the properties that tell the client of them.

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/access/passwd"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 func fromHex(t testing.TB, text string) []byte {
@@ -340,7 +341,7 @@ func TestFilterThatIsWhollyDeniedIsRefused(t *testing.T) {
 
 func TestNamespacesShareNothing(t *testing.T) {
 	r := start(t)
-	other := access.NewNamespace(r.Storage(), "other", r.Limits())
+	other := namespace.New(r.Storage(), "other", r.Limits())
 	r.gate.Add(other)
 	r.gate.SetPolicy(&access.Policy{
 		Passwords: map[string]passwd.Hash{"other": passwd.New([]byte("pw"))}, Accounts: map[string]access.Account{"other": {Namespace: "other"}},

@@ -13,7 +13,11 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/table"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -115,8 +119,8 @@ func (c *conn) subscribeFeed(sub session.Subscription, retainHandling byte, aske
 	case streamPrefix:
 		t.positions = parsePosition(r.Position)
 		name, _, _ := strings.Cut(sub.Name[len(t.kind):], "/")
-		stream := c.tenant.namespace.Stream(name)
-		t.readsByRoute = stream != nil && c.handle.MayReadAny(stream) != nil
+		source := c.tenant.streams.Get(name)
+		t.readsByRoute = source != nil && stream.MayReadAny(c.handle, source) != nil
 	}
 	switch {
 	case old == nil && len(c.feedSubs) >= maxFeedSubs:
@@ -193,18 +197,18 @@ func (c *conn) open(t *feedSubscription, create bool) error {
 		o := feed.Options{Wake: s.wake, Prefetch: t.prefetch(c)}
 		switch {
 		case t.kind == streamPrefix:
-			s.feed, err = c.handle.ReadStream(c.ctx, name, filter, start, o)
+			s.feed, err = replay.Read(c.ctx, c.handle, name, filter, start, o)
 			if start.Group == "" && !t.readsByRoute { // a group's Feed ends instead
-				s.stream = c.tenant.namespace.Stream(name)
+				s.stream = c.tenant.streams.Get(name)
 			}
 		case t.kind == tablePrefix:
-			s.feed, err = c.handle.ReadTable(name, filter, o)
+			s.feed, err = table.Read(c.handle, name, filter, o)
 		case t.kind == checkPrefix:
 			s.feed, err = c.readUndecided(t.Name, o)
 		case create:
-			s.feed, err = c.handle.ConsumeQueue(c.ctx, name, filter, o)
+			s.feed, err = queue.Consume(c.ctx, c.handle, name, filter, o)
 		default:
-			s.feed, err = c.handle.ConsumeQueue(c.ctx, name, "", o)
+			s.feed, err = queue.Consume(c.ctx, c.handle, name, "", o)
 		}
 		if err != nil {
 			c.closeFeeds(t)
@@ -225,7 +229,7 @@ func (c *conn) open(t *feedSubscription, create bool) error {
 // starts gives where each of a feedSubscription's Feeds begins. A Stream that is resumed
 // without a group has one for each Shard, since each has its own offset.
 func (c *conn) starts(t *feedSubscription, name string) (starts []feed.Start, err error) {
-	start, stream := t.request.start(), c.tenant.namespace.Stream(name)
+	start, stream := t.request.start(), c.tenant.streams.Get(name)
 	if t.kind != streamPrefix || start.Group != "" || stream == nil {
 		return []feed.Start{start}, nil
 	}

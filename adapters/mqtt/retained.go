@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/table"
 )
 
 const (
@@ -39,12 +40,13 @@ func (c *conn) roomForScan() error {
 // so that one sent just after SUBACK could come both retained and live.
 func (c *conn) awaitRetained() {
 	woken := make(chan struct{}, 1)
-	probe, err := c.handle.ReadRetained("$ack/", feed.Options{Wake: func() { // nothing is retained there
+	probe, err := table.ReadRetained(c.handle, "$ack/", feed.Options{Wake: func() {
 		select {
 		case woken <- struct{}{}:
 		default:
 		}
 	}})
+
 	if err != nil {
 		return
 	}
@@ -76,7 +78,7 @@ func (c *conn) addRetainedScan(o subscription.Options, d *pendingRetained) {
 	}
 	s := &source{conn: c, options: o, due: true, resend: d}
 	var err error
-	if s.feed, err = c.handle.ReadRetained(o.Filter, feed.Options{Wake: s.wake}); err == nil { // or else none are kept
+	if s.feed, err = table.ReadRetained(c.handle, o.Filter, feed.Options{Wake: s.wake}); err == nil { // or else none are kept
 		add(s)
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/transaction"
 )
@@ -75,7 +76,7 @@ func startIn(t *testing.T, dir string, tweaks []func(*Options)) *rig {
 	return r
 }
 
-func (r *rig) addNamespace(n *access.Namespace) {
+func (r *rig) addNamespace(n *namespace.Namespace) {
 	r.t.Helper()
 	commit, _, err := r.server.PrepareNamespaces(n)
 	must(r.t, err)

@@ -1,6 +1,10 @@
 package mqtt
 
-import "maps"
+import (
+	"maps"
+
+	"github.com/sluice-mq/sluice/router/stream"
+)
 
 // RightsChanged has the writer look again at what the client could not be given.
 func (c *conn) RightsChanged() {
@@ -31,5 +35,5 @@ func (c *conn) useNewRights() {
 
 // awaitsRights reports whether a source is of a Stream whose records would all be passed over.
 func (s *source) awaitsRights() bool {
-	return s.stream != nil && s.conn.handle.MayReadAny(s.stream) != nil
+	return s.stream != nil && stream.MayReadAny(s.conn.handle, s.stream) != nil
 }

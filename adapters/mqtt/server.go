@@ -20,7 +20,9 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -71,13 +73,14 @@ type Server struct {
 	waiting                     syncWaiters
 
 	mu      sync.Mutex // guards tenants
-	tenants map[*access.Namespace]*tenant
+	tenants map[*namespace.Namespace]*tenant
 }
 
 // A tenant is a Namespace's share of the Server. Client ids, groups and $SYS are its own.
 type tenant struct {
-	namespace *access.Namespace
+	namespace *namespace.Namespace
 	sessions  *session.Store
+	streams   *stream.Set
 	// invalid counts the publishes that never reached the router, and expired the deliveries that waited too long.
 	invalid, expired *loss.Counter
 }
@@ -85,7 +88,7 @@ type tenant struct {
 // New returns a Server with no Namespace and no Address.
 func New(o Options) *Server {
 	s := &Server{
-		options: o, started: time.Now(), tenants: map[*access.Namespace]*tenant{},
+		options: o, started: time.Now(), tenants: map[*namespace.Namespace]*tenant{},
 		largePackets:  semaphore.NewWeighted(int64(max(largePacketBytes, o.MaxPacketBytes))),
 		largeConnects: semaphore.NewWeighted(largeConnectBytes),
 	}
@@ -99,7 +102,7 @@ func New(o Options) *Server {
 
 // PrepareNamespaces reads the stored sessions of each Namespace that the Server lacks. Once they are
 // committed, they collect Messages, their wills fall due and their clients can connect.
-func (s *Server) PrepareNamespaces(all ...*access.Namespace) (commit, abandon func(), err error) {
+func (s *Server) PrepareNamespaces(all ...*namespace.Namespace) (commit, abandon func(), err error) {
 	var added []*tenant
 	abandon = func() {
 		for _, t := range added {
@@ -127,19 +130,19 @@ func (s *Server) PrepareNamespaces(all ...*access.Namespace) (commit, abandon fu
 	}, abandon, nil
 }
 
-func (s *Server) openTenant(n *access.Namespace) (*tenant, error) {
+func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	o := s.options.Sessions
 	o.Revive = func(account, id string, login, stored []byte) session.Will {
-		return s.publisher(n.RestoreHandle(account, id, login), stored)
+		return s.publisher(access.RestoreHandle(n, account, id, login), stored)
 	}
-	sessions, err := n.OpenSessions(o)
+	sessions, err := session.OpenIn(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
 	return &tenant{
-		namespace: n, sessions: sessions,
+		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
 		invalid: s.LossCounter(n, "publishers", loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Expired),
 	}, err
 }
 
-func (s *Server) tenantOf(n *access.Namespace) *tenant {
+func (s *Server) tenantOf(n *namespace.Namespace) *tenant {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.tenants[n]

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/table"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -49,7 +50,7 @@ func (s *Server) figures(r *tenant) []figure {
 	add(uint64(sessions.Waiting), "messages/stored", "store/messages/count")
 	add(uint64(sessions.Bytes), "store/messages/bytes")
 	add(heap[0].Value.Uint64(), "heap/current")
-	if t := r.namespace.Retained(); t != nil {
+	if t := table.Retained(r.namespace); t != nil {
 		add(uint64(t.Stats().Rows), "retained messages/count")
 	}
 	return figures
@@ -75,7 +76,7 @@ func (s *Server) reportLoop() {
 				}
 			}
 			last[r] = figures
-			_, _ = r.namespace.System().Publish(s.Context(), &p) // live subscribers get it even if it is refused
+			_, _ = access.System(r.namespace).Publish(s.Context(), &p) // live subscribers get it even if it is refused
 		}
 	}
 }

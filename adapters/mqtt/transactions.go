@@ -3,8 +3,8 @@ package mqtt
 import (
 	"strings"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/transaction"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -16,9 +16,9 @@ const (
 )
 
 // transactor is made at its first use, by the reader or while the connection resumes.
-func (c *conn) transactor() (t *access.Transactor, err error) {
+func (c *conn) transactor() (t *transaction.Transactor, err error) {
 	if c.transactions == nil {
-		c.transactions, err = c.handle.Transactor()
+		c.transactions, err = transaction.NewTransactor(c.handle)
 	}
 	return c.transactions, err
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/sluice-mq/sluice/daemon"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/test/rig/wait"
@@ -29,8 +28,7 @@ func forwarded(t *testing.T) (cloud *kfake.Cluster, config string, stop func() o
 
 	dir := t.TempDir()
 	must(t, os.Mkdir(filepath.Join(dir, "data"), 0o750))
-	g := accesstest.Start(t, accesstest.Options{Dir: filepath.Join(dir, "data")})
-	g.Namespace = access.NewNamespace(g.Storage(), "plant", g.Limits())
+	g := accesstest.Start(t, accesstest.Options{Dir: filepath.Join(dir, "data")}).AddNamespace("plant")
 	g.AddStream(stream.Options{Name: "telemetry", Filters: []string{"#"}})
 	for range 5 {
 		g.Send("factory/a", "small")

@@ -63,7 +63,7 @@ func judgeEngines(ctx context.Context, c *config.Config, visit func(daemon.Engin
 	}
 	return daemon.Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) error {
 		for _, e := range left {
-			visit(e, e.Judge(st))
+			visit(e, e.Check(st))
 		}
 		return nil
 	})

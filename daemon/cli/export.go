@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -27,7 +27,7 @@ type exportCommand struct {
 
 func (c exportCommand) Run(ctx context.Context, p Process) error {
 	t := target(c.Namespace, c.Stream)
-	c.Namespace, c.Stream = cmp.Or(t.Namespace, access.DefaultNamespace), t.Name
+	c.Namespace, c.Stream = cmp.Or(t.Namespace, namespace.Default), t.Name
 	return c.inspect(p, func(st *storage.Storage) error {
 		logs, err := c.find(st)
 		if err != nil {

@@ -23,14 +23,6 @@ func (l Listener) String() string { return l.URL().String() }
 // URL returns the Listener as a URL.
 func (l Listener) URL() *url.URL { return &url.URL{Scheme: l.Scheme, Host: l.Address, Path: l.Path} }
 
-// Network is as net.Listen takes it. The host ::ffff:0.0.0.0 stands for every IPv4 address, and no other.
-func (l Listener) Network() string {
-	if l.URL().Hostname() == "::ffff:0.0.0.0" {
-		return "tcp4"
-	}
-	return "tcp"
-}
-
 // TLS reports whether the Listener needs a certificate.
 func (l Listener) TLS() bool { return l.Scheme == "tls" || l.Scheme == "wss" }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // Auth is [auth].
@@ -117,7 +118,7 @@ func (c *Config) NamespaceOf(account string) string {
 			return a.Namespace
 		}
 	}
-	return access.DefaultNamespace
+	return namespace.Default
 }
 
 func (a *Account) check(c *Config, at place) {
@@ -171,9 +172,9 @@ type Namespace struct {
 
 // NamespaceNames lists the namespaces, with the default one first.
 func (c *Config) NamespaceNames() []string {
-	names := []string{access.DefaultNamespace}
+	names := []string{namespace.Default}
 	for _, n := range c.Namespaces {
-		if n.Name != access.DefaultNamespace {
+		if n.Name != namespace.Default {
 			names = append(names, n.Name)
 		}
 	}

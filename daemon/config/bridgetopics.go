@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -36,7 +37,7 @@ func (b *Bridge) checkForwards(c *Config, at place) {
 		if f.Stream == "" || at.doc.full() {
 			continue
 		}
-		item, namespace := at.item(i), access.DefaultNamespace
+		item, namespace := at.item(i), namespace.Default
 		if j := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Name == f.Stream }); j >= 0 {
 			namespace = c.Streams[j].Namespace
 		}

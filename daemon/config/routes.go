@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/route"
 	"github.com/sluice-mq/sluice/router/route/formula"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -65,7 +66,7 @@ func (r *Route) options(c *Config) route.Options {
 		o.Inbox = "route." + r.Name
 	}
 	if r.DeadLetter == "" {
-		if o.DeadStream = "routes.dead"; r.Namespace != access.DefaultNamespace {
+		if o.DeadStream = "routes.dead"; r.Namespace != namespace.Default {
 			o.DeadStream += "." + r.Namespace
 		}
 	}
@@ -105,8 +106,7 @@ func (r *Route) check(c *Config, at place) {
 		at.child("max_size").warn("this route has no inbox, so the setting does nothing; remove it")
 	}
 	if o.DeadStream != "" {
-		// A Stream refuses what is over half its size, and a dead letter has nowhere else to go.
-		c.addRouteStream(at, Stream{Name: o.DeadStream, Namespace: r.Namespace, MaxSize: max(deadStreamSize, 4*c.MQTT.MaxPacketSize)})
+		c.addRouteStream(at, Stream{Name: o.DeadStream, Namespace: r.Namespace, MaxSize: deadStreamSize})
 	}
 }
 
@@ -134,9 +134,29 @@ func (c *Config) addRouteStream(at place, s Stream) {
 	}
 }
 
+// sizeDeadStreams makes room for the largest Message that any listener or link takes in.
+// A Stream refuses what is over half its size, and a dead letter has nowhere else to go.
+func (c *Config) sizeDeadStreams() {
+	largest := max(c.MQTT.MaxPacketSize, c.Kafka.MaxBatchSize, c.AMQP.MaxMessageSize)
+	for _, b := range c.Bridges {
+		largest = max(largest, b.MaxPacketSize)
+	}
+	for _, u := range c.Uplinks {
+		for _, d := range u.Downlinks {
+			largest = max(largest, d.MaxBatchSize)
+		}
+	}
+	for _, o := range c.RouteOptions() {
+		if i := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Internal && s.Name == o.DeadStream }); i >= 0 {
+			c.Streams[i].MaxSize = max(deadStreamSize, 4*largest)
+		}
+	}
+}
+
 // checkRoutes runs once every Stream is known, also those that routes add.
 func (c *Config) checkRoutes(root place) {
-	streams, queues, tables := map[string]string{LedgerStream: access.DefaultNamespace}, map[string]string{}, map[string]string{}
+	c.sizeDeadStreams()
+	streams, queues, tables := map[string]string{LedgerStream: namespace.Default}, map[string]string{}, map[string]string{}
 	for _, s := range c.Streams {
 		streams[s.Name] = s.Namespace
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -79,16 +78,20 @@ func offsetAt(s *stream.Stream, shard int, name, text string, otherwise uint64) 
 	return s.OffsetAt(shard, at.UnixMicro())
 }
 
-func (r *routes) lookUp(ctx context.Context, in Lookup, send sender) error {
-	_, s, err := find(r, "Stream", in.Target, (*access.Namespace).Stream)
+func (r *Routes) lookUp(ctx context.Context, in Lookup, send sender) error {
+	_, s, err := find(r, stream.Kind, in.Target)
 	if err != nil {
 		return err
 	}
+	index := s.Index()
 	q, err := in.query(s)
 	if err != nil {
 		return err
 	}
-	err = in.run(send, func(out *reading) error { return s.Index().Find(ctx, q, out.add) })
+	if index == nil { // a reload is adding or replacing it
+		return admin.BusyError{Cause: lookup.ErrBehind}
+	}
+	err = in.run(send, func(out *reading) error { return index.Find(ctx, q, out.add) })
 	if errors.Is(err, lookup.ErrBehind) {
 		return admin.BusyError{Cause: err}
 	}
@@ -96,10 +99,10 @@ func (r *routes) lookUp(ctx context.Context, in Lookup, send sender) error {
 }
 
 // reindex starts the rebuilding, which the Stream's status then follows.
-func (r *routes) reindex(_ context.Context, in Target) (*Count, error) {
+func (r *Routes) reindex(_ context.Context, in Target) (*Count, error) {
 	r.reloads.Lock()
 	defer r.reloads.Unlock()
-	n, s, err := find(r, "Stream", in, (*access.Namespace).Stream)
+	n, s, err := find(r, stream.Kind, in)
 	if err != nil {
 		return nil, err
 	}

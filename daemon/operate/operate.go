@@ -13,6 +13,8 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // The routes.
@@ -33,38 +35,29 @@ const (
 // maxReaders caps the taps and reads under way, each of which has a buffer.
 const maxReaders = 8
 
-type routes struct {
-	gate    *access.Gate
-	reloads sync.Locker
-	readers chan struct{}
-	takers  Takers
+// Routes serves the API's routes to Messages and Destinations.
+type Routes struct {
+	api        *admin.API
+	namespaces func() []*namespace.Namespace
+	reloads    sync.Locker
+	readers    chan struct{}
+	takers     Takers
 }
 
 // Takers names the routes of the config that would take a Topic which has those Destinations.
-type Takers = func(namespace, topic string, reaches []access.Reach) []string
+type Takers = func(namespace, topic string, reaches []namespace.Reach) []string
 
-// Register adds the routes to an API. The lock keeps reloads out, during which a
-// Destination of the config may be closed.
-func Register(a *admin.API, gate *access.Gate, reloads sync.Locker, takers Takers) {
-	r := &routes{gate, reloads, make(chan struct{}, maxReaders), takers}
+// Register adds to an API the routes that concern no one kind of Destination. The lock keeps reloads out.
+func Register(a *admin.API, namespaces func() []*namespace.Namespace, reloads sync.Locker, takers Takers) *Routes {
+	r := &Routes{a, namespaces, reloads, make(chan struct{}, maxReaders), takers}
 	admin.Handle(a, "POST "+PublishPath, r.publish)
 	admin.HandleLines(a, "GET "+TapPath, counted(r, r.tap))
-	admin.HandleLines(a, "GET "+StreamRecordsPath, counted(r, r.readStream))
-	admin.HandleLines(a, "GET "+LookupPath, counted(r, r.lookUp))
-	admin.Handle(a, "POST "+ReindexPath, r.reindex)
-	admin.Handle(a, "POST "+StreamDeletePath, r.deleteStream)
-	admin.HandleLines(a, "GET "+QueueMessagesPath, counted(r, r.peekQueue))
-	admin.Handle(a, "POST "+QueuePurgePath, r.purgeQueue)
-	admin.Handle(a, "POST "+QueueDeletePath, r.deleteQueue)
-	admin.Handle(a, "POST "+QueueRequeuePath, r.requeue)
-	admin.HandleLines(a, "GET "+TableRowsPath, counted(r, r.readTable))
-	admin.Handle(a, "POST "+GroupMovePath, r.moveGroup)
-	admin.Handle(a, "POST "+GroupDeletePath, r.deleteGroup)
+	return r
 }
 
 type sender = func([]admin.Message) error
 
-func counted[In any](r *routes, read func(context.Context, In, sender) error) func(context.Context, In, sender) error {
+func counted[In any](r *Routes, read func(context.Context, In, sender) error) func(context.Context, In, sender) error {
 	return func(ctx context.Context, in In, send sender) error {
 		select {
 		case r.readers <- struct{}{}:
@@ -87,27 +80,53 @@ type Count struct {
 	Messages uint64 `json:"messages"`
 }
 
-func (r *routes) namespace(name string) (*access.Namespace, error) {
-	if n := r.gate.Namespace(cmp.Or(name, access.DefaultNamespace)); n != nil {
-		return n, nil
+func (r *Routes) namespace(name string) (*namespace.Namespace, error) {
+	for _, n := range r.namespaces() {
+		if n.Name() == cmp.Or(name, namespace.Default) {
+			return n, nil
+		}
 	}
 	return nil, fmt.Errorf("%w: there is no namespace %q", feed.ErrNotFound, name)
 }
 
-// find returns the one Destination that a Target names.
-func find[T any](r *routes, kind string, t Target, get func(*access.Namespace, string) *T) (home *access.Namespace, found *T, err error) {
-	for _, n := range r.gate.Namespaces() {
-		if one := get(n, t.Name); one != nil && (t.Namespace == "" || t.Namespace == n.Name()) {
-			if found != nil {
-				return nil, nil, fmt.Errorf("both %s and %s have a %s %s; give the namespace", home.Name(), n.Name(), kind, t.Name)
+// find returns the one Destination of a Kind that a Target names.
+func find[O namespace.Options, D namespace.Destination[O, D]](r *Routes, k *namespace.Kind[O, D], t Target) (home *namespace.Namespace, found D, err error) {
+	var none D
+	for _, n := range r.namespaces() {
+		if one := k.In(n).Get(t.Name); one != none && (t.Namespace == "" || t.Namespace == n.Name()) {
+			if home != nil {
+				return nil, none, fmt.Errorf("both %s and %s have a %s %s; give the namespace", home.Name(), n.Name(), k.Title(), t.Name)
 			}
 			home, found = n, one
 		}
 	}
-	if found == nil {
-		err = fmt.Errorf("%w: there is no %s %q", feed.ErrNotFound, kind, t.Name)
+	if home == nil {
+		err = fmt.Errorf("%w: there is no %s %q", feed.ErrNotFound, k.Title(), t.Name)
 	}
 	return home, found, err
+}
+
+// Delete removes a Destination that a client made or that was taken out of the config.
+// The ledger has the count under the unit, such as "messages".
+func Delete[O namespace.Options, D namespace.Destination[O, D]](ctx context.Context, r *Routes, k *namespace.Kind[O, D], in Target, unit string) (*Count, error) {
+	r.reloads.Lock()
+	defer r.reloads.Unlock()
+	n, _, err := find(r, k, in)
+	if errors.Is(err, feed.ErrNotFound) {
+		n, err = r.namespace(in.Namespace)
+	}
+	if errors.Is(err, feed.ErrNotFound) && topic.CheckName(in.Namespace) == nil { // its namespace may have left the config too
+		n, err = namespace.New(r.namespaces()[0].Storage(), in.Namespace, topic.Limits{}), nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	count, err := k.In(n).Delete(ctx, in.Name)
+	if err != nil {
+		return nil, err
+	}
+	n.Storage().Logger.Warn("an operator deleted a "+k.Title(), "event", "operator", "namespace", n.Name(), k.Name, in.Name, unit, count)
+	return &Count{count}, nil
 }
 
 // A Publish is a Message to send.
@@ -129,7 +148,7 @@ type Published struct {
 	Routes []string `json:"routes,omitempty"`
 }
 
-func (r *routes) publish(ctx context.Context, in Publish) (*Published, error) {
+func (r *Routes) publish(ctx context.Context, in Publish) (*Published, error) {
 	n, err := r.namespace(in.Namespace)
 	if err != nil {
 		return nil, err
@@ -151,13 +170,13 @@ func (r *routes) publish(ctx context.Context, in Publish) (*Published, error) {
 	if err != nil {
 		return nil, err
 	}
-	ticket, err := n.Trusted().Publish(ctx, &router.Publish{Messages: []*router.Message{m}})
+	ticket, err := access.Trusted(n).Publish(ctx, &router.Publish{Messages: []*router.Message{m}})
 	if err != nil {
 		return nil, err
 	}
 	out := &Published{StoredIn: []string{}, Routes: r.takers(n.Name(), in.Topic, reaches)}
 	for _, reach := range reaches {
-		out.StoredIn = append(out.StoredIn, string(reach.Kind)+" "+reach.Name)
+		out.StoredIn = append(out.StoredIn, reach.Kind+" "+reach.Name)
 	}
 	return out, ticket.Wait()
 }

@@ -3,19 +3,24 @@ package operate
 import (
 	"cmp"
 	"context"
-	"errors"
 
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 )
 
-func (r *routes) queue(t Target) (*access.Namespace, *queue.Queue, error) {
-	return find(r, "Queue", t, func(n *access.Namespace, name string) *queue.Queue { return n.Queues().Get(name) })
+// ServeQueues adds the routes to Queues.
+func (r *Routes) ServeQueues() {
+	admin.HandleLines(r.api, "GET "+QueueMessagesPath, counted(r, r.peekQueue))
+	admin.Handle(r.api, "POST "+QueuePurgePath, r.purgeQueue)
+	admin.Handle(r.api, "POST "+QueueRequeuePath, r.requeue)
+	admin.Handle(r.api, "POST "+QueueDeletePath, func(ctx context.Context, in Target) (*Count, error) {
+		return Delete(ctx, r, queue.Kind, in, "messages")
+	})
 }
 
-func (r *routes) peekQueue(ctx context.Context, in Read, send sender) error {
-	_, q, err := r.queue(in.Target)
+func (r *Routes) peekQueue(ctx context.Context, in Read, send sender) error {
+	_, q, err := find(r, queue.Kind, in.Target)
 	if err != nil {
 		return err
 	}
@@ -29,8 +34,8 @@ func (r *routes) peekQueue(ctx context.Context, in Read, send sender) error {
 }
 
 // change applies an operator's change to a Queue, and puts it in the ledger.
-func (r *routes) change(t Target, done string, apply func(*queue.Queue) (uint64, error)) (*Count, error) {
-	n, q, err := r.queue(t)
+func (r *Routes) change(t Target, done string, apply func(*queue.Queue) (uint64, error)) (*Count, error) {
+	n, q, err := find(r, queue.Kind, t)
 	if err != nil {
 		return nil, err
 	}
@@ -41,35 +46,10 @@ func (r *routes) change(t Target, done string, apply func(*queue.Queue) (uint64,
 	return &Count{count}, err
 }
 
-func (r *routes) purgeQueue(_ context.Context, in Target) (*Count, error) {
+func (r *Routes) purgeQueue(_ context.Context, in Target) (*Count, error) {
 	return r.change(in, "purged a Queue", (*queue.Queue).Purge)
 }
 
-func (r *routes) requeue(ctx context.Context, in Target) (*Count, error) {
+func (r *Routes) requeue(ctx context.Context, in Target) (*Count, error) {
 	return r.change(in, "requeued dead letters", func(q *queue.Queue) (uint64, error) { return q.Requeue(ctx) })
-}
-
-func (r *routes) deleteQueue(ctx context.Context, in Target) (*Count, error) {
-	r.reloads.Lock()
-	defer r.reloads.Unlock()
-	count := &Count{}
-	n, q, err := r.queue(in)
-	if err == nil {
-		count.Messages = q.Stats().Messages
-	} else if errors.Is(err, feed.ErrNotFound) { // it may be left from an earlier config
-		n, err = r.namespace(in.Namespace)
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, left := range n.Queues().Leftovers() {
-		if left.Name == in.Name {
-			count.Messages += left.Messages
-		}
-	}
-	if err := n.Queues().Delete(ctx, in.Name); err != nil {
-		return nil, err
-	}
-	n.Storage().Logger.Warn("an operator deleted a Queue", "event", "operator", "namespace", n.Name(), "queue", in.Name, "messages", count.Messages)
-	return count, nil
 }

@@ -1,7 +1,6 @@
 package operate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,11 +10,21 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
-	"github.com/sluice-mq/sluice/router/lookup"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
+
+// ServeStreams adds the routes to Streams and their groups.
+func (r *Routes) ServeStreams() {
+	admin.HandleLines(r.api, "GET "+StreamRecordsPath, counted(r, r.readStream))
+	admin.HandleLines(r.api, "GET "+LookupPath, counted(r, r.lookUp))
+	admin.Handle(r.api, "POST "+ReindexPath, r.reindex)
+	admin.Handle(r.api, "POST "+StreamDeletePath, r.deleteStream)
+	admin.Handle(r.api, "POST "+GroupMovePath, r.moveGroup)
+	admin.Handle(r.api, "POST "+GroupDeletePath, r.deleteGroup)
+}
 
 // A Place is one in a Stream: in each Shard, or in the one given. With none of
 // Offset, Since and Last it is the oldest record.
@@ -129,8 +138,8 @@ type StreamRead struct {
 	Follow bool `json:"follow,omitempty"`
 }
 
-func (r *routes) readStream(ctx context.Context, in StreamRead, send sender) error {
-	_, s, err := find(r, "Stream", in.Target, (*access.Namespace).Stream)
+func (r *Routes) readStream(ctx context.Context, in StreamRead, send sender) error {
+	_, s, err := find(r, stream.Kind, in.Target)
 	if err != nil {
 		return err
 	}
@@ -140,7 +149,7 @@ func (r *routes) readStream(ctx context.Context, in StreamRead, send sender) err
 	}
 	wake := make(chan struct{}, 1)
 	for shard := range next {
-		defer s.Shards()[shard].Watch(func() { ring(wake) })()
+		defer s.Shards()[shard].Watch(func() { notify(wake) })()
 	}
 	return in.run(send, func(out *reading) error {
 		for {
@@ -185,37 +194,15 @@ func readToEnd(ctx context.Context, s *stream.Stream, next map[int]uint64, out *
 
 // deleteStream removes the records of a Stream that was taken out of the config,
 // or the whole of one that a client made.
-func (r *routes) deleteStream(ctx context.Context, in Target) (*Count, error) {
-	r.reloads.Lock()
-	defer r.reloads.Unlock()
-	home, _ := r.namespace("")
-	var count *Count
-	if n, s, err := find(r, "Stream", in, (*access.Namespace).Stream); err == nil && s.Options().Created {
-		records, err := n.Trusted().DeleteStream(ctx, in.Name)
+func (r *Routes) deleteStream(ctx context.Context, in Target) (*Count, error) {
+	switch n, s, err := find(r, stream.Kind, in); {
+	case err != nil:
+		return Delete(ctx, r, stream.Kind, in, "records")
+	case s.Options().Created:
+		records, err := stream.Delete(ctx, access.Trusted(n), in.Name)
 		return &Count{Messages: records}, err
 	}
-	for _, l := range home.Storage().Store.Logs() {
-		namespace, name, _, ok := stream.ParseLogName(l.Name())
-		if !ok || name != in.Name || namespace != cmp.Or(in.Namespace, access.DefaultNamespace) {
-			continue
-		}
-		if n := r.gate.Namespace(namespace); n != nil && n.Stream(name) != nil {
-			return nil, errors.New("the Stream is in the config; take it out first")
-		}
-		b := l.Bounds()
-		if err := errors.Join(lookup.Remove(home.Storage().Store.Volume(), l.Name()), l.Delete()); err != nil {
-			return nil, err
-		}
-		count = cmp.Or(count, &Count{})
-		count.Messages += b.Next - b.First
-	}
-	if count == nil {
-		return nil, fmt.Errorf("%w: there is no Stream %q", feed.ErrNotFound, in.Name)
-	}
-	st, namespace := home.Storage(), cmp.Or(in.Namespace, access.DefaultNamespace)
-	count.Messages += stream.CountAside(st, namespace, in.Name)
-	st.Logger.Warn("an operator deleted a Stream", "event", "operator", "stream", in.Name, "records", count.Messages)
-	return count, stream.ReleaseAll(ctx, st, namespace, in.Name)
+	return nil, errors.New("the Stream is in the config; take it out first")
 }
 
 // A Group names a consumer group of the Target, which is a Stream.
@@ -230,15 +217,15 @@ type GroupMove struct {
 	Place
 }
 
-func (r *routes) moveGroup(ctx context.Context, in GroupMove) (struct{}, error) {
-	n, s, err := find(r, "Stream", in.Target, (*access.Namespace).Stream)
+func (r *Routes) moveGroup(ctx context.Context, in GroupMove) (struct{}, error) {
+	n, s, err := find(r, stream.Kind, in.Target)
 	if err != nil {
 		return struct{}{}, err
 	}
 	offsets, err := in.offsets(s)
 	for shard, offset := range offsets {
 		to := feed.Start{Origin: feed.AtOffset, Offset: offset, OneShard: true, Shard: shard, Group: in.Group.Group}
-		if err := n.Groups().Move(ctx, s, to); err != nil {
+		if err := replay.In(n).Move(ctx, s, to); err != nil {
 			return struct{}{}, err
 		}
 	}
@@ -248,13 +235,13 @@ func (r *routes) moveGroup(ctx context.Context, in GroupMove) (struct{}, error) 
 	return struct{}{}, err
 }
 
-func (r *routes) deleteGroup(ctx context.Context, in Group) (struct{}, error) {
-	n, _, err := find(r, "Stream", in.Target, (*access.Namespace).Stream)
+func (r *Routes) deleteGroup(ctx context.Context, in Group) (struct{}, error) {
+	n, _, err := find(r, stream.Kind, in.Target)
 	if errors.Is(err, feed.ErrNotFound) { // the group may outlive its Stream
 		n, err = r.namespace(in.Namespace)
 	}
 	if err == nil {
-		err = n.Groups().Delete(ctx, in.Name, in.Group)
+		err = replay.In(n).Delete(ctx, in.Name, in.Group)
 	}
 	if err == nil {
 		n.Storage().Logger.Info("an operator deleted a group", "event", "operator", "stream", in.Name, "group", in.Group)

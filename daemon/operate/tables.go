@@ -5,32 +5,37 @@ import (
 	"errors"
 	"io"
 
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table"
 )
 
+// ServeTables adds the route to Tables and retained Messages.
+func (r *Routes) ServeTables() {
+	admin.HandleLines(r.api, "GET "+TableRowsPath, counted(r, r.readTable))
+}
+
 // table takes no name for the retained Messages.
-func (r *routes) table(in Target) (t *table.Table, err error) {
+func (r *Routes) table(in Target) (t *table.Table, err error) {
 	if in.Name != "" {
-		_, t, err = find(r, "Table", in, (*access.Namespace).Table)
+		_, t, err = find(r, table.Kind, in)
 		return t, err
 	}
 	n, err := r.namespace(in.Namespace)
 	if err == nil {
-		_, t, err = find(r, "Table", Target{Namespace: n.Name()}, func(n *access.Namespace, _ string) *table.Table { return n.Retained() })
+		_, t, err = find(r, table.RetainedKind, Target{Namespace: n.Name()})
 	}
 	return t, err
 }
 
-func (r *routes) readTable(ctx context.Context, in Read, send sender) error {
+func (r *Routes) readTable(ctx context.Context, in Read, send sender) error {
 	t, err := r.table(in.Target)
 	if err != nil {
 		return err
 	}
 	return in.run(send, func(out *reading) error {
 		wake := make(chan struct{}, 1)
-		rows := t.Rows(in.Filter, feed.Options{Wake: func() { ring(wake) }})
+		rows := t.Rows(in.Filter, feed.Options{Wake: func() { notify(wake) }})
 		defer rows.Close()
 		for d := new(feed.Delivery); ; {
 			ok, err := rows.Next(d)

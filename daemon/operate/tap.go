@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 )
 
 const (
@@ -46,7 +47,7 @@ func (t *tap) Deliver(m *router.Message, _ []*router.Binding) {
 	}
 	shown := admin.Show(m, t.maxPayload)
 	t.waiting, t.bytes = append(t.waiting, shown), t.bytes+shown.Size()
-	ring(t.wake)
+	notify(t.wake)
 }
 
 func (t *tap) take() (batch []admin.Message, bytes int) {
@@ -56,7 +57,7 @@ func (t *tap) take() (batch []admin.Message, bytes int) {
 	return batch, bytes
 }
 
-func ring(notifier chan struct{}) {
+func notify(notifier chan struct{}) {
 	select {
 	case notifier <- struct{}{}:
 	default:
@@ -72,13 +73,13 @@ func await(ctx context.Context, notifier chan struct{}) error {
 	}
 }
 
-func (r *routes) tap(ctx context.Context, in Tap, send sender) error {
+func (r *Routes) tap(ctx context.Context, in Tap, send sender) error {
 	n, err := r.namespace(in.Namespace)
 	if err != nil {
 		return err
 	}
 	t := &tap{maxPayload: in.MaxPayload, wake: make(chan struct{}, 1)}
-	b, err := n.Trusted().Bind(t, in.Filter, nil)
+	b, err := access.Trusted(n).Bind(t, in.Filter, nil)
 	if err != nil {
 		return err
 	}

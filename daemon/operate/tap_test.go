@@ -9,14 +9,14 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 func TestTapOnAFloodCopiesLittleAndCountsAllTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, r := accesstest.Start(t, accesstest.Options{}), &routes{gate: access.NewGate(&access.Policy{})}
-		r.gate.Add(g.Namespace)
+		g := accesstest.Start(t, accesstest.Options{})
+		r := &Routes{namespaces: func() []*namespace.Namespace { return []*namespace.Namespace{g.Namespace} }}
 		var shown, missed, copied int
 		ctx, stop := context.WithCancel(t.Context())
 		ended := make(chan error)

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/sluice-mq/sluice/router/access/passwd"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // A login is what a Handle was granted on. Its exported fields are stored with a will.
@@ -37,7 +38,7 @@ func (l *login) check(p *Policy, h *Handle) error {
 	switch {
 	case h.account == "" && !p.admitsAnonymous(l.Loopback):
 		return errors.New("anonymous clients are no longer admitted")
-	case h.account != "" && p.namespaceOf(h.account) != h.namespace.name:
+	case h.account != "" && p.namespaceOf(h.account) != h.realm.namespace.Name():
 		return errors.New("the account has moved to another namespace")
 	case l.Password && (!hasPassword || hash != l.hash):
 		return errors.New("the account's password was changed or removed")
@@ -45,7 +46,7 @@ func (l *login) check(p *Policy, h *Handle) error {
 	return l.checkCertificate(p)
 }
 
-// StoredLogin is for [Namespace.RestoreHandle]. It holds no secret.
+// StoredLogin is for [RestoreHandle]. It holds no secret.
 func (h *Handle) StoredLogin() []byte {
 	if h.login == nil {
 		return nil
@@ -54,12 +55,12 @@ func (h *Handle) StoredLogin() []byte {
 	return stored
 }
 
-// RestoreHandle is ClientHandle for a client of an earlier run. It is revoked
+// RestoreHandle is NewHandle for a client of an earlier run. It is revoked
 // if that client's certificate is, or if its account has gone.
-func (n *Namespace) RestoreHandle(account, client string, storedLogin []byte) *Handle {
-	h, l := n.ClientHandle(account, client), new(login)
-	if n.gate != nil && json.Unmarshal(storedLogin, l) == nil {
-		l.hash = n.gate.policy.Load().Passwords[account]
+func RestoreHandle(n *namespace.Namespace, account, client string, storedLogin []byte) *Handle {
+	h, l := NewHandle(n, account, client), new(login)
+	if g := h.realm.gate; g != nil && json.Unmarshal(storedLogin, l) == nil {
+		l.hash = g.policy.Load().Passwords[account]
 		h.login = l
 	}
 	return h

@@ -71,7 +71,7 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 	if n == nil {
 		return nil, nil, ErrDenied
 	}
-	h = n.ClientHandle(c.who.Name, c.who.ClientID)
+	h = NewHandle(n, c.who.Name, c.who.ClientID)
 	l.Password, l.hash = true, c.hash
 	h.login = l
 	if h.Revoked() {

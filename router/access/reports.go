@@ -4,8 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -19,24 +18,13 @@ const (
 
 var errReports = fmt.Errorf("%w: the heartbeat and the ledger are for admin accounts, since they tell of the whole gateway", ErrDenied)
 
-// keepsOthers reports whether the data folder has records of a Namespace besides the default
-// one. The heartbeat names those even once their Namespace has left the config.
-func (n *Namespace) keepsOthers() bool {
-	for _, l := range n.storage.Store.Logs() {
-		namespace, _, _, ok := stream.ParseLogName(l.Name())
-		if !ok {
-			namespace, _, ok = table.ParseLogName(l.Name())
-		}
-		if b := l.Bounds(); ok && namespace != DefaultNamespace && b.First < b.Next {
-			return true
-		}
-	}
-	return false
-}
+// HideReports says that the gateway has a Namespace besides the default one, if only in the
+// data folder: the heartbeat names what is left of one that has left the config.
+func (g *Gate) HideReports() { g.shared.Store(true) }
 
 func (h *Handle) deniedReports() bool {
-	g := h.namespace.gate
-	return g != nil && g.shared.Load() && h.namespace.name == DefaultNamespace && !h.system && !h.trusted && !h.Admin()
+	g := h.realm.gate
+	return g != nil && g.shared.Load() && h.realm.namespace.Name() == namespace.Default && !h.system && !h.trusted && !h.Admin()
 }
 
 // deniedReportsIn reports whether a Topic or a filter takes in reports that the account may not have.

@@ -30,10 +30,10 @@ type consumer struct {
 
 func (c *consumer) ended() error {
 	if c.queue.deleted.Load() {
-		return fmt.Errorf("%w: Queue %s was deleted (%w)", feed.ErrEnded, c.queue.options.Name, feed.ErrNotFound)
+		return fmt.Errorf("%w: Queue %s was deleted (%w)", feed.ErrEnded, c.queue.current().Name, feed.ErrNotFound)
 	}
 	if c.closed || c.queue.closed {
-		return fmt.Errorf("%w: Queue %s was closed", feed.ErrEnded, c.queue.options.Name)
+		return fmt.Errorf("%w: Queue %s was closed", feed.ErrEnded, c.queue.current().Name)
 	}
 	return nil
 }
@@ -99,7 +99,7 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 	}
 	d.Offset, d.Attempt, d.Receipt = e.serial, int(e.attempts), feed.Receipt{Serial: e.serial, Attempt: e.attempts}
 	q.changed = true
-	switch timeout := q.options.AckTimeout; {
+	switch timeout := q.current().AckTimeout; {
 	case c.terms.Prefetch == 0:
 		q.finish(e)
 		q.counts.Acked++

@@ -45,7 +45,7 @@ func (mv *move) add(e *entry, m *router.Message, to *Queue) {
 // carryOut stores a move, and finishes its entries. The caller holds mover and
 // mu, which it lets go of for the Write.
 func (q *Queue) carryOut(ctx context.Context, mv *move) error {
-	change := control.Change{Key: q.set.key(progressKind, q.options.Name), Value: q.encode(mv.entries)}
+	change := control.Change{Key: q.key(progressKind), Value: q.encode(mv.entries)}
 	mv.write.Entries, mv.write.Time = append(mv.write.Entries, q.storage.Control.Entry(change)), q.storage.Clock.Now()
 	q.moving = true
 	q.mu.Unlock()
@@ -92,9 +92,9 @@ func (q *Queue) planDead(mv *move) error {
 	if !slices.ContainsFunc(q.open, func(e *entry) bool { return e.state == dead }) {
 		return nil
 	}
-	target := q.set.Get(q.options.DeadLetter)
+	target := q.set.Get(q.current().DeadLetter)
 	if target == nil {
-		return fmt.Errorf("there is no Queue %s", q.options.DeadLetter)
+		return fmt.Errorf("there is no Queue %s", q.current().DeadLetter)
 	}
 	for _, e := range slices.Clone(q.open) {
 		if e.state != dead {
@@ -112,7 +112,7 @@ func (q *Queue) planDead(mv *move) error {
 			m.Expires = 0 // a dead letter does not expire by itself
 			m.Headers = append(m.Headers,
 				router.Header{Name: ReasonHeader, Value: e.reason.String()},
-				router.Header{Name: QueueHeader, Value: q.options.Name},
+				router.Header{Name: QueueHeader, Value: q.current().Name},
 				router.Header{Name: AttemptsHeader, Value: strconv.FormatUint(uint64(e.attempts), 10)})
 			mv.add(e, &m, target)
 		}
@@ -185,7 +185,7 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 				q.release(e)
 			}
 		}
-		return 0, false, fmt.Errorf("requeuing from Queue %s: %w", q.options.Name, err)
+		return 0, false, fmt.Errorf("requeuing from Queue %s: %w", q.current().Name, err)
 	}
 	return len(mv.entries), true, nil
 }

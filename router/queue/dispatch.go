@@ -144,7 +144,7 @@ func (q *Queue) pick(e *entry) (best *consumer) {
 		case !c.hasRoom() || !c.terms.Allows(e.topic):
 		case best == nil || best == avoid || c != avoid && c.held < best.held:
 			best = c
-			if c != avoid && !q.Options().LeastInFlight {
+			if c != avoid && !q.current().LeastInFlight {
 				return c
 			}
 		}

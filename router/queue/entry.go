@@ -61,7 +61,8 @@ type entry struct {
 	serial, offset uint64
 	topic          string
 	key            uint64 // a hash
-	expires, due   int64
+	// expires is the earlier of the Message's ownExpiry and MaxAge after it was stored.
+	stored, ownExpiry, expires, due int64
 	// holder has the entry, or had it last.
 	holder               *consumer
 	hint, size, attempts uint32
@@ -80,14 +81,19 @@ func keyOf(m *router.Message) string {
 
 // describe fills in what an entry takes from its record.
 func (q *Queue) describe(e *entry, r record, m *router.Message) {
-	e.hint, e.size, e.expires = r.hint, uint32(len(r.stored)+recordOverhead), cmp.Or(m.Expires, never)
-	e.topic = strings.Clone(m.Topic)
-	if age := q.options.MaxAge; age > 0 {
-		e.expires = min(e.expires, r.time+age.Microseconds())
-	}
-	if q.options.OrderByKey || q.options.LastValue {
+	e.hint, e.size, e.topic = r.hint, uint32(len(r.stored)+recordOverhead), strings.Clone(m.Topic)
+	e.stored, e.ownExpiry = r.time, cmp.Or(m.Expires, never)
+	e.expires = q.expiry(e)
+	if q.current().OrderByKey || q.current().LastValue {
 		e.key = maphash.String(q.seed, keyOf(m))
 	}
+}
+
+func (q *Queue) expiry(e *entry) int64 {
+	if age := q.current().MaxAge; age > 0 {
+		return min(e.ownExpiry, e.stored+age.Microseconds())
+	}
+	return e.ownExpiry
 }
 
 func (q *Queue) search(serial uint64) (int, bool) {
@@ -109,7 +115,7 @@ func (q *Queue) add(e *entry) {
 
 // full reports whether the window of open entries is at its cap.
 func (q *Queue) full() bool {
-	return len(q.open) >= q.options.MaxInFlight || q.topicBytes >= max(q.options.MaxInFlight*topicShare, 64<<10)
+	return len(q.open) >= q.current().MaxInFlight || q.topicBytes >= max(q.current().MaxInFlight*topicShare, 64<<10)
 }
 
 // become is the one place where an entry changes state.
@@ -136,7 +142,7 @@ func (q *Queue) become(e *entry, s state, due int64) {
 // release makes a blocked entry ready, unless another with its key is under way.
 func (q *Queue) release(e *entry) {
 	busy := func(o *entry) bool { return o.key == e.key && o.state != blocked && o.state != dead }
-	if !q.options.OrderByKey || !slices.ContainsFunc(q.open, busy) {
+	if !q.current().OrderByKey || !slices.ContainsFunc(q.open, busy) {
 		q.become(e, ready, 0)
 	}
 }
@@ -146,7 +152,7 @@ func (q *Queue) retire(e *entry, s state) {
 	ahead := e.state != blocked && e.state != dead
 	q.become(e, s, 0)
 	q.changed = true
-	if ahead && q.options.OrderByKey {
+	if ahead && q.current().OrderByKey {
 		if i := slices.IndexFunc(q.open, func(o *entry) bool { return o.key == e.key && o.state == blocked }); i >= 0 {
 			q.become(q.open[i], ready, 0)
 		}
@@ -165,7 +171,7 @@ func (q *Queue) finish(e *entry) {
 
 // giveUp marks an entry for the dead-letter Queue, or drops it if there is none.
 func (q *Queue) giveUp(e *entry, why reason) {
-	if q.options.DeadLetter != "" {
+	if q.current().DeadLetter != "" {
 		e.reason = why
 		q.retire(e, dead)
 		q.worker.Wake()
@@ -179,7 +185,7 @@ func (q *Queue) giveUp(e *entry, why reason) {
 }
 
 func (q *Queue) spent(e *entry) bool {
-	return q.options.MaxDeliveries > 0 && int64(e.attempts) >= int64(q.options.MaxDeliveries)
+	return q.current().MaxDeliveries > 0 && int64(e.attempts) >= int64(q.current().MaxDeliveries)
 }
 
 // retry takes back an entry that is out.
@@ -202,6 +208,8 @@ func (q *Queue) checkTimes(now int64) {
 	// Backwards, because entries may be removed.
 	for i := len(q.open) - 1; i >= 0; i-- {
 		switch e := q.open[i]; {
+		case e.state == dead && e.reason != 0 && q.current().DeadLetter == "": // a reload took that away
+			q.giveUp(e, e.reason)
 		case e.state == dead:
 		case e.state != out && e.expires <= now:
 			q.giveUp(e, expired)

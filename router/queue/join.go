@@ -43,7 +43,7 @@ type Consumer interface {
 
 // CheckHolder refuses a client that is not the Queue's Holder, if it has one.
 func (q *Queue) CheckHolder(holder uint64) error {
-	if held := q.options.Terms.Holder; held != 0 && held != holder {
+	if held := q.current().Terms.Holder; held != 0 && held != holder {
 		return ErrHeld
 	}
 	return nil
@@ -122,7 +122,7 @@ func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
 	case errors.Is(err, feed.ErrEnded):
 		return false, err
 	case err != nil && q.ctx.Err() != nil:
-		return false, fmt.Errorf("%w: Queue %s was closed", feed.ErrEnded, q.options.Name)
+		return false, fmt.Errorf("%w: Queue %s was closed", feed.ErrEnded, q.current().Name)
 	}
 	return taken, nil // Stats has a read that failed
 }

@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"strings"
-
 	"github.com/sluice-mq/sluice/router/loss"
 )
 
@@ -12,11 +10,7 @@ type Losses struct{ Expired, Undeliverable, Dropped, Damaged uint64 }
 type losses struct{ expired, undeliverable, dropped, damaged, deadLettered *loss.Counter }
 
 func (q *Queue) initLosses() {
-	o, all := q.Owner(), &q.storage.Losses
-	where := "queue " + strings.TrimPrefix(o.Namespace+"/"+o.Name, "default/")
-	if q.Options().Created {
-		where = "queues made by clients"
-	}
+	where, all := q.set.Place(q.Options().Spec()), &q.storage.Losses
 	q.losses = losses{
 		expired: all.Counter(where, loss.Expired), undeliverable: all.Counter(where, loss.Dropped), dropped: all.Counter(where, loss.Dropped),
 		damaged: all.Counter(where, loss.Damaged), deadLettered: all.Counter(where, loss.DeadLettered),

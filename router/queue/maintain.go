@@ -20,7 +20,7 @@ func (q *Queue) maintain(_ context.Context, tick bool) error {
 	} else if tick {
 		q.worker.SetEvery(idleEvery)
 	}
-	if q.Options().DeadLetter != "" {
+	if q.current().DeadLetter != "" {
 		q.moveDead(q.ctx)
 	}
 	if tick {
@@ -61,7 +61,7 @@ func (q *Queue) reportLosses() {
 	now, last := q.losses.counts(), q.reported
 	if now != last {
 		q.reported, q.reportedAt = now, time.Now()
-		q.storage.Logger.Warn("a Queue gave up messages", "event", "queue_loss", "queue", q.Options().Name,
+		q.storage.Logger.Warn("a Queue gave up messages", "event", "queue_loss", "queue", q.current().Name,
 			"expired", now.Expired-last.Expired, "undeliverable", now.Undeliverable-last.Undeliverable,
 			"dropped", now.Dropped-last.Dropped, "damaged", now.Damaged-last.Damaged)
 	}

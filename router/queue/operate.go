@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 
@@ -65,6 +66,12 @@ func (q *Queue) peekUnread(r record, d *feed.Delivery) (bool, error) {
 		return q.latest.isCurrent(r, &d.Message)
 	}
 	return true, nil
+}
+
+// Discard is Purge, for a change of engine that leaves the Messages behind.
+func (q *Queue) Discard(context.Context) error {
+	_, err := q.Purge()
+	return err
 }
 
 // Purge removes every Message that is not with a consumer, and counts them.

@@ -65,14 +65,9 @@ func decodeProgress(b []byte) (progress, wal.Epoch) {
 }
 
 // resume takes up the saved progress, as far as the Shard bears it out.
-func (q *Queue) resume() error {
-	key := q.set.key(progressKind, q.options.Name)
-	moved, err := q.storage.Control.Get(key)
-	if err != nil {
-		return err
-	}
-	p, epoch := decodeProgress(q.storage.State.Get(key))
-	if other, otherEpoch := decodeProgress(moved); other.version > p.version {
+func (q *Queue) resume() {
+	p, epoch := decodeProgress(q.storage.State.Get(q.key(progressKind)))
+	if other, otherEpoch := decodeProgress(q.movedProgress); other.version > p.version {
 		p, epoch = other, otherEpoch
 	}
 	first, count := q.log.Bounds().First, len(p.open)
@@ -87,7 +82,6 @@ func (q *Queue) resume() error {
 	p.void = slices.DeleteFunc(p.void, func(offset uint64) bool { return offset < cursor || offset >= q.log.Bounds().Next })
 	p.cursor = cursor
 	q.progress = p
-	return nil
 }
 
 // save hands the progress to the state, which writes it soon. The caller holds mu.
@@ -95,6 +89,6 @@ func (q *Queue) save() {
 	// A version newer than a move's must not bring the moved entries back.
 	if q.changed && !q.moving && !q.closed {
 		q.changed = false
-		q.storage.State.Put(q.set.key(progressKind, q.options.Name), q.encode(nil))
+		q.storage.State.Put(q.key(progressKind), q.encode(nil))
 	}
 }

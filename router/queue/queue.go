@@ -9,11 +9,14 @@ package queue
 import (
 	"context"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
@@ -50,6 +53,11 @@ type Options struct {
 	Terms Terms
 }
 
+// Spec implements [namespace.Options].
+func (o Options) Spec() namespace.Spec {
+	return namespace.Spec{Name: o.Name, Filters: o.Filters, Engine: o.Engine, MaxBytes: o.MaxBytes, Created: o.Created}
+}
+
 // shardBytes leaves room within MaxBytes for what copying forward overdraws.
 func (o Options) shardBytes() int64 { return o.MaxBytes / 16 * 15 }
 
@@ -72,17 +80,22 @@ type Counts struct {
 
 // A Queue is an open Queue. It is safe for concurrent use.
 type Queue struct {
-	options  Options
-	set      *Set
-	storage  *storage.Storage
-	log      *wal.Log
-	quota    *wal.Quota
-	bindings []*router.Binding
-	seed     maphash.Seed
-	// rules are by label. They change under both the Set's defining and ruling, which never waits for the disk.
-	ruling  sync.Mutex
-	rules   map[string]boundRule
+	options atomic.Pointer[Options] // replaced under mu
+	owner   storage.Owner
+	set     *Set
+	storage *storage.Storage
+	log     *wal.Log
+	quota   *wal.Quota
+	address *router.Binding
+	seed    maphash.Seed
 	deleted atomic.Bool
+	// These are what open read from the control Shard, until Start.
+	movedProgress []byte
+	storedRules   map[string]storedRule
+
+	// rules are by label. They change under both the Set's lock and rulesMu, which never waits for the disk.
+	rulesMu sync.Mutex
+	rules   map[string]boundRule
 
 	// ctx ends when the Queue begins to close.
 	ctx     context.Context
@@ -95,9 +108,9 @@ type Queue struct {
 	reportedAt time.Time
 
 	mover      sync.Mutex // one move at a time; taken first
-	reclaiming sync.Mutex // taken before mu
+	reclaiming sync.Mutex // held to remove records; taken after the Quota's lock and before mu
 
-	mu sync.Mutex
+	mu sync.Mutex // guards the rest
 	progress
 	// loaded says that the open entries have been read since the start.
 	loaded     bool
@@ -121,77 +134,117 @@ type Queue struct {
 	closed          bool
 }
 
-func (s *Set) logName(queue string) string { return s.namespace + "/queues/" + queue }
+// A Set is the Queues of one namespace.
+type Set = namespace.Set[Options, *Queue]
 
-// key names one of a Queue's entries in the state or the control Shard.
-func (s *Set) key(kind, queue string) string { return kind + "/" + s.namespace + "/" + queue }
+const kindName = "queue"
 
-// open opens or creates a Queue. It does nothing until it is started.
-func (s *Set) open(o Options) (_ *Queue, err error) {
-	st := s.storage
-	q := &Queue{options: o, set: s, storage: st, seed: maphash.MakeSeed(), unwatch: func() {}}
+// Kind is the Queue as a Namespace holds it.
+var Kind = &namespace.Kind[Options, *Queue]{
+	Name: kindName, Open: open, Unfinished: unfinished, Erase: erase, Define: define, Stale: isStale,
+	// The first two decide what the open entries hold, and the third the Queue's address.
+	NeedsReopen: func(from, to Options) bool {
+		return from.OrderByKey != to.OrderByKey || from.LastValue != to.LastValue || from.Terms != to.Terms
+	},
+}
+
+// key names one of the Queue's entries in the state or the control Shard.
+func (q *Queue) key(kind string) string { return kind + "/" + q.owner.Namespace + "/" + q.owner.Name }
+
+// inspect gives a Queue as its saved progress has it. It changes nothing, and the Queue may be open meanwhile.
+func inspect(st *storage.Storage, owner storage.Owner, o Options, l *wal.Log) (q *Queue, err error) {
+	q = &Queue{owner: owner, storage: st, log: l}
+	q.options.Store(&o)
+	q.movedProgress, err = st.Control.Get(q.key(progressKind))
+	q.resume()
+	return q, err
+}
+
+func open(set *Set, o Options, logs []*wal.Log) (*Queue, error) {
+	q, err := inspect(set.Namespace().Storage(), set.Owner(o.Name), o, logs[0])
+	if err != nil {
+		return nil, err
+	}
+	q.set, q.seed = set, maphash.MakeSeed()
+	q.initLosses()
+	return q, q.readRules()
+}
+
+// Start implements [namespace.Destination].
+func (q *Queue) Start(predecessor *Queue) {
+	o := q.Options()
+	q.resume() // again, as a predecessor has just saved its own
+	q.movedProgress = nil
 	q.ctx, q.cancel = context.WithCancelCause(context.Background())
 	q.worker = worker.New(worker.Options{Every: busyEvery}, q.maintain)
 	q.initReads()
-	q.initLosses()
-	if err := st.CheckEngine(q.Owner(), o.Engine); err != nil {
-		return nil, err
-	}
-	if q.log, err = st.Log(q.Owner(), o.Engine, s.logName(o.Name)); err != nil {
-		return nil, err
-	}
-	if err := q.resume(); err != nil {
-		return nil, err
-	}
 	q.releasePages()
 	if o.LastValue {
 		q.latest = newLatest(q)
 	}
 	q.reclaiming.Lock()
-	defer q.reclaiming.Unlock()
-	q.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.shardBytes(), Reclaim: q.reclaim, ReclaimReads: true}, q.log)
-	return q, nil
-}
-
-// start puts the Queue in its Set, also if a filter is refused.
-func (q *Queue) start() error {
-	defer q.set.add(q)
+	q.quota = q.storage.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.shardBytes(), Reclaim: q.reclaim, ReclaimReads: true}, q.log)
+	q.reclaiming.Unlock()
 	q.unwatch = q.log.Watch(q.worker.Wake)
 	q.worker.Wake()
 	q.worker.Start()
-	for _, filter := range q.options.Filters {
-		b, err := q.set.router.Bind(q, filter, nil)
-		if err != nil {
-			return err
-		}
-		q.bindings = append(q.bindings, b)
-	}
 	// An address that is past the limits on Topics cannot be published to either.
-	if b, err := q.set.router.Bind(q, q.Address(), nil); err == nil {
-		q.bindings = append(q.bindings, b)
+	q.address, _ = q.set.Namespace().Router().Bind(q, q.Address(), nil)
+	q.startRules(predecessor)
+}
+
+// Reconfigure implements [namespace.Destination]. A new AckTimeout applies from the next delivery.
+func (q *Queue) Reconfigure(o Options) {
+	q.mu.Lock()
+	q.options.Store(&o)
+	q.headDue, q.moveErr = 0, nil
+	for _, e := range slices.Backward(slices.Clone(q.open)) {
+		e.expires = q.expiry(e)
+		if q.loaded && e.state != out && e.state != dead && q.spent(e) {
+			q.giveUp(e, deliveryLimit)
+		}
 	}
-	return q.restoreRules()
+	q.mu.Unlock()
+	q.quota.SetMaxBytes(o.shardBytes())
+	q.worker.Wake()
+}
+
+func unfinished(st *storage.Storage, owner storage.Owner, logs []*wal.Log) (count uint64) {
+	for _, l := range logs {
+		q, _ := inspect(st, owner, Options{}, l) // without its progress, every record counts
+		count += q.unread() + uint64(len(q.open))
+	}
+	return count
+}
+
+func erase(_ context.Context, n *namespace.Namespace, name string, _ []*wal.Log, _ bool) ([]control.Change, error) {
+	st, progress, rules := n.Storage(), n.Key(progressKind, name), n.Key(ruleKind, name+"/")
+	st.State.Put(progress, nil)
+	changes := []control.Change{{Key: progress}}
+	stored, err := st.Control.Scan(rules)
+	for label := range stored {
+		changes = append(changes, control.Change{Key: rules + label})
+	}
+	return changes, err
 }
 
 // Address is the Topic that reaches the Queue whatever its filters. Private Queues
 // have their own prefix, so that one line of an ACL can let an account answer them all.
 func (q *Queue) Address() string {
-	if q.options.Terms.Private {
-		return "$reply/" + q.options.Name
+	if q.current().Terms.Private {
+		return "$reply/" + q.current().Name
 	}
-	return AddressPrefix + q.options.Name
+	return AddressPrefix + q.current().Name
 }
 
 // Options returns the Queue's definition.
-func (q *Queue) Options() Options { return q.options }
+func (q *Queue) Options() Options { return *q.current() }
 
-// Owner names the Queue to the Storage.
-func (q *Queue) Owner() storage.Owner {
-	return storage.Owner{Namespace: q.set.namespace, Kind: "queue", Name: q.options.Name}
-}
+// current is Options without the copy.
+func (q *Queue) current() *Options { return q.options.Load() }
 
-// Log is where the Queue keeps its Messages.
-func (q *Queue) Log() *wal.Log { return q.log }
+// Shards implements [namespace.Destination].
+func (q *Queue) Shards() []*wal.Log { return []*wal.Log{q.log} }
 
 // Stage implements [router.Destination].
 func (q *Queue) Stage(p *router.Publish, m *router.Message, _ []*router.Binding) error {
@@ -215,7 +268,7 @@ func (q *Queue) Stats() Stats {
 			s.InFlight++
 		}
 	}
-	if s.Err == nil {
+	if s.Err == nil && q.current().DeadLetter != "" {
 		s.Err = q.moveErr
 	}
 	return s
@@ -230,23 +283,19 @@ func (q *Queue) unread() uint64 {
 	return end - q.cursor - min(q.copiesAhead, end-q.cursor)
 }
 
-// stop ends the worker, and every wait for a read.
-func (q *Queue) stop() {
-	q.unwatch()
-	q.cancel(wal.ErrClosed)
-	q.worker.Stop()
-}
-
-// close ends the Feeds and hands the progress to the state.
-func (q *Queue) close() {
-	for _, b := range q.bindings {
-		b.Remove()
+// Close implements [namespace.Destination]. It ends the Feeds and hands the progress to the state.
+func (q *Queue) Close(deleted bool) {
+	q.deleted.Store(deleted)
+	if q.address != nil {
+		q.address.Remove()
 	}
-	for label := range q.rules {
-		q.unapply(label)
+	for _, r := range q.rules {
+		r.binding.Remove()
 	}
 	q.quota.Close()
-	q.stop()
+	q.unwatch()
+	q.cancel(wal.ErrClosed) // which ends every wait for a read
+	q.worker.Stop()
 	q.reportLosses()
 	q.mover.Lock()
 	defer q.mover.Unlock()
@@ -256,7 +305,7 @@ func (q *Queue) close() {
 	defer q.mu.Unlock()
 	q.save()
 	q.reads.reader.Close()
-	q.closed, q.bindings = true, nil
+	q.closed = true
 	if q.latest != nil {
 		q.latest.index.Reset()
 	}

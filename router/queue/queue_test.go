@@ -53,7 +53,9 @@ func (r *rig) try(payloads ...string) error {
 }
 
 func (r *rig) consume(name string, prefetch int) *accesstest.Consumer {
-	return r.Consume(prefetch, func(o feed.Options) (feed.Feed, error) { return r.Handle("").ConsumeQueue(r.t.Context(), name, "", o) })
+	return r.Consume(prefetch, func(o feed.Options) (feed.Feed, error) {
+		return queue.Consume(r.t.Context(), r.Handle(""), name, "", o)
+	})
 }
 
 func (r *rig) peek(q *queue.Queue) (payloads []string) {

@@ -11,7 +11,7 @@ import (
 const spareBytes = 1 << 20
 
 func (q *Queue) reclaim(why wal.Shortage) bool {
-	return q.compact(true) || why != wal.DiskLow && q.Options().DropOldest && q.dropOldest()
+	return q.compact(true) || why != wal.DiskLow && q.current().DropOldest && q.dropOldest()
 }
 
 // A survey says what keeps a Shard's oldest piece.

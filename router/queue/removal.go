@@ -1,7 +1,6 @@
 package queue
 
 import (
-	"encoding/json"
 	"slices"
 	"time"
 
@@ -9,32 +8,19 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// expirySoon is how far ahead a shorter MaxAge is judged. With "7m" typed for "7d",
+// expirySoon is how far ahead a shorter MaxAge is looked at. With "7m" typed for "7d",
 // Messages that are still young would go long before anyone had looked.
 const expirySoon = 30 * time.Minute
-
-// Created defines, by name, the Queues that clients have made in a namespace, as a template would have them.
-func Created(st *storage.Storage, namespace string, template Options) (map[string]Options, error) {
-	s := &Set{namespace: namespace, template: template}
-	stored, err := st.Control.Scan(s.key(definitionKind, ""))
-	created := map[string]Options{}
-	for name, value := range stored {
-		if d := (definition{}); json.Unmarshal(value, &d) == nil {
-			created[name] = s.created(name, d)
-		}
-	}
-	return created, err
-}
 
 // Removals counts the unfinished Messages that new Options would delete from a Queue. It goes
 // by the saved progress, so the Queue need not be open, and it changes nothing. Dead letters
 // count too, unless they go to a Queue that keeps them all.
 func Removals(st *storage.Storage, namespace string, was, o Options, keepsDeadLetters bool) ([]storage.Removal, error) {
-	s := &Set{namespace: namespace, storage: st}
+	owner := storage.Owner{Namespace: namespace, Kind: kindName, Name: o.Name}
 	var removals []storage.Removal
-	for _, l := range s.logsOf(o.Name) {
-		q := &Queue{options: o, set: s, storage: st, log: l}
-		if err := q.resume(); err != nil {
+	for _, l := range st.LogsOf(owner) {
+		q, err := inspect(st, owner, o, l)
+		if err != nil {
 			return nil, err
 		}
 		waiting := q.unread() + uint64(len(q.open))
@@ -70,7 +56,7 @@ func (q *Queue) unreadWithin(span wal.Span) uint64 {
 }
 
 func (q *Queue) removedBySize(was Options) storage.Removal {
-	o, bytes := q.options, q.log.Bounds().Bytes
+	o, bytes := q.Options(), q.log.Bounds().Bytes
 	removal := storage.Removal{Setting: "max_size", AtMost: o.LastValue}
 	if o.MaxBytes >= was.MaxBytes {
 		// An earlier config may have left the Queue too large, which did no harm while it refused.
@@ -94,11 +80,11 @@ func (q *Queue) removedBySize(was Options) storage.Removal {
 
 func (q *Queue) removedByAge(was Options) storage.Removal {
 	removal := storage.Removal{Setting: "max_age", AtMost: true}
-	if was.DeadLetter != "" && q.options.DeadLetter == "" {
+	if was.DeadLetter != "" && q.current().DeadLetter == "" {
 		was.MaxAge = 0 // what had expired was on its way to another Queue
 	}
-	if storage.Shortened(q.options.MaxAge, was.MaxAge) {
-		age := q.options.MaxAge
+	if storage.Shortened(q.current().MaxAge, was.MaxAge) {
+		age := q.current().MaxAge
 		if was.MaxAge == 0 || was.MaxAge > expirySoon {
 			age -= expirySoon
 		}
@@ -110,7 +96,7 @@ func (q *Queue) removedByAge(was Options) storage.Removal {
 
 func (q *Queue) removedByLimit(was Options) storage.Removal {
 	removal := storage.Removal{Setting: "max_deliveries"}
-	if storage.Shortened(q.options.MaxDeliveries, was.MaxDeliveries) {
+	if storage.Shortened(q.current().MaxDeliveries, was.MaxDeliveries) {
 		removal.Messages = q.countOpen(func(e *entry) bool { return e.reason == 0 && q.spent(e) })
 	}
 	return removal

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -45,8 +46,8 @@ type boundRule struct {
 
 // Rules lists those in force, by Label.
 func (q *Queue) Rules() (rules []Rule) {
-	q.ruling.Lock()
-	defer q.ruling.Unlock()
+	q.rulesMu.Lock()
+	defer q.rulesMu.Unlock()
 	for _, r := range q.rules {
 		rules = append(rules, r.Rule)
 	}
@@ -85,20 +86,33 @@ func (p pattern) MayRead(topicName string) bool {
 	return at == len(p)
 }
 
-func (s *Set) ruleKey(queue, label string) string { return s.key(ruleKind, queue) + "/" + label }
+// Match implements [namespace.SelfBinder].
+func (q *Queue) Match(topicName string) string {
+	if topicName == q.Address() {
+		return topicName
+	}
+	for _, r := range q.Rules() {
+		if r.Matches(topicName) {
+			return r.Pattern
+		}
+	}
+	return ""
+}
 
-// apply puts a Rule in force. The caller holds the Set's defining.
-func (q *Queue) apply(r Rule) error {
+func (q *Queue) ruleKey(label string) string { return q.key(ruleKind) + "/" + label }
+
+// bindRule puts a Rule in force. The caller holds the Set's lock.
+func (q *Queue) bindRule(r Rule) error {
 	var narrow router.Reader
 	if r.Filter() != r.Pattern {
 		narrow = pattern(strings.Split(r.Pattern, "/"))
 	}
-	b, err := q.set.router.BindFor(narrow, q, r.Filter(), nil)
+	b, err := q.set.Namespace().Router().BindFor(narrow, q, r.Filter(), nil)
 	if err != nil {
 		return err
 	}
-	q.ruling.Lock()
-	defer q.ruling.Unlock()
+	q.rulesMu.Lock()
+	defer q.rulesMu.Unlock()
 	if q.rules == nil {
 		q.rules = map[string]boundRule{}
 	}
@@ -106,99 +120,102 @@ func (q *Queue) apply(r Rule) error {
 	return nil
 }
 
-// unapply undoes apply.
-func (q *Queue) unapply(label string) {
+// unbindRule undoes bindRule.
+func (q *Queue) unbindRule(label string) {
 	q.rules[label].binding.Remove()
-	q.ruling.Lock()
-	defer q.ruling.Unlock()
+	q.rulesMu.Lock()
+	defer q.rulesMu.Unlock()
 	delete(q.rules, label)
 }
 
-func (q *Queue) restoreRules() error {
-	s, name := q.set, q.options.Name
-	stored, err := s.storage.Control.Scan(s.ruleKey(name, ""))
-	if err != nil {
-		return err
-	}
-	var stale []control.Change
+func (q *Queue) readRules() error {
+	stored, err := q.storage.Control.Scan(q.ruleKey(""))
+	q.storedRules = map[string]storedRule{}
 	for label, value := range stored {
 		var r storedRule
-		if err := json.Unmarshal(value, &r); err != nil {
-			return err
-		}
-		if r.Run != "" && r.Run != s.run {
-			stale = append(stale, control.Change{Key: s.ruleKey(name, label)})
-		} else if err := q.apply(Rule{Label: label, Pattern: r.Pattern}); err != nil {
-			s.storage.Logger.Warn("a Queue's binding takes no messages, since it is past the limits", "queue", name, "cause", err)
+		err = cmp.Or(err, json.Unmarshal(value, &r))
+		q.storedRules[label] = r
+	}
+	return err
+}
+
+// startRules binds those of the predecessor, or else those that were stored.
+func (q *Queue) startRules(predecessor *Queue) {
+	var rules []Rule
+	var stale []control.Change
+	for label, r := range q.storedRules {
+		if r.Run != "" && r.Run != q.set.Namespace().Run() {
+			stale = append(stale, control.Change{Key: q.ruleKey(label)})
+		} else {
+			rules = append(rules, Rule{Label: label, Pattern: r.Pattern})
 		}
 	}
-	if len(stale) > 0 {
-		_ = s.storage.Control.Commit(context.Background(), stale...) // or else at the next start
+	q.storedRules = nil
+	if predecessor != nil {
+		rules = predecessor.Rules()
+	} else if len(stale) > 0 {
+		_ = q.storage.Control.Commit(context.Background(), stale...) // or else at the next start
 	}
-	return nil
+	for _, r := range rules {
+		if err := q.bindRule(r); err != nil {
+			q.storage.Logger.Warn("a Queue's binding takes no messages, since it is past the limits", "queue", q.owner.Name, "cause", err)
+		}
+	}
 }
 
 // AddRule durably adds a Rule to a Queue, unless that has one with its Label.
 // The limit is on the Rules of the whole Set.
-func (s *Set) AddRule(ctx context.Context, name string, r Rule, limit int) error {
-	if err := s.router.Limits().CheckFilter(r.Filter()); err != nil {
+func AddRule(ctx context.Context, set *Set, name string, r Rule, limit int) error {
+	n := set.Namespace()
+	if err := n.Limits().CheckFilter(r.Filter()); err != nil {
 		return err
 	}
-	s.defining.Lock()
-	defer s.defining.Unlock()
-	q, count := s.Get(name), 0
-	for _, other := range s.List() {
-		count += len(other.rules)
-	}
-	switch {
-	case q == nil:
-		return fmt.Errorf("%w: there is no Queue %s", feed.ErrNotFound, name)
-	case q.rules[r.Label].binding != nil:
-		return nil
-	case count >= limit:
-		return fmt.Errorf("%w: the Queues have %d bindings already", feed.ErrLimit, count)
-	}
-	stored := storedRule{Pattern: r.Pattern}
-	if r.Transient || q.options.Terms.Transient {
-		stored.Run = s.run
-	}
-	value, _ := json.Marshal(stored) // strings always marshal
-	if err := s.storage.Control.Commit(ctx, control.Change{Key: s.ruleKey(name, r.Label), Value: value}); err != nil {
-		return err
-	}
-	return q.apply(r)
-}
-
-// RemoveRules durably removes the Rules that match, from every open Queue.
-func (s *Set) RemoveRules(ctx context.Context, match func(queue, label string) bool) error {
-	s.defining.Lock()
-	defer s.defining.Unlock()
-	var changes []control.Change
-	s.eachRule(match, func(q *Queue, label string) {
-		changes = append(changes, control.Change{Key: s.ruleKey(q.options.Name, label)})
+	return set.Locked(func() error {
+		q, count := set.Get(name), 0
+		for _, other := range set.List() {
+			count += len(other.rules)
+		}
+		switch {
+		case q == nil:
+			return fmt.Errorf("%w: there is no Queue %s", feed.ErrNotFound, name)
+		case q.rules[r.Label].binding != nil:
+			return nil
+		case count >= limit:
+			return fmt.Errorf("%w: the Queues have %d bindings already", feed.ErrLimit, count)
+		}
+		stored := storedRule{Pattern: r.Pattern}
+		if r.Transient || q.current().Terms.Transient {
+			stored.Run = n.Run()
+		}
+		value, _ := json.Marshal(stored) // strings always marshal
+		if err := q.storage.Control.Commit(ctx, control.Change{Key: q.ruleKey(r.Label), Value: value}); err != nil {
+			return err
+		}
+		return q.bindRule(r)
 	})
-	if len(changes) == 0 {
+}
+
+// removeRules durably removes the Rules that match, from every open Queue.
+func removeRules(ctx context.Context, set *Set, match func(queue, label string) bool) error {
+	return set.Locked(func() error {
+		var changes []control.Change
+		eachRule(set, match, func(q *Queue, label string) { changes = append(changes, control.Change{Key: q.ruleKey(label)}) })
+		if len(changes) == 0 {
+			return nil
+		}
+		if err := set.Namespace().Storage().Control.Commit(ctx, changes...); err != nil {
+			return err
+		}
+		eachRule(set, match, (*Queue).unbindRule)
 		return nil
-	}
-	if err := s.storage.Control.Commit(ctx, changes...); err != nil {
-		return err
-	}
-	s.eachRule(match, (*Queue).unapply)
-	return nil
+	})
 }
 
-// HasRule reports whether any Rule of an open Queue matches.
-func (s *Set) HasRule(match func(queue, label string) bool) (found bool) {
-	s.defining.Lock()
-	defer s.defining.Unlock()
-	s.eachRule(match, func(*Queue, string) { found = true })
-	return found
-}
-
-func (s *Set) eachRule(match func(queue, label string) bool, visit func(*Queue, string)) {
-	for _, q := range s.List() {
+// eachRule needs the Set's lock.
+func eachRule(set *Set, match func(queue, label string) bool, visit func(*Queue, string)) {
+	for _, q := range set.List() {
 		for label := range q.rules {
-			if match(q.options.Name, label) {
+			if match(q.owner.Name, label) {
 				visit(q, label)
 			}
 		}

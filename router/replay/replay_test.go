@@ -40,7 +40,7 @@ func (r *rig) put(payloads ...string) {
 }
 
 func (r *rig) open(filter string, from feed.Start, o feed.Options) (feed.Feed, error) {
-	return r.Handle("").ReadStream(r.t.Context(), "s", filter, from, o)
+	return replay.Read(r.t.Context(), r.Handle(""), "s", filter, from, o)
 }
 
 func (r *rig) read(filter string, from feed.Start) *accesstest.Consumer {

@@ -148,3 +148,33 @@ func TestStateBytesAreVersion1(t *testing.T) {
 		}
 	}
 }
+
+// A refuser refuses every publish that reaches it.
+type refuser struct{}
+
+func (refuser) Stage(*router.Publish, *router.Message, []*router.Binding) error { return wal.ErrFull }
+func (refuser) Deliver(*router.Message, []*router.Binding)                      {}
+
+func TestARefusedPublishIsNotCounted(t *testing.T) {
+	o := Options{Stages: []Stage{{Where: "json.n > 0"}, {Map: &Map{Key: "topic"}}, {Where: "json.n > 1"}}}
+	bubble(t, o, func(r *rig) {
+		payloads := []string{`{"n":0}`, `{"n":1}`, `{"n":2}`, "no JSON"}
+		b, err := r.Router().Bind(refuser{}, "in/#", nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, payload := range payloads {
+			if err := r.Try(&router.Message{Topic: "in/a", Payload: []byte(payload)}); !errors.Is(err, wal.ErrFull) {
+				t.Fatalf("%s: %v", payload, err)
+			}
+		}
+		if got := r.route.Stats(); got != (Stats{}) {
+			t.Errorf("after refusals only: %+v", got)
+		}
+		b.Remove()
+		r.send("in/a", payloads...)
+		if got := r.route.Stats(); got.Received != 4 || got.Dropped != 2 || got.Sent != 1 || got.DeadLetters != 1 || got.LastFailure == "" {
+			t.Errorf("after the repeats: %+v", got)
+		}
+	})
+}

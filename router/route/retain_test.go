@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/table"
 )
 
 // An interlude is a Destination that does something in the middle of a publish.
@@ -25,7 +26,7 @@ func TestASubscriberWhoComesBetweenARetainedMessageAndItsResultGetsBoth(t *testi
 	wake := make(chan struct{}, 1)
 	_, err := r.System().Bind(&interlude{func() {
 		var err error
-		if retained, err = r.System().ReadRetained("#", feed.Options{Wake: (&worker{wake: wake}).ring}); err != nil {
+		if retained, err = table.ReadRetained(r.System(), "#", feed.Options{Wake: (&worker{wake: wake}).ring}); err != nil {
 			t.Fatal(err)
 		}
 		_, _ = retained.Next(new(feed.Delivery))

@@ -58,9 +58,10 @@ func (r *rig) reopen(o Options) {
 		r.route.Close()
 	}
 	var err error
-	if r.route, err = Open(r.Namespace, r.Namespace, o, new(Counters)); err != nil {
+	if r.route, err = Open(r.Namespace, r.Namespace, o, nil); err != nil {
 		r.t.Fatal(err)
 	}
+	r.route.Bind()
 	r.route.Start()
 }
 

@@ -6,6 +6,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,15 +14,28 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/table"
 )
 
-// Counters outlast a Route, so that one that is reopened goes on counting.
-type Counters struct {
-	received, sent, dropped, dead, evicted atomic.Uint64
-	failure                                atomic.Pointer[string]
+// counters outlast a Route, so that one that is reopened goes on counting.
+type counters struct {
+	received, sent, dropped, evicted router.Total
+	dead                             *loss.Counter
+	failure                          atomic.Pointer[string]
 }
+
+// A failure becomes the last one when it is counted.
+type failure struct {
+	counters *counters
+	text     string
+}
+
+func (f *failure) Add(uint64) { f.counters.failure.Store(&f.text) }
 
 // Stats are a Route's condition.
 type Stats struct {
@@ -37,12 +51,12 @@ type Stats struct {
 	Err error
 }
 
-// A Route is an open Route. Start, Stop and Close are called by one goroutine at a time.
+// A Route is an open Route. Bind, Start, Stop and Close are called by one goroutine at a time.
 type Route struct {
 	options    Options
-	home, away *access.Namespace
+	home, away *namespace.Namespace
 	storage    *storage.Storage
-	counters   *Counters
+	counters   *counters
 	pipeline   *pipeline // for publishers; a worker has its own
 	replies    replies
 	bindings   []*router.Binding
@@ -54,33 +68,45 @@ type Route struct {
 	running sync.WaitGroup
 }
 
-// Open binds a Route's filters in its home Namespace. Its target is in away,
-// which may be the same. What it reads from a Shard waits until Start.
-func Open(home, away *access.Namespace, o Options, c *Counters) (_ *Route, err error) {
-	r := &Route{options: o, home: home, away: away, storage: home.Storage(), counters: c}
+// Open checks a Route whose target is in away, which may be its home. It takes nothing until Bind and
+// Start, and needs no Close before that. It goes on counting where its namesake is, if that is not nil.
+func Open(home, away *namespace.Namespace, o Options, namesake *Route) (_ *Route, err error) {
+	r := &Route{options: o, home: home, away: away, storage: home.Storage()}
 	r.replies.awaited = map[string]chan *router.Message{}
-	if r.pipeline, err = newPipeline(&r.options, home.Limits(), r); err == nil && o.FromStream == "" {
-		err = r.bind(r, o.From...)
+	if namesake != nil && namesake.home == home {
+		r.counters = namesake.counters
+	} else {
+		r.counters = &counters{dead: r.storage.Losses.Counter("route "+namespace.Qualified(home.Name(), o.Name), loss.DeadLettered)}
 	}
-	if err == nil && slices.ContainsFunc(o.Stages, func(s Stage) bool { return s.RPC != nil }) {
-		err = r.bind(&r.replies, ReplyTopic(o.Name))
+	r.pipeline, err = newPipeline(&r.options, home.Limits(), r)
+	for filter := range r.filters {
+		err = cmp.Or(err, home.Limits().CheckFilter(filter))
 	}
 	if err != nil {
-		r.Close()
 		return nil, fmt.Errorf("route %s: %w", o.Name, err)
 	}
 	return r, nil
 }
 
-func (r *Route) bind(d router.Destination, filters ...string) error {
-	for _, filter := range filters {
-		b, err := r.home.System().Bind(d, filter, nil)
-		if err != nil {
-			return err
+// filters gives each filter that the Route binds, with what takes its Messages.
+func (r *Route) filters(yield func(string, router.Destination) bool) {
+	o := &r.options
+	for _, filter := range o.From {
+		if o.FromStream == "" && !yield(filter, r) {
+			return
 		}
+	}
+	if slices.ContainsFunc(o.Stages, func(s Stage) bool { return s.RPC != nil }) {
+		yield(ReplyTopic(o.Name), &r.replies)
+	}
+}
+
+// Bind binds the Route's filters. What it reads from a Shard waits until Start.
+func (r *Route) Bind() {
+	for filter, d := range r.filters {
+		b, _ := r.home.Router().Bind(d, filter, nil) // Open has checked it
 		r.bindings = append(r.bindings, b)
 	}
-	return nil
 }
 
 // Options returns the Route's definition.
@@ -120,8 +146,8 @@ func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 		if holds, err := gate.Holds(m); err != nil {
 			break // its stage says so again, with a dead letter
 		} else if !holds {
-			r.counters.received.Add(1)
-			r.counters.dropped.Add(1)
+			p.Count(&r.counters.received, 1)
+			p.Count(&r.counters.dropped, 1)
 			return nil
 		}
 		passed++
@@ -129,7 +155,7 @@ func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 	if r.options.Inbox != "" {
 		inbox, err := find(r.home, r.options.Inbox, "")
 		if err == nil {
-			r.home.Forward(p, router.Hop{Message: m, Target: inbox})
+			r.home.Router().Forward(p, router.Hop{Message: m, Target: inbox})
 		}
 		return err
 	}
@@ -137,8 +163,14 @@ func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 	if err := r.pipeline.run(context.Background(), passed, []*item{newItem(m, 0)}, &y); err != nil {
 		return err
 	}
-	r.count(1, &y)
-	return r.forward(p, &y, &r.counters.sent, &r.counters.dead)
+	p.Count(&r.counters.received, 1)
+	p.Count(&r.counters.dropped, y.dropped)
+	p.Count(&r.counters.sent, uint64(len(y.sent)))
+	p.Count(r.counters.dead, uint64(len(y.dead)))
+	if y.failure != "" {
+		p.Count(&failure{r.counters, y.failure}, 1)
+	}
+	return r.forward(p, &y)
 }
 
 // Deliver implements [router.Destination].
@@ -146,56 +178,56 @@ func (*Route) Deliver(*router.Message, []*router.Binding) {}
 
 // find returns the Queue if one is named, or else the Stream, or else nil. It is
 // asked each time, since a reload may reopen either.
-func find(n *access.Namespace, stream, queue string) (router.Destination, error) {
+func find(n *namespace.Namespace, streamName, queueName string) (router.Destination, error) {
 	switch {
-	case queue != "":
-		if q := n.Queues().Get(queue); q != nil {
+	case queueName != "":
+		if q := queue.Kind.In(n).Get(queueName); q != nil {
 			return q, nil
 		}
-		return nil, fmt.Errorf("the Queue %s is not open", queue)
-	case stream != "":
-		if s := n.Stream(stream); s != nil {
+		return nil, fmt.Errorf("the Queue %s is not open", queueName)
+	case streamName != "":
+		if s := stream.Kind.In(n).Get(streamName); s != nil {
 			return s, nil
 		}
-		return nil, fmt.Errorf("the Stream %s is not open", stream)
+		return nil, fmt.Errorf("the Stream %s is not open", streamName)
 	}
 	return nil, nil
 }
 
-// forward adds a yield to a publish. The counters may be nil.
-func (r *Route) forward(p *router.Publish, y *yield, sent, dead *atomic.Uint64) error {
+// forward adds what a pipeline has made to a publish.
+func (r *Route) forward(p *router.Publish, y *yield) error {
 	o := &r.options
 	for _, it := range y.sent {
 		target, err := find(r.away, o.ToStream, o.ToQueue)
 		if err != nil {
 			return err
 		}
-		r.away.Forward(p, router.Hop{Message: &it.Message, Target: target, Count: sent})
+		r.away.Router().Forward(p, router.Hop{Message: &it.Message, Target: target})
 	}
 	for _, it := range y.dead {
 		target, err := find(r.home, o.DeadStream, o.DeadQueue)
 		if err != nil {
 			return err
 		}
-		r.home.Forward(p, router.Hop{Message: &it.Message, Target: target, Count: dead})
+		r.home.Router().Forward(p, router.Hop{Message: &it.Message, Target: target})
 	}
 	return nil
 }
 
-func (r *Route) count(received uint64, y *yield) {
-	r.counters.received.Add(received)
-	r.counters.dropped.Add(y.dropped)
-	if y.failure != "" {
-		r.counters.failure.Store(new(y.failure))
-	}
-}
-
-func (r *Route) row(ctx context.Context, table, key string) (*router.Message, error) {
-	t := r.home.Table(table)
+func (r *Route) row(ctx context.Context, name, key string) (*router.Message, error) {
+	t := table.Kind.In(r.home).Get(name)
 	if t == nil {
-		return nil, fmt.Errorf("the Table %s is not open", table)
+		return nil, fmt.Errorf("the Table %s is not open", name)
 	}
 	return t.Get(ctx, key)
+}
+
+// cursor is nil unless the Route reads an open Stream.
+func (r *Route) cursor() *stream.Cursor {
+	if from := stream.Kind.In(r.home).Get(r.options.Stream()); from != nil {
+		return from.Cursor(Reader(r.options.Name))
+	}
+	return nil
 }
 
 // Stats returns the Route's figures.
@@ -203,9 +235,9 @@ func (r *Route) Stats() Stats {
 	c := r.counters
 	var s Stats
 	// The backlog is read first, so that once it is 0 the counts are final.
-	if from := r.home.Stream(r.options.Stream()); from != nil && from.Cursor(Reader(r.options.Name)) != nil {
-		s.Backlog = from.Cursor(Reader(r.options.Name)).Backlog()
-	} else if from := r.home.Queues().Get(r.options.FromQueue); from != nil {
+	if cursor := r.cursor(); cursor != nil {
+		s.Backlog = cursor.Backlog()
+	} else if from := queue.Kind.In(r.home).Get(r.options.FromQueue); from != nil {
 		s.Backlog = from.Stats().Messages
 	}
 	s.Received, s.Sent, s.Dropped, s.DeadLetters, s.Evicted = c.received.Load(), c.sent.Load(), c.dropped.Load(), c.dead.Load(), c.evicted.Load()

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/route/formula"
 )
 
@@ -105,7 +106,7 @@ func (r *Route) call(ctx context.Context, o *RPC, request router.Message) (*rout
 	for range o.Retries + 1 {
 		// A request that waits in a Queue is of no use once it is given up on.
 		request.Expires = r.storage.Clock.Now() + o.Timeout.Microseconds()
-		if _, err := r.home.System().Publish(ctx, &router.Publish{Messages: []*router.Message{&request}}); err != nil {
+		if _, err := access.System(r.home).Publish(ctx, &router.Publish{Messages: []*router.Message{&request}}); err != nil {
 			return nil, err
 		}
 		select {

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -19,7 +20,7 @@ import (
 // pageBytes is shared among a Stream's Shards.
 const pageBytes = 64 << 10
 
-func (r *Route) openSource(ctx context.Context, wake func()) (source, error) {
+func (r *Route) openSource(wake func()) (source, error) {
 	o := &r.options
 	if o.FromQueue == "" {
 		return r.openStream(wake)
@@ -29,7 +30,11 @@ func (r *Route) openSource(ctx context.Context, wake func()) (source, error) {
 	if r.pipeline.calls {
 		prefetch = r.pipeline.width
 	}
-	f, err := r.home.System().ConsumeQueue(ctx, o.FromQueue, "", feed.Options{Wake: wake, Prefetch: prefetch})
+	q := queue.Kind.In(r.home).Get(o.FromQueue)
+	if q == nil {
+		return nil, fmt.Errorf("the Queue %s is not open", o.FromQueue)
+	}
+	f, err := q.Join(feed.Options{Wake: wake, Prefetch: prefetch}, queue.Shared)
 	return &queueSource{feed: f, clock: r.storage.Clock}, err
 }
 
@@ -58,12 +63,12 @@ func encodePlace(p wal.Position) []byte {
 }
 
 func (r *Route) openStream(wake func()) (source, error) {
-	o := &r.options
-	from := r.home.Stream(o.Stream())
-	if from == nil || from.Cursor(Reader(o.Name)) == nil {
+	o, cursor := &r.options, r.cursor()
+	if cursor == nil {
 		return nil, fmt.Errorf("the Stream %s is not open", o.Stream())
 	}
-	s := &streamSource{cursor: from.Cursor(Reader(o.Name)), inbox: o.Inbox != ""}
+	from := cursor.Stream()
+	s := &streamSource{cursor: cursor, inbox: o.Inbox != ""}
 	if !s.inbox {
 		s.filters = o.From
 	}

@@ -167,7 +167,7 @@ func (s sink) Deliver(d *subscription.Delivery) { s(d) }
 
 // respond answers each request, on a goroutine of its own, unless the function gives nil.
 func (r *rig) respond(answer func(request string) *router.Message) {
-	_, err := r.Handle("").Subscribe(subscription.Options{Filter: "ask"}, sink(func(d *subscription.Delivery) {
+	_, err := subscription.NewHub(nil).NewSubscriber("", sink(func(d *subscription.Delivery) {
 		request, to, id := string(d.Message.Payload), d.Message.ReplyTo, slices.Clone(d.Message.Correlation)
 		go func() {
 			if m := answer(request); m != nil {
@@ -175,7 +175,7 @@ func (r *rig) respond(answer func(request string) *router.Message) {
 				_ = r.Try(m)
 			}
 		}()
-	}))
+	})).Subscribe(r.Handle(""), subscription.Options{Filter: "ask"})
 	if err != nil {
 		r.t.Fatal(err)
 	}

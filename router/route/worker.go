@@ -76,7 +76,7 @@ func (r *Route) work(ctx context.Context) (err error) {
 	if err := w.loadState(); err != nil {
 		return err
 	}
-	if w.source, err = r.openSource(ctx, w.ring); err != nil {
+	if w.source, err = r.openSource(w.ring); err != nil {
 		return err
 	}
 	defer w.source.close()
@@ -194,7 +194,11 @@ func (w *worker) commit(ctx context.Context) error {
 			}
 		}
 	}
-	w.count(w.received, y)
+	w.counters.received.Add(w.received)
+	w.counters.dropped.Add(y.dropped)
+	if y.failure != "" {
+		w.counters.failure.Store(new(y.failure))
+	}
 	w.noteState()
 	w.err.Store(nil)
 	w.source.done()
@@ -242,14 +246,14 @@ func tooLarge(err error) bool {
 }
 
 func (w *worker) write(ctx context.Context, y *yield, changes []control.Change) error {
-	var p router.Publish
+	p := router.Publish{Own: true}
 	if len(changes) > 0 {
 		p.Also = []wal.Entry{w.storage.Control.Entry(changes...)}
 	}
-	if err := w.forward(&p, y, nil, nil); err != nil {
+	if err := w.forward(&p, y); err != nil {
 		return err
 	}
-	ticket, err := w.away.System().Publish(ctx, &p)
+	ticket, err := w.away.Router().Publish(ctx, &p)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,9 @@ package storage
 import (
 	"context"
 	"fmt"
+	"os"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -11,14 +14,14 @@ import (
 
 // An Owner is a Destination that chooses its engine.
 type Owner struct {
-	// Kind is "stream", "queue", "table" or "retained", which has no Name.
+	// Kind is such as "stream". Name is empty if a namespace has just one of the Kind.
 	Namespace, Kind, Name string
 }
 
 // Path is the name of the Owner's Log, or of the folder of its Logs.
 func (o Owner) Path() string {
-	if o.Kind == "retained" {
-		return o.Namespace + "/retained"
+	if o.Name == "" {
+		return o.Namespace + "/" + o.Kind
 	}
 	return o.Namespace + "/" + o.Kind + "s/" + o.Name
 }
@@ -33,9 +36,9 @@ func (o Owner) advice(engine string) string {
 }
 
 func (s *Storage) logsOf(o Owner) []*wal.Log {
-	path := o.Path()
+	own := o.Path()
 	return slices.DeleteFunc(s.Store.Logs(), func(l *wal.Log) bool {
-		rest, ok := strings.CutPrefix(l.Name(), path)
+		rest, ok := strings.CutPrefix(l.Name(), own)
 		return !ok || rest != "" && rest[0] != '/'
 	})
 }
@@ -57,18 +60,63 @@ func (s *Storage) CheckEngine(o Owner, engine string) error {
 	return nil
 }
 
-// Log opens one of the Logs of an Owner that has passed CheckEngine. That is on
-// the given engine, unless a migration has it elsewhere.
-func (s *Storage) Log(o Owner, engine, name string) (*wal.Log, error) {
-	engine, moved := s.movedTo(o, engine)
-	found := slices.DeleteFunc(s.logsOf(o), func(l *wal.Log) bool { return l.Name() != name })
-	switch {
-	case len(found) != 1:
-	case moved:
-		return found[0], nil
-	default:
-		// It is empty or in place. Moving it keeps its offsets, but is not worth failing a start for.
-		_ = found[0].Move(context.Background(), engine, func(uint64, error) {})
+// OpenLog finds one of the Logs of an Owner that has passed CheckEngine, on whichever
+// engine has it, or else makes it. It moves nothing: UseEngine does that.
+func (s *Storage) OpenLog(o Owner, engine, name string) (found *wal.Log, isNew bool, err error) {
+	engine, _ = s.movedTo(o, engine)
+	for _, l := range s.logsOf(o) {
+		if l.Name() != name {
+			continue
+		}
+		if b := l.Bounds(); b.First < b.Next {
+			return l, false, nil
+		}
+		if found == nil || l.Engine() == engine {
+			found = l
+		}
 	}
-	return s.Store.Log(engine, name)
+	if found != nil {
+		return found, false, nil
+	}
+	found, err = s.Store.Log(engine, name)
+	return found, true, err
 }
+
+// DeleteUnused undoes the making of a Log, with the folders that were made for it.
+func (s *Storage) DeleteUnused(l *wal.Log) {
+	// One that starts past 0 is the only trace of a Shard that has vanished.
+	if l.Bounds().Next > 0 || l.Delete() != nil {
+		return
+	}
+	for dir := path.Dir(l.Name()); dir != "."; dir = path.Dir(dir) {
+		if os.Remove(filepath.Join(s.Store.Volume().Dir(), l.Engine(), dir)) != nil {
+			return // it holds something else
+		}
+	}
+}
+
+// UseEngine puts an Owner's Logs on the engine that it names, unless a Migration decides that. They were
+// empty when CheckEngine passed. If they have records by now, or cannot be moved at once, a Migration moves them.
+func (s *Storage) UseEngine(o Owner, logs []*wal.Log, engine string) {
+	if _, moved := s.movedTo(o, engine); moved {
+		return
+	}
+	ctx := context.Background()
+	for _, l := range logs {
+		from := l.Engine()
+		if from == engine {
+			continue
+		}
+		_ = s.Store.Flush() // so that Bounds has all that was published
+		if b := l.Bounds(); b.First == b.Next && l.Move(ctx, engine, func(uint64, error) {}) == nil {
+			continue
+		}
+		if err := s.Migrate(ctx, o, logs, from, engine); err != nil {
+			s.Logger.Error("a Shard stays on its earlier engine; migrate it, or set that engine again", "event", "migration", "shard", l.Name(), "cause", err)
+		}
+		return
+	}
+}
+
+// LogsOf lists an Owner's Logs on every engine.
+func (s *Storage) LogsOf(o Owner) []*wal.Log { return s.logsOf(o) }

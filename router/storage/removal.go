@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -20,10 +21,10 @@ type Removal struct {
 // than another, which is 0 for none. If the Log cannot be read, it returns them all, and false.
 func (s *Storage) Aged(l *wal.Log, age, was time.Duration) (aged wal.Span, exact bool) {
 	now := s.Clock.Now()
-	next, err := l.OffsetAt(now - age.Microseconds())
+	next, err := l.FindTime(context.Background(), now-age.Microseconds())
 	var first uint64
 	if err == nil && was > 0 {
-		first, err = l.OffsetAt(now - was.Microseconds())
+		first, err = l.FindTime(context.Background(), now-was.Microseconds())
 	}
 	if err != nil {
 		return wal.Span{Next: l.Bounds().Next}, false

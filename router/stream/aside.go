@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -30,12 +31,12 @@ const (
 // can go on past them. They are unsent: they count against the Stream's cap, and
 // only DropOldest removes them to make room. It is safe for concurrent use.
 type Aside struct {
-	stream       *Stream
-	reader, name string
+	stream *Stream
+	name   string // of its Log
 	// log is nil until it is needed.
 	log atomic.Pointer[wal.Log]
 
-	adding sync.Mutex
+	adding sync.Mutex // guards recent; taken before the Quota's lock
 	// recent holds offsets in the Log, by id. It is nil until the first Add.
 	recent map[string]uint64
 }
@@ -68,18 +69,23 @@ func findLog(st *storage.Storage, name string) *wal.Log {
 
 // OpenAside returns what a Reader has set aside, with what it had under its earlier name.
 func (s *Stream) OpenAside(reader string) *Aside {
-	prefix := asidePrefix(s.options.Namespace, s.options.Name)
-	a := &Aside{stream: s, reader: reader, name: prefix + reader}
+	prefix := asidePrefix(s.namespace, s.name)
+	a := &Aside{stream: s, name: prefix + reader}
 	if l := findLog(s.storage, a.name); l != nil {
 		a.use(l)
 	}
-	for _, r := range s.options.Readers {
-		if r.Name != reader || r.RenamedFrom == "" {
+	now := s.current()
+	for i, r := range now.Readers {
+		if r.Name != reader {
+			continue
+		}
+		now.cursors[i].aside.Store(a)
+		if r.RenamedFrom == "" {
 			continue
 		}
 		if err := a.adopt(findLog(s.storage, prefix+r.RenamedFrom)); err != nil {
 			s.storage.Logger.Warn("records that were set aside stay under their link's earlier name until the next start",
-				"stream", s.options.Name, "reader", r.RenamedFrom, "cause", err)
+				"stream", s.name, "reader", r.RenamedFrom, "cause", err)
 		}
 	}
 	return a
@@ -110,25 +116,39 @@ func (a *Aside) adopt(old *wal.Log) error {
 
 func (a *Aside) use(l *wal.Log) {
 	a.log.Store(l)
-	a.stream.quota.Join(l, func(why wal.Shortage, others func(wal.Shortage) bool) bool {
-		if why == wal.DiskLow || !a.stream.options.DropOldest {
-			return others(why)
-		}
-		// What is sent goes first. These are older than what the reader has yet to send.
-		return others(wal.DiskLow) || a.dropOldest(l) || others(why)
-	})
+	a.stream.quota.Join(l)
 }
 
-// dropOldest reports whether it freed a piece. The records' Gaps were declared when they were set aside.
-func (a *Aside) dropOldest(l *wal.Log) bool {
-	st, cut := a.stream.storage, l.Bounds().Cut
+// closeAside keeps what a reader that has left set aside from counting against the cap, and so from being dropped.
+func (c *Cursor) closeAside() {
+	if a := c.aside.Swap(nil); a != nil && a.Log() != nil {
+		c.stream.quota.Leave(a.Log())
+	}
+}
+
+// asideLog is that of the reader's open Aside, or nil.
+func (c *Cursor) asideLog() *wal.Log {
+	if a := c.aside.Load(); a != nil {
+		return a.Log()
+	}
+	return nil
+}
+
+// dropAside reports whether it freed a piece. The records' Gaps were declared when they were set aside.
+func (c *Cursor) dropAside() bool {
+	l := c.asideLog()
+	if l == nil {
+		return false
+	}
+	st, cut := c.stream.storage, l.Bounds().Cut
 	if cut == 0 {
 		return false
 	}
 	dropped := cut - min(asideSpan(st, l).First, cut)
 	if dropped > 0 {
 		st.Logger.Warn("a full Stream dropped the oldest records that were set aside", "event", "drop",
-			"namespace", a.stream.options.Namespace, "stream", a.stream.options.Name, "reader", a.reader, "records", dropped)
+			"namespace", c.stream.namespace, "stream", c.stream.name, "reader", c.name, "records", dropped)
+		c.countLoss(loss.Dropped, dropped)
 	}
 	removeAsides(st, l, cut, dropped)
 	return l.Bounds().Cut != cut
@@ -241,7 +261,7 @@ func (a *Aside) write(ctx context.Context, entries []wal.Entry) error {
 	st := a.stream.storage
 	if a.Log() == nil {
 		engine := "wal"
-		if a.stream.options.Engine == "file" {
+		if a.stream.current().Engine == "file" {
 			engine = "file"
 		}
 		l, err := st.Store.Log(engine, a.name)

@@ -17,20 +17,19 @@ type Cursor struct {
 	stream *Stream
 	name   string
 	keys   []string
-	// terms is the reader's record, and released says that it no longer holds the Stream.
-	terms    storedReader
-	released atomic.Bool
+	record atomic.Pointer[storedReader] // replaced, never changed
+	aside  atomic.Pointer[Aside]        // nil until the reader opens it
 
-	declaring sync.Mutex // taken before mu
+	declaring sync.Mutex // held to change gaps; taken before mu
 
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the rest; only the state's lock is taken under it
 	positions []wal.Position
 	gaps      []Gap // replaced, never changed
 }
 
 // Cursor returns the Cursor of one of the Stream's Readers, or nil.
 func (s *Stream) Cursor(reader string) *Cursor {
-	for _, c := range s.cursors {
+	for _, c := range s.current().cursors {
 		if c.name == reader {
 			return c
 		}

@@ -4,6 +4,8 @@ import "context"
 
 // Discard gives up every record, and declares the unsent ones dropped. Offsets go on from where they were.
 func (s *Stream) Discard(ctx context.Context) error {
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
 	if x := s.Index(); x != nil {
 		defer x.Trimmed()
 	}

@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -32,6 +34,13 @@ const (
 	// Downlinked records came from the reader's far end, so they are no loss to it.
 	Downlinked Cause = "downlinked"
 )
+
+// lossOf leaves out SetAside, which the reader counts.
+var lossOf = map[Cause]loss.Cause{Dropped: loss.Dropped, Damaged: loss.Damaged, Missing: loss.Missed}
+
+func (c *Cursor) countLoss(cause loss.Cause, records uint64) {
+	c.stream.storage.Losses.Counter(c.stream.place+", for "+c.name, cause).Add(records)
+}
 
 // A Gap declares that records of a Shard may never reach a reader. Some may have
 // reached it all the same, having been on their way.
@@ -67,32 +76,38 @@ func (c *Cursor) storeGap(g Gap) control.Change {
 	return control.Change{Key: c.gapKey(g), Value: value}
 }
 
-func (c *Cursor) loadGaps(renamedFrom string) error {
-	facts := c.stream.storage.Control
-	var moves []control.Change
-	for _, reader := range []string{c.name, renamedFrom} {
-		prefix := c.stream.key("gap", reader+"/")
-		stored, err := facts.Scan(prefix)
-		if err != nil {
-			return err
+// readGaps gives them by reader.
+func (s *Stream) readGaps() (map[string][]Gap, error) {
+	stored, err := s.storage.Control.Scan(s.key("gap", ""))
+	gaps := map[string][]Gap{}
+	for rest, value := range stored {
+		var g storedGap
+		if err := json.Unmarshal(value, &g); err != nil {
+			return nil, fmt.Errorf("gap %s: %w", rest, err)
 		}
-		for rest, value := range stored {
-			var s storedGap
-			if err := json.Unmarshal(value, &s); err != nil {
-				return fmt.Errorf("gap %s: %w", rest, err)
-			}
-			g := Gap{s.Shard, wal.Span{Epoch: wal.Epoch(s.Epoch), First: s.First, Next: s.Next}, s.Cause, s.Detail, s.Widened, s.Declared}
-			c.gaps = append(c.gaps, g)
-			if reader != c.name {
-				moves = append(moves, control.Change{Key: prefix + rest}, c.storeGap(g))
-			}
-		}
+		reader, _, _ := strings.Cut(rest, "/")
+		span := wal.Span{Epoch: wal.Epoch(g.Epoch), First: g.First, Next: g.Next}
+		gaps[reader] = append(gaps[reader], Gap{g.Shard, span, g.Cause, g.Detail, g.Widened, g.Declared})
 	}
-	slices.SortFunc(c.gaps, func(a, b Gap) int { return cmp.Or(cmp.Compare(a.Declared, b.Declared), cmp.Compare(a.First, b.First)) })
-	if len(moves) > 0 {
-		_, _ = facts.Apply(context.Background(), moves...) // if it fails, the next start adopts them
+	for _, list := range gaps {
+		slices.SortFunc(list, oldestFirst)
 	}
-	return nil
+	return gaps, err
+}
+
+func oldestFirst(a, b Gap) int {
+	return cmp.Or(cmp.Compare(a.Declared, b.Declared), cmp.Compare(a.First, b.First))
+}
+
+// adoptGaps takes on those of the reader's earlier name, and returns what stores that.
+func (c *Cursor) adoptGaps(old *Cursor) (moves []control.Change) {
+	c.declaring.Lock()
+	defer c.declaring.Unlock()
+	for _, g := range old.Gaps() {
+		moves = append(moves, control.Change{Key: old.gapKey(g)}, c.storeGap(g))
+	}
+	c.setGaps(slices.SortedFunc(slices.Values(slices.Concat(c.Gaps(), old.Gaps())), oldestFirst))
+	return moves
 }
 
 // Gaps lists the Gaps that are declared and not forgotten, oldest first. A Gap
@@ -122,10 +137,14 @@ func (c *Cursor) Declare(ctx context.Context, g Gap) error {
 		if err := st.Control.Commit(ctx, c.storeGap(gaps[i])); err != nil {
 			return fmt.Errorf("declaring a gap: %w", err)
 		}
-		if c.setGaps(gaps); g.Cause == Downlinked {
+		c.setGaps(gaps)
+		if g.Cause == Downlinked {
 			continue
 		}
-		st.Logger.Warn("declared a gap", "event", "gap", "stream", c.stream.options.Name, "reader", c.name, "shard", g.Shard,
+		if cause, counted := lossOf[g.Cause]; counted {
+			c.countLoss(cause, g.Len())
+		}
+		st.Logger.Warn("declared a gap", "event", "gap", "stream", c.stream.name, "reader", c.name, "shard", g.Shard,
 			"epoch", g.Epoch.String(), "first", g.First, "next", g.Next, "cause", string(g.Cause), "detail", g.Detail)
 	}
 	return nil

@@ -40,20 +40,21 @@ func (s *Stream) Holds() (holds []Hold) {
 func (s *Stream) setAside(reader string) wal.Span { return asideSpan(s.storage, s.asideLog(reader)) }
 
 func (s *Stream) asideLog(reader string) *wal.Log {
-	return findLog(s.storage, asidePrefix(s.options.Namespace, s.options.Name)+reader)
+	return findLog(s.storage, asidePrefix(s.namespace, s.name)+reader)
 }
 
 // held lists the retired Cursors that are not released.
 func (s *Stream) held() []*Cursor {
-	return slices.DeleteFunc(slices.Clone(s.retired), func(c *Cursor) bool { return c.released.Load() })
+	return slices.DeleteFunc(slices.Clone(s.current().retired), func(c *Cursor) bool { return c.record.Load().Released })
 }
 
 // holders lists the Cursors for which records are kept.
-func (s *Stream) holders() []*Cursor { return slices.Concat(s.cursors, s.held()) }
+func (s *Stream) holders() []*Cursor { return slices.Concat(s.current().cursors, s.held()) }
 
 // leftBehind gives the part of a retired Cursor's backlog that the Shard still has and no link has sent.
 func (c *Cursor) leftBehind(shard int) wal.Span {
-	if shard >= len(c.terms.Left) {
+	left := c.record.Load().Left
+	if shard >= len(left) {
 		return wal.Span{}
 	}
 	b := c.stream.logs[shard].Bounds()
@@ -63,18 +64,18 @@ func (c *Cursor) leftBehind(shard int) wal.Span {
 			first = max(first, other.Position(shard).Offset)
 		}
 	}
-	return wal.Span{First: first, Next: max(first, min(c.terms.Left[shard], b.Next))}
+	return wal.Span{First: first, Next: max(first, min(left[shard], b.Next))}
 }
 
 // Finish waits until a reader that is about to be taken away has read all that the Stream
 // has now, or until the context ends. If it has, it leaves no backlog, whatever arrives
-// meanwhile. The Stream must be closed next.
+// meanwhile. The reader must be taken away next.
 func (c *Cursor) Finish(ctx context.Context) {
 	s := c.stream
 	_ = s.storage.Store.Flush() // what fails is no record
-	terms := c.terms
-	terms.Left = s.ends()
-	for shard, end := range terms.Left {
+	r := *c.record.Load()
+	r.Left = s.ends()
+	for shard, end := range r.Left {
 		for c.Position(shard).Offset < end {
 			select {
 			case <-time.After(finishPoll):
@@ -84,8 +85,8 @@ func (c *Cursor) Finish(ctx context.Context) {
 		}
 	}
 	// If either fails, the few records that arrive meanwhile count as its backlog.
-	if s.storage.State.Save() == nil {
-		_ = s.commit(context.Background(), s.storeReader(c.name, terms))
+	if s.storage.State.Save() == nil && s.commit(context.Background(), s.storeReader(c.name, r)) == nil {
+		c.record.Store(&r)
 	}
 }
 
@@ -95,35 +96,36 @@ func (s *Stream) Release(ctx context.Context, reader string) error {
 	held := s.held()
 	i := slices.IndexFunc(held, func(c *Cursor) bool { return c.name == reader })
 	if i < 0 {
-		return fmt.Errorf("%w: the Stream %s is not held for %q", feed.ErrNotFound, s.options.Name, reader)
+		return fmt.Errorf("%w: the Stream %s is not held for %q", feed.ErrNotFound, s.name, reader)
 	}
 	return s.release(ctx, held[i])
 }
 
 func (s *Stream) release(ctx context.Context, cursors ...*Cursor) error {
 	var changes []control.Change
-	for _, c := range cursors {
+	records := make([]storedReader, len(cursors))
+	for i, c := range cursors {
 		if l := s.asideLog(c.name); l != nil {
 			if err := deleteAside(s.storage, l); err != nil {
 				return err
 			}
 		}
-		terms := c.terms
-		terms.Released = true
-		changes = append(changes, s.storeReader(c.name, terms))
+		records[i] = *c.record.Load()
+		records[i].Released = true
+		changes = append(changes, s.storeReader(c.name, records[i]))
 	}
 	if err := s.commit(ctx, changes...); err != nil {
 		return err
 	}
-	for _, c := range cursors {
-		c.released.Store(true)
+	for i, c := range cursors {
+		c.record.Store(&records[i])
 	}
 	return nil
 }
 
 // Unread counts the records that some reader has yet to get from a Stream that is not open.
 func Unread(st *storage.Storage, namespace, name string) (records uint64, err error) {
-	s, _, err := inspect(st, Options{Namespace: namespace, Name: name})
+	s, err := inspect(st, Options{Namespace: namespace, Name: name})
 	if err != nil {
 		return 0, err
 	}
@@ -131,13 +133,4 @@ func Unread(st *storage.Storage, namespace, name string) (records uint64, err er
 		records = max(records, h.Records)
 	}
 	return records, nil
-}
-
-// ReleaseAll ends every Hold on a Stream that is not open, so that a namesake starts without them.
-func ReleaseAll(ctx context.Context, st *storage.Storage, namespace, name string) error {
-	s, _, err := inspect(st, Options{Namespace: namespace, Name: name})
-	if err != nil {
-		return err
-	}
-	return s.release(ctx, s.held()...)
 }

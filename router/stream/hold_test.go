@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -27,6 +26,12 @@ func wantHolds(t *testing.T, s *stream.Stream, want ...stream.Hold) {
 func reopen(g *accesstest.Gateway, o stream.Options) *stream.Stream {
 	g.CloseStream(o.Name)
 	return g.AddStream(o)
+}
+
+// eachWay runs a test with a Stream that is reopened for each change, and with one that is reconfigured.
+func eachWay(t *testing.T, test func(*testing.T, func(*accesstest.Gateway, stream.Options) *stream.Stream)) {
+	t.Run("reopened", func(t *testing.T) { test(t, reopen) })
+	t.Run("in place", func(t *testing.T) { test(t, (*accesstest.Gateway).AddStream) })
 }
 
 func TestAgeRemovesNothingThatARemovedReaderLacksUntilItIsReleased(t *testing.T) {
@@ -90,7 +95,7 @@ func TestAFullStreamProtectsOnlyTheBacklogThatNoLinkHasSent(t *testing.T) {
 			if c.other != nil {
 				o.Readers = append(o.Readers, *c.other)
 			}
-			s := reopen(g, o)
+			s := g.AddStream(o)
 			err := flood(g, 2, func() {
 				if c.other != nil {
 					drain(t, s.Cursor("other"))
@@ -126,7 +131,9 @@ func TestARemovedLinkDoesNotLetTheDiskStopPublishers(t *testing.T) {
 	}
 }
 
-func TestWhatArrivesOnceAReaderHasFinishedIsNoBacklog(t *testing.T) {
+func TestWhatArrivesOnceAReaderHasFinishedIsNoBacklog(t *testing.T) { eachWay(t, testFinished) }
+
+func testFinished(t *testing.T, reopen func(*accesstest.Gateway, stream.Options) *stream.Stream) {
 	synctest.Test(t, func(t *testing.T) {
 		g := accesstest.Start(t, accesstest.Options{})
 		s := g.AddStream(options("up"))
@@ -141,7 +148,9 @@ func TestWhatArrivesOnceAReaderHasFinishedIsNoBacklog(t *testing.T) {
 	})
 }
 
-func TestALateRenamedFromEndsTheOldNamesHold(t *testing.T) {
+func TestALateRenamedFromEndsTheOldNamesHold(t *testing.T) { eachWay(t, testLateRename) }
+
+func testLateRename(t *testing.T, reopen func(*accesstest.Gateway, stream.Options) *stream.Stream) {
 	g, _ := behind(t, "wal")
 	g = g.Restart()
 	wantHolds(t, g.AddStream(options("hq")), stream.Hold{Reader: "up", Records: 6, Backlog: 6})
@@ -175,8 +184,6 @@ func TestAReaderOfAConfigThatWasNeverAcceptedLeavesNoHold(t *testing.T) {
 	o := g.AddStream(options("up")).Options()
 	send(g, 0, 3)
 	o.Readers = options("up", "new").Readers
-	if err := g.SetStreams([]stream.Options{o}, access.StreamLimits{}); err != nil {
-		t.Fatal(err)
-	}
+	prepare(t, g, o).Abandon()
 	wantHolds(t, g.Restart().AddStream(options()), stream.Hold{Reader: "up", Records: 3, Backlog: 3})
 }

@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
-	"github.com/sluice-mq/sluice/wal"
 )
 
 // A Reader names a Cursor. A new one starts at the oldest record.
@@ -40,30 +39,55 @@ type storedReader struct {
 	Released bool     `json:"released,omitempty"`
 }
 
-func isLink(c *Cursor) bool { return c.terms.Link }
+func isLink(c *Cursor) bool { return c.record.Load().Link }
 
 // forwardsAll reports whether each record that the Cursor passes has a copy elsewhere.
-func forwardsAll(c *Cursor) bool { return c.terms.Link && len(c.terms.Filters) == 0 }
+func forwardsAll(c *Cursor) bool { return isLink(c) && len(c.record.Load().Filters) == 0 }
 
 func (s *Stream) storeReader(name string, r storedReader) control.Change {
 	value, _ := json.Marshal(r) // plain fields
 	return control.Change{Key: s.key("reader", name), Value: value}
 }
 
-func (s *Stream) storedReaders() (map[string]storedReader, error) {
+// A history is what the control Shard has of a Stream's readers, by name.
+type history struct {
+	readers map[string]storedReader
+	gaps    map[string][]Gap
+}
+
+func (s *Stream) readHistory() (h history, err error) {
 	facts, err := s.storage.Control.Scan(s.key("reader", ""))
 	if err != nil {
-		return nil, err
+		return h, err
 	}
-	readers := map[string]storedReader{}
+	h.readers = map[string]storedReader{}
 	for name, value := range facts {
 		var r storedReader
 		if err := json.Unmarshal(value, &r); err != nil {
-			return nil, fmt.Errorf("reader %s: %w", name, err)
+			return h, fmt.Errorf("reader %s: %w", name, err)
 		}
-		readers[name] = r
+		h.readers[name] = r
 	}
-	return readers, nil
+	h.gaps, err = s.readGaps()
+	return h, err
+}
+
+// historyOf takes it from memory, and so cannot fail.
+func historyOf(cursors map[string]*Cursor) history {
+	h := history{map[string]storedReader{}, map[string][]Gap{}}
+	for name, c := range cursors {
+		h.readers[name], h.gaps[name] = *c.record.Load(), c.Gaps()
+	}
+	return h
+}
+
+// all gives the Cursors of the readers past and present, by name.
+func (s *settings) all() map[string]*Cursor {
+	all := map[string]*Cursor{}
+	for _, c := range slices.Concat(s.cursors, s.retired) {
+		all[c.name] = c
+	}
+	return all
 }
 
 // commit does not wait for the write budget, since publishers may be held back.
@@ -79,40 +103,83 @@ func (s *Stream) commit(ctx context.Context, changes ...control.Change) error {
 	return ticket.Wait()
 }
 
-// findCursors works out the Cursors of the Readers, and of those that have left. It stores nothing.
-func (s *Stream) findCursors(stored map[string]storedReader) {
-	gone := maps.Clone(stored)
+// resumeCursors gives a Cursor to each reader that the history or the state knows.
+func (s *Stream) resumeCursors(h history) map[string]*Cursor {
+	readers := maps.Clone(h.readers)
 	for rest := range s.storage.State.Scan(s.key("cursor", "")) {
 		name, _, _ := strings.Cut(rest, "/")
-		if _, known := gone[name]; !known {
-			gone[name] = s.readerFromState(name)
+		if _, known := readers[name]; !known {
+			readers[name] = s.readerFromState(name)
 		}
 	}
-	holds := func(name string) bool { r, known := gone[name]; return known && !r.Released }
-	for _, r := range s.options.Readers {
-		c := s.newCursor(r.Name, r.RenamedFrom, storedReader{Link: !r.Local, Filters: r.Filters})
-		s.cursors = append(s.cursors, c)
-		switch held, heldUnderOldName := holds(r.Name), holds(r.RenamedFrom); {
-		case !held && !heldUnderOldName && s.setAside(r.Name).Len() == 0:
-			s.newcomers = append(s.newcomers, c)
-		case heldUnderOldName && len(gone[r.Name].Filters) > 0:
+	cursors := map[string]*Cursor{}
+	for name, r := range readers {
+		cursors[name] = s.newCursor(name, r, h.gaps[name])
+	}
+	return cursors
+}
+
+// arrange gives each of the Readers its Cursor from among the known, or a new one, and retires
+// the rest. It uses up the map. It also returns the Cursors that were left under earlier names.
+func (s *Stream) arrange(o Options, known map[string]*Cursor, h history) (next *settings, renamed map[*Cursor]*Cursor) {
+	next, renamed = &settings{Options: o}, map[*Cursor]*Cursor{}
+	for _, r := range o.Readers {
+		c, old := known[r.Name], known[r.RenamedFrom]
+		isNew := c == nil
+		if isNew {
+			c = s.newCursor(r.Name, storedReader{}, h.gaps[r.Name])
+		}
+		if old != nil {
 			// With filters, it may have passed over what the old name had yet to send.
-			for shard := range c.positions {
-				if old := s.resume(r.RenamedFrom, "", shard); old.Offset < c.positions[shard].Offset {
-					c.positions[shard] = old
-				}
+			if isNew || !old.record.Load().Released && len(c.record.Load().Filters) > 0 {
+				c.takeOver(old, isNew)
 			}
+			renamed[old] = c
 		}
-		delete(gone, r.Name)
-		delete(gone, r.RenamedFrom)
+		c.record.Store(&storedReader{Link: !r.Local, Filters: r.Filters})
+		next.cursors = append(next.cursors, c)
+		delete(known, r.Name)
+		delete(known, r.RenamedFrom)
 	}
-	for _, name := range slices.Sorted(maps.Keys(gone)) {
-		terms := gone[name]
-		if terms.Left == nil {
-			terms.Left = s.ends()
+	for _, name := range slices.Sorted(maps.Keys(known)) {
+		c := known[name]
+		if r := *c.record.Load(); r.Left == nil {
+			r.Left = s.ends()
+			c.record.Store(&r)
 		}
-		s.retired = append(s.retired, s.newCursor(name, "", terms))
+		next.retired = append(next.retired, c)
 	}
+	return next, renamed
+}
+
+// setReaders puts Options in force, and stores what has changed since the history.
+func (s *Stream) setReaders(o Options, known map[string]*Cursor, h history) {
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
+	next, renamed := s.arrange(o, known, h)
+	var changes []control.Change
+	for name, c := range next.all() {
+		if was, stored := h.readers[name]; !stored || !reflect.DeepEqual(was, *c.record.Load()) {
+			changes = append(changes, s.storeReader(name, *c.record.Load()))
+		}
+		c.save()
+	}
+	for old, c := range renamed {
+		changes = append(append(changes, c.adoptGaps(old)...), control.Change{Key: s.key("reader", old.name)})
+		prefix := s.key("cursor", old.name+"/")
+		for shard := range s.storage.State.Scan(prefix) {
+			s.storage.State.Put(prefix+shard, nil)
+		}
+		old.closeAside()
+	}
+	if len(renamed) > 0 {
+		_ = s.storage.State.Save() // or after a power cut, a Position left under the old name would hold the Stream again
+	}
+	for _, c := range next.retired {
+		c.closeAside()
+	}
+	s.settings.Store(next)
+	_ = s.commit(context.Background(), changes...) // on a failing disk, the next start comes to the same
 }
 
 // readerFromState describes a reader of which only the state knows. If that notes where it left, it
@@ -140,67 +207,40 @@ func (s *Stream) ends() (ends []uint64) {
 	return ends
 }
 
-func (s *Stream) newCursor(name, renamedFrom string, terms storedReader) *Cursor {
-	c := &Cursor{stream: s, name: name, terms: terms}
-	c.released.Store(terms.Released)
-	for shard := range s.logs {
-		c.keys = append(c.keys, s.cursorKey(name, shard))
-		c.positions = append(c.positions, s.resume(name, renamedFrom, shard))
+// newCursor starts where the state has the reader, or else at the oldest records.
+func (s *Stream) newCursor(name string, r storedReader, gaps []Gap) *Cursor {
+	c := &Cursor{stream: s, name: name, gaps: gaps}
+	c.record.Store(&r)
+	for shard, l := range s.logs {
+		key := s.cursorKey(name, shard)
+		p, known := decodePosition(s.storage.State.Get(key))
+		if !known {
+			p = l.Position(l.Bounds().First)
+		} else if offset := l.Resolve(p); offset != p.Offset {
+			p = l.Position(offset)
+		}
+		c.keys, c.positions = append(c.keys, key), append(c.positions, p)
 	}
 	return c
 }
 
-func (s *Stream) resume(name, renamedFrom string, shard int) wal.Position {
-	db, l := s.storage.State, s.logs[shard]
-	p, known := decodePosition(db.Get(s.cursorKey(name, shard)))
-	if !known && renamedFrom != "" {
-		p, known = decodePosition(db.Get(s.cursorKey(renamedFrom, shard)))
+// takeOver moves to another Cursor's Positions: all of them, or only those that are behind its own.
+func (c *Cursor) takeOver(old *Cursor, all bool) {
+	for shard := range c.keys {
+		p := old.Position(shard)
+		c.mu.Lock()
+		if all || p.Offset < c.positions[shard].Offset {
+			c.positions[shard] = p
+		}
+		c.mu.Unlock()
 	}
-	if !known {
-		return l.Position(l.Bounds().First)
-	} else if offset := l.Resolve(p); offset != p.Offset {
-		return l.Position(offset)
-	}
-	return p
 }
 
-func (s *Stream) openCursors() error {
-	stored, err := s.storedReaders()
-	if err != nil {
-		return err
+// save hands every Position to the state.
+func (c *Cursor) save() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for shard, key := range c.keys {
+		c.stream.storage.State.Put(key, encodePosition(c.positions[shard]))
 	}
-	s.findCursors(stored)
-	var changes []control.Change
-	for _, c := range slices.Concat(s.cursors, s.retired) {
-		if was, known := stored[c.name]; !known || !reflect.DeepEqual(was, c.terms) {
-			changes = append(changes, s.storeReader(c.name, c.terms))
-		}
-		for shard, key := range c.keys {
-			s.storage.State.Put(key, encodePosition(c.positions[shard]))
-		}
-	}
-	for i, r := range s.options.Readers {
-		if err := s.cursors[i].loadGaps(r.RenamedFrom); err != nil {
-			return err
-		}
-		if r.RenamedFrom == "" {
-			continue
-		}
-		prefix := s.key("cursor", r.RenamedFrom+"/")
-		for shard := range s.storage.State.Scan(prefix) {
-			s.storage.State.Put(prefix+shard, nil)
-		}
-		if _, known := stored[r.RenamedFrom]; known {
-			changes = append(changes, control.Change{Key: s.key("reader", r.RenamedFrom)})
-			// After a power cut, a Position left under the old name would hold the Stream again.
-			_ = s.storage.State.Save()
-		}
-	}
-	for _, c := range s.held() {
-		if err := c.loadGaps(""); err != nil {
-			return err
-		}
-	}
-	_ = s.commit(context.Background(), changes...) // on a failing disk, the next Open comes to the same
-	return nil
 }

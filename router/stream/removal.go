@@ -12,26 +12,28 @@ import (
 // indexBytes is what a key or a tag counts against MaxBytes. A record is taken to have one of each.
 const indexBytes = 15
 
-// inspect gives the Stream as Open would find it, with the Shards that exist, and its
-// readers as they are stored. It changes nothing, and the Stream may be open meanwhile.
-func inspect(st *storage.Storage, o Options) (*Stream, map[string]storedReader, error) {
-	s := &Stream{options: o, storage: st}
-	logs := map[int]*wal.Log{}
-	for _, l := range st.Store.Logs() {
-		namespace, name, shard, ok := ParseLogName(l.Name())
+// inspect gives the Stream as Start would have it, with the Shards that exist.
+// It changes nothing, and the Stream may be open meanwhile.
+func inspect(st *storage.Storage, o Options) (*Stream, error) {
+	byShard := map[int]*wal.Log{}
+	for _, l := range st.LogsOf(o.Owner()) {
+		_, _, shard, ok := ParseLogName(l.Name())
 		// An earlier engine may have left an empty one.
-		if b := l.Bounds(); ok && namespace == o.Namespace && name == o.Name && (logs[shard] == nil || b.First < b.Next) {
-			logs[shard] = l
+		if b := l.Bounds(); ok && (byShard[shard] == nil || b.First < b.Next) {
+			byShard[shard] = l
 		}
 	}
-	for shard := 0; logs[shard] != nil; shard++ {
-		s.logs = append(s.logs, logs[shard])
+	var logs []*wal.Log
+	for shard := 0; byShard[shard] != nil; shard++ {
+		logs = append(logs, byShard[shard])
 	}
-	stored, err := s.storedReaders()
-	if err == nil {
-		s.findCursors(stored)
+	s, err := newStream(st, o, logs)
+	if err != nil {
+		return nil, err
 	}
-	return s, stored, err
+	arranged, _ := s.arrange(o, s.resumeCursors(s.history), s.history)
+	s.settings.Store(arranged)
+	return s, nil
 }
 
 // A Change is new Options for a Stream, which need not be open.
@@ -46,7 +48,7 @@ type Change struct {
 // Removals counts the records that the Change would delete, or take from a reader, while they are
 // needed: a reader or a group has yet to get them, or no link has taken a copy. It changes nothing.
 func (c Change) Removals(st *storage.Storage) ([]storage.Removal, error) {
-	s, stored, err := inspect(st, c.To)
+	s, err := inspect(st, c.To)
 	if err != nil || len(s.logs) == 0 {
 		return nil, err
 	}
@@ -63,8 +65,8 @@ func (c Change) Removals(st *storage.Storage) ([]storage.Removal, error) {
 	}
 	removals := []storage.Removal{s.removedBySize(c.From, needed), s.removedByAge(c.From, needed)}
 	for i, r := range c.To.Readers {
-		if earlier, known := c.earlierFilters(stored, r); known && len(r.Filters) > 0 && !slices.Equal(r.Filters, earlier) {
-			removals = append(removals, s.cursors[i].filteredOut(earlier))
+		if earlier, known := c.earlierFilters(s.history.readers, r); known && len(r.Filters) > 0 && !slices.Equal(r.Filters, earlier) {
+			removals = append(removals, s.current().cursors[i].filteredOut(earlier))
 		}
 	}
 	return slices.DeleteFunc(removals, func(r storage.Removal) bool { return r.Messages == 0 }), nil
@@ -85,17 +87,17 @@ func (c Change) earlierFilters(stored map[string]storedReader, r Reader) (filter
 	return filters, known
 }
 
-// A paperLog is a Log that is trimmed on paper.
-type paperLog struct {
+// A simulatedLog is a Log whose trimming is only worked out.
+type simulatedLog struct {
 	pieces []wal.Piece
 	bytes  int64
 	// needed is the first offset that is needed, and removed counts the records from there that are gone.
 	needed, removed uint64
 }
 
-// newPaperLog adds so many bytes for each record's entries in an index.
-func newPaperLog(l *wal.Log, needed uint64, indexed int64) *paperLog {
-	p := &paperLog{pieces: l.Pieces(), needed: needed}
+// newSimulatedLog adds so many bytes for each record's entries in an index.
+func newSimulatedLog(l *wal.Log, needed uint64, indexed int64) *simulatedLog {
+	p := &simulatedLog{pieces: l.Pieces(), needed: needed}
 	first := l.Bounds().First
 	for i := range p.pieces {
 		if piece := &p.pieces[i]; piece.Next > first {
@@ -106,11 +108,11 @@ func newPaperLog(l *wal.Log, needed uint64, indexed int64) *paperLog {
 	return p
 }
 
-// trimOnPaper frees pieces that end at or before each Log's limit, and returns the bytes that are still to be freed.
-func trimOnPaper(logs []*paperLog, before func(int) uint64, excess int64) int64 {
+// simulateTrim frees pieces that end at or before each Log's limit, and returns the bytes that are still to be freed.
+func simulateTrim(logs []*simulatedLog, before func(int) uint64, excess int64) int64 {
 	for excess > 0 {
 		// Shards fill evenly over time, so the largest stands in for the one with the oldest piece.
-		var largest *paperLog
+		var largest *simulatedLog
 		for i, l := range logs {
 			if len(l.pieces) > 0 && l.pieces[0].Next <= before(i) && (largest == nil || l.bytes > largest.bytes) {
 				largest = l
@@ -126,23 +128,23 @@ func trimOnPaper(logs []*paperLog, before func(int) uint64, excess int64) int64 
 	return excess
 }
 
-// removedBySize does on paper what reclaim would.
+// removedBySize works out what reclaim would do.
 func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
-	o := s.options
+	o := s.Options()
 	var indexed, total int64
 	for _, on := range []bool{o.Index.Keys, o.Index.Tags} {
 		if on {
 			indexed += indexBytes
 		}
 	}
-	var shards, asides []*paperLog
+	var shards, asides []*simulatedLog
 	for shard, l := range s.logs {
-		shards = append(shards, newPaperLog(l, needed[shard], indexed))
+		shards = append(shards, newSimulatedLog(l, needed[shard], indexed))
 	}
 	for _, r := range o.Readers {
 		for _, name := range []string{r.Name, r.RenamedFrom} {
 			if l := s.asideLog(name); l != nil {
-				asides = append(asides, newPaperLog(l, asideSpan(s.storage, l).First, 0))
+				asides = append(asides, newSimulatedLog(l, asideSpan(s.storage, l).First, 0))
 			}
 		}
 	}
@@ -165,10 +167,10 @@ func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 		return removal
 	}
 	excess := total - wal.Usable(o.MaxBytes, max(o.Shards, len(s.logs)))
-	excess = trimOnPaper(shards, s.sent, excess)
-	excess = trimOnPaper(shards, s.unprotected, excess)
+	excess = simulateTrim(shards, s.sent, excess)
+	excess = simulateTrim(shards, s.unprotected, excess)
 	if o.DropOldest {
-		trimOnPaper(shards, everything, trimOnPaper(asides, everything, excess))
+		simulateTrim(shards, everything, simulateTrim(asides, everything, excess))
 	}
 	for _, l := range slices.Concat(shards, asides) {
 		removal.Messages += l.removed
@@ -178,7 +180,7 @@ func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 
 func (s *Stream) removedByAge(was Options, needed []uint64) storage.Removal {
 	removal := storage.Removal{Setting: "max_age"}
-	if !storage.Shortened(s.options.MaxAge, was.MaxAge) {
+	if !storage.Shortened(s.current().MaxAge, was.MaxAge) {
 		return removal
 	}
 	for shard, l := range s.logs {
@@ -186,7 +188,7 @@ func (s *Stream) removedByAge(was Options, needed []uint64) storage.Removal {
 		if needed[shard] >= expirable {
 			continue
 		}
-		aged, exact := s.storage.Aged(l, s.options.MaxAge, was.MaxAge)
+		aged, exact := s.storage.Aged(l, s.current().MaxAge, was.MaxAge)
 		if first, next := max(aged.First, needed[shard]), min(aged.Next, expirable); first < next {
 			removal.Messages += next - first
 			removal.AtMost = removal.AtMost || !exact
@@ -211,7 +213,7 @@ func (c *Cursor) filteredOut(earlier []string) storage.Removal {
 			}
 			for _, r := range page.Records {
 				var m router.Message
-				if m.Decode(r.Data) == nil && takes(earlier, m.Topic) && !takes(c.terms.Filters, m.Topic) {
+				if m.Decode(r.Data) == nil && takes(earlier, m.Topic) && !takes(c.record.Load().Filters, m.Topic) {
 					removal.Messages++
 				}
 			}

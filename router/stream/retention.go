@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -26,7 +28,7 @@ func (s *Stream) sent(shard int) uint64 { return passedBy(s.holders(), shard) }
 
 // unprotected is where only retired readers miss them, and not the backlog that those left.
 func (s *Stream) unprotected(shard int) uint64 {
-	before := passedBy(s.cursors, shard)
+	before := passedBy(s.current().cursors, shard)
 	for _, c := range s.held() {
 		if left := c.leftBehind(shard); left.Len() > 0 {
 			before = min(before, left.First)
@@ -39,9 +41,21 @@ func everything(int) uint64 { return math.MaxUint64 }
 
 // reclaim frees the oldest piece that may go.
 func (s *Stream) reclaim(why wal.Shortage) bool {
-	if s.options.Created && why != wal.QuotaFull {
-		return s.yield()
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
+	switch now := s.current(); {
+	case s.closed.Load(): // a successor may have the Shards
+		return false
+	case now.Created && why != wal.QuotaFull:
+		return s.dropForDisk()
+	case why != wal.DiskLow && now.DropOldest && slices.ContainsFunc(now.cursors, func(c *Cursor) bool { return c.asideLog() != nil }):
+		// What is sent goes first. What is set aside is older than what its reader has yet to send.
+		return s.reclaimShards(wal.DiskLow) || slices.ContainsFunc(now.cursors, (*Cursor).dropAside) || s.reclaimShards(why)
 	}
+	return s.reclaimShards(why)
+}
+
+func (s *Stream) reclaimShards(why wal.Shortage) bool {
 	// With no link this is the only copy. It rolls within its own cap, but is
 	// not given up because something else has filled the disk.
 	if why == wal.QuotaFull || slices.ContainsFunc(s.holders(), isLink) {
@@ -49,13 +63,13 @@ func (s *Stream) reclaim(why wal.Shortage) bool {
 			return s.trim(shard, cut)
 		}
 		// DiskLow takes only what has a copy elsewhere.
-		if why != wal.DiskLow || slices.ContainsFunc(s.cursors, isLink) {
+		if why != wal.DiskLow || slices.ContainsFunc(s.current().cursors, isLink) {
 			if shard, cut, ok := s.oldestPiece(s.unprotected); ok {
 				return s.drop(shard, cut)
 			}
 		}
 	}
-	if why == wal.DiskLow || !s.options.DropOldest {
+	if why == wal.DiskLow || !s.current().DropOldest {
 		return false
 	}
 	shard, cut, ok := s.oldestPiece(everything)
@@ -73,14 +87,19 @@ func (s *Stream) drop(shard int, cut uint64) bool {
 	return s.trim(shard, cut)
 }
 
-func (s *Stream) yield() bool {
+func (s *Stream) dropForDisk() bool {
 	shard, cut, ok := s.oldestPiece(everything)
-	if !ok || !s.trim(shard, cut) {
+	if !ok {
 		return false
 	}
-	s.yielding.Do(func() {
+	first := s.logs[shard].Bounds().First
+	if !s.trim(shard, cut) {
+		return false
+	}
+	s.storage.Losses.Counter(s.place, loss.Dropped).Add(cut - min(first, cut))
+	s.dropping.Do(func() {
 		s.storage.Logger.Warn("the disk is full, so a Stream that a client made is giving up its oldest records",
-			"event", "drop", "namespace", s.options.Namespace, "stream", s.options.Name)
+			"event", "drop", "namespace", s.namespace, "stream", s.name)
 	})
 	return true
 }
@@ -115,7 +134,7 @@ func firstTime(l *wal.Log, b wal.Bounds) int64 {
 	return page.Records[0].Time
 }
 
-// trim reports whether it freed a piece.
+// trim reports whether it freed a piece. The caller holds trimming.
 func (s *Stream) trim(shard int, before uint64) bool {
 	l := s.logs[shard]
 	cut := l.Bounds().Cut
@@ -135,38 +154,42 @@ func (s *Stream) trim(shard int, before uint64) bool {
 
 // TrimSent removes the records that every reader is done with, whatever their age.
 func (s *Stream) TrimSent() {
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
 	for shard := range s.logs {
 		s.trim(shard, s.sent(shard))
 	}
 }
 
 func (s *Stream) startExpiry() {
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
+	age := s.current().MaxAge
+	if age == 0 {
+		return
+	}
 	s.expire(wal.NoWait)
-	s.running.Go(func() { s.expireLoop(ctx) })
+	s.expiry = worker.New(worker.Options{Every: min(max(age/10, time.Second), time.Minute)}, func(ctx context.Context, _ bool) error {
+		s.expire(ctx)
+		return nil
+	})
+	s.expiry.Start()
 }
 
-func (s *Stream) expireLoop(ctx context.Context) {
-	tick := time.NewTicker(min(max(s.options.MaxAge/10, time.Second), time.Minute))
-	defer tick.Stop()
-	for {
-		select {
-		case <-tick.C:
-			s.expire(ctx)
-		case <-ctx.Done():
-			return
-		}
+func (s *Stream) stopExpiry() {
+	if s.expiry != nil {
+		s.expiry.Stop()
+		s.expiry = nil
 	}
 }
 
 // expire removes what is both old and sent. A disk that fails is tried again next time.
 func (s *Stream) expire(ctx context.Context) {
-	oldest := s.storage.Clock.Now() - s.options.MaxAge.Microseconds()
+	oldest := s.storage.Clock.Now() - s.current().MaxAge.Microseconds()
 	for shard, l := range s.logs {
 		young, err := l.FindTime(ctx, oldest)
+		s.trimming.Lock()
 		if before := min(young, s.sent(shard), s.KeptFrom(shard)); err == nil && before > l.Bounds().First {
 			s.trim(shard, before)
 		}
+		s.trimming.Unlock()
 	}
 }

@@ -16,8 +16,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/lookup"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -46,36 +49,68 @@ type Options struct {
 	ID string
 	// Index says what the records can be looked up by.
 	Index lookup.Fields
-	// Readers each get a Cursor. They are named here so that nothing is
-	// reclaimed before they start.
+	// Readers each get a Cursor. They are named here so that nothing is reclaimed before they start.
 	Readers []Reader
+}
+
+// Spec implements [namespace.Options].
+func (o Options) Spec() namespace.Spec {
+	return namespace.Spec{Name: o.Name, Filters: o.Filters, Engine: o.Engine, MaxBytes: o.MaxBytes, Shards: o.Shards, Created: o.Created}
+}
+
+// A Set is the Streams of one namespace.
+type Set = namespace.Set[Options, *Stream]
+
+const kindName = "stream"
+
+// Kind is the Stream as a Namespace holds it.
+var Kind = &namespace.Kind[Options, *Stream]{
+	Name: kindName, Open: open, Erase: erase, Define: define, SkipBroken: true,
+	// Whatever reads a Stream has a place in each Shard.
+	NeedsReopen: func(from, to Options) bool { return from.Shards != to.Shards },
+	Unfinished: func(st *storage.Storage, o storage.Owner, logs []*wal.Log) uint64 {
+		records := CountAside(st, o.Namespace, o.Name)
+		for _, l := range logs {
+			b := l.Bounds()
+			records += b.Next - b.First
+		}
+		return records
+	},
 }
 
 // A Stream is an open Stream. It is safe for concurrent use.
 type Stream struct {
-	options   Options
-	storage   *storage.Storage
-	logs      []*wal.Log
-	quota     *wal.Quota
-	bindings  []*router.Binding
-	cursors   []*Cursor
-	retired   []*Cursor                    // of the readers that have left, and hold the Stream until released
-	newcomers []*Cursor                    // of the Readers that did not hold the Stream before
-	index     atomic.Pointer[lookup.Index] // set once the Quota can call trim
-	closed    atomic.Bool
-	yielding  rate.Sometimes
+	namespace, name string
+	place           string // at which its losses are counted
+	storage         *storage.Storage
+	// These two are fixed by Start.
+	logs  []*wal.Log
+	quota *wal.Quota
+	// history is what open read, until Start.
+	history history
 
-	accepted bool
-	stop     context.CancelFunc // nil unless records expire
-	running  sync.WaitGroup
+	// trimming keeps records from being removed while the readers change. It is held to
+	// replace settings, and is taken after the Quota's lock and before any of a Cursor.
+	trimming sync.Mutex
+	settings atomic.Pointer[settings]
+
+	index    atomic.Pointer[lookup.Index]
+	closed   atomic.Bool
+	dropping rate.Sometimes
+
+	expiry *worker.Worker // nil unless records expire
 }
 
-// logName names the Log of a Stream's Shard.
-func logName(namespace, stream string, shard int) string {
-	return fmt.Sprintf("%s/streams/%s/%d", namespace, stream, shard)
+// settings are what a reload replaces. They are never changed.
+type settings struct {
+	Options
+	cursors []*Cursor // of the Readers, in their order
+	retired []*Cursor // of the readers that have left, and hold the Stream until released
 }
 
-// ParseLogName undoes logName.
+func (s *Stream) current() *settings { return s.settings.Load() }
+
+// ParseLogName says which Shard of which Stream a Log is, if any.
 func ParseLogName(name string) (namespace, stream string, shard int, ok bool) {
 	parts := strings.Split(name, "/")
 	if len(parts) != 4 || parts[1] != "streams" {
@@ -85,85 +120,90 @@ func ParseLogName(name string) (namespace, stream string, shard int, ok bool) {
 	return parts[0], parts[2], shard, err == nil
 }
 
-// Open opens or creates a Stream, and binds its filters. Accept must follow.
-func Open(st *storage.Storage, r *router.Router, o Options) (*Stream, error) {
-	s := &Stream{options: o, storage: st, yielding: rate.Sometimes{Interval: time.Hour}}
-	if err := s.open(r); err != nil {
-		s.unbind()
-		return nil, fmt.Errorf("stream %s: %w", o.Name, err)
-	}
-	return s, nil
+func newStream(st *storage.Storage, o Options, logs []*wal.Log) (s *Stream, err error) {
+	s = &Stream{namespace: o.Namespace, name: o.Name, storage: st, logs: logs, dropping: rate.Sometimes{Interval: time.Hour}}
+	s.settings.Store(&settings{Options: o})
+	s.history, err = s.readHistory()
+	return s, err
 }
 
-// Accept says that the Options are there to stay. Until then MaxAge removes nothing, and a new
-// Reader leaves no Hold, so a config that is refused after all has changed nothing. It may be
-// called again, but not at the same time as Close.
-func (s *Stream) Accept() {
-	if !s.accepted && s.options.MaxAge > 0 {
-		s.startExpiry()
-	}
-	s.accepted = true
+func open(set *Set, o Options, logs []*wal.Log) (*Stream, error) {
+	s, err := newStream(set.Namespace().Storage(), o, logs)
+	s.place = set.Place(o.Spec())
+	return s, err
 }
 
-func (s *Stream) open(r *router.Router) error {
-	o := s.options
-	if err := s.openLogs(); err != nil {
-		return err
+// Start implements [namespace.Destination].
+func (s *Stream) Start(predecessor *Stream) {
+	o := s.Options()
+	// Shards beyond the configured count take nothing new, and stay only for their backlog.
+	for len(s.logs) > o.Shards {
+		if b := s.logs[len(s.logs)-1].Bounds(); b.First < b.Next {
+			break
+		}
+		s.logs = s.logs[:len(s.logs)-1]
 	}
-	if err := s.openCursors(); err != nil {
-		return err
+	past := s.history
+	if predecessor != nil {
+		past = historyOf(predecessor.current().all())
 	}
+	s.history = history{}
+	s.setReaders(o, s.resumeCursors(past), past)
 	s.quota = s.storage.Store.NewQuota(wal.QuotaOptions{
 		Name: "Stream " + o.Name, MaxBytes: o.MaxBytes, Reclaim: s.reclaim, Essential: o.Essential,
 	}, s.logs...)
 	s.openIndex()
-	for _, filter := range o.Filters {
-		b, err := r.Bind(s, filter, nil)
-		if err != nil {
-			return err
-		}
-		s.bindings = append(s.bindings, b)
-	}
-	return nil
+	s.startExpiry()
 }
 
-// openLogs also opens Shards beyond the configured count, which take nothing new
-// but may have a backlog.
-func (s *Stream) openLogs() error {
-	o := s.options
-	count, err := o.shardCount(s.storage)
+// Reconfigure implements [namespace.Destination]. A Reader that stays keeps its Cursor and its Aside.
+func (s *Stream) Reconfigure(o Options) {
+	was := s.current()
+	s.stopExpiry()
+	// The readers come before a lower cap, since they decide what it may remove.
+	s.quota.SetMaxBytes(max(o.MaxBytes, was.MaxBytes))
+	s.setReaders(o, was.all(), historyOf(was.all()))
+	s.quota.SetMaxBytes(o.MaxBytes)
+	if o.Index != was.Index {
+		s.closeIndex()
+		s.openIndex()
+	}
+	s.startExpiry()
+}
+
+// erase leaves the groups of a configured Stream, which may come back.
+func erase(ctx context.Context, n *namespace.Namespace, name string, logs []*wal.Log, created bool) ([]control.Change, error) {
+	st := n.Storage()
+	for _, l := range logs {
+		if err := lookup.Remove(st.Store.Volume(), l.Name()); err != nil {
+			return nil, err
+		}
+	}
+	if groups := namespace.Part[groups](n); groups != nil && created {
+		if err := groups.DeleteAll(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	// A namesake starts without the Holds.
+	s, err := inspect(st, Options{Namespace: n.Name(), Name: name})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for shard := range count {
-		l, err := s.storage.Log(o.Owner(), o.Engine, logName(o.Namespace, o.Name, shard))
-		if err != nil {
-			return err
-		}
-		s.logs = append(s.logs, l)
-	}
-	return nil
+	return nil, s.release(ctx, s.held()...)
 }
 
-func (o Options) shardCount(st *storage.Storage) (int, error) {
-	count := o.Shards
-	for _, l := range st.Store.Logs() {
-		namespace, name, shard, ok := ParseLogName(l.Name())
-		if b := l.Bounds(); !ok || namespace != o.Namespace || name != o.Name || b.First == b.Next {
-			continue
-		}
-		count = max(count, shard+1)
-	}
-	return count, st.CheckEngine(o.Owner(), o.Engine)
+// groups is the part of a Namespace that knows where consumers are in its Streams.
+type groups interface {
+	DeleteAll(ctx context.Context, stream string) error
 }
 
 // Owner names the Stream to the Storage.
 func (o Options) Owner() storage.Owner {
-	return storage.Owner{Namespace: o.Namespace, Kind: "stream", Name: o.Name}
+	return storage.Owner{Namespace: o.Namespace, Kind: kindName, Name: o.Name}
 }
 
 // Options returns the Stream's definition.
-func (s *Stream) Options() Options { return s.options }
+func (s *Stream) Options() Options { return s.current().Options }
 
 // Shards returns the Logs, for reading. Each record is a [router.Message].
 func (s *Stream) Shards() []*wal.Log { return s.logs }
@@ -173,7 +213,7 @@ func (s *Stream) Bytes() int64 { return s.quota.Stored() }
 
 // OffsetAt finds a Shard's first record that arrived at or after a wall time, in Unix microseconds.
 func (s *Stream) OffsetAt(shard int, wall int64) (uint64, error) {
-	return s.logs[shard].OffsetAt(s.storage.Clock.Steady(wall))
+	return s.logs[shard].FindTime(context.Background(), s.storage.Clock.Steady(wall))
 }
 
 // Stage implements [router.Destination].
@@ -184,7 +224,7 @@ func (s *Stream) Stage(p *router.Publish, m *router.Message, _ []*router.Binding
 	} else if s.closed.Load() {
 		return ErrClosed
 	} else if shard < 0 || shard >= len(s.logs) {
-		return fmt.Errorf("stream %s has no Shard %d", s.options.Name, shard)
+		return fmt.Errorf("stream %s has no Shard %d", s.name, shard)
 	}
 	p.Store(s.logs[shard], nil, m)
 	return nil
@@ -192,45 +232,31 @@ func (s *Stream) Stage(p *router.Publish, m *router.Message, _ []*router.Binding
 
 // shardOf must never change its answers, or an upgrade would reorder keys.
 func (s *Stream) shardOf(m *router.Message) int {
-	if s.options.Shards == 1 {
+	shards := s.current().Shards
+	if shards == 1 {
 		return 0
 	}
 	key := m.Key
 	if key == nil {
 		key = []byte(m.Topic)
 	}
-	return int(crc32.ChecksumIEEE(key) % uint32(s.options.Shards))
+	return int(crc32.ChecksumIEEE(key) % uint32(shards))
 }
 
 // Deliver implements [router.Destination]. A Stream's readers wait for the sync.
 func (*Stream) Deliver(*router.Message, []*router.Binding) {}
 
-// Close stops the Stream from taking or removing records.
-func (s *Stream) Close() {
+// Close implements [namespace.Destination].
+func (s *Stream) Close(bool) {
+	s.trimming.Lock()
 	s.closed.Store(true)
-	s.unbind()
-	if s.stop != nil {
-		s.stop()
-	}
-	s.running.Wait()
-	if !s.accepted {
-		_ = s.release(context.Background(), s.newcomers...) // or else an operator can
-	}
-}
-
-func (s *Stream) unbind() {
-	for _, b := range s.bindings {
-		b.Remove()
-	}
-	if x := s.Index(); x != nil {
-		x.Close()
-	}
-	if s.quota != nil {
-		s.quota.Close()
-	}
+	s.trimming.Unlock()
+	s.stopExpiry()
+	s.closeIndex()
+	s.quota.Close()
 }
 
 // key names one of the Stream's entries in the state or the control Shard.
 func (s *Stream) key(kind, rest string) string {
-	return kind + "/" + s.options.Namespace + "/" + s.options.Name + "/" + rest
+	return kind + "/" + s.namespace + "/" + s.name + "/" + rest
 }

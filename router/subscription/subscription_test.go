@@ -16,9 +16,9 @@ func (s sink) Deliver(d *subscription.Delivery) { s(d) }
 func TestSubscriptionGetsWhatMatchesUntilItIsClosed(t *testing.T) {
 	g := accesstest.Start(t, accesstest.Options{})
 	var got []string
-	s, err := g.Handle("").Subscribe(subscription.Options{Filter: "a/+"}, sink(func(d *subscription.Delivery) {
+	s, err := subscription.NewHub(nil).NewSubscriber("", sink(func(d *subscription.Delivery) {
 		got = append(got, string(d.Message.Payload))
-	}))
+	})).Subscribe(g.Handle(""), subscription.Options{Filter: "a/+"})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,12 +8,13 @@ package table
 import (
 	"context"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/table/index"
 	"github.com/sluice-mq/sluice/router/worker"
@@ -22,38 +23,46 @@ import (
 
 // Options define a Table.
 type Options struct {
-	Namespace, Name string
-	Filters         []string
-	Engine          string
+	Name    string
+	Filters []string
+	Engine  string
 	// MaxBytes caps the Shard. Rows may take half, and the rest is room to compact in.
 	MaxBytes int64
 }
 
+// Spec implements [namespace.Options].
+func (o Options) Spec() namespace.Spec {
+	return namespace.Spec{Name: o.Name, Filters: o.Filters, Engine: o.Engine, MaxBytes: o.MaxBytes}
+}
+
+// shardBytes leaves room within MaxBytes for what compaction overdraws.
+func (o Options) shardBytes() int64 { return o.MaxBytes / 8 * 7 }
+
 // A Table is an open Table. It is safe for concurrent use.
 type Table struct {
-	options  Options
+	options  atomic.Pointer[Options]
 	title    string
 	retained bool
 	storage  *storage.Storage
 	log      *wal.Log
 	quota    *wal.Quota
-	bindings []*router.Binding
+	router   *router.Router
 	arrivals arrivals
 
 	// rows and rowBytes are changed under mu. unindexed is about how many bytes
 	// were accepted and are not yet counted in them.
 	rows, rowBytes, unindexed atomic.Int64
 
-	damaged atomic.Uint64
+	damaged *loss.Counter
 	closed  atomic.Bool
 	worker  *worker.Worker
 	upkeep  upkeep
 	unwatch func()
 
-	compacting sync.Mutex // taken before mu
+	compacting sync.Mutex // guards spared; taken after the Quota's lock and before mu
 	spared     int64
 
-	mu    sync.Mutex
+	mu    sync.Mutex // guards the fields up to page
 	index *index.Index
 	// indexed is the offset up to which the index has read, and sealed the same for its file.
 	indexed, sealed uint64
@@ -67,72 +76,66 @@ type Table struct {
 	reported  []wal.Span
 	page      wal.Page
 
-	readersMu sync.Mutex // taken last, also by the committer
+	readersMu sync.Mutex // guards readers; taken last, also by the committer
 	readers   map[*reader]struct{}
 }
 
-const logKind = "/tables/"
+// A Set is the Tables of one namespace.
+type Set = namespace.Set[Options, *Table]
 
-// ParseLogName says which Table a Log belongs to, if any.
-func ParseLogName(log string) (namespace, name string, ok bool) {
-	namespace, name, ok = strings.Cut(log, logKind)
-	return namespace, name, ok && !strings.Contains(namespace, "/")
-}
+// Kind is the Table as a Namespace holds it.
+var Kind = &namespace.Kind[Options, *Table]{Name: "table", Open: open}
 
-// Open opens or creates a Table, and binds its filters.
-func Open(st *storage.Storage, r *router.Router, o Options) (*Table, error) {
-	t := &Table{options: o, title: "Table " + o.Name}
-	if err := t.open(st, storage.Owner{Namespace: o.Namespace, Kind: "table", Name: o.Name}); err != nil {
-		return nil, err
+// RetainedKind has one Table, with no Name and no Filters, that keeps by Topic every
+// Message with Retain set. It is opened before any publish, and stays open.
+var RetainedKind = &namespace.Kind[Options, *Table]{Name: "retained", Open: open}
+
+// Retained returns a Namespace's Table of retained Messages, or nil.
+func Retained(n *namespace.Namespace) *Table { return RetainedKind.In(n).Get("") }
+
+func open(set *Set, o Options, logs []*wal.Log) (*Table, error) {
+	n := set.Namespace()
+	t := &Table{
+		title: "Table " + o.Name, retained: o.Name == "", router: n.Router(), storage: n.Storage(), log: logs[0],
+		damaged: n.Storage().Losses.Counter(set.Place(o.Spec()), loss.Damaged), readers: map[*reader]struct{}{},
 	}
-	for _, filter := range o.Filters {
-		b, err := r.Bind(t, filter, nil)
-		if err != nil {
-			t.Close()
-			return nil, fmt.Errorf("table %s: %w", o.Name, err)
-		}
-		t.bindings = append(t.bindings, b)
+	if t.retained {
+		t.title = "the Table of retained messages"
 	}
+	t.options.Store(&o)
 	return t, nil
 }
 
-// OpenRetained opens the Table that keeps, by Topic, every Message with Retain
-// set. It takes no Name and no Filters.
-func OpenRetained(st *storage.Storage, r *router.Router, o Options) (*Table, error) {
-	t := &Table{options: o, title: "the Table of retained messages", retained: true}
-	if err := t.open(st, storage.Owner{Namespace: o.Namespace, Kind: "retained"}); err != nil {
-		return nil, err
-	}
-	r.SetRetainer(t)
-	return t, nil
-}
-
-func (t *Table) open(st *storage.Storage, owner storage.Owner) (err error) {
-	if err := st.CheckEngine(owner, t.options.Engine); err != nil {
-		return fmt.Errorf("%s: %w", t.title, err)
-	}
-	name := owner.Path()
-	if t.log, err = st.Store.Log(t.options.Engine, name); err != nil {
-		return fmt.Errorf("%s: %w", t.title, err)
-	}
-	t.storage, t.index = st, index.New(st.Store.Volume(), name)
-	t.readers = map[*reader]struct{}{}
+// Start implements [namespace.Destination].
+func (t *Table) Start(*Table) {
+	st := t.storage
+	t.index = index.New(st.Store.Volume(), t.log.Name())
 	t.worker = worker.New(worker.Options{Every: maintainEvery, Retry: maintainEvery}, t.maintain)
-	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + name + " cannot be kept up to date"}
+	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + t.log.Name() + " cannot be kept up to date"}
 	t.unindexed.Store(t.log.Bounds().Bytes)
-	// What compaction overdraws stays within MaxBytes too.
 	t.compacting.Lock()
-	t.quota = st.Store.NewQuota(wal.QuotaOptions{Name: t.title, MaxBytes: t.options.MaxBytes / 8 * 7, Reclaim: t.reclaim}, t.log)
+	t.quota = st.Store.NewQuota(wal.QuotaOptions{Name: t.title, MaxBytes: t.Options().shardBytes(), Reclaim: t.reclaim}, t.log)
 	t.compacting.Unlock()
 
 	t.unwatch = t.log.Watch(func() { t.worker.Wake(); t.wakeReaders() })
 	t.worker.Wake()
 	t.worker.Start()
-	return nil
+	if t.retained {
+		t.router.SetRetainer(t)
+	}
+}
+
+// Reconfigure implements [namespace.Destination].
+func (t *Table) Reconfigure(o Options) {
+	t.options.Store(&o)
+	t.quota.SetMaxBytes(o.shardBytes())
 }
 
 // Options returns the Table's definition.
-func (t *Table) Options() Options { return t.options }
+func (t *Table) Options() Options { return *t.options.Load() }
+
+// Shards implements [namespace.Destination].
+func (t *Table) Shards() []*wal.Log { return []*wal.Log{t.log} }
 
 // Stats say what a Table holds. Rows follow the Shard by a moment.
 type Stats struct {
@@ -171,7 +174,7 @@ func estimate(m *router.Message) int64 {
 // Stage implements [router.Destination].
 func (t *Table) Stage(p *router.Publish, m *router.Message, _ []*router.Binding) (err error) {
 	var overdraw bool
-	if t.rowBytes.Load()+t.unindexed.Load()+estimate(m) > t.options.MaxBytes/2 {
+	if t.rowBytes.Load()+t.unindexed.Load()+estimate(m) > t.options.Load().MaxBytes/2 {
 		if overdraw, err = t.admit(m); err != nil {
 			return err
 		}
@@ -197,9 +200,9 @@ func (t *Table) admit(m *router.Message) (overdraw bool, err error) {
 	if len(m.Payload) == 0 {
 		return old.live(), nil
 	}
-	growth, limit := estimate(m), t.options.MaxBytes/2
+	growth, limit := estimate(m), t.options.Load().MaxBytes/2
 	if old.live() {
-		growth, limit = growth-int64(old.size), t.options.MaxBytes/16*9
+		growth, limit = growth-int64(old.size), t.options.Load().MaxBytes/16*9
 	}
 	if growth > 0 && t.rowBytes.Load()+t.unindexed.Load()+growth > limit {
 		return false, wal.CapError(t.title + " is full; delete rows, or raise its max_size")
@@ -211,10 +214,7 @@ func (t *Table) admit(m *router.Message) (overdraw bool, err error) {
 func (t *Table) Deliver(m *router.Message, _ []*router.Binding) { t.unindexed.Add(estimate(m)) }
 
 // Close ends the Feeds, and seals the index so that the next start need not rebuild it.
-func (t *Table) Close() {
-	for _, b := range t.bindings {
-		b.Remove()
-	}
+func (t *Table) Close(bool) {
 	t.quota.Close()
 	t.unwatch()
 	t.worker.Stop()

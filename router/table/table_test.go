@@ -51,12 +51,12 @@ func (r *rig) put(messages ...*router.Message) {
 }
 
 func (r *rig) read(filter string) *accesstest.Consumer {
-	return r.Consume(0, func(o feed.Options) (feed.Feed, error) { return r.Handle("").ReadTable("state", filter, o) })
+	return r.Consume(0, func(o feed.Options) (feed.Feed, error) { return table.Read(r.Handle(""), "state", filter, o) })
 }
 
 func (r *rig) retainedRows(filter string) map[string]string {
 	r.t.Helper()
-	return r.Consume(0, func(o feed.Options) (feed.Feed, error) { return r.Handle("").ReadRetained(filter, o) }).Rows()
+	return r.Consume(0, func(o feed.Options) (feed.Feed, error) { return table.ReadRetained(r.Handle(""), filter, o) }).Rows()
 }
 
 // follow applies a reader's Deliveries to its rows, up to a change that it makes for the purpose.
@@ -212,7 +212,7 @@ func TestFullTableRefusesNewRowsButNotChangesOrDeletions(t *testing.T) {
 func TestPrefetchHoldsAReaderBack(t *testing.T) {
 	r := start(t, "")
 	r.put(value("t/a", "a"), value("t/b", "b"))
-	c := r.Consume(1, func(o feed.Options) (feed.Feed, error) { return r.Handle("").ReadTable("state", "", o) })
+	c := r.Consume(1, func(o feed.Options) (feed.Feed, error) { return table.Read(r.Handle(""), "state", "", o) })
 	d := c.Expect("a")
 	c.ExpectNothing()
 	c.Answer(d, feed.Ack)

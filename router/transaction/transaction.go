@@ -122,7 +122,6 @@ func OpenSet(st *storage.Storage, o Options) (*Set, error) {
 	}
 	s.timedOut, s.damaged = st.Losses.Counter(where, loss.Expired), st.Losses.Counter(where, loss.Damaged)
 	s.worker = worker.New(worker.Options{Every: min(time.Second, o.CheckEvery/2, o.Timeout/2)}, s.maintain)
-	s.Start()
 	return s, nil
 }
 

@@ -17,7 +17,6 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -33,7 +32,7 @@ type rig struct {
 	t       *testing.T
 	options transaction.Options
 	a, b    *stream.Stream
-	tx      *access.Transactor
+	tx      *transaction.Transactor
 }
 
 func start(t *testing.T, dir string, o transaction.Options) *rig {
@@ -48,8 +47,8 @@ func start(t *testing.T, dir string, o transaction.Options) *rig {
 
 func (r *rig) afterCut(seed uint64) *rig { return start(r.t, r.Cut(seed), r.options) }
 
-func (r *rig) connect(account string) *access.Transactor {
-	tx, err := r.Handle(account).Transactor()
+func (r *rig) connect(account string) *transaction.Transactor {
+	tx, err := transaction.NewTransactor(r.Handle(account))
 	r.must(err)
 	return tx
 }
@@ -113,7 +112,7 @@ func (r *rig) asked(f feed.Feed) (ids []string) {
 	}
 }
 
-func (r *rig) undecided(tx *access.Transactor, wake func()) feed.Feed {
+func (r *rig) undecided(tx *transaction.Transactor, wake func()) feed.Feed {
 	f, err := tx.Undecided("p", "q", feed.Options{Wake: wake})
 	r.must(err)
 	r.t.Cleanup(f.Close)
@@ -246,7 +245,7 @@ func TestAStopOfTheGatewayDoesNotUseUpTheTimeout(t *testing.T) {
 	r.must(r.prepare("1", "x"))
 	g := accesstest.Start(t, accesstest.Options{Dir: r.Cut(1), Wall: func() time.Time { return time.Now().Add(48 * time.Hour) }})
 	r.must(g.OpenTransactions(transaction.Options{MaxBytes: 4 << 20, Timeout: time.Hour, CheckEvery: 2 * time.Millisecond}))
-	tx, err := g.Handle("mes").Transactor()
+	tx, err := transaction.NewTransactor(g.Handle("mes"))
 	r.must(err)
 	f, asked := r.undecided(tx, nil), 0
 	g.Until("many ticks have passed", func() bool { asked += len(r.asked(f)); return asked > 5 })

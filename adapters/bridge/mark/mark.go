@@ -9,7 +9,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 const (
@@ -24,7 +24,7 @@ var seeding sync.Mutex
 // one would drop each other's Messages as loops, so it rests on both the
 // gateway's id, which fresh installs may share, and a stored random seed, which
 // copied cards do.
-func Of(gateway string, n *access.Namespace) string {
+func Of(gateway string, n *namespace.Namespace) string {
 	seeding.Lock()
 	defer seeding.Unlock()
 	db := n.Storage().State

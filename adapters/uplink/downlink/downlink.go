@@ -24,6 +24,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink/template"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 )
 
@@ -94,10 +95,7 @@ type Downlink struct {
 func Start(o Options) *Downlink {
 	st := o.Handle.Namespace().Storage()
 	log := st.Logger.With("uplink", o.Uplink, "topic", o.Topic)
-	where := "downlink " + o.Uplink + "/" + o.Topic
-	if namespace := o.Handle.Namespace().Name(); namespace != access.DefaultNamespace {
-		where = "downlink " + o.Uplink + "/" + namespace + "/" + o.Topic
-	}
+	where := "downlink " + o.Uplink + "/" + namespace.Qualified(o.Handle.Namespace().Name(), o.Topic)
 	d := &Downlink{
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.haste}), lags: map[int32]int64{},
 		expired: st.Losses.Counter(where, loss.Expired), refused: st.Losses.Counter(where, loss.Invalid), missed: st.Losses.Counter(where, loss.Missed),

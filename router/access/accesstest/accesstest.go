@@ -3,7 +3,6 @@ package accesstest
 
 import (
 	"bytes"
-	"cmp"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -12,8 +11,11 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/table"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/file"
@@ -34,14 +36,17 @@ type Options struct {
 // A Gateway is the default Namespace and all that is under it. Its methods fail
 // the test on any error.
 type Gateway struct {
-	*access.Namespace
+	*namespace.Namespace
 	Dir  string
 	Disk *shardtest.Disk
 
 	t       testing.TB
 	options Options
 	stop    func()
-	log     lockedBuffer
+	log     *lockedBuffer
+	// These are what clients may make.
+	streams namespace.Allowance[stream.Options]
+	queues  namespace.Allowance[queue.Options]
 }
 
 // Start opens a Gateway, which stops when the test ends.
@@ -50,16 +55,16 @@ func Start(t testing.TB, o Options) *Gateway {
 	if o.Dir == "" {
 		o.Dir = t.TempDir()
 	}
-	g := &Gateway{t: t, options: o, Dir: o.Dir, Disk: shardtest.NewDisk(t, o.Dir)}
+	g := &Gateway{t: t, options: o, Dir: o.Dir, Disk: shardtest.NewDisk(t, o.Dir), log: new(lockedBuffer)}
 	v, err := wal.OpenVolume(o.Dir, wal.VolumeOptions{Disk: g.Disk})
 	g.must(err)
 	st, err := storage.Open(v, storage.Options{
 		Store:  wal.Options{Engines: append([]wal.Engine{wal.NewEngine(v), file.New(v), memory.New()}, o.Engines...), FullWait: o.FullWait},
-		Logger: slog.New(slog.NewTextHandler(&g.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
+		Logger: slog.New(slog.NewTextHandler(g.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Wall:   o.Wall,
 	})
 	g.must(err)
-	g.Namespace = access.NewNamespace(st, access.DefaultNamespace, topic.Limits{MaxLength: 4096, MaxDepth: 64})
+	g.open(st, namespace.Default)
 	g.stop = sync.OnceFunc(func() {
 		g.Close()
 		_ = st.Close() // a test may leave the disk failing
@@ -68,6 +73,36 @@ func Start(t testing.TB, o Options) *Gateway {
 	t.Cleanup(g.stop)
 	return g
 }
+
+// open attaches the Kinds in the daemon's order.
+func (g *Gateway) open(st *storage.Storage, name string) {
+	g.Namespace = namespace.New(st, name, topic.Limits{MaxLength: 4096, MaxDepth: 64})
+	g.streams, g.queues = namespace.Allowance[stream.Options]{}, namespace.Allowance[queue.Options]{Template: queueDefaults(queue.Options{})}
+	_, _, _ = stream.Kind.In(g.Namespace), queue.Kind.In(g.Namespace), table.Kind.In(g.Namespace)
+}
+
+// AddNamespace returns another Namespace on the same disk, which closes when the test ends.
+func (g *Gateway) AddNamespace(name string) *Gateway {
+	other := *g
+	other.open(g.Storage(), name)
+	other.stop = sync.OnceFunc(func() { other.Close(); g.stop() })
+	g.t.Cleanup(other.Close)
+	return &other
+}
+
+// Handle returns one of an account. The empty name is the anonymous one.
+func (g *Gateway) Handle(account string) *access.Handle {
+	return access.NewHandle(g.Namespace, account, "")
+}
+
+// System returns the gateway's own Handle.
+func (g *Gateway) System() *access.Handle { return access.System(g.Namespace) }
+
+// Trusted returns a Handle that no ACL binds.
+func (g *Gateway) Trusted() *access.Handle { return access.Trusted(g.Namespace) }
+
+// Stats counts the Namespace's Messages.
+func (g *Gateway) Stats() router.Stats { return g.Router().Stats() }
 
 func (g *Gateway) must(err error) {
 	g.t.Helper()
@@ -92,15 +127,6 @@ func (g *Gateway) Cut(seed uint64) string {
 	dir := g.t.TempDir()
 	g.Disk.Cut(rand.New(rand.NewPCG(seed, 0)), dir)
 	return dir
-}
-
-// AddStream opens a Stream, with defaults for its engine, size and Shard count.
-func (g *Gateway) AddStream(o stream.Options) *stream.Stream {
-	g.t.Helper()
-	o.Engine, o.MaxBytes, o.Shards = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, 64<<20), cmp.Or(o.Shards, 1)
-	s, err := g.OpenStream(o)
-	g.must(err)
-	return s
 }
 
 // Try publishes the Messages together, at least once, and waits for the outcome.

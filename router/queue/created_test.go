@@ -9,7 +9,7 @@ import (
 )
 
 func (r *rig) create(name, filter string) error {
-	_, err := r.Queues().Create(r.t.Context(), name, filter)
+	_, err := queue.Create(r.t.Context(), r.Queues(), name, queue.Terms{}, filter)
 	return err
 }
 
@@ -41,7 +41,7 @@ func TestDeletedQueueIsGoneWithItsMessages(t *testing.T) {
 	c := r.consume("mine", 1)
 	c.Expect("old")
 	for name, want := range map[string]error{"mine": nil, "jobs": feed.ErrConflict, "none": feed.ErrNotFound} {
-		if err := r.Queues().Delete(t.Context(), name); !errors.Is(err, want) {
+		if _, err := r.Queues().Delete(t.Context(), name); !errors.Is(err, want) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -78,7 +78,7 @@ func TestQueueOutOfTheConfigKeepsItsMessagesFromClients(t *testing.T) {
 	r.put("a", "b")
 	r.consume("jobs", 0).Expect("a")
 	r.CloseQueue("jobs")
-	if left := r.Queues().Leftovers(); len(left) != 1 || left[0].Name != "jobs" || left[0].Messages != 1 {
+	if left := queue.Kind.Leftovers(r.Storage(), r.Namespace); len(left) != 1 || left[0].Name != "jobs" || left[0].Messages != 1 {
 		t.Errorf("%+v", left)
 	}
 	if err := r.create("jobs", "#"); !errors.Is(err, feed.ErrConflict) {
@@ -89,7 +89,7 @@ func TestQueueOutOfTheConfigKeepsItsMessagesFromClients(t *testing.T) {
 	}
 	r.holds(r.AddQueue(r.jobs.Options()), "b")
 	r.CloseQueue("jobs")
-	if err := r.Queues().Delete(t.Context(), "jobs"); err != nil || len(r.Queues().Leftovers()) > 0 {
-		t.Errorf("%v, %v", err, r.Queues().Leftovers())
+	if _, err := r.Queues().Delete(t.Context(), "jobs"); err != nil || len(queue.Kind.Leftovers(r.Storage(), r.Namespace)) > 0 {
+		t.Errorf("%v, %v", err, queue.Kind.Leftovers(r.Storage(), r.Namespace))
 	}
 }

@@ -31,9 +31,7 @@ func policy(t *testing.T, rules string) *access.Policy {
 func gate(t *testing.T, p *access.Policy) *access.Gate {
 	g, gw := access.NewGate(p), accesstest.Start(t, accesstest.Options{})
 	g.Add(gw.Namespace)
-	packing := access.NewNamespace(gw.Storage(), "packing", gw.Limits())
-	t.Cleanup(packing.Close)
-	g.Add(packing)
+	g.Add(gw.AddNamespace("packing").Namespace)
 	return g
 }
 
@@ -100,7 +98,7 @@ func TestWhoAClientIs(t *testing.T) {
 
 func TestRightsFollowThePolicyAtOnce(t *testing.T) {
 	g := gate(t, policy(t, "user mes\ntopic a/#"))
-	mes, system := mustLogin(t, g, as("mes", "secret")), g.Namespace("default").System()
+	mes, system := mustLogin(t, g, as("mes", "secret")), access.System(g.Namespace("default"))
 	got := listen(t, mes)
 	if own, other := send(t, mes, "a/1"), send(t, mes, "b/1"); own != nil || !errors.Is(other, access.ErrDenied) {
 		t.Errorf("publishing gave %v and %v", own, other)
@@ -151,19 +149,22 @@ func TestUseOfStoredMessages(t *testing.T) {
 	g := gate(t, policy(t, "user mes\ntopic read a/#\ntopic own/#\ntopic deny own/x/secret\ntopic read $queue/jobs\ntopic deny $stream/hidden"))
 	mes := mustLogin(t, g, as("mes", "secret"))
 	for _, c := range []struct {
-		kind         access.Kind
-		name, filter string
-		want         bool
+		kind, name, filter string
+		want               bool
 	}{
-		{access.KindStream, "open", "#", true},
-		{access.KindStream, "hidden", "own/y/#", false},
-		{access.KindQueue, "jobs", "#", true},
-		{access.KindQueue, "other", "a/#", false},
-		{access.KindQueue, "other", "own/y/#", true},
-		{access.KindQueue, "other", "own/#", false},
-		{access.KindGroup, "jobs", "a/#", false},
+		{"stream", "open", "#", true},
+		{"stream", "hidden", "own/y/#", false},
+		{"queue", "jobs", "#", true},
+		{"queue", "other", "a/#", false},
+		{"queue", "other", "own/y/#", true},
+		{"queue", "other", "own/#", false},
+		{"group", "jobs", "a/#", false},
 	} {
-		if err := mes.MayUse(c.kind, c.name, c.filter); (err == nil) != c.want {
+		err := mes.MayConsume(c.kind, c.name, c.filter)
+		if c.kind == "stream" {
+			err = mes.MayView(c.kind, c.name)
+		}
+		if (err == nil) != c.want {
 			t.Errorf("%+v: %v", c, err)
 		}
 	}
@@ -221,10 +222,4 @@ func TestGuessesArePacedAndOthersAreNot(t *testing.T) {
 			t.Errorf("%d guesses were checked in %v, and %d counted", checked, time.Since(began), failed)
 		}
 	})
-}
-
-func TestHandOverCommandIsSafeToPaste(t *testing.T) {
-	if got := access.RemedyForOwnedID("-x'; $(reboot) a", "a b"); got != `run: sluice sessions hand-over --to='a b' -- '-x'\''; $(reboot) a'` {
-		t.Error(got)
-	}
 }

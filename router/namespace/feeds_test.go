@@ -1,4 +1,4 @@
-package access_test
+package namespace_test
 
 import (
 	"errors"
@@ -11,7 +11,9 @@ import (
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/table"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -55,13 +57,13 @@ func (p *plant) policy(rights string) *access.Policy {
 func (p *plant) ways(account string) map[string]func(feed.Options) (feed.Feed, error) {
 	h, ctx := p.Handle(account), p.t.Context()
 	return map[string]func(feed.Options) (feed.Feed, error){
-		"queue": func(o feed.Options) (feed.Feed, error) { return h.ConsumeQueue(ctx, "x", "", o) },
-		"table": func(o feed.Options) (feed.Feed, error) { return h.ReadTable("x", "", o) },
+		"queue": func(o feed.Options) (feed.Feed, error) { return queue.Consume(ctx, h, "x", "", o) },
+		"table": func(o feed.Options) (feed.Feed, error) { return table.Read(h, "x", "", o) },
 		"stream": func(o feed.Options) (feed.Feed, error) {
-			return h.ReadStream(ctx, "x", "", feed.Start{Origin: feed.Earliest}, o)
+			return replay.Read(ctx, h, "x", "", feed.Start{Origin: feed.Earliest}, o)
 		},
 		"group": func(o feed.Options) (feed.Feed, error) {
-			return h.ReadStream(ctx, "x", "", feed.Start{Origin: feed.Earliest, Group: "g"}, o)
+			return replay.Read(ctx, h, "x", "", feed.Start{Origin: feed.Earliest, Group: "g"}, o)
 		},
 	}
 }
@@ -73,7 +75,7 @@ func TestNoFeedGivesMoreThanTheAccountMayRead(t *testing.T) {
 		c.Answer(c.Expect("public"), feed.Ack)
 		c.ExpectNothing()
 	}
-	rows := p.Consume(0, func(o feed.Options) (feed.Feed, error) { return p.Handle("ann").ReadRetained("#", o) }).Rows()
+	rows := p.Consume(0, func(o feed.Options) (feed.Feed, error) { return table.ReadRetained(p.Handle("ann"), "#", o) }).Rows()
 	if !maps.Equal(rows, map[string]string{"t/public": "public"}) {
 		t.Errorf("retained: %v", rows)
 	}
@@ -113,7 +115,7 @@ func TestOpeningIsRefusedWithItsCause(t *testing.T) {
 		{"boss", "z", "z", nil},
 		{"boss", "w", "w", feed.ErrLimit},
 	} {
-		if _, err := p.Handle(c.account).ConsumeQueue(t.Context(), c.name, c.filter, feed.Options{}); !errors.Is(err, c.want) {
+		if _, err := queue.Consume(t.Context(), p.Handle(c.account), c.name, c.filter, feed.Options{}); !errors.Is(err, c.want) {
 			t.Errorf("%v: got %v", c, err)
 		}
 	}
@@ -125,16 +127,16 @@ func TestOpeningIsRefusedWithItsCause(t *testing.T) {
 func TestReceiptSettlesOnlyForItsAccountAndOnlyOnce(t *testing.T) {
 	p := newPlant(t)
 	secret := p.Consume(1, p.ways("boss")["queue"]).Expect("secret").Receipt
-	if err := p.Handle("ann").Settle(secret, feed.Ack); !errors.Is(err, feed.ErrReceipt) {
+	if err := namespace.Settle(p.Handle("ann"), secret, feed.Ack); !errors.Is(err, feed.ErrReceipt) {
 		t.Errorf("another account: %v", err)
 	}
 	mixed := p.Consume(1, p.ways("ann")["queue"]).Expect("public").Receipt
 	mixed.Serial = secret.Serial
-	if err := p.Handle("ann").Settle(mixed, feed.Ack); !errors.Is(err, feed.ErrReceipt) {
+	if err := namespace.Settle(p.Handle("ann"), mixed, feed.Ack); !errors.Is(err, feed.ErrReceipt) {
 		t.Errorf("a Message that it may not read: %v", err)
 	}
 	for _, want := range []error{nil, feed.ErrReceipt} {
-		if err := p.Handle("boss").Settle(secret, feed.Ack); !errors.Is(err, want) {
+		if err := namespace.Settle(p.Handle("boss"), secret, feed.Ack); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
 		}
 	}
@@ -166,7 +168,7 @@ func TestClosedDestinationEndsItsFeedsAndKeepsItsData(t *testing.T) {
 	for _, open := range p.ways("ann") {
 		p.Consume(5, open).Expect("public")
 	}
-	want := []access.Reach{{Kind: access.KindStream, Name: "x", Filter: "t/#"}, {Kind: access.KindQueue, Name: "x", Filter: "t/#"}, {Kind: access.KindTable, Name: "x", Filter: "t/#"}}
+	want := []namespace.Reach{{Kind: "stream", Name: "x", Filter: "t/#"}, {Kind: "queue", Name: "x", Filter: "t/#"}, {Kind: "table", Name: "x", Filter: "t/#"}}
 	if found, _ := p.Reaches("t/a"); !slices.Equal(found, want) {
 		t.Errorf("reached: %v", found)
 	}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/access/passwd"
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // Errors of logging in, besides ErrDenied.
@@ -42,7 +44,7 @@ type Policy struct {
 
 // An Account's settings.
 type Account struct {
-	Namespace string // DefaultNamespace if empty
+	Namespace string // the default one if empty
 	Rate      int    // the Policy's if 0
 	Admin     bool
 	// ClientIDs are those whose Sessions it takes over from other accounts. One may end in *.
@@ -50,7 +52,7 @@ type Account struct {
 }
 
 func (p *Policy) namespaceOf(account string) string {
-	return cmp.Or(p.Accounts[account].Namespace, DefaultNamespace)
+	return cmp.Or(p.Accounts[account].Namespace, namespace.Default)
 }
 
 func (p *Policy) rateOf(account string) int { return cmp.Or(p.Accounts[account].Rate, p.Rate) }
@@ -80,46 +82,74 @@ type Credentials struct {
 
 // A Gate logs clients in to the gateway's Namespaces.
 type Gate struct {
-	policy         atomic.Pointer[Policy]
-	checker        *checker
-	failed, denied atomic.Uint64
-	denials        *rate.Limiter
-	shared         atomic.Bool // there is a Namespace besides the default one
-	sessions       sync.Map    // a *session.Store for each *Namespace
+	policy  atomic.Pointer[Policy]
+	checker *checker
+	failed  atomic.Uint64
+	denials *rate.Limiter
+	shared  atomic.Bool // see HideReports
 
-	mu         sync.Mutex
-	namespaces map[string]*Namespace
+	mu     sync.Mutex // guards realms; nothing is taken under it
+	realms map[string]*realm
+}
+
+// A realm is what access keeps for each Namespace.
+type realm struct {
+	namespace *namespace.Namespace
+	gate      *Gate // nil gives everyone every right
+	denied    *loss.Counter
+}
+
+func realmOf(n *namespace.Namespace) *realm {
+	if r := namespace.Part[*realm](n); r != nil {
+		return r
+	}
+	denied := n.Storage().Losses.Counter(namespace.Qualified(n.Name(), "publishers without the right"), loss.Refused)
+	return namespace.Attach(n, &realm{namespace: n, denied: denied})
 }
 
 // NewGate returns a Gate with no Namespaces.
 func NewGate(p *Policy) *Gate {
-	g := &Gate{checker: newChecker(), denials: rate.NewLimiter(rate.Every(10*time.Second), 10), namespaces: map[string]*Namespace{}}
+	g := &Gate{checker: newChecker(), denials: rate.NewLimiter(rate.Every(10*time.Second), 10), realms: map[string]*realm{}}
 	g.policy.Store(p)
 	return g
 }
 
-// Add puts a Namespace, which is not yet in use, under the Gate's Policy.
-func (g *Gate) Add(n *Namespace) {
-	if n.name != DefaultNamespace || n.keepsOthers() {
-		g.shared.Store(true)
+// Govern puts a Namespace, which is not yet in use, under the Gate's Policy. It leaves the Gate as it is.
+func (g *Gate) Govern(n *namespace.Namespace) {
+	if r := realmOf(n); r.gate != g {
+		r.gate = g
+	}
+}
+
+// Add is Govern that also lets clients log in to the Namespace.
+func (g *Gate) Add(n *namespace.Namespace) {
+	g.Govern(n)
+	if n.Name() != namespace.Default {
+		g.HideReports()
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	n.gate, g.namespaces[n.name] = g, n
+	g.realms[n.Name()] = realmOf(n)
 }
 
 // Namespace returns the named Namespace, or nil.
-func (g *Gate) Namespace(name string) *Namespace {
+func (g *Gate) Namespace(name string) *namespace.Namespace {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.namespaces[name]
+	if r := g.realms[name]; r != nil {
+		return r.namespace
+	}
+	return nil
 }
 
 // Namespaces lists the Namespaces by name.
-func (g *Gate) Namespaces() []*Namespace {
+func (g *Gate) Namespaces() (all []*namespace.Namespace) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return slices.SortedFunc(maps.Values(g.namespaces), func(a, b *Namespace) int { return cmp.Compare(a.name, b.name) })
+	for _, name := range slices.Sorted(maps.Keys(g.realms)) {
+		all = append(all, g.realms[name].namespace)
+	}
+	return all
 }
 
 // SetPolicy applies at once to every Handle. Adapters must then look for those that are Revoked.
@@ -161,7 +191,7 @@ func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
 	if n == nil {
 		return nil, fmt.Errorf("%w: the account's namespace is not open", ErrDenied)
 	}
-	h := n.ClientHandle(account, strings.Clone(c.ClientID))
+	h := NewHandle(n, account, strings.Clone(c.ClientID))
 	h.login = l
 	if h.Revoked() { // by a Policy that came while the password was checked
 		return nil, ErrBusy
@@ -176,16 +206,20 @@ func (h *Handle) Admin() bool {
 }
 
 // Refusals counts failed logins, and publishes that an account had no right to.
-func (g *Gate) Refusals() (logins, publishes uint64) { return g.failed.Load(), g.denied.Load() }
+func (g *Gate) Refusals() (logins, publishes uint64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, r := range g.realms {
+		publishes += r.denied.Load()
+	}
+	return g.failed.Load(), publishes
+}
 
 // noteDenied counts a forbidden publish, and logs it unless there have been many lately.
 func (h *Handle) noteDenied(topic string) {
-	g := h.namespace.gate
-	if g == nil {
-		return
-	}
-	if g.denied.Add(1); g.denials.Allow() {
-		h.namespace.storage.Logger.Warn("refused a publish that the account has no right to", "event", "denied",
+	h.realm.denied.Add(1)
+	if g := h.realm.gate; g != nil && g.denials.Allow() {
+		h.realm.namespace.Storage().Logger.Warn("refused a publish that the account has no right to", "event", "denied",
 			"account", h.account, "client", fmt.Sprintf("%.256s", h.client), "topic", fmt.Sprintf("%.256s", topic))
 	}
 }

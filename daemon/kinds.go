@@ -1,0 +1,84 @@
+package daemon
+
+import (
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
+	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/daemon/operate"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/storage"
+)
+
+// kinds lists every kind of Destination. Whatever the daemon does for all of them walks this list.
+func kinds() []kind { return []kind{streamEntry(), queueEntry(), tableEntry(), retainedEntry()} }
+
+// A DestinationStatus holds the parts of the Status for Destinations other than Streams.
+type DestinationStatus struct {
+	Queues []QueueStatus `json:"queues"`
+	Tables []TableStatus `json:"tables"`
+	// Retained has one nameless Table for each namespace.
+	Retained []TableStatus `json:"retained"`
+	Groups   []GroupStatus `json:"groups"`
+}
+
+// A kind is all that the daemon knows of one kind of Destination.
+type kind struct {
+	// newKind fills in these.
+	name      string
+	engines   func(*config.Config) []EngineChoice
+	prepare   func(*config.Config, []*namespace.Namespace) ([]namespace.Change, error)
+	leftovers func(*storage.Storage, ...*namespace.Namespace) []namespace.Leftover
+
+	// report adds its part of the Status, and its problems.
+	report  func(*Daemon, *Status)
+	metrics func(*Status, *metrics.Page)
+
+	// The rest may be left out.
+
+	// warn logs what a change of the config has left behind.
+	warn func(*Daemon)
+	// serve adds its API routes.
+	serve func(*operate.Routes)
+	// retention is for a kind whose limits delete Messages.
+	retention *retentionRule
+	// migrates gives it the API route that changes its engine. Its Destinations are discarders.
+	migrates bool
+	// waiting counts what one in another data folder has yet to send or deliver.
+	waiting func(*storage.Storage, storage.Owner) (uint64, error)
+}
+
+// newKind takes a config's Destinations by namespace, and what clients may make in one, which is nil for nothing.
+func newKind[O namespace.Options, D namespace.Destination[O, D]](
+	k *namespace.Kind[O, D], configured func(*config.Config) map[string][]O, allowed func(*config.Config, string) namespace.Allowance[O],
+) kind {
+	engines := func(c *config.Config) (choices []EngineChoice) {
+		all := configured(c)
+		for _, name := range c.NamespaceNames() {
+			for _, o := range all[name] {
+				choices = append(choices, EngineChoice{name, k.Name, o.Spec().Name, o.Spec().Engine})
+			}
+		}
+		return choices
+	}
+	prepare := func(c *config.Config, namespaces []*namespace.Namespace) (changes []namespace.Change, err error) {
+		all := configured(c)
+		for _, n := range namespaces {
+			var allowance namespace.Allowance[O]
+			if allowed != nil {
+				allowance = allowed(c, n.Name())
+			}
+			change, err := k.In(n).Prepare(all[n.Name()], allowance)
+			if err != nil {
+				return changes, err
+			}
+			changes = append(changes, change)
+		}
+		return changes, nil
+	}
+	return kind{name: k.Name, engines: engines, prepare: prepare, leftovers: k.Leftovers}
+}
+
+// leftoverProblem words what to do about a Destination that has left the config.
+func (s *Status) leftoverProblem(title, holding string, l namespace.Leftover) {
+	s.addProblem("the %s %s is not in the config, and still has %s; put it back, or delete them with: sluice %ss delete %s%s",
+		title, l.Name, holding, l.Kind, namespace.Qualified(l.Namespace, l.Name), configFlag(s.Config.File))
+}

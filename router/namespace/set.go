@@ -1,0 +1,202 @@
+package namespace
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/topic"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// A Set is one Namespace's Destinations of one Kind. It is safe for concurrent use.
+type Set[O Options, D Destination[O, D]] struct {
+	kind      *Kind[O, D]
+	namespace *Namespace
+
+	// defining is held to open, change or close a Destination. It guards the members'
+	// bindings and the two fields below, and is taken before any lock of a Destination.
+	defining sync.Mutex
+	allowed  Allowance[O]
+	// reserved are the names that a prepared Change will open or take over.
+	reserved []string
+
+	mu   sync.Mutex // guards open; nothing is taken under it
+	open map[string]*member[O, D]
+}
+
+// A member is an open Destination. Its definition is nil unless a client made it.
+type member[O Options, D Destination[O, D]] struct {
+	destination D
+	definition  []byte
+	bindings    []*router.Binding
+}
+
+// Namespace is the one that the Set belongs to.
+func (s *Set[O, D]) Namespace() *Namespace { return s.namespace }
+
+// Owner names one of the Set's Destinations to the Storage.
+func (s *Set[O, D]) Owner(name string) storage.Owner {
+	return storage.Owner{Namespace: s.namespace.name, Kind: s.kind.Name, Name: name}
+}
+
+func (s *Set[O, D]) member(name string) *member[O, D] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.open[name]
+}
+
+// Get returns the named Destination, or nil. One that is being reopened is never missing.
+func (s *Set[O, D]) Get(name string) (none D) {
+	if m := s.member(name); m != nil {
+		return m.destination
+	}
+	return none
+}
+
+// List lists the Destinations by name.
+func (s *Set[O, D]) List() (list []D) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.open)) {
+		list = append(list, s.open[name].destination)
+	}
+	return list
+}
+
+// Locked runs a function while no Destination of the Set is opened, changed or closed.
+func (s *Set[O, D]) Locked(f func() error) error {
+	s.defining.Lock()
+	defer s.defining.Unlock()
+	return f()
+}
+
+// The next four need defining.
+
+// start puts an opened Destination to work, in place of any that has its name.
+func (s *Set[O, D]) start(m *member[O, D]) {
+	spec, st := m.destination.Options().Spec(), s.namespace.storage
+	var predecessor D
+	old := s.member(spec.Name)
+	if old != nil {
+		predecessor = old.destination
+		s.bind(old, nil)
+		predecessor.Close(false)
+	}
+	// What is buffered has its room in an earlier Quota, and must not give that back to the new one.
+	_ = st.Store.Flush()
+	st.UseEngine(s.Owner(spec.Name), m.destination.Shards(), spec.Engine)
+	m.destination.Start(predecessor)
+	s.bind(m, spec.Filters)
+	s.mu.Lock()
+	s.open[spec.Name] = m
+	s.mu.Unlock()
+	if old != nil {
+		s.namespace.feeds.end(predecessor)
+	}
+}
+
+func (s *Set[O, D]) reconfigure(m *member[O, D], o O) {
+	was, spec := m.destination.Options().Spec(), o.Spec()
+	if spec.Engine != was.Engine {
+		s.namespace.storage.UseEngine(s.Owner(spec.Name), m.destination.Shards(), spec.Engine)
+	}
+	m.destination.Reconfigure(o)
+	if !slices.Equal(spec.Filters, was.Filters) {
+		s.bind(m, spec.Filters)
+	}
+}
+
+func (s *Set[O, D]) bind(m *member[O, D], filters []string) {
+	old := m.bindings
+	m.bindings = nil
+	for _, filter := range filters {
+		b, err := s.namespace.router.Bind(m.destination, filter, nil)
+		if err != nil { // only that of a client, since Prepare has checked the config's
+			s.namespace.storage.Logger.Warn("a "+s.kind.Title()+" takes no new messages, since its filter is past the limits",
+				s.kind.Name, m.destination.Options().Spec().Name, "cause", err)
+			continue
+		}
+		m.bindings = append(m.bindings, b)
+	}
+	for _, b := range old {
+		b.Remove()
+	}
+}
+
+// close ends a Destination's Feeds too. Its records stay.
+func (s *Set[O, D]) close(name string, deleted bool) {
+	s.mu.Lock()
+	m := s.open[name]
+	delete(s.open, name)
+	s.mu.Unlock()
+	s.bind(m, nil)
+	m.destination.Close(deleted)
+	s.namespace.feeds.end(m.destination)
+}
+
+// Close closes the Destinations, and lets no more be created.
+func (s *Set[O, D]) Close() {
+	s.defining.Lock()
+	defer s.defining.Unlock()
+	s.allowed.MaxCount = 0
+	for _, d := range s.List() {
+		s.close(d.Options().Spec().Name, false)
+	}
+}
+
+// A Description is an open Destination of any Kind.
+type Description struct {
+	Spec
+	Owner       storage.Owner
+	Logs        []*wal.Log
+	Destination router.Destination
+}
+
+type describer interface{ describe() []Description }
+
+func (s *Set[O, D]) describe() (all []Description) {
+	for _, d := range s.List() {
+		spec := d.Options().Spec()
+		all = append(all, Description{spec, s.Owner(spec.Name), d.Shards(), d})
+	}
+	return all
+}
+
+// Destinations describes those of every Kind.
+func (n *Namespace) Destinations() (all []Description) {
+	for s := range parts[describer](n) {
+		all = append(all, s.describe()...)
+	}
+	return all
+}
+
+// A Reach is a Destination that a Topic would be stored in, and the first of its filters that matches.
+type Reach struct{ Kind, Name, Filter string }
+
+// A SelfBinder is a Destination that binds more than the filters in its Options.
+type SelfBinder interface {
+	// Match returns the first of those other filters that takes a Topic, or "".
+	Match(topic string) string
+}
+
+// Reaches lists the Destinations that would store a Message on a Topic.
+func (n *Namespace) Reaches(topicName string) (found []Reach, err error) {
+	if err := n.Limits().Check(topicName); err != nil {
+		return nil, err
+	}
+	for _, d := range n.Destinations() {
+		filter := ""
+		if i := slices.IndexFunc(d.Filters, func(f string) bool { return topic.Match(f, topicName) }); i >= 0 {
+			filter = d.Filters[i]
+		} else if own, ok := d.Destination.(SelfBinder); ok {
+			filter = own.Match(topicName)
+		}
+		if filter != "" {
+			found = append(found, Reach{d.Owner.Kind, d.Name, filter})
+		}
+	}
+	return found, nil
+}
