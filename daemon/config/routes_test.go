@@ -79,7 +79,13 @@ func TestRoutesAddTheirStreams(t *testing.T) {
 
 func TestTheLargestMessageFitsAmongTheDeadLetters(t *testing.T) {
 	t.Chdir(t.TempDir())
-	if s := mustLoad(t, aRoute+"[mqtt]\nmax_packet_size = '16MiB'").Streams[0]; s.MaxSize != 64<<20 {
-		t.Errorf("%+v", s)
+	for _, limit := range []string{
+		"[mqtt]\nmax_packet_size = '16MiB'", "[amqp]\nmax_message_size = '16MiB'", "[kafka]\nmax_batch_size = '16MiB'",
+		"[bridges.b]\nurl = 'tcp://127.0.0.1:1884'\nmax_packet_size = '16MiB'\nsubscribe = [{filter = 'x'}]",
+		"[uplinks.u]\nbrokers = ['127.0.0.1:9092']\ndownlink = [{topic = 't', max_batch_size = '16MiB'}]",
+	} {
+		if s := mustLoad(t, aRoute+limit).Streams[0]; s.MaxSize != 64<<20 {
+			t.Errorf("%s: %+v", limit, s)
+		}
 	}
 }
