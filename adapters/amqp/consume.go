@@ -78,7 +78,7 @@ func (ch *channel) onConsume(d *decoder) (err error) {
 		k.limit = 0
 	}
 	if exclusive {
-		k.role = queue.Sole
+		k.role = queue.Exclusive
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -164,7 +164,7 @@ func (ch *channel) fetch(name string, d *feed.Delivery) (k *consumer, ok bool, e
 		}
 		delete(ch.getters, name)
 	}
-	k = &consumer{channel: ch, queue: name, role: queue.Visitor, limit: maxUnacked}
+	k = &consumer{channel: ch, queue: name, role: queue.Poller, limit: maxUnacked}
 	if err := k.open(); err != nil {
 		return nil, false, err
 	}

@@ -79,7 +79,7 @@ func (k *consumer) open() (err error) {
 	if ch.consumers == nil {
 		ch.consumers, ch.getters = map[string]*consumer{}, map[string]*consumer{}
 	}
-	if k.role == queue.Visitor {
+	if k.role == queue.Poller {
 		ch.getters[k.queue] = k
 	} else {
 		ch.consumers[k.tag], c.consumers = k, append(c.consumers, k)
@@ -93,13 +93,13 @@ func (k *consumer) leave() {
 	c := k.channel.conn
 	delete(k.channel.consumers, k.tag)
 	c.consumers = slices.DeleteFunc(c.consumers, func(other *consumer) bool { return other == k })
-	k.role = queue.Visitor
+	k.role = queue.Poller
 	k.feed.Leave()
 	k.closeIfIdle()
 }
 
 func (k *consumer) closeIfIdle() {
-	if k.role == queue.Visitor && k.unacked == 0 {
+	if k.role == queue.Poller && k.unacked == 0 {
 		k.close()
 	}
 }

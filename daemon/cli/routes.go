@@ -87,7 +87,7 @@ func (c routeTryCommand) Run(ctx context.Context, p Process) error {
 			return fmt.Errorf("%q: %w", m.Topic, err)
 		}
 	}
-	steps, err := route.Trial{Row: bytesOf(c.Row), Answer: bytesOf(c.Answer)}.Run(ctx, routes[i], config.Limits.Topic(), samples)
+	steps, err := route.DryRun{Row: bytesOf(c.Row), Answer: bytesOf(c.Answer)}.Run(ctx, routes[i], config.Limits.Topic(), samples)
 	if err != nil {
 		return err
 	} else if !c.JSON {

@@ -66,7 +66,8 @@ func (r *Route) options(c *Config) route.Options {
 		o.Inbox = "route." + r.Name
 	}
 	if r.DeadLetter == "" {
-		if o.DeadStream = "routes.dead"; r.Namespace != namespace.Default {
+		o.DeadStream = "routes.dead"
+		if r.Namespace != namespace.Default {
 			o.DeadStream += "." + r.Namespace
 		}
 	}
@@ -111,7 +112,8 @@ func (r *Route) check(c *Config, at place) {
 }
 
 func checkTemplate(at place, template string) {
-	if checkCompiles(at, formula.ParseTemplate, template); strings.HasPrefix(template, access.SystemPrefix) {
+	checkCompiles(at, formula.ParseTemplate, template)
+	if strings.HasPrefix(template, access.SystemPrefix) {
 		at.refuse(fmt.Errorf("only the gateway publishes under %s; choose another Topic", access.SystemPrefix))
 	}
 }

@@ -31,7 +31,7 @@ func IssuedBy(issuer KeyID, serial *big.Int) CertificateID {
 }
 
 // A chainEntry is what is kept of one certificate of a client's chains. A Trust
-// judges it with no clock and no signature, so that is cheap to do at each reload.
+// checks it with no clock and no signature, so that is cheap to do at each reload.
 type chainEntry struct {
 	Key KeyID `json:"key"`
 	// ID is empty at the end of a chain, whose issuer TLS did not look for.

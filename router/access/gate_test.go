@@ -209,7 +209,8 @@ func TestGuessesArePacedAndOthersAreNot(t *testing.T) {
 			go func() { _, err := g.Login(as("mes", "guess")); outcomes <- err }()
 		}
 		synctest.Wait()
-		if mustLogin(t, g, as("packer", "secret")); time.Since(began) != 0 {
+		mustLogin(t, g, as("packer", "secret"))
+		if time.Since(began) != 0 {
 			t.Error("another account had to wait")
 		}
 		checked := 0

@@ -122,7 +122,8 @@ func (c *Clock) follow() {
 		step = time.Duration(skew-c.skew.Swap(skew)) * time.Microsecond
 		// A board with no battery boots at the time it last knew. Setting that
 		// forward shows a stop that went uncounted, and says nothing of earlier runs.
-		if last := &c.eras[len(c.eras)-1]; step >= notableStep && c.resumed {
+		last := &c.eras[len(c.eras)-1]
+		if step >= notableStep && c.resumed {
 			c.beginEra(skew)
 		} else {
 			last.Skew = skew
@@ -134,7 +135,7 @@ func (c *Clock) follow() {
 	}
 }
 
-// Steady gives the steady time at which it was the given wall time, judged by
+// Steady gives the steady time at which it was the given wall time, going by
 // the clock as last set. So what arrived before it was set is found by its true time.
 func (c *Clock) Steady(wall int64) int64 {
 	c.Stamp()

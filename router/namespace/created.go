@@ -158,8 +158,8 @@ func (s *Set[O, D]) DeleteIf(ctx context.Context, name string, check func(D) err
 }
 
 func (s *Set[O, D]) deleteOpen(ctx context.Context, name string, check func(D) error) (messages uint64, err error) {
-	m := s.member(name)
-	switch title := s.kind.Title(); {
+	m, title := s.member(name), s.kind.Title()
+	switch {
 	case m != nil && m.definition == nil || slices.Contains(s.reserved, name):
 		return 0, fmt.Errorf("%w: %s %s is defined in the config; remove it there first", feed.ErrConflict, title, name)
 	case m == nil:

@@ -9,22 +9,22 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// dealAhead is how much is dealt to a consumer that does not ack.
-const dealAhead = 32
+// assignAhead is how much is assigned to a consumer that does not ack.
+const assignAhead = 32
 
 // A consumer is a Feed. Its fields are guarded by the Queue's mu.
 type consumer struct {
 	queue    *Queue
 	notifier *feed.Notifier
 	terms    feed.Options
-	// held counts what is dealt or out, up to limit.
+	// held counts what is assigned or unacked, up to limit.
 	held, limit int
-	dealt       []*entry
+	assigned    []*entry
 	place       int // among the Queue's consumers
-	// stalled says that it left a dealt entry lying, and gets none until it asks again.
+	// stalled says that it left an assigned entry lying, and gets none until it asks again.
 	stalled, closed bool
 	role            Role
-	// A paused consumer is dealt nothing, but for one entry while it is fetching.
+	// A paused consumer is assigned nothing, but for one entry while it is fetching.
 	paused, fetching bool
 }
 
@@ -45,14 +45,15 @@ func (c *consumer) Next(d *feed.Delivery) (bool, error) {
 	if err := c.ended(); err != nil {
 		return false, err
 	}
-	if c.stalled = false; len(c.dealt) == 0 {
+	c.stalled = false
+	if len(c.assigned) == 0 {
 		q.dispatch()
 	}
-	for len(c.dealt) > 0 {
-		if !c.fits(c.dealt[0]) {
+	for len(c.assigned) > 0 {
+		if !c.fits(c.assigned[0]) {
 			return false, nil
 		}
-		if taken, notYet := c.take(c.dealt[0], d); taken {
+		if taken, notYet := c.take(c.assigned[0], d); taken {
 			return true, nil
 		} else if notYet {
 			break
@@ -65,7 +66,7 @@ func (c *consumer) Next(d *feed.Delivery) (bool, error) {
 
 func (c *consumer) fits(e *entry) bool { return c.terms.Room == nil || c.terms.Room(int(e.size)) }
 
-// take fills the Delivery from a dealt entry. If it cannot, the entry is no longer dealt,
+// take fills the Delivery from an assigned entry. If it cannot, the entry is no longer assigned,
 // unless its record is on its way.
 func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 	q := c.queue
@@ -76,7 +77,7 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 		return false, false
 	}
 	if !c.terms.Allows(e.topic) { // the right has just been taken away
-		q.become(e, ready, 0)
+		q.setState(e, ready, 0)
 		return false, false
 	}
 	r, ok, err := q.read(e, nil)
@@ -84,7 +85,7 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 		return false, true
 	} else if err != nil {
 		q.readErr = err
-		q.become(e, resting, now+maxRest.Microseconds())
+		q.setState(e, delayed, now+maxDelay.Microseconds())
 	}
 	if !ok {
 		return false, false
@@ -104,9 +105,9 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 		q.finish(e)
 		q.counts.Acked++
 	case timeout > 0:
-		q.become(e, out, now+timeout.Microseconds())
+		q.setState(e, unacked, now+timeout.Microseconds())
 	default:
-		q.become(e, out, never)
+		q.setState(e, unacked, never)
 	}
 	return true, false
 }
@@ -125,14 +126,14 @@ func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 	case o == feed.Ack: // even a late one, since the work is done
 		q.finish(e)
 		q.counts.Acked++
-	case e.state != out || e.holder != c || e.attempts != r.Attempt:
+	case e.state != unacked || e.holder != c || e.attempts != r.Attempt:
 		return feed.ErrReceipt
 	case o == feed.Nack:
 		q.retry(e, q.storage.Clock.Now())
 	default:
 		q.giveUp(e, rejected)
 	}
-	// Its next look deals for everyone, but it may be slow to come.
+	// Its next look assigns for everyone, but it may be slow to come.
 	c.notifier.Notify()
 	if len(q.consumers) > 1 {
 		q.worker.Wake()
@@ -155,10 +156,10 @@ func (c *consumer) Close() {
 	}
 	now := q.storage.Clock.Now()
 	for i := len(q.open) - 1; i >= 0; i-- {
-		if e := q.open[i]; e.holder == c && e.state == out {
+		if e := q.open[i]; e.holder == c && e.state == unacked {
 			q.retry(e, now)
-		} else if e.holder == c && e.state == dealt {
-			q.become(e, ready, 0)
+		} else if e.holder == c && e.state == assigned {
+			q.setState(e, ready, 0)
 		}
 	}
 	q.worker.Wake()

@@ -67,7 +67,8 @@ func TestConfigTakesOverACreatedQueue(t *testing.T) {
 	r.Send("t/0", "a")
 	r.holds(r.AddQueue(queue.Options{Name: "mine", Filters: []string{"u/#"}}), "a")
 	r = r.restart()
-	if r.AllowCreated(1); r.Queues().Get("mine") != nil {
+	r.AllowCreated(1)
+	if r.Queues().Get("mine") != nil {
 		t.Error("it came back as a client's")
 	}
 }

@@ -42,9 +42,9 @@ func (mv *move) add(e *entry, m *router.Message, to *Queue) {
 	mv.write.Entries = append(mv.write.Entries, wal.Entry{Log: to.log, Head: append(m.AppendHead([]byte{kindOriginal}), m.Payload...)})
 }
 
-// carryOut stores a move, and finishes its entries. The caller holds mover and
+// storeMove stores a move, and finishes its entries. The caller holds mover and
 // mu, which it lets go of for the Write.
-func (q *Queue) carryOut(ctx context.Context, mv *move) error {
+func (q *Queue) storeMove(ctx context.Context, mv *move) error {
 	change := control.Change{Key: q.key(progressKind), Value: q.encode(mv.entries)}
 	mv.write.Entries, mv.write.Time = append(mv.write.Entries, q.storage.Control.Entry(change)), q.storage.Clock.Now()
 	q.moving = true
@@ -54,7 +54,8 @@ func (q *Queue) carryOut(ctx context.Context, mv *move) error {
 		err = ticket.Wait()
 	}
 	q.mu.Lock()
-	if q.moving = false; err != nil {
+	q.moving = false
+	if err != nil {
 		return err
 	}
 	for _, e := range mv.entries {
@@ -79,9 +80,10 @@ func (q *Queue) moveDead(ctx context.Context) {
 	var mv move
 	err := q.planDead(&mv)
 	if err == nil && len(mv.entries) > 0 {
-		err = q.carryOut(ctx, &mv)
+		err = q.storeMove(ctx, &mv)
 	}
-	if q.moveErr = nil; err != nil {
+	q.moveErr = nil
+	if err != nil {
 		q.moveErr, q.moveDue = fmt.Errorf("moving dead letters: %w", err), now+idleEvery.Microseconds()
 	} else {
 		q.losses.deadLettered.Add(uint64(len(mv.entries)))
@@ -108,7 +110,7 @@ func (q *Queue) planDead(mv *move) error {
 		} else if err != nil {
 			return err
 		} else if ok {
-			unstamp(&m)
+			stripDeadLetter(&m)
 			m.Expires = 0 // a dead letter does not expire by itself
 			m.Headers = append(m.Headers,
 				router.Header{Name: ReasonHeader, Value: e.reason.String()},
@@ -120,8 +122,8 @@ func (q *Queue) planDead(mv *move) error {
 	return nil
 }
 
-// unstamp takes away a dead letter's headers, and returns the Queue that it came from.
-func unstamp(m *router.Message) (origin string) {
+// stripDeadLetter takes away a dead letter's headers, and returns the Queue that it came from.
+func stripDeadLetter(m *router.Message) (origin string) {
 	m.Headers = slices.DeleteFunc(m.Headers, func(h router.Header) bool {
 		if h.Name == QueueHeader {
 			origin = h.Value
@@ -137,7 +139,8 @@ func unstamp(m *router.Message) (origin string) {
 func (q *Queue) Requeue(ctx context.Context) (moved uint64, err error) {
 	for end := q.log.Bounds().Next; ctx.Err() == nil; {
 		n, more, err := q.requeueSome(ctx, end)
-		if moved += uint64(n); err != nil || !more {
+		moved += uint64(n)
+		if err != nil || !more {
 			return moved, err
 		}
 	}
@@ -156,7 +159,7 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 	for _, e := range slices.Clone(q.open) {
 		if e.serial >= end || !mv.fits(e) {
 			break
-		} else if e.state == out || e.state == dead || e.state == finished { // during a wait
+		} else if e.state == unacked || e.state == dead || e.state == finished { // during a wait
 			continue
 		}
 		var m router.Message
@@ -168,7 +171,7 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 			break
 		} else if err != nil {
 			return 0, false, err
-		} else if to := q.set.Get(unstamp(&m)); ok && to != nil && e.state != out && e.state != dead {
+		} else if to := q.set.Get(stripDeadLetter(&m)); ok && to != nil && e.state != unacked && e.state != dead {
 			mv.add(e, &m, to)
 		}
 	}
@@ -176,13 +179,13 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 		return 0, more, nil
 	}
 	for _, e := range mv.entries {
-		q.retire(e, dead) // so that no consumer gets it meanwhile
+		q.withdraw(e, dead) // so that no consumer gets it meanwhile
 	}
-	if err := q.carryOut(ctx, &mv); err != nil {
+	if err := q.storeMove(ctx, &mv); err != nil {
 		for _, e := range mv.entries {
 			if e.state == dead {
-				q.become(e, blocked, 0)
-				q.release(e)
+				q.setState(e, blocked, 0)
+				q.unblock(e)
 			}
 		}
 		return 0, false, fmt.Errorf("requeuing from Queue %s: %w", q.current().Name, err)
@@ -209,9 +212,10 @@ func (q *Queue) openUpTo(end uint64) (advanced bool, err error) {
 		if !ok || err != nil {
 			return advanced, err
 		}
-		if advanced = true; e != nil {
+		advanced = true
+		if e != nil {
 			q.add(e)
-			q.release(e)
+			q.unblock(e)
 		}
 	}
 	return advanced, nil

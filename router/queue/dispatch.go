@@ -15,18 +15,18 @@ const (
 	pageBytes = 16 << 10
 	// recordsPerTurn bounds how long the lock is held.
 	recordsPerTurn = 1024
-	// pickUpTime is how long a consumer has to take what it was dealt.
+	// pickUpTime is how long a consumer has to take what it was assigned.
 	pickUpTime = 2 * time.Second
 )
 
-// dispatch deals what it can. If that is too much for one turn, the Queue's own goroutine goes on.
+// dispatch assigns what it can. If that is too much for one turn, the Queue's own goroutine goes on.
 // It reports whether it stopped for a page that is on its way.
 func (q *Queue) dispatch() (notYet bool) {
 	defer q.releaseLargePages()
 	more, err := q.prepare()
 	if err == nil && !more {
 		now := q.storage.Clock.Now()
-		q.dealReady(now)
+		q.assignReady(now)
 		more, err = q.advance(now)
 	}
 	if errors.Is(err, wal.ErrNotYet) {
@@ -39,7 +39,7 @@ func (q *Queue) dispatch() (notYet bool) {
 	return false
 }
 
-// prepare reads what must be known before anything is dealt, and reports whether there is more.
+// prepare reads what must be known before anything is assigned, and reports whether there is more.
 func (q *Queue) prepare() (more bool, err error) {
 	if !q.loaded {
 		if err := q.load(); err != nil {
@@ -72,10 +72,10 @@ func (q *Queue) load() error {
 		switch {
 		case e.reason != 0:
 			q.giveUp(e, e.reason)
-		case q.spent(e):
+		case q.atDeliveryLimit(e):
 			q.giveUp(e, deliveryLimit)
 		default:
-			q.release(e)
+			q.unblock(e)
 		}
 	}
 	return nil
@@ -132,7 +132,7 @@ func (q *Queue) lose(records, before uint64) {
 func (q *Queue) wanted() bool { return slices.ContainsFunc(q.consumers, (*consumer).hasRoom) }
 
 func (c *consumer) hasRoom() bool {
-	return !c.stalled && c.held < c.limit && (!c.paused || c.fetching && len(c.dealt) == 0)
+	return !c.stalled && c.held < c.limit && (!c.paused || c.fetching && len(c.assigned) == 0)
 }
 
 // pick chooses a consumer that has room and the right, and not the entry's last if it can.
@@ -152,24 +152,24 @@ func (q *Queue) pick(e *entry) (best *consumer) {
 	return best
 }
 
-// deal gives a ready entry to a consumer, and reports whether one could take it.
-func (q *Queue) deal(e *entry, now int64) bool {
+// assign gives a ready entry to a consumer, and reports whether one could take it.
+func (q *Queue) assign(e *entry, now int64) bool {
 	c := q.pick(e)
 	if c == nil {
 		return false
 	}
 	q.turn = c.place + 1
 	e.holder = c
-	q.become(e, dealt, now+pickUpTime.Microseconds())
-	if c.dealt = append(c.dealt, e); len(c.dealt) == 1 {
+	q.setState(e, assigned, now+pickUpTime.Microseconds())
+	if c.assigned = append(c.assigned, e); len(c.assigned) == 1 {
 		c.notifier.Notify()
 	}
 	return true
 }
 
-func (q *Queue) dealReady(now int64) {
+func (q *Queue) assignReady(now int64) {
 	for i := 0; i < len(q.open) && q.ready > 0; i++ {
-		if e := q.open[i]; e.state == ready && !q.deal(e, now) && !q.wanted() {
+		if e := q.open[i]; e.state == ready && !q.assign(e, now) && !q.wanted() {
 			return
 		}
 	}
@@ -202,9 +202,9 @@ func (q *Queue) advance(now int64) (more bool, err error) {
 			q.giveUp(e, expired)
 			continue
 		}
-		q.release(e)
+		q.unblock(e)
 		if e.state == ready {
-			q.deal(e, now)
+			q.assign(e, now)
 		}
 	}
 	return true, nil

@@ -14,10 +14,10 @@ import (
 // Every function in this file needs the Queue's mu.
 
 const (
-	// From its third delivery on a Message rests in between, a step longer each
+	// From its third delivery on a Message is delayed in between, a step longer each
 	// time, so that one which always fails does not spin.
-	restStep = 100 * time.Millisecond
-	maxRest  = 5 * time.Second
+	delayStep = 100 * time.Millisecond
+	maxDelay  = 5 * time.Second
 
 	// topicShare is what an open entry's Topic may take on average.
 	topicShare = 256
@@ -30,10 +30,10 @@ type state uint8
 const (
 	blocked state = iota // behind another with its key, or not yet loaded
 	ready
-	resting // until due
-	dealt   // to a consumer, which must take it by due
-	out     // with a consumer, which must settle it by due
-	dead    // to be moved to another Queue
+	delayed  // until due
+	assigned // to a consumer, which must take it by due
+	unacked  // with a consumer, which must settle it by due
+	dead     // to be moved to another Queue
 	finished
 )
 
@@ -118,43 +118,44 @@ func (q *Queue) full() bool {
 	return len(q.open) >= q.current().MaxInFlight || q.topicBytes >= max(q.current().MaxInFlight*topicShare, 64<<10)
 }
 
-// become is the one place where an entry changes state.
-func (q *Queue) become(e *entry, s state, due int64) {
-	switch c := e.holder; e.state {
+// setState is the one place where an entry changes state.
+func (q *Queue) setState(e *entry, s state, due int64) {
+	c := e.holder
+	switch e.state {
 	case ready:
 		q.ready--
-	case dealt:
-		i := slices.Index(c.dealt, e)
-		c.dealt = slices.Delete(c.dealt, i, i+1)
+	case assigned:
+		i := slices.Index(c.assigned, e)
+		c.assigned = slices.Delete(c.assigned, i, i+1)
 		c.held--
-	case out:
+	case unacked:
 		c.held--
 	}
 	e.state, e.due = s, due
 	switch s {
 	case ready:
 		q.ready++
-	case dealt, out:
+	case assigned, unacked:
 		e.holder.held++
 	}
 }
 
-// release makes a blocked entry ready, unless another with its key is under way.
-func (q *Queue) release(e *entry) {
+// unblock makes a blocked entry ready, unless another with its key is under way.
+func (q *Queue) unblock(e *entry) {
 	busy := func(o *entry) bool { return o.key == e.key && o.state != blocked && o.state != dead }
 	if !q.current().OrderByKey || !slices.ContainsFunc(q.open, busy) {
-		q.become(e, ready, 0)
+		q.setState(e, ready, 0)
 	}
 }
 
-// retire takes an entry out of delivery, and lets the next with its key go.
-func (q *Queue) retire(e *entry, s state) {
+// withdraw takes an entry out of delivery, and lets the next with its key go.
+func (q *Queue) withdraw(e *entry, s state) {
 	ahead := e.state != blocked && e.state != dead
-	q.become(e, s, 0)
+	q.setState(e, s, 0)
 	q.changed = true
 	if ahead && q.current().OrderByKey {
 		if i := slices.IndexFunc(q.open, func(o *entry) bool { return o.key == e.key && o.state == blocked }); i >= 0 {
-			q.become(q.open[i], ready, 0)
+			q.setState(q.open[i], ready, 0)
 		}
 	}
 }
@@ -163,7 +164,7 @@ func (q *Queue) finish(e *entry) {
 	if e.state == finished {
 		return
 	}
-	q.retire(e, finished)
+	q.withdraw(e, finished)
 	i, _ := q.search(e.serial)
 	q.open = slices.Delete(q.open, i, i+1)
 	q.topicBytes -= len(e.topic)
@@ -173,33 +174,34 @@ func (q *Queue) finish(e *entry) {
 func (q *Queue) giveUp(e *entry, why reason) {
 	if q.current().DeadLetter != "" {
 		e.reason = why
-		q.retire(e, dead)
+		q.withdraw(e, dead)
 		q.worker.Wake()
 		return
 	}
-	if q.finish(e); why == expired {
+	q.finish(e)
+	if why == expired {
 		q.losses.expired.Add(1)
 	} else {
 		q.losses.undeliverable.Add(1)
 	}
 }
 
-func (q *Queue) spent(e *entry) bool {
+func (q *Queue) atDeliveryLimit(e *entry) bool {
 	return q.current().MaxDeliveries > 0 && int64(e.attempts) >= int64(q.current().MaxDeliveries)
 }
 
-// retry takes back an entry that is out.
+// retry takes back an entry that is unacked.
 func (q *Queue) retry(e *entry, now int64) {
 	switch {
 	case e.replaced:
 		q.finish(e)
 		q.counts.Replaced++
-	case q.spent(e):
+	case q.atDeliveryLimit(e):
 		q.giveUp(e, deliveryLimit)
 	case e.attempts < 2:
-		q.become(e, ready, 0)
+		q.setState(e, ready, 0)
 	default:
-		q.become(e, resting, now+min(time.Duration(e.attempts-1)*restStep, maxRest).Microseconds())
+		q.setState(e, delayed, now+min(time.Duration(e.attempts-1)*delayStep, maxDelay).Microseconds())
 	}
 }
 
@@ -211,18 +213,18 @@ func (q *Queue) checkTimes(now int64) {
 		case e.state == dead && e.reason != 0 && q.current().DeadLetter == "": // a reload took that away
 			q.giveUp(e, e.reason)
 		case e.state == dead:
-		case e.state != out && e.expires <= now:
+		case e.state != unacked && e.expires <= now:
 			q.giveUp(e, expired)
 		case e.due > now:
-		case e.state == out:
+		case e.state == unacked:
 			q.retry(e, now)
-		case e.state == dealt:
+		case e.state == assigned:
 			// All go back together, or the consumer would find a later one still in hand.
-			for e.holder.stalled = true; len(e.holder.dealt) > 0; {
-				q.become(e.holder.dealt[0], ready, 0)
+			for e.holder.stalled = true; len(e.holder.assigned) > 0; {
+				q.setState(e.holder.assigned[0], ready, 0)
 			}
-		case e.state == resting:
-			q.become(e, ready, 0)
+		case e.state == delayed:
+			q.setState(e, ready, 0)
 		}
 	}
 }

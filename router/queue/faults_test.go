@@ -65,7 +65,8 @@ func TestDamageCostsOnlyTheMessagesThatItHit(t *testing.T) {
 		shardtest.Spoil(t, r.Dir, []byte("c-unread"), shardtest.Flip)
 		r = r.restart()
 		r.consume("jobs", 0).Expect("b-open", "d-unread")
-		if r.holds(r.jobs); r.jobs.Stats().Damaged != 2 {
+		r.holds(r.jobs)
+		if r.jobs.Stats().Damaged != 2 {
 			t.Errorf("%+v", r.jobs.Stats())
 		}
 	}
@@ -74,9 +75,9 @@ func TestDamageCostsOnlyTheMessagesThatItHit(t *testing.T) {
 // A ledger knows which Messages a power cut must leave.
 type ledger struct {
 	mu sync.Mutex
-	// owed has the Messages that were acked to their sender and not by a consumer, with their keys.
-	owed map[int]int
-	keys []int // by number
+	// pending has the Messages that were acked to their sender and not by a consumer, with their keys.
+	pending map[int]int
+	keys    []int // by number
 }
 
 func (l *ledger) with(f func()) {
@@ -104,7 +105,7 @@ func (l *ledger) work(r *rig, rng *rand.Rand, steps int) {
 		if r.Try(batch...) == nil {
 			l.with(func() {
 				for n := first; n < len(l.keys); n++ {
-					l.owed[n] = l.keys[n]
+					l.pending[n] = l.keys[n]
 				}
 			})
 		}
@@ -121,7 +122,7 @@ func (l *ledger) work(r *rig, rng *rand.Rand, steps int) {
 			case odds < 9:
 				_ = c.Settle(d.Receipt, feed.Reject)
 			default:
-				l.with(func() { l.forgive(number(string(d.Message.Payload)), r.jobs.Options().LastValue) })
+				l.with(func() { l.settle(number(string(d.Message.Payload)), r.jobs.Options().LastValue) })
 				_ = c.Settle(d.Receipt, feed.Ack)
 			}
 		}
@@ -135,11 +136,11 @@ func (l *ledger) work(r *rig, rng *rand.Rand, steps int) {
 	}
 }
 
-func (l *ledger) forgive(n int, andEarlier bool) {
-	maps.DeleteFunc(l.owed, func(other, key int) bool { return other == n || andEarlier && other < n && key == l.keys[n] })
+func (l *ledger) settle(n int, andEarlier bool) {
+	maps.DeleteFunc(l.pending, func(other, key int) bool { return other == n || andEarlier && other < n && key == l.keys[n] })
 }
 
-// check drains a copy of the Queues, and looks for all that is owed.
+// check drains a copy of the Queues, and looks for all that is pending.
 func (l *ledger) check(r *rig) {
 	found := map[int]bool{}
 	r.drain(func(payload string) { found[number(payload)] = true })
@@ -147,10 +148,10 @@ func (l *ledger) check(r *rig) {
 		found[number(p)] = true
 	}
 	for n := range found {
-		l.forgive(n, r.jobs.Options().LastValue)
+		l.settle(n, r.jobs.Options().LastValue)
 	}
-	if len(l.owed) > 0 {
-		r.t.Errorf("lost %v", slices.Sorted(maps.Keys(l.owed)))
+	if len(l.pending) > 0 {
+		r.t.Errorf("lost %v", slices.Sorted(maps.Keys(l.pending)))
 	}
 	if s := r.jobs.Stats(); s.Losses != (queue.Losses{}) {
 		r.t.Errorf("%+v\n%s", s, r.Log())
@@ -162,7 +163,7 @@ func TestPowerCutsLoseNothing(t *testing.T) {
 	for seed, o := range []queue.Options{{}, {OrderByKey: true}, {LastValue: true}, {Engine: "file"}} {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			o.MaxBytes, o.DeadLetter, o.MaxDeliveries = 4<<20, "dead", 3
-			l, rng, dir := &ledger{owed: map[int]int{}}, rand.New(rand.NewPCG(uint64(seed), 1)), ""
+			l, rng, dir := &ledger{pending: map[int]int{}}, rand.New(rand.NewPCG(uint64(seed), 1)), ""
 			// Each life begins where the power was cut in the one before.
 			for life := range uint64(3) {
 				r := startIn(t, dir, o)
@@ -171,7 +172,7 @@ func TestPowerCutsLoseNothing(t *testing.T) {
 					l.with(func() {
 						if odds.IntN(50) == 0 || !strings.Contains(path, ".seg") && odds.IntN(12) == 0 {
 							dir = r.Cut(odds.Uint64())
-							cuts[dir] = &ledger{owed: maps.Clone(l.owed), keys: slices.Clone(l.keys)}
+							cuts[dir] = &ledger{pending: maps.Clone(l.pending), keys: slices.Clone(l.keys)}
 						}
 					})
 					return nil
@@ -180,11 +181,11 @@ func TestPowerCutsLoseNothing(t *testing.T) {
 				r.Disk.OnSync(nil)
 				l.with(func() { dir = r.Cut(life) })
 				r.Stop()
-				for cut, owed := range cuts {
+				for cut, pending := range cuts {
 					if rng.IntN(3) == 0 {
 						loseState(t, cut)
 					}
-					owed.check(startIn(t, cut, o))
+					pending.check(startIn(t, cut, o))
 				}
 			}
 			l.check(startIn(t, dir, o))

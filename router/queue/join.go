@@ -14,7 +14,7 @@ import (
 var (
 	// ErrHeld says that the Queue has a Holder.
 	ErrHeld = fmt.Errorf("%w: the Queue belongs to another connection", feed.ErrConflict)
-	// ErrTaken says that a Sole consumer and another would have the Queue at once.
+	// ErrTaken says that an Exclusive consumer and another would have the Queue at once.
 	ErrTaken = fmt.Errorf("%w: the Queue has a consumer, and one of the two asks to be alone", feed.ErrConflict)
 )
 
@@ -24,20 +24,20 @@ type Role uint8
 const (
 	// Shared competes with them.
 	Shared Role = iota
-	// Sole allows none but Visitors.
-	Sole
-	// Visitor is dealt only what it fetches, and is not counted as a consumer.
-	Visitor
+	// Exclusive allows none but Pollers.
+	Exclusive
+	// Poller is assigned only what it fetches, and is not counted as a consumer.
+	Poller
 )
 
 // A Consumer is a Queue's Feed.
 type Consumer interface {
 	feed.Feed
-	// Pause stops or resumes the dealing. Next still tells of the Feed's end.
+	// Pause stops or resumes the assigning. Next still tells of the Feed's end.
 	Pause(paused bool)
-	// Leave makes it a Visitor, which can still settle what it has.
+	// Leave makes it a Poller, which can still settle what it has.
 	Leave()
-	// Fetch is Next for a Visitor.
+	// Fetch is Next for a Poller.
 	Fetch(d *feed.Delivery) (bool, error)
 }
 
@@ -53,21 +53,21 @@ func (q *Queue) CheckHolder(holder uint64) error {
 func (q *Queue) Join(o feed.Options, role Role) (Consumer, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if role == Sole && q.seated() > 0 || role == Shared && slices.ContainsFunc(q.consumers, func(c *consumer) bool { return c.role == Sole }) {
+	if role == Exclusive && q.consumerCount() > 0 || role == Shared && slices.ContainsFunc(q.consumers, func(c *consumer) bool { return c.role == Exclusive }) {
 		return nil, ErrTaken
 	}
 	c := &consumer{
-		queue: q, notifier: feed.NewNotifier(o.Wake), terms: o, limit: cmp.Or(o.Prefetch, dealAhead), place: len(q.consumers),
-		role: role, paused: role == Visitor,
+		queue: q, notifier: feed.NewNotifier(o.Wake), terms: o, limit: cmp.Or(o.Prefetch, assignAhead), place: len(q.consumers),
+		role: role, paused: role == Poller,
 	}
 	q.consumers = append(q.consumers, c)
 	return c, nil
 }
 
-// seated counts the consumers that are not Visitors. The caller holds mu.
-func (q *Queue) seated() (count int) {
+// consumerCount counts the consumers that are not Pollers. The caller holds mu.
+func (q *Queue) consumerCount() (count int) {
 	for _, c := range q.consumers {
-		if c.role != Visitor {
+		if c.role != Poller {
 			count++
 		}
 	}
@@ -77,19 +77,19 @@ func (q *Queue) seated() (count int) {
 func (c *consumer) Pause(paused bool) {
 	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()
-	c.pause(paused || c.role == Visitor)
+	c.pause(paused || c.role == Poller)
 }
 
 func (c *consumer) Leave() {
 	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()
-	c.role = Visitor
+	c.role = Poller
 	c.pause(true)
 }
 
 func (c *consumer) pause(paused bool) {
-	for c.paused = paused; paused && len(c.dealt) > 0; {
-		c.queue.become(c.dealt[0], ready, 0)
+	for c.paused = paused; paused && len(c.assigned) > 0; {
+		c.queue.setState(c.assigned[0], ready, 0)
 		c.queue.worker.Wake()
 	}
 }
@@ -104,8 +104,8 @@ func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
 		c.fetching, c.stalled = true, false
 		for !taken && c.ended() == nil {
 			notYet := q.dispatch()
-			if len(c.dealt) > 0 && c.fits(c.dealt[0]) {
-				taken, notYet = c.take(c.dealt[0], d)
+			if len(c.assigned) > 0 && c.fits(c.assigned[0]) {
+				taken, notYet = c.take(c.assigned[0], d)
 			} else if !notYet {
 				return nil
 			}

@@ -116,7 +116,7 @@ func (l *latest) apply(r record) error {
 	for i := len(q.open) - 1; i >= 0; i-- {
 		switch e := q.open[i]; {
 		case e.key != key || e.serial >= r.serial || e.state == dead:
-		case e.state == out:
+		case e.state == unacked:
 			e.replaced = true
 		default:
 			q.finish(e)

@@ -15,7 +15,7 @@ const (
 
 // maintain is the step of the Queue's worker.
 func (q *Queue) maintain(_ context.Context, tick bool) error {
-	if q.dealAndSave(tick) {
+	if q.dispatchAndSave(tick) {
 		q.worker.SetEvery(busyEvery)
 	} else if tick {
 		q.worker.SetEvery(idleEvery)
@@ -25,7 +25,7 @@ func (q *Queue) maintain(_ context.Context, tick bool) error {
 	}
 	if tick {
 		for q.ctx.Err() == nil && q.compact(false) {
-			q.dealAndSave(false)
+			q.dispatchAndSave(false)
 		}
 		if time.Since(q.reportedAt) >= reportEvery {
 			q.reportLosses()
@@ -34,8 +34,8 @@ func (q *Queue) maintain(_ context.Context, tick bool) error {
 	return nil
 }
 
-// dealAndSave dispatches, and on a tick checks times and saves the progress. It reports whether the Queue is busy.
-func (q *Queue) dealAndSave(tick bool) bool {
+// dispatchAndSave dispatches, and on a tick checks times and saves the progress. It reports whether the Queue is busy.
+func (q *Queue) dispatchAndSave(tick bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if tick && q.loaded {

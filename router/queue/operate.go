@@ -85,7 +85,7 @@ func (q *Queue) Purge() (purged uint64, err error) {
 			q.latest.reset()
 		}
 		for _, e := range slices.Backward(slices.Clone(q.open)) {
-			if e.state != out {
+			if e.state != unacked {
 				q.finish(e)
 				purged++
 			}

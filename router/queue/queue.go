@@ -200,7 +200,7 @@ func (q *Queue) Reconfigure(o Options) {
 	q.headDue, q.moveErr = 0, nil
 	for _, e := range slices.Backward(slices.Clone(q.open)) {
 		e.expires = q.expiry(e)
-		if q.loaded && e.state != out && e.state != dead && q.spent(e) {
+		if q.loaded && e.state != unacked && e.state != dead && q.atDeliveryLimit(e) {
 			q.giveUp(e, deliveryLimit)
 		}
 	}
@@ -261,10 +261,10 @@ func (*Queue) Deliver(*router.Message, []*router.Binding) {}
 func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := Stats{Messages: q.unread() + uint64(len(q.open)), Consumers: q.seated(), Bytes: q.quota.Stored(), Counts: q.counts, Err: q.readErr}
+	s := Stats{Messages: q.unread() + uint64(len(q.open)), Consumers: q.consumerCount(), Bytes: q.quota.Stored(), Counts: q.counts, Err: q.readErr}
 	s.DeadLettered, s.Losses = q.losses.deadLettered.Load(), q.losses.counts()
 	for _, e := range q.open {
-		if e.state == out {
+		if e.state == unacked {
 			s.InFlight++
 		}
 	}

@@ -151,7 +151,8 @@ func TestNackAndCloseRedeliverToAnother(t *testing.T) {
 	}
 	two.Close()
 	got := []string{string(one.Take().Message.Payload), string(one.Take().Message.Payload)}
-	if slices.Sort(got); !slices.Equal(got, []string{"a", "b"}) || r.jobs.Stats().Redelivered != 3 {
+	slices.Sort(got)
+	if !slices.Equal(got, []string{"a", "b"}) || r.jobs.Stats().Redelivered != 3 {
 		t.Errorf("%q, %+v", got, r.jobs.Stats())
 	}
 }
@@ -340,7 +341,8 @@ func TestLastValueQueueWithNoConsumerNeverFills(t *testing.T) {
 	r = r.restart()
 	r.Until("it has two", func() bool { return r.jobs.Stats().Messages == 2 })
 	got := r.peek(r.jobs)
-	if slices.Sort(got); !slices.Equal(got, append(bulky("a", 2999, 1), "rare")) {
+	slices.Sort(got)
+	if !slices.Equal(got, append(bulky("a", 2999, 1), "rare")) {
 		t.Errorf("%.10q", got)
 	}
 }

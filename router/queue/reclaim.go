@@ -14,8 +14,8 @@ func (q *Queue) reclaim(why wal.Shortage) bool {
 	return q.compact(true) || why != wal.DiskLow && q.current().DropOldest && q.dropOldest()
 }
 
-// A survey says what keeps a Shard's oldest piece.
-type survey struct {
+// A pieceUsage says what keeps a Shard's oldest piece.
+type pieceUsage struct {
 	wal.Bounds
 	cursor uint64
 	// pinned are the open entries in the piece.
@@ -25,7 +25,7 @@ type survey struct {
 	sparse bool
 }
 
-func (q *Queue) survey(urgent bool) (s survey, ok bool) {
+func (q *Queue) pieceUsage(urgent bool) (s pieceUsage, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s.Bounds, s.cursor = q.log.Bounds(), q.cursor
@@ -64,7 +64,7 @@ func (q *Queue) catchUp() error {
 func (q *Queue) compact(urgent bool) bool {
 	q.reclaiming.Lock()
 	defer q.reclaiming.Unlock()
-	s, ok := q.survey(urgent)
+	s, ok := q.pieceUsage(urgent)
 	if !ok {
 		return false
 	}
@@ -143,7 +143,7 @@ func (q *Queue) copyOf(e *entry) ([]wal.Entry, error) {
 func (q *Queue) dropOldest() bool {
 	q.reclaiming.Lock()
 	defer q.reclaiming.Unlock()
-	s, ok := q.survey(true)
+	s, ok := q.pieceUsage(true)
 	if !ok {
 		return false
 	}

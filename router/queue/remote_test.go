@@ -73,18 +73,18 @@ func TestAQueueDoesAllItsWorkOnASlowDatabase(t *testing.T) {
 		r.put(all...)
 		r.holds(r.jobs, all...)
 
-		visitor, err := r.jobs.Join(feed.Options{Prefetch: 100}, queue.Visitor)
+		poller, err := r.jobs.Join(feed.Options{Prefetch: 100}, queue.Poller)
 		if err != nil {
 			t.Fatal(err)
 		}
 		for _, want := range all {
 			var d feed.Delivery
-			if ok, err := visitor.Fetch(&d); !ok || err != nil || string(d.Message.Payload) != want {
+			if ok, err := poller.Fetch(&d); !ok || err != nil || string(d.Message.Payload) != want {
 				t.Fatalf("fetched %.9q (%v, %v), want %.9q", d.Message.Payload, ok, err, want)
 			}
 		}
 		r.holds(r.jobs, all...)
-		visitor.Close()
+		poller.Close()
 
 		c := r.consume("jobs", 100)
 		for _, want := range all {
@@ -136,16 +136,16 @@ func TestAFailedReadEndsEveryWaitForIt(t *testing.T) {
 	g := accesstest.Start(t, accesstest.Options{Engines: []wal.Engine{failing{accesstest.Remote(slowly)[0]}}})
 	r := &rig{Gateway: g, t: t, jobs: g.AddQueue(queue.Options{Name: "jobs", Filters: []string{"jobs/#"}, Engine: "remote"})}
 	r.put("a")
-	visitor, err := r.jobs.Join(feed.Options{Prefetch: 1}, queue.Visitor)
+	poller, err := r.jobs.Join(feed.Options{Prefetch: 1}, queue.Poller)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer visitor.Close()
+	defer poller.Close()
 	for range 5 {
 		if err := r.jobs.Peek(func(*feed.Delivery) bool { return true }); !errors.Is(err, errTimeout) {
 			t.Fatalf("Peek gave %v", err)
 		}
-		if ok, err := visitor.Fetch(new(feed.Delivery)); ok || err != nil {
+		if ok, err := poller.Fetch(new(feed.Delivery)); ok || err != nil {
 			t.Fatalf("Fetch gave %v, %v", ok, err)
 		}
 	}

@@ -97,7 +97,7 @@ func (q *Queue) removedByAge(was Options) storage.Removal {
 func (q *Queue) removedByLimit(was Options) storage.Removal {
 	removal := storage.Removal{Setting: "max_deliveries"}
 	if storage.Shortened(q.current().MaxDeliveries, was.MaxDeliveries) {
-		removal.Messages = q.countOpen(func(e *entry) bool { return e.reason == 0 && q.spent(e) })
+		removal.Messages = q.countOpen(func(e *entry) bool { return e.reason == 0 && q.atDeliveryLimit(e) })
 	}
 	return removal
 }

@@ -90,7 +90,8 @@ func TestPowerCutsInTheMiddleOfWindows(t *testing.T) {
 			var want []string
 			for i := range 6 {
 				part := fmt.Sprint(i)
-				if r.send("in/a", part); i%2 == 0 {
+				r.send("in/a", part)
+				if i%2 == 0 {
 					settle() // so that the cut finds the part in the join, and not only in the Shard
 				}
 				r = r.cut(uint64(i))
@@ -100,7 +101,7 @@ func TestPowerCutsInTheMiddleOfWindows(t *testing.T) {
 			}
 			time.Sleep(2 * time.Minute)
 			r.sent(want...)
-			r.buried()
+			r.deadLettered()
 		})
 	}
 }
@@ -116,7 +117,7 @@ func TestRemovingAJoinBuriesWhatItHeld(t *testing.T) {
 		o.Stages = nil
 		for range 2 {
 			r.reopen(o)
-			r.buried("1", "join", errOrphan.Error())
+			r.deadLettered("1", "join", errOrphan.Error())
 		}
 	})
 }
@@ -124,7 +125,7 @@ func TestRemovingAJoinBuriesWhatItHeld(t *testing.T) {
 func TestAMessageThatComesBackThroughAQueueIsADeadLetter(t *testing.T) {
 	bubble(t, Options{FromQueue: "q", To: "in/again"}, func(r *rig) {
 		r.send("in/a", "1")
-		r.buried("1", "from", "it has been through this route already; remove the binding that brings it back")
+		r.deadLettered("1", "from", "it has been through this route already; remove the binding that brings it back")
 	})
 }
 

@@ -87,13 +87,13 @@ type joiner struct {
 
 func (p *pipeline) join(o *Join) stage {
 	j := &joiner{o, compiled(p, formula.Compile, o.By), newMemory(o.Window.Microseconds(), p.options.MaxStateBytes)}
-	return stage{memory: j.open, lapse: j.lapse, apply: func(_ context.Context, items []*item, verdict func(*item, error)) {
+	return stage{memory: j.open, onExpiry: j.onExpiry, apply: func(_ context.Context, items []*item, verdict func(*item, error)) {
 		for _, it := range items {
 			if err := j.add(it, verdict); err != nil {
 				verdict(it, err)
 			}
 			j.open.evict(func(e *entry) {
-				early, why := j.lapse(e, "when max_state was reached")
+				early, why := j.onExpiry(e, "when max_state was reached")
 				early.time = it.time
 				verdict(early, why)
 			})
@@ -124,7 +124,7 @@ func (j *joiner) add(it *item, verdict func(*item, error)) error {
 	s, id := set{key: key}, digest(key)
 	e := j.open.get(id)
 	if e != nil && j.open.over(e, it.time) {
-		verdict(j.lapse(e, "when the window ended"))
+		verdict(j.onExpiry(e, "when the window ended"))
 		e = nil
 	}
 	if e == nil {
@@ -147,7 +147,7 @@ func (j *joiner) add(it *item, verdict func(*item, error)) error {
 	return nil
 }
 
-func (j *joiner) lapse(e *entry, why string) (*item, error) {
+func (j *joiner) onExpiry(e *entry, why string) (*item, error) {
 	s := decodeSet(e.value)
 	it, missing := s.merge(j.Names, e.since+j.open.window)
 	if len(missing) == 0 { // a reload has taken away the Topic that it waited for

@@ -96,12 +96,12 @@ func (m *memory) remove(e *entry) {
 	m.bytes -= e.cost()
 }
 
-// evict removes the oldest entries until the rest fit. lapse may be nil.
-func (m *memory) evict(lapse func(*entry)) {
+// evict removes the oldest entries until the rest fit. onExpiry may be nil.
+func (m *memory) evict(onExpiry func(*entry)) {
 	for m.bytes > m.maxBytes {
 		e := m.oldest()
-		if lapse != nil {
-			lapse(e)
+		if onExpiry != nil {
+			onExpiry(e)
 		}
 		m.remove(e)
 		m.evicted++

@@ -33,8 +33,8 @@ func originID(it *item) string {
 
 func (p *parts) load(e *entry) { p.earlier[e.id], _ = binary.Uvarint(e.value) }
 
-// leaveOut takes from a yield what is stored already.
-func (p *parts) leaveOut(y *yield) {
+// leaveOut takes from an output what is stored already.
+func (p *parts) leaveOut(y *output) {
 	if len(p.earlier) == 0 {
 		return
 	}
@@ -53,7 +53,7 @@ func (p *parts) leaveOut(y *yield) {
 }
 
 // note gives what goes with a part that is not the last, and what to call once it is stored.
-func (p *parts) note(part *yield) (changes []control.Change, done func()) {
+func (p *parts) note(part *output) (changes []control.Change, done func()) {
 	counts := map[string]uint64{}
 	for _, it := range slices.Concat(part.sent, part.dead) {
 		counts[originID(it)]++

@@ -47,22 +47,22 @@ func newItem(m *router.Message, time int64) *item { return &item{*m, m, time} }
 type stage struct {
 	title string
 	apply func(ctx context.Context, items []*item, verdict func(*item, error))
-	// memory and lapse are those of a stage with state. lapse, if set, gives up an entry's Messages.
-	memory *memory
-	lapse  func(e *entry, why string) (*item, error)
+	// memory and onExpiry are those of a stage with state. onExpiry, if set, gives up an entry's Messages.
+	memory   *memory
+	onExpiry func(e *entry, why string) (*item, error)
 }
 
-// each makes a stage of a function that judges one item.
-func each(judge func(context.Context, *item) error) stage {
+// each makes a stage of a function that gives the verdict on one item.
+func each(apply func(context.Context, *item) error) stage {
 	return stage{apply: func(ctx context.Context, items []*item, verdict func(*item, error)) {
 		for _, it := range items {
-			verdict(it, judge(ctx, it))
+			verdict(it, apply(ctx, it))
 		}
 	}}
 }
 
-// surroundings are what stages reach outside the pipeline.
-type surroundings interface {
+// environment are what stages reach outside the pipeline.
+type environment interface {
 	// row returns nil if the Table has none.
 	row(ctx context.Context, table, key string) (*router.Message, error)
 	// call returns nil if no answer came. An answer has a header only if it is a failure.
@@ -74,10 +74,10 @@ type surroundings interface {
 type pipeline struct {
 	options *Options
 	limits  topic.Limits
-	outside surroundings
+	outside environment
 	stages  []stage
-	// gates are the conditions of the first stages, as far as those only filter.
-	gates []*formula.Formula
+	// conditions are the conditions of the first stages, as far as those only filter.
+	conditions []*formula.Formula
 	// width is how many items are worth running together.
 	width int
 	calls bool // whether any stage is an RPC
@@ -86,15 +86,15 @@ type pipeline struct {
 	err   error // the first that building met
 }
 
-// A yield is what has come out of a pipeline.
-type yield struct {
+// An output is what has come out of a pipeline.
+type output struct {
 	sent, dead []*item
 	dropped    uint64
 	bytes      int
 	failure    string
 }
 
-func newPipeline(o *Options, limits topic.Limits, outside surroundings) (*pipeline, error) {
+func newPipeline(o *Options, limits topic.Limits, outside environment) (*pipeline, error) {
 	p := &pipeline{options: o, limits: limits, outside: outside, width: 1}
 	if o.FromQueue != "" {
 		p.stages = append(p.stages, p.mark())
@@ -103,7 +103,8 @@ func newPipeline(o *Options, limits topic.Limits, outside surroundings) (*pipeli
 	for _, s := range o.Stages {
 		kind, built := p.build(s)
 		// A stage's state goes by its title, which adding a stage of another kind leaves as it is.
-		if built.title, counts[kind] = kind, counts[kind]+1; counts[kind] > 1 {
+		built.title, counts[kind] = kind, counts[kind]+1
+		if counts[kind] > 1 {
 			built.title = fmt.Sprintf("%s %d", kind, counts[kind])
 		}
 		p.stages = append(p.stages, built)
@@ -174,7 +175,8 @@ func (p *pipeline) target() stage {
 
 // topicOf gives the item's own Topic if there is no Template.
 func (p *pipeline) topicOf(t *formula.Template, it *item) (name string, err error) {
-	if name = it.Topic; t != nil {
+	name = it.Topic
+	if t != nil {
 		if name, err = t.Topic(&it.Message); err != nil {
 			return "", err
 		}
@@ -204,14 +206,14 @@ func sizeOf(m *router.Message) int {
 }
 
 // run takes items through the stages from the given one on. After an error the
-// stages' state and the yield are unfinished, and must be thrown away.
-func (p *pipeline) run(ctx context.Context, first int, items []*item, y *yield) (err error) {
+// stages' state and the output are unfinished, and must be thrown away.
+func (p *pipeline) run(ctx context.Context, first int, items []*item, y *output) (err error) {
 	for i := first; i < len(p.stages) && len(items) > 0 && err == nil; i++ {
 		var passed []*item
 		p.stages[i].apply(ctx, items, func(it *item, verdict error) {
 			if errors.Is(verdict, errStalled) {
 				err = verdict
-			} else if p.judge(p.stages[i].title, it, verdict, y) {
+			} else if p.record(p.stages[i].title, it, verdict, y) {
 				passed = append(passed, it)
 			}
 		})
@@ -223,8 +225,8 @@ func (p *pipeline) run(ctx context.Context, first int, items []*item, y *yield) 
 	return err
 }
 
-// judge reports whether the item goes on.
-func (p *pipeline) judge(title string, it *item, verdict error, y *yield) bool {
+// record acts on a verdict, and reports whether the item goes on.
+func (p *pipeline) record(title string, it *item, verdict error, y *output) bool {
 	if p.watch != nil {
 		p.watch(title, it, verdict)
 	}
@@ -234,12 +236,12 @@ func (p *pipeline) judge(title string, it *item, verdict error, y *yield) bool {
 	case errors.Is(verdict, errDropped):
 		y.dropped++
 	case !errors.Is(verdict, errHeld):
-		y.bury(p.options, title, *it.origin, it.origin, verdict)
+		y.addDeadLetter(p.options, title, *it.origin, it.origin, verdict)
 	}
 	return false
 }
 
-func (y *yield) bury(o *Options, title string, m router.Message, origin *router.Message, reason error) {
+func (y *output) addDeadLetter(o *Options, title string, m router.Message, origin *router.Message, reason error) {
 	m.Expires, m.Retain = 0, false
 	removeHeaders(&m, func(name string) bool { return strings.HasPrefix(name, "sluice-dead-") })
 	m.Headers = append(m.Headers,
@@ -253,7 +255,7 @@ func (y *yield) bury(o *Options, title string, m router.Message, origin *router.
 }
 
 // expire ends some of the windows that are over by the given time, and reports whether it found any.
-func (p *pipeline) expire(ctx context.Context, now int64, y *yield) (found bool, err error) {
+func (p *pipeline) expire(ctx context.Context, now int64, y *output) (found bool, err error) {
 	for i, s := range p.stages {
 		var passed []*item
 		for n := 0; s.memory != nil && n < p.width; n++ {
@@ -261,8 +263,9 @@ func (p *pipeline) expire(ctx context.Context, now int64, y *yield) (found bool,
 			if e == nil || !s.memory.over(e, now) {
 				break
 			}
-			if found = true; s.lapse != nil {
-				if it, verdict := s.lapse(e, "when the window ended"); p.judge(s.title, it, verdict, y) {
+			found = true
+			if s.onExpiry != nil {
+				if it, verdict := s.onExpiry(e, "when the window ended"); p.record(s.title, it, verdict, y) {
 					passed = append(passed, it)
 				}
 			}
@@ -279,7 +282,7 @@ func (p *pipeline) expire(ctx context.Context, now int64, y *yield) (found bool,
 func (p *pipeline) due() int64 {
 	due := int64(never)
 	for _, s := range p.stages {
-		if s.lapse != nil && s.memory.oldest() != nil {
+		if s.onExpiry != nil && s.memory.oldest() != nil {
 			due = min(due, s.memory.oldest().since+s.memory.window)
 		}
 	}

@@ -26,7 +26,7 @@ func TestASubscriberWhoComesBetweenARetainedMessageAndItsResultGetsBoth(t *testi
 	wake := make(chan struct{}, 1)
 	_, err := r.System().Bind(&interlude{func() {
 		var err error
-		if retained, err = table.ReadRetained(r.System(), "#", feed.Options{Wake: (&worker{wake: wake}).ring}); err != nil {
+		if retained, err = table.ReadRetained(r.System(), "#", feed.Options{Wake: (&worker{wake: wake}).notify}); err != nil {
 			t.Fatal(err)
 		}
 		_, _ = retained.Next(new(feed.Delivery))

@@ -22,8 +22,8 @@ const (
 
 func (p *pipeline) filter(source string) stage {
 	where := compiled(p, formula.Condition, source)
-	if len(p.gates) == len(p.stages) {
-		p.gates = append(p.gates, where)
+	if len(p.conditions) == len(p.stages) {
+		p.conditions = append(p.conditions, where)
 	}
 	return each(func(_ context.Context, it *item) error {
 		holds, err := where.Holds(&it.Message)
@@ -84,7 +84,8 @@ func setPayload(m *router.Message, value any) error {
 }
 
 func setKey(m *router.Message, value any) error {
-	if m.Key, m.NullKey = nil, false; value == nil {
+	m.Key, m.NullKey = nil, false
+	if value == nil {
 		return nil
 	}
 	text, err := label(value)

@@ -98,8 +98,8 @@ func (r *rig) sent(want ...string) {
 	}
 }
 
-// buried takes each dead letter's payload, stage and reason.
-func (r *rig) buried(want ...string) {
+// deadLettered takes each dead letter's payload, stage and reason.
+func (r *rig) deadLettered(want ...string) {
 	r.t.Helper()
 	settle()
 	var got []string

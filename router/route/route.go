@@ -117,7 +117,7 @@ func (r *Route) Start() {
 	if r.stop == nil && r.options.Stream()+r.options.FromQueue != "" {
 		var ctx context.Context
 		ctx, r.stop = context.WithCancel(context.Background())
-		r.running.Go(func() { r.keepWorking(ctx) })
+		r.running.Go(func() { r.runWorker(ctx) })
 	}
 }
 
@@ -142,8 +142,8 @@ func (r *Route) Close() {
 // Stage implements [router.Destination].
 func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding) error {
 	passed := 0
-	for _, gate := range r.pipeline.gates {
-		if holds, err := gate.Holds(m); err != nil {
+	for _, condition := range r.pipeline.conditions {
+		if holds, err := condition.Holds(m); err != nil {
 			break // its stage says so again, with a dead letter
 		} else if !holds {
 			p.Count(&r.counters.received, 1)
@@ -159,7 +159,7 @@ func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 		}
 		return err
 	}
-	var y yield
+	var y output
 	if err := r.pipeline.run(context.Background(), passed, []*item{newItem(m, 0)}, &y); err != nil {
 		return err
 	}
@@ -195,7 +195,7 @@ func find(n *namespace.Namespace, streamName, queueName string) (router.Destinat
 }
 
 // forward adds what a pipeline has made to a publish.
-func (r *Route) forward(p *router.Publish, y *yield) error {
+func (r *Route) forward(p *router.Publish, y *output) error {
 	o := &r.options
 	for _, it := range y.sent {
 		target, err := find(r.away, o.ToStream, o.ToQueue)

@@ -44,10 +44,10 @@ type streamSource struct {
 	cursor  *stream.Cursor
 	filters []string
 	inbox   bool
-	lanes   []*lane
+	shards  []*shardReader
 }
 
-type lane struct {
+type shardReader struct {
 	log     *wal.Log
 	key     string
 	unwatch func()
@@ -73,7 +73,7 @@ func (r *Route) openStream(wake func()) (source, error) {
 		s.filters = o.From
 	}
 	for shard, log := range from.Shards() {
-		l := &lane{log: log, key: fmt.Sprintf("%s%s/%s/%d", placePrefix, o.Name, o.Stream(), shard)}
+		l := &shardReader{log: log, key: fmt.Sprintf("%s%s/%s/%d", placePrefix, o.Name, o.Stream(), shard)}
 		place, err := r.storage.Control.Get(l.key)
 		if err != nil {
 			s.close()
@@ -86,7 +86,7 @@ func (r *Route) openStream(wake func()) (source, error) {
 		}
 		l.next, l.page.MaxBytes, l.unwatch = s.cursor.Position(shard).Offset, pageBytes/len(from.Shards()), log.Watch(wake)
 		l.handled = l.next
-		s.lanes = append(s.lanes, l)
+		s.shards = append(s.shards, l)
 	}
 	return s, nil
 }
@@ -101,7 +101,7 @@ func (s *streamSource) next(ctx context.Context) (*item, error) {
 		l.unread, l.next = l.unread[1:], record.Offset+1
 		m := new(router.Message)
 		if err := m.Decode(bytes.Clone(record.Data)); err != nil {
-			gap := stream.Gap{Shard: slices.Index(s.lanes, l), Span: wal.Span{Epoch: record.Epoch, First: record.Offset, Next: l.next}, Cause: stream.Damaged}
+			gap := stream.Gap{Shard: slices.Index(s.shards, l), Span: wal.Span{Epoch: record.Epoch, First: record.Offset, Next: l.next}, Cause: stream.Damaged}
 			if err := s.cursor.Declare(ctx, gap); err != nil {
 				return nil, err
 			}
@@ -112,9 +112,9 @@ func (s *streamSource) next(ctx context.Context) (*item, error) {
 	return nil, ctx.Err()
 }
 
-// earliest returns the lane with the oldest unread record, or nil.
-func (s *streamSource) earliest(ctx context.Context) (first *lane, err error) {
-	for shard, l := range s.lanes {
+// earliest returns the shardReader with the oldest unread record, or nil.
+func (s *streamSource) earliest(ctx context.Context) (first *shardReader, err error) {
+	for shard, l := range s.shards {
 		for len(l.unread) == 0 && l.next < l.log.Bounds().Next {
 			if err := s.cursor.Read(ctx, shard, l.next, &l.page); err != nil {
 				return nil, err
@@ -129,13 +129,13 @@ func (s *streamSource) earliest(ctx context.Context) (first *lane, err error) {
 }
 
 func (s *streamSource) ran() {
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		l.handled = l.next
 	}
 }
 
 func (s *streamSource) place() (changes []control.Change) {
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		if l.handled != l.placed {
 			changes = append(changes, control.Change{Key: l.key, Value: encodePlace(l.log.Position(l.handled))})
 			l.placed = l.handled
@@ -145,13 +145,13 @@ func (s *streamSource) place() (changes []control.Change) {
 }
 
 func (s *streamSource) done() {
-	for shard, l := range s.lanes {
+	for shard, l := range s.shards {
 		s.cursor.Advance(shard, l.log.Position(l.handled))
 	}
 }
 
 func (s *streamSource) close() {
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		l.unwatch()
 	}
 	if s.inbox { // if the Route is being removed, only a true backlog is left to report

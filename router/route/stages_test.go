@@ -20,7 +20,7 @@ func TestAFailureIsADeadLetterAndTheRestGoOn(t *testing.T) {
 			bubble(t, o, func(r *rig) {
 				r.send("in/a", "1", "2", "oops", "9", "3")
 				r.sent("4", "6")
-				r.buried("oops", "where", "the payload is not JSON", "9", "where 2", "the expression gave neither true nor false")
+				r.deadLettered("oops", "where", "the payload is not JSON", "9", "where 2", "the expression gave neither true nor false")
 				want := Stats{Received: 5, Sent: 2, Dropped: 1, DeadLetters: 2, LastFailure: "where 2: the expression gave neither true nor false"}
 				if got := r.route.Stats(); got != want {
 					t.Errorf("got %+v", got)
@@ -41,7 +41,8 @@ func TestMapChangesOnlyItsOwnCopy(t *testing.T) {
 		if err := r.Try(m); err != nil {
 			t.Fatal(err)
 		}
-		if want.Arrived, want.QoS = m.Arrived, m.QoS; !reflect.DeepEqual(m, want) {
+		want.Arrived, want.QoS = m.Arrived, m.QoS
+		if !reflect.DeepEqual(m, want) {
 			t.Errorf("the original became %+v", m)
 		}
 		want.Topic, want.Key, want.Tags, want.Payload = "out/in/a", nil, []string{"t", "7"}, []byte{}
@@ -55,7 +56,7 @@ func TestMapChangesOnlyItsOwnCopy(t *testing.T) {
 func TestMapCannotMakeWhatNoClientCouldSend(t *testing.T) {
 	bubble(t, stages(Stage{Map: &Map{Headers: "json"}}), func(r *rig) {
 		r.send("in/a", `{"Sluice-Id":1}`, `{"a":"\u0000"}`)
-		r.buried(`{"Sluice-Id":1}`, "map", "headers: names that start with sluice- are the gateway's own",
+		r.deadLettered(`{"Sluice-Id":1}`, "map", "headers: names that start with sluice- are the gateway's own",
 			`{"a":"\u0000"}`, "map", "headers: it is not text of at most 65535 bytes, with no NUL")
 	})
 }
@@ -103,17 +104,17 @@ func TestIncompleteSetsFollowTheirRule(t *testing.T) {
 			r.send("in/b", "2")
 			r.sent(`{"a":2.0,"b":2}`)
 			time.Sleep(time.Second)
-			sent, buried, dropped := []string{`{"a":2.0,"b":2}`}, []string(nil), uint64(1)
+			sent, deadLettered, dropped := []string{`{"a":2.0,"b":2}`}, []string(nil), uint64(1)
 			switch rule {
 			case Send:
 				sent = append(sent, `{"a":1}`)
 			case Drop:
 				dropped++
 			case DeadLetter:
-				buried = []string{`{"a":1}`, "join", "the set lacked b when the window ended"}
+				deadLettered = []string{`{"a":1}`, "join", "the set lacked b when the window ended"}
 			}
 			r.sent(sent...)
-			r.buried(buried...)
+			r.deadLettered(deadLettered...)
 			if s := r.route.Stats(); s.Dropped != dropped || s.OpenSets != 0 || s.StateBytes != 0 {
 				t.Errorf("%s: %+v", rule, s)
 			}
@@ -128,7 +129,7 @@ func TestAJoinOverItsCapEndsTheOldestSet(t *testing.T) {
 		r.send("in/a", "1", "2")
 		r.send("in/b", "2")
 		r.sent(`{"a":2,"b":2}`)
-		r.buried(`{"a":1}`, "join", "the set lacked b when max_state was reached")
+		r.deadLettered(`{"a":1}`, "join", "the set lacked b when max_state was reached")
 	})
 }
 
@@ -157,7 +158,7 @@ func TestEnrichTakesThePresentRow(t *testing.T) {
 			settle()
 		}
 		r.sent(`{"row":{"n":1}}`, `{"row":"text"}`)
-		r.buried("{}", "enrich", `the Table rows has no row "rows/a"`)
+		r.deadLettered("{}", "enrich", `the Table rows has no row "rows/a"`)
 	})
 }
 
@@ -196,7 +197,7 @@ func TestRPCRetriesThenGivesUp(t *testing.T) {
 		r.send("in/a", "third", "never", "fail", "ok")
 		time.Sleep(time.Minute)
 		r.sent("THIRD", "OK")
-		r.buried("never", "rpc", "no answer came on ask within 1s (requests sent: 3)", "fail", "rpc", `the responder failed: "no model"`)
+		r.deadLettered("never", "rpc", "no answer came on ask within 1s (requests sent: 3)", "fail", "rpc", `the responder failed: "no model"`)
 		if asked.Load() != 8 {
 			t.Errorf("%d requests", asked.Load())
 		}
@@ -220,7 +221,8 @@ func TestRPCKeepsOrderWithinItsConcurrency(t *testing.T) {
 		}
 		r.send("in/a", want...)
 		time.Sleep(time.Minute)
-		if r.sent(want...); most.Load() != 3 {
+		r.sent(want...)
+		if most.Load() != 3 {
 			t.Errorf("%d at once", most.Load())
 		}
 	})

@@ -43,7 +43,7 @@ func (w *worker) loadState() error {
 		w.changes = append(w.changes, control.Change{Key: prefix + rest})
 		if strings.HasPrefix(title, joinKind) {
 			for _, p := range decodeSet(e.value).parts {
-				w.yield.bury(&w.options, title, p.message, &p.message, errOrphan)
+				w.output.addDeadLetter(&w.options, title, p.message, &p.message, errOrphan)
 			}
 		}
 	}
@@ -72,7 +72,8 @@ func (w *worker) noteState() {
 		if s.memory == nil {
 			continue
 		}
-		if bytes += s.memory.bytes; s.lapse != nil {
+		bytes += s.memory.bytes
+		if s.onExpiry != nil {
 			sets += len(s.memory.entries)
 		}
 		w.counters.evicted.Add(s.memory.evicted)

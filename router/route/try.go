@@ -10,8 +10,8 @@ import (
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
-// A Trial runs samples through a Route's stages. It stores and sends nothing.
-type Trial struct {
+// A DryRun runs samples through a Route's stages. It stores and sends nothing.
+type DryRun struct {
 	// Row stands for any row of a Table, and Answer for any responder's. Either is nil for none.
 	Row, Answer []byte
 }
@@ -28,7 +28,7 @@ type Step struct {
 }
 
 // Run takes the samples as arriving at one instant, and then ends every window.
-func (t Trial) Run(ctx context.Context, o Options, limits topic.Limits, samples []*router.Message) (steps []Step, err error) {
+func (t DryRun) Run(ctx context.Context, o Options, limits topic.Limits, samples []*router.Message) (steps []Step, err error) {
 	p, err := newPipeline(&o, limits, t)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (t Trial) Run(ctx context.Context, o Options, limits topic.Limits, samples 
 		}
 		steps = append(steps, s)
 	}
-	var y yield
+	var y output
 	for _, m := range samples {
 		sample++
 		if len(o.From) > 0 && !slices.ContainsFunc(o.From, func(f string) bool { return topic.Match(f, m.Topic) }) {
@@ -72,8 +72,8 @@ func given(payload []byte) (*router.Message, error) {
 	return &router.Message{Payload: payload}, nil
 }
 
-func (t Trial) row(context.Context, string, string) (*router.Message, error) { return given(t.Row) }
+func (t DryRun) row(context.Context, string, string) (*router.Message, error) { return given(t.Row) }
 
-func (t Trial) call(context.Context, *RPC, router.Message) (*router.Message, error) {
+func (t DryRun) call(context.Context, *RPC, router.Message) (*router.Message, error) {
 	return given(t.Answer)
 }

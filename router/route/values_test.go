@@ -15,14 +15,14 @@ import (
 const deadLetter = "dead letter: "
 
 // outcomes tells what became of each payload. They go to in/a and in/b in turn.
-func outcomes(t *testing.T, o Options, trial Trial, payloads ...string) []string {
+func outcomes(t *testing.T, o Options, dryRun DryRun, payloads ...string) []string {
 	t.Helper()
 	o.To, o.MaxBytes, o.MaxStateBytes = cmp.Or(o.To, "out"), 1<<20, 1<<20
 	var samples []*router.Message
 	for i, payload := range payloads {
 		samples = append(samples, &router.Message{Topic: []string{"in/a", "in/b"}[i%2], Payload: []byte(payload)})
 	}
-	steps, err := trial.Run(t.Context(), o, topic.Limits{}, samples)
+	steps, err := dryRun.Run(t.Context(), o, topic.Limits{}, samples)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -161,7 +161,7 @@ func textUsesOf(v string) (uses []use) {
 func check(t *testing.T, uses []use, clean, payload, instead string) {
 	t.Helper()
 	for _, u := range uses {
-		got := outcomes(t, u.options, Trial{Row: []byte("row"), Answer: []byte("answer")}, clean, payload)[1]
+		got := outcomes(t, u.options, DryRun{Row: []byte("row"), Answer: []byte("answer")}, clean, payload)[1]
 		if want := cmp.Or(instead, u.want); !agrees(got, want) {
 			t.Errorf("%s, on %q: got %q, want %q", u.name, payload, got, want)
 		}
@@ -245,7 +245,7 @@ func TestANumberSentAsTextIsADeadLetterUntilItIsConverted(t *testing.T) {
 	for _, text := range []string{"91", "91.0", " 91", `91\u0000`} {
 		payload := `{"v":"` + text + `"}`
 		for _, u := range calculationsWith("json.v") {
-			got := outcomes(t, u.options, Trial{}, payload)[0]
+			got := outcomes(t, u.options, DryRun{}, payload)[0]
 			if !agrees(got, deadLetter+"string") && !agrees(got, deadLetter+"text") {
 				t.Errorf("%s, on %s: got %q", u.name, payload, got)
 			}
@@ -386,7 +386,7 @@ func TestValuesThatAreEasilyMisread(t *testing.T) {
 		for i := 0; i < len(c.story); i += 2 {
 			payloads, want = append(payloads, c.story[i]), append(want, c.story[i+1])
 		}
-		for i, got := range outcomes(t, c.options, Trial{}, payloads...) {
+		for i, got := range outcomes(t, c.options, DryRun{}, payloads...) {
 			if !agrees(got, want[i]) {
 				t.Errorf("%s, on %q: got %q, want %q", sourceOf(c.options), payloads[i], got, want[i])
 			}
@@ -406,7 +406,7 @@ func TestRowsAndAnswersAreTakenWithoutTheirPadding(t *testing.T) {
 	o := stages(Stage{Enrich: &Enrich{Table: "t", By: "1", Into: "row"}}, Stage{RPC: &RPC{Topic: "ask", Into: "answer", Concurrency: 1}})
 	rows, answers := paddings(`{"id":7.0}`), paddings("OK")
 	for i, payload := range paddings(`{"v":91.0}`) {
-		got := outcomes(t, o, Trial{Row: []byte(rows[i]), Answer: []byte(answers[i])}, payload)[0]
+		got := outcomes(t, o, DryRun{Row: []byte(rows[i]), Answer: []byte(answers[i])}, payload)[0]
 		if want := `{"v":91.0,"row":{"id":7.0},"answer":"OK"}`; got != want {
 			t.Errorf("%q: got %q", payload, got)
 		}

@@ -40,23 +40,23 @@ type worker struct {
 	parts    parts
 
 	// Since the last commit:
-	yield           yield
+	output          output
 	received, steps uint64
 	readBytes       int
 	changes         []control.Change
 }
 
-func (r *Route) keepWorking(ctx context.Context) {
+func (r *Route) runWorker(ctx context.Context) {
 	for {
 		err := r.work(ctx)
-		if ctx.Err() != nil || !r.rest(ctx, err) {
+		if ctx.Err() != nil || !r.backOff(ctx, err) {
 			return
 		}
 	}
 }
 
-// rest reports a fault and waits, unless the Route is stopped.
-func (r *Route) rest(ctx context.Context, fault error) bool {
+// backOff reports a fault and waits, unless the Route is stopped.
+func (r *Route) backOff(ctx context.Context, fault error) bool {
 	if r.err.Swap(&fault) == nil {
 		r.storage.Logger.Warn("a route is held up, and will try again", "route", r.options.Name, "cause", fault)
 	}
@@ -76,27 +76,27 @@ func (r *Route) work(ctx context.Context) (err error) {
 	if err := w.loadState(); err != nil {
 		return err
 	}
-	if w.source, err = r.openSource(w.ring); err != nil {
+	if w.source, err = r.openSource(w.notify); err != nil {
 		return err
 	}
 	defer w.source.close()
 	for ctx.Err() == nil {
-		if err := w.turn(ctx); err != nil {
+		if err := w.catchUpAndWait(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *worker) ring() {
+func (w *worker) notify() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
-// turn handles all that is stored, and then waits for more or for a window to end.
-func (w *worker) turn(ctx context.Context) error {
+// catchUpAndWait handles all that is stored, and then waits for more or for a window to end.
+func (w *worker) catchUpAndWait(ctx context.Context) error {
 	// A window may end only once all that arrived within it has been read.
 	now := w.storage.Clock.Now()
 	ending := w.pipeline.due() <= now
@@ -106,7 +106,8 @@ func (w *worker) turn(ctx context.Context) error {
 	// A Queue holds back the rest until what it has dealt is acked, so only a drain that follows a commit can tell.
 	for more := true; more; {
 		read, err := w.drain(ctx)
-		if more = ending && read; err == nil && ending && !read {
+		more = ending && read
+		if err == nil && ending && !read {
 			err = w.expire(ctx, now)
 		}
 		if err == nil {
@@ -148,7 +149,7 @@ func (w *worker) drain(ctx context.Context) (read bool, err error) {
 		if err := w.expire(ctx, items[0].time); err != nil {
 			return read, err
 		}
-		if err := w.pipeline.run(ctx, 0, items, &w.yield); err != nil {
+		if err := w.pipeline.run(ctx, 0, items, &w.output); err != nil {
 			return read, err
 		}
 		w.source.ran()
@@ -162,7 +163,7 @@ func (w *worker) drain(ctx context.Context) (read bool, err error) {
 
 func (w *worker) expire(ctx context.Context, now int64) error {
 	for {
-		if more, err := w.pipeline.expire(ctx, now, &w.yield); !more || err != nil {
+		if more, err := w.pipeline.expire(ctx, now, &w.output); !more || err != nil {
 			return err
 		}
 		w.steps++
@@ -174,22 +175,22 @@ func (w *worker) expire(ctx context.Context, now int64) error {
 
 // commitIfDue does not let answers wait behind further requests.
 func (w *worker) commitIfDue(ctx context.Context) error {
-	if w.pipeline.calls && w.yield.bytes > 0 || w.steps >= commitCount || max(w.readBytes, w.yield.bytes) >= commitBytes {
+	if w.pipeline.calls && w.output.bytes > 0 || w.steps >= commitCount || max(w.readBytes, w.output.bytes) >= commitBytes {
 		return w.commit(ctx)
 	}
 	return nil
 }
 
-// commit stores the yield, the state and the source's place together. It waits
+// commit stores the output, the state and the source's place together. It waits
 // for as long as the target has no room.
 func (w *worker) commit(ctx context.Context) error {
-	y, changes := &w.yield, w.stateChanges()
+	y, changes := &w.output, w.stateChanges()
 	// What only dropped Messages would drop them again, and is not worth a write.
 	if len(y.sent)+len(y.dead)+len(changes) > 0 {
 		changes = append(changes, w.source.place()...)
 		w.parts.leaveOut(y)
 		for err := w.store(ctx, changes); err != nil; err = w.store(ctx, changes) {
-			if ctx.Err() != nil || errors.Is(err, wal.ErrClosed) || !w.rest(ctx, err) {
+			if ctx.Err() != nil || errors.Is(err, wal.ErrClosed) || !w.backOff(ctx, err) {
 				return err
 			}
 		}
@@ -202,16 +203,16 @@ func (w *worker) commit(ctx context.Context) error {
 	w.noteState()
 	w.err.Store(nil)
 	w.source.done()
-	w.yield, w.received, w.steps, w.readBytes = yield{}, 0, 0, 0
+	w.output, w.received, w.steps, w.readBytes = output{}, 0, 0, 0
 	return nil
 }
 
-// store takes from the yield what it has stored. That is all or none, unless a
+// store takes from the output what it has stored. That is all or none, unless a
 // Destination is too small for it. It then goes in parts, with the changes in the last.
 func (w *worker) store(ctx context.Context, changes []control.Change) error {
-	y := &w.yield
+	y := &w.output
 	for most := len(y.sent) + len(y.dead); ; {
-		part := yield{sent: y.sent[:min(most, len(y.sent))]}
+		part := output{sent: y.sent[:min(most, len(y.sent))]}
 		part.dead = y.dead[:min(most-len(part.sent), len(y.dead))]
 		count := len(part.sent) + len(part.dead)
 		last := count == len(y.sent)+len(y.dead)
@@ -226,14 +227,15 @@ func (w *worker) store(ctx context.Context, changes []control.Change) error {
 			done()
 			w.counters.sent.Add(uint64(len(part.sent)))
 			w.counters.dead.Add(uint64(len(part.dead)))
-			if y.sent, y.dead = y.sent[len(part.sent):], y.dead[len(part.dead):]; last {
+			y.sent, y.dead = y.sent[len(part.sent):], y.dead[len(part.dead):]
+			if last {
 				return nil
 			}
 		case tooLarge(err) && count > 1:
 			most = count / 2
 		case tooLarge(err) && len(part.sent) == 1:
 			y.sent = y.sent[1:]
-			y.bury(&w.options, "to", part.sent[0].Message, part.sent[0].origin, err)
+			y.addDeadLetter(&w.options, "to", part.sent[0].Message, part.sent[0].origin, err)
 		default:
 			return err
 		}
@@ -245,7 +247,7 @@ func tooLarge(err error) bool {
 	return is
 }
 
-func (w *worker) write(ctx context.Context, y *yield, changes []control.Change) error {
+func (w *worker) write(ctx context.Context, y *output, changes []control.Change) error {
 	p := router.Publish{Own: true}
 	if len(changes) > 0 {
 		p.Also = []wal.Entry{w.storage.Control.Entry(changes...)}

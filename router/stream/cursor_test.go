@@ -155,7 +155,8 @@ func TestVanishedShardIsDeclaredAfterAStartThatDidNotGetToIt(t *testing.T) {
 		}
 		g = accesstest.Start(t, accesstest.Options{Dir: g.Restart().Cut(0)})
 		c := g.Restart().AddStream(o).Cursor("up")
-		if drain(t, c); len(c.Gaps()) != 1 || c.Gaps()[0].First != 4 || c.Gaps()[0].Next != 10 {
+		drain(t, c)
+		if len(c.Gaps()) != 1 || c.Gaps()[0].First != 4 || c.Gaps()[0].Next != 10 {
 			t.Errorf("%s: gaps are %+v", engine, c.Gaps())
 		}
 	}

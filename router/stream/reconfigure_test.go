@@ -49,7 +49,8 @@ func TestReadersAndConsumersGoOnThroughAChange(t *testing.T) {
 	}
 	wantHolds(t, s, stream.Hold{Reader: "leaving", Records: 2})
 	o.Index.Keys = false
-	if g.AddStream(o); s.Index() != nil {
+	g.AddStream(o)
+	if s.Index() != nil {
 		t.Error("the index stayed")
 	}
 }

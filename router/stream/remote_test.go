@@ -32,7 +32,8 @@ func TestNeitherRollingNorClosingWaitsForADatabase(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		began := time.Now()
-		if g.CloseStream(o.Name); time.Since(began) > 0 {
+		g.CloseStream(o.Name)
+		if time.Since(began) > 0 {
 			t.Errorf("closing took %v", time.Since(began))
 		}
 		time.Sleep(slowRead)

@@ -209,7 +209,8 @@ func TestRecordIsFoundByItsStampAndByItsTrueTime(t *testing.T) {
 		s := g.AddStream(options())
 		var times []int64
 		for i := range 6 {
-			if time.Sleep(time.Second); i == 3 {
+			time.Sleep(time.Second)
+			if i == 3 {
 				step.Store(0)
 			}
 			times = append(times, time.Now().UnixMicro())

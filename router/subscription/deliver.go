@@ -50,17 +50,17 @@ func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Bind
 	d := newDelivery(m)
 	defer d.release()
 	label := d.label[:0]
-	for rest := byParty(matched); len(rest) > 0; {
-		var party []*router.Binding
-		party, rest = nextParty(rest)
-		to := d.grant(party)
+	for rest := byRecipient(matched); len(rest) > 0; {
+		var recipient []*router.Binding
+		recipient, rest = nextRecipient(rest)
+		to := d.grant(recipient)
 		if to == nil || to.subscriber.persistent == nil || d.QoS == router.AtMostOnce {
 			continue
 		}
 		before := len(label)
 		var taken bool
 		if label, taken = to.subscriber.persistent.Keep(d, label); taken {
-			clear(party)
+			clear(recipient)
 		}
 		// A group's choice has a record of its own, so no record names a Subscriber twice.
 		if to.group != nil && len(label) > before {
@@ -68,7 +68,8 @@ func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Bind
 			label = label[:before]
 		}
 	}
-	if d.label = label; len(label) > 0 {
+	d.label = label
+	if len(label) > 0 {
 		h.store(p, label, m)
 	}
 	return nil
@@ -79,10 +80,10 @@ func (*Hub) Deliver(m *router.Message, matched []*router.Binding) {
 	d := newDelivery(m)
 	defer d.release()
 	matched = slices.DeleteFunc(matched, func(b *router.Binding) bool { return b == nil })
-	for rest := byParty(matched); len(rest) > 0; {
-		var party []*router.Binding
-		party, rest = nextParty(rest)
-		if to := d.grant(party); to != nil {
+	for rest := byRecipient(matched); len(rest) > 0; {
+		var recipient []*router.Binding
+		recipient, rest = nextRecipient(rest)
+		if to := d.grant(recipient); to != nil {
 			to.subscriber.sink.Deliver(d)
 		}
 	}
@@ -90,36 +91,36 @@ func (*Hub) Deliver(m *router.Message, matched []*router.Binding) {
 
 func of(b *router.Binding) *Subscription { return b.Data.(*Subscription) }
 
-func byParty(matched []*router.Binding) []*router.Binding {
+func byRecipient(matched []*router.Binding) []*router.Binding {
 	slices.SortFunc(matched, func(a, b *router.Binding) int {
 		x, y := of(a), of(b)
-		if x.party != y.party {
-			return cmp.Compare(x.party, y.party)
+		if x.recipient != y.recipient {
+			return cmp.Compare(x.recipient, y.recipient)
 		}
 		return cmp.Or(cmp.Compare(x.subscriber.serial, y.subscriber.serial), cmp.Compare(x.options.ID, y.options.ID))
 	})
 	return matched
 }
 
-func nextParty(sorted []*router.Binding) (party, rest []*router.Binding) {
-	n, first := 1, of(sorted[0]).party
-	for n < len(sorted) && of(sorted[n]).party == first {
+func nextRecipient(sorted []*router.Binding) (recipient, rest []*router.Binding) {
+	n, first := 1, of(sorted[0]).recipient
+	for n < len(sorted) && of(sorted[n]).recipient == first {
 		n++
 	}
 	return sorted[:n], sorted[n:]
 }
 
-// grant sets the terms for a party, and returns a Subscription of whoever gets
+// grant sets the terms for a recipient, and returns a Subscription of whoever gets
 // the Message, or nil.
-func (d *Delivery) grant(party []*router.Binding) (to *Subscription) {
-	if g := of(party[0]).group; g != nil && len(party) > 1 {
-		chosen := party[g.choose(party)]
-		clear(party)
-		party[0], party = chosen, party[:1]
+func (d *Delivery) grant(recipient []*router.Binding) (to *Subscription) {
+	if g := of(recipient[0]).group; g != nil && len(recipient) > 1 {
+		chosen := recipient[g.choose(recipient)]
+		clear(recipient)
+		recipient[0], recipient = chosen, recipient[:1]
 	}
 	m := d.Message
 	d.Grant = Grant{IDs: d.IDs[:0]}
-	for _, b := range party {
+	for _, b := range recipient {
 		s := of(b)
 		o := &s.options
 		if o.NoLocal && m.Sender == s.subscriber.name {

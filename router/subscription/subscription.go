@@ -87,17 +87,17 @@ type Subscription struct {
 	options    Options
 	subscriber *Subscriber
 	group      *group
-	// party is the serial of the group, or else of the Subscriber. Each gets one delivery.
-	party   uint64
-	binding *router.Binding
+	// recipient is the serial of the group, or else of the Subscriber. Each gets one delivery.
+	recipient uint64
+	binding   *router.Binding
 }
 
 // Subscribe starts a Subscription.
 func (s *Subscriber) Subscribe(b Binder, o Options) (*Subscription, error) {
-	sub := &Subscription{options: o, subscriber: s, party: s.serial}
+	sub := &Subscription{options: o, subscriber: s, recipient: s.serial}
 	if o.Group != "" {
 		sub.group = s.hub.join(groupKey{o.Group, o.Filter})
-		sub.party = sub.group.serial
+		sub.recipient = sub.group.serial
 	}
 	var err error
 	if sub.binding, err = b.Bind(s.hub, o.Filter, sub); err != nil {

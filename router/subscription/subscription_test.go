@@ -51,10 +51,12 @@ func TestSinksShareOneCopyWithinTheBudget(t *testing.T) {
 	if !slices.Equal(copies, []*subscription.SharedCopy{first, first, nil, nil}) || string(first.Payload) != "original" {
 		t.Fatalf("got %v", copies)
 	}
-	if first.Release(); budget.Used() != first.Bytes {
+	first.Release()
+	if budget.Used() != first.Bytes {
 		t.Error("a SharedCopy that is still held is not counted")
 	}
-	if first.Release(); budget.Used() != 0 {
+	first.Release()
+	if budget.Used() != 0 {
 		t.Error("a released SharedCopy is still counted")
 	}
 }

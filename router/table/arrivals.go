@@ -26,7 +26,8 @@ func (t *Table) Begin() *sync.WaitGroup {
 	a := &t.arrivals
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.begun++; a.routing == nil {
+	a.begun++
+	if a.routing == nil {
 		a.routing = new(sync.WaitGroup)
 	}
 	a.routing.Add(1)

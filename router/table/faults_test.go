@@ -95,7 +95,8 @@ type moment struct {
 func (m moment) settled() map[string]string {
 	rows := maps.Clone(m.acked)
 	for _, p := range m.pending {
-		if rows[p.Topic] = string(p.Payload); len(p.Payload) == 0 {
+		rows[p.Topic] = string(p.Payload)
+		if len(p.Payload) == 0 {
 			delete(rows, p.Topic)
 		}
 	}
@@ -143,7 +144,8 @@ func TestPowerCutsKeepEachRowsLastValue(t *testing.T) {
 			r.Disk.OnSync(nil)
 			// A clean stop seals the index, so later cuts also find one that is out of date.
 			mu.Lock()
-			if dir = r.Dir; life == 1 {
+			dir = r.Dir
+			if life == 1 {
 				dir = r.Cut(seed)
 			}
 			mu.Unlock()

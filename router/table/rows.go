@@ -69,7 +69,8 @@ func (t *Table) replace(place string, old, r row) {
 		return
 	}
 	t.index.Put(place, "")
-	if _, keyName, _ := parsePlace(place); !t.retained {
+	if !t.retained {
+		_, keyName, _ := parsePlace(place)
 		t.index.Put(keyPrefix+keyName, "")
 	}
 }

@@ -163,7 +163,8 @@ func TestExpiredRowGoes(t *testing.T) {
 		r.put(value("t/a", "old"), m)
 		r.bothHold(map[string]string{"t/a": "new"})
 		time.Sleep(20 * time.Second)
-		if r.bothHold(nil); r.retained.Stats().Rows != 0 {
+		r.bothHold(nil)
+		if r.retained.Stats().Rows != 0 {
 			t.Errorf("%+v", r.retained.Stats())
 		}
 	})

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice-mq/sluice/router/feed"
 )
 
-// patience is how long a Consumer waits for a Wake that must come.
-const patience = 30 * time.Second
+// timeout is how long a Consumer waits for a Wake that must come.
+const timeout = 30 * time.Second
 
 // A Consumer reads a Feed as an adapter would, asking again only when it is
 // woken. Its methods fail the test on any error.
@@ -45,7 +45,7 @@ func (c *Consumer) Await() (*feed.Delivery, error) {
 		}
 		select {
 		case <-c.wake:
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			c.t.Fatal("the Feed gave nothing")
 		}
 	}
@@ -107,7 +107,7 @@ func (c *Consumer) Answer(d *feed.Delivery, o feed.Outcome) {
 func (g *Gateway) Until(what string, holds func() bool) {
 	g.t.Helper()
 	for start := time.Now(); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Since(start) > patience {
+		if time.Since(start) > timeout {
 			g.t.Fatalf("waited in vain until %s", what)
 		}
 	}

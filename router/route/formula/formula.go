@@ -182,7 +182,8 @@ func (s *scope) load() {
 }
 
 func (s *scope) parse() any {
-	if s.load(); s.picked && s.JSON == nil {
+	s.load()
+	if s.picked && s.JSON == nil {
 		object := map[string]any{}
 		for i, name := range s.formula.fields {
 			object[name] = s.members[i]
@@ -195,7 +196,8 @@ func (s *scope) parse() any {
 // member is json.NAME, by its place among the fields. The machine calls a func(any) any
 // directly, and would look a name up by reflection.
 func (s *scope) member(place any) any {
-	if s.load(); s.picked {
+	s.load()
+	if s.picked {
 		return s.members[place.(int)]
 	}
 	name := s.formula.fields[place.(int)]

@@ -29,10 +29,12 @@ func ParseTemplate(text string) (*Template, error) {
 		if opened != closed || strings.Contains(before, "}") || strings.Contains(source, "{") {
 			return nil, errors.New("a brace is not paired; write {topic}, or an expression such as {levels[1]} or {json.line}")
 		}
-		if sample += before; before != "" {
+		sample += before
+		if before != "" {
 			t.pieces = append(t.pieces, piece{text: before})
 		}
-		if text = after; !opened {
+		text = after
+		if !opened {
 			break
 		}
 		var p piece

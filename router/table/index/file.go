@@ -92,7 +92,8 @@ func (f *file) verify(b *bbolt.Bucket) ([]byte, error) {
 		if bytes.Compare(key, last) <= 0 || b.Get(key) == nil {
 			return nil, fmt.Errorf("%w: its keys are out of order", ErrDamaged)
 		}
-		if last, f.count = key, f.count+1; f.count%keysPerTouch == 0 {
+		last, f.count = key, f.count+1
+		if f.count%keysPerTouch == 0 {
 			f.touch(b.Tx())
 		}
 	}
@@ -250,7 +251,8 @@ func (f *file) write(keys []string, changes map[string]string) error {
 				key, value := []byte(keys[0]), changes[keys[0]]
 				switch exists := b.Get(key) != nil; {
 				case value != "":
-					if err = b.Put(key, wrap(key, value)); !exists {
+					err = b.Put(key, wrap(key, value))
+					if !exists {
 						added++
 					}
 				case exists:

@@ -35,7 +35,8 @@ func TestIndexIsAnOrderedMap(t *testing.T) {
 			if got, err := x.Get(key); got != model[key] || err != nil {
 				t.Fatalf("%s is %q, %v; want %q", key, got, err, model[key])
 			}
-			if model[key] = fmt.Sprint(i); rng.IntN(3) == 0 {
+			model[key] = fmt.Sprint(i)
+			if rng.IntN(3) == 0 {
 				delete(model, key)
 			}
 			x.Put(key, model[key])
