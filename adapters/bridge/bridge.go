@@ -140,8 +140,10 @@ func Start(o Options) (*Bridge, error) {
 		options: o, storage: st, link: link.New(link.Options{Log: log, MaxDelay: maxDelay, Jitter: 0.5, TimeScale: o.timeScale}),
 		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
 		inwardFault: link.Fault{
-			Log: log, Event: "inward",
-			Begins: "cannot store the remote's messages, which are left waiting there", Ends: "taking the remote's messages again",
+			LogCause: func(cause string) {
+				log.Warn("cannot store the remote's messages, which are left waiting there", "event", "inward", "cause", cause)
+			},
+			LogEnd: func() { log.Info("taking the remote's messages again", "event", "inward") },
 		},
 	}
 	b.invalid, b.redelivery = st.Losses.Counter(b.where(), loss.Invalid), b.link.NewBackoff(maxDelay)

@@ -84,8 +84,11 @@ func Start(st *storage.Storage, o Options) (*Uplink, error) {
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), run: rand.Text()[:10],
 		topics: map[string]*topic{}, clock: kafkaClock{local: st.Clock},
 		stateFault: link.Fault{
-			Log: log, Event: "state_topic", EachCause: true, Ends: "the state topic can be written again",
-			Begins: "cannot write the state topic; records are still delivered, and gaps wait on the gateway",
+			LogCause: func(cause string) {
+				log.Warn("cannot write the state topic; records are still delivered, and gaps wait on the gateway", "event", "state_topic", "cause", cause)
+			},
+			LogEnd:    func() { log.Info("the state topic can be written again", "event", "state_topic") },
+			EachCause: true,
 		},
 	}
 	u.options.Cluster.Traffic, u.options.Cluster.TimeScale = &u.traffic, o.timeScale

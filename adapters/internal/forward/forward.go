@@ -57,8 +57,11 @@ func Open(s *stream.Stream, o Options) (*Forward, error) {
 		Namespace: so.Namespace, Name: so.Name, Priority: o.Priority, Cursor: cursor, Aside: s.OpenAside(o.Reader), options: o,
 		SetAside: o.Losses.Counter(o.Where, loss.SetAside),
 		paused: link.Fault{
-			Log: o.Link.Log.With("stream", so.Name), Event: "forward", EachCause: o.LogEachCause,
-			Begins: "a forward is paused, and keeps its backlog", Ends: "a forward has resumed",
+			LogCause: func(cause string) {
+				o.Link.Log.Warn("a forward is paused, and keeps its backlog", "event", "forward", "stream", so.Name, "cause", cause)
+			},
+			LogEnd:    func() { o.Link.Log.Info("a forward has resumed", "event", "forward", "stream", so.Name) },
+			EachCause: o.LogEachCause,
 		},
 	}, nil
 }

@@ -1,7 +1,6 @@
 package link
 
 import (
-	"log/slog"
 	"sync"
 	"time"
 )
@@ -15,13 +14,11 @@ const (
 // A Fault holds the reason why a link, or a part of one, does not work, and logs when that
 // begins and ends. It is safe for concurrent use.
 type Fault struct {
-	Log *slog.Logger
-	// Event is the kind of its events in the ledger, and Begins and Ends are their messages. Ends may be empty.
-	Event, Begins, Ends string
+	// LogCause is called when it begins, and LogEnd, which may be nil, when it ends.
+	LogCause func(cause string)
+	LogEnd   func()
 	// EachCause also logs a change from one cause to another.
 	EachCause bool
-	// withState adds Up or Down to each event.
-	withState bool
 
 	// mu guards the rest. It is held while logging, so that the events are in order.
 	mu    sync.Mutex
@@ -55,27 +52,16 @@ func (f *Fault) Set(cause string) {
 	if beginsOrEnds {
 		f.since, f.logged = time.Now(), nil
 	}
-	attrs := []any{"event", f.Event}
-	if f.withState {
-		attrs = append(attrs, "state", stateOf(cause))
-	}
 	switch {
 	case cause == "":
-		if f.Ends != "" {
-			f.Log.Info(f.Ends, attrs...)
+		if f.LogEnd != nil {
+			f.LogEnd()
 		}
 	case beginsOrEnds || f.EachCause && time.Since(f.logged[cause]) > sameCauseEvery:
 		if f.logged == nil || len(f.logged) >= maxCauses {
 			f.logged = map[string]time.Time{}
 		}
 		f.logged[cause] = time.Now()
-		f.Log.Warn(f.Begins, append(attrs, "cause", cause)...)
+		f.LogCause(cause)
 	}
-}
-
-func stateOf(cause string) string {
-	if cause == "" {
-		return Up
-	}
-	return Down
 }

@@ -68,8 +68,9 @@ type Link struct {
 // New returns a Link that is down.
 func New(o Options) *Link {
 	l := &Link{Log: o.Log, options: o, wake: make(chan struct{}, 1), Fault: &Fault{
-		Log: o.Log, Event: "link", Begins: "the link is down", Ends: "the link is up", EachCause: true,
-		withState: true, cause: "not connected yet", since: time.Now(),
+		LogCause:  func(cause string) { o.Log.Warn("the link is down", "event", "link", "state", Down, "cause", cause) },
+		LogEnd:    func() { o.Log.Info("the link is up", "event", "link", "state", Up) },
+		EachCause: true, cause: "not connected yet", since: time.Now(),
 	}}
 	l.unreachable, l.refused = l.NewBackoff(cmp.Or(o.MaxDelay, MaxDelay)), l.NewBackoff(MaxRefusedDelay)
 	l.ctx, l.abort = context.WithCancel(context.Background())
@@ -127,7 +128,11 @@ type Status struct {
 // Status reports the Link's condition.
 func (l *Link) Status() Status {
 	cause, since := l.Fault.state()
-	return Status{State: stateOf(cause), StateSeconds: int64(time.Since(since).Seconds()), Error: cause}
+	s := Status{State: Down, StateSeconds: int64(time.Since(since).Seconds()), Error: cause}
+	if cause == "" {
+		s.State = Up
+	}
+	return s
 }
 
 // Wake tells the session that it may have work. It never blocks.

@@ -23,8 +23,8 @@ type clock struct {
 	// The truth may be up to margin more.
 	skew, margin int64
 	asked        time.Time
-	// untold is why Kafka did not tell the time, or nil.
-	untold error
+	// unavailable is why Kafka did not tell the time, or nil.
+	unavailable error
 }
 
 // setClock asks Kafka the time, if that is due. A gateway's own may be years out, and
@@ -38,13 +38,13 @@ func (s *session) setClock() error {
 		if err != nil && !errors.Is(err, errUnstamped) && !isLasting(err) {
 			return fmt.Errorf("asking the time in the state topic %s: %w", s.options.StateTopic, err)
 		}
-		if err != nil && c.untold == nil {
+		if err != nil && c.unavailable == nil {
 			s.link.Log.Warn("the state topic cannot tell the time, so a downlink goes by the gateway's clock", "event", "downlink", "cause", err.Error())
 		}
 		after := s.storage.Clock.Now()
-		*c = clock{skew: now.UnixMicro() - after, margin: after - before + time.Millisecond.Microseconds(), asked: time.Now(), untold: err}
+		*c = clock{skew: now.UnixMicro() - after, margin: after - before + time.Millisecond.Microseconds(), asked: time.Now(), unavailable: err}
 	}
-	if c.untold == nil {
+	if c.unavailable == nil {
 		return nil
 	}
 	steady, wall := s.storage.Clock.Stamp()
@@ -54,7 +54,7 @@ func (s *session) setClock() error {
 	}
 	c.asked = time.Time{}
 	return fmt.Errorf("%w, but the clock is not set and the state topic %s cannot tell it (%s); set the clock, or mend the topic",
-		errNoTime, s.options.StateTopic, c.untold.Error())
+		errNoTime, s.options.StateTopic, c.unavailable.Error())
 }
 
 func (s *session) askTime() (time.Time, error) {

@@ -52,8 +52,8 @@ type Options struct {
 	Retain        bool
 	MaxBatchBytes int
 
-	// For tests, haste divides every pause.
-	haste time.Duration
+	// For tests, timeScale divides every pause.
+	timeScale time.Duration
 }
 
 // A Downlink consumes one topic until it is closed.
@@ -83,8 +83,8 @@ type Downlink struct {
 	// refusedUntil is when the state topic is next tried after a refusal. unreadable says that it could not be read.
 	refusedUntil time.Time
 	unreadable   bool
-	// complained is when each fate was last logged.
-	complained [fates]time.Time
+	// skipLogged is when each outcome was last logged.
+	skipLogged [outcomeKinds]time.Time
 
 	// mu guards lags.
 	mu   sync.Mutex
@@ -97,14 +97,21 @@ func Start(o Options) *Downlink {
 	log := st.Logger.With("uplink", o.Uplink, "topic", o.Topic)
 	where := "downlink " + o.Uplink + "/" + namespace.Qualified(o.Handle.Namespace().Name(), o.Topic)
 	d := &Downlink{
-		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.haste}), lags: map[int32]int64{},
+		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), lags: map[int32]int64{},
 		expired: st.Losses.Counter(where, loss.Expired), refused: st.Losses.Counter(where, loss.Invalid), missed: st.Losses.Counter(where, loss.Missed),
 		stateFault: link.Fault{
-			Log: log, Event: "state_topic",
-			Begins: "a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it",
+			LogCause: func(cause string) {
+				log.Warn("a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it",
+					"event", "state_topic", "cause", cause)
+			},
 		},
 	}
-	d.link.Fault = &link.Fault{Log: log, Event: "downlink", Begins: "a downlink is paused, and keeps its place", Ends: "a downlink has resumed"}
+	d.link.Fault = &link.Fault{
+		LogCause: func(cause string) {
+			log.Warn("a downlink is paused, and keeps its place", "event", "downlink", "cause", cause)
+		},
+		LogEnd: func() { log.Info("a downlink has resumed", "event", "downlink") },
+	}
 	d.options.Cluster.Traffic = &d.traffic
 	now := st.Clock.Now()
 	noteStart := sync.OnceFunc(func() {

@@ -138,8 +138,8 @@ func (s *session) beginAdded(partition int32) (storedOffset, error) {
 	return o, s.storage.Control.Commit(s.client.Context(), s.change(partition, o))
 }
 
-// regain moves a Place that is no longer in its partition to the nearest that is.
-func (s *session) regain(p *cluster.Place) error {
+// resetOffset moves a Place that is no longer in its partition to the nearest that is.
+func (s *session) resetOffset(p *cluster.Place) error {
 	extents, err := s.client.Extents(s.options.Topic, p.Partition)
 	if err != nil {
 		return err

@@ -58,7 +58,7 @@ func newRig(t *testing.T, partitions int32) *rig {
 		t: t, cloud: cloud, to: "{topic}", stream: stream.Options{Name: "all", Filters: []string{"#"}},
 		options: Options{
 			Gateway: "line-1", Uplink: "cloud", StateTopic: "sluice.state", Topic: commands, MaxBatchBytes: 2 << 20, Begin: Oldest,
-			Cluster: cluster.Options{Brokers: cloud.ListenAddrs()}, haste: 100,
+			Cluster: cluster.Options{Brokers: cloud.ListenAddrs()}, timeScale: 100,
 		},
 	}
 	r.admin = kadm.NewClient(r.client())

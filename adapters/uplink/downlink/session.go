@@ -77,12 +77,12 @@ func (s *session) round(fetchers *sync.WaitGroup) error {
 		led[s.layout.Leaders[p.Partition]] = append(led[s.layout.Leaders[p.Partition]], p)
 	}
 	until, outcomes := time.Now().Add(s.link.Scaled(roundTime)), make(chan error, len(led))
-	var unproven atomic.Int32
-	unproven.Store(int32(len(led)))
+	var waiting atomic.Int32
+	waiting.Store(int32(len(led)))
 	for broker, places := range led {
 		fetchers.Go(func() {
 			outcomes <- s.follow(broker, places, until, func() {
-				if unproven.Add(-1) == 0 {
+				if waiting.Add(-1) == 0 {
 					s.worked.Store(true)
 					s.link.SetUp()
 				}
@@ -108,8 +108,8 @@ func (s *session) locate() (err error) {
 	return err
 }
 
-// follow consumes one broker's partitions. It calls proven after its first success.
-func (s *session) follow(broker int32, places []cluster.Place, until time.Time, proven func()) error {
+// follow consumes one broker's partitions. It calls onSuccess after its first success.
+func (s *session) follow(broker int32, places []cluster.Place, until time.Time, onSuccess func()) error {
 	if broker < 0 {
 		return fmt.Errorf("partition %d: %w", places[0].Partition, kerr.LeaderNotAvailable)
 	}
@@ -127,7 +127,7 @@ func (s *session) follow(broker int32, places []cluster.Place, until time.Time, 
 			return err
 		}
 		if wait == 0 {
-			proven()
+			onSuccess()
 		}
 		if wait = min(time.Until(until), s.link.Scaled(pollWait)); wait < time.Millisecond {
 			return nil
@@ -142,7 +142,7 @@ func (s *session) take(p *cluster.Place, a *kmsg.FetchResponseTopicPartition) er
 	s.storing.Lock()
 	defer s.storing.Unlock()
 	if err := kerr.ErrorForCode(a.ErrorCode); errors.Is(err, kerr.OffsetOutOfRange) {
-		return s.regain(p)
+		return s.resetOffset(p)
 	} else if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (s *session) take(p *cluster.Place, a *kmsg.FetchResponseTopicPartition) er
 			return err
 		}
 	}
-	in := intake{session: s, place: p}
+	in := batcher{session: s, place: p}
 	next, err := s.unpack(a, p.Offset, in.add)
 	if in.err != nil {
 		return in.err

@@ -248,7 +248,7 @@ func (s *session) takeoverTime() (time.Time, error) {
 	}
 	c := s.clock
 	steady, wall := s.storage.Clock.Stamp()
-	if c.untold != nil {
+	if c.unavailable != nil {
 		// A record from the future shows a clock that is behind, which would take old commands for new.
 		ahead, err := s.client.OffsetsAt(s.options.Topic, s.partitions(), time.UnixMicro(wall).Add(clockTolerance))
 		if err != nil {

@@ -11,27 +11,27 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// A fate is what becomes of a record.
-type fate int
+// An outcome is what becomes of a record.
+type outcome int
 
 const (
-	received fate = iota
+	received outcome = iota
 	expired
 	refused
 	echoed
-	fates
+	outcomeKinds
 )
 
 const (
 	// Records share a sync up to these limits.
 	maxPublishRecords = 256
 	maxPublishBytes   = 64 << 10
-	// complainEvery keeps a run of skipped records from filling the ledger.
-	complainEvery = time.Minute
+	// logSkipEvery keeps a run of skipped records from filling the ledger.
+	logSkipEvery = time.Minute
 )
 
-// An intake gathers one partition's records into publishes.
-type intake struct {
+// A batcher gathers one partition's records into publishes.
+type batcher struct {
 	*session
 	place   *cluster.Place
 	records []fetched
@@ -40,7 +40,7 @@ type intake struct {
 	err error
 }
 
-func (in *intake) add(r fetched) error {
+func (in *batcher) add(r fetched) error {
 	in.records = append(in.records, r)
 	if in.bytes += len(r.key) + len(r.value) + len(r.headers); in.bytes >= maxPublishBytes || len(in.records) >= maxPublishRecords {
 		in.err = in.flush(r.offset + 1)
@@ -49,7 +49,7 @@ func (in *intake) add(r fetched) error {
 }
 
 // flush stores the records that were gathered, and moves the Place to next.
-func (in *intake) flush(next int64) error {
+func (in *batcher) flush(next int64) error {
 	if next == in.place.Offset {
 		return nil
 	}
@@ -60,7 +60,7 @@ func (in *intake) flush(next int64) error {
 }
 
 // store waits for room with the records in hand, which saves fetching them again at each try.
-func (in *intake) store(records []fetched, next int64) error {
+func (in *batcher) store(records []fetched, next int64) error {
 	ctx, waited := in.client.Context(), false
 	for pause := in.link.NewBackoff(link.MaxDelay); ; waited = true {
 		err := in.publish(ctx, records, next)
@@ -87,14 +87,14 @@ func (in *intake) store(records []fetched, next int64) error {
 }
 
 // publish stores the Messages and the offset after them, all or none.
-func (in *intake) publish(ctx context.Context, records []fetched, next int64) error {
+func (in *batcher) publish(ctx context.Context, records []fetched, next int64) error {
 	to := cluster.Place{Partition: in.place.Partition, Offset: next}
 	var p router.Publish
-	var tally [fates]uint64
-	var notes [fates][]any
+	var tally [outcomeKinds]uint64
+	var notes [outcomeKinds][]any
 	for _, r := range records {
 		m := new(router.Message)
-		f, cause := in.judge(m, r)
+		f, cause := in.classify(m, r)
 		tally[f]++
 		if f == received {
 			p.Messages = append(p.Messages, m)
@@ -123,8 +123,8 @@ func (in *intake) publish(ctx context.Context, records []fetched, next int64) er
 	in.client.Progress()
 	*in.place = to
 	for f := range notes {
-		if notes[f] != nil && time.Since(in.complained[f]) > complainEvery {
-			in.complained[f] = time.Now()
+		if notes[f] != nil && time.Since(in.skipLogged[f]) > logSkipEvery {
+			in.skipLogged[f] = time.Now()
 			in.link.Log.Warn("a downlink skipped a record; sluice status counts all", notes[f]...)
 		}
 	}
@@ -135,7 +135,7 @@ func (in *intake) publish(ctx context.Context, records []fetched, next int64) er
 	return nil
 }
 
-func (in *intake) judge(m *router.Message, r fetched) (f fate, cause string) {
+func (in *batcher) classify(m *router.Message, r fetched) (f outcome, cause string) {
 	if in.isEcho(r) {
 		return echoed, ""
 	}
