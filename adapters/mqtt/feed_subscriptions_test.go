@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/table"
@@ -222,6 +222,20 @@ func TestSubscriptionToARemovedQueueEndsTheConnectionWithAReason(t *testing.T) {
 	wantText(t, s.expectEnd(codeBadFilter), "$queue/jobs/jobs/# has ended")
 }
 
+// watchConns moves the rig to an address whose connections a test can look into.
+func (r *rig) watchConns() <-chan *conn {
+	opened := make(chan *conn, 1)
+	front := listen.NewServer(r.server.options.Options, listen.Protocol{Name: "MQTT", Open: func(socket *listen.Conn) listen.Handler {
+		c := r.server.newConn(socket)
+		opened <- c.(*conn)
+		return c
+	}})
+	r.t.Cleanup(front.Close)
+	must(r.t, front.Set(r.addresses...))
+	r.addr = strings.TrimPrefix(front.Stats().Listeners[0], "tcp://")
+	return opened
+}
+
 // A window of one, freed only when the writer is at rest, is the least that there is to share.
 func TestABacklogStarvesNothingElse(t *testing.T) {
 	for filter, topic := range map[string]string{"alarm": "alarm", "$stream/alarms": "alarm", "$queue/jobs/jobs/#": "jobs/alarm"} {
@@ -229,8 +243,19 @@ func TestABacklogStarvesNothingElse(t *testing.T) {
 			r := start(t).addJobs()
 			r.AddStream(stream.Options{Name: "alarms", Filters: []string{"alarm"}})
 			r.pour("kept/a", numbered(0, 100, 1))
+			opened := r.watchConns()
 			s := r.connect(v5, "s", window(1)).subscribe(filter, 1).subscribe("$stream/kept", 1, user(startProperty, "earliest"))
-			held, next := s.peek("0"), 1
+			held, next, c := s.peek("0"), 1, <-opened
+			alarmWaits := func() bool {
+				c.feedSubsMu.Lock()
+				defer c.feedSubsMu.Unlock()
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				if sub := c.feedSubs[filter]; sub != nil {
+					return !c.writing && sub.sources[0].due
+				}
+				return !c.writing && c.waiting.len() > 0
+			}
 			// Each round leaves the turns in another state.
 			for round := range 4 {
 				r.Send(topic, "alarm")
@@ -238,7 +263,7 @@ func TestABacklogStarvesNothingElse(t *testing.T) {
 					for range round {
 						s.ping()
 					}
-					time.Sleep(2 * time.Millisecond)
+					r.Until("the alarm waits, and the writer is at rest", alarmWaits)
 					s.ack(packets.Puback, held.PacketID)
 					if held = s.expect(packets.Publish); held.TopicName == topic {
 						break
