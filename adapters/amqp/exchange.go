@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
 )
 
@@ -42,12 +43,19 @@ type vhost struct {
 	exchanges map[string]exchange // those that clients made
 }
 
-func openVhost(h *access.Handle) (*vhost, error) {
-	stored, err := h.Namespace().Definitions(exchangeDefinition)
+func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
+	n := h.Namespace()
+	if v := namespace.Part[*vhost](n); v != nil {
+		return v, nil
+	}
+	stored, err := n.Definitions(exchangeDefinition)
 	if err != nil {
 		return nil, fmt.Errorf("reading the exchanges: %w", err)
 	}
-	v := &vhost{used: map[string]bool{}, exchanges: map[string]exchange{}}
+	v := &vhost{
+		used: map[string]bool{}, exchanges: map[string]exchange{},
+		invalid: s.LossCounter(n, "publishers", loss.Invalid), unroutable: s.LossCounter(n, "publishes with no route", loss.Dropped),
+	}
 	for name, value := range stored {
 		var x exchange
 		if err := json.Unmarshal(value, &x); err != nil {
@@ -58,7 +66,7 @@ func openVhost(h *access.Handle) (*vhost, error) {
 			v.used[name] = true
 		}
 	}
-	return v, nil
+	return namespace.Attach(n, v), nil
 }
 
 func (v *vhost) find(name string) (exchange, error) {

@@ -9,15 +9,12 @@
 package amqp
 
 import (
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
-	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 )
 
@@ -51,39 +48,22 @@ type Server struct {
 	// arriving is waited for. spare is for a connection that holds some already, and so must not wait.
 	arriving, spare *semaphore.Weighted
 	leaving         atomic.Int64
-
-	mu     sync.Mutex // guards vhosts
-	vhosts map[*namespace.Namespace]*vhost
 }
 
 // New returns a Server with no Address.
 func New(o Options) *Server {
 	room := int64(max(largeBytes, o.MaxMessageBytes+maxFrameBytes))
-	s := &Server{options: o, arriving: semaphore.NewWeighted(room), spare: semaphore.NewWeighted(room), vhosts: map[*namespace.Namespace]*vhost{}}
+	s := &Server{options: o, arriving: semaphore.NewWeighted(room), spare: semaphore.NewWeighted(room)}
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "AMQP", SpareSockets: spareSockets, SharedIDs: true, Open: s.newConn})
 	return s
 }
 
-func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if v := s.vhosts[h.Namespace()]; v != nil {
-		return v, nil
-	}
-	v, err := openVhost(h)
-	if err == nil {
-		v.invalid, v.unroutable = s.LossCounter(h.Namespace(), "publishers", loss.Invalid), s.LossCounter(h.Namespace(), "publishes with no route", loss.Dropped)
-		s.vhosts[h.Namespace()] = v
-	}
-	return v, err
-}
-
 // Unroutable counts the Messages that no Destination took.
 func (s *Server) Unroutable() (total uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, v := range s.vhosts {
-		total += v.unroutable.Load()
+	for _, n := range s.options.Gate.Namespaces() {
+		if v := namespace.Part[*vhost](n); v != nil {
+			total += v.unroutable.Load()
+		}
 	}
 	return total
 }

@@ -29,8 +29,7 @@ func serving[In kmsg.Request, Out kmsg.Response](key kmsg.Key, minVersion, maxVe
 	}}
 }
 
-// apis stop short of the versions that name topics by id. It is a function so
-// that a gateway with no listener builds no table.
+// apis stop short of the versions that name topics by id.
 func apis() []api {
 	return []api{
 		{key: kmsg.Produce, min: 0, max: 9}, // librdkafka compresses only for a broker that lists version 0

@@ -1,12 +1,14 @@
 package kafka
 
 import (
+	"cmp"
 	"errors"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/group"
 	"github.com/sluice-mq/sluice/router/feed"
@@ -69,4 +71,76 @@ func groupCode(err error) int16 {
 	default:
 		return code
 	}
+}
+
+func (c *call) listGroups(in *kmsg.ListGroupsRequest, out *kmsg.ListGroupsResponse) error {
+	if len(in.StatesFilter)+len(in.TypesFilter) > maxItems {
+		return errTooMany
+	}
+	streams, err := c.offsets().Streams()
+	out.ErrorCode = groupCode(err)
+	ids := c.tenant.groups.Names()
+	for name := range streams {
+		if id, err := url.PathUnescape(name); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	for _, id := range slices.Compact(ids) {
+		g := c.tenant.groups.Describe(id)
+		if matchesFilter(in.StatesFilter, g.State) && matchesFilter(in.TypesFilter, "classic") && c.mayUseGroup(id, streams[groupName(id)]...) == nil {
+			out.Groups = append(out.Groups, kmsg.ListGroupsResponseGroup{Group: id, ProtocolType: g.ProtocolType, GroupState: g.State, GroupType: "classic"})
+		}
+	}
+	return nil
+}
+
+func matchesFilter(filter []string, value string) bool {
+	return len(filter) == 0 || slices.ContainsFunc(filter, func(wanted string) bool { return strings.EqualFold(wanted, value) })
+}
+
+func (c *call) describeGroups(in *kmsg.DescribeGroupsRequest, out *kmsg.DescribeGroupsResponse) error {
+	ids, err := distinct(in.Groups, itself)
+	streams, unread := c.offsets().Streams()
+	for _, id := range ids {
+		answer, topics := c.tenant.groups.Describe(id), streams[groupName(id)]
+		if answer.State == group.Empty && len(topics) == 0 && unread == nil {
+			answer.State, answer.ProtocolType = group.Dead, ""
+		} else if err := cmp.Or(unread, c.mayUseGroup(id, topics...)); err != nil {
+			answer = kmsg.NewDescribeGroupsResponseGroup()
+			answer.Group, answer.ErrorCode = id, groupCode(err)
+		}
+		out.Groups = append(out.Groups, answer)
+	}
+	return err
+}
+
+func (c *call) deleteGroups(in *kmsg.DeleteGroupsRequest, out *kmsg.DeleteGroupsResponse) error {
+	ids, err := distinct(in.Groups, itself)
+	streams, unread := c.offsets().Streams()
+	for _, id := range ids {
+		err := unread
+		if err == nil {
+			err = c.deleteGroup(id, streams[groupName(id)])
+		}
+		out.Groups = append(out.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: groupCode(err)})
+	}
+	return err
+}
+
+func (c *call) deleteGroup(id string, streams []string) error {
+	idle := c.tenant.groups.Describe(id).State == group.Empty
+	if idle && len(streams) == 0 {
+		return kerr.GroupIDNotFound
+	}
+	err := c.mayUseGroup(id, streams...)
+	if !idle {
+		return cmp.Or[error](err, kerr.NonEmptyGroup)
+	}
+	for _, name := range streams {
+		if err == nil {
+			err = c.offsets().Delete(c.ctx, name, groupName(id))
+		}
+	}
+	return err
 }

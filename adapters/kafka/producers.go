@@ -6,11 +6,14 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/namespace"
@@ -248,4 +251,15 @@ func (p *batchWrite) findOffset() {
 			}
 		}
 	}
+}
+
+// initProducerID draws ids at random, so that they need no counter on flash and cannot be guessed.
+func (c *call) initProducerID(in *kmsg.InitProducerIDRequest, out *kmsg.InitProducerIDResponse) error {
+	if in.TransactionalID != nil {
+		c.socket.Complain("refused a Kafka producer", batch.ErrTransactional)
+		out.ErrorCode, out.ProducerEpoch = codeOf(batch.ErrTransactional), -1
+		return nil
+	}
+	out.ProducerID = rand.Int64()
+	return nil
 }

@@ -1,7 +1,7 @@
 // Package kafka owns the Kafka listener. It shows a Stream as a topic and a
 // Shard as a partition, on a cluster of one broker.
 //
-// Each request has a file, and apis.go lists them. conn.go says which goroutine runs what.
+// apis.go lists the requests. conn.go says which goroutine runs what.
 package kafka
 
 import (
@@ -44,9 +44,6 @@ type Server struct {
 	// shardLocks keep other producers out of a Shard, by a hash, while a batch is stored in several parts.
 	shardLocks  [64]sync.RWMutex
 	timeIndexes map[*wal.Log]*timeIndex // guarded by budgets.searching
-
-	mu      sync.Mutex // guards tenants
-	tenants map[*namespace.Namespace]*tenant
 }
 
 // A tenant is what the Server keeps for one namespace.
@@ -61,7 +58,7 @@ type tenant struct {
 func New(o Options) *Server {
 	s := &Server{
 		options: o, apis: apis(), budgets: newBudgets(o.MaxBatchBytes),
-		timeIndexes: map[*wal.Log]*timeIndex{}, tenants: map[*namespace.Namespace]*tenant{},
+		timeIndexes: map[*wal.Log]*timeIndex{},
 	}
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "Kafka", SharedIDs: true, Open: s.newConn})
 	s.Advertise(nil)
@@ -72,28 +69,20 @@ func New(o Options) *Server {
 func (s *Server) Advertise(addresses map[url.URL]string) { s.advertised.Store(&addresses) }
 
 func (s *Server) tenantOf(n *namespace.Namespace) (*tenant, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if t := s.tenants[n]; t != nil {
+	if t := namespace.Part[*tenant](n); t != nil {
 		return t, nil
 	}
 	known, err := loadProducers(n)
 	if err != nil {
 		return nil, err
 	}
-	t := &tenant{
+	t := namespace.Attach(n, &tenant{
 		groups: group.New(), producers: known,
 		refused: s.LossCounter(n, "producers", loss.Refused), hidden: s.LossCounter(n, "consumers without the right", loss.Dropped),
-	}
-	s.tenants[n] = t
-	replay.In(n).CountMarkers(t.countMembers)
+	})
+	replay.In(n).CountMembers(t.countMembers)
 	return t, nil
 }
 
-// Close sends the acknowledgements that are due, and ends every connection.
-func (s *Server) Close() {
-	s.Server.Close()
-	for _, t := range s.tenants {
-		t.groups.Close()
-	}
-}
+// Close is the Namespace's to call.
+func (t *tenant) Close() { t.groups.Close() }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -127,7 +128,7 @@ func (c *Conn) Leave(cause error) {
 	}
 	c.left = true
 	gone := c.describe()
-	s.history.remember(gone, cause.Error())
+	s.history.remember(gone, cmp.Or(cause, io.EOF).Error())
 	if c.handle != nil {
 		stats := s.namespaces[c.handle.Namespace()]
 		s.clients--

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 )
 
@@ -108,7 +109,7 @@ func (c *conn) identify() {
 
 // admit counts a client in. One that takes over its own session always has room.
 func (c *conn) admit() error {
-	c.tenant = c.server.tenantOf(c.handle.Namespace())
+	c.tenant = namespace.Part[*tenant](c.handle.Namespace())
 	if c.tenant == nil {
 		return refusal(codeUnavailable, "the account's namespace is not open")
 	}

@@ -10,8 +10,6 @@
 package mqtt
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -71,9 +69,6 @@ type Server struct {
 	largePackets, largeConnects *semaphore.Weighted
 	pending                     subscription.Budget
 	waiting                     syncWaiters
-
-	mu      sync.Mutex // guards tenants
-	tenants map[*namespace.Namespace]*tenant
 }
 
 // A tenant is a Namespace's share of the Server. Client ids, groups and $SYS are its own.
@@ -88,7 +83,7 @@ type tenant struct {
 // New returns a Server with no Namespace and no Address.
 func New(o Options) *Server {
 	s := &Server{
-		options: o, started: time.Now(), tenants: map[*namespace.Namespace]*tenant{},
+		options: o, started: time.Now(),
 		largePackets:  semaphore.NewWeighted(int64(max(largePacketBytes, o.MaxPacketBytes))),
 		largeConnects: semaphore.NewWeighted(largeConnectBytes),
 	}
@@ -110,7 +105,7 @@ func (s *Server) PrepareNamespaces(all ...*namespace.Namespace) (commit, abandon
 		}
 	}
 	for _, n := range all {
-		if s.tenantOf(n) != nil {
+		if namespace.Part[*tenant](n) != nil {
 			continue
 		}
 		t, err := s.openTenant(n)
@@ -123,9 +118,7 @@ func (s *Server) PrepareNamespaces(all ...*namespace.Namespace) (commit, abandon
 	return func() {
 		for _, t := range added {
 			t.sessions.Start()
-			s.mu.Lock()
-			s.tenants[t.namespace] = t
-			s.mu.Unlock()
+			namespace.Attach(t.namespace, t)
 		}
 	}, abandon, nil
 }
@@ -142,16 +135,13 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	}, err
 }
 
-func (s *Server) tenantOf(n *namespace.Namespace) *tenant {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.tenants[n]
-}
-
-func (s *Server) allTenants() []*tenant {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Values(s.tenants))
+func (s *Server) allTenants() (all []*tenant) {
+	for _, n := range s.options.Gate.Namespaces() {
+		if t := namespace.Part[*tenant](n); t != nil {
+			all = append(all, t)
+		}
+	}
+	return all
 }
 
 // Close sends the acks that are due, disconnects every client and closes the sessions.

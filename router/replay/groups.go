@@ -32,8 +32,8 @@ type Groups struct {
 
 	mu     sync.Mutex // guards the rest; taken before any reader's
 	active map[groupID]*group
-	// markers counts the members that keep track themselves.
-	markers func(streamName, group string) int
+	// selfCommitting counts the members that keep track themselves.
+	selfCommitting func(streamName, group string) int
 }
 
 // A groupID tells apart a Stream and its reopened self, whose Shards may differ.
@@ -51,7 +51,7 @@ type group struct {
 
 // NewGroups returns the Groups of a namespace. None can be added until there is a limit.
 func NewGroups(st *storage.Storage, namespace string) *Groups {
-	return &Groups{storage: st, prefix: "group/" + namespace + "/", active: map[groupID]*group{}, markers: func(string, string) int { return 0 }}
+	return &Groups{storage: st, prefix: "group/" + namespace + "/", active: map[groupID]*group{}, selfCommitting: func(string, string) int { return 0 }}
 }
 
 // SetLimit caps the groups of all Streams together. Those that exist stay.

@@ -23,11 +23,11 @@ const maxNoteBytes = 4 << 10
 // ErrNotes says that a group's Notes are too long.
 var ErrNotes = errors.New("the notes kept with a group's offsets may take 4 KiB for each Stream")
 
-// unmarked is the Position in a Shard that a group has no place in. It resolves to the first record.
-var unmarked = wal.Position{Offset: math.MaxUint64}
+// noPosition is the Position in a Shard that a group has no place in. It resolves to the first record.
+var noPosition = wal.Position{Offset: math.MaxUint64}
 
-// A Mark is a group's place in a Shard, for consumers that keep track themselves.
-type Mark struct {
+// A CommittedOffset is a group's place in a Shard, for consumers that keep track themselves.
+type CommittedOffset struct {
 	// Offset is the next to read. It is negative if the group has no place.
 	Offset int64
 	// Note is the consumer's own.
@@ -36,26 +36,26 @@ type Mark struct {
 
 func notesKey(group string) string { return "notes/" + group }
 
-// Marks gives a group's place in each of a Stream's Shards.
-func (g *Groups) Marks(s *stream.Stream, group string) ([]Mark, error) {
+// CommittedOffsets gives a group's place in each of a Stream's Shards.
+func (g *Groups) CommittedOffsets(s *stream.Stream, group string) ([]CommittedOffset, error) {
 	key := g.key(s.Options().Name, group)
 	began, err := g.storage.Control.Get(key)
 	if err != nil {
 		return nil, err
 	}
 	notes, err := g.notes(key)
-	marks := make([]Mark, len(s.Shards()))
+	committed := make([]CommittedOffset, len(s.Shards()))
 	for shard, l := range s.Shards() {
 		switch p := g.position(key, began, shard); {
-		case p == unmarked:
-			marks[shard].Offset = -1
+		case p == noPosition:
+			committed[shard].Offset = -1
 		case p.Epoch == 0: // it was outside the records, so the consumer decides what it means
-			marks[shard] = Mark{int64(p.Offset), notes[shard]}
+			committed[shard] = CommittedOffset{int64(p.Offset), notes[shard]}
 		default:
-			marks[shard] = Mark{int64(l.Resolve(p)), notes[shard]}
+			committed[shard] = CommittedOffset{int64(l.Resolve(p)), notes[shard]}
 		}
 	}
-	return marks, err
+	return committed, err
 }
 
 func (g *Groups) position(key string, began []byte, shard int) wal.Position {
@@ -64,7 +64,7 @@ func (g *Groups) position(key string, began []byte, shard int) wal.Position {
 		b = began[min(len(began), shard*positionBytes):]
 	}
 	if len(b) < positionBytes {
-		return unmarked
+		return noPosition
 	}
 	return wal.Position{Epoch: wal.Epoch(binary.LittleEndian.Uint64(b)), Offset: binary.LittleEndian.Uint64(b[8:])}
 }
@@ -76,10 +76,10 @@ func (g *Groups) notes(key string) (map[int]string, error) {
 	return notes, err
 }
 
-// SetMarks moves a group in the given Shards, and makes it if need be. The Marks
+// CommitOffsets moves a group in the given Shards, and makes it if need be. The CommittedOffsets
 // are on flash when it returns, and cost no write if nothing has changed. The
 // group's name may be any text without a slash.
-func (g *Groups) SetMarks(ctx context.Context, s *stream.Stream, group string, marks map[int]Mark) error {
+func (g *Groups) CommitOffsets(ctx context.Context, s *stream.Stream, group string, committed map[int]CommittedOffset) error {
 	g.defining.Lock()
 	defer g.defining.Unlock()
 	facts, key := g.storage.Control, g.key(s.Options().Name, group)
@@ -96,17 +96,17 @@ func (g *Groups) SetMarks(ctx context.Context, s *stream.Stream, group string, m
 	placed, overridden := false, false
 	for shard, l := range s.Shards() {
 		p := g.position(key, old, shard)
-		if mark, ok := marks[shard]; ok {
-			p = unmarked
-			if mark.Offset >= 0 {
-				p = l.Position(uint64(mark.Offset))
+		if offset, ok := committed[shard]; ok {
+			p = noPosition
+			if offset.Offset >= 0 {
+				p = l.Position(uint64(offset.Offset))
 			}
-			notes[shard] = mark.Note
-			if mark.Note == "" {
+			notes[shard] = offset.Note
+			if offset.Note == "" {
 				delete(notes, shard)
 			}
 		}
-		began, placed = appendPosition(began, p), placed || p != unmarked
+		began, placed = appendPosition(began, p), placed || p != noPosition
 		overridden = overridden || g.storage.State.Saved(shardKey(key, shard)) != nil || g.storage.State.Get(shardKey(key, shard)) != nil
 	}
 	if len(notes) > 0 {

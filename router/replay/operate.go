@@ -22,19 +22,19 @@ type GroupStats struct {
 	Backlog uint64
 }
 
-// CountMarkers tells how many of a group's members keep track themselves, with
-// [Groups.SetMarks]. The function is called under the Groups' locks.
-func (g *Groups) CountMarkers(count func(streamName, group string) int) {
+// CountMembers tells how many of a group's members keep track themselves, with
+// [Groups.CommitOffsets]. The function is called under the Groups' locks.
+func (g *Groups) CountMembers(count func(streamName, group string) int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.markers = count
+	g.selfCommitting = count
 }
 
-// checkUnmarked refuses a change that the next Mark would silently undo.
-func (g *Groups) checkUnmarked(streamName, name string) error {
+// checkNoSelfCommitting refuses a change that the next CommittedOffset would silently undo.
+func (g *Groups) checkNoSelfCommitting(streamName, name string) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.markers(streamName, name) > 0 {
+	if g.selfCommitting(streamName, name) > 0 {
 		return fmt.Errorf("%w: group %s has members that commit their own offsets, and would undo this; stop them first", feed.ErrConflict, name)
 	}
 	return nil
@@ -47,7 +47,7 @@ func (g *Groups) List(s *stream.Stream) (list []GroupStats, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for name, began := range all {
-		stats := GroupStats{Name: name, Members: g.markers(s.Options().Name, name)}
+		stats := GroupStats{Name: name, Members: g.selfCommitting(s.Options().Name, name)}
 		if active := g.active[groupID{s, name}]; active != nil {
 			stats.Members += len(active.members)
 		}
@@ -82,7 +82,7 @@ func (g *Groups) began(key string) ([]byte, error) {
 
 // Move puts the Start's group there, durably. Its members go on from the new place.
 func (g *Groups) Move(ctx context.Context, s *stream.Stream, to feed.Start) error {
-	if err := cmp.Or(checkStart(s, to), g.checkUnmarked(s.Options().Name, to.Group)); err != nil {
+	if err := cmp.Or(checkStart(s, to), g.checkNoSelfCommitting(s.Options().Name, to.Group)); err != nil {
 		return err
 	}
 	g.defining.Lock()
@@ -133,7 +133,7 @@ func (g *Groups) ensure(ctx context.Context, s *stream.Stream, at feed.Start) er
 // Commit durably notes that a group is done with all before an offset of one
 // Shard, and makes the group if it is new. Its members read on undisturbed.
 func (g *Groups) Commit(ctx context.Context, s *stream.Stream, at feed.Start) error {
-	if err := cmp.Or(checkStart(s, at), g.checkUnmarked(s.Options().Name, at.Group)); err != nil {
+	if err := cmp.Or(checkStart(s, at), g.checkNoSelfCommitting(s.Options().Name, at.Group)); err != nil {
 		return err
 	}
 	l := s.Shards()[at.Shard]
@@ -181,7 +181,7 @@ func (g *Groups) Delete(ctx context.Context, streamName, name string) error {
 	if g.inUse(key) {
 		return fmt.Errorf("%w: group %s has members; stop them first", feed.ErrConflict, name)
 	}
-	if err := g.checkUnmarked(streamName, name); err != nil {
+	if err := g.checkNoSelfCommitting(streamName, name); err != nil {
 		return err
 	}
 	// A namesake must not find this group's progress after a power cut.
