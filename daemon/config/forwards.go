@@ -69,10 +69,11 @@ func (f *Forward) checkTopic(gateway, stateTopic string) error {
 	return checkKafkaTopic(name)
 }
 
-var kafkaTopic = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+// A count in a regexp would take 1 KiB of memory for each repeat, so lengths are checked apart.
+var kafkaTopic = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 
 func checkKafkaTopic(name string) error {
-	if !kafkaTopic.MatchString(name) || name == "." || name == ".." {
+	if len(name) > 249 || !kafkaTopic.MatchString(name) || name == "." || name == ".." {
 		return errors.New("not a name for a Kafka topic; use up to 249 letters, digits, '.', '_' and '-', with '.' in place of '/'")
 	}
 	return nil

@@ -125,13 +125,15 @@ func (p place) warn(format string, args ...any) {
 	p.doc.warnings = append(p.doc.warnings, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
 }
 
-var bareKey = regexp.MustCompile(`^[A-Za-z0-9_-]{1,200}$`)
+var bareKey = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+
+func isBareKey(name string) bool { return len(name) <= 200 && bareKey.MatchString(name) }
 
 // joinKey spells a dotted key as TOML would.
 func joinKey(names ...string) string {
 	parts := slices.Clone(names)
 	for i, name := range parts {
-		if !bareKey.MatchString(name) {
+		if !isBareKey(name) {
 			parts[i] = strconv.Quote(shorten(name))
 		}
 	}

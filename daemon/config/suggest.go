@@ -36,7 +36,7 @@ func refuseUnknown(table place, key string, known []string) {
 		at.fail("%s here; move it under %s", cause, strings.Join(homes, " or "))
 	case guess != "":
 		at.fail("%s; did you mean %s?", cause, guess)
-	case isTable && bareKey.MatchString(name) && isNamed(outer):
+	case isTable && isBareKey(name) && isNamed(outer):
 		at.fail("%s; if the dot is part of the name, quote it: [%s.%s]", cause, outer, joinKey(name+"."+key))
 		for _, key := range known {
 			if !table.child(key).isSet() {
