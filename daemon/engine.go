@@ -62,7 +62,10 @@ func (e EngineChoice) Check(st *storage.Storage) (v EngineVerdict) {
 // Doubtful reports whether another engine may have a folder for it. It spares most
 // checks from opening a data folder, which is slow and keeps a daemon from starting.
 func (e EngineChoice) Doubtful(dataDir string) bool {
-	folders, _ := os.ReadDir(dataDir) // one that cannot be listed cannot be opened either
+	folders, err := os.ReadDir(dataDir)
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
 	return slices.ContainsFunc(folders, func(other fs.DirEntry) bool {
 		_, err := os.Stat(filepath.Join(dataDir, other.Name(), e.owner().Path()))
 		return other.IsDir() && other.Name() != e.Engine && other.Name() != "index" && !errors.Is(err, fs.ErrNotExist)
