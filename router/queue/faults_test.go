@@ -160,6 +160,7 @@ func (l *ledger) check(r *rig) {
 }
 
 func TestPowerCutsLoseNothing(t *testing.T) {
+	t.Parallel()
 	for seed, o := range []queue.Options{{}, {OrderByKey: true}, {LastValue: true}, {Engine: "file"}} {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			o.MaxBytes, o.DeadLetter, o.MaxDeliveries = 4<<20, "dead", 3

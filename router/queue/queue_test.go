@@ -237,6 +237,7 @@ func TestDeadLettersSayWhyAndCanBeRequeued(t *testing.T) {
 }
 
 func TestRequeueGoesBeyondTheWindowAndLosesNothingToAFullQueue(t *testing.T) {
+	t.Parallel()
 	r := start(t, queue.Options{MaxBytes: 4 << 20, DeadLetter: "dead"})
 	c := r.consume("jobs", 100)
 	const count = 1500
@@ -333,6 +334,7 @@ func TestLastValueReplacesWhatWaits(t *testing.T) {
 }
 
 func TestLastValueQueueWithNoConsumerNeverFills(t *testing.T) {
+	t.Parallel()
 	r := start(t, queue.Options{LastValue: true, MaxBytes: 4 << 20})
 	r.put("rare")
 	for from := 0; from < 3000; from += 50 {
@@ -386,6 +388,7 @@ func (r *rig) churn(c *accesstest.Consumer) {
 }
 
 func TestStuckMessageDoesNotPinTheDisk(t *testing.T) {
+	t.Parallel()
 	for _, maxBytes := range []int64{4 << 20, 32 << 20} {
 		r := start(t, queue.Options{MaxBytes: maxBytes})
 		r.put("stuck")

@@ -84,6 +84,7 @@ func TestAFailedSyncLosesAndRepeatsNothing(t *testing.T) {
 }
 
 func TestPowerCutsInTheMiddleOfWindows(t *testing.T) {
+	t.Parallel()
 	for _, from := range []string{"", "s"} {
 		once := Stage{Deduplicate: &Deduplicate{By: "[topic, payload]", Window: time.Hour}}
 		bubble(t, Options{FromStream: from, Stages: []Stage{once, pairing(DeadLetter)}}, func(r *rig) {

@@ -171,6 +171,7 @@ func check(t *testing.T, uses []use, clean, payload, instead string) {
 func everyUseOf(v string) []use { return append(calculationsWith(v), stagesWith(v)...) }
 
 func TestPaddingChangesNoResult(t *testing.T) {
+	t.Parallel()
 	for v, clean := range map[string]string{
 		"json.v": `{"v":91}`, "json.o.v": `{"o":{"v":91}}`, "json": "91.0", "float(payload)": "91.0", "int(payload)": "91", "fromJSON(payload).v": `{"v":91}`,
 	} {

@@ -26,6 +26,7 @@ func behind(t *testing.T, engine string) (*accesstest.Gateway, stream.Options) {
 }
 
 func TestEachOffsetIsReadOrDeclared(t *testing.T) {
+	t.Parallel()
 	const shard = "wal/default/streams/s"
 	for name, c := range map[string]struct {
 		engine      string

@@ -35,6 +35,7 @@ func eachWay(t *testing.T, test func(*testing.T, func(*accesstest.Gateway, strea
 }
 
 func TestAgeRemovesNothingThatARemovedReaderLacksUntilItIsReleased(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		g, _ := behind(t, "wal")
 		o := options()
@@ -73,6 +74,7 @@ func TestAHoldOutlastsTheStateFile(t *testing.T) {
 }
 
 func TestAFullStreamProtectsOnlyTheBacklogThatNoLinkHasSent(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		backlog    int
 		other      *stream.Reader

@@ -11,6 +11,7 @@ import (
 )
 
 func TestTheCountOfWhatASmallerSizeWouldDeleteIsWhatItThenDeletes(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(6) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		g := accesstest.Start(t, accesstest.Options{})

@@ -83,20 +83,24 @@ func TestKeyOrElseTopicPicksTheShardForGood(t *testing.T) {
 }
 
 func TestTenQuotasThroughAHealthyReaderStayWithinOne(t *testing.T) {
+	t.Parallel()
 	for _, engine := range []string{"wal", "file", "memory"} {
-		g := accesstest.Start(t, accesstest.Options{FullWait: time.Minute})
-		o := options("up")
-		o.Shards, o.Engine = 3, engine
-		s, read := g.AddStream(o), 0
-		err := flood(g, 10, func() {
-			read += drain(t, s.Cursor("up"))
-			if used := shardtest.Usage(g.Dir + "/" + engine + "/default/streams/s"); used > quota || s.Bytes() > quota {
-				t.Fatalf("%s: it takes %d bytes, and counts %d", engine, used, s.Bytes())
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			g := accesstest.Start(t, accesstest.Options{FullWait: time.Minute})
+			o := options("up")
+			o.Shards, o.Engine = 3, engine
+			s, read := g.AddStream(o), 0
+			err := flood(g, 10, func() {
+				read += drain(t, s.Cursor("up"))
+				if used := shardtest.Usage(g.Dir + "/" + engine + "/default/streams/s"); used > quota || s.Bytes() > quota {
+					t.Fatalf("%s: it takes %d bytes, and counts %d", engine, used, s.Bytes())
+				}
+			})
+			if err != nil || read != 10*quota/len(padding) || len(s.Cursor("up").Gaps()) > 0 {
+				t.Errorf("%s: read %d, with %v and gaps %v", engine, read, err, s.Cursor("up").Gaps())
 			}
 		})
-		if err != nil || read != 10*quota/len(padding) || len(s.Cursor("up").Gaps()) > 0 {
-			t.Errorf("%s: read %d, with %v and gaps %v", engine, read, err, s.Cursor("up").Gaps())
-		}
 	}
 }
 
@@ -121,6 +125,7 @@ func TestFullStreamKeepsWhatTheSlowestReaderLacks(t *testing.T) {
 }
 
 func TestDroppedRecordsAreOneGapThatSurvivesAPowerCut(t *testing.T) {
+	t.Parallel()
 	g := accesstest.Start(t, accesstest.Options{})
 	o := options("fast", "slow")
 	o.DropOldest = true
@@ -142,6 +147,7 @@ func TestDroppedRecordsAreOneGapThatSurvivesAPowerCut(t *testing.T) {
 }
 
 func TestDiskSmallerThanTheQuota(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		readers         []string
 		keepUp, dropOld bool

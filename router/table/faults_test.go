@@ -32,6 +32,7 @@ func (r *rig) fill() map[string]string {
 }
 
 func TestIndexAndStateCanBeLostOrDamaged(t *testing.T) {
+	t.Parallel()
 	r := start(t, "")
 	rows := r.fill()
 	rng := rand.New(rand.NewPCG(1, 2))
@@ -67,6 +68,7 @@ func TestIndexAndStateCanBeLostOrDamaged(t *testing.T) {
 }
 
 func TestDamageCostsOneRowAndIsReported(t *testing.T) {
+	t.Parallel()
 	for _, keepIndex := range []bool{true, false} {
 		r := start(t, "")
 		rows := r.fill()
@@ -113,6 +115,7 @@ func (m moment) check(r *rig) {
 }
 
 func TestPowerCutsKeepEachRowsLastValue(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(2) {
 		rng, odds := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2))
 		var mu sync.Mutex
@@ -170,6 +173,7 @@ func (r *rig) wantIndexFault(want bool) {
 }
 
 func TestIndexThatCannotBeWrittenIsAFaultUntilItCan(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, "")
 		folder := filepath.Join(r.Dir, "index/default/tables")
@@ -187,6 +191,7 @@ func TestIndexThatCannotBeWrittenIsAFaultUntilItCan(t *testing.T) {
 }
 
 func TestFaultOfAnIndexEndsOnceItIsRebuilt(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, "")
 		r.churn()

@@ -171,6 +171,7 @@ func TestExpiredRowGoes(t *testing.T) {
 }
 
 func TestCompactionKeepsRowsAndASlowReaderCatchesUp(t *testing.T) {
+	t.Parallel()
 	r := start(t, "")
 	r.put(value("t/cold", "1"), value("t/doomed", "1"), value("t/changed", "1"))
 	slow := r.read("")
@@ -190,6 +191,7 @@ func TestCompactionKeepsRowsAndASlowReaderCatchesUp(t *testing.T) {
 }
 
 func TestFullTableRefusesNewRowsButNotChangesOrDeletions(t *testing.T) {
+	t.Parallel()
 	r := start(t, "")
 	big := strings.Repeat("x", 16<<10)
 	var err error
