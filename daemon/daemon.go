@@ -39,7 +39,6 @@ type Daemon struct {
 	components []component
 
 	legacy legacyState
-	legacyDatabase
 }
 
 // Start starts a gateway on a config file, or on the defaults if that is empty.

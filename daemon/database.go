@@ -1,66 +1,106 @@
+//go:build !core
+
 package daemon
 
 import (
 	"encoding/json"
+	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/mysql"
 )
 
-// A DatabaseStatus is the condition of the mysql engine.
-type DatabaseStatus struct {
-	Address string `json:"address"`
-	// Waiting counts the records that are on flash, and not yet in the database.
-	Waiting uint64 `json:"waiting"`
-	Error   string `json:"error"`
+func init() {
+	builtIn["the mysql engine"] = func(d *Daemon) component { return &mysqlEngine{base: base{d: d}} }
 }
 
-// connect puts the mysql engine on a config's database, if that has one.
-func connect(e *mysql.Engine, c *config.Config, gateway string) error {
-	if c == nil || c.Storage.MySQL == nil {
-		return e.Connect(mysql.Options{})
+// A mysqlEngine keeps the mysql engine on the config's database. The Store closes the engine.
+type mysqlEngine struct {
+	base
+	engine *mysql.Engine
+}
+
+func (m *mysqlEngine) newEngine(v *wal.Volume, log *slog.Logger) wal.Engine {
+	m.engine = mysql.New(v, log)
+	return m.engine
+}
+
+// prepare makes a new pool at each reload, since a certificate may have changed.
+func (m *mysqlEngine) prepare(r *reload) (change, error) {
+	if r.isStart() { // the components that follow read rows to prepare
+		return change{commit: m.engine.Start}, m.connect(r.config)
 	}
-	m := c.Storage.MySQL
-	tlsConfig, err := m.TLSConfig()
+	db, err := m.newDatabase(r.config)
 	if err != nil {
-		return err
+		return change{}, err
 	}
-	return e.Connect(mysql.Options{
-		Address: m.Address, Database: m.Database, Username: m.Username.Reveal(), Password: m.Password.Reveal(), TLS: tlsConfig,
-		Timeout: m.Timeout, MaxBuffer: int64(m.MaxBuffer), Gateway: gateway, Describe: describeRow,
+	return change{abandon: db.Close, commit: func() {
+		m.engine.Use(db)
+		m.engine.Start()
+	}}, nil
+}
+
+func (m *mysqlEngine) connect(c *config.Config) error {
+	db, err := m.newDatabase(c)
+	if err == nil {
+		m.engine.Use(db)
+	}
+	return err
+}
+
+func (m *mysqlEngine) newDatabase(c *config.Config) (*mysql.Database, error) {
+	s := c.Storage.MySQL
+	if s == nil {
+		return mysql.NewDatabase(mysql.Options{})
+	}
+	tlsConfig, err := s.TLSConfig()
+	if err != nil {
+		return nil, err
+	}
+	return mysql.NewDatabase(mysql.Options{
+		Address: s.Address, Database: s.Database, Username: s.Username.Reveal(), Password: s.Password.Reveal(), TLS: tlsConfig,
+		Timeout: s.Timeout, MaxBuffer: int64(s.MaxBuffer), Gateway: m.d.config.Gateway.ID, Describe: describeRow,
 	})
 }
 
-// startDatabase connects afresh at each reload, since a certificate may have changed.
-func (d *Daemon) startDatabase() error {
-	d.onStatus(func(s *Status) {
-		m := d.reloader.live.Load().Storage.MySQL
-		waiting, cause := d.database.Waiting()
-		if m == nil && waiting == 0 {
-			return
-		}
-		s.Database = &DatabaseStatus{Waiting: waiting}
-		if m != nil {
-			s.Database.Address = m.Address
-		}
-		if cause != nil {
-			s.Database.Error = cause.Error()
-		}
-	})
-	return d.follow(func(c *config.Config) error { return connect(d.database, c, d.config.Gateway.ID) })
+func (m *mysqlEngine) report(s *Status) {
+	c := m.d.reloader.live.Load().Storage.MySQL
+	waiting, cause := m.engine.Waiting()
+	if c == nil && waiting == 0 {
+		return
+	}
+	s.Database = &DatabaseStatus{Waiting: waiting}
+	if c != nil {
+		s.Database.Address = c.Address
+	}
+	if cause != nil {
+		s.Database.Error = cause.Error()
+		s.addProblem("%s on flash for the database: %s", english.Plural(int(waiting), "record waits", "records wait"), cause)
+	}
 }
 
-func (s *Status) databaseMetrics(p *metrics.Page) {
+func (*mysqlEngine) metrics(s *Status, p *metrics.Page) {
 	if db := s.Database; db != nil {
 		m := p.About()
 		m.Flag("database_up", db.Error == "", "1 unless the mysql engine's last exchange with its database failed.")
 		m.Add("database_waiting_records", float64(db.Waiting), "Records that are on flash, and not yet in the database.")
 	}
+}
+
+func (m *mysqlEngine) linksWorking() map[string]bool {
+	if m.d.reloader.live.Load().Storage.MySQL == nil {
+		return nil
+	}
+	_, cause := m.engine.Waiting()
+	return map[string]bool{"database": cause == nil}
 }
 
 // describeRow leaves the readable columns empty for a record that is no Message.

@@ -18,7 +18,6 @@ import (
 	"github.com/sluice-mq/sluice/wal/bolt"
 	"github.com/sluice-mq/sluice/wal/file"
 	"github.com/sluice-mq/sluice/wal/memory"
-	"github.com/sluice-mq/sluice/wal/mysql"
 )
 
 // Keys in the state.
@@ -27,8 +26,39 @@ const (
 	idKey     = "gateway"
 )
 
-func engines(v *wal.Volume, database *mysql.Engine) []wal.Engine {
-	return []wal.Engine{wal.NewEngine(v), file.New(v), bolt.New(v), memory.New(), database}
+// A DatabaseStatus is the condition of the mysql engine.
+type DatabaseStatus struct {
+	Address string `json:"address"`
+	// Waiting counts the records that are on flash, and not yet in the database.
+	Waiting uint64 `json:"waiting"`
+	Error   string `json:"error"`
+}
+
+// An engineSource is a component that gives the Store a remote engine. It does so whatever
+// the config, since recovery needs the engine's buffers.
+type engineSource interface {
+	newEngine(*wal.Volume, *slog.Logger) wal.Engine
+	// connect lets the engine read from the config's remote. It writes nothing there.
+	connect(*config.Config) error
+}
+
+func (d *Daemon) engines(v *wal.Volume, log *slog.Logger) ([]wal.Engine, error) {
+	all := []wal.Engine{wal.NewEngine(v), file.New(v), bolt.New(v), memory.New()}
+	for source := range each[engineSource](d) {
+		all = append(all, source.newEngine(v, log))
+	}
+	for _, name := range config.RemoteEngines() {
+		if slices.ContainsFunc(all, func(e wal.Engine) bool { return e.Name() == name }) {
+			continue
+		}
+		// Their records would be out of sight, and recovery could not tell whether the last round is whole.
+		if buffers, err := wal.NewSegmentEngine(v, wal.Preallocated(v, name)).List(); err != nil {
+			return nil, err
+		} else if len(buffers) > 0 {
+			return nil, fmt.Errorf("the data folder has %s on the %s engine, which this core build of Sluice leaves out; run the full build, and migrate or delete it there", buffers[0], name)
+		}
+	}
+	return all, nil
 }
 
 // A dataFolder holds the Storage that all else is kept in.
@@ -58,11 +88,13 @@ func (f *dataFolder) prepare(r *reload) (_ change, err error) {
 	case err != nil:
 		return change{}, fmt.Errorf("%w; set gateway.data_dir to a folder that this user can write", err)
 	}
-	d.database = mysql.New(f.volume, d.log)
-	d.storage, err = storage.Open(f.volume, storage.Options{
-		Store:  wal.Options{Engines: engines(f.volume, d.database), FullWait: c.Storage.FullWait, MaxDelay: c.Storage.MaxAckDelay},
-		Logger: d.log,
-	})
+	engines, err := d.engines(f.volume, d.log)
+	if err == nil {
+		d.storage, err = storage.Open(f.volume, storage.Options{
+			Store:  wal.Options{Engines: engines, FullWait: c.Storage.FullWait, MaxDelay: c.Storage.MaxAckDelay},
+			Logger: d.log,
+		})
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		return change{}, fmt.Errorf("%w; another user has run Sluice on this folder, so give it back with: chown -R %d %s", err, os.Geteuid(), c.Gateway.DataDir)
 	}
@@ -121,7 +153,7 @@ func LastID(st *storage.Storage) string { return cmp.Or(string(st.State.Get(idKe
 
 // Inspect opens the data folder of a stopped gateway, which it does not change,
 // and calls read with it. It logs what a start would mend. The config, which may be
-// nil, says where the rows of the mysql engine are.
+// nil, says where the records of remote engines are.
 func Inspect(dataDir string, c *config.Config, log *slog.Logger, read func(*storage.Storage) error) error {
 	v, err := wal.OpenVolume(dataDir, wal.VolumeOptions{ReadOnly: true})
 	if errors.Is(err, wal.ErrLocked) {
@@ -130,8 +162,12 @@ func Inspect(dataDir string, c *config.Config, log *slog.Logger, read func(*stor
 		return err
 	}
 	defer v.Close()
-	database := mysql.New(v, log)
-	all := engines(v, database)
+	c = cmp.Or(c, new(config.Config))
+	d := offline(c)
+	all, err := d.engines(v, log)
+	if err != nil {
+		return err
+	}
 	if _, err := os.Stat(filepath.Join(dataDir, all[0].Name())); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is not a Sluice data folder; give the one that holds %q", dataDir, all[0].Name())
 	}
@@ -139,7 +175,10 @@ func Inspect(dataDir string, c *config.Config, log *slog.Logger, read func(*stor
 	if err != nil {
 		return err
 	}
-	if err = connect(database, c, ""); err == nil {
+	for source := range each[engineSource](d) {
+		err = errors.Join(err, source.connect(c))
+	}
+	if err == nil {
 		err = read(st)
 	}
 	return errors.Join(err, st.Close())

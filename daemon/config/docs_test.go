@@ -96,7 +96,11 @@ func TestReferenceHasEveryKeyWithItsDefaultAndLimits(t *testing.T) {
 			t.Errorf("%s has no row", key)
 		}
 		for _, tag := range []string{"default", "min", "max", "oneof"} {
-			for want := range strings.FieldsSeq(field.Tag.Get(tag)) {
+			words := strings.Fields(field.Tag.Get(tag))
+			if tag == "oneof" {
+				words = allowedWords(field.Tag)
+			}
+			for _, want := range words {
 				if ok && !strings.Contains(row, want) {
 					t.Errorf("the row of %s lacks %s (%s)", key, want, tag)
 				}

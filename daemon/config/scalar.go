@@ -154,7 +154,7 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 	case v.Type() != reflect.TypeFor[Expression]() && strings.ContainsFunc(text, unicode.IsControl):
 		return errors.New("the value holds a tab, a line break or the like, and " + backslashAdvice)
 	}
-	if words := strings.Fields(tag.Get("oneof")); len(words) > 0 {
+	if words := allowedWords(tag); len(words) > 0 {
 		text = strings.ToLower(text)
 		if err := checkWord(text, words); err != nil {
 			return err
@@ -210,4 +210,9 @@ func fromTag(t reflect.Type, text string) reflect.Value {
 		panic(fmt.Sprintf("config: tag %q on a %v: %v", text, t, err))
 	}
 	return v
+}
+
+// allowedWords reads a oneof tag, in which $remote stands for the remote engines.
+func allowedWords(tag reflect.StructTag) []string {
+	return strings.Fields(strings.ReplaceAll(tag.Get("oneof"), "$remote", strings.Join(RemoteEngines(), " ")))
 }

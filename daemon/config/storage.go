@@ -3,17 +3,32 @@ package config
 import (
 	"crypto/tls"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 )
 
 // Storage is [storage].
 type Storage struct {
-	Engine      string        `toml:"engine" default:"wal" oneof:"wal file bolt memory mysql" reload:"true"`
+	Engine      string        `toml:"engine" default:"wal" oneof:"wal file bolt memory $remote" reload:"true"`
 	WriteBudget BytesPerDay   `toml:"write_budget" default:"off" min:"1MiB/day"`
 	MaxAckDelay time.Duration `toml:"max_ack_delay" default:"1s" min:"1ms" max:"1m"`
 	FullWait    time.Duration `toml:"full_wait" default:"2s" min:"0s" max:"1h"`
 	MySQL       *MySQL        `toml:"mysql" reload:"true"` // nil if off
+}
+
+// remoteEngines has, for each engine that needs a table of its own, what is wrong if that is missing.
+var remoteEngines = map[string]func(*Storage) error{"mysql": (*Storage).needMySQL}
+
+// RemoteEngines names the engines that keep records on another machine, also those that this build leaves out.
+func RemoteEngines() []string { return slices.Sorted(maps.Keys(remoteEngines)) }
+
+func (s *Storage) needMySQL() error {
+	if s.MySQL == nil {
+		return errors.New("there is no database; add [storage.mysql] with its address, username and password")
+	}
+	return nil
 }
 
 // MySQL is [storage.mysql].
@@ -60,8 +75,8 @@ func (s *Storage) check(c *Config, at place) { c.chooseEngine(at, &s.Engine) }
 func (c *Config) chooseEngine(table place, engine *string) {
 	if at := table.child("engine"); !at.isSet() {
 		*engine = c.Storage.Engine
-	} else if *engine == "mysql" && c.Storage.MySQL == nil {
-		at.refuse(errors.New("there is no database; add [storage.mysql] with its address, username and password"))
+	} else if need := remoteEngines[*engine]; need != nil && need(&c.Storage) != nil {
+		at.refuse(need(&c.Storage))
 	}
 }
 

@@ -19,7 +19,7 @@ const (
 // A committer is the one writer to the database.
 type committer struct {
 	engine   *Engine
-	database *database
+	database *Database
 	page     wal.Page
 	prepared bool
 }

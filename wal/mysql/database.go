@@ -34,8 +34,8 @@ const maxConnections = 4
 
 var errNoDatabase = errors.New("no database is set; use a config that has [storage.mysql]")
 
-// A database is a pool of connections, or the lack of one.
-type database struct {
+// A Database is a pool of connections, or the lack of one.
+type Database struct {
 	Options
 	pool *sql.DB
 	// down is why the database was last out of reach. Until the committer gets
@@ -43,8 +43,9 @@ type database struct {
 	down atomic.Pointer[error]
 }
 
-func newDatabase(o Options) (*database, error) {
-	d := &database{Options: o}
+// NewDatabase checks the Options, and connects to nothing yet. With an empty Address it stands for none.
+func NewDatabase(o Options) (*Database, error) {
+	d := &Database{Options: o}
 	d.Timeout = cmp.Or(o.Timeout, 5*time.Second)
 	if o.Address == "" {
 		return d, nil
@@ -69,15 +70,16 @@ func newDatabase(o Options) (*database, error) {
 	return d, nil
 }
 
-func (d *database) close() {
+// Close is for a Database that no Engine was given.
+func (d *Database) Close() {
 	if d.pool != nil {
 		_ = d.pool.Close() // nothing is uncommitted
 	}
 }
 
-func (d *database) maxBuffer() int64 { return cmp.Or(d.MaxBuffer, 16<<20) }
+func (d *Database) maxBuffer() int64 { return cmp.Or(d.MaxBuffer, 16<<20) }
 
-func (d *database) err() error {
+func (d *Database) err() error {
 	if d.pool == nil {
 		return errNoDatabase
 	} else if cause := d.down.Load(); cause != nil {
@@ -90,7 +92,7 @@ func (d *database) err() error {
 type mismatchError struct{ error }
 
 // try runs an exchange within the Timeout, and words its failure.
-func (d *database) try(parent context.Context, exchange func(context.Context) error) error {
+func (d *Database) try(parent context.Context, exchange func(context.Context) error) error {
 	if d.pool == nil {
 		return errNoDatabase
 	}
@@ -131,7 +133,7 @@ func explain(e *driver.MySQLError, database string) string {
 }
 
 // prepare makes the tables, and so learns whether the database is back.
-func (d *database) prepare(ctx context.Context) error {
+func (d *Database) prepare(ctx context.Context) error {
 	return d.try(ctx, func(ctx context.Context) error {
 		for _, table := range tables {
 			if _, err := d.pool.ExecContext(ctx, table); err != nil {

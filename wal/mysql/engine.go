@@ -41,7 +41,7 @@ type Engine struct {
 	wal.Engine // of the buffers
 	volume     *wal.Volume
 	logger     *slog.Logger
-	database   atomic.Pointer[database]
+	database   atomic.Pointer[Database]
 
 	wake    chan struct{}
 	stop    context.CancelFunc
@@ -59,32 +59,38 @@ func New(v *wal.Volume, logger *slog.Logger) *Engine {
 		Engine: wal.NewSegmentEngine(v, wal.Preallocated(v, Name)),
 		volume: v, logger: logger, wake: make(chan struct{}, 1), shards: map[*shard]struct{}{},
 	}
-	e.database.Store(&database{})
+	e.database.Store(&Database{})
 	return e
 }
 
-// Connect puts the Engine on a database, without waiting for it, or takes it off
-// one if the Address is empty. It is called once the Store is open, one call at a time.
+// Connect puts the Engine on a new Database, and starts it.
 func (e *Engine) Connect(o Options) error {
-	d, err := newDatabase(o)
-	if err != nil {
-		return err
+	d, err := NewDatabase(o)
+	if err == nil {
+		e.Use(d)
+		e.Start()
 	}
-	e.disconnect(d)
-	if d.pool != nil && !e.volume.ReadOnly() {
+	return err
+}
+
+// Use has the Engine read from a Database in place of its last, which it closes. It writes
+// nothing there until Start. Both are called once the Store is open, one call at a time.
+func (e *Engine) Use(d *Database) {
+	if e.stop != nil {
+		e.stop()
+		e.running.Wait()
+		e.stop = nil
+	}
+	e.database.Swap(d).Close()
+}
+
+// Start sends records to the Database from now on, without waiting for it.
+func (e *Engine) Start() {
+	if d := e.database.Load(); d.pool != nil && !e.volume.ReadOnly() {
 		var ctx context.Context
 		ctx, e.stop = context.WithCancel(context.Background())
 		e.running.Go(func() { e.commitLoop(ctx, d) })
 	}
-	return nil
-}
-
-func (e *Engine) disconnect(next *database) {
-	if e.stop != nil {
-		e.stop()
-		e.running.Wait()
-	}
-	e.database.Swap(next).close()
 }
 
 // Close sends what is waiting, if the database is quick about it, and disconnects.
@@ -94,7 +100,7 @@ func (e *Engine) Close() error {
 			break
 		}
 	}
-	e.disconnect(&database{})
+	e.Use(&Database{})
 	return nil
 }
 
@@ -170,7 +176,7 @@ func (e *Engine) wakeCommitter() {
 	}
 }
 
-func (e *Engine) commitLoop(ctx context.Context, d *database) {
+func (e *Engine) commitLoop(ctx context.Context, d *Database) {
 	c := committer{engine: e, database: d, page: wal.Page{MaxBytes: batchBytes, MaxRecords: batchRows}}
 	for _, s := range e.open() {
 		s.known = false

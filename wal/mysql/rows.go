@@ -68,7 +68,7 @@ func checksum(offset uint64, steady int64, data []byte) uint32 {
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
 
 // insert may be repeated, after a commit whose outcome is unknown.
-func (d *database) insert(ctx context.Context, s *shard, records []wal.Record) error {
+func (d *Database) insert(ctx context.Context, s *shard, records []wal.Record) error {
 	// A name is NAMESPACE/KIND/NAME, and for a Stream then /SHARD.
 	var path [3]string
 	copy(path[:], strings.Split(s.name, "/"))
@@ -110,7 +110,7 @@ func (d *database) insert(ctx context.Context, s *shard, records []wal.Record) e
 
 // position is how far a Shard's rows go. One that the database does not know is
 // entered, unless it should have rows there.
-func (d *database) position(ctx context.Context, s *shard, expected bool) (at wal.Position, err error) {
+func (d *Database) position(ctx context.Context, s *shard, expected bool) (at wal.Position, err error) {
 	err = d.try(ctx, func(ctx context.Context) error {
 		var format int
 		err := d.pool.QueryRowContext(ctx, "SELECT format, epoch, next_offset FROM sluice_shards WHERE shard_id = ?", s.id).Scan(&format, &at.Epoch, &at.Offset)
@@ -131,7 +131,7 @@ func (d *database) position(ctx context.Context, s *shard, expected bool) (at wa
 }
 
 // read adds consecutive records of a Span to the Page. Rows that are missing or altered are damage.
-func (d *database) read(ctx context.Context, s *shard, span wal.Span, p *wal.Page) error {
+func (d *Database) read(ctx context.Context, s *shard, span wal.Span, p *wal.Page) error {
 	if err := d.err(); err != nil {
 		return err
 	}
@@ -179,7 +179,7 @@ func (d *database) read(ctx context.Context, s *shard, span wal.Span, p *wal.Pag
 }
 
 // purge deletes some of the rows before an offset, and reports whether that was all.
-func (d *database) purge(ctx context.Context, id, before uint64) (done bool, err error) {
+func (d *Database) purge(ctx context.Context, id, before uint64) (done bool, err error) {
 	err = d.try(ctx, func(ctx context.Context) error {
 		result, err := d.pool.ExecContext(ctx, "DELETE FROM sluice_messages WHERE shard_id = ? AND msg_offset < ? ORDER BY msg_offset LIMIT ?", id, before, purgeRows)
 		if err != nil {
@@ -193,7 +193,7 @@ func (d *database) purge(ctx context.Context, id, before uint64) (done bool, err
 }
 
 // drop is purge for all that the database has of a Shard.
-func (d *database) drop(ctx context.Context, id uint64) (done bool, err error) {
+func (d *Database) drop(ctx context.Context, id uint64) (done bool, err error) {
 	if done, err = d.purge(ctx, id, 1<<63); !done {
 		return false, err
 	}
