@@ -46,7 +46,7 @@ var cabinetStream = stream.Options{
 
 func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
 	synctest.Test(t, func(t *testing.T) {
-		g := accesstest.Start(t, accesstest.Options{})
+		g := accesstest.Start(t, accesstest.Options{Engines: accesstest.Remote(func() {})})
 		d := &Daemon{config: &config.Config{}, log: g.Storage().Logger, storage: g.Storage(), namespace: g.Namespace, api: admin.NewAPI()}
 		d.reloader.status.Store(&ConfigStatus{})
 		d.gate = access.NewGate(&access.Policy{})
