@@ -130,9 +130,6 @@ func (l *Log) Engine() string { return l.at().engine.Name() }
 // Traits are those of the Log's engine.
 func (l *Log) Traits() Traits { return l.at().engine.Traits() }
 
-// Remote returns the Log's Shard if its engine keeps records on another machine, or else nil.
-func (l *Log) Remote() Remote { return l.at().remote }
-
 // Bounds says what the Log holds, counting only what is committed.
 func (l *Log) Bounds() Bounds { return l.at().shard.Bounds() }
 
