@@ -173,9 +173,6 @@ func (h *placement) read(ctx context.Context, from uint64, p *Page) error {
 	return nil
 }
 
-// OffsetAt is FindTime for a caller that nothing cuts short.
-func (l *Log) OffsetAt(t int64) (uint64, error) { return l.FindTime(context.Background(), t) }
-
 // FindTime finds the first record whose Time is t or later, or else the end. It waits as ReadContext does.
 func (l *Log) FindTime(ctx context.Context, t int64) (uint64, error) {
 	b := l.Bounds()
