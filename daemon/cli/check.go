@@ -27,7 +27,7 @@ func (c checkCommand) Run(ctx context.Context, p Process) error {
 	}
 	_, refused := cfg.CheckDataDir()
 	refused = errors.Join(refused, daemon.CheckBuild(cfg))
-	err = judgeEngines(ctx, cfg, func(e daemon.EngineChoice, v daemon.EngineVerdict) {
+	err = checkEngines(ctx, cfg, func(e daemon.EngineChoice, v daemon.EngineVerdict) {
 		if v.Refusal != "" {
 			refused = errors.Join(refused, fmt.Errorf("%s: %s: %s", c.Config, e.Key(), v.Refusal))
 		}
@@ -46,9 +46,9 @@ func (c checkCommand) Run(ctx context.Context, p Process) error {
 	return refused
 }
 
-// judgeEngines asks the daemon, or else reads the data folder. A config may be
+// checkEngines asks the daemon, or else reads the data folder. A config may be
 // checked far from its gateway, so it is no error that there is neither.
-func judgeEngines(ctx context.Context, c *config.Config, visit func(daemon.EngineChoice, daemon.EngineVerdict)) error {
+func checkEngines(ctx context.Context, c *config.Config, visit func(daemon.EngineChoice, daemon.EngineVerdict)) error {
 	dir, left := string(c.Gateway.DataDir), daemon.EngineChoices(c)
 	gateway := liveFlags{folderFlags: folderFlags{DataDir: dir}}
 	for ; len(left) > 0; left = left[1:] {
@@ -69,7 +69,7 @@ func judgeEngines(ctx context.Context, c *config.Config, visit func(daemon.Engin
 	})
 }
 
-// findRemovals asks the daemon, or else reads the data folder, as judgeEngines does.
+// findRemovals asks the daemon, or else reads the data folder, as checkEngines does.
 func findRemovals(ctx context.Context, c *config.Config) (removals []daemon.Removal, err error) {
 	dir, proposal := string(c.Gateway.DataDir), daemon.Proposal{Tables: daemon.RetentionOf(c)}
 	gateway := liveFlags{folderFlags: folderFlags{DataDir: dir}}

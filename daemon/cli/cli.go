@@ -1,4 +1,4 @@
-// Package cli owns the sluice command line. Each command has a file.
+// Package cli owns the sluice command line.
 package cli
 
 import (
@@ -17,6 +17,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/config"
 )
 
@@ -50,8 +51,10 @@ type commands struct {
 	Explain    explainCommand    `cmd:"" help:"Show where a Topic would go, and whether an account may send it."`
 	Doctor     doctorCommand     `cmd:"" help:"Test the disk and each uplink step by step, and estimate buffer and flash life."`
 	Reload     reloadCommand     `cmd:"" help:"Reload the config now, and report the outcome."`
-	Uplink     uplinkCommands    `embed:""`
-	Hardware   hardwareCommands  `embed:""`
+	Audit      auditCommand      `cmd:"" help:"Read Kafka back and account for every stored record."`
+	Resend     resendCommand     `cmd:"" help:"Send a range of a Stream to Kafka again."`
+	Aside      asideCommands     `cmd:"" help:"List, retry or discard the records that Kafka, or a bridge's remote, refused."`
+	Hardware   hardwareCommands  `cmd:"" name:"hw" help:"List the board's lines and sensors, or try a line."`
 	Passwd     passwdCommand     `cmd:"" help:"Add, change or remove an account in a password file."`
 	Verify     verifyCommand     `cmd:"" help:"Check every record in the data folder of a stopped gateway."`
 	Export     exportCommand     `cmd:"" help:"Write a Stream of a stopped gateway as JSON Lines."`
@@ -158,4 +161,17 @@ func (f folderFlags) dataDir() (string, error) {
 		return f.DataDir, nil
 	}
 	return config.DataDir(f.Config)
+}
+
+type versionCommand struct {
+	JSON bool `help:"Print JSON."`
+}
+
+func (c versionCommand) Run(p Process) error {
+	b := daemon.Build()
+	if c.JSON {
+		return p.printJSON(b)
+	}
+	p.printf("sluice %s, commit %s, storage format %d\n", b.Version, b.Commit, b.StorageFormat)
+	return nil
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"strings"
 
 	"github.com/sluice-mq/sluice/daemon"
@@ -18,14 +17,11 @@ type explainCommand struct {
 }
 
 func (c explainCommand) Run(ctx context.Context, p Process) error {
-	var e daemon.Explanation
 	question := daemon.Question{Topic: c.Topic, Account: c.Account, Client: c.Client, Namespace: c.Namespace}
-	if err := c.call(ctx, http.MethodGet, daemon.ExplainPath, question, &e); err != nil {
-		return err
-	}
-	if c.JSON {
-		return p.printJSON(e)
-	}
+	return get(ctx, p, c.liveFlags, daemon.ExplainPath, question, c.print)
+}
+
+func (c explainCommand) print(p Process, e daemon.Explanation) {
 	p.printf("%s, in the namespace %s\n", plain(c.Topic), e.Namespace)
 	if len(e.Destinations) == 0 {
 		p.printf("  is stored in no Stream, Queue or Table; only subscribers get it\n")
@@ -50,5 +46,4 @@ func (c explainCommand) Run(ctx context.Context, p Process) error {
 	if strings.Contains(c.Topic, ".") && !strings.Contains(c.Topic, "/") {
 		p.printf("as a Kafka topic or an AMQP routing key this is the Topic %s, so ask about that\n", plain(strings.ReplaceAll(c.Topic, ".", "/")))
 	}
-	return nil
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"net/http"
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/operate"
@@ -43,11 +42,7 @@ func (c deleteGroup) change(ctx context.Context, p Process, path string, in any,
 	if err := c.confirm(p, question, c.Group, c.Stream); err != nil {
 		return err
 	}
-	var out struct{}
-	if err := c.call(ctx, http.MethodPost, path, in, &out); err != nil {
-		return err
-	}
-	return c.report(p, out, "%s %s", done, c.Group)
+	return post(ctx, p, c.liveFlags, path, in, func(struct{}) string { return done + " " + c.Group })
 }
 
 func (c deleteGroup) Run(ctx context.Context, p Process) error {

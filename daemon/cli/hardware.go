@@ -14,11 +14,9 @@ import (
 const blinkEvery = 500 * time.Millisecond
 
 type hardwareCommands struct {
-	HW struct {
-		List  listHardwareCommand `cmd:"" default:"withargs" help:"List GPIO lines, kernel LEDs and sensors. Plain \"sluice hw\" does this."`
-		Watch watchLineCommand    `cmd:"" help:"Print an input's state, and each change."`
-		Blink blinkLineCommand    `cmd:"" help:"Switch an LED or an output on and off, once a second."`
-	} `cmd:"" name:"hw" help:"List the board's lines and sensors, or try a line."`
+	List  listHardwareCommand `cmd:"" default:"withargs" help:"List GPIO lines, kernel LEDs and sensors. Plain \"sluice hw\" does this."`
+	Watch watchLineCommand    `cmd:"" help:"Print an input's state, and each change."`
+	Blink blinkLineCommand    `cmd:"" help:"Switch an LED or an output on and off, once a second."`
 }
 
 type listHardwareCommand struct {

@@ -3,7 +3,6 @@ package cli
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -67,51 +66,31 @@ func (f liveFlags) report(p Process, result any, format string, args ...any) err
 	return nil
 }
 
-// messages prints each Message that a route gives.
-func (f liveFlags) messages(ctx context.Context, p Process, path string, in any) error {
-	dir, err := f.dataDir()
-	if err != nil {
-		return err
+// output prints a result as JSON, or else by a function.
+func output[T any](p Process, asJSON bool, result T, text func(Process, T)) error {
+	if asJSON {
+		return p.printJSON(result)
 	}
-	lines := json.NewEncoder(p.Stdout)
-	lines.SetEscapeHTML(false)
-	return admin.Follow(ctx, dir, path, in, func(m admin.Message) error {
-		if f.JSON {
-			return lines.Encode(m)
-		}
-		if m.Damaged > 0 {
-			p.errorf("(%s here could not be read: damaged on flash, or changed in the database)\n", count(m.Damaged))
-		}
-		place := ""
-		if m.Offset != nil {
-			place = fmt.Sprintf(" %d:%d", *m.Shard, *m.Offset)
-		}
-		body := string(m.Body())
-		if m.Payload == nil {
-			body = fmt.Sprintf("%q", body)
-		}
-		_, err := fmt.Fprintf(p.Stdout, "%s%s %s %s%s\n", m.Time.Local().Format(timeLayout), place, plain(m.Topic), plain(body), whyDead(m))
-		if m.Missed > 0 {
-			p.errorf("(%s more were missed, as they came too fast)\n", count(m.Missed))
-		}
-		return err
-	})
+	text(p, result)
+	return nil
 }
 
-// whyDead is empty but for a dead letter, whose reason is what its reader wants.
-func whyDead(m admin.Message) string {
-	var why []string
-	for _, name := range []string{"sluice-dead-route", "sluice-dead-stage", "sluice-dead-reason"} {
-		for _, h := range m.Headers {
-			if h[0] == name {
-				why = append(why, plain(h[1]))
-			}
-		}
+// get prints what a route of the API answers.
+func get[Out any](ctx context.Context, p Process, f liveFlags, path string, in any, text func(Process, Out)) error {
+	var out Out
+	if err := f.call(ctx, http.MethodGet, path, in, &out); err != nil {
+		return err
 	}
-	if len(why) == 0 {
-		return ""
+	return output(p, f.JSON, out, text)
+}
+
+// post asks for a change, and reports the answer.
+func post[Out any](ctx context.Context, p Process, f liveFlags, path string, in any, line func(Out) string) error {
+	var out Out
+	if err := f.call(ctx, http.MethodPost, path, in, &out); err != nil {
+		return err
 	}
-	return " (dead letter: " + strings.Join(why, ": ") + ")"
+	return f.report(p, out, "%s", line(out))
 }
 
 const timeLayout = "2006-01-02T15:04:05.000Z07:00"
@@ -125,7 +104,7 @@ func (f confirmFlag) confirm(p Process, format string, args ...any) error {
 	if f.Yes {
 		return nil
 	}
-	if !p.isInteractive() {
+	if !isTerminal(p.Stdin) {
 		return fmt.Errorf("%s Nothing was changed; add --yes to go ahead", question)
 	}
 	p.errorf("%s [y/N] ", plain(question))
@@ -136,10 +115,10 @@ func (f confirmFlag) confirm(p Process, format string, args ...any) error {
 	return nil
 }
 
-// isInteractive reports whether someone is there to answer a question.
-func (p Process) isInteractive() bool {
-	in, ok := p.Stdin.(*os.File)
-	return ok && term.IsTerminal(int(in.Fd()))
+// isTerminal reports whether someone is at the other end of a standard stream.
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 // printTable prints a row for each item, under headings that tabs set apart.
@@ -158,6 +137,8 @@ func printTable[T any](p Process, headings string, items []T, row func(T) []any)
 		_, _ = fmt.Fprintln(w, strings.Join(cells, "\t"))
 	}
 }
+
+func count(n uint64) string { return humanize.Comma(int64(n)) }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(0, bytes))) }
 

@@ -4,11 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/term"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -16,8 +13,7 @@ import (
 )
 
 type migrateFlags struct {
-	targetFlags
-	confirmFlag
+	changeFlags
 	To     string `required:"" enum:"wal,file,bolt,memory,mysql" placeholder:"ENGINE" help:"The new engine: wal, file, bolt, memory or mysql."`
 	Policy string `required:"" enum:"copy,switch" placeholder:"copy|switch" help:"Copy the records with their offsets, or switch and start empty."`
 	NoWait bool   `help:"Return once it has begun. The daemon does the work either way."`
@@ -64,7 +60,7 @@ func (f migrateFlags) migrate(ctx context.Context, p Process, path, switchQuesti
 // follow shows a migration's progress on standard error until it is done.
 func (f migrateFlags) follow(ctx context.Context, p Process, m *daemon.MigrationStatus) error {
 	every, end := 5*time.Second, "\n"
-	if f, ok := p.Stderr.(*os.File); ok && term.IsTerminal(int(f.Fd())) {
+	if isTerminal(p.Stderr) {
 		every, end = 0, "\r"
 	}
 	var shown time.Time

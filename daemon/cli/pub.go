@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"strings"
 	"unicode/utf8"
 
@@ -29,29 +28,21 @@ type pubCommand struct {
 }
 
 // checkText refuses what the API's JSON would change.
-func (c pubCommand) checkText() error {
-	for _, field := range []struct {
-		name  string
-		texts []string
-	}{
-		{"Topic", []string{c.Topic}},
-		{"key", []string{string(bytesOf(c.Key))}},
-		{"tag", c.Tag},
-		{"header", c.Header},
-		{"content type", []string{c.ContentType}},
-		{"namespace", []string{c.Namespace}},
-	} {
-		for _, text := range field.texts {
-			if !utf8.ValidString(text) {
-				return fmt.Errorf("the %s %q is not UTF-8; convert it, as only the payload may hold other bytes", field.name, text)
-			}
+func checkText(name string, texts ...string) error {
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return fmt.Errorf("the %s %q is not UTF-8; convert it, as only the payload may hold other bytes", name, text)
 		}
 	}
 	return nil
 }
 
-func (c pubCommand) Run(ctx context.Context, p Process) (err error) {
-	if err := c.checkText(); err != nil {
+func (c pubCommand) Run(ctx context.Context, p Process) error {
+	err := cmp.Or(
+		checkText("Topic", c.Topic), checkText("key", string(bytesOf(c.Key))), checkText("tag", c.Tag...),
+		checkText("header", c.Header...), checkText("content type", c.ContentType), checkText("namespace", c.Namespace),
+	)
+	if err != nil {
 		return err
 	}
 	in := operate.Publish{Namespace: c.Namespace, Topic: c.Topic, PayloadBase64: []byte(c.Payload), Key: c.Key, ContentType: c.ContentType, Retain: c.Retain}
@@ -73,16 +64,16 @@ func (c pubCommand) Run(ctx context.Context, p Process) (err error) {
 	for _, tag := range c.Tag {
 		in.Headers = append(in.Headers, [2]string{router.TagHeader, tag})
 	}
-	var out operate.Published
-	if err := c.call(ctx, http.MethodPost, operate.PublishPath, in, &out); err != nil {
-		return err
-	}
-	fate := []string{"published"}
+	return post(ctx, p, c.liveFlags, operate.PublishPath, in, describePublished)
+}
+
+func describePublished(out operate.Published) string {
+	parts := []string{"published"}
 	if len(out.StoredIn) > 0 || len(out.Routes) == 0 {
-		fate = append(fate, "stored in "+cmp.Or(strings.Join(out.StoredIn, ", "), "no Stream, Queue or Table"))
+		parts = append(parts, "stored in "+cmp.Or(strings.Join(out.StoredIn, ", "), "no Stream, Queue or Table"))
 	}
 	if len(out.Routes) > 0 {
-		fate = append(fate, "taken by route "+strings.Join(out.Routes, ", route "))
+		parts = append(parts, "taken by route "+strings.Join(out.Routes, ", route "))
 	}
-	return c.report(p, out, "%s", strings.Join(fate, "; "))
+	return strings.Join(parts, "; ")
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -77,32 +76,28 @@ func (c peekQueue) Run(ctx context.Context, p Process) error {
 	return c.messages(ctx, p, operate.QueueMessagesPath, operate.Read{Target: c.target(), Filter: c.Filter, Limit: c.Limit})
 }
 
-type purgeQueue struct {
-	targetFlags
-	confirmFlag
-}
+type purgeQueue struct{ changeFlags }
 
 func (c purgeQueue) Run(ctx context.Context, p Process) error {
-	return c.change(ctx, p, c.confirmFlag, operate.QueuePurgePath, "Remove the waiting messages of the Queue %s for good?", "messages removed")
+	return c.change(ctx, p, operate.QueuePurgePath, "Remove the waiting messages of the Queue %s for good?", "messages removed")
 }
 
-type deleteQueue purgeQueue
+type deleteQueue struct{ changeFlags }
 
 func (c deleteQueue) Run(ctx context.Context, p Process) error {
-	return c.change(ctx, p, c.confirmFlag, operate.QueueDeletePath, "Delete the Queue %s and its messages for good?", "messages deleted")
+	return c.change(ctx, p, operate.QueueDeletePath, "Delete the Queue %s and its messages for good?", "messages deleted")
 }
 
-type requeueQueue purgeQueue
+type requeueQueue struct{ changeFlags }
 
 func (c requeueQueue) Run(ctx context.Context, p Process) error {
 	if err := c.confirm(p, "Deliver the dead letters in %s again?", c.Name); err != nil {
 		return err
 	}
-	var out operate.Count
-	if err := c.call(ctx, http.MethodPost, operate.QueueRequeuePath, c.target(), &out); err != nil {
-		return err
-	} else if out.Messages == 0 {
-		return c.report(p, out, "messages requeued: 0; only a dead letter that came from a Queue can go back, and only while that exists")
-	}
-	return c.report(p, out, "messages requeued: %s", count(out.Messages))
+	return post(ctx, p, c.liveFlags, operate.QueueRequeuePath, c.target(), func(out operate.Count) string {
+		if out.Messages == 0 {
+			return "messages requeued: 0; only a dead letter that came from a Queue can go back, and only while that exists"
+		}
+		return "messages requeued: " + count(out.Messages)
+	})
 }

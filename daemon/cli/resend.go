@@ -17,13 +17,13 @@ import (
 type resendCommand struct {
 	forwardFlags
 	confirmFlag
-	Shard   *int    `placeholder:"N" help:"Only this Shard."`
-	From    *uint64 `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
-	To      *uint64 `placeholder:"OFFSET" help:"The last offset."`
+	Shard   *int     `placeholder:"N" help:"Only this Shard."`
+	From    *uint64  `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
+	To      *uint64  `placeholder:"OFFSET" help:"The last offset."`
 	Since   timeFlag `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
 	Until   timeFlag `placeholder:"TIME" help:"What arrived before this time."`
-	Missing bool    `xor:"missing" help:"What sluice status says may be missing, since the topic or the cluster changed."`
-	Dismiss bool    `xor:"missing" help:"Send nothing, and end the problem that says what may be missing."`
+	Missing bool     `xor:"missing" help:"What sluice status says may be missing, since the topic or the cluster changed."`
+	Dismiss bool     `xor:"missing" help:"Send nothing, and end the problem that says what may be missing."`
 }
 
 // A timeFlag is a time on the command line.
@@ -70,7 +70,7 @@ func (c resendCommand) Run(ctx context.Context, p Process) error {
 		return c.dismiss(ctx, p, f)
 	}
 	// It removes nothing, so a script needs no --yes.
-	if p.isInteractive() && !c.Missing {
+	if isTerminal(p.Stdin) && !c.Missing {
 		if err := c.confirm(p, "Send that range of Stream %s through uplink %s again? Kafka's consumers will get those records twice.", f.Stream, f.Uplink); err != nil {
 			return err
 		}
@@ -108,11 +108,9 @@ func (c resendCommand) dismiss(ctx context.Context, p Process, f daemon.ForwardN
 	if err := c.confirm(p, "Go on without the records of Stream %s that the Kafka of uplink %s may lack?", f.Stream, f.Uplink); err != nil {
 		return err
 	}
-	var m uplink.Missing
-	if err := c.call(ctx, http.MethodPost, daemon.DismissPath, f, &m); err != nil {
-		return err
-	}
-	return c.report(p, m, "%s: %s dismissed", forwardLabel(f), count(m.Kept+m.Gone))
+	return post(ctx, p, c.liveFlags, daemon.DismissPath, f, func(m uplink.Missing) string {
+		return fmt.Sprintf("%s: %s dismissed", forwardLabel(f), count(m.Kept+m.Gone))
+	})
 }
 
 func (c resendCommand) describe(r uplink.Resent) string {

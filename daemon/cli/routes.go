@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -23,14 +22,7 @@ type routesCommand struct {
 type routesListCommand struct{ liveFlags }
 
 func (c routesListCommand) Run(ctx context.Context, p Process) error {
-	var routes []daemon.RouteStatus
-	if err := c.call(ctx, http.MethodGet, daemon.RoutesPath, struct{}{}, &routes); err != nil {
-		return err
-	} else if c.JSON {
-		return p.printJSON(routes)
-	}
-	printRoutes(p, routes)
-	return nil
+	return get(ctx, p, c.liveFlags, daemon.RoutesPath, nil, printRoutes)
 }
 
 func printRoutes(p Process, routes []daemon.RouteStatus) {

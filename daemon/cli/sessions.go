@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -23,13 +22,10 @@ type sessionsCommand struct {
 type listSessions struct{ liveFlags }
 
 func (c listSessions) Run(ctx context.Context, p Process) error {
-	var sessions []session.Info
-	if err := c.call(ctx, http.MethodGet, daemon.SessionsPath, nil, &sessions); err != nil {
-		return err
-	}
-	if c.JSON {
-		return p.printJSON(sessions)
-	}
+	return get(ctx, p, c.liveFlags, daemon.SessionsPath, nil, printSessions)
+}
+
+func printSessions(p Process, sessions []session.Info) {
 	printTable(p, "CLIENT\tNAMESPACE\tACCOUNT\tWAITING\tWITHHELD\tSTATE", sessions, func(s session.Info) []any {
 		state := "offline"
 		if s.Online {
@@ -40,7 +36,6 @@ func (c listSessions) Run(ctx context.Context, p Process) error {
 		}
 		return []any{s.ID, s.Namespace, cmp.Or(s.Account, "-"), s.Waiting, s.Withheld, state}
 	})
-	return nil
 }
 
 func accountName(account string) string {
@@ -69,11 +64,9 @@ func (c handOverSessions) Run(ctx context.Context, p Process) error {
 	if err := c.confirm(p, "Give %s to %s, and disconnect their present clients?", which, accountName(*c.To)); err != nil {
 		return err
 	}
-	var out daemon.HandedOver
-	if err := c.call(ctx, http.MethodPost, daemon.SessionHandOverPath, daemon.HandOver{IDs: c.IDs, From: c.From, To: c.To}, &out); err != nil {
-		return err
-	}
-	return c.report(p, out, "gave %s to %s", english.Plural(len(out.IDs), "session", ""), plain(accountName(*c.To)))
+	return post(ctx, p, c.liveFlags, daemon.SessionHandOverPath, daemon.HandOver{IDs: c.IDs, From: c.From, To: c.To}, func(out daemon.HandedOver) string {
+		return fmt.Sprintf("gave %s to %s", english.Plural(len(out.IDs), "session", ""), plain(accountName(*c.To)))
+	})
 }
 
 type discardWithheld struct {
@@ -87,9 +80,7 @@ func (c discardWithheld) Run(ctx context.Context, p Process) error {
 	if err := c.confirm(p, "Drop every message that waits for %q and that its account may not read?", c.ID); err != nil {
 		return err
 	}
-	var out daemon.Discarded
-	if err := c.call(ctx, http.MethodPost, daemon.SessionDiscardPath, daemon.SessionTarget{Namespace: c.Namespace, ID: c.ID}, &out); err != nil {
-		return err
-	}
-	return c.report(p, out, "dropped %s; any more go as the client comes to them", english.Plural(out.Messages, "message", ""))
+	return post(ctx, p, c.liveFlags, daemon.SessionDiscardPath, daemon.SessionTarget{Namespace: c.Namespace, ID: c.ID}, func(out daemon.Discarded) string {
+		return fmt.Sprintf("dropped %s; any more go as the client comes to them", english.Plural(out.Messages, "message", ""))
+	})
 }

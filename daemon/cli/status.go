@@ -13,15 +13,13 @@ import (
 type statusCommand struct{ liveFlags }
 
 func (c statusCommand) Run(ctx context.Context, p Process) error {
-	s, err := c.status(ctx)
-	if err != nil {
-		return err
-	}
-	if c.JSON {
-		return p.printJSON(s)
-	}
+	return get(ctx, p, c.liveFlags, daemon.StatusPath, nil, printStatus)
+}
+
+func printStatus(p Process, s *daemon.Status) {
 	p.printf("%s: sluice %s, up %s\n", s.Gateway, s.Version, span(s.UptimeSeconds))
-	if printProblems(p, s.Problems); len(s.Problems) == 0 {
+	printProblems(p, s.Problems)
+	if len(s.Problems) == 0 {
 		p.printf("  no problems\n")
 	}
 	p.printf("\nclients   %d connected, %d offline sessions; %s\n", s.MQTT.Clients, s.MQTT.OfflineSessions, strings.Join(s.MQTT.Listeners, " "))
@@ -61,7 +59,6 @@ func (c statusCommand) Run(ctx context.Context, p Process) error {
 	section(p, slices.DeleteFunc(s.Transactions, func(t daemon.TransactionStatus) bool {
 		return t == daemon.TransactionStatus{Namespace: t.Namespace, MaxOpen: t.MaxOpen}
 	}), printTransactions)
-	return nil
 }
 
 func printTransactions(p Process, all []daemon.TransactionStatus) {

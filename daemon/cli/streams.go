@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -34,16 +33,18 @@ func (f targetFlags) is(namespace, name string) bool {
 	return name == t.Name && (t.Namespace == "" || t.Namespace == namespace)
 }
 
+// changeFlags are those of a command that asks before it changes a Destination.
+type changeFlags struct {
+	targetFlags
+	confirmFlag
+}
+
 // change asks first, and reports how many Messages were touched.
-func (f targetFlags) change(ctx context.Context, p Process, c confirmFlag, path, question, done string) error {
-	if err := c.confirm(p, question, f.Name); err != nil {
+func (f changeFlags) change(ctx context.Context, p Process, path, question, done string) error {
+	if err := f.confirm(p, question, f.Name); err != nil {
 		return err
 	}
-	var out operate.Count
-	if err := f.call(ctx, http.MethodPost, path, f.target(), &out); err != nil {
-		return err
-	}
-	return f.report(p, out, "%s: %s", done, count(out.Messages))
+	return post(ctx, p, f.liveFlags, path, f.target(), func(out operate.Count) string { return done + ": " + count(out.Messages) })
 }
 
 // qualified is a name, with its namespace unless that is the default one.
@@ -79,11 +80,7 @@ func list[T any](ctx context.Context, p Process, f liveFlags, part func(*daemon.
 	if err != nil {
 		return err
 	}
-	if f.JSON {
-		return p.printJSON(part(s))
-	}
-	show(p, part(s))
-	return nil
+	return output(p, f.JSON, part(s), show)
 }
 
 func printStreams(p Process, streams []daemon.StreamStatus) {
@@ -139,9 +136,16 @@ func (c showStream) Run(ctx context.Context, p Process) error {
 	return nil
 }
 
+type reindexStream struct{ targetFlags }
+
+func (c reindexStream) Run(ctx context.Context, p Process) error {
+	return post(ctx, p, c.liveFlags, operate.ReindexPath, c.target(), func(out operate.Count) string {
+		return fmt.Sprintf("indexing %s records again; to follow that, see sluice streams show %s", count(out.Messages), plain(c.Name))
+	})
+}
+
 type releaseStream struct {
-	targetFlags
-	confirmFlag
+	changeFlags
 	Reader string `placeholder:"NAME" help:"The uplink's name, bridge:NAME or route:NAME. It may be left out if only one holds the Stream."`
 }
 
@@ -164,18 +168,12 @@ func (c releaseStream) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
-	var out operate.Count
-	if err := c.call(ctx, http.MethodPost, daemon.ReleasePath, daemon.Release{Target: target(s.Namespace, s.Name), Reader: c.Reader}, &out); err != nil {
-		return err
-	}
-	return c.report(p, out, "records no longer held: %s", count(out.Messages))
+	in := daemon.Release{Target: target(s.Namespace, s.Name), Reader: c.Reader}
+	return post(ctx, p, c.liveFlags, daemon.ReleasePath, in, func(out operate.Count) string { return "records no longer held: " + count(out.Messages) })
 }
 
-type deleteStream struct {
-	targetFlags
-	confirmFlag
-}
+type deleteStream struct{ changeFlags }
 
 func (c deleteStream) Run(ctx context.Context, p Process) error {
-	return c.change(ctx, p, c.confirmFlag, operate.StreamDeletePath, "Delete every record of the Stream %s, sent or not?", "records deleted")
+	return c.change(ctx, p, operate.StreamDeletePath, "Delete every record of the Stream %s, sent or not?", "records deleted")
 }

@@ -9,12 +9,6 @@ import (
 	"github.com/sluice-mq/sluice/daemon"
 )
 
-type uplinkCommands struct {
-	Audit  auditCommand  `cmd:"" help:"Read Kafka back and account for every stored record."`
-	Resend resendCommand `cmd:"" help:"Send a range of a Stream to Kafka again."`
-	Aside  asideCommands `cmd:"" help:"List, retry or discard the records that Kafka, or a bridge's remote, refused."`
-}
-
 // forwardFlags choose among the forwards of a running daemon.
 type forwardFlags struct {
 	liveFlags

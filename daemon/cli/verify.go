@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -20,10 +24,10 @@ type verifyCommand struct {
 }
 
 type verifyResult struct {
-	OK         bool            `json:"ok"`
-	StateError string          `json:"state_error,omitempty"`
+	OK         bool           `json:"ok"`
+	StateError string         `json:"state_error,omitempty"`
 	Shards     []*shardResult `json:"shards"`
-	Vanished   []string        `json:"vanished,omitempty"`
+	Vanished   []string       `json:"vanished,omitempty"`
 }
 
 type shardResult struct {
@@ -64,9 +68,7 @@ func (c verifyCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
-	if !c.JSON {
-		v.print(p)
-	} else if err := p.printJSON(v); err != nil {
+	if err := output(p, c.JSON, v, printVerified); err != nil {
 		return err
 	}
 	if !v.OK {
@@ -93,7 +95,7 @@ func (s *shardResult) addDamage(span wal.Span) {
 	}
 }
 
-func (v verifyResult) print(p Process) {
+func printVerified(p Process, v verifyResult) {
 	for _, s := range v.Shards {
 		p.printf("%s: %s intact records\n", plain(s.Name), count(s.Records))
 		for _, d := range s.Damaged {
@@ -119,4 +121,55 @@ func offsets(first, next uint64) string {
 		return fmt.Sprintf("offset %d", first)
 	}
 	return fmt.Sprintf("offsets %d to %d", first, next-1)
+}
+
+// inspect opens a stopped gateway's data folder, and shows what a start would mend.
+func (f folderFlags) inspect(p Process, read func(*storage.Storage) error) error {
+	dir, err := f.dataDir()
+	if err != nil {
+		return err
+	}
+	log := slog.NewTextHandler(p.Stderr, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey || a.Key == "event" {
+			return slog.Attr{}
+		}
+		return a
+	}})
+	c, _ := f.load() // only rows in a database need it, and they say so
+	return daemon.Inspect(dir, c, slog.New(log), read)
+}
+
+// scan reads Logs from first to last, and shows its progress on standard error.
+func scan(ctx context.Context, p Process, logs []*wal.Log, visit func(*wal.Log, *wal.Page) error) error {
+	var total, done uint64
+	for _, l := range logs {
+		total += l.Bounds().Next - l.Bounds().First
+	}
+	every, end := 5*time.Second, "\n"
+	if isTerminal(p.Stderr) {
+		every, end = 200*time.Millisecond, "\r"
+	}
+	show := func(end string) {
+		p.errorf("read %s of %s records (%d%%)%s", count(done), count(total), (done+1)*100/(total+1), end)
+	}
+
+	page, shown := wal.Page{MaxBytes: 256 << 10}, time.Now()
+	for _, l := range logs {
+		b := l.Bounds()
+		for from := b.First; from < b.Next; from = page.Next {
+			if err := l.Read(from, &page); err != nil {
+				return fmt.Errorf("%s, offset %d: %w", l.Name(), from, err)
+			}
+			if err := cmp.Or(visit(l, &page), ctx.Err()); err != nil {
+				return err
+			}
+			done += page.Next - from
+			if time.Since(shown) >= every {
+				show(end)
+				shown = time.Now()
+			}
+		}
+	}
+	show("\n")
+	return nil
 }
