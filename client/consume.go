@@ -75,10 +75,7 @@ func (c *Client) pull(ctx context.Context, source string, prefetch int) (*PullCo
 	p := &PullConsumer{deliveries: make(chan *Delivery)}
 	var err error
 	p.link, err = c.connect(ctx, hooks{
-		subscribe: func(ctx context.Context, c *conn) error {
-			_, err := c.subscribe(ctx, source, properties)
-			return subscribeError(source, err)
-		},
+		subscribe: subscribeTo(source, properties),
 		receive: func(ctx context.Context, d *Delivery) {
 			select {
 			case p.deliveries <- d:
@@ -89,13 +86,21 @@ func (c *Client) pull(ctx context.Context, source string, prefetch int) (*PullCo
 	return p, err
 }
 
+// subscribeTo returns a hook that subscribes to a source.
+func subscribeTo(source string, properties paho.UserProperties) func(context.Context, *conn) error {
+	return func(ctx context.Context, c *conn) error {
+		_, err := c.subscribe(ctx, source, properties)
+		return subscribeError(source, err)
+	}
+}
+
 // subscribeError names the source, and marks a refusal that will stand.
 func subscribeError(source string, err error) error {
 	if err == nil {
 		return nil
 	}
 	err = fmt.Errorf("subscribing to %.200q: %w", source, err)
-	if errors.Is(err, ErrInvalid) || errors.Is(err, ErrDenied) {
+	if isPermanent(err) {
 		return finalError{err}
 	}
 	return err

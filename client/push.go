@@ -96,8 +96,8 @@ func closeAll(sources map[*PullConsumer]Handler) {
 
 func (p *PushConsumer) run(receiving context.Context, sources map[*PullConsumer]Handler, slots *semaphore.Weighted) {
 	defer close(p.done)
-	handling, hurry := context.WithCancel(context.Background())
-	defer hurry()
+	handling, cancelHandlers := context.WithCancel(context.Background())
+	defer cancelHandlers()
 	var running sync.WaitGroup
 	for from, handler := range sources {
 		running.Go(func() {
@@ -118,7 +118,7 @@ func (p *PushConsumer) run(receiving context.Context, sources map[*PullConsumer]
 		})
 	}
 	<-receiving.Done()
-	defer time.AfterFunc(closeGrace, hurry).Stop()
+	defer time.AfterFunc(closeGrace, cancelHandlers).Stop()
 	running.Wait()
 	closeAll(sources)
 	if why := context.Cause(receiving); !errors.Is(why, ErrClosed) {

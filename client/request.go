@@ -125,10 +125,7 @@ func (r *requester) open(ctx context.Context) (*link, error) {
 		return r.link, nil
 	}
 	r.client.removeChild(r.link)
-	l, err := r.client.connect(ctx, hooks{receive: r.receive, subscribe: func(ctx context.Context, c *conn) error {
-		_, err := c.subscribe(ctx, r.replyTo, nil)
-		return subscribeError(r.replyTo, err)
-	}})
+	l, err := r.client.connect(ctx, hooks{receive: r.receive, subscribe: subscribeTo(r.replyTo, nil)})
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	"github.com/eclipse/paho.golang/packets"
@@ -61,13 +60,7 @@ func (c *Client) Transactor(ctx context.Context, producer string, check Check) (
 	t := &Transactor{producer: producer, check: check, ready: make(chan struct{}), busy: map[string]chan struct{}{}}
 	questions := transactionPrefix + "check/" + producer
 	var err error
-	t.link, err = c.connect(ctx, hooks{
-		subscribe: func(ctx context.Context, c *conn) error {
-			_, err := c.subscribe(ctx, questions, nil)
-			return subscribeError(questions, err)
-		},
-		receive: t.answer,
-	})
+	t.link, err = c.connect(ctx, hooks{subscribe: subscribeTo(questions, nil), receive: t.answer})
 	if err != nil {
 		return nil, err
 	}
@@ -79,8 +72,7 @@ func (c *Client) Transactor(ctx context.Context, producer string, check Check) (
 }
 
 func checkTransactionName(what, name string) error {
-	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
-	if name == "" || len(name) > maxNameBytes || strings.Trim(name, allowed) != "" {
+	if !isName(name) || len(name) > maxNameBytes {
 		return invalid(fmt.Sprintf("the %s %.200q must have 1 to 200 letters, digits, '.', '_' and '-'", what, name))
 	}
 	return nil

@@ -66,7 +66,7 @@ func (e *Endpoint) Seal(m Message) ([]byte, error) {
 	return keys.sign(content)
 }
 
-// stamp only rises, as receivers judge by it what is too old to remember. But it
+// stamp only rises, as receivers tell by it what is too old to remember. But it
 // follows a clock that is set far back, or they would refuse all that came after as dated ahead.
 func (e *Endpoint) stamp() int64 {
 	for {
