@@ -107,16 +107,16 @@ func (in *Input) debounce(ctx context.Context, state *gpio.Level, flip func()) e
 // follow takes every edge. The kernel queues them, so a pulse counts even if it
 // is over by the time the line is read.
 func (in *Input) follow(ctx context.Context, state *gpio.Level, flip func()) error {
-	for owed := 0; ; { // edges seen, less changes reported
+	for unreported := 0; ; { // edges
 		moved, level, err := in.next(ctx, lookEvery)
 		if err != nil || ctx.Err() != nil {
 			return err
 		}
-		owed++
+		unreported++
 		if !moved {
-			owed = 0
+			unreported = 0
 		}
-		for ; owed > 0 || level != *state; owed-- {
+		for ; unreported > 0 || level != *state; unreported-- {
 			flip()
 		}
 	}
