@@ -1,8 +1,8 @@
 // Package config owns the config file: it reads it strictly, applies defaults and
 // hands over plain resolved values.
 //
-// Each section is a struct in a file of its own, and each key is a field whose
-// tags say all that holds for that key alone (decode.go lists the tags). Rules
+// Each section is a struct, and each key is a field whose tags
+// say all that holds for that key alone (decode.go lists the tags). Rules
 // that join several keys go in the section's check method.
 package config
 

@@ -92,9 +92,9 @@ func feeds(a, b *route.Options, aIn, bIn routeInputs, templates map[string]*form
 
 func (c *Config) checkCycles(at place) {
 	routes := c.RouteOptions()
-	intakes := make([]routeInputs, len(routes))
+	inputs := make([]routeInputs, len(routes))
 	for i, o := range routes {
-		intakes[i] = c.inputsOf(o)
+		inputs[i] = c.inputsOf(o)
 	}
 	cleared, templates := make([]bool, len(routes)), map[string]*formula.Template{}
 	var path []string
@@ -110,7 +110,7 @@ func (c *Config) checkCycles(at place) {
 		}
 		path = append(path, name)
 		for next := range routes {
-			if !cleared[next] && feeds(&routes[i], &routes[next], intakes[i], intakes[next], templates) {
+			if !cleared[next] && feeds(&routes[i], &routes[next], inputs[i], inputs[next], templates) {
 				visit(next)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"reflect"
 	"strconv"
+	"strings"
 )
 
 // DigestBytes is the length of a Digest before it is written in hex.
@@ -53,4 +54,25 @@ func writeSettings(w io.Writer, v reflect.Value, key string, tag reflect.StructT
 			writeSettings(w, v.Index(i), item, "")
 		}
 	}
+}
+
+// RestartKeys lists the keys in which next differs, and that a reload does not apply.
+func (c *Config) RestartKeys(next *Config) []string {
+	return differences(reflect.ValueOf(*c), reflect.ValueOf(*next), "")
+}
+
+func differences(a, b reflect.Value, key string) []string {
+	keys := []string{}
+	switch {
+	case reflect.DeepEqual(a.Interface(), b.Interface()):
+	case a.Kind() != reflect.Struct || isScalar(a.Type()):
+		keys = append(keys, key)
+	default:
+		for field := range a.Type().Fields() {
+			if name := field.Tag.Get("toml"); name != "" && field.Tag.Get("reload") == "" {
+				keys = append(keys, differences(a.FieldByIndex(field.Index), b.FieldByIndex(field.Index), strings.TrimPrefix(key+"."+name, "."))...)
+			}
+		}
+	}
+	return keys
 }
