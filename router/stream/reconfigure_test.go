@@ -118,19 +118,20 @@ func TestANewEngineGetsWhatArrivedAfterThePrepare(t *testing.T) {
 // What is published at most once waits for its write, with its room reserved.
 func TestTheCapHoldsAfterChangesWithWritesUnderWay(t *testing.T) {
 	eachWay(t, func(t *testing.T, change func(*accesstest.Gateway, stream.Options) *stream.Stream) {
-		g, o := accesstest.Start(t, accesstest.Options{}), options("up")
-		s := g.AddStream(o)
-		for range quota / 2 / len(padding) {
-			if _, err := g.System().Publish(t.Context(), &router.Publish{Messages: []*router.Message{{Topic: "t", Payload: []byte(padding)}}}); err != nil {
-				t.Fatal(err)
+		synctest.Test(t, func(t *testing.T) {
+			g, o := accesstest.Start(t, accesstest.Options{}), options("up")
+			g.AddStream(o)
+			for range 7 { // just under what would start a round
+				if _, err := g.System().Publish(t.Context(), &router.Publish{Messages: []*router.Message{{Topic: "t", Payload: []byte(padding)}}}); err != nil {
+					t.Fatal(err)
+				}
 			}
 			o.MaxBytes++
-			s = change(g, o)
-			_ = g.Storage().Store.Flush()
-		}
-		if err := flood(g, 2, func() {}); !errors.Is(err, wal.ErrFull) || s.Bytes() > o.MaxBytes {
-			t.Errorf("it takes %d bytes of %d (%v)", s.Bytes(), o.MaxBytes, err)
-		}
+			s := change(g, o)
+			if err := flood(g, 2, func() {}); !errors.Is(err, wal.ErrFull) || s.Bytes() > o.MaxBytes {
+				t.Errorf("it takes %d bytes of %d (%v)", s.Bytes(), o.MaxBytes, err)
+			}
+		})
 	})
 }
 
