@@ -41,7 +41,6 @@ func components() []constructor {
 		newWeb,
 		newHeartbeat,
 		newLastGood,
-		onceAtStart(releaseStartupMemory),
 		newSupervision,
 	}
 }

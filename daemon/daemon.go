@@ -44,6 +44,9 @@ type Daemon struct {
 // Start starts a gateway on a config file, or on the defaults if that is empty.
 // If the file will not do, its last good copy runs. Once Start returns, clients can connect.
 func Start(file string, logs io.Writer) (*Daemon, error) {
+	// Before too, so that the peak is not that of loading the program and of starting together.
+	releaseStartupMemory()
+	defer releaseStartupMemory()
 	if file == "" {
 		return startOn(file, logs)
 	}

@@ -7,14 +7,12 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/sluice-mq/sluice/daemon/config"
 )
 
 // releaseStartupMemory gives up the memory that only the start needed. The kernel maps the
 // program in runs of pages around each one touched, so by now most of it counts
 // as resident. What is still needed comes back from the page cache.
-func releaseStartupMemory(*config.Config) {
+func releaseStartupMemory() {
 	debug.FreeOSMemory()
 	program, _ := os.Executable()
 	smaps, _ := os.ReadFile("/proc/self/smaps")

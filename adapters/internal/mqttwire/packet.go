@@ -12,6 +12,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
+// The codec's package builds the cases of its own tests as it loads, which take 360 KB.
+func init() { clear(packets.TPacketData) }
+
 // MaxBytes is the largest packet that MQTT can frame.
 const MaxBytes = 1<<28 - 1
 
