@@ -96,17 +96,3 @@ func (b *base) close() error {
 	b.running.Wait()
 	return nil
 }
-
-// A startStep is a component that does one thing at the start, and leaves nothing running.
-type startStep struct {
-	base
-	step func(*config.Config)
-}
-
-func onceAtStart(step func(*config.Config)) constructor {
-	return func(*Daemon) component { return &startStep{step: step} }
-}
-
-func (s *startStep) prepare(r *reload) (change, error) {
-	return r.atStart(func() { s.step(r.config) })
-}

@@ -37,8 +37,6 @@ type Daemon struct {
 	stalled   atomic.Bool // see watchCommitter
 
 	components []component
-
-	legacy legacyState
 }
 
 // Start starts a gateway on a config file, or on the defaults if that is empty.

@@ -34,7 +34,7 @@ type cabinet struct {
 
 // A reporter is a component that only adds to the Status.
 type reporter struct {
-	startStep
+	component
 	add func(*Status)
 }
 

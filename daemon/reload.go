@@ -90,37 +90,24 @@ func (d *Daemon) Reload() error {
 // apply prepares every component, and commits their changes only if none has failed. It needs the reloader's lock.
 func (d *Daemon) apply(r *reload) error {
 	var changes []change
-	abandon := func() {
-		for _, c := range slices.Backward(changes) {
-			call(c.abandon)
-		}
-	}
 	for _, c := range d.components {
 		prepared, err := c.prepare(r)
 		if err != nil {
-			abandon()
+			for _, c := range slices.Backward(changes) {
+				call(c.abandon)
+			}
 			return err
 		}
 		changes = append(changes, prepared)
-	}
-	if err := runSteps(d.legacy.steps, r.config); err != nil {
-		abandon()
-		return errors.Join(err, runSteps(slices.Concat(d.legacy.steps, d.legacy.closings), r.running))
 	}
 	for _, c := range slices.Backward(changes) {
 		call(c.retire)
 	}
 	d.reloader.live.Store(r.config)
-	d.legacy.err = nil
 	for _, c := range changes {
-		if d.legacy.err == nil {
-			call(c.commit)
-		}
+		call(c.commit)
 	}
-	if d.legacy.err != nil || r.isStart() {
-		return d.legacy.err
-	}
-	return runSteps(d.legacy.closings, r.config)
+	return nil
 }
 
 func call(step func()) {

@@ -147,7 +147,7 @@ func (r *reloadRig) build() (d *Daemon, steps []*failingStep, names []string) {
 	r.must(err)
 	d = newDaemon(c, nil, ledger.New(), io.Discard)
 	var with []component
-	for _, c := range append(d.components, onceAtStart(func(*config.Config) {})(d)) {
+	for _, c := range append(d.components, new(failingStep)) {
 		step := new(failingStep)
 		with, steps, names = append(with, step, c), append(steps, step), append(names, fmt.Sprintf("%T", c))
 	}
