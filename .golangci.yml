@@ -55,21 +55,21 @@ linters:
         adapter-mqtt:
           files: ["${base-path}/adapters/mqtt/**", "!$test"]
           list-mode: lax
-          allow: [github.com/sluice-mq/sluice/adapters/mqtt, github.com/sluice-mq/sluice/adapters/internal]
+          allow: [github.com/sluice-mq/sluice/adapters/mqtt, github.com/sluice-mq/sluice/adapters/listen, github.com/sluice-mq/sluice/adapters/internal]
           deny:
             - pkg: github.com/sluice-mq/sluice/adapters/
               desc: adapters meet only in the router
         adapter-kafka:
           files: ["${base-path}/adapters/kafka/**", "!$test"]
           list-mode: lax
-          allow: [github.com/sluice-mq/sluice/adapters/kafka, github.com/sluice-mq/sluice/adapters/internal]
+          allow: [github.com/sluice-mq/sluice/adapters/kafka, github.com/sluice-mq/sluice/adapters/listen, github.com/sluice-mq/sluice/adapters/internal]
           deny:
             - pkg: github.com/sluice-mq/sluice/adapters/
               desc: adapters meet only in the router
         adapter-amqp:
           files: ["${base-path}/adapters/amqp/**", "!$test"]
           list-mode: lax
-          allow: [github.com/sluice-mq/sluice/adapters/amqp, github.com/sluice-mq/sluice/adapters/internal]
+          allow: [github.com/sluice-mq/sluice/adapters/amqp, github.com/sluice-mq/sluice/adapters/listen, github.com/sluice-mq/sluice/adapters/internal]
           deny:
             - pkg: github.com/sluice-mq/sluice/adapters/
               desc: adapters meet only in the router
