@@ -11,6 +11,66 @@ import (
 	"github.com/sluice-mq/sluice/daemon"
 )
 
+// forwardFlags choose among the forwards of a running daemon.
+type forwardFlags struct {
+	liveFlags
+	Uplink string `placeholder:"NAME" help:"Only this uplink."`
+	Stream string `placeholder:"NAME" help:"Only this Stream."`
+}
+
+func forwardLabel(f daemon.AsideName) string {
+	if f.Bridge != "" {
+		return fmt.Sprintf("bridge %s, Stream %s", f.Bridge, f.Stream)
+	}
+	return fmt.Sprintf("uplink %s, Stream %s", f.Uplink, f.Stream)
+}
+
+// onlyForward takes what forwards returns, and insists on one.
+func onlyForward(forwards []daemon.AsideName, err error) (daemon.AsideName, error) {
+	if err != nil {
+		return daemon.AsideName{}, err
+	} else if len(forwards) > 1 {
+		return daemon.AsideName{}, chooseAmong("there are several forwards", forwards)
+	}
+	return forwards[0], nil
+}
+
+// forwards returns at least one.
+func (c forwardFlags) forwards(ctx context.Context) (chosen []daemon.AsideName, err error) {
+	status, err := c.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var all []daemon.AsideName
+	for _, u := range status.Uplinks {
+		for _, s := range u.Forwards {
+			f := daemon.AsideName{ForwardName: daemon.ForwardName{UplinkName: daemon.UplinkName{Uplink: u.Name}, Stream: s.Stream}}
+			all = append(all, f)
+			if (c.Uplink == "" || c.Uplink == f.Uplink) && (c.Stream == "" || c.Stream == f.Stream) {
+				chosen = append(chosen, f)
+			}
+		}
+	}
+	if len(all) == 0 {
+		return nil, errors.New("the daemon forwards no Stream; add an uplink with a forward to its config")
+	} else if len(chosen) == 0 {
+		return nil, chooseAmong("there is no such forward", all)
+	}
+	return chosen, nil
+}
+
+func chooseAmong(why string, forwards []daemon.AsideName) error {
+	var b strings.Builder
+	for _, f := range forwards {
+		link := "--uplink " + f.Uplink
+		if f.Bridge != "" {
+			link = "--bridge " + f.Bridge
+		}
+		fmt.Fprintf(&b, "\n  %s --stream %s", link, f.Stream)
+	}
+	return fmt.Errorf("%s; give one of:%s", why, b.String())
+}
+
 type asideCommands struct {
 	List    asideListCommand    `cmd:"" default:"withargs" help:"List the records that Kafka, or a bridge's remote, refused."`
 	Retry   asideRetryCommand   `cmd:"" help:"Offer them again."`
@@ -20,13 +80,6 @@ type asideCommands struct {
 type asideFlags struct {
 	forwardFlags
 	Bridge string `placeholder:"NAME" help:"Only this bridge."`
-}
-
-func asideLabel(f daemon.AsideName) string {
-	if f.Bridge != "" {
-		return fmt.Sprintf("bridge %s, Stream %s", f.Bridge, f.Stream)
-	}
-	return forwardLabel(f.ForwardName)
 }
 
 // forwards returns at least one. A bridge's counts only if it has records set aside, is named, or is all there is.
@@ -56,29 +109,7 @@ func (c asideFlags) forwards(ctx context.Context) (chosen []daemon.AsideName, er
 	if err != nil && len(chosen) == 0 {
 		return nil, err
 	}
-	for _, f := range ofUplinks {
-		chosen = append(chosen, daemon.AsideName{ForwardName: f})
-	}
-	return chosen, nil
-}
-
-func (c asideFlags) onlyForward(ctx context.Context) (daemon.AsideName, error) {
-	forwards, err := c.forwards(ctx)
-	if err != nil {
-		return daemon.AsideName{}, err
-	}
-	if len(forwards) == 1 {
-		return forwards[0], nil
-	}
-	var choices strings.Builder
-	for _, f := range forwards {
-		link := "--uplink " + f.Uplink
-		if f.Bridge != "" {
-			link = "--bridge " + f.Bridge
-		}
-		fmt.Fprintf(&choices, "\n  %s --stream %s", link, f.Stream)
-	}
-	return daemon.AsideName{}, fmt.Errorf("there are several forwards; give one of:%s", choices.String())
+	return append(chosen, ofUplinks...), nil
 }
 
 type asideListCommand struct{ asideFlags }
@@ -102,7 +133,7 @@ func (c asideListCommand) Run(ctx context.Context, p Process) error {
 		return p.printJSON(lists)
 	}
 	for _, list := range lists {
-		p.printf("%s: %s set aside\n", asideLabel(list.AsideName), count(list.Total))
+		p.printf("%s: %s set aside\n", forwardLabel(list.AsideName), count(list.Total))
 		for _, r := range list.Records {
 			p.printf("  %s  %s  %s  %s\n    %s\n", r.ID, r.Arrived.Local().Format(timeLayout), plain(r.Topic), size(int64(r.Bytes)), plain(r.Cause))
 		}
@@ -135,7 +166,7 @@ func (c asideRetryCommand) Run(ctx context.Context, p Process) error {
 		if f.Bridge != "" {
 			outcome = fmt.Sprintf("%s sent, %s refused by the remote", count(r.Sent), count(r.Refused))
 		}
-		done, lines, left = append(done, r), append(lines, asideLabel(f)+": "+outcome), left+r.Refused
+		done, lines, left = append(done, r), append(lines, forwardLabel(f)+": "+outcome), left+r.Refused
 	}
 	if len(done) > 0 {
 		err = errors.Join(err, c.report(p, done, "%s", strings.Join(lines, "\n")))
@@ -152,7 +183,7 @@ type asideDiscardCommand struct {
 }
 
 func (c asideDiscardCommand) Run(ctx context.Context, p Process) error {
-	f, err := c.onlyForward(ctx)
+	f, err := onlyForward(c.forwards(ctx))
 	if err != nil {
 		return err
 	}
@@ -160,12 +191,10 @@ func (c asideDiscardCommand) Run(ctx context.Context, p Process) error {
 	if err := c.call(ctx, http.MethodGet, daemon.AsidePath, f, &list); err != nil {
 		return err
 	}
-	if err := c.confirm(p, "%s: %s set aside and never delivered. Delete for good?", asideLabel(f), count(list.Total)); err != nil {
+	if err := c.confirm(p, "%s: %s set aside and never delivered. Delete for good?", forwardLabel(f), count(list.Total)); err != nil {
 		return err
 	}
-	var out daemon.AsidesDiscarded
-	if err := c.call(ctx, http.MethodPost, daemon.AsideDiscardPath, f, &out); err != nil {
-		return err
-	}
-	return c.report(p, out, "%s: %s discarded", asideLabel(f), count(out.Discarded))
+	return post(ctx, p, c.liveFlags, daemon.AsideDiscardPath, f, func(out daemon.AsidesDiscarded) string {
+		return fmt.Sprintf("%s: %s discarded", forwardLabel(f), count(out.Discarded))
+	})
 }

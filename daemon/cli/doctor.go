@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"archive/zip"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +16,8 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/daemon/operate"
 )
 
 type doctorCommand struct {
@@ -37,9 +43,7 @@ func (c doctorCommand) Run(ctx context.Context, p Process) error {
 		p.errorf("wrote %s\n", c.Bundle)
 	}
 	f.Settings = nil
-	if !c.JSON {
-		f.print(p)
-	} else if err := p.printJSON(f); err != nil {
+	if err := output(p, c.JSON, f, printDiagnosis); err != nil {
 		return err
 	}
 	return f.verdict()
@@ -53,9 +57,9 @@ func (c doctorCommand) examine(ctx context.Context) (f findings, err error) {
 	} else if !errors.Is(err, admin.ErrNotRunning) || c.Config == "" {
 		return f, err
 	}
-	config, err := c.load()
+	cfg, err := c.load()
 	if err == nil {
-		f.Diagnosis = daemon.Diagnose(ctx, config)
+		f.Diagnosis = daemon.Diagnose(ctx, cfg)
 	}
 	return f, err
 }
@@ -78,7 +82,7 @@ func (f findings) verdict() (err error) {
 	return err
 }
 
-func (f findings) print(p Process) {
+func printDiagnosis(p Process, f findings) {
 	seconds := func(s float64) time.Duration { return time.Duration(s * float64(time.Second)).Round(time.Microsecond) }
 	if d := f.Disk; d.Error != "" {
 		p.printf("disk        failed: %s\n", plain(d.Error))
@@ -128,4 +132,38 @@ func printOutlook(p Process, s *daemon.Status) {
 	if o.FlashLifeDays != nil {
 		p.printf("flash life  about %.1f years, at %s a day\n", float64(*o.FlashLifeDays)/365, size(s.Storage.BytesPerDay))
 	}
+}
+
+func (c doctorCommand) writeBundle(ctx context.Context, f findings) (err error) {
+	file, err := os.OpenFile(c.Bundle, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	bundle := zip.NewWriter(file)
+	add := func(name string, write func(io.Writer) error) {
+		if err == nil {
+			var w io.Writer
+			if w, err = bundle.CreateHeader(&zip.FileHeader{Name: name, Method: zip.Deflate, Modified: time.Now()}); err == nil {
+				err = write(w)
+			}
+		}
+	}
+	add("doctor.json", func(w io.Writer) error { return Process{Stdout: w}.printJSON(f) })
+	add("version.json", func(w io.Writer) error { return Process{Stdout: w}.printJSON(daemon.Build()) })
+	if f.Status != nil {
+		for name, path := range map[string]string{"clients.json": daemon.ClientsPath, "history.json": daemon.HistoryPath} {
+			add(name, func(w io.Writer) error {
+				var answer json.RawMessage
+				return errors.Join(c.call(ctx, http.MethodGet, path, nil, &answer), Process{Stdout: w}.printJSON(answer))
+			})
+		}
+		add("ledger.jsonl", func(w io.Writer) error {
+			read := operate.StreamRead{Read: operate.Read{Target: operate.Target{Name: config.LedgerStream}}}
+			return admin.Follow(ctx, f.Status.Storage.Dir, operate.StreamRecordsPath, read, func(m admin.Message) error {
+				_, err := w.Write(append(m.Body(), '\n'))
+				return err
+			})
+		})
+	}
+	return errors.Join(err, bundle.Close(), file.Close())
 }

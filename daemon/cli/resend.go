@@ -62,7 +62,7 @@ func (c resendCommand) Validate() error {
 }
 
 func (c resendCommand) Run(ctx context.Context, p Process) error {
-	f, err := c.onlyForward(ctx)
+	f, err := onlyForward(c.forwards(ctx))
 	if err != nil {
 		return err
 	}
@@ -104,11 +104,11 @@ func (c resendCommand) Run(ctx context.Context, p Process) error {
 	return nil
 }
 
-func (c resendCommand) dismiss(ctx context.Context, p Process, f daemon.ForwardName) error {
+func (c resendCommand) dismiss(ctx context.Context, p Process, f daemon.AsideName) error {
 	if err := c.confirm(p, "Go on without the records of Stream %s that the Kafka of uplink %s may lack?", f.Stream, f.Uplink); err != nil {
 		return err
 	}
-	return post(ctx, p, c.liveFlags, daemon.DismissPath, f, func(m uplink.Missing) string {
+	return post(ctx, p, c.liveFlags, daemon.DismissPath, f.ForwardName, func(m uplink.Missing) string {
 		return fmt.Sprintf("%s: %s dismissed", forwardLabel(f), count(m.Kept+m.Gone))
 	})
 }
