@@ -12,6 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -49,13 +51,9 @@ const bridgeHeadroom = 64 << 10
 
 // TLSConfig reads the certificate files afresh and returns the config for dialling the remote.
 func (b Bridge) TLSConfig() (*tls.Config, error) {
-	certs, certErr := loadPair(b.TLS.CertFile, b.TLS.KeyFile)
-	roots, caErr := loadPool("ca_file", b.TLS.CAFile)
-	if err := errors.Join(certErr, caErr); err != nil {
-		return nil, err
-	}
 	name := cmp.Or(b.TLS.ServerName, b.URL.URL().Hostname())
-	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certs, RootCAs: roots, ServerName: name}, nil
+	t := &UplinkTLS{CAFile: b.TLS.CAFile, CertFile: b.TLS.CertFile, KeyFile: b.TLS.KeyFile, ServerName: name}
+	return Uplink{TLS: t}.TLSConfig()
 }
 
 // BridgeClientID is the default client id of a bridge.
@@ -72,11 +70,7 @@ func (b *Bridge) check(c *Config, at place) {
 	if at.child("tls").isSet() && b.URL.Scheme != "" && !b.URL.TLS() {
 		at.child("tls").fail("the url is %s://, so nothing would be encrypted; use tls:// or wss://, or remove the table", b.URL.Scheme)
 	}
-	if b.RenamedFrom != "" {
-		if err := b.checkRename(c, at); err != nil {
-			at.child("renamed_from").refuse(err)
-		}
-	}
+	b.checkRename(c, at.child("renamed_from"))
 	if !at.child("forward").isSet() && !at.child("subscribe").isSet() {
 		at.warn("the bridge carries nothing; add [[%[1]s.forward]] with a stream, or [[%[1]s.subscribe]] with a filter", at.key)
 	}
@@ -107,17 +101,17 @@ func (b *Bridge) checkLogin(c *Config, at place) {
 }
 
 // checkRename makes sure that one bridge alone owns the cursors of the old name.
-func (b *Bridge) checkRename(c *Config, at place) error {
-	if err := topic.CheckName(b.RenamedFrom); err != nil {
-		return err
+func (b *Bridge) checkRename(c *Config, at place) {
+	adopter := slices.IndexFunc(c.Bridges, func(other Bridge) bool { return other.RenamedFrom == b.RenamedFrom })
+	switch err := topic.CheckName(b.RenamedFrom); {
+	case b.RenamedFrom == "":
+	case err != nil:
+		at.refuse(err)
+	case at.doc.root.child("bridges").child(b.RenamedFrom).isSet():
+		at.refuse(errors.New("a bridge still has this name; give the name that this bridge had before, or remove the key"))
+	case adopter >= 0:
+		at.refuse(fmt.Errorf("bridge %s adopts these cursors too; keep the key in one of the two", joinKey(c.Bridges[adopter].Name)))
 	}
-	if at.doc.root.child("bridges").child(b.RenamedFrom).isSet() {
-		return errors.New("a bridge still has this name; give the name that this bridge had before, or remove the key")
-	}
-	if i := slices.IndexFunc(c.Bridges, func(other Bridge) bool { return other.RenamedFrom == b.RenamedFrom }); i >= 0 {
-		return fmt.Errorf("bridge %s adopts these cursors too; keep the key in one of the two", joinKey(c.Bridges[i].Name))
-	}
-	return nil
 }
 
 // Remote is a parsed URL of an MQTT broker, in the terms of a Listener.
@@ -157,4 +151,106 @@ func (r *Remote) parse(text string) error {
 	}
 	r.Listener = Listener{known[0], address, u.Path}
 	return nil
+}
+
+// maxBridgeSources keeps dispatch, which tries each, quick.
+const maxBridgeSources = 256
+
+// BridgeForward is [[bridges.NAME.forward]].
+type BridgeForward struct {
+	Stream      string   `toml:"stream" required:"\"telemetry\""`
+	Filters     []string `toml:"filters"`
+	StripPrefix string   `toml:"strip_prefix"`
+	AddPrefix   string   `toml:"add_prefix"`
+	Retain      bool     `toml:"retain" default:"true"`
+	WhenDenied  string   `toml:"when_denied" default:"pause" oneof:"pause set_aside"`
+}
+
+// BridgeSource is [[bridges.NAME.subscribe]].
+type BridgeSource struct {
+	Filter      string `toml:"filter" required:"\"commands/#\""`
+	StripPrefix string `toml:"strip_prefix"`
+	AddPrefix   string `toml:"add_prefix"`
+}
+
+func (b *Bridge) checkForwards(c *Config, at place) {
+	forwarded := map[string]bool{}
+	for i, f := range b.Forwards {
+		if f.Stream == "" || at.doc.full() {
+			continue
+		}
+		item, namespace := at.item(i), namespace.Default
+		if j := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Name == f.Stream }); j >= 0 {
+			namespace = c.Streams[j].Namespace
+		}
+		switch engine, ok := c.engineOf(f.Stream); {
+		case !ok:
+			item.child("stream").refuse(noSuchStream(c, f.Stream))
+		case namespace != b.Namespace && slices.Contains(c.NamespaceNames(), b.Namespace):
+			item.child("stream").refuse(fmt.Errorf("the Stream is in another namespace than the bridge; set the bridge's namespace = %q", namespace))
+		case forwarded[f.Stream]:
+			item.child("stream").refuse(errors.New("this bridge forwards the Stream already; remove one forward, or move it to another bridge"))
+		case engine == "memory":
+			item.child("stream").warn(`%s is on the memory engine, so a restart loses what is not yet sent; use engine = "wal"`, f.Stream)
+		case f.Stream == LedgerStream && f.StripPrefix == "" && f.AddPrefix == "":
+			item.child("stream").warn("brokers refuse Topics under %s, where the ledger's are; set strip_prefix or add_prefix", access.SystemPrefix)
+		}
+		forwarded[f.Stream] = true
+		checkFilters(c, item.child("filters"), f.Filters)
+		checkPrefixes(item, f.StripPrefix, f.AddPrefix)
+	}
+}
+
+func (b *Bridge) checkSources(c *Config, at place) {
+	if len(b.Sources) > maxBridgeSources {
+		at.fail("there are %d subscriptions; use at most %d, with wildcards", len(b.Sources), maxBridgeSources)
+		return
+	}
+	for i, s := range b.Sources {
+		if s.Filter == "" {
+			continue
+		}
+		filter := at.item(i).child("filter")
+		if err := b.checkSource(c, s); err != nil {
+			filter.refuse(err)
+		} else if slices.ContainsFunc(b.Sources[:i], func(other BridgeSource) bool { return other.Filter == s.Filter }) {
+			filter.refuse(errors.New("the bridge has this filter already, and the remote would keep only one; remove one"))
+		} else if strings.TrimSpace(s.Filter) != s.Filter {
+			filter.warn("the filter starts or ends with a space, which Topics must then have too; remove it")
+		}
+		checkPrefixes(at.item(i), s.StripPrefix, s.AddPrefix)
+	}
+}
+
+func (b *Bridge) checkSource(c *Config, s BridgeSource) error {
+	if err := c.Limits.Topic().CheckFilter(s.Filter); err != nil {
+		return err
+	}
+	kind, rest, _ := strings.Cut(s.Filter, "/")
+	name, topics, _ := strings.Cut(rest, "/")
+	switch named := slices.Contains([]string{"$queue", "$stream", "$table"}, kind); {
+	case named && b.Protocol == "3.1.1":
+		return errors.New("a " + kind + `/ source needs a Subscription Identifier to route its messages, and MQTT 3.1.1 has none; set protocol = "5"`)
+	case named && (name == "" || strings.ContainsAny(name, "+#")):
+		return errors.New("the name is missing; write " + kind + "/NAME or " + kind + "/NAME/FILTER")
+	case kind == "$share" && (name == "" || strings.ContainsAny(name, "+#") || topics == ""):
+		return errors.New("the group or the filter is missing; write $share/GROUP/FILTER")
+	case strings.HasPrefix(s.AddPrefix+strings.TrimPrefix(s.Filter, s.StripPrefix), access.SystemPrefix):
+		return errors.New("only the gateway publishes under " + access.SystemPrefix + `; set another add_prefix, as in "remote/"`)
+	}
+	return nil
+}
+
+func checkPrefixes(at place, strip, add string) {
+	for _, p := range [][2]string{{"strip_prefix", strip}, {"add_prefix", add}} {
+		key, prefix := at.child(p[0]), p[1]
+		if prefix == "" {
+			continue
+		}
+		if err := topic.Check(prefix); err != nil {
+			key.refuse(err)
+		} else if !strings.HasSuffix(prefix, "/") {
+			key.warn("the prefix does not end with /, so it ends within a level; add one")
+		}
+	}
 }

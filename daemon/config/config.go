@@ -107,7 +107,7 @@ func namedDataDir(path string) (string, error) {
 	}
 	var g Gateway
 	at := root.child("gateway")
-	at.child("id").excuse()
+	at.child("id").ignoreProblems()
 	decode(&Config{File: root.doc.path}, at, reflect.ValueOf(&g).Elem(), "")
 	if err := root.doc.err(); err != nil {
 		return "", err
@@ -132,7 +132,7 @@ func open(path string) (place, error) {
 
 func resolve(root place) (*Config, error) {
 	c := &Config{File: root.doc.path}
-	excuseRoutedStreams(root)
+	exemptRoutedStreams(root)
 	decode(c, root, reflect.ValueOf(c).Elem(), "")
 	c.checkDeadLetters(root)
 	c.checkRoutes(root)

@@ -95,7 +95,7 @@ func (p place) fail(format string, args ...any) {
 	if p.failed() || p.doc.full() {
 		return
 	}
-	p.excuse()
+	p.ignoreProblems()
 	p.doc.problems = append(p.doc.problems, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
 }
 
@@ -113,11 +113,8 @@ func (p place) refuse(err error) {
 
 func (p place) failed() bool { return p.doc.settled[p.key] }
 
-// excuse drops any problem with this key that is reported from now on.
-func (p place) excuse() {
-	if p.doc.settled == nil {
-		p.doc.settled = map[string]bool{}
-	}
+// ignoreProblems drops any problem with this key that is reported from now on.
+func (p place) ignoreProblems() {
 	p.doc.settled[p.key] = true
 }
 

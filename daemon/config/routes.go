@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -26,20 +27,20 @@ const (
 // Route is [routes.NAME].
 type Route struct {
 	Name        string
-	Namespace   string     `toml:"namespace" default:"default"`
-	From        []string   `toml:"from"`
-	FromStream  string     `toml:"from_stream"`
-	FromQueue   string     `toml:"from_queue"`
-	Where       Expression `toml:"where"`
-	Stages      []Stage    `toml:"stage"`
-	To          string     `toml:"to"`
-	ToStream    string     `toml:"to_stream"`
-	ToQueue     string     `toml:"to_queue"`
-	ToNamespace string     `toml:"to_namespace"`
-	Retain      bool       `toml:"retain" default:"false"`
-	DeadLetter  string     `toml:"dead_letter"`
-	MaxState    Size       `toml:"max_state" default:"2MiB" min:"4KiB" max:"64MiB"`
-	MaxSize     Size       `toml:"max_size" default:"64MiB" min:"4MiB"`
+	Namespace   string    `toml:"namespace" default:"default"`
+	From        []string  `toml:"from"`
+	FromStream  string    `toml:"from_stream"`
+	FromQueue   string    `toml:"from_queue"`
+	Where       Condition `toml:"where"`
+	Stages      []Stage   `toml:"stage"`
+	To          string    `toml:"to"`
+	ToStream    string    `toml:"to_stream"`
+	ToQueue     string    `toml:"to_queue"`
+	ToNamespace string    `toml:"to_namespace"`
+	Retain      bool      `toml:"retain" default:"false"`
+	DeadLetter  string    `toml:"dead_letter"`
+	MaxState    Size      `toml:"max_state" default:"2MiB" min:"4KiB" max:"64MiB"`
+	MaxSize     Size      `toml:"max_size" default:"64MiB" min:"4MiB"`
 }
 
 // RouteOptions defines the Routes.
@@ -80,7 +81,6 @@ func (r *Route) check(c *Config, at place) {
 		at.child("to_namespace").refuse(errors.New("there is no such namespace; define it as [namespaces.NAME], or correct the name"))
 	}
 	checkFilters(c, at.child("from"), r.From)
-	checkCompiles(at.child("where"), formula.Condition, r.Where)
 	checkTemplate(at.child("to"), r.To)
 	switch sources := setAmong(at, "from", "from_stream", "from_queue"); {
 	case len(sources) > 1 && at.child("from_queue").isSet():
@@ -112,7 +112,12 @@ func (r *Route) check(c *Config, at place) {
 }
 
 func checkTemplate(at place, template string) {
-	checkCompiles(at, formula.ParseTemplate, template)
+	if template == "" {
+		return
+	}
+	if _, err := formula.ParseTemplate(template); err != nil {
+		at.refuse(err)
+	}
 	if strings.HasPrefix(template, access.SystemPrefix) {
 		at.refuse(fmt.Errorf("only the gateway publishes under %s; choose another Topic", access.SystemPrefix))
 	}
@@ -203,29 +208,22 @@ func checkJoinIsFed(at place, parts, from []string) {
 
 // checkNamed takes the namespace of each Destination of a kind, and the key that sets the wanted one.
 func checkNamed(at place, kind, name string, namespaces map[string]string, wanted, key string) {
-	var names []string
-	for known := range namespaces {
-		names = append(names, known)
-	}
-	slices.Sort(names)
 	switch namespace, ok := namespaces[name]; {
 	case name == "" || namespace == wanted:
 	case ok:
 		at.refuse(fmt.Errorf("that %s is in another namespace; set %s = %q, or name another", kind, key, namespace))
-	case nearest(name, names) != "":
-		at.refuse(fmt.Errorf("there is no such %s; did you mean %s?", kind, printable(nearest(name, names))))
 	default:
-		at.refuse(fmt.Errorf("there is no such %s; define it as [%ss.NAME], or correct the name", kind, strings.ToLower(kind)))
+		at.refuse(noSuch(kind, name, slices.Sorted(maps.Keys(namespaces))))
 	}
 }
 
-// excuseRoutedStreams lets a Stream that is a route's target go without filters.
-func excuseRoutedStreams(root place) {
+// exemptRoutedStreams lets a Stream that is a route's target go without filters.
+func exemptRoutedStreams(root place) {
 	routes, _ := root.child("routes").value.(map[string]any)
 	for name := range routes {
 		target, _ := root.child("routes").child(name).child("to_stream").value.(string)
 		if filters := root.child("streams").child(target).child("filters"); isEmpty(filters.value) {
-			filters.excuse()
+			filters.ignoreProblems()
 		}
 	}
 }

@@ -148,10 +148,11 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 	if tag.Get("default") == "off" {
 		orOff = `, or "off"`
 	}
+	isFormula := v.Type() == reflect.TypeFor[Expression]() || v.Type() == reflect.TypeFor[Condition]()
 	switch {
 	case text == "":
 		return errors.New("the value is empty; give one, or remove the key")
-	case v.Type() != reflect.TypeFor[Expression]() && strings.ContainsFunc(text, unicode.IsControl):
+	case !isFormula && strings.ContainsFunc(text, unicode.IsControl):
 		return errors.New("the value holds a tab, a line break or the like, and " + backslashAdvice)
 	}
 	if words := allowedWords(tag); len(words) > 0 {

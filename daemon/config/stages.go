@@ -14,8 +14,23 @@ import (
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
-// An Expression is text that may span lines.
+// An Expression is a formula, which may span lines.
 type Expression string
+
+func (e *Expression) parse(text string) error {
+	*e = Expression(text)
+	_, err := formula.Compile(text)
+	return err
+}
+
+// A Condition is an Expression that is true or false.
+type Condition string
+
+func (c *Condition) parse(text string) error {
+	*c = Condition(text)
+	_, err := formula.Condition(text)
+	return err
+}
 
 // An Amount is a number that may have a fraction, and is not negative.
 type Amount float64
@@ -29,18 +44,9 @@ func (a *Amount) parse(text string) error {
 	return nil
 }
 
-func checkCompiles[T any, S ~string](at place, compile func(string) (T, error), source S) {
-	if source == "" {
-		return
-	}
-	if _, err := compile(string(source)); err != nil {
-		at.refuse(err)
-	}
-}
-
 // Stage is [[routes.NAME.stage]].
 type Stage struct {
-	Where       Expression        `toml:"where"`
+	Where       Condition         `toml:"where"`
 	Map         *MapStage         `toml:"map"`
 	Deduplicate *DeduplicateStage `toml:"deduplicate"`
 	Deadband    *DeadbandStage    `toml:"deadband"`
@@ -50,7 +56,6 @@ type Stage struct {
 }
 
 func (s *Stage) check(_ *Config, at place) {
-	checkCompiles(at.child("where"), formula.Condition, s.Where)
 	switch kinds := setAmong(at, "where", "map", "deduplicate", "deadband", "join", "enrich", "rpc"); {
 	case len(kinds) > 1:
 		at.fail("a stage does one thing, and this has %s; give each a [[routes.NAME.stage]] of its own", strings.Join(kinds, " and "))
@@ -96,10 +101,6 @@ type MapStage struct {
 }
 
 func (m *MapStage) check(_ *Config, at place) {
-	checkCompiles(at.child("payload"), formula.Compile, m.Payload)
-	checkCompiles(at.child("key"), formula.Compile, m.Key)
-	checkCompiles(at.child("tags"), formula.Compile, m.Tags)
-	checkCompiles(at.child("headers"), formula.Compile, m.Headers)
 	if keys, _ := keysOf(at, at.key); len(keys) == 0 {
 		at.fail("it rewrites nothing; set payload, key, tags or headers")
 	}
@@ -111,21 +112,12 @@ type DeduplicateStage struct {
 	Window time.Duration `toml:"window" required:"\"1m\"" min:"1ms"`
 }
 
-func (d *DeduplicateStage) check(_ *Config, at place) {
-	checkCompiles(at.child("by"), formula.Compile, d.By)
-}
-
 // DeadbandStage is a Stage's deadband.
 type DeadbandStage struct {
 	Value      Expression    `toml:"value" required:"\"json.celsius\""`
 	Change     Amount        `toml:"change" default:"0"`
 	By         Expression    `toml:"by" default:"topic"`
 	MaxSilence time.Duration `toml:"max_silence" default:"off" min:"1ms"`
-}
-
-func (d *DeadbandStage) check(_ *Config, at place) {
-	checkCompiles(at.child("value"), formula.Compile, d.Value)
-	checkCompiles(at.child("by"), formula.Compile, d.By)
 }
 
 // JoinStage is a Stage's join.
@@ -140,7 +132,6 @@ type JoinStage struct {
 const maxJoined = 32
 
 func (j *JoinStage) check(c *Config, at place) {
-	checkCompiles(at.child("by"), formula.Compile, j.By)
 	checkFilters(c, at.child("topics"), j.Topics)
 	if len(j.Topics) < 2 || len(j.Topics) > maxJoined {
 		at.child("topics").fail("a join takes from 2 to %d filters, one for each part", maxJoined)
@@ -167,10 +158,6 @@ type EnrichStage struct {
 	By      Expression `toml:"by" default:"key"`
 	Into    string     `toml:"into"`
 	Missing string     `toml:"missing" default:"dead_letter" oneof:"dead_letter send drop"`
-}
-
-func (e *EnrichStage) check(_ *Config, at place) {
-	checkCompiles(at.child("by"), formula.Compile, e.By)
 }
 
 // RPCStage is a Stage's rpc.

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -31,7 +32,7 @@ func refuseUnknown(table place, key string, known []string) {
 	switch {
 	case guess != "" && !table.child(guess).isSet():
 		at.fail("%s; did you mean %s?", cause, guess)
-		table.child(guess).excuse() // that it is missing is the same mistake
+		table.child(guess).ignoreProblems() // that it is missing is the same mistake
 	case len(homes) > 0 && !isTable:
 		at.fail("%s here; move it under %s", cause, strings.Join(homes, " or "))
 	case guess != "":
@@ -40,7 +41,7 @@ func refuseUnknown(table place, key string, known []string) {
 		at.fail("%s; if the dot is part of the name, quote it: [%s.%s]", cause, outer, joinKey(name+"."+key))
 		for _, key := range known {
 			if !table.child(key).isSet() {
-				table.child(key).excuse()
+				table.child(key).ignoreProblems()
 			}
 		}
 	default:
@@ -73,6 +74,14 @@ func schema(t reflect.Type, prefix string) map[string]reflect.StructField {
 		maps.Copy(fields, schema(field.Type, prefix+key+"."))
 	}
 	return fields
+}
+
+// noSuch says that no Destination of a kind has the name, and guesses among those that there are.
+func noSuch(kind, name string, names []string) error {
+	if guess := nearest(name, names); guess != "" {
+		return fmt.Errorf("there is no such %s; did you mean %s?", kind, printable(guess))
+	}
+	return fmt.Errorf("there is no such %s; define it as [%ss.NAME], or correct the name", kind, strings.ToLower(kind))
 }
 
 // nearest returns the choice that word is most likely a slip for, if any.

@@ -36,6 +36,7 @@ func parse(doc *document, text []byte) (place, error) {
 	if err != nil {
 		return place{}, fmt.Errorf("%s: %w", doc.name, err)
 	}
+	doc.settled = map[string]bool{}
 	doc.root = place{doc: doc, value: values, position: lines}
 	return doc.root, nil
 }

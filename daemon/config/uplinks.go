@@ -78,28 +78,23 @@ func (u *Uplink) check(c *Config, at place) {
 	if u.SASL != nil && u.SASL.Mechanism == "plain" && u.TLS == nil {
 		at.child("sasl").child("mechanism").warn("PLAIN without TLS lets the network read the password; add [%s.tls]", at.key)
 	}
-	if u.RenamedFrom != "" {
-		if err := u.checkRename(c, at); err != nil {
-			at.child("renamed_from").refuse(err)
-		}
-	}
+	u.checkRename(c, at.child("renamed_from"))
 	u.checkForwards(c, at.child("forward"))
 	u.checkDownlinks(c, at.child("downlink"))
 }
 
 // checkRename makes sure that one uplink alone owns the cursors of the old name.
-func (u *Uplink) checkRename(c *Config, at place) error {
-	if err := topic.CheckName(u.RenamedFrom); err != nil {
-		return err
+func (u *Uplink) checkRename(c *Config, at place) {
+	adopter := slices.IndexFunc(c.Uplinks, func(other Uplink) bool { return strings.EqualFold(other.RenamedFrom, u.RenamedFrom) })
+	switch err := topic.CheckName(u.RenamedFrom); {
+	case u.RenamedFrom == "":
+	case err != nil:
+		at.refuse(err)
+	case at.doc.root.child("uplinks").child(u.RenamedFrom).isSet():
+		at.refuse(errors.New("an uplink still has this name; give the name that this uplink had before, or remove the key"))
+	case adopter >= 0:
+		at.refuse(fmt.Errorf("uplink %s adopts these cursors too; keep the key in one of the two", joinKey(c.Uplinks[adopter].Name)))
 	}
-	if at.doc.root.child("uplinks").child(u.RenamedFrom).isSet() {
-		return errors.New("an uplink still has this name; give the name that this uplink had before, or remove the key")
-	}
-	i := slices.IndexFunc(c.Uplinks, func(other Uplink) bool { return strings.EqualFold(other.RenamedFrom, u.RenamedFrom) })
-	if i >= 0 {
-		return fmt.Errorf("uplink %s adopts these cursors too; keep the key in one of the two", joinKey(c.Uplinks[i].Name))
-	}
-	return nil
 }
 
 // Forward is [[uplinks.NAME.forward]].
@@ -145,10 +140,7 @@ func noSuchStream(c *Config, name string) error {
 	for _, s := range c.Streams {
 		names = append(names, s.Name)
 	}
-	if guess := nearest(name, names); guess != "" {
-		return fmt.Errorf("there is no such Stream; did you mean %s?", printable(guess))
-	}
-	return errors.New("there is no such Stream; define it as [streams.NAME], or correct the name")
+	return noSuch("Stream", name, names)
 }
 
 func (f *Forward) checkTopic(gateway, stateTopic string) error {
