@@ -74,7 +74,8 @@ func (t ListenerTable) checkAddresses(c *Config, at place, hasCert bool, checkLo
 		}
 	}
 	for i, l := range t.Listen {
-		switch item := listen.item(i); {
+		item := listen.item(i)
+		switch {
 		case l.Scheme == "": // it could not be read
 		case t.noWebSocket != "" && (l.Scheme == "ws" || l.Scheme == "wss"):
 			item.refuse(errors.New(t.noWebSocket))
