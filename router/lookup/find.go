@@ -149,10 +149,10 @@ func (f *finder) fetch(ctx context.Context, c *cursor) error {
 		}
 		if timeout == nil {
 			timeout = time.After(catchUpTimeout)
-			wake(c.index.maintainer.now)
+			c.index.maintainer.now.Send()
 		}
 		if c.index.follower.failure() == nil {
-			wake(c.index.follower.now)
+			c.index.follower.now.Send()
 		}
 		select {
 		case <-changed:

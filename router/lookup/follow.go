@@ -91,6 +91,6 @@ func (s *shard) saveTail(ctx context.Context) error {
 		s.insert(r)
 		s.tail.restart(r.Next)
 	})
-	wake(s.index.maintainer.now)
+	s.index.maintainer.now.Send()
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -52,7 +53,7 @@ type Index struct {
 
 	// The follower reads new records. The maintainer does the long jobs, so that no
 	// lookup waits for a merge.
-	follower, maintainer worker
+	follower, maintainer job
 	unwatch              []func()
 	stop                 context.CancelFunc
 	stopped              <-chan struct{}
@@ -62,12 +63,12 @@ type Index struct {
 // Open starts an Index, which catches up with its Logs in the background.
 func Open(o Options) *Index {
 	ctx, stop := context.WithCancel(context.Background())
-	x := &Index{options: o, follower: newWorker(), maintainer: newWorker(), stop: stop, stopped: ctx.Done()}
+	x := &Index{options: o, follower: newJob(), maintainer: newJob(), stop: stop, stopped: ctx.Done()}
 	for _, l := range o.Logs {
 		x.shards = append(x.shards, &shard{
 			index: x, log: l, dir: folder(o.Volume, l.Name()), tailCap: max(cmp.Or(o.TailEntries, tailEntries)/len(o.Logs), minTailEntries),
 		})
-		x.unwatch = append(x.unwatch, l.Watch(func() { wake(x.follower.soon) }))
+		x.unwatch = append(x.unwatch, l.Watch(x.follower.soon.Send))
 	}
 	x.running.Go(func() { x.work(ctx, &x.follower, (*shard).follow) })
 	x.running.Go(func() { x.work(ctx, &x.maintainer, (*shard).maintain) })
@@ -85,7 +86,7 @@ func Remove(v *wal.Volume, log string) error {
 }
 
 // Trimmed says that records were removed, so that their entries go too. It does not block.
-func (x *Index) Trimmed() { wake(x.maintainer.now) }
+func (x *Index) Trimmed() { x.maintainer.now.Send() }
 
 // Rebuild discards the Index's files, which are then made again from the Logs.
 func (x *Index) Rebuild() {
@@ -112,9 +113,7 @@ func (x *Index) Status() (st Status) {
 		st.Behind += s.uncovered(b.First, b.Next)
 		s.mu.Unlock()
 	}
-	if st.Err = x.follower.failure(); st.Err == nil {
-		st.Err = x.maintainer.failure()
-	}
+	st.Err = cmp.Or(x.follower.failure(), x.maintainer.failure())
 	return st
 }
 
@@ -128,33 +127,26 @@ func (x *Index) Close() {
 	x.options.Quota.Charge(-x.Status().Bytes)
 }
 
-// A worker is a goroutine that takes steps on each Shard in turn.
-type worker struct {
-	now, soon chan struct{}
+// A job is a goroutine that takes steps on each Shard in turn.
+type job struct {
+	now, soon worker.Signal
 
 	mu  sync.Mutex
 	err error
 }
 
-func newWorker() worker { return worker{now: make(chan struct{}, 1), soon: make(chan struct{}, 1)} }
+func newJob() job { return job{now: worker.NewSignal(), soon: worker.NewSignal()} }
 
-func wake(notifier chan struct{}) {
-	select {
-	case notifier <- struct{}{}:
-	default:
-	}
-}
-
-func (w *worker) failure() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.err
+func (j *job) failure() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.err
 }
 
 // A step reports whether there is more to do at once.
 type step func(*shard, context.Context, *wal.Page) (more bool, err error)
 
-func (x *Index) work(ctx context.Context, w *worker, take step) {
+func (x *Index) work(ctx context.Context, j *job, take step) {
 	var page wal.Page
 	for {
 		var failure error
@@ -170,34 +162,34 @@ func (x *Index) work(ctx context.Context, w *worker, take step) {
 				failure = err
 			}
 		}
-		if failure != nil && w.failure() == nil {
+		if failure != nil && j.failure() == nil {
 			x.options.Logger.Warn("cannot keep an index up to date, and will try again", "cause", failure)
 		}
 		if failure != nil || !busy { // a step that gets on need not have cleared the failure
-			w.mu.Lock()
-			w.err = failure
-			w.mu.Unlock()
+			j.mu.Lock()
+			j.err = failure
+			j.mu.Unlock()
 		}
 		if !busy {
-			w.sleep(ctx, failure != nil)
+			j.sleep(ctx, failure != nil)
 		}
 	}
 }
 
-func (w *worker) sleep(ctx context.Context, failed bool) {
+func (j *job) sleep(ctx context.Context, failed bool) {
 	pause := retryWait
 	if !failed {
 		select {
-		case <-w.soon:
+		case <-j.soon:
 			pause = readDelay
-		case <-w.now:
+		case <-j.now:
 			return
 		case <-ctx.Done():
 		}
 	}
 	select {
 	case <-time.After(pause):
-	case <-w.now:
+	case <-j.now:
 	case <-ctx.Done():
 	}
 }

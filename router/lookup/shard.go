@@ -66,7 +66,7 @@ func (s *shard) load() error {
 			s.tail.restart(kept[len(kept)-1].Next)
 		}
 	})
-	wake(s.index.maintainer.now)
+	s.index.maintainer.now.Send()
 	return nil
 }
 
@@ -121,7 +121,7 @@ func (s *shard) take(runs []*run) (taken []*run) {
 func (s *shard) drop(runs ...*run) bool {
 	s.change(func() { runs = s.take(runs) })
 	unlink(runs...)
-	wake(s.index.maintainer.now)
+	s.index.maintainer.now.Send()
 	return len(runs) > 0
 }
 
