@@ -104,7 +104,7 @@ func (a *appender) Append(header []byte, _ int64) (int64, error) {
 
 func (a *appender) Put(values iter.Seq2[uint64, []byte]) (int64, error) {
 	before := a.db.Stats().TxStats
-	err := guarded(func() error {
+	err := Guard(errDamaged, func() error {
 		return a.db.Update(func(tx *bbolt.Tx) error {
 			b, err := tx.CreateBucketIfNotExists(bucket)
 			if err != nil {
@@ -130,7 +130,7 @@ func (a *appender) Put(values iter.Seq2[uint64, []byte]) (int64, error) {
 
 func (a *appender) Close() error {
 	a.medium.writers.CompareAndDelete(a.inode, a)
-	return guarded(a.db.Close)
+	return Guard(errDamaged, a.db.Close)
 }
 
 func (m *medium) Scan(file string, from uint64, visit func([]byte) bool) error {
@@ -146,7 +146,7 @@ func (m *medium) Scan(file string, from uint64, visit func([]byte) bool) error {
 	}
 	var db *bbolt.DB
 	var opened *os.File
-	err = guarded(func() (err error) {
+	err = Guard(errDamaged, func() (err error) {
 		db, err = bbolt.Open(file, 0, &bbolt.Options{ReadOnly: true, PageSize: wal.BlockBytes, OpenFile: openInto(&opened)})
 		return err
 	})
@@ -185,12 +185,12 @@ func readable(file string) error {
 	return err
 }
 
-// guarded turns bbolt's panics and faults into errors.
-func guarded(call func() error) (err error) {
+// Guard turns bbolt's panics and faults on a damaged file into errors that wrap damaged.
+func Guard(damaged error, call func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if r := recover(); r != nil {
-			err = fmt.Errorf("%w: %v", errDamaged, r)
+			err = fmt.Errorf("%w: %v", damaged, r)
 		}
 	}()
 	return call()

@@ -8,12 +8,12 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/bolt"
 )
 
 const (
@@ -60,7 +60,7 @@ func (f *file) load() (mark []byte, err error) {
 		f.remove()
 		return nil, nil
 	}
-	err = guarded(f.open)
+	err = bolt.Guard(ErrDamaged, f.open)
 	if err == nil {
 		err = f.view(func(b *bbolt.Bucket) error {
 			mark, err = f.verify(b)
@@ -120,17 +120,6 @@ func unwrap(key, stored []byte) ([]byte, error) {
 	return stored[4:], nil
 }
 
-// guarded turns bbolt's panics and faults on a damaged file into errors.
-func guarded(call func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, r)
-		}
-	}()
-	return call()
-}
-
 func (f *file) touch(tx *bbolt.Tx) {
 	if f.touches++; f.touches%touchesPerRelease == 0 {
 		// The pages stay in the page cache, but no longer count as the process's.
@@ -142,7 +131,7 @@ func (f *file) view(read func(*bbolt.Bucket) error) error {
 	if f.db == nil {
 		return nil
 	}
-	return guarded(func() error {
+	return bolt.Guard(ErrDamaged, func() error {
 		return f.db.View(func(tx *bbolt.Tx) error {
 			defer f.touch(tx)
 			b := tx.Bucket(bucket)
@@ -215,7 +204,7 @@ func (f *file) unseal() error {
 }
 
 func (f *file) update(change func(*bbolt.Bucket) error) error {
-	return guarded(func() error {
+	return bolt.Guard(ErrDamaged, func() error {
 		before := f.db.Stats()
 		var size int64
 		err := f.db.Update(func(tx *bbolt.Tx) error {
@@ -295,7 +284,7 @@ func (f *file) seal(mark []byte) error {
 
 func (f *file) close() {
 	if f.db != nil {
-		_ = guarded(f.db.Close) // what matters was synced by seal
+		_ = bolt.Guard(ErrDamaged, f.db.Close) // what matters was synced by seal
 	}
 	*f = file{volume: f.volume, path: f.path}
 }
