@@ -283,17 +283,9 @@ func (f *Formula) Holds(m *router.Message) (bool, error) {
 	return holds, err
 }
 
-// Text evaluates a Formula that must have a value, and gives that as [Text] does.
-func (f *Formula) Text(m *router.Message) (string, error) {
-	value, err := f.required(m, false)
-	if err != nil {
-		return "", err
-	}
-	return Text(value)
-}
-
-func (f *Formula) required(m *router.Message, forKey bool) (any, error) {
-	value, err := f.evaluate(m, forKey)
+// keyValue evaluates a Formula that must have a value.
+func (f *Formula) keyValue(m *router.Message) (any, error) {
+	value, err := f.evaluate(m, true)
 	if err == nil && value == nil {
 		err = fmt.Errorf("%s has no value", clip(f.source))
 	}
@@ -302,17 +294,17 @@ func (f *Formula) required(m *router.Message, forKey bool) (any, error) {
 
 // ExactKey is Key with any padding left on.
 func (f *Formula) ExactKey(m *router.Message) (string, error) {
-	value, err := f.required(m, true)
+	value, err := f.keyValue(m)
 	if err != nil {
 		return "", err
 	}
 	return Text(value)
 }
 
-// Key is Text for a value that tells Messages apart. What it puts into a list or an object, or gives to string()
-// or toJSON(), must have a value too, or all the Messages that lack it would be taken for the same.
+// Key gives, as [Text] does, a value that tells Messages apart. What it puts into a list or an object, or gives
+// to string() or toJSON(), must have a value too, or all the Messages that lack it would be taken for the same.
 func (f *Formula) Key(m *router.Message) (string, error) {
-	value, err := f.required(m, true)
+	value, err := f.keyValue(m)
 	if err != nil {
 		return "", err
 	}
@@ -351,7 +343,7 @@ func (f *Formula) ReadsPayload() bool { return f.payload || f.json }
 
 func (s *scope) explain(err error) error {
 	reason := err.Error()
-	if at := new(file.Error); errors.As(err, &at) {
+	if at, ok := errors.AsType[*file.Error](err); ok {
 		reason = at.Message
 	}
 	reason = strings.ReplaceAll(reason, "formula.numeral", "float64")

@@ -13,13 +13,25 @@ import (
 	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
+// textOf gives a Formula's value as text. The lack of one is the error that it would be for a key.
+func textOf(f *Formula, m *router.Message) (string, error) {
+	value, err := f.Value(m)
+	switch {
+	case err != nil:
+		return "", err
+	case value == nil:
+		return f.ExactKey(m)
+	}
+	return Text(value)
+}
+
 func evaluate(t *testing.T, source, payload string) (string, error) {
 	t.Helper()
 	f, err := Compile(source)
 	if err != nil {
 		t.Fatalf("%s: %v", source, err)
 	}
-	return f.Text(&router.Message{
+	return textOf(f, &router.Message{
 		Topic: "factory/oven/temp", Key: []byte("k"), Tags: []string{"rework"}, Arrived: 1_700_000_000_123_456,
 		Headers: []router.Header{{Name: "shift", Value: "early"}, {Name: "shift", Value: "late"}}, Payload: []byte(payload),
 	})

@@ -75,7 +75,7 @@ func TestWholeNumbersAreExactAtAnyLength(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got, err := f.Text(&router.Message{Payload: fmt.Appendf(nil, `{"a":%v,"text":"%[1]v","point":%[1]v.0,"b":%v}`, a, b)})
+		got, err := textOf(f, &router.Message{Payload: fmt.Appendf(nil, `{"a":%v,"text":"%[1]v","point":%[1]v.0,"b":%v}`, a, b)})
 		if got != want || err != nil {
 			t.Fatalf("got %s (%v), want %s", got, err, want)
 		}
