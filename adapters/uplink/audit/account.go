@@ -57,7 +57,7 @@ func (a *audit) account(b *shardAudit) Account {
 }
 
 func (b *shardAudit) betweenEpochs() spans {
-	var known, owed []span
+	var known, claimed []span
 	hulls := map[string]span{}
 	for _, e := range b.epochs {
 		known = append(known, e.span)
@@ -68,9 +68,9 @@ func (b *shardAudit) betweenEpochs() spans {
 		}
 	}
 	for _, g := range b.gaps {
-		owed = append(owed, span{g.First, g.Next})
+		claimed = append(claimed, span{g.First, g.Next})
 	}
-	_, between := union(slices.AppendSeq(owed, maps.Values(hulls))...).split(union(known...))
+	_, between := union(slices.AppendSeq(claimed, maps.Values(hulls))...).split(union(known...))
 	return between
 }
 

@@ -195,12 +195,10 @@ func (a *audit) warn(format string, args ...any) {
 
 func (a *audit) report() *Report {
 	r := &Report{Accounts: []Account{}}
-	for _, shards := range a.shards {
-		for _, b := range shards {
-			account := a.account(b)
-			r.Accounts = append(r.Accounts, account)
-			r.Total.add(account.Counts)
-		}
+	for _, b := range a.allShards() {
+		account := a.account(b)
+		r.Accounts = append(r.Accounts, account)
+		r.Total.add(account.Counts)
 	}
 	slices.SortFunc(r.Accounts, func(a, b Account) int {
 		return cmp.Or(cmp.Compare(a.Gateway, b.Gateway), cmp.Compare(a.Uplink, b.Uplink),

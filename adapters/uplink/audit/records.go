@@ -82,8 +82,10 @@ func (a *audit) readRecords() error {
 		for _, b := range readers[name] {
 			b.losses = append(b.losses, l)
 		}
-		for _, b := range a.unreported(name) {
-			b.losses = append(b.losses, l)
+		for _, b := range a.allShards() {
+			if b.uplink == "" && slices.Contains(b.templates, record.Template(name)) { // one that only its records tell of
+				b.losses = append(b.losses, l)
+			}
 		}
 	}
 	return nil
@@ -109,11 +111,9 @@ func (a *audit) findTopics() (readers map[string][]*shardAudit, named map[string
 	if a.Topic != "" {
 		users[record.Template(a.Topic)] = nil
 	}
-	for _, shards := range a.shards {
-		for _, b := range shards {
-			for _, t := range b.templates {
-				users[t] = append(users[t], b)
-			}
+	for _, b := range a.allShards() {
+		for _, t := range b.templates {
+			users[t] = append(users[t], b)
 		}
 	}
 	readers, named = map[string][]*shardAudit{}, map[string]bool{}
@@ -149,7 +149,12 @@ func (a *audit) readTopic(name string, unknownGateways bool) (*loss, error) {
 	for i := range partitions {
 		partitions[i] = &partition{int32(i)}
 	}
-	holders := a.holders()
+	holders := map[state.Epoch][]*shardAudit{}
+	for _, b := range a.allShards() {
+		for id := range b.epochs {
+			holders[id] = append(holders[id], b)
+		}
+	}
 	extents, err := a.read(t, func(r *kgo.Record) {
 		id, ok := forward.ParseID(string(header(r, record.IDHeader)))
 		// An epoch belongs to one data folder, so this is the same record, sent before or after a change of id.
@@ -182,30 +187,6 @@ func (a *audit) readTopic(name string, unknownGateways bool) (*loss, error) {
 		}
 	}
 	return l, err
-}
-
-// holders gives the Shards that have each epoch.
-func (a *audit) holders() map[state.Epoch][]*shardAudit {
-	found := map[state.Epoch][]*shardAudit{}
-	for _, shards := range a.shards {
-		for _, b := range shards {
-			for id := range b.epochs {
-				found[id] = append(found[id], b)
-			}
-		}
-	}
-	return found
-}
-
-func (a *audit) unreported(topic string) (found []*shardAudit) {
-	for _, shards := range a.shards {
-		for _, b := range shards {
-			if b.uplink == "" && slices.Contains(b.templates, record.Template(topic)) {
-				found = append(found, b)
-			}
-		}
-	}
-	return found
 }
 
 // gives reports whether a Template puts the record where it is. A copy that something else made does not count.

@@ -114,6 +114,10 @@ func (a *audit) shardAudit(gateway, uplink string, r state.Range) *shardAudit {
 	return b
 }
 
+func (a *audit) allShards() []*shardAudit {
+	return slices.Concat(slices.Collect(maps.Values(a.shards))...)
+}
+
 func (b *shardAudit) sendsTo(template string) {
 	if t := record.Template(template); t != "" && !slices.Contains(b.templates, t) {
 		b.templates = append(b.templates, t)
