@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router"
@@ -13,6 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -40,7 +40,6 @@ type Place struct {
 // offsets returns where a Place is in each of its Shards.
 func (p Place) offsets(s *stream.Stream) (map[int]uint64, error) {
 	shards := s.Shards()
-	since, badTime := time.Parse(time.RFC3339, p.Since)
 	switch {
 	case p.Offset != nil && p.Last != nil || p.Since != "" && (p.Offset != nil || p.Last != nil):
 		return nil, errors.New("give only one of offset, since and last")
@@ -48,8 +47,6 @@ func (p Place) offsets(s *stream.Stream) (map[int]uint64, error) {
 		return nil, fmt.Errorf("the Stream has Shards 0 to %d", len(shards)-1)
 	case p.Offset != nil && p.Shard == nil && len(shards) > 1:
 		return nil, errors.New("each Shard has its own offsets; give the shard")
-	case p.Since != "" && badTime != nil:
-		return nil, errors.New("since is not a time; write it as in 2026-03-01T08:00:00Z")
 	}
 	offsets := map[int]uint64{}
 	for shard, l := range shards {
@@ -62,10 +59,8 @@ func (p Place) offsets(s *stream.Stream) (map[int]uint64, error) {
 			offsets[shard] = max(*p.Offset, b.First)
 		case p.Last != nil:
 			offsets[shard] = b.Next - min(*p.Last, b.Next-b.First)
-		case p.Since != "":
-			offsets[shard], err = s.OffsetAt(shard, since.UnixMicro())
 		default:
-			offsets[shard] = b.First
+			offsets[shard], err = offsetAt(s, shard, "since", p.Since, b.First)
 		}
 		if err != nil {
 			return nil, err
@@ -147,9 +142,9 @@ func (r *Routes) readStream(ctx context.Context, in StreamRead, send sender) err
 	if err != nil {
 		return err
 	}
-	wake := make(chan struct{}, 1)
+	wake := worker.NewSignal()
 	for shard := range next {
-		defer s.Shards()[shard].Watch(func() { notify(wake) })()
+		defer s.Shards()[shard].Watch(wake.Send)()
 	}
 	return in.run(send, func(out *reading) error {
 		for {
@@ -223,16 +218,17 @@ func (r *Routes) moveGroup(ctx context.Context, in GroupMove) (struct{}, error) 
 		return struct{}{}, err
 	}
 	offsets, err := in.offsets(s)
+	if err != nil {
+		return struct{}{}, err
+	}
 	for shard, offset := range offsets {
 		to := feed.Start{Origin: feed.AtOffset, Offset: offset, OneShard: true, Shard: shard, Group: in.Group.Group}
 		if err := replay.In(n).Move(ctx, s, to); err != nil {
 			return struct{}{}, err
 		}
 	}
-	if err == nil {
-		n.Storage().Logger.Info("an operator moved a group", "event", "operator", "stream", in.Name, "group", in.Group.Group, "offsets", offsets)
-	}
-	return struct{}{}, err
+	n.Storage().Logger.Info("an operator moved a group", "event", "operator", "stream", in.Name, "group", in.Group.Group, "offsets", offsets)
+	return struct{}{}, nil
 }
 
 func (r *Routes) deleteGroup(ctx context.Context, in Group) (struct{}, error) {

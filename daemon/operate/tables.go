@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // ServeTables adds the route to Tables and retained Messages.
@@ -34,8 +35,8 @@ func (r *Routes) readTable(ctx context.Context, in Read, send sender) error {
 		return err
 	}
 	return in.run(send, func(out *reading) error {
-		wake := make(chan struct{}, 1)
-		rows := t.Rows(in.Filter, feed.Options{Wake: func() { notify(wake) }})
+		wake := worker.NewSignal()
+		rows := t.Rows(in.Filter, feed.Options{Wake: wake.Send})
 		defer rows.Close()
 		for d := new(feed.Delivery); ; {
 			ok, err := rows.Next(d)

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const (
@@ -29,7 +30,7 @@ type Tap struct {
 
 type tap struct {
 	maxPayload int
-	wake       chan struct{}
+	wake       worker.Signal
 
 	mu      sync.Mutex
 	waiting []admin.Message
@@ -47,7 +48,7 @@ func (t *tap) Deliver(m *router.Message, _ []*router.Binding) {
 	}
 	shown := admin.Show(m, t.maxPayload)
 	t.waiting, t.bytes = append(t.waiting, shown), t.bytes+shown.Size()
-	notify(t.wake)
+	t.wake.Send()
 }
 
 func (t *tap) take() (batch []admin.Message, bytes int) {
@@ -57,16 +58,9 @@ func (t *tap) take() (batch []admin.Message, bytes int) {
 	return batch, bytes
 }
 
-func notify(notifier chan struct{}) {
+func await(ctx context.Context, wake worker.Signal) error {
 	select {
-	case notifier <- struct{}{}:
-	default:
-	}
-}
-
-func await(ctx context.Context, notifier chan struct{}) error {
-	select {
-	case <-notifier:
+	case <-wake:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -78,7 +72,7 @@ func (r *Routes) tap(ctx context.Context, in Tap, send sender) error {
 	if err != nil {
 		return err
 	}
-	t := &tap{maxPayload: in.MaxPayload, wake: make(chan struct{}, 1)}
+	t := &tap{maxPayload: in.MaxPayload, wake: worker.NewSignal()}
 	b, err := access.Trusted(n).Bind(t, in.Filter, nil)
 	if err != nil {
 		return err
