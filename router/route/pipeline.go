@@ -61,7 +61,7 @@ func each(apply func(context.Context, *item) error) stage {
 	}}
 }
 
-// environment are what stages reach outside the pipeline.
+// An environment is what stages reach outside the pipeline.
 type environment interface {
 	// row returns nil if the Table has none.
 	row(ctx context.Context, table, key string) (*router.Message, error)
@@ -76,7 +76,7 @@ type pipeline struct {
 	limits  topic.Limits
 	outside environment
 	stages  []stage
-	// conditions are the conditions of the first stages, as far as those only filter.
+	// conditions are those of the first stages, as far as those only filter.
 	conditions []*formula.Formula
 	// width is how many items are worth running together.
 	width int

@@ -31,19 +31,19 @@ func (w *worker) loadState() error {
 	for rest, value := range stored {
 		title, id, _ := strings.Cut(rest, "/")
 		e, ok := decodeEntry(id, value)
-		if !ok {
+		switch {
+		case !ok:
 			return errors.New("its state is of a newer format; run the version that wrote it")
-		} else if title == partsTitle {
+		case title == partsTitle:
 			w.parts.load(e)
-			continue
-		} else if slices.ContainsFunc(w.pipeline.stages, func(s stage) bool { return s.title == title }) {
+		case slices.ContainsFunc(w.pipeline.stages, func(s stage) bool { return s.title == title }):
 			entries[title] = append(entries[title], e)
-			continue
-		}
-		w.changes = append(w.changes, control.Change{Key: prefix + rest})
-		if strings.HasPrefix(title, joinKind) {
-			for _, p := range decodeSet(e.value).parts {
-				w.output.addDeadLetter(&w.options, title, p.message, &p.message, errOrphan)
+		default:
+			w.changes = append(w.changes, control.Change{Key: prefix + rest})
+			if strings.HasPrefix(title, joinKind) {
+				for _, p := range decodeSet(e.value).parts {
+					w.output.addDeadLetter(&w.options, title, p.message, &p.message, errOrphan)
+				}
 			}
 		}
 	}
