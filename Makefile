@@ -66,9 +66,12 @@ demo:
 
 linter_home := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)
 linter      := $(linter_home)/bin/golangci-lint
+run_linter  := $(AS_RELEASED) GOGC=400 GOMEMLIMIT=3GiB $(linter) run --allow-serial-runners
 
+# The second run is for the files that only the core build has. What it leaves unused, the full build uses.
 lint: $(linter)
-	$(AS_RELEASED) GOGC=400 GOMEMLIMIT=3GiB $(linter) run --allow-serial-runners
+	$(run_linter)
+	$(run_linter) --build-tags core --tests=false --disable unused ./daemon/...
 	$(AS_RELEASED) $(GO) vet -tags system ./...
 
 # Compiling it takes minutes, so conda-forge's build comes first.

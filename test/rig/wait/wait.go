@@ -13,9 +13,6 @@ import (
 // emulation on busy machines.
 const Timeout = 3 * time.Minute
 
-// Patience is Timeout, until its callers have moved.
-const Patience = Timeout
-
 // Until calls check until it returns nil. If Timeout runs out first, or check gives up, the
 // error names what was awaited and carries check's last complaint.
 func Until(what string, check func() error) error {
