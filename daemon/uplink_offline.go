@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"log/slog"
 
 	"github.com/sluice-mq/sluice/adapters/uplink"
@@ -57,4 +58,18 @@ func storedStream(c *config.Config, st *storage.Storage, name string) stream.Opt
 		}
 	}
 	return o
+}
+
+// DiagnoseUplink tests one of a config's uplinks step by step. It needs no running daemon, and disturbs none.
+func DiagnoseUplink(ctx context.Context, c *config.Config, u config.Uplink) []uplink.Step {
+	var routes []uplink.Route
+	for _, f := range u.Forwards {
+		routes = append(routes, uplink.Route{Namespace: configuredStream(c, f.Stream).Namespace, Stream: f.Stream, Topic: f.Topic})
+	}
+	for _, d := range u.Downlinks {
+		routes = append(routes, uplink.Route{Topic: d.Topic})
+	}
+	return uplink.Diagnose(ctx, uplink.Options{
+		Gateway: c.Gateway.ID, Name: u.Name, Cluster: Cluster(u), ExactlyOnce: u.Delivery == "exactly_once", StateTopic: u.StateTopic,
+	}, routes)
 }

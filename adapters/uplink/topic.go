@@ -107,3 +107,8 @@ func explainTopic(name string, err error) string {
 	}
 	return fmt.Sprintf("topic %s: %v", name, err)
 }
+
+// TopicFor returns the Kafka topic to which a Forward's template sends a Topic.
+func TopicFor(template, gateway, namespace, stream, topic, stateTopic string) string {
+	return record.NewTemplate(template, gateway, namespace, stream).Name(topic, stateTopic)
+}
