@@ -104,7 +104,7 @@ func (r *rewriter) checkZone(node ast.Node) {
 		return
 	}
 	if _, err := time.LoadLocation(name.Value); err != nil {
-		r.err = fmt.Errorf(`there is no time zone %.60q; use a name from the tz database, such as "Europe/Berlin", and on 32-bit ARM install tzdata`, name.Value)
+		r.err = fmt.Errorf(`there is no time zone %.60q; use a name from the tz database, such as "Europe/Berlin"`, name.Value)
 	}
 }
 
