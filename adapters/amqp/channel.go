@@ -118,7 +118,7 @@ func (ch *channel) onMethod(m method, d *decoder) error {
 // stored waits for what was published without confirms, whose sender takes a clean close for one.
 func (ch *channel) stored() error {
 	err := ch.last.Wait()
-	ch.last = (wal.Ticket{})
+	ch.last = wal.Ticket{}
 	if err != nil && !ch.closing {
 		return fatal(codeInternal, "a message on channel %d was not stored: %v", ch.id, err)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -50,7 +51,7 @@ type conn struct {
 	message           router.Message
 
 	// wake is for the writer, and room for a reader that waits for it.
-	wake, room chan struct{}
+	wake, room worker.Signal
 
 	mu        sync.Mutex
 	heartbeat time.Duration // only the reader changes it
@@ -66,7 +67,7 @@ type conn struct {
 func (s *Server) newConn(socket *listen.Conn) listen.Handler {
 	c := &conn{
 		server: s, socket: socket, frameBytes: maxFrameBytes, channels: map[uint16]*channel{},
-		wake: make(chan struct{}, 1), room: make(chan struct{}, 1),
+		wake: worker.NewSignal(), room: worker.NewSignal(),
 	}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	c.due, c.frames.in, c.publish.Messages = c.socket.Since.Add(s.options.ConnectTimeout), bufio.NewReader(c), []*router.Message{&c.message}
@@ -136,7 +137,7 @@ func (c *conn) finish(cause error) {
 		c.put(0, begin(connectionCloseOK))
 	}
 	c.finished = true
-	signal(c.wake)
+	c.wake.Send()
 }
 
 // afterDelete follows the deletion of Queues or bindings, and reports what failed unasked.

@@ -46,7 +46,7 @@ func (ch *channel) adjust(change func()) {
 	for _, k := range ch.consumers {
 		k.wake()
 	}
-	signal(ch.conn.wake)
+	ch.conn.wake.Send()
 }
 
 func (ch *channel) onConsume(d *decoder) (err error) {

@@ -63,7 +63,7 @@ func (c *conn) makeRoom(bytes int) bool {
 
 func (k *consumer) wake() {
 	if !k.due.Swap(true) {
-		signal(k.channel.conn.wake)
+		k.channel.conn.wake.Send()
 	}
 }
 

@@ -9,18 +9,19 @@ import (
 	client "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 func TestConfirmsWaitForTheSyncAndKeepTheirOrder(t *testing.T) {
 	r := start(t)
 	p := r.connect()
 	p.declare("q")
-	syncing, proceed := make(chan struct{}, 1), make(chan struct{})
+	syncing, proceed := worker.NewSignal(), make(chan struct{})
 	release := sync.OnceFunc(func() { close(proceed) })
 	defer release()
 	r.Disk.OnSync(func(path string) error {
 		if strings.Contains(path, "queues") {
-			signal(syncing)
+			syncing.Send()
 			<-proceed
 		}
 		return nil

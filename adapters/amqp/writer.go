@@ -20,13 +20,6 @@ const (
 	crowdedRetry = 20 * time.Millisecond
 )
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // put queues a method. The caller holds mu.
 func (c *conn) put(channel uint16, e encoder) { c.putFrame(frameMethod, channel, e) }
 
@@ -53,7 +46,7 @@ func (c *conn) send(channel uint16, e encoder) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.put(channel, e)
-	signal(c.wake)
+	c.wake.Send()
 }
 
 // await holds the reader back until a condition, which is looked at under mu, holds.
@@ -84,7 +77,7 @@ func (c *conn) untilRoom(put func() error) error {
 		crowded := c.crowded
 		c.mu.Unlock()
 		if err != nil || !crowded {
-			signal(c.wake)
+			c.wake.Send()
 			return err
 		}
 		select {
@@ -113,7 +106,7 @@ func (c *conn) addConfirm(next confirm) error {
 	}
 	c.mu.Unlock()
 	if n == 0 {
-		signal(c.wake)
+		c.wake.Send()
 	} else if n >= maxConfirms {
 		return c.await(func() bool { return len(c.confirms) < maxConfirms })
 	}
@@ -148,7 +141,7 @@ func (c *conn) awaitSync() {
 		next = c.putConfirms()
 		c.mu.Unlock()
 	}
-	signal(c.wake)
+	c.wake.Send()
 }
 
 func (c *conn) writeLoop() {
@@ -167,7 +160,7 @@ func (c *conn) writeLoop() {
 		out, charged, finished := c.out, c.charged, c.finished
 		c.out, c.charged, spare = spare, 0, nil
 		c.mu.Unlock()
-		signal(c.room)
+		c.room.Send()
 
 		if len(out) > 0 && failed == nil {
 			if failed = c.write(out); failed != nil {
