@@ -60,23 +60,7 @@ func (b *budget) ifCounted(amount int) *budget {
 	return b
 }
 
-// take lets one that wants more than there is have it all.
-func (b *budget) take(ctx context.Context, amount int) (giveBack func(), err error) {
-	if amount <= b.free {
-		return func() {}, nil
-	}
-	n := int64(min(amount, b.size))
-	if !b.TryAcquire(n) { // which, unlike Acquire, lets a stopping connection send what is due
-		b.waiting.Add(1)
-		defer b.waiting.Add(-1)
-		if err := b.Acquire(ctx, n); err != nil {
-			return nil, err
-		}
-	}
-	return func() { b.Release(n) }, nil
-}
-
-// try is take without the wait.
+// try takes an amount only if that needs no wait.
 func (b *budget) try(amount int) (giveBack func(), ok bool) {
 	if amount <= b.free {
 		return func() {}, true
@@ -89,34 +73,38 @@ const minBufferBits, maxBufferBits = 12, 19
 
 var buffers [maxBufferBits + 1]sync.Pool
 
+// reservations are what a request gives back when it is done.
+type reservations []func()
+
+// take lets one that wants more than there is have it all.
+func (h *reservations) take(ctx context.Context, b *budget, amount int) error {
+	if amount <= b.free {
+		return nil
+	}
+	n := int64(min(amount, b.size))
+	if !b.TryAcquire(n) { // which, unlike Acquire, lets a stopping connection send what is due
+		b.waiting.Add(1)
+		defer b.waiting.Add(-1)
+		if err := b.Acquire(ctx, n); err != nil {
+			return err
+		}
+	}
+	*h = append(*h, func() { b.Release(n) })
+	return nil
+}
+
 // borrow returns a buffer of that length, with whatever it last held.
-func borrow(size int) (buf []byte, giveBack func()) {
+func (h *reservations) borrow(size int) []byte {
 	class := max(bits.Len(uint(max(size, 1)-1)), minBufferBits)
 	if class > maxBufferBits {
-		return make([]byte, size), func() {}
+		return make([]byte, size)
 	}
 	p, _ := buffers[class].Get().(*[]byte)
 	if p == nil {
 		p = new(make([]byte, 1<<class))
 	}
-	return (*p)[:size], func() { buffers[class].Put(p) }
-}
-
-// reservations are what a request gives back when it is done.
-type reservations []func()
-
-func (h *reservations) take(ctx context.Context, b *budget, amount int) error {
-	giveBack, err := b.take(ctx, amount)
-	if err == nil {
-		*h = append(*h, giveBack)
-	}
-	return err
-}
-
-func (h *reservations) borrow(size int) []byte {
-	buf, giveBack := borrow(size)
-	*h = append(*h, giveBack)
-	return buf
+	*h = append(*h, func() { buffers[class].Put(p) })
+	return (*p)[:size]
 }
 
 func (h *reservations) release() {

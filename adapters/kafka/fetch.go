@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -50,7 +51,7 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 	if mayWait {
 		defer giveBack()
 	}
-	var grew chan struct{}
+	var grew worker.Signal
 	for {
 		sources, failed := c.describePartitions(in, out)
 		records, enough, err := c.gather(in, sources)
@@ -65,7 +66,7 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 		out.Topics, c.sizeHint, c.hidden = nil, 0, 0
 		c.held.release()
 		if grew == nil {
-			grew = make(chan struct{}, 1)
+			grew = worker.NewSignal()
 			defer c.watch(in, grew)()
 			continue // for what came just before the watch
 		}
@@ -106,18 +107,13 @@ func trimFetch(in *kmsg.FetchRequest) (bytes int) {
 	return bytes
 }
 
-func (c *call) watch(in *kmsg.FetchRequest, grew chan<- struct{}) (stop func()) {
+func (c *call) watch(in *kmsg.FetchRequest, grew worker.Signal) (stop func()) {
 	var stops reservations
 	watched := map[*wal.Log]bool{}
 	for _, t := range in.Topics {
 		for _, p := range t.Partitions {
 			if l, err := c.findShard(t.Topic, p.Partition); err == nil && !watched[l] {
-				watched[l], stops = true, append(stops, l.Watch(func() {
-					select {
-					case grew <- struct{}{}:
-					default:
-					}
-				}))
+				watched[l], stops = true, append(stops, l.Watch(grew.Send))
 			}
 		}
 	}

@@ -90,11 +90,11 @@ func (c *call) timeIndexOf(l *wal.Log) *timeIndex {
 
 // search finds the first record whose timestamp is that or later. With none, the offset stays -1.
 func (c *call) search(l *wal.Log, timestamp int64, out *kmsg.ListOffsetsResponseTopicPartition) error {
-	giveBack, err := c.server.searching.take(c.ctx, 1)
-	if err != nil {
+	var held reservations
+	if err := held.take(c.ctx, c.server.searching, 1); err != nil {
 		return err
 	}
-	defer giveBack()
+	defer held.release()
 	x, bounds := c.timeIndexOf(l), l.Bounds()
 	var page wal.Page
 	var m router.Message

@@ -219,7 +219,7 @@ func (p *producer) undoFailure() error {
 	if err != nil {
 		return err
 	}
-	p.sequence, p.last = p.first, (wal.Ticket{})
+	p.sequence, p.last = p.first, wal.Ticket{}
 	if note != nil {
 		p.sequence, _ = decodeSequence(note)
 	}

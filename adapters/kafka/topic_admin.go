@@ -26,7 +26,7 @@ func (c *call) createTopics(in *kmsg.CreateTopicsRequest, out *kmsg.CreateTopics
 	return err
 }
 
-func (c *call) createTopic(t kmsg.CreateTopicsRequestTopic, rehearsal bool, out *kmsg.CreateTopicsResponseTopic) error {
+func (c *call) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool, out *kmsg.CreateTopicsResponseTopic) error {
 	d := stream.Definition{Topic: topicName(t.Topic), Shards: max(int(t.NumPartitions), len(t.ReplicaAssignment))}
 	elsewhere := func(a kmsg.CreateTopicsRequestTopicReplicaAssignment) bool {
 		return !slices.Equal(a.Replicas, []int32{nodeID})
@@ -44,7 +44,7 @@ func (c *call) createTopic(t kmsg.CreateTopicsRequestTopic, rehearsal bool, out 
 			return err
 		}
 	}
-	o, err := stream.Create(c.ctx, c.handle, streamName(t.Topic), d, rehearsal)
+	o, err := stream.Create(c.ctx, c.handle, streamName(t.Topic), d, validateOnly)
 	if err != nil {
 		return err
 	}
