@@ -85,8 +85,8 @@ func (c *conn) parseBatch(carrier *router.Message) (messages []*router.Message, 
 }
 
 func (item *batchItem) fill(m *router.Message, labels *int) error {
-	switch run, _ := commandOf(item.Topic); {
-	case run != nil:
+	switch {
+	case isCommand(item.Topic):
 		return errors.New("its topic is a command, which cannot be batched")
 	case item.Topic == "":
 		return errors.New("it has no topic")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
-	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -20,12 +19,8 @@ type command func(c *conn, a *arrival, rest string) (wal.Ticket, error)
 func commandOf(name string) (run command, rest string) {
 	first, rest, _ := strings.Cut(name, "/")
 	switch first {
-	case "$ack":
-		run = (*conn).ack
-	case "$nack":
-		run = (*conn).nack
-	case "$reject":
-		run = (*conn).reject
+	case "$ack", "$nack", "$reject":
+		run = (*conn).settleReceipt
 	case "$seek":
 		run = (*conn).seek
 	case "$commit":
@@ -43,35 +38,18 @@ func isCommand(name string) bool {
 	return run != nil
 }
 
-// publishReserved takes a publish whose topic starts with $.
-func (c *conn) publishReserved(a *arrival) (wal.Ticket, error) {
-	if run, rest := commandOf(a.message.Topic); run != nil {
-		return run(c, a, rest)
-	}
-	return queue.PublishChecked(c.ctx, c.handle, &a.publish)
-}
+var outcomes = map[string]feed.Outcome{"$ack": feed.Ack, "$nack": feed.Nack, "$reject": feed.Reject}
 
-func (c *conn) ack(_ *arrival, receipt string) (wal.Ticket, error) {
-	return wal.Ticket{}, c.settleReceipt(receipt, feed.Ack)
-}
-
-func (c *conn) nack(_ *arrival, receipt string) (wal.Ticket, error) {
-	return wal.Ticket{}, c.settleReceipt(receipt, feed.Nack)
-}
-
-func (c *conn) reject(_ *arrival, receipt string) (wal.Ticket, error) {
-	return wal.Ticket{}, c.settleReceipt(receipt, feed.Reject)
-}
-
-func (c *conn) settleReceipt(text string, outcome feed.Outcome) error {
+func (c *conn) settleReceipt(a *arrival, text string) (wal.Ticket, error) {
+	verb, _, _ := strings.Cut(a.message.Topic, "/")
 	receipt, err := feed.ParseReceipt(text)
 	if err == nil {
-		err = namespace.Settle(c.handle, receipt, outcome)
+		err = namespace.Settle(c.handle, receipt, outcomes[verb])
 	}
 	if c.version < v5 {
-		return nil // a late ack is not worth the connection
+		err = nil // a late ack is not worth the connection
 	}
-	return err
+	return wal.Ticket{}, err
 }
 
 func (c *conn) seek(a *arrival, stream string) (wal.Ticket, error) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/router/transaction"
 	"github.com/sluice-mq/sluice/wal"
@@ -143,10 +144,13 @@ func (c *conn) resolveAlias(pk *packets.Packet) error {
 }
 
 func (c *conn) publish(a *arrival) (wal.Ticket, error) {
-	if strings.HasPrefix(a.message.Topic, "$") {
-		return c.publishReserved(a)
+	if !strings.HasPrefix(a.message.Topic, "$") {
+		return c.handle.Publish(c.ctx, &a.publish)
 	}
-	return c.handle.Publish(c.ctx, &a.publish)
+	if run, rest := commandOf(a.message.Topic); run != nil {
+		return run(c, a, rest)
+	}
+	return queue.PublishChecked(c.ctx, c.handle, &a.publish)
 }
 
 func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {

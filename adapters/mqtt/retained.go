@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const (
@@ -39,14 +40,8 @@ func (c *conn) roomForScan() error {
 // opened before that would wait instead, and take in those published meanwhile,
 // so that one sent just after SUBACK could come both retained and live.
 func (c *conn) awaitRetained() {
-	woken := make(chan struct{}, 1)
-	probe, err := table.ReadRetained(c.handle, "$ack/", feed.Options{Wake: func() {
-		select {
-		case woken <- struct{}{}:
-		default:
-		}
-	}})
-
+	woken := worker.NewSignal()
+	probe, err := table.ReadRetained(c.handle, "$ack/", feed.Options{Wake: woken.Send})
 	if err != nil {
 		return
 	}
