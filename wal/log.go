@@ -173,28 +173,38 @@ func (h *placement) read(ctx context.Context, from uint64, p *Page) error {
 	return nil
 }
 
-// FindTime finds the first record whose Time is t or later, or else the end. It waits as ReadContext does.
+// FindTime finds the first record whose Time is t or later, or else the end.
 func (l *Log) FindTime(ctx context.Context, t int64) (uint64, error) {
+	return l.Search(ctx, func(r *Record) bool { return r.Time >= t })
+}
+
+// Search finds the first record that passes a test, or else the end. All later
+// records must pass it too. It waits as ReadContext does.
+func (l *Log) Search(ctx context.Context, test func(*Record) bool) (uint64, error) {
 	b := l.Bounds()
 	low, high := b.First, b.Next
 	page := Page{MaxRecords: 1}
 	// The first probe is the oldest record, which settles most calls about age.
 	for mid := low; low < high; mid = low + (high-low)/2 {
-		if err := l.ReadContext(ctx, mid, &page); err != nil {
+		if err := l.ReadIntact(ctx, mid, &page); err != nil {
 			return 0, err
 		}
-		for len(page.Records) == 0 && page.Damaged.Len() > 0 {
-			if err := l.ReadContext(ctx, page.Next, &page); err != nil {
-				return 0, err
-			}
-		}
-		if len(page.Records) > 0 && page.Records[0].Time < t {
+		if len(page.Records) > 0 && !test(&page.Records[0]) {
 			low = page.Next
 		} else {
 			high = mid
 		}
 	}
 	return low, nil
+}
+
+// ReadIntact is ReadContext that goes on past damage, so that an empty Page means the end.
+func (l *Log) ReadIntact(ctx context.Context, from uint64, p *Page) error {
+	err := l.ReadContext(ctx, from, p)
+	for err == nil && len(p.Records) == 0 && p.Damaged.Len() > 0 {
+		err = l.ReadContext(ctx, p.Next, p)
+	}
+	return err
 }
 
 // Trim removes the records before an offset. Space is freed a piece at a time,

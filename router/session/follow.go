@@ -74,44 +74,18 @@ func (k *Store) read(from uint64, last place, p *wal.Page) (log *wal.Log, end ui
 		err := k.log.Read(from, p)
 		return k.log, max(p.Next, k.log.Bounds().First), err
 	}
-	log, offset := k.archive.log, last.offset
+	ctx, log, offset := context.Background(), k.archive.log, last.offset
 	if last.log != log || last.seq != from {
-		if offset, err = seek(log, from); err != nil {
+		offset, err = log.Search(ctx, func(r *wal.Record) bool { return readEntry(r, true).seq >= from })
+		if err != nil {
 			return nil, 0, err
 		}
 	}
-	if err := readIntact(log, offset, p); err != nil {
+	if err := log.ReadIntact(ctx, offset, p); err != nil {
 		return nil, 0, err
 	}
 	if len(p.Records) == 0 {
 		return log, k.archive.end, nil
 	}
 	return log, readEntry(&p.Records[len(p.Records)-1], true).seq + 1, nil
-}
-
-// readIntact reads past damage, so that an empty page means the end.
-func readIntact(log *wal.Log, offset uint64, p *wal.Page) error {
-	err := log.Read(offset, p)
-	for err == nil && len(p.Records) == 0 && p.Damaged.Len() > 0 {
-		err = log.Read(p.Next, p)
-	}
-	return err
-}
-
-// seek finds the first archived record at or after a sequence number.
-func seek(log *wal.Log, seq uint64) (uint64, error) {
-	b, page := log.Bounds(), wal.Page{MaxRecords: 1}
-	low, high := b.First, b.Next
-	for low < high {
-		mid := low + (high-low)/2
-		if err := readIntact(log, mid, &page); err != nil {
-			return 0, err
-		}
-		if len(page.Records) > 0 && readEntry(&page.Records[0], true).seq < seq {
-			low = page.Next
-		} else {
-			high = mid
-		}
-	}
-	return low, nil
 }
