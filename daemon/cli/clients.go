@@ -37,9 +37,10 @@ func (c clientsCommand) Run(ctx context.Context, p Process) error {
 		}
 		return []any{c.ID, cmp.Or(c.Protocol, "-"), cmp.Or(c.Account, "-"), c.Address, c.Received, c.Sent, c.Refused, c.Dropped, state}
 	})
-	if one := clients; c.ID != "" {
-		p.printf("\n%s on %s, namespace %s; %s in, %s out\n", one[0].Protocol, one[0].Listener, cmp.Or(one[0].Namespace, "none"),
-			size(int64(one[0].BytesReceived)), size(int64(one[0].BytesSent)))
+	if c.ID != "" {
+		one := clients[0]
+		p.printf("\n%s on %s, namespace %s; %s in, %s out\n", one.Protocol, one.Listener, cmp.Or(one.Namespace, "none"),
+			size(int64(one.BytesReceived)), size(int64(one.BytesSent)))
 	}
 	return nil
 }

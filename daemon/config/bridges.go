@@ -142,12 +142,8 @@ func (r *Remote) parse(text string) error {
 		u.Path = ""
 	}
 	address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), known[1]))
-	host, port, err := splitAddress(address, example)
-	if err != nil {
+	if err := checkRemoteAddress(address, example); err != nil {
 		return err
-	}
-	if host == "" || port == 0 {
-		return errors.New(`the host or the port is missing; write both, as in "` + example + `"`)
 	}
 	r.Listener = Listener{known[0], address, u.Path}
 	return nil

@@ -37,9 +37,12 @@ func (m *MQTT) check(c *Config, at place) {
 	if len(m.Listen) == 0 {
 		at.child("listen").warn(`there is no listener, so no device can connect; add one, as in ["tcp://127.0.0.1:1883"]`)
 	}
-	for key, d := range map[string]time.Duration{"max_keepalive": m.MaxKeepalive, "sys_interval": m.SysInterval} {
-		if d > 0 && d < time.Second {
-			at.child(key).fail(`it is less than a second; use "1s" or more, or "0s" for none`)
-		}
+	checkSecondsOrNone(at.child("max_keepalive"), m.MaxKeepalive)
+	checkSecondsOrNone(at.child("sys_interval"), m.SysInterval)
+}
+
+func checkSecondsOrNone(at place, d time.Duration) {
+	if d > 0 && d < time.Second {
+		at.fail(`it is less than a second; use "1s" or more, or "0s" for none`)
 	}
 }
