@@ -80,12 +80,3 @@ func (r *Router) Hold() (release func()) {
 		close(released)
 	}
 }
-
-// AwaitRelease returns once the Router is not held.
-func (r *Router) AwaitRelease(ctx context.Context) error {
-	err := r.gate.enter(ctx)
-	if err == nil {
-		r.gate.leave()
-	}
-	return err
-}
