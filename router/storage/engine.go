@@ -35,7 +35,8 @@ func (o Owner) advice(engine string) string {
 		o.Kind, strings.TrimPrefix(o.Namespace+"/"+o.Name, "default/"), engine)
 }
 
-func (s *Storage) logsOf(o Owner) []*wal.Log {
+// LogsOf lists an Owner's Logs, on whatever engine.
+func (s *Storage) LogsOf(o Owner) []*wal.Log {
 	own := o.Path()
 	return slices.DeleteFunc(s.Store.Logs(), func(l *wal.Log) bool {
 		rest, ok := strings.CutPrefix(l.Name(), own)
@@ -48,7 +49,7 @@ func (s *Storage) CheckEngine(o Owner, engine string) error {
 	if _, moved := s.movedTo(o, engine); moved {
 		return nil
 	}
-	for _, l := range s.logsOf(o) {
+	for _, l := range s.LogsOf(o) {
 		if l.Engine() != engine {
 			_ = s.Store.Flush() // so that Bounds has all that was published; what fails is no record
 		}
@@ -64,7 +65,7 @@ func (s *Storage) CheckEngine(o Owner, engine string) error {
 // engine has it, or else makes it. It moves nothing: UseEngine does that.
 func (s *Storage) OpenLog(o Owner, engine, name string) (found *wal.Log, isNew bool, err error) {
 	engine, _ = s.movedTo(o, engine)
-	for _, l := range s.logsOf(o) {
+	for _, l := range s.LogsOf(o) {
 		if l.Name() != name {
 			continue
 		}
@@ -118,5 +119,3 @@ func (s *Storage) UseEngine(o Owner, logs []*wal.Log, engine string) {
 	}
 }
 
-// LogsOf lists an Owner's Logs on every engine.
-func (s *Storage) LogsOf(o Owner) []*wal.Log { return s.logsOf(o) }

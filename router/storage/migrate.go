@@ -65,7 +65,7 @@ func (s *Storage) loadMigrations() error {
 		if parts := strings.Split(path, "/"); len(parts) == 3 && json.Unmarshal(value, &m.storedMigration) == nil {
 			o := Owner{parts[0], strings.TrimSuffix(parts[1], "s"), parts[2]}
 			s.migrations.byOwner[o] = m
-			for _, l := range s.logsOf(o) {
+			for _, l := range s.LogsOf(o) {
 				_ = l.Trim(m.First[l.Name()]) // they are hidden even on a failing disk
 			}
 		}
@@ -90,7 +90,7 @@ func (s *Storage) Migrate(ctx context.Context, o Owner, open []*wal.Log, from, t
 	all.defining.Lock()
 	defer all.defining.Unlock()
 	m := &migration{storedMigration: storedMigration{From: from, To: to, First: map[string]uint64{}}}
-	for _, l := range s.logsOf(o) {
+	for _, l := range s.LogsOf(o) {
 		if b := l.Bounds(); slices.Contains(open, l) || b.First < b.Next {
 			m.First[l.Name()] = b.First
 		} else if err := l.Delete(); err != nil { // left by an earlier engine or count of Shards
@@ -165,7 +165,7 @@ func (all *migrations) note(change func()) {
 }
 
 func (s *Storage) move(ctx context.Context, o Owner, m *migration) error {
-	logs := s.logsOf(o)
+	logs := s.LogsOf(o)
 	for i, l := range logs {
 		progress := func(next uint64, held error) {
 			var copied, total uint64
@@ -219,7 +219,7 @@ func (s *Storage) ForgetMigrations(given func(Owner) string) {
 	defer all.defining.Unlock()
 	for _, m := range s.Migrations() {
 		engine := given(m.Owner)
-		needless := engine == m.To || engine != "" && engine != m.From || len(s.logsOf(m.Owner)) == 0
+		needless := engine == m.To || engine != "" && engine != m.From || len(s.LogsOf(m.Owner)) == 0
 		// On a failing disk the next call tries again.
 		if m.Done && needless && s.Control.Commit(context.Background(), control.Change{Key: migrationPrefix + m.Path()}) == nil {
 			all.get(m.Owner).stop()

@@ -39,7 +39,7 @@ func Shortened[N int | time.Duration](limit, was N) bool {
 
 // Bytes is the space that an Owner takes, whether or not it is open.
 func (s *Storage) Bytes(o Owner) (bytes int64) {
-	for _, l := range s.logsOf(o) {
+	for _, l := range s.LogsOf(o) {
 		bytes += l.Bounds().Bytes
 	}
 	return bytes
@@ -47,5 +47,5 @@ func (s *Storage) Bytes(o Owner) (bytes int64) {
 
 // Holds reports whether an Owner has any record, whether or not it is open.
 func (s *Storage) Holds(o Owner) bool {
-	return slices.ContainsFunc(s.logsOf(o), func(l *wal.Log) bool { b := l.Bounds(); return b.First < b.Next })
+	return slices.ContainsFunc(s.LogsOf(o), func(l *wal.Log) bool { b := l.Bounds(); return b.First < b.Next })
 }
