@@ -111,13 +111,17 @@ func (p *Packet) decode(body []byte) (err error) {
 		p.Properties = packets.Properties{MaximumQos: 2, RetainAvailable: 1, WildcardSubAvailable: 1, SubIDAvailable: 1, SharedSubAvailable: 1}
 		err = p.ConnackDecode(body)
 		p.ReasonCode = cmp.Or(loginCodes[p.ReasonCode], p.ReasonCode)
+		if p.ReasonCode == 0 {
+			return err // its properties hold the remote's limits
+		}
 	case packets.Puback:
 		err = p.PubackDecode(body)
 	case packets.Suback:
-		if err := p.SubackDecode(body); err != nil || len(p.ReasonCodes) == 0 {
-			return cmp.Or(err, errors.New("a SUBACK has no reason code"))
+		err = p.SubackDecode(body)
+		if len(body) < 3 || err == nil && len(p.ReasonCodes) == 0 {
+			return errors.New("a SUBACK has no reason code")
 		}
-		p.ReasonCode = p.ReasonCodes[0] // a SUBSCRIBE has one filter
+		p.ReasonCode = body[len(body)-1] // a SUBSCRIBE has one filter
 	case packets.Unsuback:
 		err = p.UnsubackDecode(body)
 	case packets.Disconnect:
@@ -128,6 +132,9 @@ func (p *Packet) decode(body []byte) (err error) {
 	case packets.Pingresp:
 	default:
 		err = fmt.Errorf("a packet of type %d, which nothing asked for", p.FixedHeader.Type)
+	}
+	if errors.Is(err, packets.ErrMalformedProperties) {
+		return nil // they only word the code, and the codec refuses words that are not UTF-8
 	}
 	return err
 }
@@ -161,12 +168,46 @@ func (p *Packet) decodePublish(first byte, body []byte) error {
 	if n <= 0 || length > uint64(len(rest)-n) {
 		return packets.ErrMalformedProperties
 	}
-	properties := bytes.Clone(rest[:n+int(length)])
-	_, err := p.Properties.Decode(packets.Publish, bytes.NewBuffer(properties))
-	if errors.Is(err, packets.ErrMalformedInvalidUTF8) {
-		p.Properties, p.Unusable = packets.Properties{}, errors.New("a property is not UTF-8 text")
-		return nil
+	p.Payload = rest[n+int(length):]
+	return decodeProperties(rest[n:n+int(length)], &p.Properties)
+}
+
+// decodeProperties reads those of a PUBLISH. It takes any bytes as text, where the codec
+// would refuse a NUL or what is not UTF-8, which lax brokers pass on and a Message can hold.
+func decodeProperties(b []byte, p *packets.Properties) (err error) {
+	take := func(n int) (taken []byte) {
+		if n > len(b) {
+			b, err = make([]byte, n), packets.ErrMalformedProperties
+		}
+		taken, b = b[:n], b[n:]
+		return taken
 	}
-	p.Payload = rest[len(properties):]
+	field := func() []byte { return take(int(binary.BigEndian.Uint16(take(2)))) }
+	for len(b) > 0 {
+		switch take(1)[0] {
+		case packets.PropPayloadFormat:
+			p.PayloadFormat = take(1)[0]
+		case packets.PropMessageExpiryInterval:
+			p.MessageExpiryInterval = binary.BigEndian.Uint32(take(4))
+		case packets.PropTopicAlias:
+			take(2)
+		case packets.PropContentType:
+			p.ContentType = string(field())
+		case packets.PropResponseTopic:
+			p.ResponseTopic = string(field())
+		case packets.PropCorrelationData:
+			p.CorrelationData = bytes.Clone(field())
+		case packets.PropUser:
+			p.User = append(p.User, packets.UserProperty{Key: string(field()), Val: string(field())})
+		case packets.PropSubscriptionIdentifier:
+			id, n := binary.Uvarint(b[:min(len(b), 4)])
+			if n <= 0 {
+				return packets.ErrMalformedVariableByteInteger
+			}
+			p.SubscriptionIdentifier, b = append(p.SubscriptionIdentifier, int(id)), b[n:]
+		default:
+			return packets.ErrProtocolViolationUnsupportedProperty
+		}
+	}
 	return err
 }

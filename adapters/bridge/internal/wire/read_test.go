@@ -71,13 +71,47 @@ func TestDisconnectWithOnlyACodeKeepsIt(t *testing.T) {
 }
 
 // Ending the connection instead would have the remote send it again for ever.
-func TestPublishThatIsNotTextCanStillBeAcknowledged(t *testing.T) {
-	c := reading([]byte{0x32, 6, 0, 1, 0xff, 0, 7, 0, 0x32, 10, 0, 1, 't', 0, 8, 4, 3, 0, 1, 0xff}, false)
-	if p, err := c.read(); err != nil || p.PacketID != 7 || p.TopicName != "\xff" {
-		t.Errorf("a bad Topic gave %+v, %v", p, err)
+func TestPublishWhoseTopicIsNotTextCanStillBeAcknowledged(t *testing.T) {
+	if p, err := reading([]byte{0x32, 6, 0, 1, 0xff, 0, 7, 0}, false).read(); err != nil || p.PacketID != 7 || p.TopicName != "\xff" {
+		t.Errorf("got %+v, %v", p, err)
 	}
-	if p, err := c.read(); err != nil || p.PacketID != 8 || p.Unusable == nil {
-		t.Errorf("a bad property gave %+v, %v", p, err)
+}
+
+func TestPublishKeepsPropertiesThatAreNotText(t *testing.T) {
+	for _, odd := range []byte{0xff, 0, '\r'} {
+		c := reading([]byte{0x32, 27, 0, 1, 't', 0, 8, 19, 3, 0, 1, odd, 8, 0, 1, odd, 38, 0, 1, odd, 0, 1, odd, 9, 0, 1, odd, 'h', 'i'}, false)
+		p, err := c.read()
+		if err != nil || p.Unusable != nil || p.PacketID != 8 || string(p.Payload) != "hi" {
+			t.Fatalf("%#x gave %+v, %v", odd, p, err)
+		}
+		clear(c.body) // only the payload may point into it
+		want, got := string([]byte{odd}), p.Properties
+		if got.ContentType != want || got.ResponseTopic != want || string(got.CorrelationData) != want || !slices.Equal(got.User, []packets.UserProperty{{Key: want, Val: want}}) {
+			t.Errorf("%#x gave %+v", odd, got)
+		}
+	}
+}
+
+func TestPublishWithBrokenPropertiesIsMalformed(t *testing.T) {
+	for _, properties := range [][]byte{{1}, {2, 0, 0}, {3, 0, 2, 'x'}, {38, 0, 0}, {11}, {11, 0x80}, {11, 0xff, 0xff, 0xff, 0xff, 1}, {31, 0, 0}} {
+		packet := append([]byte{0x30, byte(4 + len(properties)), 0, 1, 't', byte(len(properties))}, properties...)
+		if _, err := reading(packet, false).read(); !errors.Is(err, errMalformed) {
+			t.Errorf("%v gave %v", properties, err)
+		}
+	}
+}
+
+// Ending the connection instead would have the same answer come again for ever.
+func TestAnswerWhoseReasonIsNotTextKeepsItsCode(t *testing.T) {
+	for _, packet := range [][]byte{
+		{0x40, 8, 0, 7, 0x87, 4, 31, 0, 1, 0xff},
+		{0x90, 8, 0, 7, 4, 31, 0, 1, 0xff, 0x87},
+		{0xe0, 6, 0x87, 4, 31, 0, 1, 0xff},
+		{0x20, 7, 0, 0x87, 4, 31, 0, 1, 0xff},
+	} {
+		if p, err := reading(packet, false).read(); err != nil || p.ReasonCode != 0x87 {
+			t.Errorf("%v gave %+v, %v", packet, p, err)
+		}
 	}
 }
 
