@@ -113,8 +113,8 @@ type Bridge struct {
 	echoes   echoes
 	// inwardFault is why the remote's Messages cannot be stored.
 	inwardFault link.Fault
-	// The remote's Messages that were given up on are invalid, or came at QoS 0 and could not be stored.
-	// The router counts the latter as losses.
+	// Of the remote's Messages that were given up on, the invalid ones were never published.
+	// The rest were refused by the router or for want of a right, and are counted as losses there.
 	invalid   *loss.Counter
 	notStored atomic.Uint64
 	refusals  rate.Sometimes

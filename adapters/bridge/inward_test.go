@@ -213,4 +213,9 @@ func TestMessageThatCanNeverBeStoredIsRefusedAndCounted(t *testing.T) {
 	becomes(t, g.kept, "t=good")
 	equal(t, "refused", g.bridge.Status().Refused, 3)
 	contains(t, g.Log(), "max_packet_size is 1024")
+	var lost uint64
+	for _, total := range g.Storage().Losses.List() {
+		lost += total.Count
+	}
+	equal(t, fmt.Sprint("the sum of ", g.Storage().Losses.List()), lost, 3)
 }

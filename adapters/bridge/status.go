@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"errors"
 	"fmt"
 )
 
@@ -115,7 +116,7 @@ func (b *Bridge) refused() uint64 { return b.invalid.Load() + b.notStored.Load()
 func (b *Bridge) noteRefusal(topic string, why error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if isInvalid(why) {
+	if errors.Is(why, errUnusable) {
 		b.invalid.Add(1)
 	} else {
 		b.notStored.Add(1)
