@@ -3,7 +3,6 @@
 package daemon
 
 import (
-	"context"
 	"encoding/json"
 	"log/slog"
 	"strings"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router"
@@ -103,24 +101,6 @@ func (m *mysqlEngine) linksWorking() map[string]bool {
 	}
 	_, cause := m.engine.Waiting()
 	return map[string]bool{"database": cause == nil}
-}
-
-func (m *mysqlEngine) diagnoses(c *config.Config) []diagnosis {
-	if c.Storage.MySQL == nil {
-		return nil
-	}
-	return []diagnosis{{"database", c.Storage.MySQL.Database, func(ctx context.Context) []uplink.Step {
-		step := uplink.Step{Name: "login", Subject: c.Storage.MySQL.Address, Outcome: uplink.Passed, Detail: "accepted"}
-		db, err := m.newDatabase(c)
-		if err == nil {
-			defer db.Close()
-			err = db.Ping(ctx)
-		}
-		if err != nil {
-			step.Outcome, step.Detail = uplink.Failed, err.Error()
-		}
-		return []uplink.Step{step}
-	}}}
 }
 
 // describeRow leaves the readable columns empty for a record that is no Message.

@@ -132,9 +132,6 @@ func explain(e *driver.MySQLError, database string) string {
 	return fmt.Sprintf("says: %s (error %d)", e.Message, e.Number)
 }
 
-// Ping logs in, and changes nothing.
-func (d *Database) Ping(ctx context.Context) error { return d.try(ctx, d.pool.PingContext) }
-
 // prepare makes the tables, and so learns whether the database is back.
 func (d *Database) prepare(ctx context.Context) error {
 	return d.try(ctx, func(ctx context.Context) error {
