@@ -9,15 +9,17 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/router/table"
 )
 
-func TestNewConfigChangesDestinationsInPlaceAndDeletesNothing(t *testing.T) {
-	g := accesstest.Start(t, accesstest.Options{})
-	d := &Daemon{storage: g.Storage(), log: g.Storage().Logger, gate: access.NewGate(&access.Policy{})}
-	d.gate.Add(g.Namespace)
+// destinationsOn gives a function that puts a config's Destinations in force, and reports them.
+func destinationsOn(t *testing.T, n *namespace.Namespace) (*Daemon, func(config string) Status) {
+	d := &Daemon{storage: n.Storage(), log: n.Storage().Logger, gate: access.NewGate(&access.Policy{})}
+	d.gate.Add(n)
 	ds := &destinations{base: base{d: d}}
-	apply := func(text string) (s Status) {
+	return d, func(text string) (s Status) {
 		t.Helper()
 		path := filepath.Join(t.TempDir(), "s.toml")
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
@@ -36,16 +38,36 @@ func TestNewConfigChangesDestinationsInPlaceAndDeletesNothing(t *testing.T) {
 		ds.report(&s)
 		return s
 	}
+}
+
+// Its Router goes on storing there, as for a will that is still due.
+func TestNamespaceThatLeavesTheConfigKeepsItsRetainedMessagesOpen(t *testing.T) {
+	d, apply := destinationsOn(t, accesstest.Start(t, accesstest.Options{}).Namespace)
+	apply("[namespaces.leaving]")
+	n := d.gate.Namespace("leaving")
+	defer n.Close()
+	retained := table.Retained(n)
+	for _, text := range []string{"log.level = 'info'", "[namespaces.leaving]"} {
+		apply(text)
+		if retained == nil || table.Retained(n) != retained {
+			t.Fatalf("the config %q closed the Table", text)
+		}
+	}
+}
+
+func TestNewConfigChangesDestinationsInPlaceAndDeletesNothing(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	_, apply := destinationsOn(t, g.Namespace)
 	const kept = "queues.kept.filters = ['a']\ntables.kept.filters = ['a']\n"
 	apply(kept + "queues.changed.filters = ['a']\nqueues.removed.filters = ['a']\ntables.removed.filters = ['a']")
 	if _, err := queue.Create(t.Context(), g.Queues(), "created", queue.Terms{}, "a"); err != nil {
 		t.Fatal(err)
 	}
 	g.Send("a", "1")
-	queues, table := g.Queues().List()[:3], g.Table("kept")
+	queues, rows := g.Queues().List()[:3], g.Table("kept")
 
 	s := apply(kept + "queues.changed.filters = ['b']\nruntime_queues.max_size = '8MiB'")
-	if !slices.Equal(g.Queues().List(), queues) || g.Table("kept") != table || g.Table("removed") != nil {
+	if !slices.Equal(g.Queues().List(), queues) || g.Table("kept") != rows || g.Table("removed") != nil {
 		t.Error("the wrong Destinations were closed")
 	}
 	if len(s.Queues) != 4 || s.Queues[0].Filters[0] != "b" || s.Queues[1].MaxBytes != 8<<20 || !s.Queues[3].Unconfigured {

@@ -46,27 +46,25 @@ type kind struct {
 	waiting func(*storage.Storage, storage.Owner) (uint64, error)
 }
 
-// newKind takes a config's Destinations by namespace, and what clients may make in one, which is nil for nothing.
+// newKind takes a config's Destinations in a namespace, and what clients may make there, which is nil for nothing.
 func newKind[O namespace.Options, D namespace.Destination[O, D]](
-	k *namespace.Kind[O, D], configured func(*config.Config) map[string][]O, allowed func(*config.Config, string) namespace.Allowance[O],
+	k *namespace.Kind[O, D], configured func(*config.Config, string) []O, allowed func(*config.Config, string) namespace.Allowance[O],
 ) kind {
 	engines := func(c *config.Config) (choices []EngineChoice) {
-		all := configured(c)
 		for _, name := range c.NamespaceNames() {
-			for _, o := range all[name] {
+			for _, o := range configured(c, name) {
 				choices = append(choices, EngineChoice{name, k.Name, o.Spec().Name, o.Spec().Engine})
 			}
 		}
 		return choices
 	}
 	prepare := func(c *config.Config, namespaces []*namespace.Namespace) (changes []namespace.Change, err error) {
-		all := configured(c)
 		for _, n := range namespaces {
 			var allowance namespace.Allowance[O]
 			if allowed != nil {
 				allowance = allowed(c, n.Name())
 			}
-			change, err := k.In(n).Prepare(all[n.Name()], allowance)
+			change, err := k.In(n).Prepare(configured(c, n.Name()), allowance)
 			if err != nil {
 				return changes, err
 			}

@@ -11,7 +11,7 @@ import (
 )
 
 func queueEntry() kind {
-	k := newKind(queue.Kind, queuesByNamespace, queueAllowance)
+	k := newKind(queue.Kind, queuesIn, queueAllowance)
 	k.report, k.metrics, k.warn, k.serve, k.migrates = reportQueues, queueMetrics, warnOfQueues, (*operate.Routes).ServeQueues, true
 	k.retention = &retentionRule{[]string{"queue", "runtime_queues"}, queueRetention, queueRemovals, restoreQueueRetention}
 	k.waiting = func(st *storage.Storage, o storage.Owner) (uint64, error) {
@@ -28,10 +28,11 @@ func queueOptions(c config.Queue) queue.Options {
 	}
 }
 
-func queuesByNamespace(c *config.Config) map[string][]queue.Options {
-	all := map[string][]queue.Options{}
+func queuesIn(c *config.Config, name string) (all []queue.Options) {
 	for _, q := range c.Queues {
-		all[q.Namespace] = append(all[q.Namespace], queueOptions(q))
+		if q.Namespace == name {
+			all = append(all, queueOptions(q))
+		}
 	}
 	return all
 }

@@ -19,7 +19,7 @@ import (
 const maxShards = 64
 
 func streamEntry() kind {
-	k := newKind(stream.Kind, streamsByNamespace, streamAllowance)
+	k := newKind(stream.Kind, streamsIn, streamAllowance)
 	k.report, k.metrics, k.warn, k.serve, k.migrates = reportStreams, streamMetrics, warnOfStreams, (*operate.Routes).ServeStreams, true
 	k.retention = &retentionRule{[]string{"stream", "runtime_streams"}, streamRetention, streamRemovals, restoreStreamRetention}
 	k.waiting = func(st *storage.Storage, o storage.Owner) (uint64, error) {
@@ -48,12 +48,8 @@ func streamOptions(c *config.Config) []stream.Options {
 	return all
 }
 
-func streamsByNamespace(c *config.Config) map[string][]stream.Options {
-	all := map[string][]stream.Options{}
-	for _, o := range streamOptions(c) {
-		all[o.Namespace] = append(all[o.Namespace], o)
-	}
-	return all
+func streamsIn(c *config.Config, name string) []stream.Options {
+	return slices.DeleteFunc(streamOptions(c), func(o stream.Options) bool { return o.Namespace != name })
 }
 
 func streamAllowance(c *config.Config, name string) namespace.Allowance[stream.Options] {

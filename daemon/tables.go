@@ -9,31 +9,29 @@ import (
 )
 
 func tableEntry() kind {
-	k := newKind(table.Kind, tablesByNamespace, nil)
+	k := newKind(table.Kind, tablesIn, nil)
 	k.report, k.metrics, k.warn, k.serve = reportTables, tableMetrics, warnOfTables, (*operate.Routes).ServeTables
 	return k
 }
 
 func retainedEntry() kind {
-	k := newKind(table.RetainedKind, retainedByNamespace, nil)
+	k := newKind(table.RetainedKind, retainedIn, nil)
 	k.report, k.metrics = reportRetained, retainedMetrics
 	return k
 }
 
-func tablesByNamespace(c *config.Config) map[string][]table.Options {
-	all := map[string][]table.Options{}
+func tablesIn(c *config.Config, name string) (all []table.Options) {
 	for _, t := range c.Tables {
-		all[t.Namespace] = append(all[t.Namespace], table.Options{Name: t.Name, Filters: t.Filters, Engine: t.Engine, MaxBytes: int64(t.MaxSize)})
+		if t.Namespace == name {
+			all = append(all, table.Options{Name: t.Name, Filters: t.Filters, Engine: t.Engine, MaxBytes: int64(t.MaxSize)})
+		}
 	}
 	return all
 }
 
-func retainedByNamespace(c *config.Config) map[string][]table.Options {
-	all := map[string][]table.Options{}
-	for _, name := range c.NamespaceNames() {
-		all[name] = []table.Options{{Engine: c.Retained.Engine, MaxBytes: int64(c.Retained.MaxSize)}}
-	}
-	return all
+// retainedIn also covers a namespace that has left the config, whose Router still stores there.
+func retainedIn(c *config.Config, _ string) []table.Options {
+	return []table.Options{{Engine: c.Retained.Engine, MaxBytes: int64(c.Retained.MaxSize)}}
 }
 
 func warnOfTables(d *Daemon) {
