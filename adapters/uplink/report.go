@@ -221,7 +221,7 @@ func (s *session) endReport() {
 func (s *session) learnTime() {
 	if r := &s.uplink.reports; r.topic.AppendTime && !s.askedTime {
 		s.askedTime = true
-		if t, ok := s.client.Newest(r.topic.Name, r.partition()); ok {
+		if t, err := s.client.Newest(r.topic.Name, r.partition()); err == nil {
 			s.uplink.clock.set(t)
 		}
 	}

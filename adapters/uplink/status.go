@@ -5,16 +5,14 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/wal"
 )
 
 // A Status is an Uplink's condition. Counts run from its start.
 type Status struct {
 	Name string `json:"name"`
-	// State is "up" or "down", and has been for StateSeconds. Error says why it is down.
-	State        string `json:"state"`
-	StateSeconds int64  `json:"state_seconds"`
-	Error        string `json:"error"`
+	link.Status
 	// StateError says why bounds and gaps are not reaching the state topic.
 	StateError    string          `json:"state_topic_error"`
 	SentBytes     uint64          `json:"sent_bytes"`
@@ -43,10 +41,8 @@ type ForwardStatus struct {
 
 // Status reports the Uplink's condition.
 func (u *Uplink) Status() Status {
-	state := u.link.Status()
 	s := Status{
-		Name: u.options.Name, State: state.State, StateSeconds: state.StateSeconds, Error: state.Error,
-		StateError: u.stateFault.Cause(), Forwards: []ForwardStatus{},
+		Name: u.options.Name, Status: u.link.Status(), StateError: u.stateFault.Cause(), Forwards: []ForwardStatus{},
 		SentBytes: u.traffic.Sent.Load(), ReceivedBytes: u.traffic.Received.Load(),
 	}
 	for _, f := range u.forwards {

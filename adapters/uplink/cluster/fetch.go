@@ -35,13 +35,10 @@ type Layout struct {
 
 // Locate reads a topic's Layout, past the library's cache.
 func (c *Client) Locate(name string) (Layout, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{{Topic: &name}}
-	resp, err := req.RequestWith(c.ctx, c)
+	resp, err := c.metadata(kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
 	if err != nil {
 		return Layout{}, err
 	}
-	c.Progress()
 	if len(resp.Topics) != 1 {
 		return Layout{}, kerr.UnknownTopicOrPartition
 	}

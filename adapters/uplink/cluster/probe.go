@@ -15,13 +15,10 @@ import (
 
 // Advertised lists the addresses to which the cluster sends its clients.
 func (c *Client) Advertised() (brokers []string, err error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{}
-	resp, err := req.RequestWith(c.ctx, c)
+	resp, err := c.metadata(aboutNoTopic)
 	if err != nil {
 		return nil, err
 	}
-	c.Progress()
 	for _, b := range resp.Brokers {
 		brokers = append(brokers, net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))))
 	}
@@ -33,13 +30,10 @@ var errUntold = errors.New("the cluster does not tell")
 
 // Lacks returns those of the operations that the account may not do on a topic.
 func (c *Client) Lacks(topic string, operations ...kmsg.ACLOperation) (lacking []kmsg.ACLOperation, err error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics, req.IncludeTopicAuthorizedOperations = []kmsg.MetadataRequestTopic{{Topic: &topic}}, true
-	resp, err := req.RequestWith(c.ctx, c)
+	resp, err := c.metadata(kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}, IncludeTopicAuthorizedOperations: true})
 	if err != nil {
 		return nil, err
 	}
-	c.Progress()
 	if len(resp.Topics) != 1 || resp.Topics[0].AuthorizedOperations <= 0 {
 		return nil, errUntold
 	}

@@ -98,12 +98,14 @@ func (c *Client) OffsetsAt(topic string, partitions []int32, t time.Time) (map[i
 }
 
 // Newest returns the highest timestamp in a partition, if the broker can tell.
-func (c *Client) Newest(topic string, partition int32) (time.Time, bool) {
+func (c *Client) Newest(topic string, partition int32) (time.Time, error) {
 	found, err := c.listOffsets(topic, []int32{partition}, newestRecord)
-	if err != nil || found[0].Timestamp <= 0 {
-		return time.Time{}, false
+	if err != nil {
+		return time.Time{}, err
+	} else if found[0].Timestamp <= 0 {
+		return time.Time{}, kerr.UnsupportedForMessageFormat
 	}
-	return time.UnixMilli(found[0].Timestamp), true
+	return time.UnixMilli(found[0].Timestamp), nil
 }
 
 // Write produces one record and waits for Kafka's answer. Unlike the library's
@@ -127,13 +129,7 @@ func (c *Client) Time(topic, key string) (time.Time, error) {
 	if err := c.Write(probe); err != nil {
 		return time.Time{}, err
 	}
-	found, err := c.listOffsets(topic, []int32{probe.Partition}, newestRecord)
-	if err != nil {
-		return time.Time{}, err
-	} else if found[0].Timestamp <= 0 {
-		return time.Time{}, kerr.UnsupportedForMessageFormat
-	}
-	return time.UnixMilli(found[0].Timestamp), nil
+	return c.Newest(topic, probe.Partition)
 }
 
 // Read visits the committed records in the Extents, in order within each

@@ -159,28 +159,32 @@ type answer struct {
 func (a *answer) Error() string { return a.code.Message + ": " + a.text }
 func (a *answer) Unwrap() error { return a.code }
 
+// aboutNoTopic has an empty list, since nil would ask for all.
+var aboutNoTopic = kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{}}
+
+func (c *Client) metadata(req kmsg.MetadataRequest) (*kmsg.MetadataResponse, error) {
+	resp, err := req.RequestWith(c.ctx, c)
+	if err == nil {
+		c.Progress()
+	}
+	return resp, err
+}
+
 // ClusterID tells the cluster from any other. It is empty if the cluster has none.
 func (c *Client) ClusterID() (string, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
-	resp, err := req.RequestWith(c.ctx, c)
-	if err != nil {
+	resp, err := c.metadata(aboutNoTopic)
+	if err != nil || resp.ClusterID == nil {
 		return "", err
-	}
-	c.Progress()
-	if resp.ClusterID == nil {
-		return "", nil
 	}
 	return *resp.ClusterID, nil
 }
 
 // Topics lists the topics that the account may see, without Kafka's own.
 func (c *Client) Topics() (names []string, err error) {
-	resp, err := kmsg.NewPtrMetadataRequest().RequestWith(c.ctx, c)
+	resp, err := c.metadata(kmsg.MetadataRequest{})
 	if err != nil {
 		return nil, err
 	}
-	c.Progress()
 	for _, t := range resp.Topics {
 		if t.Topic != nil && !t.IsInternal {
 			names = append(names, *t.Topic)
