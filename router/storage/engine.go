@@ -113,7 +113,10 @@ func (s *Storage) UseEngine(o Owner, logs []*wal.Log, engine string) {
 			continue
 		}
 		if err := s.Migrate(ctx, o, logs, from, engine); err != nil {
-			s.Logger.Error("a Shard stays on its earlier engine; migrate it, or set that engine again", "event", "migration", "shard", l.Name(), "cause", err)
+			// It runs though it is not stored, so that it is shown and tried again until the disk works.
+			s.migrations.defining.Lock()
+			s.begin(o, &migration{storedMigration: storedMigration{From: from, To: engine}})
+			s.migrations.defining.Unlock()
 		}
 		return
 	}

@@ -106,12 +106,18 @@ func (s *Storage) Migrate(ctx context.Context, o Owner, open []*wal.Log, from, t
 		}
 		return err
 	}
-	all.mu.Lock()
-	all.byOwner[o] = m
-	all.mu.Unlock()
-	s.Logger.Info("a migration has begun", "event", "migration", "namespace", o.Namespace, o.Kind, o.Name, "to", to)
-	s.start(o, m)
+	s.begin(o, m)
 	return nil
+}
+
+// begin starts a migration in place of any earlier one. The caller holds defining.
+func (s *Storage) begin(o Owner, m *migration) {
+	if old := s.migrations.get(o); old != nil {
+		old.stop()
+	}
+	s.migrations.note(func() { s.migrations.byOwner[o] = m })
+	s.Logger.Info("a migration has begun", "event", "migration", "namespace", o.Namespace, o.Kind, o.Name, "to", m.To)
+	s.start(o, m)
 }
 
 func (all *migrations) get(o Owner) *migration {
@@ -125,7 +131,7 @@ func (s *Storage) store(ctx context.Context, o Owner, m storedMigration) error {
 	return s.Control.Commit(ctx, control.Change{Key: migrationPrefix + o.Path(), Value: value})
 }
 
-// ResumeMigrations takes up those that the last run left. It is called once, when the Owners are open.
+// ResumeMigrations takes up those that the last run left. It is called once, before any other begins.
 func (s *Storage) ResumeMigrations() {
 	s.migrations.defining.Lock()
 	defer s.migrations.defining.Unlock()

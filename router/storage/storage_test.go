@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -58,5 +59,26 @@ func TestWritesThatFailAfterTheyWereAcceptedAreCountedAsLosses(t *testing.T) {
 	_ = st.Store.Stats() // it waits until the failure is noted
 	if got, want := st.Losses.List(), []loss.Total{{Where: "storage", Cause: loss.Refused, Count: 1}}; !slices.Equal(got, want) {
 		t.Errorf("the losses are %v", got)
+	}
+}
+
+// Otherwise acks would go on resting on RAM, under a config that names flash.
+func TestChangeOfEngineOnAFailingDiskIsShownAndTriedAgain(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	st, owner := g.Storage(), storage.Owner{Namespace: "default", Kind: "queue", Name: "jobs"}
+	l, err := st.Store.Log("memory", owner.Path())
+	if err != nil {
+		t.Fatal(err)
+	}
+	g.Disk.OnSync(func(string) error { return syscall.EIO })
+	st.UseEngine(owner, []*wal.Log{l}, "wal")
+	shown := st.Migrations()
+	g.Disk.OnSync(nil)
+	if len(shown) != 1 || shown[0].Done {
+		t.Fatalf("the migrations are %+v", shown)
+	}
+	<-st.MigrationEnded()
+	if l.Engine() != "wal" {
+		t.Errorf("the Log is on %s", l.Engine())
 	}
 }
