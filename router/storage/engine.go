@@ -121,4 +121,3 @@ func (s *Storage) UseEngine(o Owner, logs []*wal.Log, engine string) {
 		return
 	}
 }
-
