@@ -208,7 +208,11 @@ func isBroken(err error) bool {
 }
 
 // Close unlocks the folder.
-func (v *Volume) Close() error { return v.lock.Close() }
+func (v *Volume) Close() error {
+	// Closing alone would leave the lock to a child process that is between its fork and its exec.
+	_ = unix.Flock(int(v.lock.Fd()), unix.LOCK_UN)
+	return v.lock.Close()
+}
 
 type osDisk struct{}
 
