@@ -47,6 +47,16 @@ func (t Ticket) Done() <-chan struct{} {
 	return t.round.done
 }
 
+// Resolved reports whether Wait would return at once.
+func (t Ticket) Resolved() bool {
+	select {
+	case <-t.Done():
+		return true
+	default:
+		return false
+	}
+}
+
 // Wait returns nil once the Write is on flash, or else why it is not stored.
 func (t Ticket) Wait() error {
 	if t.round == nil {

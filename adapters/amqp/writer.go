@@ -117,9 +117,7 @@ func (c *conn) addConfirm(next confirm) error {
 // waits for, or nil. The caller holds mu.
 func (c *conn) putConfirms() <-chan struct{} {
 	for i, next := range c.confirms {
-		select {
-		case <-next.ticket.Done():
-		default:
+		if !next.ticket.Resolved() {
 			c.confirms = slices.Delete(c.confirms, 0, i)
 			return next.ticket.Done()
 		}

@@ -207,13 +207,9 @@ func (all *producers) publishOnce(job *batchWrite) error {
 
 // undoFailure goes back to what is on flash, if the last batch did not get there.
 func (p *producer) undoFailure() error {
-	select {
-	case <-p.last.Done():
-		if p.last.Wait() == nil {
-			return nil
-		}
-	default:
-		return nil // should it yet fail, so does all that is published after it
+	// Should one that is under way yet fail, so does all that is published after it.
+	if !p.last.Resolved() || p.last.Wait() == nil {
+		return nil
 	}
 	note, err := p.storage.Control.Get(p.key)
 	if err != nil {

@@ -58,19 +58,10 @@ func (f *inflightWindow) addInflight(id uint16, fl inflight) {
 }
 
 func (f *inflightWindow) isUnsynced(id uint16) bool {
-	for len(f.unsynced) > 0 && resolved(f.unsynced[0].ticket) {
+	for len(f.unsynced) > 0 && f.unsynced[0].ticket.Resolved() {
 		f.unsynced = f.unsynced[1:]
 	}
 	return slices.ContainsFunc(f.unsynced, func(c unsyncedID) bool { return c.id == id })
-}
-
-func resolved(t wal.Ticket) bool {
-	select {
-	case <-t.Done():
-		return true
-	default:
-		return false
-	}
 }
 
 // randomizeIDs makes it unlikely that a new delivery gets an id which the client

@@ -80,7 +80,7 @@ func (r *reply) add(code byte, ticket wal.Ticket, err error) {
 			code = codeBadFilter
 		}
 		r.detail.reason = cmp.Or(r.detail.reason, why.text)
-	} else if ticket != (wal.Ticket{}) && ticket != r.ticket && (!resolved(r.ticket) || r.ticket.Wait() == nil) {
+	} else if ticket != (wal.Ticket{}) && ticket != r.ticket && (!r.ticket.Resolved() || r.ticket.Wait() == nil) {
 		r.ticket = ticket // a round that fails takes the one behind it along
 	}
 	r.detail.codes = append(r.detail.codes, code)

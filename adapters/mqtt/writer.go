@@ -152,7 +152,7 @@ func (c *conn) answer() (next wal.Ticket, waits bool) {
 	for ; c.replies.len() > 0 && !c.full(); c.replies.pop() {
 		r := c.replies.first()
 		if r.ticket != good && !c.mute {
-			if !resolved(r.ticket) {
+			if !r.ticket.Resolved() {
 				return r.ticket, true
 			}
 			if err := r.ticket.Wait(); err != nil {

@@ -63,12 +63,8 @@ func (r *receipts) restore(block string, bits []byte) {
 func (r *receipts) settle(wait bool) wal.Ticket {
 	for ; len(r.unsure) > 0; r.unsure = r.unsure[1:] {
 		f := r.unsure[0]
-		select {
-		case <-f.ticket.Done():
-		default:
-			if !wait {
-				return r.unsure[len(r.unsure)-1].ticket
-			}
+		if !wait && !f.ticket.Resolved() {
+			return r.unsure[len(r.unsure)-1].ticket
 		}
 		if f.ticket.Wait() != nil {
 			r.flip(f.id)

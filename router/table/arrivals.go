@@ -42,16 +42,7 @@ func (t *Table) End(begun *sync.WaitGroup, ticket wal.Ticket) {
 	defer a.mu.Unlock()
 	a.begun--
 	if !slices.Contains(a.unsynced, ticket) {
-		a.unsynced = append(slices.DeleteFunc(a.unsynced, resolved), ticket)
-	}
-}
-
-func resolved(t wal.Ticket) bool {
-	select {
-	case <-t.Done():
-		return true
-	default:
-		return false
+		a.unsynced = append(slices.DeleteFunc(a.unsynced, wal.Ticket.Resolved), ticket)
 	}
 }
 
@@ -59,7 +50,7 @@ func resolved(t wal.Ticket) bool {
 func (a *arrivals) ask() uint64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.unsynced = slices.DeleteFunc(a.unsynced, resolved); a.begun == 0 && len(a.unsynced) == 0 {
+	if a.unsynced = slices.DeleteFunc(a.unsynced, wal.Ticket.Resolved); a.begun == 0 && len(a.unsynced) == 0 {
 		return 0
 	}
 	return a.asked.Add(1)

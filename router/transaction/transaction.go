@@ -169,14 +169,9 @@ func (s *Set) Stats() Stats {
 func (s *Set) lock() {
 	s.mu.Lock()
 	for n, st := range s.steps {
-		if st.end == nil {
-			continue
-		}
-		select {
-		case <-st.ticket.Done():
+		if st.end != nil && st.ticket.Resolved() {
 			st.end(st.ticket.Wait() == nil)
 			delete(s.steps, n)
-		default:
 		}
 	}
 }
