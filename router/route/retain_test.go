@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // An interlude is a Destination that does something in the middle of a publish.
@@ -23,10 +24,10 @@ func TestASubscriberWhoComesBetweenARetainedMessageAndItsResultGetsBoth(t *testi
 	r := open(t, "", Options{Retain: true})
 	r.AddRetained()
 	var retained feed.Feed
-	wake := make(chan struct{}, 1)
+	wake := worker.NewSignal()
 	_, err := r.System().Bind(&interlude{func() {
 		var err error
-		if retained, err = table.ReadRetained(r.System(), "#", feed.Options{Wake: (&worker{wake: wake}).notify}); err != nil {
+		if retained, err = table.ReadRetained(r.System(), "#", feed.Options{Wake: wake.Send}); err != nil {
 			t.Fatal(err)
 		}
 		_, _ = retained.Next(new(feed.Delivery))

@@ -21,9 +21,9 @@ var errOrphan = errors.New("the join that held it was removed")
 
 // loadState takes up the stages' state. That of a stage which is gone is deleted
 // by the next commit, and any Messages in it become dead letters.
-func (w *worker) loadState() error {
-	prefix := statePrefix + w.options.Name + "/"
-	stored, err := w.storage.Control.Scan(prefix)
+func (a *attempt) loadState() error {
+	prefix := statePrefix + a.options.Name + "/"
+	stored, err := a.storage.Control.Scan(prefix)
 	if err != nil {
 		return err
 	}
@@ -35,40 +35,40 @@ func (w *worker) loadState() error {
 		case !ok:
 			return errors.New("its state is of a newer format; run the version that wrote it")
 		case title == partsTitle:
-			w.parts.load(e)
-		case slices.ContainsFunc(w.pipeline.stages, func(s stage) bool { return s.title == title }):
+			a.parts.load(e)
+		case slices.ContainsFunc(a.pipeline.stages, func(s stage) bool { return s.title == title }):
 			entries[title] = append(entries[title], e)
 		default:
-			w.changes = append(w.changes, control.Change{Key: prefix + rest})
+			a.changes = append(a.changes, control.Change{Key: prefix + rest})
 			if strings.HasPrefix(title, joinKind) {
 				for _, p := range decodeSet(e.value).parts {
-					w.output.addDeadLetter(&w.options, title, p.message, &p.message, errOrphan)
+					a.output.addDeadLetter(&a.options, title, p.message, &p.message, errOrphan)
 				}
 			}
 		}
 	}
-	for _, s := range w.pipeline.stages {
+	for _, s := range a.pipeline.stages {
 		if s.memory != nil {
 			s.memory.load(entries[s.title])
 		}
 	}
-	w.noteState()
+	a.noteState()
 	return nil
 }
 
-func (w *worker) stateChanges() (changes []control.Change) {
-	changes, w.changes = w.changes, nil
-	for _, s := range w.pipeline.stages {
+func (a *attempt) stateChanges() (changes []control.Change) {
+	changes, a.changes = a.changes, nil
+	for _, s := range a.pipeline.stages {
 		if s.memory != nil {
-			changes = s.memory.appendChanges(changes, statePrefix+w.options.Name+"/"+s.title+"/")
+			changes = s.memory.appendChanges(changes, statePrefix+a.options.Name+"/"+s.title+"/")
 		}
 	}
 	return changes
 }
 
-func (w *worker) noteState() {
+func (a *attempt) noteState() {
 	var sets, bytes int
-	for _, s := range w.pipeline.stages {
+	for _, s := range a.pipeline.stages {
 		if s.memory == nil {
 			continue
 		}
@@ -76,11 +76,11 @@ func (w *worker) noteState() {
 		if s.onExpiry != nil {
 			sets += len(s.memory.entries)
 		}
-		w.counters.evicted.Add(s.memory.evicted)
+		a.counters.evicted.Add(s.memory.evicted)
 		s.memory.evicted = 0
 	}
-	w.openSets.Store(int64(sets))
-	w.stateBytes.Store(int64(bytes))
+	a.openSets.Store(int64(sets))
+	a.stateBytes.Store(int64(bytes))
 }
 
 // keepStateFor is the age up to which a removed Route's state is kept. One that was

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -30,13 +31,13 @@ type source interface {
 	close()
 }
 
-// A worker runs a Route from its last commit. Whatever it has done since exists
-// only in memory, so after a fault it is thrown away, as a power cut would.
-type worker struct {
+// An attempt is the worker's run of a Route from its last commit. Whatever it has done since
+// exists only in memory, so after a fault it is thrown away, as a power cut would.
+type attempt struct {
 	*Route
 	pipeline *pipeline
 	source   source
-	wake     chan struct{}
+	wake     worker.Signal
 	parts    parts
 
 	// Since the last commit:
@@ -69,60 +70,53 @@ func (r *Route) backOff(ctx context.Context, fault error) bool {
 }
 
 func (r *Route) work(ctx context.Context) (err error) {
-	w := &worker{Route: r, wake: make(chan struct{}, 1), parts: newParts(r.options.Name)}
-	if w.pipeline, err = newPipeline(&r.options, r.home.Limits(), r); err != nil {
+	a := &attempt{Route: r, wake: worker.NewSignal(), parts: newParts(r.options.Name)}
+	if a.pipeline, err = newPipeline(&r.options, r.home.Limits(), r); err != nil {
 		return err
 	}
-	if err := w.loadState(); err != nil {
+	if err := a.loadState(); err != nil {
 		return err
 	}
-	if w.source, err = r.openSource(w.notify); err != nil {
+	if a.source, err = r.openSource(a.wake.Send); err != nil {
 		return err
 	}
-	defer w.source.close()
+	defer a.source.close()
 	for ctx.Err() == nil {
-		if err := w.catchUpAndWait(ctx); err != nil {
+		if err := a.catchUpAndWait(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *worker) notify() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
-
 // catchUpAndWait handles all that is stored, and then waits for more or for a window to end.
-func (w *worker) catchUpAndWait(ctx context.Context) error {
+func (a *attempt) catchUpAndWait(ctx context.Context) error {
 	// A window may end only once all that arrived within it has been read.
-	now := w.storage.Clock.Now()
-	ending := w.pipeline.due() <= now
+	now := a.storage.Clock.Now()
+	ending := a.pipeline.due() <= now
 	if ending {
-		_ = w.storage.Store.Flush() // what fails did not arrive
+		_ = a.storage.Store.Flush() // what fails did not arrive
 	}
 	// A Queue holds back the rest until what it has dealt is acked, so only a drain that follows a commit can tell.
 	for more := true; more; {
-		read, err := w.drain(ctx)
+		read, err := a.drain(ctx)
 		more = ending && read
 		if err == nil && ending && !read {
-			err = w.expire(ctx, now)
+			err = a.expire(ctx, now)
 		}
 		if err == nil {
-			err = w.commit(ctx)
+			err = a.commit(ctx)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	var alarm <-chan time.Time
-	if due := w.pipeline.due(); due != never {
-		alarm = time.After(time.Duration(due-w.storage.Clock.Now()) * time.Microsecond)
+	if due := a.pipeline.due(); due != never {
+		alarm = time.After(time.Duration(due-a.storage.Clock.Now()) * time.Microsecond)
 	}
 	select {
-	case <-w.wake:
+	case <-a.wake:
 	case <-alarm:
 	case <-ctx.Done():
 	}
@@ -130,87 +124,87 @@ func (w *worker) catchUpAndWait(ctx context.Context) error {
 }
 
 // drain runs what the source has, and reports whether that was anything.
-func (w *worker) drain(ctx context.Context) (read bool, err error) {
+func (a *attempt) drain(ctx context.Context) (read bool, err error) {
 	for ctx.Err() == nil {
 		var items []*item
-		for len(items) < w.pipeline.width && (len(items) == 0 || w.readBytes < commitBytes) {
-			it, err := w.source.next(ctx)
+		for len(items) < a.pipeline.width && (len(items) == 0 || a.readBytes < commitBytes) {
+			it, err := a.source.next(ctx)
 			if err != nil {
 				return read, err
 			} else if it == nil {
 				break
 			}
-			items, w.readBytes = append(items, it), w.readBytes+sizeOf(&it.Message)
+			items, a.readBytes = append(items, it), a.readBytes+sizeOf(&it.Message)
 		}
 		if len(items) == 0 {
-			w.source.ran() // it may have passed over records
+			a.source.ran() // it may have passed over records
 			return read, nil
 		}
-		if err := w.expire(ctx, items[0].time); err != nil {
+		if err := a.expire(ctx, items[0].time); err != nil {
 			return read, err
 		}
-		if err := w.pipeline.run(ctx, 0, items, &w.output); err != nil {
+		if err := a.pipeline.run(ctx, 0, items, &a.output); err != nil {
 			return read, err
 		}
-		w.source.ran()
-		w.received, w.steps, read = w.received+uint64(len(items)), w.steps+1, true
-		if err := w.commitIfDue(ctx); err != nil {
+		a.source.ran()
+		a.received, a.steps, read = a.received+uint64(len(items)), a.steps+1, true
+		if err := a.commitIfDue(ctx); err != nil {
 			return read, err
 		}
 	}
 	return read, ctx.Err()
 }
 
-func (w *worker) expire(ctx context.Context, now int64) error {
+func (a *attempt) expire(ctx context.Context, now int64) error {
 	for {
-		if more, err := w.pipeline.expire(ctx, now, &w.output); !more || err != nil {
+		if more, err := a.pipeline.expire(ctx, now, &a.output); !more || err != nil {
 			return err
 		}
-		w.steps++
-		if err := w.commitIfDue(ctx); err != nil {
+		a.steps++
+		if err := a.commitIfDue(ctx); err != nil {
 			return err
 		}
 	}
 }
 
 // commitIfDue does not let answers wait behind further requests.
-func (w *worker) commitIfDue(ctx context.Context) error {
-	if w.pipeline.calls && w.output.bytes > 0 || w.steps >= commitCount || max(w.readBytes, w.output.bytes) >= commitBytes {
-		return w.commit(ctx)
+func (a *attempt) commitIfDue(ctx context.Context) error {
+	if a.pipeline.calls && a.output.bytes > 0 || a.steps >= commitCount || max(a.readBytes, a.output.bytes) >= commitBytes {
+		return a.commit(ctx)
 	}
 	return nil
 }
 
 // commit stores the output, the state and the source's place together. It waits
 // for as long as the target has no room.
-func (w *worker) commit(ctx context.Context) error {
-	y, changes := &w.output, w.stateChanges()
+func (a *attempt) commit(ctx context.Context) error {
+	y, changes := &a.output, a.stateChanges()
 	// What only dropped Messages would drop them again, and is not worth a write.
 	if len(y.sent)+len(y.dead)+len(changes) > 0 {
-		changes = append(changes, w.source.place()...)
-		w.parts.leaveOut(y)
-		for err := w.store(ctx, changes); err != nil; err = w.store(ctx, changes) {
-			if ctx.Err() != nil || errors.Is(err, wal.ErrClosed) || !w.backOff(ctx, err) {
+		changes = append(changes, a.source.place()...)
+		a.parts.leaveOut(y)
+		for err := a.store(ctx, changes); err != nil; err = a.store(ctx, changes) {
+			if ctx.Err() != nil || errors.Is(err, wal.ErrClosed) || !a.backOff(ctx, err) {
 				return err
 			}
 		}
 	}
-	w.counters.received.Add(w.received)
-	w.counters.dropped.Add(y.dropped)
+	a.counters.received.Add(a.received)
+	a.counters.dropped.Add(y.dropped)
 	if y.failure != "" {
-		w.counters.failure.Store(new(y.failure))
+		a.counters.failure.Store(new(y.failure))
 	}
-	w.noteState()
-	w.err.Store(nil)
-	w.source.done()
-	w.output, w.received, w.steps, w.readBytes = output{}, 0, 0, 0
+	a.noteState()
+	a.err.Store(nil)
+	a.source.done()
+	a.output, a.received, a.steps, a.readBytes = output{}, 0, 0, 0
 	return nil
 }
 
 // store takes from the output what it has stored. That is all or none, unless a
 // Destination is too small for it. It then goes in parts, with the changes in the last.
-func (w *worker) store(ctx context.Context, changes []control.Change) error {
-	y := &w.output
+func (a *attempt) store(ctx context.Context, changes []control.Change) error {
+	y := &a.output
 	for most := len(y.sent) + len(y.dead); ; {
 		part := output{sent: y.sent[:min(most, len(y.sent))]}
 		part.dead = y.dead[:min(most-len(part.sent), len(y.dead))]
@@ -218,15 +212,15 @@ func (w *worker) store(ctx context.Context, changes []control.Change) error {
 		last := count == len(y.sent)+len(y.dead)
 		with, done := []control.Change(nil), func() {}
 		if last {
-			with, done = w.parts.finish(changes)
-		} else if w.options.FromQueue == "" { // a Queue may deal the Message elsewhere, and its note would stay
-			with, done = w.parts.note(&part)
+			with, done = a.parts.finish(changes)
+		} else if a.options.FromQueue == "" { // a Queue may deal the Message elsewhere, and its note would stay
+			with, done = a.parts.note(&part)
 		}
-		switch err := w.write(ctx, &part, with); {
+		switch err := a.write(ctx, &part, with); {
 		case err == nil:
 			done()
-			w.counters.sent.Add(uint64(len(part.sent)))
-			w.counters.dead.Add(uint64(len(part.dead)))
+			a.counters.sent.Add(uint64(len(part.sent)))
+			a.counters.dead.Add(uint64(len(part.dead)))
 			y.sent, y.dead = y.sent[len(part.sent):], y.dead[len(part.dead):]
 			if last {
 				return nil
@@ -235,7 +229,7 @@ func (w *worker) store(ctx context.Context, changes []control.Change) error {
 			most = count / 2
 		case tooLarge(err) && len(part.sent) == 1:
 			y.sent = y.sent[1:]
-			y.addDeadLetter(&w.options, "to", part.sent[0].Message, part.sent[0].origin, err)
+			y.addDeadLetter(&a.options, "to", part.sent[0].Message, part.sent[0].origin, err)
 		default:
 			return err
 		}
@@ -247,15 +241,15 @@ func tooLarge(err error) bool {
 	return is
 }
 
-func (w *worker) write(ctx context.Context, y *output, changes []control.Change) error {
+func (a *attempt) write(ctx context.Context, y *output, changes []control.Change) error {
 	p := router.Publish{Own: true}
 	if len(changes) > 0 {
-		p.Also = []wal.Entry{w.storage.Control.Entry(changes...)}
+		p.Also = []wal.Entry{a.storage.Control.Entry(changes...)}
 	}
-	if err := w.forward(&p, y); err != nil {
+	if err := a.forward(&p, y); err != nil {
 		return err
 	}
-	ticket, err := w.away.Router().Publish(ctx, &p)
+	ticket, err := a.away.Router().Publish(ctx, &p)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ type Worker struct {
 	options Options
 	step    Step
 	ticker  *time.Ticker
-	wake    chan struct{}
+	wake    Signal
 
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -36,7 +36,7 @@ type Worker struct {
 
 // New returns a Worker that does nothing until it is started.
 func New(o Options, step Step) *Worker {
-	w := &Worker{options: o, step: step, wake: make(chan struct{}, 1)}
+	w := &Worker{options: o, step: step, wake: NewSignal()}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	return w
 }
@@ -45,12 +45,7 @@ func New(o Options, step Step) *Worker {
 func (w *Worker) Start() { w.starting.Do(func() { w.running.Go(w.run) }) }
 
 // Wake asks for a step, also before Start or during a step. It never blocks.
-func (w *Worker) Wake() {
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
-}
+func (w *Worker) Wake() { w.wake.Send() }
 
 // SetEvery changes the time between ticks, for a Worker that has them. Only its Step may call it.
 func (w *Worker) SetEvery(d time.Duration) {

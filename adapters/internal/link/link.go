@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // The states of a Link.
@@ -54,7 +56,7 @@ type Link struct {
 	Fault *Fault
 
 	options       Options
-	wake          chan struct{}
+	wake          worker.Signal
 	ctx, stopping context.Context
 	abort, stop   context.CancelFunc
 	running       sync.WaitGroup
@@ -67,7 +69,7 @@ type Link struct {
 
 // New returns a Link that is down.
 func New(o Options) *Link {
-	l := &Link{Log: o.Log, options: o, wake: make(chan struct{}, 1), Fault: &Fault{
+	l := &Link{Log: o.Log, options: o, wake: worker.NewSignal(), Fault: &Fault{
 		LogCause:  func(cause string) { o.Log.Warn("the link is down", "event", "link", "state", Down, "cause", cause) },
 		LogEnd:    func() { o.Log.Info("the link is up", "event", "link", "state", Up) },
 		EachCause: true, cause: "not connected yet", since: time.Now(),
@@ -136,12 +138,7 @@ func (l *Link) Status() Status {
 }
 
 // Wake tells the session that it may have work. It never blocks.
-func (l *Link) Wake() {
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
+func (l *Link) Wake() { l.wake.Send() }
 
 // Woken delivers once for any number of calls to Wake.
 func (l *Link) Woken() <-chan struct{} { return l.wake }
