@@ -12,36 +12,29 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-type code uint16
-
-const (
-	codeNoRoute        code = 312
-	codeForced         code = 320
-	codeAccess         code = 403
-	codeNotFound       code = 404
-	codeLocked         code = 405
-	codePrecondition   code = 406
-	codeFrame          code = 501
-	codeSyntax         code = 502
-	codeCommand        code = 503
-	codeChannel        code = 504
-	codeUnexpected     code = 505
-	codeResource       code = 506
-	codeNotAllowed     code = 530
-	codeNotImplemented code = 540
-	codeInternal       code = 541
-)
-
-// Clients look for these at the start of a reply's text.
-var codeNames = [...]struct {
-	code
-	name string
-}{
-	{codeForced, "CONNECTION_FORCED"}, {codeAccess, "ACCESS_REFUSED"}, {codeNotFound, "NOT_FOUND"}, {codeLocked, "RESOURCE_LOCKED"},
-	{codePrecondition, "PRECONDITION_FAILED"}, {codeFrame, "FRAME_ERROR"}, {codeSyntax, "SYNTAX_ERROR"}, {codeCommand, "COMMAND_INVALID"},
-	{codeChannel, "CHANNEL_ERROR"}, {codeUnexpected, "UNEXPECTED_FRAME"}, {codeResource, "RESOURCE_ERROR"}, {codeNotAllowed, "NOT_ALLOWED"},
-	{codeNotImplemented, "NOT_IMPLEMENTED"}, {codeInternal, "INTERNAL_ERROR"},
+// A code is a reply code. Clients look for its name at the start of a reply's text.
+type code struct {
+	number uint16
+	name   string
 }
+
+var (
+	codeNoRoute        = code{312, "NO_ROUTE"}
+	codeForced         = code{320, "CONNECTION_FORCED"}
+	codeAccess         = code{403, "ACCESS_REFUSED"}
+	codeNotFound       = code{404, "NOT_FOUND"}
+	codeLocked         = code{405, "RESOURCE_LOCKED"}
+	codePrecondition   = code{406, "PRECONDITION_FAILED"}
+	codeFrame          = code{501, "FRAME_ERROR"}
+	codeSyntax         = code{502, "SYNTAX_ERROR"}
+	codeCommand        = code{503, "COMMAND_INVALID"}
+	codeChannel        = code{504, "CHANNEL_ERROR"}
+	codeUnexpected     = code{505, "UNEXPECTED_FRAME"}
+	codeResource       = code{506, "RESOURCE_ERROR"}
+	codeNotAllowed     = code{530, "NOT_ALLOWED"}
+	codeNotImplemented = code{540, "NOT_IMPLEMENTED"}
+	codeInternal       = code{541, "INTERNAL_ERROR"}
+)
 
 // A replyError is told to the client. It closes the channel, or the connection if it is fatal.
 type replyError struct {
@@ -50,14 +43,7 @@ type replyError struct {
 	fatal bool
 }
 
-func (e *replyError) Error() string {
-	for _, known := range codeNames {
-		if known.code == e.code {
-			return known.name + " - " + e.text
-		}
-	}
-	return e.text
-}
+func (e *replyError) Error() string { return e.code.name + " - " + e.text }
 
 func refusal(c code, format string, args ...any) error {
 	return &replyError{c, fmt.Sprintf(format, args...), false}
@@ -98,5 +84,5 @@ func explain(err error) *replyError {
 
 // closing encodes connection.close or channel.close.
 func (e *replyError) closing(m, cause method) encoder {
-	return begin(m).short(uint16(e.code)).shortstr(e.Error()).long(uint32(cause))
+	return begin(m).short(e.code.number).shortstr(e.Error()).long(uint32(cause))
 }

@@ -48,7 +48,7 @@ func (r *rig) exchangeBytes(sent []byte, hangUp bool) []byte {
 }
 
 // closeCode gives the code of the first close among frames.
-func closeCode(b []byte) code {
+func closeCode(b []byte) uint16 {
 	for frames := (frameReader{in: bufio.NewReader(bytes.NewReader(b))}); ; {
 		f, err := frames.next(maxFrameBytes)
 		if err != nil {
@@ -56,7 +56,7 @@ func closeCode(b []byte) code {
 		}
 		d := decoder{rest: f.payload}
 		if m := method(d.long()); f.kind == frameMethod && (m == connectionClose || m == channelClose) {
-			return code(d.short())
+			return d.short()
 		}
 	}
 }
@@ -92,10 +92,10 @@ var badFrames = []struct {
 func TestBadFramesAreRefused(t *testing.T) {
 	r := start(t)
 	for _, bad := range badFrames {
-		want(t, bad.name, closeCode(r.exchangeBytes(append(opening(0), bad.sent...), true)), bad.code)
+		want(t, bad.name, closeCode(r.exchangeBytes(append(opening(0), bad.sent...), true)), bad.code.number)
 	}
 	want(t, "AMQP 1.0", string(r.exchangeBytes([]byte("AMQP\x00\x01\x00\x00"), false)), protocolHeader)
-	want(t, "a large frame before the login", closeCode(r.exchangeBytes([]byte(protocolHeader+"\x01\x00\x00\x00\x00\x40\x00"), false)), codeFrame)
+	want(t, "a large frame before the login", closeCode(r.exchangeBytes([]byte(protocolHeader+"\x01\x00\x00\x00\x00\x40\x00"), false)), codeFrame.number)
 }
 
 func TestSilentClientsAreDropped(t *testing.T) {

@@ -205,7 +205,7 @@ func (ch *channel) unroutable(a *arrival) error {
 	}
 	return c.untilRoom(func() error {
 		if c.makeRoom(len(a.body)) {
-			c.putContent(ch.id, begin(basicReturn).short(uint16(codeNoRoute)).shortstr("NO_ROUTE").shortstr(a.exchange).shortstr(a.key), a.properties, a.body)
+			c.putContent(ch.id, begin(basicReturn).short(codeNoRoute.number).shortstr(codeNoRoute.name).shortstr(a.exchange).shortstr(a.key), a.properties, a.body)
 		}
 		return nil
 	})

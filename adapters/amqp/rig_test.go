@@ -63,8 +63,8 @@ func want[T comparable](t testing.TB, what string, got, wanted T) {
 
 func wantCode(t testing.TB, err error, wanted code) {
 	t.Helper()
-	if e, ok := errors.AsType[*client.Error](err); !ok || e == nil || e.Code != int(wanted) {
-		t.Fatalf("got %v, want code %d", err, wanted)
+	if e, ok := errors.AsType[*client.Error](err); !ok || e == nil || e.Code != int(wanted.number) {
+		t.Fatalf("got %v, want code %d", err, wanted.number)
 	}
 }
 
