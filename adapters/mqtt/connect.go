@@ -92,7 +92,7 @@ func (c *conn) connect() error {
 	if w := c.will; w != nil && len(w.stored) <= maxKeptWillBytes {
 		claim.Will, claim.WillDelay, claim.Login = w.stored, w.delay, c.handle.StoredLogin()
 	}
-	attached, resumed, err := session.Attach(c.ctx, c.handle, c.tenant.sessions, claim)
+	attached, resumed, err := c.tenant.sessions.Attach(c.ctx, c.handle, claim)
 	if err != nil {
 		return err
 	}

@@ -128,7 +128,7 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	o.Revive = func(account, id string, login, stored []byte) session.Will {
 		return s.publisher(access.RestoreHandle(n, account, id, login), stored)
 	}
-	sessions, err := session.OpenIn(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
+	sessions, err := session.Open(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
 	return &tenant{
 		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
 		invalid: s.LossCounter(n, "publishers", loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Expired),

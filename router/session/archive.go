@@ -36,8 +36,8 @@ type archive struct {
 	end uint64
 }
 
-func (k *Store) recentName() string    { return k.options.Namespace + "/sessions/recent" }
-func (k *Store) archivePrefix() string { return k.options.Namespace + "/sessions/parked-" }
+func (k *Store) recentName() string    { return k.namespace + "/sessions/recent" }
+func (k *Store) archivePrefix() string { return k.namespace + "/sessions/parked-" }
 
 // findRecent gives the recent Shard, or nil. It makes none.
 func (k *Store) findRecent() *wal.Log {

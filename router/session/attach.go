@@ -11,11 +11,7 @@ import (
 
 // A Claim asks for a Session.
 type Claim struct {
-	ID, Account string
-	// Name is as in Owner.
-	Name string
-	// MayTakeOver, if set, says whether the account may have a Session of another's.
-	MayTakeOver func(Owner) bool
+	ID string
 	// Fresh ends the Session that has this ID, if there is one.
 	Fresh bool
 	// Expiry is how long the Session outlasts its Client. If that is 0, a new one is not stored.
@@ -48,8 +44,8 @@ type Disconnect struct {
 // Attach gives the Client its Session, evicting any other that has it, and waits
 // for what that changes to be on flash. It refuses another account's Session, and
 // leaves that as it is.
-func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, err error) {
-	if err := k.lockVacant(ctx, c.ID, func(s *Session) error { return s.check(c) }); err != nil {
+func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, resumed bool, err error) {
+	if err := k.lockVacant(ctx, c.ID, func(s *Session) error { return s.check(h) }); err != nil {
 		return nil, false, err
 	}
 	var will Will
@@ -57,18 +53,18 @@ func (k *Store) Attach(ctx context.Context, c Claim) (s *Session, resumed bool, 
 	if s = k.byID[c.ID]; s != nil {
 		will = s.disarm()
 		resumed = !c.Fresh && !s.record.Reserved
-		if s.record.Account != c.Account {
-			k.storage.Logger.Info("an account took over a session", "event", "session", "client", s.id, "from", s.record.Account, "to", c.Account)
+		if s.record.Account != h.Account() {
+			k.storage.Logger.Info("an account took over a session", "event", "session", "client", s.id, "from", s.record.Account, "to", h.Account())
 		}
 		if !resumed {
 			changes = s.end()
 		}
 	}
 	if !resumed {
-		s, err = k.begin(c)
+		s, err = k.begin(c.ID, h.Account(), c.Expiry)
 	}
 	if err == nil {
-		s.moveTo(Owner{c.Account, c.Name})
+		s.moveTo(Owner{h.Account(), h.GivenName()})
 		s.rewind()
 		s.client.Store(&c.Client)
 		if s.persistent {
@@ -129,13 +125,13 @@ func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
 }
 
 // begin makes a new Session. The caller holds changing.
-func (k *Store) begin(c Claim) (*Session, error) {
-	if c.Expiry > 0 && k.persistent.Load() >= int64(k.options.MaxSessions) {
+func (k *Store) begin(id, account string, expiry time.Duration) (*Session, error) {
+	if expiry > 0 && k.persistent.Load() >= int64(k.options.MaxSessions) {
 		return nil, fmt.Errorf("%w: there are %d persistent sessions already", ErrLimit, k.options.MaxSessions)
 	}
 	k.lastNumber++
 	// Earlier records may name the same number, for a Session of an earlier run.
-	return k.add(k.lastNumber, record{ID: c.ID, Account: c.Account}, c.Expiry > 0, progress{sent: k.log.Bounds().Next}), nil
+	return k.add(k.lastNumber, record{ID: id, Account: account}, expiry > 0, progress{sent: k.log.Bounds().Next}), nil
 }
 
 func (k *Store) add(number uint64, r record, persistent bool, p progress) *Session {
@@ -156,24 +152,24 @@ func (k *Store) add(number uint64, r record, persistent bool, p progress) *Sessi
 func (s *Session) Note() []byte { return s.record.Note }
 
 // Detach ends the Client's hold on the Session.
-func (s *Session) Detach(f Disconnect) {
+func (s *Session) Detach(d Disconnect) {
 	k := s.store
 	k.changing.Lock()
 	s.client.Store(nil)
-	if !s.persistent || f.Expiry == 0 {
+	if !s.persistent || d.Expiry == 0 {
 		_, _ = k.apply(s.end()...) // what is left on a failing disk expires later
 	} else {
-		s.record.Expiry, s.record.Left, s.record.Note = f.Expiry.Microseconds(), k.storage.Clock.Now(), f.Note
-		if f.Will != nil && f.WillDelay > 0 {
-			s.will, f.Will = f.Will, nil
+		s.record.Expiry, s.record.Left, s.record.Note = d.Expiry.Microseconds(), k.storage.Clock.Now(), d.Note
+		if d.Will != nil && d.WillDelay > 0 {
+			s.will, d.Will = d.Will, nil
 		} else {
 			s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
 		}
 		_, _ = k.apply(s.changes()...) // without it the next start takes this for a power cut
-		s.arm(f.WillDelay)
+		s.arm(d.WillDelay)
 	}
 	k.changing.Unlock()
-	f.Will.settle(true)
+	d.Will.settle(true)
 }
 
 // arm sets the timer for the will, if there is one, or else for the expiry. The caller holds changing.

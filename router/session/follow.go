@@ -30,9 +30,6 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 	k.following.Lock()
 	defer k.following.Unlock()
 	t := &k.tail
-	if t.woken == nil {
-		t.woken = map[*Session]struct{}{}
-	}
 	for goal := k.log.Bounds().Next; t.next < goal; {
 		log, end, err := k.read(t.next, t.place, &t.page)
 		if err != nil || ctx.Err() != nil {

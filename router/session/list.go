@@ -28,7 +28,7 @@ func (k *Store) List(keep func(Info) bool) (list []Info) {
 			continue // it has just ended
 		}
 		info := Info{
-			Namespace: k.options.Namespace, ID: s.id, Account: owner.Account,
+			Namespace: k.namespace, ID: s.id, Account: owner.Account,
 			Online: s.Online(), Persistent: s.persistent, Waiting: s.Waiting(), Refused: s.refusal.Load(),
 		}
 		s.mu.Lock()

@@ -59,24 +59,28 @@ func (s *Session) setOwner(o Owner) {
 	k.owners[s.id] = ownership{o, s.number}
 }
 
-// Check refuses, as Attach would, a Claim on another account's Session.
-func (k *Store) Check(c Claim) error {
+// CheckClientID refuses, as Attach would, the id of another account's Session.
+func CheckClientID(h Claimant) error {
+	k := In(h.Namespace())
+	if k == nil {
+		return nil
+	}
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	if s := k.byID[c.ID]; s != nil {
-		return s.check(c)
+	if s := k.byID[h.ClientID()]; s != nil {
+		return s.check(h)
 	}
 	return nil
 }
 
 // check needs changing.
-func (s *Session) check(c Claim) error {
-	owner := Owner{s.record.Account, s.record.Name}
-	if c.Account == owner.Account || c.MayTakeOver != nil && c.MayTakeOver(owner) {
+func (s *Session) check(h Claimant) error {
+	if h.Account() == s.record.Account || h.MayTakeOver(s.id, s.record.Account, s.record.Name) {
 		return nil
 	}
-	s.refusal.Store(&Refusal{c.Account, time.Now()})
-	return ErrOwned
+	s.refusal.Store(&Refusal{h.Account(), time.Now()})
+	return fmt.Errorf("%w; give each client an id of its own, or, if this is the same device, %s",
+		ErrOwned, RemedyForOwnedID(fmt.Sprintf("%.256s", s.id), h.Account()))
 }
 
 // moveTo gives the Session to an account, whose rights then bind its
@@ -111,7 +115,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	s := k.byID[id]
 	if s == nil {
 		var err error
-		if s, err = k.begin(Claim{ID: id, Account: account, Expiry: reserve}); err != nil {
+		if s, err = k.begin(id, account, reserve); err != nil {
 			k.changing.Unlock()
 			return err
 		}

@@ -23,8 +23,8 @@ type Loss struct {
 // Only MaxBytes deletes. The other limits refuse what is new, and a stored
 // Session keeps the expiry that it was granted.
 func WouldDelete(st *storage.Storage, namespace string, o Options) (Loss, error) {
-	o.Namespace, o.MaxBytes = namespace, cmp.Or(o.MaxBytes, defaultMaxBytes)
-	k := &Store{options: o, storage: st, byNumber: map[uint64]*Session{}}
+	o.MaxBytes = cmp.Or(o.MaxBytes, defaultMaxBytes)
+	k := &Store{namespace: namespace, options: o, storage: st, byNumber: map[uint64]*Session{}}
 	k.log = k.findRecent()
 	if found := k.findGenerations(); len(found) > 0 {
 		k.archive = found[0]

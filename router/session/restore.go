@@ -37,7 +37,7 @@ type record struct {
 	Reserved bool `json:"reserved,omitempty"`
 }
 
-func (k *Store) prefix() string { return "session/" + k.options.Namespace + "/" }
+func (k *Store) prefix() string { return "session/" + k.namespace + "/" }
 
 func (s *Session) key(rest string) string {
 	return s.store.prefix() + strconv.FormatUint(s.number, 10) + rest

@@ -71,7 +71,7 @@ func (r *rig) attach(account, id string, filters ...string) *client {
 	r.t.Helper()
 	c := &client{rig: r}
 	var err error
-	c.Session, c.resumed, err = session.Attach(r.t.Context(), r.Handle(account), r.store, session.Claim{ID: id, Expiry: time.Hour, Client: c})
+	c.Session, c.resumed, err = r.store.Attach(r.t.Context(), r.Handle(account), session.Claim{ID: id, Expiry: time.Hour, Client: c})
 	must(r.t, err)
 	for _, filter := range filters {
 		_, ticket, err := c.Subscribe(session.Subscription{Name: filter, Options: subscription.Options{Filter: filter, QoS: router.AtLeastOnce}})
@@ -153,7 +153,7 @@ func TestAnotherAccountIsRefusedUntilAHandOver(t *testing.T) {
 	r := start(t, "")
 	r.attach("one", "id", "a").leave()
 	r.send("a", 1)
-	_, _, err := session.Attach(t.Context(), r.Handle("two"), r.store, session.Claim{ID: "id", Fresh: true, Client: &client{}})
+	_, _, err := r.store.Attach(t.Context(), r.Handle("two"), session.Claim{ID: "id", Fresh: true, Client: &client{}})
 	if !errors.Is(err, session.ErrOwned) {
 		t.Fatalf("got %v", err)
 	}

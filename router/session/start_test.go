@@ -8,8 +8,10 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // A reload opens the Store, and may then be refused.
@@ -20,8 +22,8 @@ func TestAStoreThatIsNotStartedLeavesNoTrace(t *testing.T) {
 	st := g.Storage()
 	before, err := st.Control.Scan("session/")
 	must(t, err)
-	for _, namespace := range []string{g.Name(), "new"} {
-		s, err := session.Open(st, func(account, _ string) subscription.Binder { return g.Handle(account) }, session.Options{Namespace: namespace})
+	for _, n := range []*namespace.Namespace{g.Namespace, namespace.New(st, "new", topic.Limits{})} {
+		s, err := session.Open(n, func(account, _ string) subscription.Binder { return g.Handle(account) }, session.Options{})
 		must(t, err)
 		s.Close()
 	}

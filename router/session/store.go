@@ -24,6 +24,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/worker"
@@ -43,7 +44,6 @@ var ErrLimit = errors.New("over the limit")
 
 // Options configure a Store.
 type Options struct {
-	Namespace string
 	// Engine keeps the Shards (default "wal").
 	Engine string
 	// MaxBytes caps the Shards together (default 256 MiB). Past it, the Sessions
@@ -61,13 +61,14 @@ type Options struct {
 
 // A Store holds the Sessions of one namespace. It is safe for concurrent use.
 type Store struct {
-	options Options
-	storage *storage.Storage
-	binder  func(account, id string) subscription.Binder
-	hub     *subscription.Hub
-	log     *wal.Log
-	quota   *wal.Quota
-	readers chan *reader
+	namespace string
+	options   Options
+	storage   *storage.Storage
+	binder    func(account, id string) subscription.Binder
+	hub       *subscription.Hub
+	log       *wal.Log
+	quota     *wal.Quota
+	readers   chan *reader
 
 	follower, maintainer *worker.Worker
 	// timers counts those of Sessions that have fired and not yet finished.
@@ -109,21 +110,23 @@ type Store struct {
 	owners map[string]ownership
 }
 
-// Open restores the stored Sessions, binding their filters through each one's account.
-// Closing it again leaves no trace, unless it was started.
-func Open(st *storage.Storage, binder func(account, id string) subscription.Binder, o Options) (*Store, error) {
+// Open restores a Namespace's Sessions, binding their filters through each one's account. [In] then finds
+// the Store. The caller closes it before the Namespace. Unless it was started, it leaves no trace.
+func Open(n *namespace.Namespace, binder func(account, id string) subscription.Binder, o Options) (*Store, error) {
+	st := n.Storage()
 	o.Engine, o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, defaultMaxBytes), cmp.Or(o.MaxSessionBytes, 64<<20)
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)
 	k := &Store{
-		options: o, storage: st, binder: binder, readers: make(chan *reader, readers),
+		namespace: n.Name(), options: o, storage: st, binder: binder, readers: make(chan *reader, readers),
 		byID: map[string]*Session{}, byNumber: map[uint64]*Session{}, owners: map[string]ownership{},
+		tail: tail{woken: map[*Session]struct{}{}},
 	}
 	for range readers {
 		k.readers <- new(reader)
 	}
 	where := "sessions"
-	if o.Namespace != "default" {
-		where += " " + o.Namespace
+	if n.Name() != namespace.Default {
+		where += " " + n.Name()
 	}
 	k.dropped, k.damaged = st.Losses.Counter(where, loss.Dropped), st.Losses.Counter(where, loss.Damaged)
 	k.timedOut = st.Losses.Counter(where, loss.Expired)
@@ -145,6 +148,9 @@ func Open(st *storage.Storage, binder func(account, id string) subscription.Bind
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
 	k.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "the sessions' Shard", MaxBytes: k.recentLimit(), Reclaim: k.reclaim}, k.log)
+	d := new(directory)
+	d.store.Store(k)
+	namespace.Attach(n, d).store.Store(k)
 	return k, nil
 }
 

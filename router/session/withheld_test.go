@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
 )
 
@@ -75,15 +76,25 @@ func TestDiscardingLetsTheRestThroughAndCountsEachDrop(t *testing.T) {
 	}
 }
 
+// A slowClaimant does something while its claim is being decided, and may take nothing over.
+type slowClaimant struct {
+	session.Claimant
+	meanwhile func()
+}
+
+func (c slowClaimant) MayTakeOver(_, _, _ string) bool {
+	c.meanwhile()
+	return false
+}
+
 // A claim may wait for a slow disk, which is when status is needed most.
 func TestListDoesNotWaitForAClaim(t *testing.T) {
 	r := start(t, "")
 	r.attach("one", "id", "a").leave()
 	listed := make(chan int, 1)
-	_ = r.store.Check(session.Claim{ID: "id", Account: "two", MayTakeOver: func(session.Owner) bool {
+	_ = session.CheckClientID(slowClaimant{access.NewHandle(r.Namespace, "two", "id"), func() {
 		go func() { listed <- len(r.store.List(func(session.Info) bool { return true })) }()
 		r.Until("the Sessions are listed", func() bool { return len(listed) > 0 })
-		return false
 	}})
 	if n := <-listed; n != 1 {
 		t.Errorf("%d Sessions are listed", n)
