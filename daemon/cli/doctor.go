@@ -59,6 +59,9 @@ func (c doctorCommand) examine(ctx context.Context) (f findings, err error) {
 	}
 	cfg, err := c.load()
 	if err == nil {
+		err = daemon.CheckBuild(cfg)
+	}
+	if err == nil {
 		f.Diagnosis = daemon.Diagnose(ctx, cfg)
 	}
 	return f, err

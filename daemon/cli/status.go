@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 type statusCommand struct{ liveFlags }
@@ -47,6 +48,7 @@ func printStatus(p Process, s *daemon.Status) {
 	for _, t := range s.Hardware.Temperatures {
 		p.printf("board     %s is at %.0f °C\n", plain(t.Sensor), t.Celsius)
 	}
+	section(p, s.Losses, printLosses)
 	section(p, forwardsOf(s), printForwards)
 	for _, printSection := range linkSections {
 		printSection(p, s)
@@ -59,6 +61,10 @@ func printStatus(p Process, s *daemon.Status) {
 	section(p, slices.DeleteFunc(s.Transactions, func(t daemon.TransactionStatus) bool {
 		return t == daemon.TransactionStatus{Namespace: t.Namespace, MaxOpen: t.MaxOpen}
 	}), printTransactions)
+}
+
+func printLosses(p Process, all []loss.Total) {
+	printTable(p, "LOST SINCE THE START\tCAUSE\tMESSAGES", all, func(l loss.Total) []any { return []any{l.Where, l.Cause, l.Count} })
 }
 
 func printTransactions(p Process, all []daemon.TransactionStatus) {
