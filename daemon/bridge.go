@@ -3,6 +3,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -44,11 +46,15 @@ func bridgeForward(f config.BridgeForward) bridge.Forward {
 	}
 }
 
-func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
+func (d *Daemon) startBridge(whole *config.Config, c config.Bridge) (runningLink, error) {
+	clientID, err := d.bridgeClientID(whole, c)
+	if err != nil {
+		return nil, err
+	}
 	o := bridge.Options{
 		Gateway: d.config.Gateway.ID, Name: c.Name, Handle: access.Trusted(d.gate.Namespace(c.Namespace)),
 		URL: c.URL.URL(), TLS: lastGood(c.TLSConfig), V311: c.Protocol == "3.1.1",
-		ClientID: c.ClientID, Username: c.Username, Password: c.Password.Reveal(),
+		ClientID: clientID, Username: c.Username, Password: c.Password.Reveal(),
 		KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry, MaxPacketBytes: int(c.MaxPacketSize), MaxInFlight: c.MaxInFlight,
 	}
 	for _, f := range c.Forwards {
@@ -58,14 +64,6 @@ func (d *Daemon) bridgeOptions(c config.Bridge) bridge.Options {
 	}
 	for _, s := range c.Sources {
 		o.Sources = append(o.Sources, bridge.Source{Filter: s.Filter, Remap: bridge.Remap{Strip: s.StripPrefix, Add: s.AddPrefix}})
-	}
-	return o
-}
-
-func (d *Daemon) startBridge(c *config.Config, b config.Bridge) (_ runningLink, err error) {
-	o := d.bridgeOptions(b)
-	if o.ClientID, err = d.bridgeClientID(c, b); err != nil {
-		return nil, err
 	}
 	started, err := bridge.Start(o)
 	return runningBridge{started}, err
@@ -126,4 +124,33 @@ func bridgeMetrics(s *Status, p *metrics.Page) {
 			m.Flag("bridge_paused", f.Paused != "", "1 while the forward is stopped by a refusal.")
 		}
 	}
+}
+
+// bridgeNamePrefix keys, in the control Shard, the name in each bridge's default client id.
+const bridgeNamePrefix = "bridge-name/"
+
+// bridgeClientID keeps a renamed bridge's default id, as the remote holds messages for that one.
+func (d *Daemon) bridgeClientID(c *config.Config, b config.Bridge) (string, error) {
+	if b.ClientID != c.BridgeClientID(b.Name) {
+		return b.ClientID, nil
+	}
+	names, err := d.storage.Control.Scan(bridgeNamePrefix)
+	if err != nil {
+		return "", err
+	}
+	adopted := string(names[b.RenamedFrom])
+	name := cmp.Or(adopted, string(names[b.Name]), b.Name)
+	// A new bridge may be given the name that another has given up.
+	for slices.ContainsFunc(c.Bridges, func(other config.Bridge) bool { return other.Name != b.Name && string(names[other.Name]) == name }) {
+		name += "-2"
+	}
+	var changes []control.Change
+	if adopted != "" {
+		changes = append(changes, control.Change{Key: bridgeNamePrefix + b.RenamedFrom})
+	}
+	if adopted != "" || name != string(names[b.Name]) {
+		changes = append(changes, control.Change{Key: bridgeNamePrefix + b.Name, Value: []byte(name)})
+		_ = d.storage.Control.Commit(context.Background(), changes...) // on a failing disk, the next start comes to the same
+	}
+	return c.BridgeClientID(name), nil
 }

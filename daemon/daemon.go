@@ -23,7 +23,7 @@ import (
 // A Daemon is a running gateway.
 type Daemon struct {
 	config    *config.Config // as at the start; see reloader for the present one
-	isCopy    bool           // of an earlier config, as the file was refused
+	fileFault error          // why the file was refused at the start, if config is a copy of an earlier one
 	reloader  reloader
 	level     slog.LevelVar
 	log       *slog.Logger
@@ -65,12 +65,15 @@ func Start(file string, logs io.Writer) (*Daemon, error) {
 	return d, err
 }
 
-func startOn(file string, logs io.Writer) (d *Daemon, err error) {
+func startOn(file string, logs io.Writer) (*Daemon, error) {
 	events := ledger.New() // shared, as only the first try sees what the last run left
 	c, err := config.Load(file)
 	if err == nil {
-		if d, err = start(c, nil, events, logs); err == nil || errors.Is(err, wal.ErrLocked) {
-			return d, err
+		d := newDaemon(c, nil, events, logs)
+		if err = d.start(); err == nil {
+			return d, nil
+		} else if errors.Is(err, wal.ErrLocked) {
+			return nil, err
 		}
 	}
 	for _, copied := range fallbacks(file) {
@@ -78,48 +81,40 @@ func startOn(file string, logs io.Writer) (d *Daemon, err error) {
 		if c != nil && c.Digest() == copied.Digest() && !errors.As(err, new(*RemovalError)) {
 			continue
 		}
-		if d, failure := start(copied, err, events, logs); failure == nil {
+		if d := newDaemon(copied, err, events, logs); d.start() == nil {
 			return d, nil
 		}
 	}
 	return nil, err
 }
 
-// start takes the fault of the file, if the config is a copy of an earlier one.
-func start(c *config.Config, fault error, events *ledger.Ledger, logs io.Writer) (*Daemon, error) {
-	d := newDaemon(c, fault, events, logs)
-	if err := d.start(fault); err != nil {
-		return nil, err
-	}
-	return d, nil
-}
-
-func newDaemon(c *config.Config, fault error, events *ledger.Ledger, logs io.Writer) *Daemon {
-	d := &Daemon{config: c, isCopy: fault != nil, ledger: events, started: time.Now(), api: admin.NewAPI()}
+func newDaemon(c *config.Config, fileFault error, events *ledger.Ledger, logs io.Writer) *Daemon {
+	d := &Daemon{config: c, fileFault: fileFault, ledger: events, started: time.Now(), api: admin.NewAPI()}
 	d.log = slog.New(events.Handler(logHandler(c.Log, logs, &d.level)))
 	d.reloader.live.Store(c)
 	d.reloader.status.Store(&ConfigStatus{File: c.File, RestartNeeded: []string{}})
-	for _, newComponent := range components() {
-		d.components = append(d.components, newComponent(d))
-	}
+	d.components = components(d)
 	return d
 }
 
 // offline gives a Daemon that is never started, whose components can be asked about a config.
 func offline(c *config.Config) *Daemon { return newDaemon(c, nil, ledger.New(), io.Discard) }
 
-func (d *Daemon) start(fault error) error {
+func (d *Daemon) start() error {
 	c := d.config
 	d.log.Info("starting", "event", "start", "gateway", c.Gateway.ID, "version", Build().Version, "data_dir", string(c.Gateway.DataDir))
 	for _, warning := range c.Warnings() {
 		d.log.Warn(warning)
 	}
-	if fault != nil {
-		d.reloader.update(func(s *ConfigStatus) { s.Error = fault.Error() })
-		d.log.Error("the config was refused, so its last good copy runs", "event", "config", "cause", fault)
+	if d.fileFault != nil {
+		d.reloader.update(func(s *ConfigStatus) { s.Error = d.fileFault.Error() })
+		d.log.Error("the config was refused, so its last good copy runs", "event", "config", "cause", d.fileFault)
 	} else if c.File == "" {
 		d.log.Info(`no config file was given, so every Topic is kept in the Stream "all"`, "data_dir", string(c.Gateway.DataDir))
 	}
+	// These two concern the whole process, and come before any component opens a file.
+	findGPIOLines(c.Hardware)
+	d.limitMemory()
 	d.reloader.mu.Lock()
 	err := d.apply(&reload{config: c})
 	d.reloader.mu.Unlock()
@@ -144,4 +139,13 @@ func (d *Daemon) close() (err error) {
 		err = errors.Join(err, c.close())
 	}
 	return err
+}
+
+func logHandler(c config.Log, to io.Writer, level *slog.LevelVar) slog.Handler {
+	level.Set(c.SlogLevel())
+	options := &slog.HandlerOptions{Level: level}
+	if c.Format == "json" {
+		return slog.NewJSONHandler(to, options)
+	}
+	return slog.NewTextHandler(to, options)
 }

@@ -46,16 +46,13 @@ type LinkDiagnosis struct {
 	Kind  string        `json:"kind"`
 	Name  string        `json:"name"`
 	Steps []uplink.Step `json:"steps"`
+
+	run func(context.Context) []uplink.Step
 }
 
 // A diagnoser is a component that can test the way to each remote of a config. It may not have been started.
 type diagnoser interface {
-	diagnoses(*config.Config) []diagnosis
-}
-
-type diagnosis struct {
-	kind, name string
-	run        func(context.Context) []uplink.Step
+	diagnoses(*config.Config) []LinkDiagnosis
 }
 
 // Diagnose tries a config's disk and links, whether or not a daemon runs on it.
@@ -69,21 +66,20 @@ func Diagnose(ctx context.Context, c *config.Config) *Diagnosis {
 	} else {
 		found.Disk.MedianSeconds, found.Disk.WorstSeconds = times[len(times)/2].Seconds(), times[len(times)-1].Seconds()
 	}
-	var trying sync.WaitGroup
-	var all []*LinkDiagnosis
+	var all []LinkDiagnosis
 	for component := range each[diagnoser](offline(c)) {
-		for _, d := range component.diagnoses(c) {
-			one := &LinkDiagnosis{Kind: d.kind, Name: d.name}
-			all = append(all, one)
-			trying.Go(func() { one.Steps = d.run(ctx) })
-		}
+		all = append(all, component.diagnoses(c)...)
+	}
+	var trying sync.WaitGroup
+	for i, one := range all {
+		trying.Go(func() { all[i].Steps = one.run(ctx) })
 	}
 	trying.Wait()
 	for _, one := range all {
 		if one.Kind == "uplink" {
-			found.Uplinks = append(found.Uplinks, *one)
+			found.Uplinks = append(found.Uplinks, one)
 		} else {
-			found.Links = append(found.Links, *one)
+			found.Links = append(found.Links, one)
 		}
 	}
 	return found

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
@@ -26,14 +27,11 @@ type HardwareStatus struct {
 	Problems []string `json:"problems"`
 }
 
-// hardware is one [hardware] section at work. Once it is closed another can be opened.
+// hardware is one [hardware] section at work. Closing it leaves outputs safe, LEDs dark,
+// the watchdog disarmed and every line free, so that another can be opened.
 type hardware struct {
-	d     *Daemon
+	base
 	board hw.Board
-
-	ctx     context.Context
-	cancel  context.CancelFunc
-	running sync.WaitGroup
 	// powerFails has a channel for each pulse counter, which then publishes at once.
 	powerFails []chan struct{}
 
@@ -43,24 +41,11 @@ type hardware struct {
 	outputs []*OutputStatus
 }
 
-// gpioLines finds the board's lines before anything else opens files, as [hw.Local] asks.
-type gpioLines struct{ base }
-
-func newGPIOLines(*Daemon) component { return new(gpioLines) }
-
-func (*gpioLines) prepare(r *reload) (change, error) {
-	if r.isStart() && r.config.Hardware.UsesGPIO() {
+// findGPIOLines comes before anything else opens files, as [hw.Local] asks.
+func findGPIOLines(c config.Hardware) {
+	if c.UsesGPIO() {
 		_, _ = hw.Local().Lines() // each user of a line reports the trouble
 	}
-	return change{}, nil
-}
-
-func newHardware(d *Daemon) component { return hardwareOn(d, hw.Local()) }
-
-func hardwareOn(d *Daemon, board hw.Board) *hardware {
-	h := &hardware{d: d, board: board}
-	h.ctx, h.cancel = context.WithCancel(context.Background())
-	return h
 }
 
 func (h *hardware) prepare(r *reload) (change, error) {
@@ -82,14 +67,7 @@ func (h *hardware) open(c config.Hardware) {
 	if c.Watchdog != nil {
 		h.startWatchdog(*c.Watchdog)
 	}
-	h.running.Go(func() { h.readSensors(c.SensorsEvery()) })
-}
-
-// close leaves outputs safe, LEDs dark, the watchdog disarmed and every line free.
-func (h *hardware) close() error {
-	h.cancel()
-	h.running.Wait()
-	return nil
+	h.run(func(ctx context.Context) { h.readSensors(ctx, c.SensorsEvery()) })
 }
 
 func (h *hardware) report(s *Status) {
@@ -154,8 +132,8 @@ func (h *hardware) startWatchdog(c config.Watchdog) {
 	}
 	h.d.log.Info("the hardware watchdog is armed", "device", string(c.Device), "timeout", w.Timeout.String())
 	h.update(func() { h.status.WatchdogSeconds = int(w.Timeout / time.Second) })
-	h.running.Go(func() {
-		h.d.feed(h.ctx, watchdog{"hardware", w.Timeout, w.Feed}, h.d.checkListeners)
+	h.run(func(ctx context.Context) {
+		h.d.feed(ctx, watchdog{"hardware", w.Timeout, w.Feed}, h.d.checkListeners)
 		h.failed("watchdog", w.Close())
 	})
 }
@@ -172,5 +150,31 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		return true
 	case <-ctx.Done():
 		return false
+	}
+}
+
+func (*hardware) metrics(s *Status, p *metrics.Page) {
+	h := s.Hardware
+	p.About().Flag("hardware_power_failing", h.PowerFailing, "1 while the power-fail input is on.")
+	p.About().Add("hardware_watchdog_timeout_seconds", float64(h.WatchdogSeconds), "The hardware watchdog's timeout, or 0 if it is not armed.")
+	p.About().Add("hardware_problems", float64(len(h.Problems)), "Configured hardware that does not work.")
+	for _, t := range h.Temperatures {
+		p.About("sensor", t.Sensor).Add("hardware_temperature_celsius", t.Celsius, "A sensor's last reading.")
+	}
+	for _, chip := range h.EMMC {
+		m := p.About("device", chip.Device)
+		m.Add("hardware_emmc_life_used_ratio", float64(chip.LifeUsedPercent)/100, "The chip's own estimate, rounded up to a tenth; 1.1 past its rated life.")
+		m.Flag("hardware_emmc_reserve_low", chip.Reserve == "warning" || chip.Reserve == "urgent", "1 once the chip has used most of its spare blocks.")
+	}
+	for _, in := range h.Inputs {
+		m := p.About("input", in.Name)
+		m.Flag("hardware_input_on", in.On, "An input's state.")
+		m.Add("hardware_input_pulses_total", float64(in.Count), "How often it has turned on.")
+		m.Add("hardware_input_dropped_total", float64(in.Dropped), "Changes that gave way to later ones before they were stored.")
+	}
+	for _, out := range h.Outputs {
+		m := p.About("output", out.Name)
+		m.Flag("hardware_output_on", out.On, "An output's state.")
+		m.Add("hardware_output_ignored_total", float64(out.Ignored), "Messages that were no command, or gave way to later ones.")
 	}
 }

@@ -67,11 +67,11 @@ func (h *hardware) startInput(c config.Input) {
 		changes = make(chan statePayload, maxChanges)
 		h.running.Go(func() { h.publishStates(watched, c, changes) })
 	}
-	h.running.Go(func() {
+	h.run(func(ctx context.Context) {
 		defer done()
 		defer in.Close()
 		first := true
-		h.failed(table, in.Watch(h.ctx, func(on bool) {
+		h.failed(table, in.Watch(ctx, func(on bool) {
 			h.update(func() {
 				status.On = on
 				if on && !first {
@@ -178,22 +178,22 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 		return
 	}
 	alarms := make(chan struct{}, 1)
-	h.running.Go(func() {
+	h.run(func(ctx context.Context) {
 		defer in.Close()
 		defer h.update(func() { h.status.PowerFailing = false })
-		h.failed("power_fail", in.Watch(h.ctx, func(on bool) {
+		h.failed("power_fail", in.Watch(ctx, func(on bool) {
 			h.update(func() { h.status.PowerFailing = on })
 			if on {
 				pushNewest(alarms, struct{}{})
 			}
 		}))
 	})
-	h.running.Go(func() {
+	h.run(func(ctx context.Context) {
 		for {
 			select {
 			case <-alarms:
-				h.commitWhilePowerFails(alarms)
-			case <-h.ctx.Done():
+				h.commitWhilePowerFails(ctx, alarms)
+			case <-ctx.Done():
 				return
 			}
 		}
@@ -201,7 +201,7 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 }
 
 // commitWhilePowerFails saves what matters most first. The Store reports a disk that fails.
-func (h *hardware) commitWhilePowerFails(alarms <-chan struct{}) {
+func (h *hardware) commitWhilePowerFails(ctx context.Context, alarms <-chan struct{}) {
 	commit := func() {
 		for _, publishNow := range h.powerFails {
 			pushNewest(publishNow, struct{}{})
@@ -217,7 +217,7 @@ func (h *hardware) commitWhilePowerFails(alarms <-chan struct{}) {
 		case <-alarms:
 			alarmed = time.Now()
 		case <-time.After(failingCommitEvery):
-		case <-h.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 		h.update(func() {

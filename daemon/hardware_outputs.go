@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"strings"
@@ -99,15 +100,15 @@ func (h *hardware) startOutput(c config.Output) {
 		return
 	}
 	h.update(func() { h.outputs = append(h.outputs, &o.status) })
-	h.running.Go(func() {
+	h.run(func(ctx context.Context) {
 		defer binding.Remove()
-		o.drive(c, line)
+		o.drive(ctx, c, line)
 		h.failed(table, line.Close())
 	})
 }
 
 // drive carries on after a failed write, as an expander on a noisy bus has now and then.
-func (o *output) drive(c config.Output, line *hw.Output) {
+func (o *output) drive(ctx context.Context, c config.Output, line *hw.Output) {
 	h, safe := o.hardware, c.Safe == "on"
 	warning := rate.Sometimes{Interval: time.Minute}
 	want, broken := safe, false
@@ -126,7 +127,7 @@ func (o *output) drive(c config.Output, line *hw.Output) {
 			warning.Do(func() {
 				h.d.log.Warn("ignored a message that is no command; send on or off", "event", "hardware", "output", c.Name, "topic", c.Topic)
 			})
-		case <-h.ctx.Done():
+		case <-ctx.Done():
 			return
 		}
 		err := line.Set(want)
@@ -157,16 +158,18 @@ func (h *hardware) startLEDs(leds []config.LED) {
 	}
 	for _, c := range leds {
 		if led, err := h.board.Output(c.Line, c.ActiveLow, false); !h.failed("leds."+c.Name, err) {
-			h.running.Go(func() { h.failed("leds."+c.Name, errors.Join(led.Show(h.ctx, c.Shows, condition), led.Close())) })
+			h.run(func(ctx context.Context) {
+				h.failed("leds."+c.Name, errors.Join(led.Show(ctx, c.Shows, condition), led.Close()))
+			})
 		}
 	}
 	if len(leds) == 0 {
 		return
 	}
 	// Apart from the LEDs, which must go on blinking if this is stuck.
-	h.running.Go(func() {
-		for going := true; going; going = sleep(h.ctx, conditionEvery) {
-			if h.d.awaitCommitter(h.ctx) == nil {
+	h.run(func(ctx context.Context) {
+		for going := true; going; going = sleep(ctx, conditionEvery) {
+			if h.d.awaitCommitter(ctx) == nil {
 				last.Store(&reading{h.d.condition(h.d.Status()), time.Now()})
 			}
 		}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"time"
 
 	"github.com/sluice-mq/sluice/hw"
@@ -15,9 +16,9 @@ const (
 )
 
 // readSensors keeps its readings for the Status, which must not wait for a stuck bus.
-func (h *hardware) readSensors(every time.Duration) {
+func (h *hardware) readSensors(ctx context.Context, every time.Duration) {
 	warned := map[hw.EMMC]bool{}
-	for going := true; going; going = sleep(h.ctx, every) {
+	for going := true; going; going = sleep(ctx, every) {
 		temperatures, chips := h.board.Temperatures(), h.board.EMMCs()
 		h.update(func() { h.status.Temperatures, h.status.EMMC = temperatures, chips })
 		// Not retained, so that they wear the flash only if a Stream asks for them.
@@ -33,6 +34,6 @@ func (h *hardware) readSensors(every time.Duration) {
 					"event", "wear", "device", e.Device, "life_used_percent", e.LifeUsedPercent, "reserve", e.Reserve)
 			}
 		}
-		_, _ = access.System(h.d.namespace).Publish(h.ctx, &p) // the next reading takes its place
+		_, _ = access.System(h.d.namespace).Publish(ctx, &p) // the next reading takes its place
 	}
 }

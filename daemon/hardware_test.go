@@ -52,7 +52,7 @@ func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
 		d.gate = access.NewGate(&access.Policy{})
 		d.gate.Add(g.Namespace)
 		c := &cabinet{t: t, gateway: g, board: hwtest.New(t, "A", "B", "C", "D"), stream: g.AddStream(cabinetStream), links: func(*Status) {}}
-		c.hardware = hardwareOn(d, c.board.Board)
+		c.hardware = &hardware{base: base{d: d}, board: c.board.Board}
 		d.components = []component{
 			&dataFolder{base: base{d: d}, volume: g.Storage().Store.Volume()}, newOutlook(d),
 			&reporter{add: func(s *Status) {
@@ -277,7 +277,7 @@ func TestMissingHardwareIsAWarningAndTheRestWorks(t *testing.T) {
 func TestClosedHardwareLeavesItsLinesToTheNext(t *testing.T) {
 	inCabinet(t, func(_ *testing.T, c *cabinet) {
 		for range 2 {
-			c.hardware = hardwareOn(c.d, c.board.Board)
+			c.hardware = &hardware{base: base{d: c.d}, board: c.board.Board}
 			c.start(`leds.s.line = "A"`, `inputs.i = {line = "B", topic = "in/i"}`, `outputs.o = {line = "C", topic = "out/o"}`, `power_fail.line = "D"`)
 			c.gateway.Send("out/o", "on")
 			c.pass(time.Second)

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -20,6 +21,17 @@ const ReleasePath = "/api/v1/streams/release"
 // finishWithin is how long a reader that leaves the config may go on. It outlasts the
 // 4 s for which an uplink may fill a batch or keep a transaction open.
 const finishWithin = 5 * time.Second
+
+// finish waits for readers that leave the config to catch up. Publishers go on meanwhile.
+func finish(leaving []*stream.Cursor) {
+	ctx, cancel := context.WithTimeout(context.Background(), finishWithin)
+	defer cancel()
+	var finishing sync.WaitGroup
+	for _, cursor := range leaving {
+		finishing.Go(func() { cursor.Finish(ctx) })
+	}
+	finishing.Wait()
+}
 
 // A Release names a Stream, and a reader that has left the config.
 type Release struct {

@@ -51,8 +51,6 @@ func fallbacks(file string) (copies []*config.Config) {
 	return copies
 }
 
-func newLastGood(d *Daemon) component { return &configCopies{base: base{d: d}} }
-
 func (k *configCopies) prepare(r *reload) (change, error) {
 	if r.config.File == "" {
 		return change{}, nil
@@ -60,7 +58,7 @@ func (k *configCopies) prepare(r *reload) (change, error) {
 		return change{retire: k.noteWorkingLinks, commit: func() { k.remember(r.config) }}, nil
 	}
 	return change{commit: func() {
-		if !k.d.isCopy {
+		if k.d.fileFault == nil {
 			k.remember(r.config)
 		}
 		k.run(func(ctx context.Context) {

@@ -17,8 +17,6 @@ const ledgerFloorBytes = 256 << 10
 // A ledgerWriter stores the log's events in the ledger's Stream.
 type ledgerWriter struct{ base }
 
-func newLedger(d *Daemon) component { return &ledgerWriter{base{d: d}} }
-
 func (l *ledgerWriter) prepare(r *reload) (change, error) {
 	return r.atStart(func() { l.run(func(ctx context.Context) { l.d.ledger.Run(ctx, l.store) }) })
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/mark"
@@ -31,7 +32,7 @@ type links struct {
 	// addMetrics may be nil.
 	addMetrics func(*Status, *metrics.Page)
 
-	// mu guards entries, which are in the order of their names, and what they hold. No link is started or closed under it.
+	// mu guards entries, which are in the order of their names. No link is started or closed under it.
 	mu      sync.Mutex
 	entries []*linkEntry
 }
@@ -66,18 +67,16 @@ type runningLink interface {
 	Close()
 }
 
-type linkState struct {
-	linkDef
-	link runningLink
-}
-
-// A linkEntry has no link while starting it fails.
+// A linkEntry is a link of the config in force.
 type linkEntry struct {
-	linkState
-	err error
+	linkDef
+	// current is a failedLink while starting it fails.
+	current atomic.Pointer[runningLink]
 	// retrying owns the goroutine that starts it again.
 	retrying base
 }
+
+func (e *linkEntry) link() runningLink { return *e.current.Load() }
 
 func (l *links) prepare(r *reload) (change, error) {
 	wanted := l.define(l.d, r.config)
@@ -99,7 +98,7 @@ func (l *links) prepare(r *reload) (change, error) {
 	return change{retire: retire, commit: func() { l.start(wanted) }}, nil
 }
 
-// finishLeaving lets the forwards that leave the config catch up, unless their link is down. Publishers go on meanwhile.
+// finishLeaving lets the forwards that leave the config catch up, unless their link is down.
 func (l *links) finishLeaving(r *reload, wanted []linkDef) {
 	stays := func(old forwardDef) bool {
 		same := func(f forwardDef) bool {
@@ -108,17 +107,15 @@ func (l *links) finishLeaving(r *reload, wanted []linkDef) {
 		return configuredStream(r.config, old.stream).Namespace == configuredStream(r.running, old.stream).Namespace &&
 			slices.ContainsFunc(wanted, func(def linkDef) bool { return slices.ContainsFunc(def.forwards, same) })
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), finishWithin)
-	defer cancel()
-	var finishing sync.WaitGroup
-	defer finishing.Wait()
+	var leaving []*stream.Cursor
 	for _, e := range l.snapshot() {
 		for _, f := range e.forwards {
-			if s := l.d.stream(f.stream); s != nil && !stays(f) && len(linksDown(reportOf(e.link))) == 0 {
-				finishing.Go(func() { s.Cursor(f.reader.Name).Finish(ctx) })
+			if s := l.d.stream(f.stream); s != nil && !stays(f) && len(linksDown(reportOf(e.link()))) == 0 {
+				leaving = append(leaving, s.Cursor(f.reader.Name))
 			}
 		}
 	}
+	finish(leaving)
 }
 
 // stop closes the chosen links together, so that several dead ones cost one wait.
@@ -133,9 +130,7 @@ func (l *links) stop(chosen func(linkDef) bool) {
 		}
 		closing.Go(func() {
 			_ = e.retrying.close() // it cannot fail
-			if e.link != nil {
-				e.link.Close()
-			}
+			e.link().Close()
 		})
 		return true
 	})
@@ -148,10 +143,14 @@ func (l *links) start(wanted []linkDef) {
 		if found {
 			continue
 		}
-		e := &linkEntry{linkState: linkState{linkDef: def}}
-		if !l.tryStart(e) {
-			l.d.log.Error("a link cannot be started, and will be tried again", "event", "link", l.kind, def.name, "state", linkDown, "cause", e.err)
-			e.retrying.run(func(ctx context.Context) { l.retryStart(ctx, e) })
+		e := &linkEntry{linkDef: def}
+		if err := l.tryStart(e); err != nil {
+			l.d.log.Error("a link cannot be started, and will be tried again", "event", "link", l.kind, def.name, "state", linkDown, "cause", err)
+			e.retrying.run(func(ctx context.Context) {
+				for err != nil && sleep(ctx, restartEvery) {
+					err = l.tryStart(e)
+				}
+			})
 		}
 		l.mu.Lock()
 		l.entries = slices.Insert(l.entries, at, e)
@@ -159,31 +158,18 @@ func (l *links) start(wanted []linkDef) {
 	}
 }
 
-func (l *links) tryStart(e *linkEntry) bool {
+func (l *links) tryStart(e *linkEntry) (err error) {
 	var link runningLink
-	var err error
 	if i := slices.IndexFunc(e.forwards, func(f forwardDef) bool { return l.d.stream(f.stream) == nil }); i >= 0 {
 		err = fmt.Errorf("the Stream %s is not open", e.forwards[i].stream)
 	} else {
 		link, err = e.start()
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	e.err = err
-	if err == nil {
-		e.link = link
+	if err != nil {
+		link = failedLink{Kind: l.kind, Name: e.name, State: linkDown, Error: err.Error()}
 	}
-	return err == nil
-}
-
-func (l *links) retryStart(ctx context.Context, e *linkEntry) {
-	for started := false; !started; started = l.tryStart(e) {
-		select {
-		case <-time.After(restartEvery):
-		case <-ctx.Done():
-			return
-		}
-	}
+	e.current.Store(&link)
+	return err
 }
 
 func (l *links) close() error {
@@ -191,36 +177,16 @@ func (l *links) close() error {
 	return nil
 }
 
-// snapshot gives the links as they are now. One that could not be started is a failedLink.
-func (l *links) snapshot() (all []linkState) {
+func (l *links) snapshot() []*linkEntry {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, e := range l.entries {
-		state := e.linkState
-		if state.link == nil {
-			state.link = failedLink{Kind: l.kind, Name: e.name, State: linkDown, Error: e.err.Error()}
-		}
-		all = append(all, state)
-	}
-	return all
+	return slices.Clone(l.entries)
 }
 
 type failedLink LinkStatus
 
 func (f failedLink) report(s *Status) { s.addLink(LinkStatus(f)) }
 func (failedLink) Close()             {}
-
-// findLink returns a running link, as the type that a caller needs.
-func findLink[L any](d *Daemon, kind, name string) (found L, err error) {
-	for l := range each[*links](d) {
-		for _, e := range l.snapshot() {
-			if found, ok := e.link.(L); ok && l.kind == kind && e.name == name {
-				return found, nil
-			}
-		}
-	}
-	return found, fmt.Errorf("the running daemon has no %s called %q; sluice status lists those it has", kind, name)
-}
 
 // linkReaders gives the Readers that a config's links need, by Stream.
 func linkReaders(c *config.Config) map[string][]stream.Reader {
@@ -257,10 +223,10 @@ func (d *Daemon) linksOnward(c *config.Config, streamName, topic string) (found 
 	return found
 }
 
-func (l *links) diagnoses(c *config.Config) (all []diagnosis) {
+func (l *links) diagnoses(c *config.Config) (all []LinkDiagnosis) {
 	for _, def := range l.define(l.d, c) {
 		if def.diagnose != nil {
-			all = append(all, diagnosis{l.kind, def.name, def.diagnose})
+			all = append(all, LinkDiagnosis{Kind: l.kind, Name: def.name, run: def.diagnose})
 		}
 	}
 	return all

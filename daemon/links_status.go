@@ -52,7 +52,7 @@ func (s *Status) addLink(l LinkStatus) {
 
 func (l *links) report(s *Status) {
 	for _, e := range l.snapshot() {
-		e.link.report(s)
+		e.link().report(s)
 	}
 }
 
@@ -72,10 +72,10 @@ func (l *links) metrics(s *Status, p *metrics.Page) {
 func (l *links) linksWorking() map[string]bool {
 	working := map[string]bool{}
 	for _, e := range l.snapshot() {
-		if source, ok := e.link.(linkSource); ok {
+		if source, ok := e.link().(linkSource); ok {
 			maps.Copy(working, source.linksWorking())
 		} else {
-			working[l.kind+" "+e.name] = len(reportOf(e.link).problems) == 0
+			working[l.kind+" "+e.name] = len(reportOf(e.link()).problems) == 0
 		}
 	}
 	return working

@@ -1,29 +1,23 @@
 package daemon
 
 import (
+	"fmt"
 	"math"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/dustin/go-humanize"
+	"golang.org/x/sys/unix"
 )
 
 // garbagePercent is a quarter of Go's default. The write path allocates almost
 // nothing, so collecting more often costs little and lowers every peak.
 const garbagePercent = 25
 
-// A memoryLimit tells the Go runtime how much memory to use, unless GOGC and GOMEMLIMIT have.
-type memoryLimit struct{ base }
-
-func newMemoryLimit(d *Daemon) component { return &memoryLimit{base{d: d}} }
-
-// prepare does not wait for the commit, since opening the data folder must keep to the limit too.
-func (m *memoryLimit) prepare(r *reload) (change, error) {
-	d := m.d
-	if !r.isStart() {
-		return change{}, nil
-	}
+// limitMemory tells the Go runtime how much memory to use, unless GOGC and GOMEMLIMIT have.
+func (d *Daemon) limitMemory() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(garbagePercent)
 	}
@@ -32,7 +26,6 @@ func (m *memoryLimit) prepare(r *reload) (change, error) {
 		debug.SetMemoryLimit(limit)
 		d.log.Info("limiting the Go runtime's memory", "limit", humanize.IBytes(uint64(limit)))
 	}
-	return change{}, nil
 }
 
 // runtimeLimit is the runtime's share of the lower limit, or 0 if there is none.
@@ -44,4 +37,39 @@ func runtimeLimit(configured int64, cgroup uint64) int64 {
 	}
 	const codeBytes = 14 << 20
 	return min(limit/4*3, max(limit-codeBytes, limit/2))
+}
+
+// releaseStartupMemory gives up the memory that only the start needed. The kernel maps the
+// program in runs of pages around each one touched, so by now most of it counts
+// as resident. What is still needed comes back from the page cache.
+func releaseStartupMemory() {
+	debug.FreeOSMemory()
+	program, _ := os.Executable()
+	smaps, _ := os.ReadFile("/proc/self/smaps")
+	maps, _ := os.ReadFile("/proc/self/maps")
+	for _, m := range cleanMappings(string(smaps), string(maps), program) {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED) // it is only a saving
+	}
+}
+
+type mapping struct{ start, end uintptr }
+
+// cleanMappings lists a file's read-only mappings in which no page was ever
+// changed, as by relocation, and which therefore lose nothing by being dropped.
+// Each must be in maps too: under user-mode QEMU, smaps has the emulator's addresses,
+// at which the program may keep its variables.
+func cleanMappings(smaps, maps, file string) (clean []mapping) {
+	var m mapping
+	wanted := false
+	for line := range strings.Lines(smaps) {
+		var start, end uintptr
+		var mode string
+		if n, _ := fmt.Sscanf(line, "%x-%x %s", &start, &end, &mode); n == 3 {
+			m, wanted = mapping{start, end}, !strings.Contains(mode, "w") && file != "" && strings.HasSuffix(line, " "+file+"\n")
+			wanted = wanted && strings.Contains("\n"+maps, fmt.Sprintf("\n%08x-%08x %s ", start, end, mode))
+		} else if size, ok := strings.CutPrefix(line, "Anonymous:"); ok && wanted && strings.TrimSpace(size) == "0 kB" {
+			clean = append(clean, m)
+		}
+	}
+	return clean
 }

@@ -69,7 +69,7 @@ func TestTheGatewaysOwnStreamsDoNotSetHowLongItLasts(t *testing.T) {
 			only[*outlook](c.d).history.add(read(c.d.counts(), time.Now()))
 			for range 60 {
 				m := &router.Message{Topic: filter, Payload: make([]byte, 60<<10), QoS: router.AtLeastOnce}
-				ticket, err := access.System(c.d.namespace).Publish(c.ctx, &router.Publish{Messages: []*router.Message{m}})
+				ticket, err := access.System(c.d.namespace).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})
 				c.want("stored", errors.Join(err, ticket.Wait()), nil)
 			}
 			s := c.d.Status()

@@ -24,8 +24,6 @@ type previousFolder struct {
 	left map[string][]byte // set before any goroutine reports
 }
 
-func newPreviousFolder(d *Daemon) component { return &previousFolder{base: base{d: d}} }
-
 func (p *previousFolder) prepare(r *reload) (change, error) {
 	return r.atStart(func() {
 		if r.config.File != "" {

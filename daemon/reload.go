@@ -104,6 +104,7 @@ func (d *Daemon) apply(r *reload) error {
 		call(c.retire)
 	}
 	d.reloader.live.Store(r.config)
+	d.level.Set(r.config.Log.SlogLevel())
 	for _, c := range changes {
 		call(c.commit)
 	}

@@ -159,7 +159,7 @@ func (r *reloadRig) build() (d *Daemon, steps []*failingStep, names []string) {
 func (r *reloadRig) startWithRecords() (d *Daemon, steps []*failingStep, names []string, device *paho.Client) {
 	r.write(r.file, configBefore)
 	d, steps, names = r.build()
-	r.must(d.start(nil))
+	r.must(d.start())
 	r.Cleanup(func() { r.must(d.Stop()) })
 	conn, err := net.Dial("tcp", r.addresses["mqtt"])
 	r.must(err)
@@ -313,7 +313,7 @@ func TestStartThatAnyComponentRefusesChangesNothing(t *testing.T) {
 	for i := range steps {
 		d, steps, names := r.build()
 		steps[i].armed.Store(true)
-		if err := d.start(nil); !errors.Is(err, errPrepare) {
+		if err := d.start(); !errors.Is(err, errPrepare) {
 			t.Fatalf("with %s failing, the start gave %v", names[i], err)
 		}
 		if diff := cmp.Diff(before, stopped()); diff != "" {
@@ -348,7 +348,7 @@ func TestStatusCanBeReadBetweenCommits(t *testing.T) {
 			}
 		}
 	}
-	r.must(d.start(nil))
+	r.must(d.start())
 	r.write(r.file, configAfter)
 	r.must(errors.Join(d.Reload(), d.Stop()))
 	if !ledsRun {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"reflect"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
@@ -124,22 +123,19 @@ func (w *routeWorkers) prepare(r *reload) (change, error) {
 	}}, nil
 }
 
-// finishLeaving lets the Routes that are leaving a Stream catch up. Publishers go on meanwhile.
+// finishLeaving lets the Routes that are leaving a Stream catch up.
 func (w *routeWorkers) finishLeaving(c *config.Config) {
-	ctx, cancel := context.WithTimeout(context.Background(), finishWithin)
-	defer cancel()
-	var finishing sync.WaitGroup
+	var leaving []*stream.Cursor
 	for _, r := range w.routes() {
 		was := r.Options()
 		stays := func(o route.Options) bool {
 			return o.Name == was.Name && o.Namespace == was.Namespace && o.Stream() == was.Stream()
 		}
 		if was.Stream() != "" && !slices.ContainsFunc(c.RouteOptions(), stays) {
-			cursor := w.d.stream(was.Stream()).Cursor(route.Reader(was.Name))
-			finishing.Go(func() { cursor.Finish(ctx) })
+			leaving = append(leaving, w.d.stream(was.Stream()).Cursor(route.Reader(was.Name)))
 		}
 	}
-	finishing.Wait()
+	finish(leaving)
 }
 
 func (w *routeWorkers) close() error {

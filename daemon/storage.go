@@ -68,8 +68,6 @@ type dataFolder struct {
 	inRAM  string
 }
 
-func newDataFolder(d *Daemon) component { return &dataFolder{base: base{d: d}} }
-
 // prepare opens the folder at a start, since the components that follow need it to prepare.
 func (f *dataFolder) prepare(r *reload) (_ change, err error) {
 	if !r.isStart() {

@@ -24,8 +24,6 @@ type storageEvents struct {
 	countedAt  time.Time
 }
 
-func newStorageEvents(d *Daemon) component { return &storageEvents{base: base{d: d}} }
-
 func (w *storageEvents) prepare(r *reload) (change, error) {
 	return r.atStart(func() {
 		w.run(w.watch)

@@ -19,8 +19,6 @@ const (
 // supervision tells systemd, if that started the daemon, how it is doing.
 type supervision struct{ base }
 
-func newSupervision(d *Daemon) component { return &supervision{base{d: d}} }
-
 func (s *supervision) prepare(r *reload) (change, error) { return r.atStart(s.start) }
 
 func (s *supervision) start() {

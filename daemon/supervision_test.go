@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -20,8 +21,8 @@ func TestWatchdogStarvesOnlyWhileTheCommitterOrAListenerIsStuck(t *testing.T) {
 		var listeners atomic.Value
 		well := func() error { return nil }
 		listeners.Store(well)
-		c.running.Go(func() {
-			c.d.feed(c.ctx, watchdog{"test", time.Minute, func() error { feeds.Add(1); return nil }},
+		c.run(func(ctx context.Context) {
+			c.d.feed(ctx, watchdog{"test", time.Minute, func() error { feeds.Add(1); return nil }},
 				func() error { return listeners.Load().(func() error)() })
 		})
 		expect := func(when string, want int32) {

@@ -42,8 +42,6 @@ var transactionRetention = retentionRule{
 // transactions gives each namespace its [transaction.Set].
 type transactions struct{ base }
 
-func newTransactions(d *Daemon) component { return &transactions{base{d: d}} }
-
 func (t *transactions) prepare(r *reload) (change, error) {
 	c, opened := t.d.config.Transactions, map[*namespace.Namespace]*transaction.Set{}
 	abandon := func() {

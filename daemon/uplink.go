@@ -17,8 +17,7 @@ import (
 type UplinkStatus = uplink.Status
 
 func newUplinks(d *Daemon) component {
-	d.serveUplinks()
-	d.serveAsides()
+	d.serveLinks()
 	return &links{base: base{d: d}, kind: "uplink", define: defineUplinks, addMetrics: uplinkMetrics}
 }
 
@@ -26,11 +25,8 @@ func defineUplinks(d *Daemon, c *config.Config) (defs []linkDef) {
 	for _, u := range c.Uplinks {
 		def := linkDef{
 			name: u.Name, config: u,
-			check: func() error { return checkUplink(d.storage, c, u) },
-			start: func() (runningLink, error) {
-				started, err := uplink.Start(d.storage, d.uplinkOptions(u))
-				return runningUplink{started}, err
-			},
+			check:    func() error { return checkUplink(d.storage, c, u) },
+			start:    func() (runningLink, error) { return d.startUplink(u) },
 			diagnose: func(ctx context.Context) []uplink.Step { return DiagnoseUplink(ctx, c, u) },
 		}
 		for _, f := range u.Forwards {
@@ -66,7 +62,7 @@ func Cluster(c config.Uplink) cluster.Options {
 	return o
 }
 
-func (d *Daemon) uplinkOptions(c config.Uplink) uplink.Options {
+func (d *Daemon) startUplink(c config.Uplink) (runningLink, error) {
 	o := uplink.Options{
 		Gateway: d.config.Gateway.ID, Name: c.Name, RenamedFrom: c.RenamedFrom, Cluster: Cluster(c),
 		ExactlyOnce: c.Delivery == "exactly_once", StateTopic: c.StateTopic, Compression: c.Compression,
@@ -75,7 +71,8 @@ func (d *Daemon) uplinkOptions(c config.Uplink) uplink.Options {
 	for _, f := range c.Forwards {
 		o.Forwards = append(o.Forwards, uplink.Forward{Stream: d.stream(f.Stream), Topic: f.Topic, Priority: f.Priority})
 	}
-	return o
+	started, err := uplink.Start(d.storage, o)
+	return runningUplink{started}, err
 }
 
 type runningUplink struct{ *uplink.Uplink }

@@ -9,7 +9,7 @@ import (
 
 func TestADiskThatHangsIsNotHealthy(t *testing.T) {
 	inCabinet(t, func(t *testing.T, c *cabinet) {
-		c.running.Go(func() { (&storageEvents{base: base{d: c.d}}).watchCommitter(c.ctx) })
+		c.run((&storageEvents{base: base{d: c.d}}).watchCommitter)
 		expect := func(when string, healthy bool) {
 			t.Helper()
 			w := httptest.NewRecorder()

@@ -38,13 +38,15 @@ func (c *conn) Close() error {
 // CloseWrite lets a refusal be read by a client that is still sending.
 func (c *conn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
 
-// cut, cutAll and remove need mu.
+// cut and remove need mu.
 func (c *conn) cut() {
 	c.wasCut = true
 	_ = c.Conn.Close()
 }
 
 func (s *Server) cutAll(which func(*conn) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, c := range s.conns {
 		if which(c) {
 			c.cut()
@@ -62,8 +64,6 @@ func (s *Server) remove(c *conn) bool {
 
 // Recheck ends the requests, such as taps, of those who are no longer admins.
 func (s *Server) Recheck() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.cutAll(func(c *conn) bool { return c.login != nil && !c.login.Admin() })
 }
 

@@ -75,11 +75,11 @@ func (s *Server) knowsHost(l *listen.Port, header string) bool {
 
 // crossSite lets another site link to the console, and no more.
 func (s *Server) crossSite(r *http.Request) bool {
-	judged := *r
+	checked := *r
 	if strings.HasPrefix(r.URL.Path, "/api/") {
-		judged.Method = http.MethodPost // a GET would pass, and could hold a tap open
+		checked.Method = http.MethodPost // a GET would pass, and could hold a tap open
 	}
-	return s.origins.Check(&judged) != nil
+	return s.origins.Check(&checked) != nil
 }
 
 // admit answers the request itself unless it may go on.

@@ -119,8 +119,6 @@ func (s *Server) serves(port *listen.Port) bool {
 }
 
 func (s *Server) cutUnserved() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.cutAll(func(c *conn) bool { return !s.serves(c.port) })
 }
 
