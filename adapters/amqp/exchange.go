@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
@@ -32,7 +33,9 @@ type exchange struct {
 // A vhost is a Namespace's exchanges.
 type vhost struct {
 	// invalid counts the publishes that never reached the router, and unroutable those that no Destination took.
-	invalid, unroutable *loss.Counter
+	// The latter is no loss, as with a Topic that nobody wants over MQTT.
+	invalid    *loss.Counter
+	unroutable atomic.Uint64
 
 	// defining is held while exchanges or bindings change, and is taken before mu.
 	defining sync.Mutex
@@ -54,7 +57,7 @@ func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
 	}
 	v := &vhost{
 		used: map[string]bool{}, exchanges: map[string]exchange{},
-		invalid: s.LossCounter(n, "publishers", loss.Invalid), unroutable: s.LossCounter(n, "publishes with no route", loss.Dropped),
+		invalid: s.LossCounter(n, "publishers", loss.Invalid),
 	}
 	for name, value := range stored {
 		var x exchange

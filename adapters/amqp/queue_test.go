@@ -233,7 +233,7 @@ func TestRefusalsCloseOnlyTheChannel(t *testing.T) {
 	}
 	p.send("", "nobody", "x")
 	// Of the seven publishes that were refused, two got as far as the router.
-	want(t, "lost", r.lost(), "amqp publishers invalid 5; amqp publishes with no route dropped 1")
+	want(t, "lost", r.lost(), "amqp publishers invalid 5")
 }
 
 func TestLargeMessagesOnManyChannelsOfOneConnection(t *testing.T) {
