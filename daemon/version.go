@@ -15,11 +15,13 @@ type BuildInfo struct {
 	Version       string `json:"version"`
 	Commit        string `json:"commit"`
 	StorageFormat int    `json:"storage_format"`
+	// Core says that the program was built with the core tag.
+	Core bool `json:"core,omitempty"`
 }
 
 // Build identifies the program, by what the Go tool recorded where cross.mk did not build it.
 func Build() BuildInfo {
-	b := BuildInfo{version, commit, wal.Format}
+	b := BuildInfo{version, commit, wal.Format, len(builtIn) == 0}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		b.Version = cmp.Or(b.Version, info.Main.Version)
 		for _, s := range info.Settings {
