@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 )
@@ -49,7 +51,7 @@ func optional(d *Daemon, name string, neededBy func(*config.Config) bool) compon
 	if newComponent := builtIn[name]; newComponent != nil {
 		return newComponent(d)
 	}
-	return &leftOut{name: name, neededBy: neededBy}
+	return &leftOut{base{d: d}, name, neededBy}
 }
 
 // A leftOut refuses the configs that need it.
@@ -59,19 +61,21 @@ type leftOut struct {
 	neededBy func(*config.Config) bool
 }
 
-func (l *leftOut) prepare(r *reload) (change, error) {
-	if l.neededBy(r.config) {
-		return change{}, fmt.Errorf("the config needs %s, which this core build of Sluice leaves out; install the full build, or take that out of the config", l.name)
-	}
-	return change{}, nil
-}
+func (l *leftOut) prepare(r *reload) (change, error) { return change{}, l.d.checkBuild(r.config) }
 
-// CheckBuild refuses a config that needs a part which this build leaves out.
-func CheckBuild(c *config.Config) error {
-	for l := range each[*leftOut](offline(c)) {
-		if _, err := l.prepare(&reload{config: c}); err != nil {
-			return err
+// CheckBuild refuses a config that needs any part which this build leaves out.
+func CheckBuild(c *config.Config) error { return offline(c).checkBuild(c) }
+
+func (d *Daemon) checkBuild(c *config.Config) error {
+	var needed []string
+	for l := range each[*leftOut](d) {
+		if l.neededBy(c) {
+			needed = append(needed, l.name)
 		}
 	}
-	return nil
+	if len(needed) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the config needs %s, which this core build of Sluice leaves out; install the full build, or take that out of the config",
+		english.WordSeries(needed, "and"))
 }

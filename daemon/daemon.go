@@ -4,6 +4,7 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -76,14 +77,19 @@ func startOn(file string, logs io.Writer) (*Daemon, error) {
 			return nil, err
 		}
 	}
+	var copyFault error
 	for _, copied := range fallbacks(file) {
 		// The same settings would fail in the same way, unless their limits were the cause.
 		if c != nil && c.Digest() == copied.Digest() && !errors.As(err, new(*RemovalError)) {
 			continue
 		}
-		if d := newDaemon(copied, err, events, logs); d.start() == nil {
+		d := newDaemon(copied, err, events, logs)
+		if copyFault = d.start(); copyFault == nil {
 			return d, nil
 		}
+	}
+	if copyFault != nil && copyFault.Error() != err.Error() {
+		return nil, fmt.Errorf("%w\nthe last good copy does not start either: %s", err, copyFault.Error())
 	}
 	return nil, err
 }

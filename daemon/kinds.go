@@ -76,7 +76,15 @@ func newKind[O namespace.Options, D namespace.Destination[O, D]](
 }
 
 // leftoverProblem words what to do about a Destination that has left the config.
-func (s *Status) leftoverProblem(title, holding string, l namespace.Leftover) {
-	s.addProblem("the %s %s is not in the config, and still has %s; put it back, or delete them with: sluice %ss delete %s%s",
-		title, l.Name, holding, l.Kind, namespace.Qualified(l.Namespace, l.Name), configFlag(s.Config.File))
+func (d *Daemon) leftoverProblem(s *Status, title, holding string, l namespace.Leftover) {
+	name := namespace.Qualified(l.Namespace, l.Name)
+	hasNamesake := len(d.describe(func(o storage.Owner) bool { return o.Kind == l.Kind && o.Name == l.Name })) > 0
+	if hasNamesake && l.Namespace == namespace.Default {
+		name += " of the namespace " + namespace.Default
+	}
+	s.addProblem("the %s %s is not in the config, and still has %s; put it back, or delete them with: %s", title, name, holding, deleteCommand(s, l))
+}
+
+func deleteCommand(s *Status, l namespace.Leftover) string {
+	return "sluice " + l.Kind + "s delete " + namespace.Qualified(l.Namespace, l.Name) + configFlag(s.Config.File)
 }

@@ -53,7 +53,7 @@ func reportQueues(d *Daemon, s *Status) {
 	}
 	for _, l := range queue.Kind.Leftovers(d.storage, d.namespaces()...) {
 		s.Queues = append(s.Queues, QueueStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true, Messages: l.Messages, Bytes: l.Bytes})
-		s.leftoverProblem("Queue", some(l.Messages, "message"), l)
+		d.leftoverProblem(s, "Queue", some(l.Messages, "message"), l)
 	}
 }
 

@@ -141,7 +141,7 @@ func (r Retention) configKey() string {
 	case r.Kind == "stream" && r.Name == config.LedgerStream:
 		return "ledger"
 	case r.Inbox:
-		return "routes." + strings.TrimPrefix(r.Name, "route.")
+		return "routes." + strings.TrimPrefix(r.Name, inboxPrefix)
 	case r.Name != "":
 		return r.Kind + "s." + r.Name
 	}

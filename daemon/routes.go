@@ -21,6 +21,9 @@ import (
 // RoutesPath is where the API lists the Routes.
 const RoutesPath = "/api/v1/routes"
 
+// inboxPrefix, before a Route's name, is the name of its inbox.
+const inboxPrefix = "route."
+
 // A RouteStatus is a Route's condition.
 type RouteStatus struct {
 	Namespace   string `json:"namespace"`

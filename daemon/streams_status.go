@@ -1,8 +1,12 @@
 package daemon
 
 import (
+	"strings"
+
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/replay"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -77,8 +81,25 @@ func reportStreams(d *Daemon, s *Status) {
 		}
 		status.Records = l.Messages // with those that are set aside
 		s.Streams = append(s.Streams, status)
-		s.leftoverProblem("Stream", some(l.Messages, "record")+", which nothing sends", l)
+		if unsent := unsentInInbox(d.storage, l); unsent > 0 {
+			s.addProblem("the route %s has %s that it took and has not sent; put back the route, with a stage other than where and map, and they go on. To give them up, run: %s",
+				strings.TrimPrefix(l.Name, inboxPrefix), some(unsent, "message"), deleteCommand(s, l))
+		} else {
+			d.leftoverProblem(s, "Stream", some(l.Messages, "record")+", which nothing sends", l)
+		}
 	}
+}
+
+// unsentInInbox is 0 for a Stream that was not a route's inbox.
+func unsentInInbox(st *storage.Storage, l namespace.Leftover) uint64 {
+	if was, _ := (Retention{Namespace: l.Namespace, Kind: l.Kind, Name: l.Name}).inForce(st); !was.Inbox {
+		return 0
+	}
+	unsent, err := stream.Unread(st, l.Namespace, l.Name)
+	if err != nil { // which shows in the storage's status
+		return l.Messages
+	}
+	return unsent
 }
 
 func (s *Status) reportStream(open *stream.Stream) {
