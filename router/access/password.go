@@ -65,27 +65,16 @@ func (c *checker) keep(hashes map[string]passwd.Hash) {
 func (c *checker) check(hashes map[string]passwd.Hash, creds Credentials) error {
 	ctx, cancel := context.WithTimeout(context.Background(), loginWait)
 	defer cancel()
-	var who suspect
-	if creds.Remote != nil {
-		who.host, _, _ = net.SplitHostPort(creds.Remote.String())
-	}
 	hash, known := hashes[creds.Name]
-	if known {
-		who.account = strings.Clone(creds.Name) // the caller's may alias a buffer
-	} else {
+	if !known {
 		hash = c.decoy() // so that an unknown name is not answered sooner
 	}
 	proof := sha256.Sum256(append([]byte(c.pepper), creds.Password...))
 
-	c.mu.Lock()
-	pace, proven := c.suspects[who], c.proven[hash]
-	c.mu.Unlock()
 	// The right password waits too, or a quick answer would give it away.
-	if pace != nil && pace.Wait(ctx) != nil {
-		return ErrBusy
-	}
-	if subtle.ConstantTimeCompare(proof[:], proven[:]) == 1 {
-		return nil
+	who, err := c.pace(ctx, creds, known)
+	if err != nil || c.isProven(hash, proof) {
+		return err
 	}
 
 	select {
@@ -94,11 +83,9 @@ func (c *checker) check(hashes map[string]passwd.Hash, creds Credentials) error 
 		return ErrBusy
 	}
 	defer func() { <-c.hashing }()
-	c.mu.Lock()
-	proven = c.proven[hash] // perhaps by a client ahead in the line
-	c.mu.Unlock()
 	began := time.Now()
-	if subtle.ConstantTimeCompare(proof[:], proven[:]) == 1 || hash.Matches(creds.Password) {
+	// A client ahead in the line may have proved it.
+	if c.isProven(hash, proof) || hash.Matches(creds.Password) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.proven[hash] = proof
@@ -107,6 +94,30 @@ func (c *checker) check(hashes map[string]passwd.Hash, creds Credentials) error 
 	c.suspect(who)
 	time.Sleep(min(restFactor*time.Since(began), loginWait))
 	return ErrLogin
+}
+
+func (c *checker) isProven(hash passwd.Hash, proof [sha256.Size]byte) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	proven := c.proven[hash]
+	return subtle.ConstantTimeCompare(proof[:], proven[:]) == 1
+}
+
+// pace holds back a source that has lately failed on the account. All unknown accounts count as one.
+func (c *checker) pace(ctx context.Context, creds Credentials, known bool) (who suspect, err error) {
+	if creds.Remote != nil {
+		who.host, _, _ = net.SplitHostPort(creds.Remote.String())
+	}
+	if known {
+		who.account = strings.Clone(creds.Name) // the caller's may alias a buffer
+	}
+	c.mu.Lock()
+	limiter := c.suspects[who]
+	c.mu.Unlock()
+	if limiter != nil && limiter.Wait(ctx) != nil {
+		return who, ErrBusy
+	}
+	return who, nil
 }
 
 func (c *checker) suspect(who suspect) {

@@ -3,7 +3,6 @@ package access
 import (
 	"context"
 	"fmt"
-	"net"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/access/passwd"
@@ -47,20 +46,11 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 	if err := l.checkCertificate(g.policy.Load()); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrDenied, err)
 	}
-	var who suspect
-	if c.who.Remote != nil {
-		who.host, _, _ = net.SplitHostPort(c.who.Remote.String())
-	}
-	if c.known {
-		who.account = c.who.Name
-	}
-	g.checker.mu.Lock()
-	pace := g.checker.suspects[who]
-	g.checker.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), loginWait)
 	defer cancel()
-	if pace != nil && pace.Wait(ctx) != nil {
-		return nil, nil, ErrBusy
+	who, err := g.checker.pace(ctx, c.who, c.known)
+	if err != nil {
+		return nil, nil, err
 	}
 	signature, ok := c.verifier.Verify(exchange, proof)
 	if !ok {
