@@ -1,5 +1,10 @@
 package wal
 
+import (
+	"encoding/binary"
+	"slices"
+)
+
 // A Position is a reader's place in a Log that stays meaningful when offsets
 // repeat. The zero Position is the start.
 type Position struct {
@@ -7,6 +12,23 @@ type Position struct {
 	Epoch Epoch
 	// Offset is the next to read.
 	Offset uint64
+}
+
+// PositionBytes is the size of a Position's stored form.
+const PositionBytes = 16
+
+// Append appends the Position's stored form.
+func (p Position) Append(b []byte) []byte {
+	b = binary.LittleEndian.AppendUint64(slices.Grow(b, PositionBytes), uint64(p.Epoch))
+	return binary.LittleEndian.AppendUint64(b, p.Offset)
+}
+
+// ParsePosition reads the stored form at the start of b, and reports whether there is one.
+func ParsePosition(b []byte) (Position, bool) {
+	if len(b) < PositionBytes {
+		return Position{}, false
+	}
+	return Position{Epoch(binary.LittleEndian.Uint64(b)), binary.LittleEndian.Uint64(b[8:])}, true
 }
 
 // Position returns the place just before the given offset.

@@ -57,13 +57,11 @@ func (s *Set[O, D]) Created(template O) (map[string]O, error) {
 
 // applyTemplate needs defining. It also takes in those that were made since the Change was prepared.
 func (s *Set[O, D]) applyTemplate() {
-	for _, d := range s.List() {
-		spec := d.Options().Spec()
-		if !spec.Created {
+	for _, m := range s.members() {
+		if m.definition == nil {
 			continue
 		}
-		m := s.member(spec.Name)
-		if o, err := s.kind.Define(s.allowed.Template, spec.Name, m.definition); err == nil && !reflect.DeepEqual(o, d.Options()) {
+		if o, err := s.kind.Define(s.allowed.Template, m.name, m.definition); err == nil && !reflect.DeepEqual(o, m.destination.Options()) {
 			s.reconfigure(m, o)
 		}
 	}

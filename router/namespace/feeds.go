@@ -18,17 +18,26 @@ type Client interface {
 	MayRead(topic string) bool
 }
 
-// CheckRequest refuses a malformed name or filter, so that later errors may repeat them. The filter may be empty.
-func (n *Namespace) CheckRequest(name, filter string) error {
-	if err := topic.CheckName(name); err != nil || filter == "" {
-		return err
+// Find returns the Destination that a client's request names. It first refuses a malformed
+// name or filter, so that later errors may repeat them. The filter may be empty.
+func (s *Set[O, D]) Find(name, filter string) (none D, err error) {
+	if err := topic.CheckName(name); err != nil {
+		return none, err
 	}
-	return n.Limits().CheckFilter(filter)
+	if filter != "" {
+		if err := s.namespace.Limits().CheckFilter(filter); err != nil {
+			return none, err
+		}
+	}
+	if d := s.Get(name); d != none {
+		return d, nil
+	}
+	return none, fmt.Errorf("%w: there is no %s %s; define it in the config", feed.ErrNotFound, s.kind.Title(), name)
 }
 
 // feeds are a Namespace's open Feeds, by the id in their Receipts.
 type feeds struct {
-	mu   sync.Mutex // guards open; taken before the locks of a Feed
+	mu   sync.Mutex // guards open, and is held to wake one that has ended; taken before the locks of a Feed
 	open map[uint64]*guardedFeed
 }
 
@@ -39,9 +48,7 @@ type guardedFeed struct {
 	client Client
 	source router.Destination
 	permit func() error
-
-	mu   sync.Mutex // guards wake
-	wake func()     // nil once it is closed
+	wake   func()
 }
 
 // OpenFeed opens a Feed on one of the Set's Destinations, of only what the Client may read. Permit is asked
@@ -58,7 +65,9 @@ func (s *Set[O, D]) OpenFeed(c Client, source D, o feed.Options, permit func() e
 	// The id is random so that a Receipt from before a restart settles nothing.
 	f := &guardedFeed{inner: inner, id: rand.Uint64(), client: c, source: source, permit: permit, wake: o.Wake}
 	all := &s.namespace.feeds
-	all.add(f)
+	all.mu.Lock()
+	all.open[f.id] = f
+	all.mu.Unlock()
 	if s.Get(source.Options().Spec().Name) != source {
 		all.end(source) // it was closed meanwhile
 	}
@@ -67,26 +76,14 @@ func (s *Set[O, D]) OpenFeed(c Client, source D, o feed.Options, permit func() e
 
 // Settle is [feed.Feed.Settle] on whichever of the account's open Feeds gave the Receipt.
 func Settle(c Client, r feed.Receipt, o feed.Outcome) error {
-	f := c.Namespace().feeds.get(r.Feed)
+	all := &c.Namespace().feeds
+	all.mu.Lock()
+	f := all.open[r.Feed]
+	all.mu.Unlock()
 	if f == nil || f.client.Account() != c.Account() {
 		return fmt.Errorf("%w: its subscription has ended, or is another account's", feed.ErrReceipt)
 	}
 	return f.Settle(r, o)
-}
-
-func (all *feeds) add(f *guardedFeed) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.open == nil {
-		all.open = map[uint64]*guardedFeed{}
-	}
-	all.open[f.id] = f
-}
-
-func (all *feeds) get(id uint64) *guardedFeed {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	return all.open[id]
 }
 
 // end ends the Feeds on a Destination, and tells their consumers.
@@ -96,11 +93,9 @@ func (all *feeds) end(source router.Destination) {
 	for _, f := range all.open {
 		if f.source == source {
 			f.inner.Close()
-			f.mu.Lock()
 			if f.wake != nil {
 				f.wake()
 			}
-			f.mu.Unlock()
 		}
 	}
 }
@@ -129,9 +124,6 @@ func (f *guardedFeed) Settle(r feed.Receipt, o feed.Outcome) error {
 
 func (f *guardedFeed) Close() {
 	f.inner.Close()
-	f.mu.Lock()
-	f.wake = nil
-	f.mu.Unlock()
 	all := &f.client.Namespace().feeds
 	all.mu.Lock()
 	defer all.mu.Unlock()

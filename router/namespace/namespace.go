@@ -7,7 +7,6 @@ package namespace
 import (
 	"context"
 	"crypto/rand"
-	"iter"
 	"slices"
 	"strings"
 	"sync"
@@ -37,7 +36,7 @@ type Namespace struct {
 
 // New returns a Namespace with no Destinations. It stores nothing, and needs no Close until it has some.
 func New(st *storage.Storage, name string, limits topic.Limits) *Namespace {
-	n := &Namespace{name: name, run: rand.Text()[:12], storage: st}
+	n := &Namespace{name: name, run: rand.Text()[:12], storage: st, feeds: feeds{open: map[uint64]*guardedFeed{}}}
 	where := Qualified(name, "publishers")
 	n.router = router.New(router.Options{
 		Store: st.Store, Clock: st.Clock, Limits: limits,
@@ -70,16 +69,6 @@ func (n *Namespace) Limits() topic.Limits { return n.router.Limits() }
 // A part is whatever another package keeps for each Namespace: a Set, the groups, the sessions.
 // It is found by its type, or by an interface that it implements, with no lock.
 
-func parts[T any](n *Namespace) iter.Seq[T] {
-	return func(yield func(T) bool) {
-		for _, p := range *n.parts.Load() {
-			if t, ok := p.(T); ok && !yield(t) {
-				return
-			}
-		}
-	}
-}
-
 // Part returns the first part that is a T, or the zero T.
 func Part[T any](n *Namespace) (none T) {
 	for _, p := range *n.parts.Load() {
@@ -97,19 +86,22 @@ func Attach[T any](n *Namespace, part T) T { return attach(n, part, func(T) bool
 func attach[T any](n *Namespace, part T, same func(T) bool) T {
 	n.attaching.Lock()
 	defer n.attaching.Unlock()
-	for other := range parts[T](n) {
-		if same(other) {
+	parts := *n.parts.Load()
+	for _, p := range parts {
+		if other, ok := p.(T); ok && same(other) {
 			return other
 		}
 	}
-	n.parts.Store(new(append(slices.Clip(*n.parts.Load()), any(part))))
+	n.parts.Store(new(append(slices.Clip(parts), any(part))))
 	return part
 }
 
 // Close closes the parts, the last attached first.
 func (n *Namespace) Close() {
-	for _, p := range slices.Backward(slices.Collect(parts[interface{ Close() }](n))) {
-		p.Close()
+	for _, p := range slices.Backward(*n.parts.Load()) {
+		if closer, ok := p.(interface{ Close() }); ok {
+			closer.Close()
+		}
 	}
 }
 

@@ -48,9 +48,9 @@ func (s *Set[O, D]) Prepare(configured []O, allowed Allowance[O]) (Change, error
 		names = append(names, o.Spec().Name)
 		err = errors.Join(err, p.addConfigured(o))
 	}
-	for _, d := range s.List() {
-		if spec := d.Options().Spec(); !spec.Created && !slices.Contains(names, spec.Name) {
-			p.closed = append(p.closed, spec.Name)
+	for _, m := range s.members() {
+		if !m.destination.Options().Spec().Created && !slices.Contains(names, m.name) {
+			p.closed = append(p.closed, m.name)
 		}
 	}
 	if s.kind.Define != nil {
@@ -62,7 +62,7 @@ func (s *Set[O, D]) Prepare(configured []O, allowed Allowance[O]) (Change, error
 	}
 	s.reserved = names
 	for _, m := range p.opened {
-		s.reserved = append(s.reserved, m.destination.Options().Spec().Name)
+		s.reserved = append(s.reserved, m.name)
 	}
 	finish := func(step func()) func() {
 		return func() {
@@ -151,7 +151,7 @@ func (p *plan[O, D]) open(o O, definition []byte) error {
 	}
 	d, err := s.kind.Open(s, o, logs)
 	if err == nil {
-		p.opened = append(p.opened, &member[O, D]{destination: d, definition: definition})
+		p.opened = append(p.opened, &member[O, D]{name: spec.Name, destination: d, definition: definition})
 	}
 	return s.about(spec.Name, err)
 }

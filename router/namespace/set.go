@@ -3,6 +3,7 @@ package namespace
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/sluice-mq/sluice/router"
@@ -29,6 +30,7 @@ type Set[O Options, D Destination[O, D]] struct {
 
 // A member is an open Destination. Its definition is nil unless a client made it.
 type member[O Options, D Destination[O, D]] struct {
+	name        string
 	destination D
 	definition  []byte
 	bindings    []*router.Binding
@@ -56,12 +58,17 @@ func (s *Set[O, D]) Get(name string) (none D) {
 	return none
 }
 
-// List lists the Destinations by name.
-func (s *Set[O, D]) List() (list []D) {
+// members lists them by name.
+func (s *Set[O, D]) members() []*member[O, D] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(s.open)) {
-		list = append(list, s.open[name].destination)
+	return slices.SortedFunc(maps.Values(s.open), func(a, b *member[O, D]) int { return strings.Compare(a.name, b.name) })
+}
+
+// List lists the Destinations by name.
+func (s *Set[O, D]) List() (list []D) {
+	for _, m := range s.members() {
+		list = append(list, m.destination)
 	}
 	return list
 }
@@ -116,7 +123,7 @@ func (s *Set[O, D]) bind(m *member[O, D], filters []string) {
 		b, err := s.namespace.router.Bind(m.destination, filter, nil)
 		if err != nil { // only that of a client, since Prepare has checked the config's
 			s.namespace.storage.Logger.Warn("a "+s.kind.Title()+" takes no new messages, since its filter is past the limits",
-				s.kind.Name, m.destination.Options().Spec().Name, "cause", err)
+				s.kind.Name, m.name, "cause", err)
 			continue
 		}
 		m.bindings = append(m.bindings, b)
@@ -142,8 +149,8 @@ func (s *Set[O, D]) Close() {
 	s.defining.Lock()
 	defer s.defining.Unlock()
 	s.allowed.MaxCount = 0
-	for _, d := range s.List() {
-		s.close(d.Options().Spec().Name, false)
+	for _, m := range s.members() {
+		s.close(m.name, false)
 	}
 }
 
@@ -155,8 +162,6 @@ type Description struct {
 	Destination router.Destination
 }
 
-type describer interface{ describe() []Description }
-
 func (s *Set[O, D]) describe() (all []Description) {
 	for _, d := range s.List() {
 		spec := d.Options().Spec()
@@ -167,8 +172,10 @@ func (s *Set[O, D]) describe() (all []Description) {
 
 // Destinations describes those of every Kind.
 func (n *Namespace) Destinations() (all []Description) {
-	for s := range parts[describer](n) {
-		all = append(all, s.describe()...)
+	for _, p := range *n.parts.Load() {
+		if s, ok := p.(interface{ describe() []Description }); ok {
+			all = append(all, s.describe()...)
+		}
 	}
 	return all
 }

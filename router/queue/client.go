@@ -3,7 +3,9 @@ package queue
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router"
@@ -27,26 +29,25 @@ type Client interface {
 // Consume opens a Feed on a Queue. Given a filter, it makes the Queue if
 // there is none, durably, and refuses one that does not have that filter.
 func Consume(ctx context.Context, c Client, name, filter string, o feed.Options) (feed.Feed, error) {
-	if err := c.Namespace().CheckRequest(name, filter); err != nil {
-		return nil, err
-	}
 	set := Kind.In(c.Namespace())
-	q := set.Get(name)
-	if q == nil {
+	q, err := set.Find(name, filter)
+	if errors.Is(err, feed.ErrNotFound) {
 		if filter == "" {
 			return nil, fmt.Errorf("%w: there is no Queue %s; give a filter to create it", feed.ErrNotFound, name)
 		}
-		err := cmp.Or(c.MayConsume(kindName, name, filter), c.MayCollect(filter))
-		if err == nil {
+		if err = cmp.Or(c.MayConsume(kindName, name, filter), c.MayCollect(filter)); err == nil {
 			q, err = Create(ctx, set, name, Terms{}, filter)
 		}
-		if err != nil {
-			return nil, err
-		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	permit := func() error { return c.MayConsume(kindName, name, q.current().Filters...) }
 	return set.OpenFeed(c, q, o, permit, func(o feed.Options) (feed.Feed, error) {
-		if err := cmp.Or(q.CheckFilter(filter), q.CheckHolder(0)); err != nil {
+		if own := q.current().Filters; filter != "" && !slices.Contains(own, filter) {
+			return nil, fmt.Errorf("%w: Queue %s has the filters %q; give one of those or none, or use another name", feed.ErrConflict, name, own)
+		}
+		if err := q.checkHolder(0); err != nil {
 			return nil, err
 		}
 		return q.Join(o, Shared)
@@ -80,9 +81,9 @@ func CheckAddress(c Publisher, m *router.Message) error {
 	if err := topic.CheckName(name); err != nil {
 		return fmt.Errorf("after %s comes an %w", AddressPrefix, err)
 	}
-	q := Kind.In(c.Namespace()).Get(name)
-	if q == nil {
-		return cmp.Or(c.MayWrite(m.Topic), fmt.Errorf("%w: there is no Queue %s; define it in the config", feed.ErrNotFound, name))
+	q, err := Kind.In(c.Namespace()).Find(name, "")
+	if err != nil {
+		return cmp.Or(c.MayWrite(m.Topic), err)
 	}
 	m.Topic = q.Address()
 	return nil

@@ -17,6 +17,7 @@ type consumer struct {
 	queue    *Queue
 	notifier *feed.Notifier
 	terms    feed.Options
+	permit   func() error
 	// held counts what is assigned or unacked, up to limit.
 	held, limit int
 	assigned    []*entry
@@ -39,6 +40,9 @@ func (c *consumer) ended() error {
 }
 
 func (c *consumer) Next(d *feed.Delivery) (bool, error) {
+	if err := c.permit(); err != nil {
+		return false, err
+	}
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -113,6 +117,9 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 }
 
 func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
+	if err := c.permit(); err != nil {
+		return err
+	}
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -5,11 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
-	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -80,12 +77,4 @@ func Create(ctx context.Context, set *Set, name string, terms Terms, filters ...
 		return q, nil
 	}
 	return q, err
-}
-
-// CheckFilter refuses a filter that is not one of the Queue's own, unless it is empty.
-func (q *Queue) CheckFilter(filter string) error {
-	if filter == "" || slices.Contains(q.current().Filters, filter) {
-		return nil
-	}
-	return fmt.Errorf("%w: Queue %s has the filters %q; give one of those or none, or use another name", feed.ErrConflict, q.current().Name, q.current().Filters)
 }

@@ -41,8 +41,8 @@ type Consumer interface {
 	Fetch(d *feed.Delivery) (bool, error)
 }
 
-// CheckHolder refuses a client that is not the Queue's Holder, if it has one.
-func (q *Queue) CheckHolder(holder uint64) error {
+// checkHolder refuses a client that is not the Queue's Holder, if it has one.
+func (q *Queue) checkHolder(holder uint64) error {
 	if held := q.current().Terms.Holder; held != 0 && held != holder {
 		return ErrHeld
 	}
@@ -51,6 +51,11 @@ func (q *Queue) CheckHolder(holder uint64) error {
 
 // Join returns a new Consumer.
 func (q *Queue) Join(o feed.Options, role Role) (Consumer, error) {
+	return q.join(o, role, func() error { return nil })
+}
+
+// join is Join for a Consumer that works only as long as permit, which is asked before each use, gives no error.
+func (q *Queue) join(o feed.Options, role Role, permit func() error) (Consumer, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if role == Exclusive && q.consumerCount() > 0 || role == Shared && slices.ContainsFunc(q.consumers, func(c *consumer) bool { return c.role == Exclusive }) {
@@ -58,7 +63,7 @@ func (q *Queue) Join(o feed.Options, role Role) (Consumer, error) {
 	}
 	c := &consumer{
 		queue: q, notifier: feed.NewNotifier(o.Wake), terms: o, limit: cmp.Or(o.Prefetch, assignAhead), place: len(q.consumers),
-		role: role, paused: role == Poller,
+		permit: permit, role: role, paused: role == Poller,
 	}
 	q.consumers = append(q.consumers, c)
 	return c, nil
@@ -96,6 +101,9 @@ func (c *consumer) pause(paused bool) {
 
 // Fetch waits for records that are on their way, or a Queue with Messages would seem to be empty.
 func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
+	if err := c.permit(); err != nil {
+		return false, err
+	}
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -165,7 +165,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	q.set, q.seed = set, maphash.MakeSeed()
+	q.set, q.seed, q.rules = set, maphash.MakeSeed(), map[string]boundRule{}
 	q.initLosses()
 	return q, q.readRules()
 }

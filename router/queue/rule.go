@@ -113,19 +113,18 @@ func (q *Queue) bindRule(r Rule) error {
 	}
 	q.rulesMu.Lock()
 	defer q.rulesMu.Unlock()
-	if q.rules == nil {
-		q.rules = map[string]boundRule{}
-	}
 	q.rules[r.Label] = boundRule{r, b}
 	return nil
 }
 
-// unbindRule undoes bindRule.
-func (q *Queue) unbindRule(label string) {
-	q.rules[label].binding.Remove()
+// unbindRules undoes bindRule.
+func (q *Queue) unbindRules(labels []string) {
 	q.rulesMu.Lock()
 	defer q.rulesMu.Unlock()
-	delete(q.rules, label)
+	for _, label := range labels {
+		q.rules[label].binding.Remove()
+		delete(q.rules, label)
+	}
 }
 
 func (q *Queue) readRules() error {
@@ -199,25 +198,23 @@ func AddRule(ctx context.Context, set *Set, name string, r Rule, limit int) erro
 func removeRules(ctx context.Context, set *Set, match func(queue, label string) bool) error {
 	return set.Locked(func() error {
 		var changes []control.Change
-		eachRule(set, match, func(q *Queue, label string) { changes = append(changes, control.Change{Key: q.ruleKey(label)}) })
+		labels := map[*Queue][]string{}
+		for _, q := range set.List() {
+			for label := range q.rules {
+				if match(q.owner.Name, label) {
+					labels[q], changes = append(labels[q], label), append(changes, control.Change{Key: q.ruleKey(label)})
+				}
+			}
+		}
 		if len(changes) == 0 {
 			return nil
 		}
 		if err := set.Namespace().Storage().Control.Commit(ctx, changes...); err != nil {
 			return err
 		}
-		eachRule(set, match, (*Queue).unbindRule)
+		for q, gone := range labels {
+			q.unbindRules(gone)
+		}
 		return nil
 	})
-}
-
-// eachRule needs the Set's lock.
-func eachRule(set *Set, match func(queue, label string) bool, visit func(*Queue, string)) {
-	for _, q := range set.List() {
-		for label := range q.rules {
-			if match(q.owner.Name, label) {
-				visit(q, label)
-			}
-		}
-	}
 }

@@ -37,7 +37,7 @@ func (u *User) may(o *Options, want acl.Right) error {
 }
 
 func (u *User) check(q *Queue, want acl.Right) error {
-	return cmp.Or(u.may(q.current(), want), q.CheckHolder(u.holder))
+	return cmp.Or(u.may(q.current(), want), q.checkHolder(u.holder))
 }
 
 func (u *User) find(name string, want acl.Right) (*Queue, error) {
@@ -133,17 +133,10 @@ func (u *User) Unbind(ctx context.Context, name, label string) error {
 	return removeRules(ctx, u.set, func(q, l string) bool { return q == name && l == label })
 }
 
-func labelled(prefix string) func(queue, label string) bool {
-	return func(_, label string) bool { return strings.HasPrefix(label, prefix) }
-}
-
 // Bound reports whether any Queue has a Rule whose label has the prefix.
-func (u *User) Bound(prefix string) (found bool) {
-	_ = u.set.Locked(func() error {
-		eachRule(u.set, labelled(prefix), func(*Queue, string) { found = true })
-		return nil
-	})
-	return found
+func (u *User) Bound(prefix string) bool {
+	labelled := func(r Rule) bool { return strings.HasPrefix(r.Label, prefix) }
+	return slices.ContainsFunc(u.set.List(), func(q *Queue) bool { return slices.ContainsFunc(q.Rules(), labelled) })
 }
 
 // UnbindAll removes from every Queue the Rules whose labels have the prefix. The
@@ -152,7 +145,7 @@ func (u *User) UnbindAll(ctx context.Context, prefix, scope string) error {
 	if err := u.client.MayUndefine(scope); err != nil {
 		return err
 	}
-	return removeRules(ctx, u.set, labelled(prefix))
+	return removeRules(ctx, u.set, func(_, label string) bool { return strings.HasPrefix(label, prefix) })
 }
 
 // Purge is [Queue.Purge].
@@ -230,36 +223,5 @@ func (u *User) Consume(name string, o feed.Options, role Role) (Consumer, error)
 		reply := q.Address()
 		o.Allow = func(topic string) bool { return topic == name || topic == reply || u.client.MayRead(topic) }
 	}
-	c, err := q.Join(o, role)
-	if err != nil {
-		return nil, err
-	}
-	return &guardedConsumer{c, func() error { return u.may(q.current(), acl.Read) }}, nil
-}
-
-// A guardedConsumer works only as long as its account has the right.
-type guardedConsumer struct {
-	Consumer
-	permit func() error
-}
-
-func (c *guardedConsumer) Next(d *feed.Delivery) (bool, error) {
-	if err := c.permit(); err != nil {
-		return false, err
-	}
-	return c.Consumer.Next(d)
-}
-
-func (c *guardedConsumer) Fetch(d *feed.Delivery) (bool, error) {
-	if err := c.permit(); err != nil {
-		return false, err
-	}
-	return c.Consumer.Fetch(d)
-}
-
-func (c *guardedConsumer) Settle(r feed.Receipt, o feed.Outcome) error {
-	if err := c.permit(); err != nil {
-		return err
-	}
-	return c.Consumer.Settle(r, o)
+	return q.join(o, role, func() error { return u.may(q.current(), acl.Read) })
 }

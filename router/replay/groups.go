@@ -4,7 +4,6 @@ package replay
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,8 +16,6 @@ import (
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
-
-const positionBytes = 16
 
 // Groups are the groups of one namespace. The control Shard has where each began,
 // and the state how far it has got, so losing the state repeats and never skips.
@@ -65,10 +62,6 @@ func (g *Groups) key(streamName, name string) string { return g.prefix + streamN
 
 func shardKey(group string, shard int) string { return group + "/" + strconv.Itoa(shard) }
 
-func appendPosition(b []byte, p wal.Position) []byte {
-	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(b, uint64(p.Epoch)), p.Offset)
-}
-
 // offset is the next that a group reads of a Shard. One that was added later is read from its start.
 func (g *Groups) offset(key string, began []byte, l *wal.Log, shard int) uint64 {
 	return max(l.Resolve(g.position(key, began, shard)), l.Bounds().First)
@@ -100,7 +93,7 @@ func (g *Groups) define(ctx context.Context, s *stream.Stream, from feed.Start) 
 		if err != nil {
 			return nil, err
 		}
-		began = appendPosition(began, l.Position(offset))
+		began = l.Position(offset).Append(began)
 	}
 	if err := facts.Commit(ctx, control.Change{Key: key, Value: began}); err != nil {
 		return nil, fmt.Errorf("creating group %s: %w", from.Group, err)

@@ -2,8 +2,8 @@ package replay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -39,11 +39,10 @@ func notesKey(group string) string { return "notes/" + group }
 // CommittedOffsets gives a group's place in each of a Stream's Shards.
 func (g *Groups) CommittedOffsets(s *stream.Stream, group string) ([]CommittedOffset, error) {
 	key := g.key(s.Options().Name, group)
-	began, err := g.storage.Control.Get(key)
+	began, _, notes, err := g.facts(key)
 	if err != nil {
 		return nil, err
 	}
-	notes, err := g.notes(key)
 	committed := make([]CommittedOffset, len(s.Shards()))
 	for shard, l := range s.Shards() {
 		switch p := g.position(key, began, shard); {
@@ -55,25 +54,26 @@ func (g *Groups) CommittedOffsets(s *stream.Stream, group string) ([]CommittedOf
 			committed[shard] = CommittedOffset{int64(l.Resolve(p)), notes[shard]}
 		}
 	}
-	return committed, err
+	return committed, nil
 }
 
 func (g *Groups) position(key string, began []byte, shard int) wal.Position {
-	b := g.storage.State.Get(shardKey(key, shard))
-	if len(b) < positionBytes {
-		b = began[min(len(began), shard*positionBytes):]
+	if p, ok := wal.ParsePosition(g.storage.State.Get(shardKey(key, shard))); ok {
+		return p
 	}
-	if len(b) < positionBytes {
-		return noPosition
+	if p, ok := wal.ParsePosition(began[min(len(began), shard*wal.PositionBytes):]); ok {
+		return p
 	}
-	return wal.Position{Epoch: wal.Epoch(binary.LittleEndian.Uint64(b)), Offset: binary.LittleEndian.Uint64(b[8:])}
+	return noPosition
 }
 
-func (g *Groups) notes(key string) (map[int]string, error) {
-	notes := map[int]string{}
-	stored, err := g.storage.Control.Get(notesKey(key))
+// facts gives where a group began, and its notes both as stored and by Shard.
+func (g *Groups) facts(key string) (began, stored []byte, notes map[int]string, err error) {
+	began, beganErr := g.storage.Control.Get(key)
+	stored, err = g.storage.Control.Get(notesKey(key))
+	notes = map[int]string{}
 	_ = json.Unmarshal(stored, &notes) // most groups have none
-	return notes, err
+	return began, stored, notes, cmp.Or(beganErr, err)
 }
 
 // CommitOffsets moves a group in the given Shards, and makes it if need be. The CommittedOffsets
@@ -82,14 +82,12 @@ func (g *Groups) notes(key string) (map[int]string, error) {
 func (g *Groups) CommitOffsets(ctx context.Context, s *stream.Stream, group string, committed map[int]CommittedOffset) error {
 	g.defining.Lock()
 	defer g.defining.Unlock()
-	facts, key := g.storage.Control, g.key(s.Options().Name, group)
+	key := g.key(s.Options().Name, group)
 	if g.inUse(key) {
 		return fmt.Errorf("%w: the group has members that acknowledge each message; stop them first", feed.ErrConflict)
 	}
-	old, oldErr := facts.Get(key)
-	oldNotes, notesErr := facts.Get(notesKey(key))
-	notes, err := g.notes(key)
-	if err := errors.Join(oldErr, notesErr, err); err != nil {
+	old, oldNotes, notes, err := g.facts(key)
+	if err != nil {
 		return err
 	}
 	var began, newNotes []byte
@@ -106,7 +104,7 @@ func (g *Groups) CommitOffsets(ctx context.Context, s *stream.Stream, group stri
 				delete(notes, shard)
 			}
 		}
-		began, placed = appendPosition(began, p), placed || p != noPosition
+		began, placed = p.Append(began), placed || p != noPosition
 		overridden = overridden || g.storage.State.Saved(shardKey(key, shard)) != nil || g.storage.State.Get(shardKey(key, shard)) != nil
 	}
 	if len(notes) > 0 {
@@ -123,7 +121,7 @@ func (g *Groups) CommitOffsets(ctx context.Context, s *stream.Stream, group stri
 		}
 	}
 	if !bytes.Equal(old, began) || !bytes.Equal(oldNotes, newNotes) {
-		if err := facts.Commit(ctx, control.Change{Key: key, Value: began}, control.Change{Key: notesKey(key), Value: newNotes}); err != nil {
+		if err := g.storage.Control.Commit(ctx, control.Change{Key: key, Value: began}, control.Change{Key: notesKey(key), Value: newNotes}); err != nil {
 			return err
 		}
 	}

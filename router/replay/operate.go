@@ -15,11 +15,11 @@ import (
 
 // GroupStats describe a group.
 type GroupStats struct {
-	Name    string
-	Members int
+	Name    string `json:"name"`
+	Members int    `json:"members"`
 	// Offsets has each Shard's first unacked record, and Backlog counts all from there on.
-	Offsets []uint64
-	Backlog uint64
+	Offsets []uint64 `json:"offsets"`
+	Backlog uint64   `json:"backlog"`
 }
 
 // CountMembers tells how many of a group's members keep track themselves, with
@@ -92,7 +92,7 @@ func (g *Groups) Move(ctx context.Context, s *stream.Stream, to feed.Start) erro
 	if err != nil {
 		return err
 	}
-	began := make([]byte, max(len(old), len(s.Shards())*positionBytes))
+	began := make([]byte, max(len(old), len(s.Shards())*wal.PositionBytes))
 	copy(began, old)
 	moved := map[int][]byte{}
 	for shard, l := range s.Shards() {
@@ -101,8 +101,8 @@ func (g *Groups) Move(ctx context.Context, s *stream.Stream, to feed.Start) erro
 			if err != nil {
 				return err
 			}
-			moved[shard] = appendPosition(nil, l.Position(offset))
-			copy(began[shard*positionBytes:], moved[shard])
+			moved[shard] = l.Position(offset).Append(nil)
+			copy(began[shard*wal.PositionBytes:], moved[shard])
 		}
 	}
 	g.place(groupID{s, to.Group}, key, moved)
@@ -110,47 +110,6 @@ func (g *Groups) Move(ctx context.Context, s *stream.Stream, to feed.Start) erro
 		return err
 	}
 	return g.storage.Control.Commit(ctx, control.Change{Key: key, Value: began})
-}
-
-// Seek is Move that makes the group if it is new.
-func (g *Groups) Seek(ctx context.Context, s *stream.Stream, to feed.Start) error {
-	if err := g.ensure(ctx, s, to); err != nil {
-		return err
-	}
-	return g.Move(ctx, s, to)
-}
-
-func (g *Groups) ensure(ctx context.Context, s *stream.Stream, at feed.Start) error {
-	if err := checkStart(s, at); err != nil {
-		return err
-	}
-	g.defining.Lock()
-	defer g.defining.Unlock()
-	_, err := g.define(ctx, s, at)
-	return err
-}
-
-// Commit durably notes that a group is done with all before an offset of one
-// Shard, and makes the group if it is new. Its members read on undisturbed.
-func (g *Groups) Commit(ctx context.Context, s *stream.Stream, at feed.Start) error {
-	if err := cmp.Or(checkStart(s, at), g.checkNoSelfCommitting(s.Options().Name, at.Group)); err != nil {
-		return err
-	}
-	l := s.Shards()[at.Shard]
-	b := l.Bounds()
-	if at.Epoch != 0 && l.Resolve(wal.Position{Epoch: at.Epoch, Offset: at.Offset}) < at.Offset {
-		return fmt.Errorf("%w: the Shard has lost that record, and its offset is for another record now", feed.ErrConflict)
-	}
-	if at.Offset > b.Next {
-		return fmt.Errorf("%w: the offset is past %d, the end of the Shard", feed.ErrConflict, b.Next)
-	}
-	g.defining.Lock()
-	defer g.defining.Unlock()
-	if _, err := g.define(ctx, s, at); err != nil {
-		return err
-	}
-	g.storage.State.Put(shardKey(g.key(s.Options().Name, at.Group), at.Shard), appendPosition(nil, l.Position(max(at.Offset, b.First))))
-	return g.storage.State.Save()
 }
 
 // place sets positions while no member has their Shards, so that no late ack undoes them.

@@ -62,8 +62,8 @@ type delivery struct {
 	nacked                 bool
 }
 
-// Read returns a Feed of the Messages whose Topics match a filter, or of all if it is empty.
-func (g *Groups) Read(ctx context.Context, s *stream.Stream, filter string, from feed.Start, o feed.Options) (feed.Feed, error) {
+// read returns a Feed of the Messages whose Topics match a filter, or of all if it is empty.
+func (g *Groups) read(ctx context.Context, s *stream.Stream, filter string, from feed.Start, o feed.Options) (feed.Feed, error) {
 	logs := s.Shards()
 	if err := checkStart(s, from); err != nil {
 		return nil, err
@@ -169,7 +169,7 @@ func (r *reader) commit(shard int) {
 	}
 	if offset > p.committed {
 		p.committed = offset
-		r.groups.storage.State.Put(shardKey(r.group.key, shard), appendPosition(nil, r.stream.Shards()[shard].Position(offset)))
+		r.groups.storage.State.Put(shardKey(r.group.key, shard), r.stream.Shards()[shard].Position(offset).Append(nil))
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -59,19 +58,20 @@ func SplitAside(stored []byte) (head AsideHead, message []byte) {
 
 func asidePrefix(namespace, stream string) string { return namespace + "/aside/" + stream + "/" }
 
-func findLog(st *storage.Storage, name string) *wal.Log {
-	logs := st.Store.Logs()
-	if i := slices.IndexFunc(logs, func(l *wal.Log) bool { return l.Name() == name }); i >= 0 {
-		return logs[i]
+// asideLog is that of a reader's Aside, whether or not that is open, or nil.
+func (s *Stream) asideLog(reader string) *wal.Log {
+	for _, l := range s.storage.Store.Logs() {
+		if l.Name() == asidePrefix(s.namespace, s.name)+reader {
+			return l
+		}
 	}
 	return nil
 }
 
 // OpenAside returns what a Reader has set aside, with what it had under its earlier name.
 func (s *Stream) OpenAside(reader string) *Aside {
-	prefix := asidePrefix(s.namespace, s.name)
-	a := &Aside{stream: s, name: prefix + reader}
-	if l := findLog(s.storage, a.name); l != nil {
+	a := &Aside{stream: s, name: asidePrefix(s.namespace, s.name) + reader}
+	if l := s.asideLog(reader); l != nil {
 		a.use(l)
 	}
 	now := s.current()
@@ -83,7 +83,7 @@ func (s *Stream) OpenAside(reader string) *Aside {
 		if r.RenamedFrom == "" {
 			continue
 		}
-		if err := a.adopt(findLog(s.storage, prefix+r.RenamedFrom)); err != nil {
+		if err := a.adopt(s.asideLog(r.RenamedFrom)); err != nil {
 			s.storage.Logger.Warn("records that were set aside stay under their link's earlier name until the next start",
 				"stream", s.name, "reader", r.RenamedFrom, "cause", err)
 		}
@@ -220,24 +220,21 @@ func (a *Aside) Discard() uint64 {
 
 // Add keeps a stored Message, unless it was added lately. With no room the error is [wal.ErrFull].
 func (a *Aside) Add(ctx context.Context, id, cause string, message []byte) error {
-	a.adding.Lock()
-	defer a.adding.Unlock()
-	a.loadRecent()
-	if at, known := a.recent[id]; known && at >= a.Span().First {
-		return nil
-	}
-	return a.add(ctx, id, cause, message)
+	return a.add(ctx, id, cause, message, false)
 }
 
 // AddAgain is Add for one of its own records, which was refused once more and is about to be removed.
 func (a *Aside) AddAgain(ctx context.Context, id, cause string, message []byte) error {
+	return a.add(ctx, id, cause, message, true)
+}
+
+func (a *Aside) add(ctx context.Context, id, cause string, message []byte, again bool) error {
 	a.adding.Lock()
 	defer a.adding.Unlock()
 	a.loadRecent()
-	return a.add(ctx, id, cause, message)
-}
-
-func (a *Aside) add(ctx context.Context, id, cause string, message []byte) error {
+	if at, known := a.recent[id]; known && !again && at >= a.Span().First {
+		return nil
+	}
 	line, _ := json.Marshal(AsideHead{1, id, cause}) // plain fields
 	if err := a.stream.quota.RoomToMove(int64(len(line) + len(message))); err != nil {
 		return err

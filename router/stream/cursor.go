@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"encoding/binary"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -41,18 +40,6 @@ func (s *Stream) cursorKey(reader string, shard int) string {
 	return s.key("cursor", reader+"/"+strconv.Itoa(shard))
 }
 
-func encodePosition(p wal.Position) []byte {
-	b := binary.LittleEndian.AppendUint64(make([]byte, 0, 16), uint64(p.Epoch))
-	return binary.LittleEndian.AppendUint64(b, p.Offset)
-}
-
-func decodePosition(b []byte) (wal.Position, bool) {
-	if len(b) < 16 {
-		return wal.Position{}, false
-	}
-	return wal.Position{Epoch: wal.Epoch(binary.LittleEndian.Uint64(b)), Offset: binary.LittleEndian.Uint64(b[8:])}, true
-}
-
 // Stream is the Stream that the Cursor reads.
 func (c *Cursor) Stream() *Stream { return c.stream }
 
@@ -71,7 +58,7 @@ func (c *Cursor) Advance(shard int, p wal.Position) {
 	defer c.mu.Unlock()
 	if p.Offset > c.positions[shard].Offset {
 		c.positions[shard] = p
-		c.stream.storage.State.Put(c.keys[shard], encodePosition(p))
+		c.stream.storage.State.Put(c.keys[shard], p.Append(nil))
 	}
 }
 
@@ -140,7 +127,7 @@ func (c *Cursor) skip(ctx context.Context, shard int, before uint64) error {
 // unsaved reports whether a power cut would leave records before an offset
 // neither passed nor declared.
 func (c *Cursor) unsaved(shard int, before uint64) bool {
-	saved, _ := decodePosition(c.stream.storage.State.Saved(c.keys[shard]))
+	saved, _ := wal.ParsePosition(c.stream.storage.State.Saved(c.keys[shard]))
 	return saved.Offset < before &&
 		len(undeclared(c.Gaps(), Gap{Shard: shard, Span: wal.Span{First: saved.Offset, Next: before}, Cause: Missing})) > 0
 }

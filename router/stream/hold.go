@@ -39,10 +39,6 @@ func (s *Stream) Holds() (holds []Hold) {
 // setAside gives the offsets that are kept in a reader's Aside, whether or not that is open.
 func (s *Stream) setAside(reader string) wal.Span { return asideSpan(s.storage, s.asideLog(reader)) }
 
-func (s *Stream) asideLog(reader string) *wal.Log {
-	return findLog(s.storage, asidePrefix(s.namespace, s.name)+reader)
-}
-
 // held lists the retired Cursors that are not released.
 func (s *Stream) held() []*Cursor {
 	return slices.DeleteFunc(slices.Clone(s.current().retired), func(c *Cursor) bool { return c.record.Load().Released })

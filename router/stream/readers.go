@@ -11,17 +11,18 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/wal"
 )
 
-// A Reader names a Cursor. A new one starts at the oldest record.
+// A Reader names a Cursor. A new one starts at the oldest record. Its JSON is stored, and is in the API.
 type Reader struct {
-	Name string
+	Name string `json:"name"`
 	// RenamedFrom is an earlier name, whose progress and Gaps are adopted.
-	RenamedFrom string
+	RenamedFrom string `json:"renamed_from,omitempty"`
 	// Local says that the reader takes no copy off the gateway.
-	Local bool
+	Local bool `json:"local,omitempty"`
 	// Filters, if there are any, match the only Topics that it takes.
-	Filters []string
+	Filters []string `json:"filters,omitempty"`
 }
 
 // Links lists the Readers that are not Local.
@@ -188,9 +189,9 @@ func (s *Stream) readerFromState(name string) (r storedReader) {
 	noted, backlog := false, false
 	left := make([]uint64, len(s.logs))
 	for shard, l := range s.logs {
-		if value := s.storage.State.Get(s.cursorKey(name, shard)); len(value) >= 24 {
-			p, _ := decodePosition(value)
-			noted, left[shard] = true, binary.LittleEndian.Uint64(value[16:])
+		if value := s.storage.State.Get(s.cursorKey(name, shard)); len(value) >= wal.PositionBytes+8 {
+			p, _ := wal.ParsePosition(value)
+			noted, left[shard] = true, binary.LittleEndian.Uint64(value[wal.PositionBytes:])
 			backlog = backlog || max(l.Resolve(p), l.Bounds().First) < left[shard]
 		}
 	}
@@ -213,7 +214,7 @@ func (s *Stream) newCursor(name string, r storedReader, gaps []Gap) *Cursor {
 	c.record.Store(&r)
 	for shard, l := range s.logs {
 		key := s.cursorKey(name, shard)
-		p, known := decodePosition(s.storage.State.Get(key))
+		p, known := wal.ParsePosition(s.storage.State.Get(key))
 		if !known {
 			p = l.Position(l.Bounds().First)
 		} else if offset := l.Resolve(p); offset != p.Offset {
@@ -241,6 +242,6 @@ func (c *Cursor) save() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for shard, key := range c.keys {
-		c.stream.storage.State.Put(key, encodePosition(c.positions[shard]))
+		c.stream.storage.State.Put(key, c.positions[shard].Append(nil))
 	}
 }

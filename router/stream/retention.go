@@ -2,9 +2,11 @@ package stream
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/sluice-mq/sluice/router/loss"
@@ -192,4 +194,53 @@ func (s *Stream) expire(ctx context.Context) {
 		}
 		s.trimming.Unlock()
 	}
+}
+
+func (s *Stream) keepKey(reader string, shard int) string {
+	return s.key("keep", reader+"/"+strconv.Itoa(shard))
+}
+
+// KeepFrom exempts a Shard's records from MaxAge, from an offset on, as the reader may
+// have to send them again. They still roll when room is needed. math.MaxUint64 ends it.
+func (c *Cursor) KeepFrom(shard int, offset uint64) {
+	var value []byte
+	if offset != math.MaxUint64 {
+		value = binary.AppendUvarint(nil, offset)
+	}
+	c.stream.storage.State.Put(c.stream.keepKey(c.name, shard), value)
+}
+
+// KeptFrom is the lowest offset of a Shard that a reader has exempted from MaxAge, or math.MaxUint64.
+func (s *Stream) KeptFrom(shard int) uint64 {
+	kept := uint64(math.MaxUint64)
+	for _, c := range s.holders() {
+		if offset, size := binary.Uvarint(s.storage.State.Get(s.keepKey(c.name, shard))); size > 0 {
+			kept = min(kept, offset)
+		}
+	}
+	return kept
+}
+
+// Discard gives up every record, and declares the unsent ones dropped. Offsets go on from where they were.
+func (s *Stream) Discard(ctx context.Context) error {
+	s.trimming.Lock()
+	defer s.trimming.Unlock()
+	if x := s.Index(); x != nil {
+		defer x.Trimmed()
+	}
+	for shard, l := range s.logs {
+		end := l.Bounds().Next
+		for _, c := range s.holders() {
+			if err := c.skip(ctx, shard, end); err != nil {
+				return err
+			}
+		}
+		if err := s.storage.State.Save(); err != nil {
+			return err
+		}
+		if err := l.Trim(end); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -15,13 +15,10 @@ type Client interface {
 
 // Read opens a Feed of a Table's rows and then of their changes, narrowed by the filter unless that is empty.
 func Read(c Client, name, filter string, o feed.Options) (feed.Feed, error) {
-	if err := c.Namespace().CheckRequest(name, filter); err != nil {
-		return nil, err
-	}
 	set := Kind.In(c.Namespace())
-	t := set.Get(name)
-	if t == nil {
-		return nil, fmt.Errorf("%w: there is no Table %s; define it in the config", feed.ErrNotFound, name)
+	t, err := set.Find(name, filter)
+	if err != nil {
+		return nil, err
 	}
 	permit := func() error { return c.MayView(Kind.Name, name) }
 	return set.OpenFeed(c, t, o, permit, func(o feed.Options) (feed.Feed, error) { return t.Read(filter, o), nil })

@@ -203,15 +203,14 @@ func (r *reader) pass(d *feed.Delivery) (turn, error) {
 		r.wanted.Store(r.next)
 		return goOn, nil
 	case next.known():
-		t.page.MaxRecords, t.page.Hint = 1, next.hint
-		if err := t.log.Read(next.offset, &t.page); err != nil {
+		record, ok, err := t.recordOf(next)
+		if err != nil {
 			return idle, err
 		}
 		if t.page.Damaged.Len() > 0 {
-			t.noteDamage(t.page.Damaged)
 			t.replace(last, next, row{})
 			_ = t.noteFault(t.index.MakeRoom()) // the Table meets the same error, and reports it
-		} else if records := t.page.Records; len(records) > 0 && records[0].Offset == next.offset && r.fill(d, records[0]) {
+		} else if ok && r.fill(d, record) {
 			r.after = last
 			return found, nil
 		}

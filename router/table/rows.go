@@ -2,7 +2,6 @@ package table
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"math"
 	"slices"
@@ -50,6 +49,38 @@ func (t *Table) find(key string) (place string, r row, err error) {
 	place = t.placeOf(topicName, key)
 	value, err := t.index.Get(place)
 	return place, decodeRow(value), err
+}
+
+// recordOf reads a row's record, which lasts until the next read. The caller holds mu.
+func (t *Table) recordOf(r row) (record wal.Record, ok bool, err error) {
+	t.page.MaxRecords, t.page.Hint = 1, r.hint
+	if err := t.log.Read(r.offset, &t.page); err != nil {
+		return record, false, err
+	}
+	t.noteDamage(t.page.Damaged)
+	if len(t.page.Records) == 0 || t.page.Records[0].Offset != r.offset {
+		return record, false, nil
+	}
+	return t.page.Records[0], true, nil
+}
+
+// Get returns a key's row as of all that is committed, or nil if it has none.
+func (t *Table) Get(ctx context.Context, key string) (*router.Message, error) {
+	if err := t.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, r, err := t.find(key)
+	if t.noteFault(err) != nil || !r.live() {
+		return nil, err
+	}
+	record, ok, err := t.recordOf(r)
+	m := new(router.Message)
+	if _, stored := split(record); !ok || m.Decode(slices.Clone(stored)) != nil || m.Expired(t.storage.Clock.Now()) {
+		return nil, err
+	}
+	return m, nil
 }
 
 func (t *Table) count(r row, sign int64) {
@@ -162,17 +193,13 @@ func (t *Table) catchUp(ctx context.Context) error {
 func (t *Table) load() {
 	t.loaded = true
 	mark, err := t.index.Load()
-	if err != nil || len(mark) != 16 {
+	at, ok := wal.ParsePosition(mark)
+	first := t.log.Bounds().First
+	if err != nil || !ok || t.log.Resolve(at) != at.Offset || at.Offset < first {
 		t.reset(err)
 		return
 	}
-	at := wal.Position{Epoch: wal.Epoch(binary.LittleEndian.Uint64(mark)), Offset: binary.LittleEndian.Uint64(mark[8:])}
-	if t.log.Resolve(at) != at.Offset || at.Offset < t.log.Bounds().First {
-		t.reset(nil)
-		return
-	}
 	t.indexed, t.sealed, t.sweepAt = at.Offset, at.Offset, math.MaxInt64
-	first := t.log.Bounds().First
 	_ = t.noteFault(t.index.Scan(rowPrefix, "", func(_, value string) bool {
 		r := decodeRow(value)
 		t.count(r, 1)
@@ -218,8 +245,7 @@ func (t *Table) reset(cause error) {
 
 // seal makes the index durable. The caller holds mu.
 func (t *Table) seal() error {
-	at := t.log.Position(t.indexed)
-	err := t.index.Seal(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(at.Epoch)), at.Offset))
+	err := t.index.Seal(t.log.Position(t.indexed).Append(nil))
 	if err == nil {
 		t.sealed = t.indexed
 	}
