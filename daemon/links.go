@@ -235,8 +235,8 @@ func (l *links) diagnoses(c *config.Config) (all []LinkDiagnosis) {
 // mark is how other gateways' bridges know the namespace that a Handle reaches.
 func (d *Daemon) mark(h *access.Handle) string { return mark.Of(d.config.Gateway.ID, h.Namespace()) }
 
-// lastGood gives a certificate loader that goes on with what it had while the files are bad.
-func lastGood[T any](load func() (T, error)) func() (T, error) {
+// lastLoaded gives a certificate loader that goes on with what it had while the files are bad.
+func lastLoaded[T any](load func() (T, error)) func() (T, error) {
 	var mu sync.Mutex
 	last, fault := load()
 	return func() (T, error) {

@@ -132,8 +132,8 @@ func (h *history) add(now reading) {
 	}
 }
 
-// A holding is a forwarded Stream, as an Outlook needs it.
-type holding struct {
+// A bufferUsage is how full a forwarded Stream is.
+type bufferUsage struct {
 	name                       string
 	readers                    int
 	bytes, maxBytes, perRecord float64
@@ -141,7 +141,7 @@ type holding struct {
 	onDisk                     bool
 }
 
-func (h *history) outlook(now reading, streams []holding, freeBytes int64) (o Outlook) {
+func (h *history) outlook(now reading, streams []bufferUsage, freeBytes int64) (o Outlook) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	buffer, diskRoom, diskRate, toSend := math.Inf(1), float64(freeBytes), 0.0, 0.0
@@ -210,10 +210,10 @@ func (k *outlook) prepare(r *reload) (change, error) {
 // estimate is apart from report, since it reads records, and needs the rest of the Status.
 func (k *outlook) estimate(s *Status) Outlook {
 	d := k.d
-	var streams []holding
+	var streams []bufferUsage
 	for _, st := range d.bufferStreams() {
 		o := st.Options()
-		streams = append(streams, holding{
+		streams = append(streams, bufferUsage{
 			name: o.Namespace + "/" + o.Name, readers: len(o.Links()), bytes: float64(st.Bytes()), maxBytes: float64(o.MaxBytes),
 			perRecord: recordBytes(st), unsent: backlog(st), onDisk: st.Shards()[0].Traits().OnDisk(),
 		})

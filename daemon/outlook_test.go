@@ -23,7 +23,7 @@ func TestOutlookFollowsTheLoadAndTheLastDrain(t *testing.T) {
 		}
 	}
 	outlook := func(free int64) Outlook {
-		return h.outlook(now, []holding{{name: "s", readers: 1, bytes: 40e6, maxBytes: 100e6, perRecord: 200, unsent: now.backlog, onDisk: true}}, free)
+		return h.outlook(now, []bufferUsage{{name: "s", readers: 1, bytes: 40e6, maxBytes: 100e6, perRecord: 200, unsent: now.backlog, onDisk: true}}, free)
 	}
 	if o := outlook(1e9); o.BufferSeconds != nil {
 		t.Errorf("with no load the buffer lasts %d s", *o.BufferSeconds)
@@ -55,7 +55,7 @@ func TestOutlookTimesANewStreamFromWhenItCame(t *testing.T) {
 	for count := uint64(0); count < 400_000; count += 1000 {
 		now = reading{at: now.at.Add(sampleEvery), stored: map[string]uint64{"s": count}}
 		h.add(now)
-		if o := h.outlook(now, []holding{{name: "s"}}, 0); count > 0 && o.MessagesPerSecond != 100 {
+		if o := h.outlook(now, []bufferUsage{{name: "s"}}, 0); count > 0 && o.MessagesPerSecond != 100 {
 			t.Fatalf("after %d records at 100 a second, the load is %v", count, o.MessagesPerSecond)
 		}
 	}

@@ -26,18 +26,10 @@ const inboxPrefix = "route."
 
 // A RouteStatus is a Route's condition.
 type RouteStatus struct {
-	Namespace   string `json:"namespace"`
-	Name        string `json:"name"`
-	Received    uint64 `json:"received"`
-	Sent        uint64 `json:"sent"`
-	Dropped     uint64 `json:"dropped"`
-	DeadLetters uint64 `json:"dead_letters"`
-	Backlog     uint64 `json:"backlog"`
-	OpenSets    uint64 `json:"open_sets"`
-	StateBytes  int64  `json:"state_bytes"`
-	Evicted     uint64 `json:"evicted"`
-	// LastFailure is the stage and the reason of the last dead letter, and DeadLettersIn where those go.
-	LastFailure   string `json:"last_failure"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	route.Stats
+	// DeadLettersIn is where its dead letters go.
 	DeadLettersIn string `json:"dead_letters_in"`
 	// Error says why the Route is held up.
 	Error string `json:"error"`
@@ -165,17 +157,13 @@ func (d *Daemon) tidyRoutes(c *config.Config) {
 func (w *routeWorkers) statuses() []RouteStatus {
 	all := []RouteStatus{}
 	for _, r := range w.routes() {
-		o, s := r.Options(), r.Stats()
-		status := RouteStatus{
-			Namespace: o.Namespace, Name: o.Name, Received: s.Received, Sent: s.Sent, Dropped: s.Dropped, DeadLetters: s.DeadLetters,
-			Backlog: s.Backlog, OpenSets: s.OpenSets, StateBytes: s.StateBytes, Evicted: s.Evicted,
-			LastFailure: s.LastFailure, DeadLettersIn: "stream " + o.DeadStream,
-		}
+		o := r.Options()
+		status := RouteStatus{Namespace: o.Namespace, Name: o.Name, Stats: r.Stats(), DeadLettersIn: "stream " + o.DeadStream}
 		if o.DeadQueue != "" {
 			status.DeadLettersIn = "queue " + o.DeadQueue
 		}
-		if s.Err != nil {
-			status.Error = s.Err.Error()
+		if status.Err != nil {
+			status.Error = status.Err.Error()
 		}
 		all = append(all, status)
 	}

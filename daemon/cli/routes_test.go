@@ -13,6 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/router/route"
 )
 
 var (
@@ -66,7 +67,7 @@ func TestWorkedExamplesOfRoutes(t *testing.T) {
 // live sends the arguments of a dry run over MQTT, and expects its steps.
 func (p *plant) live(args []string, steps []triedStep) {
 	sender, reader := p.connect("", nil), p.connect("", nil)
-	var want daemon.RouteStatus
+	var want route.Stats
 	subscribed := map[string]bool{}
 	for _, s := range steps {
 		switch {
@@ -113,7 +114,7 @@ func (p *plant) live(args []string, steps []triedStep) {
 	}
 	p.await("the counts", func(s daemon.Status) bool {
 		r := s.Routes[0]
-		return daemon.RouteStatus{Received: r.Received, Sent: r.Sent, Dropped: r.Dropped, DeadLetters: r.DeadLetters} == want
+		return route.Stats{Received: r.Received, Sent: r.Sent, Dropped: r.Dropped, DeadLetters: r.DeadLetters} == want
 	})
 }
 

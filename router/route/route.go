@@ -37,18 +37,22 @@ type failure struct {
 
 func (f *failure) Add(uint64) { f.counters.failure.Store(&f.text) }
 
-// Stats are a Route's condition.
+// Stats are a Route's condition, as the API gives it.
 type Stats struct {
-	Received, Sent, Dropped, DeadLetters uint64
-	// Evicted counts the entries of state that gave way to newer ones.
-	Evicted uint64
+	Received    uint64 `json:"received"`
+	Sent        uint64 `json:"sent"`
+	Dropped     uint64 `json:"dropped"`
+	DeadLetters uint64 `json:"dead_letters"`
 	// Backlog counts the Messages yet to be read, and OpenSets the joins that lack a part.
-	Backlog, OpenSets uint64
-	StateBytes        int64
+	Backlog    uint64 `json:"backlog"`
+	OpenSets   uint64 `json:"open_sets"`
+	StateBytes int64  `json:"state_bytes"`
+	// Evicted counts the entries of state that gave way to newer ones.
+	Evicted uint64 `json:"evicted"`
 	// LastFailure is the stage and the reason of the last dead letter.
-	LastFailure string
+	LastFailure string `json:"last_failure"`
 	// Err is why the Route is held up, if it is.
-	Err error
+	Err error `json:"-"`
 }
 
 // A Route is an open Route. Bind, Start, Stop and Close are called by one goroutine at a time.
