@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // retentionPrefix keys, in the state, the Retention that was last in force for each table.
@@ -27,23 +28,15 @@ type Retention struct {
 	MaxAge     time.Duration `json:"max_age,omitempty"`
 	DropOldest bool          `json:"drop_oldest,omitempty"`
 
-	Shards    int               `json:"shards,omitempty"`
-	IndexKeys bool              `json:"index_keys,omitempty"`
-	IndexTags bool              `json:"index_tags,omitempty"`
-	Inbox     bool              `json:"inbox,omitempty"`
-	Readers   []RetentionReader `json:"readers,omitempty"`
+	Shards    int             `json:"shards,omitempty"`
+	IndexKeys bool            `json:"index_keys,omitempty"`
+	IndexTags bool            `json:"index_tags,omitempty"`
+	Inbox     bool            `json:"inbox,omitempty"`
+	Readers   []stream.Reader `json:"readers,omitempty"`
 
 	MaxDeliveries int    `json:"max_deliveries,omitempty"`
 	DeadLetter    string `json:"dead_letter,omitempty"`
 	LastValue     bool   `json:"last_value,omitempty"`
-}
-
-// A RetentionReader is a [stream.Reader].
-type RetentionReader struct {
-	Name        string   `json:"name"`
-	RenamedFrom string   `json:"renamed_from,omitempty"`
-	Local       bool     `json:"local,omitempty"`
-	Filters     []string `json:"filters,omitempty"`
 }
 
 // A retentionRule says how some tables of the config give up Messages.

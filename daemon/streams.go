@@ -100,28 +100,20 @@ func warnOfStreams(d *Daemon) {
 func streamRetention(c *config.Config) (all []Retention) {
 	routes := c.RouteOptions()
 	for _, o := range streamOptions(c) {
-		r := Retention{
+		all = append(all, Retention{
 			Namespace: o.Namespace, Kind: "stream", Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
-			Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags,
+			Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags, Readers: o.Readers,
 			Inbox: slices.ContainsFunc(routes, func(r route.Options) bool { return r.Inbox == o.Name }),
-		}
-		for _, reader := range o.Readers {
-			r.Readers = append(r.Readers, RetentionReader(reader))
-		}
-		all = append(all, r)
+		})
 	}
 	return append(all, inEachNamespace(c, Retention{Kind: "runtime_streams", MaxBytes: int64(c.RuntimeStreams.MaxSize), MaxAge: c.RuntimeStreams.MaxAge})...)
 }
 
 func (r Retention) stream() stream.Options {
-	o := stream.Options{
+	return stream.Options{
 		Namespace: r.Namespace, Name: r.Name, Shards: min(r.Shards, maxShards), MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
-		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags},
+		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags}, Readers: r.Readers,
 	}
-	for _, reader := range r.Readers {
-		o.Readers = append(o.Readers, stream.Reader(reader))
-	}
-	return o
 }
 
 func streamRemovals(f *removalFinder, r, was Retention) error {

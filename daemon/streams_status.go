@@ -49,12 +49,9 @@ type IndexStatus struct {
 
 // A GroupStatus says how far a group has read its Stream.
 type GroupStatus struct {
-	Namespace string   `json:"namespace"`
-	Stream    string   `json:"stream"`
-	Name      string   `json:"name"`
-	Members   int      `json:"members"`
-	Offsets   []uint64 `json:"offsets"`
-	Backlog   uint64   `json:"backlog"`
+	Namespace string `json:"namespace"`
+	Stream    string `json:"stream"`
+	replay.GroupStats
 }
 
 func (s *StreamStatus) add(b wal.Bounds) {
@@ -70,7 +67,7 @@ func reportStreams(d *Daemon, s *Status) {
 			s.reportStream(open)
 			groups, _ := replay.In(n).List(open) // a disk that cannot be read shows in the storage's status
 			for _, g := range groups {
-				s.Groups = append(s.Groups, GroupStatus{n.Name(), open.Options().Name, g.Name, g.Members, g.Offsets, g.Backlog})
+				s.Groups = append(s.Groups, GroupStatus{n.Name(), open.Options().Name, g})
 			}
 		}
 	}
