@@ -13,21 +13,21 @@ import (
 
 // An asker is a Feed of questions. Its fields are guarded by Set.mu.
 type asker struct {
-	session         *Session
+	transactor      *Transactor
 	producer, topic string
 	notifier        *feed.Notifier
 	due             []name
 }
 
 // Undecided opens a Feed of Messages on the given Topic, each with the id of one
-// of a producer's open transactions as its payload, oldest first. One whose Session
-// has ended comes at once. Until then only that Session is asked, since nobody else
+// of a producer's open transactions as its payload, oldest first. One whose Transactor
+// has ended comes at once. Until then only that Transactor is asked, since nobody else
 // can know whether it is still deciding. Each comes again every CheckEvery.
-func (c *Session) Undecided(producer, onTopic string, o feed.Options) (feed.Feed, error) {
+func (c *Transactor) Undecided(producer, onTopic string, o feed.Options) (feed.Feed, error) {
 	if err := topic.CheckName(producer); err != nil {
 		return nil, fmt.Errorf("the producer has an %w", err)
 	}
-	a := &asker{session: c, producer: strings.Clone(producer), topic: strings.Clone(onTopic), notifier: feed.NewNotifier(o.Wake)}
+	a := &asker{transactor: c, producer: strings.Clone(producer), topic: strings.Clone(onTopic), notifier: feed.NewNotifier(o.Wake)}
 	s := c.set
 	s.lock()
 	defer s.mu.Unlock()
@@ -41,11 +41,11 @@ func (c *Session) Undecided(producer, onTopic string, o feed.Options) (feed.Feed
 }
 
 func (a *asker) concerns(n name, t *transaction) bool {
-	return n.producer == a.producer && n.account == a.session.account && (t.owner == nil || t.owner == a.session)
+	return n.producer == a.producer && n.account == a.transactor.account && (t.owner == nil || t.owner == a.transactor)
 }
 
 func (a *asker) Next(d *feed.Delivery) (bool, error) {
-	s := a.session.set
+	s := a.transactor.set
 	s.lock()
 	defer s.mu.Unlock()
 	if _, open := s.askers[a]; !open {
@@ -85,7 +85,7 @@ func (*asker) Settle(feed.Receipt, feed.Outcome) error { return nil }
 
 func (a *asker) Close() {
 	a.notifier.Stop()
-	s := a.session.set
+	s := a.transactor.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.askers, a)
@@ -100,7 +100,7 @@ func (s *Set) wakeAskers() {
 		}
 	}
 	for a := range s.askers {
-		if due[name{account: a.session.account, producer: a.producer}] {
+		if due[name{account: a.transactor.account, producer: a.producer}] {
 			a.notifier.Notify()
 		}
 	}

@@ -70,7 +70,7 @@ type transaction struct {
 	// prepared and askAt are on the steady clock.
 	prepared, askAt int64
 	// owner prepared it, and is nil once that has gone.
-	owner *Session
+	owner *Transactor
 }
 
 // A step is the one change that a name may have under way.

@@ -1,6 +1,7 @@
 package transaction
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,46 +11,81 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// A Publisher routes a transaction's Messages, as [router.Router.Publish] does.
-type Publisher func(context.Context, *router.Publish) (wal.Ticket, error)
+// In returns the Set that is attached to a Namespace, or nil.
+func In(n *namespace.Namespace) *Set { return namespace.Part[*Set](n) }
 
-// A Session is one connection of an account. Its methods return as Publish does:
-// acknowledge only once the Ticket has succeeded. Each may safely be repeated.
-type Session struct {
+// A Client is an account that sends transactions.
+type Client interface {
+	queue.Publisher
+	Account() string
+	CheckWrite(topic string) error
+	Throttle(context.Context) error
+}
+
+// A Transactor is one connection's way to transactions, within its Client's rights. Its methods return
+// as Publish does: acknowledge only once the Ticket has succeeded. Each may safely be repeated.
+type Transactor struct {
 	set     *Set
+	client  Client
 	account string
 	closed  bool // guarded by Set.mu
 }
 
-// Session returns one for an account.
-func (s *Set) Session(account string) *Session { return &Session{set: s, account: account} }
+// NewTransactor returns one, which is closed with its connection.
+func NewTransactor(c Client) (*Transactor, error) {
+	s := In(c.Namespace())
+	if s == nil {
+		return nil, fmt.Errorf("%w: transactions are not kept", feed.ErrNotFound)
+	}
+	return &Transactor{set: s, client: c, account: c.Account()}, nil
+}
 
-func (c *Session) name(producer, id string) (name, error) {
+// lock is the Set's lockIdle for one of the account's transactions.
+func (c *Transactor) lock(ctx context.Context, producer, id string) (name, error) {
 	if err := topic.CheckName(producer); err != nil {
 		return name{}, fmt.Errorf("the producer has an %w", err)
 	}
 	if err := topic.CheckName(id); err != nil {
 		return name{}, fmt.Errorf("the transaction has an %w", err)
 	}
-	return name{c.account, strings.Clone(producer), strings.Clone(id)}, nil
+	n := name{c.account, strings.Clone(producer), strings.Clone(id)}
+	return n, c.set.lockIdle(ctx, n)
+}
+
+// mayPublish refuses what a publish would, so that the producer learns of it before it commits locally.
+func mayPublish(c Client, messages []*router.Message) error {
+	for _, m := range messages {
+		if err := cmp.Or(c.Namespace().Limits().Check(m.Topic), queue.CheckAddress(c, m)); err != nil {
+			return err
+		}
+		if err := c.CheckWrite(m.Topic); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Prepare stores Messages, hidden. They replace those of an open namesake. The
 // name of a committed transaction is refused, and that of a rolled back one is free.
-func (c *Session) Prepare(ctx context.Context, producer, id string, messages []*router.Message) (wal.Ticket, error) {
-	n, err := c.name(producer, id)
-	if err != nil {
+func (c *Transactor) Prepare(ctx context.Context, producer, id string, messages []*router.Message) (wal.Ticket, error) {
+	if err := c.client.Throttle(ctx); err != nil {
+		return wal.Ticket{}, err
+	}
+	if err := mayPublish(c.client, messages); err != nil {
 		return wal.Ticket{}, err
 	}
 	s := c.set
 	t := &transaction{body: rand.Uint64(), prepared: s.storage.Clock.Now(), owner: c}
 	t.askAt = t.prepared + s.options.CheckEvery.Microseconds()
 	record := encodeBody(t.body, messages)
-	if err := s.lockIdle(ctx, n); err != nil {
+	n, err := c.lock(ctx, producer, id)
+	if err != nil {
 		return wal.Ticket{}, err
 	}
 	defer s.mu.Unlock()
@@ -86,15 +122,12 @@ func (c *Session) Prepare(ctx context.Context, producer, id string, messages []*
 	})
 }
 
-// Commit publishes a transaction's Messages, all or none. After any error but a
-// [StateError] the transaction is still open.
-func (c *Session) Commit(ctx context.Context, producer, id string, publish Publisher) (wal.Ticket, error) {
-	n, err := c.name(producer, id)
-	if err != nil {
-		return wal.Ticket{}, err
-	}
+// Commit publishes a transaction's Messages, all or none, with the rights that the account
+// has now. After any error but a [StateError] the transaction is still open.
+func (c *Transactor) Commit(ctx context.Context, producer, id string) (wal.Ticket, error) {
 	s := c.set
-	if err := s.lockIdle(ctx, n); err != nil {
+	n, err := c.lock(ctx, producer, id)
+	if err != nil {
 		return wal.Ticket{}, err
 	}
 	defer s.mu.Unlock()
@@ -107,7 +140,7 @@ func (c *Session) Commit(ctx context.Context, producer, id string, publish Publi
 		if err != nil {
 			return wal.Ticket{}, err
 		}
-		return publish(ctx, &router.Publish{Messages: messages, Also: []wal.Entry{outcome}})
+		return queue.PublishChecked(ctx, c.client, &router.Publish{Messages: messages, Also: []wal.Entry{outcome}})
 	})
 	if errors.Is(err, errDamaged) {
 		_, _ = s.undo(ctx, n, Damaged) // or else at the next try, or at its timeout
@@ -117,13 +150,10 @@ func (c *Session) Commit(ctx context.Context, producer, id string, publish Publi
 }
 
 // Rollback discards a transaction's Messages.
-func (c *Session) Rollback(ctx context.Context, producer, id string) (wal.Ticket, error) {
-	n, err := c.name(producer, id)
-	if err != nil {
-		return wal.Ticket{}, err
-	}
+func (c *Transactor) Rollback(ctx context.Context, producer, id string) (wal.Ticket, error) {
 	s := c.set
-	if err := s.lockIdle(ctx, n); err != nil {
+	n, err := c.lock(ctx, producer, id)
+	if err != nil {
 		return wal.Ticket{}, err
 	}
 	defer s.mu.Unlock()
@@ -133,8 +163,8 @@ func (c *Session) Rollback(ctx context.Context, producer, id string) (wal.Ticket
 	return s.undo(ctx, n, RolledBack)
 }
 
-// Close leaves the Session's undecided transactions to whoever asks for their producer.
-func (c *Session) Close() {
+// Close leaves the Transactor's undecided transactions to whoever asks for their producer.
+func (c *Transactor) Close() {
 	s := c.set
 	s.lock()
 	defer s.mu.Unlock()
