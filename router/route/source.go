@@ -3,7 +3,6 @@ package route
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -58,9 +57,7 @@ type shardReader struct {
 	next, handled, placed uint64
 }
 
-func encodePlace(p wal.Position) []byte {
-	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64([]byte{stateVersion}, uint64(p.Epoch)), p.Offset)
-}
+func encodePlace(p wal.Position) []byte { return p.Append([]byte{stateVersion}) }
 
 func (r *Route) openStream(wake func()) (source, error) {
 	o, cursor := &r.options, r.cursor()
@@ -79,8 +76,8 @@ func (r *Route) openStream(wake func()) (source, error) {
 			s.close()
 			return nil, err
 		}
-		if len(place) == 17 && place[0] == stateVersion {
-			at := wal.Position{Epoch: wal.Epoch(binary.LittleEndian.Uint64(place[1:])), Offset: binary.LittleEndian.Uint64(place[9:])}
+		if len(place) == 1+wal.PositionBytes && place[0] == stateVersion {
+			at, _ := wal.ParsePosition(place[1:])
 			l.placed = log.Resolve(at)
 			s.cursor.Advance(shard, log.Position(l.placed))
 		}
