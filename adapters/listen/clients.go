@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// maxDeparted bounds a history, and maxNameBytes each name in it.
+	// maxDeparted bounds the clients that are remembered, and maxNameBytes the names of each.
 	maxDeparted  = 256
 	maxNameBytes = 256
 )
@@ -62,39 +62,27 @@ func Clip(name string) string {
 	return strings.ToValidUTF8(name[:maxNameBytes], "") + "…"
 }
 
-// A history holds how the last connection of each recent client ended.
-type history struct {
-	sharedIDs bool // see Protocol
-	departed  []Client
-}
-
 // remember notes that a client has just gone. It keeps one entry for each, so
-// that one that flaps does not push out the rest.
-func (h *history) remember(gone Client, reason string) {
-	gone.Disconnected, gone.Reason = time.Now(), reason
-	h.departed = slices.DeleteFunc(h.departed, func(c Client) bool { return h.same(c, gone) })
-	if len(h.departed) == maxDeparted {
-		h.departed = slices.Delete(h.departed, 0, 1)
-	}
-	h.departed = append(h.departed, gone)
-}
-
-func (h *history) same(a, b Client) bool {
+// that one that flaps does not push out the rest. The caller holds mu.
+func (s *Server) remember(gone Client, reason string) {
 	host := func(c Client) string { return c.Address[:max(strings.LastIndexByte(c.Address, ':'), 0)] }
-	return a.ID == b.ID && a.Namespace == b.Namespace && (!h.sharedIDs || a.Account == b.Account && host(a) == host(b))
+	s.departed = slices.DeleteFunc(s.departed, func(c Client) bool {
+		sameID := c.ID == gone.ID && c.Namespace == gone.Namespace
+		return sameID && (!s.protocol.SharedIDs || c.Account == gone.Account && host(c) == host(gone))
+	})
+	if len(s.departed) == maxDeparted {
+		s.departed = slices.Delete(s.departed, 0, 1)
+	}
+	gone.Disconnected, gone.Reason = time.Now(), reason
+	s.departed = append(s.departed, gone)
 }
 
 // Sort joins lists into a new one: who is connected, by id, and then who has gone, latest first.
 func Sort(lists ...[]Client) []Client {
 	all := append([]Client{}, slices.Concat(lists...)...)
 	slices.SortStableFunc(all, func(a, b Client) int {
-		switch aHere, bHere := a.Disconnected.IsZero(), b.Disconnected.IsZero(); {
-		case aHere && bHere:
-			return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
-		case aHere:
-			return -1
-		case bHere:
-			return 1
+		if a.Disconnected.IsZero() || b.Disconnected.IsZero() { // which sorts before any other time
+			return cmp.Or(a.Disconnected.Compare(b.Disconnected), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
 		}
 		return b.Disconnected.Compare(a.Disconnected)
 	})

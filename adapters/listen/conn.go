@@ -102,12 +102,12 @@ func (c *Conn) Admit(h *access.Handle, replacesOwn bool) error {
 	case why != nil: // by a reload whose Recheck came too soon to see this client
 		return RevokedError{why}
 	case replacesOwn:
-	case s.clients >= s.options.MaxConnections:
-		return LimitError{fmt.Errorf("there are %d clients already; raise %s", s.clients, s.limitKey), false}
+	case len(s.clients) >= s.options.MaxConnections:
+		return LimitError{fmt.Errorf("there are %d clients already; raise %s", len(s.clients), s.limitKey), false}
 	case share > 0 && stats.Clients >= share:
 		return LimitError{fmt.Errorf("the namespace has %d clients already; raise its max_connections", stats.Clients), true}
 	}
-	s.clients++
+	s.clients[c] = struct{}{}
 	stats.Clients++
 	stats.Peak = max(stats.Peak, stats.Clients)
 	c.handle = h
@@ -128,10 +128,10 @@ func (c *Conn) Leave(cause error) {
 	}
 	c.left = true
 	gone := c.describe()
-	s.history.remember(gone, cmp.Or(cause, io.EOF).Error())
+	s.remember(gone, cmp.Or(cause, io.EOF).Error())
 	if c.handle != nil {
 		stats := s.namespaces[c.handle.Namespace()]
-		s.clients--
+		delete(s.clients, c)
 		stats.Clients--
 		stats.Add(gone.Traffic)
 	}
@@ -145,9 +145,7 @@ func (c *Conn) Complain(message string, cause error, attributes ...any) {
 	c.server.Complain(message, append(attributes, "client", who.ID, "account", who.Account, "address", who.Address, "cause", cause)...)
 }
 
-// connected and describe need Server.mu.
-func (c *Conn) connected() bool { return c.handle != nil && !c.left }
-
+// describe needs Server.mu.
 func (c *Conn) describe() Client {
 	who := c.identity
 	if c.handle != nil {

@@ -39,56 +39,48 @@ type Change struct {
 }
 
 // Prepare binds the Addresses that the Group lacks, and accepts on none of them.
-func (g *Group) Prepare(wanted []Address) (*Change, error) { return g.prepare(wanted, false) }
-
-// PrepareOrAwait leaves an Address that cannot be had to Retry.
-func (g *Group) PrepareOrAwait(wanted []Address) (*Change, error) { return g.prepare(wanted, true) }
-
-func (g *Group) prepare(wanted []Address, await bool) (*Change, error) {
-	g.ports.mu.Lock()
-	defer g.ports.mu.Unlock()
+func (g *Group) Prepare(wanted []Address) (*Change, error) {
 	c := &Change{group: g}
 	for _, a := range wanted {
-		p, err := c.claim(a)
-		if err != nil && !await {
-			c.abandon()
-			return nil, cannotListen(a, err)
-		} else if err != nil {
-			p.fault = cannotListen(a, err)
+		if err := c.claim(a); err != nil {
+			c.Abandon()
+			return nil, err
 		}
 	}
 	return c, nil
 }
 
-func cannotListen(a Address, cause error) error {
-	return fmt.Errorf("cannot listen on %s: %w", &a.URL, cause)
+// PrepareOrAwait leaves an Address that cannot be had to Retry.
+func (g *Group) PrepareOrAwait(wanted []Address) (*Change, error) {
+	c := &Change{group: g}
+	for _, a := range wanted {
+		_ = c.claim(a) // its Port has the fault
+	}
+	return c, nil
 }
 
 // claim adds the Group's Port for an Address, or else a new one.
-func (c *Change) claim(a Address) (p *Port, err error) {
-	g := c.group
+func (c *Change) claim(a Address) (err error) {
+	g, p := c.group, &Port{Address: a, group: c.group}
+	g.ports.mu.Lock()
+	defer g.ports.mu.Unlock()
 	if i := slices.IndexFunc(g.list, func(p *Port) bool { return p.Address == a && !p.claimed }); i < 0 {
-		p = &Port{Address: a, group: g}
 		c.added = append(c.added, p)
 		err = g.ports.bind(p, true)
 	} else {
 		p = g.list[i]
 		if slices.ContainsFunc(g.ports.overlapping(p.local), isClaimed) {
-			err = syscall.EADDRINUSE
+			err = a.cannotListen(syscall.EADDRINUSE)
 		}
 	}
 	p.claimed, c.all = true, append(c.all, p)
-	return p, err
+	return err
 }
 
 // Abandon closes what Prepare bound.
 func (c *Change) Abandon() {
 	c.group.ports.mu.Lock()
 	defer c.group.ports.mu.Unlock()
-	c.abandon()
-}
-
-func (c *Change) abandon() {
 	for _, p := range c.all {
 		p.claimed = false
 	}
@@ -132,13 +124,8 @@ func (g *Group) Retry() {
 	var bound []*Port
 	g.ports.mu.Lock()
 	for _, p := range g.list {
-		if p.Listener != nil {
-			continue
-		}
-		if err := g.ports.bind(p, false); err != nil {
-			p.fault = cannotListen(p.Address, err)
-		} else {
-			p.fault, bound = nil, append(bound, p)
+		if p.Listener == nil && g.ports.bind(p, false) == nil {
+			bound = append(bound, p)
 		}
 	}
 	g.ports.mu.Unlock()

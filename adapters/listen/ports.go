@@ -1,8 +1,10 @@
 package listen
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
@@ -36,6 +38,10 @@ func (a Address) network() string {
 	return "tcp"
 }
 
+func (a Address) cannotListen(cause error) error {
+	return fmt.Errorf("cannot listen on %s: %w", &a.URL, cause)
+}
+
 // Ports are all the listening sockets of a gateway. Its Groups share them, so that one
 // reload can move a port from one Group to another. The zero value is ready.
 type Ports struct {
@@ -51,7 +57,7 @@ type Port struct {
 	net.Listener // nil while the Address cannot be had
 	Address
 	group  *Group
-	socket *net.TCPListener
+	socket net.Listener // before any Wrap
 	// local has no IP address if the socket takes all of them.
 	local netip.AddrPort
 
@@ -112,9 +118,15 @@ func (ps *Ports) overlapping(a netip.AddrPort) []*Port {
 
 func isClaimed(p *Port) bool { return p.claimed }
 
-// bind gives a Port its socket. In a reload it may take the place of Ports that nobody has
-// claimed. Those go on serving: the reload will either close them, or fail when it claims them.
-func (ps *Ports) bind(p *Port, inReload bool) error {
+// bind gives a Port its socket, or its fault. In a reload it may take the place of Ports that nobody
+// has claimed. Those go on serving: the reload will either close them, or fail when it claims them.
+func (ps *Ports) bind(p *Port, inReload bool) (err error) {
+	defer func() {
+		if err != nil {
+			err = p.cannotListen(err)
+		}
+		p.fault = err
+	}()
 	resolved, err := net.ResolveTCPAddr(p.network(), p.URL.Host)
 	if err != nil {
 		return err
@@ -138,7 +150,7 @@ func (ps *Ports) bind(p *Port, inReload bool) error {
 	if err != nil {
 		return err
 	}
-	p.Listener, p.socket = socket, socket.(*net.TCPListener)
+	p.Listener, p.socket = socket, socket
 	p.local = netip.AddrPortFrom(ip, uint16(socket.Addr().(*net.TCPAddr).Port))
 	if ps.Wrap != nil {
 		p.Listener = ps.Wrap(socket)
@@ -156,14 +168,11 @@ func (ps *Ports) close(p *Port) {
 
 // duplicate returns a second descriptor of a socket, which stays open until both are closed.
 // It avoids the socket's File method, whose result would put both in blocking mode.
-func duplicate(socket *net.TCPListener) (net.Listener, error) {
+func duplicate(socket net.Listener) (_ net.Listener, err error) {
 	var second int
-	err := control(socket, func(fd uintptr) (err error) {
-		second, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
-		return err
-	})
-	if err != nil {
-		return nil, err
+	closed := control(socket, func(fd uintptr) { second, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if closed != nil || err != nil {
+		return nil, cmp.Or(closed, err)
 	}
 	file := os.NewFile(uintptr(second), "socket")
 	defer file.Close()
@@ -173,31 +182,26 @@ func duplicate(socket *net.TCPListener) (net.Listener, error) {
 // listenBeside binds an address that overlaps those of Ports, as 0.0.0.0 does 127.0.0.1. They share
 // the port number for this one call, so another program's socket is still found to be in the way.
 func listenBeside(others []*Port, a Address) (net.Listener, error) {
-	reusePort := func(on int) func(uintptr) error {
-		return func(fd uintptr) error { return unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, on) }
+	reusePort := func(on int) func(uintptr) {
+		return func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, on) }
 	}
 	// Where the option cannot be set, the bind fails and says that the address is in use.
 	for _, p := range others {
 		_ = control(p.socket, reusePort(1))
 		defer func() { _ = control(p.socket, reusePort(0)) }()
 	}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { _ = reusePort(1)(fd) })
-	}}
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return raw.Control(reusePort(1)) }}
 	socket, err := config.Listen(context.Background(), a.network(), a.URL.Host)
 	if err == nil {
-		_ = control(socket.(*net.TCPListener), reusePort(0))
+		_ = control(socket, reusePort(0))
 	}
 	return socket, err
 }
 
-func control(socket syscall.Conn, f func(fd uintptr) error) error {
-	raw, err := socket.SyscallConn()
+func control(socket net.Listener, f func(fd uintptr)) error {
+	raw, err := socket.(*net.TCPListener).SyscallConn()
 	if err != nil {
 		return err
 	}
-	if closed := raw.Control(func(fd uintptr) { err = f(fd) }); closed != nil {
-		return closed
-	}
-	return err
+	return raw.Control(f)
 }

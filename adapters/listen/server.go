@@ -77,16 +77,16 @@ type Server struct {
 
 	mu         sync.Mutex // guards these, and each Conn's identity and admission
 	conns      map[*Conn]struct{}
-	clients    int // the conns that were admitted and have not left
+	clients    map[*Conn]struct{} // the conns that were admitted and have not left
 	namespaces map[*namespace.Namespace]*NamespaceStats
-	history    history
+	departed   []Client // oldest first
 }
 
 // NewServer returns a Server with no Address. It has no goroutine until it has one.
 func NewServer(o Options, p Protocol) *Server {
 	s := &Server{
-		options: o, protocol: p, limitKey: strings.ToLower(p.Name) + ".max_connections", history: history{sharedIDs: p.SharedIDs},
-		conns: map[*Conn]struct{}{}, namespaces: map[*namespace.Namespace]*NamespaceStats{},
+		options: o, protocol: p, limitKey: strings.ToLower(p.Name) + ".max_connections",
+		conns: map[*Conn]struct{}{}, clients: map[*Conn]struct{}{}, namespaces: map[*namespace.Namespace]*NamespaceStats{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.Group = NewGroup(o.Ports, p.Name, o.Logger, func(port *Port) {
@@ -142,7 +142,7 @@ func (s *Server) accept(port *Port, socket net.Conn) {
 // Recheck ends each connection whose login does not hold under a new Policy, with a RevokedError.
 func (s *Server) Recheck() {
 	s.mu.Lock()
-	clients := slices.DeleteFunc(slices.Collect(maps.Keys(s.conns)), func(c *Conn) bool { return !c.connected() })
+	clients := slices.Collect(maps.Keys(s.clients))
 	s.mu.Unlock()
 	for _, c := range clients {
 		if why := c.handle.Revocation(); why != nil {
@@ -193,9 +193,12 @@ func (s *Server) Stats() Stats {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	stats.Clients = s.clients
-	for n := range s.namespaces {
-		stats.Add(s.namespaceStats(n).Traffic)
+	stats.Clients = len(s.clients)
+	for _, n := range s.namespaces {
+		stats.Add(n.Traffic)
+	}
+	for c := range s.clients {
+		stats.Add(c.Counts.traffic())
 	}
 	return stats
 }
@@ -209,18 +212,14 @@ type NamespaceStats struct {
 }
 
 // NamespaceStats returns the counts of one Namespace.
-func (s *Server) NamespaceStats(n *namespace.Namespace) NamespaceStats {
+func (s *Server) NamespaceStats(n *namespace.Namespace) (stats NamespaceStats) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.namespaceStats(n)
-}
-
-func (s *Server) namespaceStats(n *namespace.Namespace) (stats NamespaceStats) {
 	if known := s.namespaces[n]; known != nil {
 		stats = *known
 	}
-	for c := range s.conns {
-		if c.connected() && c.handle.Namespace() == n {
+	for c := range s.clients {
+		if c.handle.Namespace() == n {
 			stats.Add(c.Counts.traffic())
 		}
 	}
@@ -232,11 +231,9 @@ func (s *Server) namespaceStats(n *namespace.Namespace) (stats NamespaceStats) {
 func (s *Server) Clients() []Client {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	connected := make([]Client, 0, s.clients)
-	for c := range s.conns {
-		if c.connected() {
-			connected = append(connected, c.describe())
-		}
+	connected := make([]Client, 0, len(s.clients))
+	for c := range s.clients {
+		connected = append(connected, c.describe())
 	}
-	return Sort(connected, s.history.departed)
+	return Sort(connected, s.departed)
 }
