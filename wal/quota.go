@@ -71,14 +71,28 @@ func (s *Store) NewQuota(o QuotaOptions, logs ...*Log) *Quota {
 	}
 	q.SetMaxBytes(o.MaxBytes)
 	for _, l := range logs {
-		l.leaveQuota()
-		l.quota.Store(q)
-		l.account()
+		q.Join(l)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.quotas = append(slices.Clip(s.quotas), q)
 	return q
+}
+
+// Join puts a Log under the Quota. One that joins later takes records that are moved out of the others.
+func (q *Quota) Join(l *Log) {
+	if l.quota.Load() != q {
+		l.leaveQuota()
+		l.quota.Store(q)
+		l.account()
+	}
+}
+
+// Leave undoes Join, for a Log that is no longer written.
+func (q *Quota) Leave(l *Log) {
+	if l.quota.Load() == q {
+		l.leaveQuota()
+	}
 }
 
 // SetMaxBytes changes the cap. It trims nothing itself: the next Write reclaims what is over.
@@ -110,6 +124,13 @@ func (q *Quota) Used() int64 { return q.used.Load() }
 
 // Stored is the space that the Logs take.
 func (q *Quota) Stored() int64 { return q.stored.Load() }
+
+// Charge counts bytes against the Quota, such as those of an index, or with a negative
+// number gives them back. It reclaims nothing: the next Write does.
+func (q *Quota) Charge(bytes int64) {
+	q.stored.Add(bytes)
+	q.used.Add(bytes)
+}
 
 // PieceBytes is about how much one Trim frees.
 func (q *Quota) PieceBytes() int64 { return q.limits.Load().piece }
@@ -237,14 +258,30 @@ func reserve(w *Write, e *Entry) (time.Time, error) {
 	return time.Time{}, nil
 }
 
+// RoomToMove reports, without waiting, why a record cannot be copied within the
+// Quota by an Overdraw. The original is freed only with its whole piece, so a
+// copy may pass the cap by an eighth, and may take most of the disk's floor.
+func (q *Quota) RoomToMove(bytes int64) error {
+	limit := q.limits.Load().max
+	if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= limit+limit/8 }) {
+		return CapError(q.name + " is full")
+	}
+	s := q.store
+	// What is sent is freed first, so that the floor is used only when it must be.
+	if s.freeDisk(func() bool { return s.volume.Fits(bytes) }) {
+		return nil
+	}
+	if !q.reclaimUntil(DiskFull, func() bool { return s.volume.Fits(bytes - floorBytes*3/4) }) {
+		return s.errDiskFull()
+	}
+	return nil
+}
+
 func (s *Store) errDiskFull() error {
 	return fmt.Errorf("%w: the disk that holds %s is full", ErrFull, s.volume.dir)
 }
 
-func (s *Store) fitsNow() bool {
-	s.volume.measure()
-	return s.volume.fits()
-}
+func (s *Store) fitsNow() bool { return s.volume.Fits(0) }
 
 // freeDisk takes back what can go without loss, until enough holds.
 func (s *Store) freeDisk(enough func() bool) bool {

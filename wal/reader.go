@@ -67,7 +67,7 @@ func (r *Reader) Read(l *Log, from uint64, p *Page) error {
 		return ErrNotYet
 	}
 	// Nobody may come back for a Page that this one overlaps.
-	r.drop(func(o *fetch) bool {
+	r.fetches = slices.DeleteFunc(r.fetches, func(o *fetch) bool {
 		return o == f || o.log == l && o.from > from && o.from < f.page.Next && !o.pending()
 	})
 	f.page.MaxBytes, f.page.MaxRecords = p.MaxBytes, p.MaxRecords
@@ -102,14 +102,12 @@ func (r *Reader) start(l *Log, from uint64, limits *Page) {
 	}(r.Wake)
 }
 
-func (r *Reader) drop(which func(*fetch) bool) { r.fetches = slices.DeleteFunc(r.fetches, which) }
-
 // Waiting reports whether a Page is on its way, so that a Wake is to come.
 func (r *Reader) Waiting() bool { return slices.ContainsFunc(r.fetches, (*fetch).pending) }
 
 // DropUnclaimed frees the Pages that came longer ago than age.
 func (r *Reader) DropUnclaimed(age time.Duration) {
-	r.drop(func(f *fetch) bool { return !f.pending() && time.Since(f.came) >= age })
+	r.fetches = slices.DeleteFunc(r.fetches, func(f *fetch) bool { return !f.pending() && time.Since(f.came) >= age })
 }
 
 // Close gives up what is on its way or unclaimed. The Reader may be used again.

@@ -112,6 +112,9 @@ type Bounds struct {
 	Bytes int64
 }
 
+// Len is the number of records, with those that are damaged.
+func (b Bounds) Len() uint64 { return b.Next - b.First }
+
 // A Tail is what an engine found at the end of a Shard.
 type Tail struct {
 	// Settled is the last value that the Shard stored from Restart, or a

@@ -36,7 +36,12 @@ func (v *Volume) measure() int64 {
 	return v.Free()
 }
 
-// fits reports whether all that was admitted can be written.
+// Fits reports whether so many bytes can be written, and leave the disk's floor free.
+func (v *Volume) Fits(bytes int64) bool {
+	return v.measure()-v.space.promised.Load()-bytes >= floorBytes
+}
+
+// fits reports whether all that was admitted can be written, by the last measure.
 func (v *Volume) fits() bool {
 	return v.Free()-v.space.promised.Load() >= floorBytes
 }

@@ -143,6 +143,23 @@ func (v *Volume) SyncDir(path string) error {
 	return v.disk.SyncDir(path)
 }
 
+// Create makes or empties a file beside the Shards, such as an index, and its folder if need be.
+func (v *Volume) Create(path string) (*os.File, error) {
+	if err := v.present(); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), dirMode); err != nil {
+		return nil, err
+	}
+	return os.OpenFile(path, os.O_CREATE|os.O_TRUNC|os.O_WRONLY, fileMode)
+}
+
+// SyncFile makes the data of a file that has grown durable.
+func (v *Volume) SyncFile(f *os.File) error {
+	v.Charge(JournalBytes)
+	return v.disk.Sync(f)
+}
+
 // WriteFile makes or replaces a small file within the Volume, in one durable step.
 func (v *Volume) WriteFile(path string, data []byte) error {
 	if _, err := os.Stat(path); err != nil {
