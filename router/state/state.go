@@ -42,13 +42,13 @@ type DB struct {
 	mu      sync.Mutex // guards the rest
 	values  map[string][]byte
 	saved   map[string][]byte // shares its values with values
-	changed map[string]struct{}
+	changes map[string][]byte // since the last save began; an empty value deletes
 }
 
 // Open reads the state. A file that fails any check is set aside, and the state
 // starts empty. Only a file of a newer format is an error.
 func Open(v *wal.Volume) (*DB, error) {
-	db := &DB{volume: v, file: file{volume: v}, changed: map[string]struct{}{}}
+	db := &DB{volume: v, file: file{volume: v}, changes: map[string][]byte{}}
 	var err error
 	if db.values, db.lost, err = db.file.load(); err != nil {
 		return nil, err
@@ -97,7 +97,7 @@ func (db *DB) Put(key string, value []byte) {
 	defer db.mu.Unlock()
 	if !bytes.Equal(db.values[key], value) {
 		set(db.values, key, value)
-		db.changed[key] = struct{}{}
+		db.changes[key] = value
 	}
 }
 
@@ -129,11 +129,8 @@ func (db *DB) Save() error {
 		hook()
 	}
 	db.mu.Lock()
-	changes := map[string][]byte{}
-	for key := range db.changed {
-		changes[key] = db.values[key]
-	}
-	clear(db.changed)
+	changes := db.changes
+	db.changes = map[string][]byte{}
 	db.mu.Unlock()
 	if len(changes) == 0 {
 		return nil
@@ -147,7 +144,7 @@ func (db *DB) Save() error {
 		if err == nil {
 			set(db.saved, key, value)
 		} else {
-			db.changed[key] = struct{}{}
+			db.changes[key] = db.values[key]
 		}
 	}
 	return err
@@ -157,7 +154,7 @@ func (db *DB) saveWhenDue() worker.Step {
 	pace, last := rate.NewLimiter(rate.Every(saveEvery), saveBurst), time.Now()
 	return func(context.Context, bool) error {
 		db.mu.Lock()
-		changed := len(db.changed) > 0
+		changed := len(db.changes) > 0
 		db.mu.Unlock()
 		if time.Since(last) >= maxUnsaved || changed && db.volume.PacingDelay() == 0 && pace.Allow() {
 			_ = db.Save() // it notes its own failure

@@ -14,8 +14,10 @@ import (
 
 // An Owner is a Destination that chooses its engine.
 type Owner struct {
+	Namespace string `json:"namespace"`
 	// Kind is such as "stream". Name is empty if a namespace has just one of the Kind.
-	Namespace, Kind, Name string
+	Kind string `json:"kind"`
+	Name string `json:"name"`
 }
 
 // Path is the name of the Owner's Log, or of the folder of its Logs.
@@ -50,15 +52,18 @@ func (s *Storage) CheckEngine(o Owner, engine string) error {
 		return nil
 	}
 	for _, l := range s.LogsOf(o) {
-		if l.Engine() != engine {
-			_ = s.Store.Flush() // so that Bounds has all that was published; what fails is no record
-		}
-		if b := l.Bounds(); l.Engine() != engine && b.First < b.Next {
+		if l.Engine() != engine && s.hasRecords(l) {
 			return fmt.Errorf("it has records on the %s engine, which %q would not see; set engine = %q%s",
 				l.Engine(), engine, l.Engine(), o.advice(engine))
 		}
 	}
 	return nil
+}
+
+// hasRecords also counts those that were published and have yet to be committed.
+func (s *Storage) hasRecords(l *wal.Log) bool {
+	_ = s.Store.Flush() // what fails is no record
+	return l.Bounds().Len() > 0
 }
 
 // OpenLog finds one of the Logs of an Owner that has passed CheckEngine, on whichever
@@ -69,7 +74,7 @@ func (s *Storage) OpenLog(o Owner, engine, name string) (found *wal.Log, isNew b
 		if l.Name() != name {
 			continue
 		}
-		if b := l.Bounds(); b.First < b.Next {
+		if l.Bounds().Len() > 0 {
 			return l, false, nil
 		}
 		if found == nil || l.Engine() == engine {
@@ -105,17 +110,13 @@ func (s *Storage) UseEngine(o Owner, logs []*wal.Log, engine string) {
 	ctx := context.Background()
 	for _, l := range logs {
 		from := l.Engine()
-		if from == engine {
-			continue
-		}
-		_ = s.Store.Flush() // so that Bounds has all that was published
-		if b := l.Bounds(); b.First == b.Next && l.Move(ctx, engine, func(uint64, error) {}) == nil {
+		if from == engine || !s.hasRecords(l) && l.Move(ctx, engine, func(uint64, error) {}) == nil {
 			continue
 		}
 		if err := s.Migrate(ctx, o, logs, from, engine); err != nil {
 			// It runs though it is not stored, so that it is shown and tried again until the disk works.
 			s.migrations.defining.Lock()
-			s.begin(o, &migration{storedMigration: storedMigration{From: from, To: engine}})
+			s.begin(Migration{Owner: o, From: from, To: engine})
 			s.migrations.defining.Unlock()
 		}
 		return

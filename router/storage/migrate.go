@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -24,48 +25,40 @@ const (
 // A Migration moves an Owner's Logs to an engine, one at a time. It is in the
 // control Shard from before the first moves until the Owner is given that engine.
 type Migration struct {
-	Owner
+	Owner `json:"-"`
 	// From is the engine that the Owner was given, and may go on naming.
-	From, To string
-	Done     bool
-	// Copied counts up to Total, in records. Err is what holds it up.
-	Copied, Total uint64
-	Err           error
-}
-
-type storedMigration struct {
 	From string `json:"from"`
 	To   string `json:"to"`
 	Done bool   `json:"done,omitempty"`
 	// First is where each Log began, since records that were given up may be back after a power cut.
 	First map[string]uint64 `json:"first,omitempty"`
+	// Copied counts up to Total, in records. Err is what holds it up.
+	Copied, Total uint64 `json:"-"`
+	Err           error  `json:"-"`
 }
 
 type migration struct {
-	stop func()
-	// Guarded by migrations.mu.
-	storedMigration
-	copied, total uint64
-	err           error
+	Migration // guarded by migrations.mu, but for its Owner and engines, which never change
+	stop      func()
 }
 
 type migrations struct {
-	ended    chan struct{}
+	ended    worker.Signal
 	defining sync.Mutex // held to start or stop one; taken before mu
 
 	mu      sync.Mutex
-	byOwner map[Owner]*migration
+	byOwner map[Owner]*migration // changed only under both locks
 }
 
 func (s *Storage) loadMigrations() error {
-	s.migrations.ended, s.migrations.byOwner = make(chan struct{}, 1), map[Owner]*migration{}
+	s.migrations.ended, s.migrations.byOwner = worker.NewSignal(), map[Owner]*migration{}
 	stored, err := s.Control.Scan(migrationPrefix)
 	for path, value := range stored {
 		m := &migration{stop: func() {}}
-		if parts := strings.Split(path, "/"); len(parts) == 3 && json.Unmarshal(value, &m.storedMigration) == nil {
-			o := Owner{parts[0], strings.TrimSuffix(parts[1], "s"), parts[2]}
-			s.migrations.byOwner[o] = m
-			for _, l := range s.LogsOf(o) {
+		if parts := strings.Split(path, "/"); len(parts) == 3 && json.Unmarshal(value, &m.Migration) == nil {
+			m.Owner = Owner{parts[0], strings.TrimSuffix(parts[1], "s"), parts[2]}
+			s.migrations.byOwner[m.Owner] = m
+			for _, l := range s.LogsOf(m.Owner) {
 				_ = l.Trim(m.First[l.Name()]) // they are hidden even on a failing disk
 			}
 		}
@@ -75,9 +68,7 @@ func (s *Storage) loadMigrations() error {
 
 // movedTo gives the engine for an Owner that names one, and whether a Migration decides it.
 func (s *Storage) movedTo(o Owner, engine string) (string, bool) {
-	s.migrations.mu.Lock()
-	defer s.migrations.mu.Unlock()
-	if m := s.migrations.byOwner[o]; m != nil && (engine == m.From || engine == m.To) {
+	if m := s.migrations.get(o); m != nil && (engine == m.From || engine == m.To) {
 		return m.To, true
 	}
 	return engine, false
@@ -86,38 +77,39 @@ func (s *Storage) movedTo(o Owner, engine string) (string, bool) {
 // Migrate starts to move the open Logs of an Owner that was given the engine from.
 // It replaces any earlier Migration, and once it returns, a power cut only delays it.
 func (s *Storage) Migrate(ctx context.Context, o Owner, open []*wal.Log, from, to string) error {
-	all := &s.migrations
-	all.defining.Lock()
-	defer all.defining.Unlock()
-	m := &migration{storedMigration: storedMigration{From: from, To: to, First: map[string]uint64{}}}
+	s.migrations.defining.Lock()
+	defer s.migrations.defining.Unlock()
+	m := Migration{Owner: o, From: from, To: to, First: map[string]uint64{}}
 	for _, l := range s.LogsOf(o) {
-		if b := l.Bounds(); slices.Contains(open, l) || b.First < b.Next {
+		if b := l.Bounds(); slices.Contains(open, l) || b.Len() > 0 {
 			m.First[l.Name()] = b.First
 		} else if err := l.Delete(); err != nil { // left by an earlier engine or count of Shards
 			return err
 		}
 	}
-	if old := all.get(o); old != nil {
+	old := s.migrations.get(o)
+	if old != nil {
 		old.stop() // or it could store its end over this one
 	}
-	if err := s.store(ctx, o, m.storedMigration); err != nil {
-		if old := all.get(o); old != nil && !old.Done {
-			s.start(o, old)
+	if err := s.store(ctx, m); err != nil {
+		if old != nil {
+			s.start(old)
 		}
 		return err
 	}
-	s.begin(o, m)
+	s.begin(m)
 	return nil
 }
 
-// begin starts a migration in place of any earlier one. The caller holds defining.
-func (s *Storage) begin(o Owner, m *migration) {
-	if old := s.migrations.get(o); old != nil {
+// begin starts a Migration in place of any earlier one. The caller holds defining.
+func (s *Storage) begin(next Migration) {
+	if old := s.migrations.get(next.Owner); old != nil {
 		old.stop()
 	}
-	s.migrations.note(func() { s.migrations.byOwner[o] = m })
-	s.Logger.Info("a migration has begun", "event", "migration", "namespace", o.Namespace, o.Kind, o.Name, "to", m.To)
-	s.start(o, m)
+	m := &migration{Migration: next}
+	s.migrations.note(func() { s.migrations.byOwner[m.Owner] = m })
+	s.Logger.Info("a migration has begun", "event", "migration", "namespace", m.Namespace, m.Kind, m.Name, "to", m.To)
+	s.start(m)
 }
 
 func (all *migrations) get(o Owner) *migration {
@@ -126,35 +118,33 @@ func (all *migrations) get(o Owner) *migration {
 	return all.byOwner[o]
 }
 
-func (s *Storage) store(ctx context.Context, o Owner, m storedMigration) error {
+func (s *Storage) store(ctx context.Context, m Migration) error {
 	value, _ := json.Marshal(m) // strings and numbers always marshal
-	return s.Control.Commit(ctx, control.Change{Key: migrationPrefix + o.Path(), Value: value})
+	return s.Control.Commit(ctx, control.Change{Key: migrationPrefix + m.Path(), Value: value})
 }
 
 // ResumeMigrations takes up those that the last run left. It is called once, before any other begins.
 func (s *Storage) ResumeMigrations() {
 	s.migrations.defining.Lock()
 	defer s.migrations.defining.Unlock()
-	for _, m := range s.Migrations() {
-		if !m.Done {
-			s.start(m.Owner, s.migrations.get(m.Owner))
-		}
+	for _, m := range s.migrations.byOwner {
+		s.start(m)
 	}
 }
 
-// start runs a migration until it is done or stopped. The caller holds defining.
-func (s *Storage) start(o Owner, m *migration) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	m.stop = func() { cancel(); running.Wait() }
-	running.Go(func() {
+// start runs a migration that is stopped, until it is done or stopped again. The caller holds defining.
+func (s *Storage) start(m *migration) {
+	if m.Done {
+		return
+	}
+	m.stop = inBackground(func(ctx context.Context) {
 		for retry := minMigrationRetry; ; retry = min(2*retry, maxMigrationRetry) {
-			err := s.move(ctx, o, m)
+			err := s.move(ctx, m)
 			if err == nil || ctx.Err() != nil {
 				return
 			}
-			s.migrations.note(func() { m.err = err })
-			s.Logger.Warn("a migration failed, and will be tried again", "event", "migration", "namespace", o.Namespace, o.Kind, o.Name, "cause", err)
+			s.migrations.note(func() { m.Err = err })
+			s.Logger.Warn("a migration failed, and will be tried again", "event", "migration", "namespace", m.Namespace, m.Kind, m.Name, "cause", err)
 			select {
 			case <-time.After(retry):
 			case <-ctx.Done():
@@ -170,36 +160,33 @@ func (all *migrations) note(change func()) {
 	change()
 }
 
-func (s *Storage) move(ctx context.Context, o Owner, m *migration) error {
-	logs := s.LogsOf(o)
+func (s *Storage) move(ctx context.Context, m *migration) error {
+	logs := s.LogsOf(m.Owner)
 	for i, l := range logs {
 		progress := func(next uint64, held error) {
 			var copied, total uint64
 			for j, other := range logs {
 				b := other.Bounds()
-				total += b.Next - b.First
+				total += b.Len()
 				if j < i {
-					copied += b.Next - b.First
+					copied += b.Len()
 				} else if j == i {
 					copied += max(next, b.First) - b.First
 				}
 			}
-			s.migrations.note(func() { m.copied, m.total, m.err = copied, total, held })
+			s.migrations.note(func() { m.Copied, m.Total, m.Err = copied, total, held })
 		}
 		progress(0, nil)
 		if err := l.Move(ctx, m.To, progress); err != nil {
 			return fmt.Errorf("%s: %w", l.Name(), err)
 		}
 	}
-	if err := s.store(ctx, o, storedMigration{From: m.From, To: m.To, Done: true}); err != nil {
+	if err := s.store(ctx, Migration{Owner: m.Owner, From: m.From, To: m.To, Done: true}); err != nil {
 		return err
 	}
-	s.migrations.note(func() { m.Done, m.copied, m.err = true, m.total, nil })
-	s.Logger.Info("a migration has ended", "event", "migration", "namespace", o.Namespace, o.Kind, o.Name, "to", m.To)
-	select {
-	case s.migrations.ended <- struct{}{}:
-	default:
-	}
+	s.migrations.note(func() { m.Done, m.Copied, m.Err = true, m.Total, nil })
+	s.Logger.Info("a migration has ended", "event", "migration", "namespace", m.Namespace, m.Kind, m.Name, "to", m.To)
+	s.migrations.ended.Send()
 	return nil
 }
 
@@ -210,8 +197,8 @@ func (s *Storage) MigrationEnded() <-chan struct{} { return s.migrations.ended }
 func (s *Storage) Migrations() (list []Migration) {
 	s.migrations.mu.Lock()
 	defer s.migrations.mu.Unlock()
-	for o, m := range s.migrations.byOwner {
-		list = append(list, Migration{o, m.From, m.To, m.Done, m.copied, m.total, m.err})
+	for _, m := range s.migrations.byOwner {
+		list = append(list, m.Migration)
 	}
 	slices.SortFunc(list, func(a, b Migration) int { return cmp.Compare(a.Path(), b.Path()) })
 	return list
@@ -235,10 +222,9 @@ func (s *Storage) ForgetMigrations(given func(Owner) string) {
 }
 
 func (s *Storage) stopMigrations() {
-	all := &s.migrations
-	all.defining.Lock()
-	defer all.defining.Unlock()
-	for _, m := range all.byOwner { // which changes only under defining
+	s.migrations.defining.Lock()
+	defer s.migrations.defining.Unlock()
+	for _, m := range s.migrations.byOwner {
 		m.stop()
 	}
 }

@@ -47,5 +47,5 @@ func (s *Storage) Bytes(o Owner) (bytes int64) {
 
 // Holds reports whether an Owner has any record, whether or not it is open.
 func (s *Storage) Holds(o Owner) bool {
-	return slices.ContainsFunc(s.LogsOf(o), func(l *wal.Log) bool { b := l.Bounds(); return b.First < b.Next })
+	return slices.ContainsFunc(s.LogsOf(o), func(l *wal.Log) bool { return l.Bounds().Len() > 0 })
 }

@@ -3,6 +3,8 @@
 package storage
 
 import (
+	"cmp"
+	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -10,6 +12,7 @@ import (
 	"log/slog"
 	"maps"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice-mq/sluice/router/clock"
@@ -57,10 +60,7 @@ type Storage struct {
 
 // Open recovers the Volume's contents, and logs what it had to mend.
 func Open(v *wal.Volume, o Options) (*Storage, error) {
-	s := &Storage{Logger: o.Logger}
-	if s.Logger == nil {
-		s.Logger = slog.New(slog.DiscardHandler)
-	}
+	s := &Storage{Logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler))}
 	var err error
 	if s.State, err = state.Open(v); err != nil {
 		return nil, err
@@ -98,8 +98,16 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
 	_ = s.State.Save() // a disk that cannot be written must not stop the start
-	s.stopSearch = s.searchForDamage()
+	s.stopSearch = inBackground(s.searchForDamage)
 	return s, nil
+}
+
+// inBackground runs a job on a goroutine of its own. stop ends its context, and waits for it.
+func inBackground(job func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { job(ctx) })
+	return func() { cancel(); running.Wait() }
 }
 
 func (s *Storage) report(used bool) {

@@ -1,6 +1,7 @@
 package storage_test
 
 import (
+	"encoding/json"
 	"slices"
 	"syscall"
 	"testing"
@@ -80,5 +81,14 @@ func TestChangeOfEngineOnAFailingDiskIsShownAndTriedAgain(t *testing.T) {
 	<-st.MigrationEnded()
 	if l.Engine() != "wal" {
 		t.Errorf("the Log is on %s", l.Engine())
+	}
+}
+
+func TestStoredFormOfAMigration(t *testing.T) {
+	stored, err := json.Marshal(storage.Migration{
+		Owner: storage.Owner{Name: "jobs"}, From: "wal", To: "bolt", Done: true, First: map[string]uint64{"a": 1}, Copied: 2, Total: 3, Err: syscall.EIO,
+	})
+	if want := `{"from":"wal","to":"bolt","done":true,"first":{"a":1}}`; err != nil || string(stored) != want {
+		t.Errorf("got %s (%v), want %s", stored, err, want)
 	}
 }
