@@ -16,6 +16,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/alecthomas/kong"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/config"
@@ -64,7 +65,7 @@ type commands struct {
 
 // Main runs a command line, and returns its exit code.
 func Main(ctx context.Context, args []string, p Process) int {
-	helped := false
+	helped, engines := false, config.Engines()
 	parser := kong.Must(&commands{},
 		kong.Name("sluice"),
 		kong.Description("Keeps factory messages on flash and forwards them to Kafka."),
@@ -73,6 +74,7 @@ func Main(ctx context.Context, args []string, p Process) int {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.Bind(p),
+		kong.Vars{"engines": strings.Join(engines, ","), "engines_in_words": english.WordSeries(engines, "or")},
 		kong.KindMapper(reflect.String, kong.MapperFunc(keepBytes)),
 	)
 	if len(args) > 0 && args[0] == completeWord {

@@ -14,7 +14,7 @@ import (
 
 type migrateFlags struct {
 	changeFlags
-	To     string `required:"" enum:"wal,file,bolt,memory,mysql" placeholder:"ENGINE" help:"The new engine: wal, file, bolt, memory or mysql."`
+	To     string `required:"" enum:"${engines}" placeholder:"ENGINE" help:"The new engine: ${engines_in_words}."`
 	Policy string `required:"" enum:"copy,switch" placeholder:"copy|switch" help:"Copy the records with their offsets, or switch and start empty."`
 	NoWait bool   `help:"Return once it has begun. The daemon does the work either way."`
 }

@@ -11,7 +11,7 @@ type Queue struct {
 	Name          string
 	Namespace     string        `toml:"namespace" default:"default"`
 	Filters       []string      `toml:"filters"`
-	Engine        string        `toml:"engine" oneof:"wal file bolt memory $remote"`
+	Engine        string        `toml:"engine" oneof:"$engines"`
 	MaxSize       Size          `toml:"max_size" default:"1GiB" min:"4MiB"`
 	WhenFull      string        `toml:"when_full" default:"reject" oneof:"reject drop_oldest"`
 	MaxAge        time.Duration `toml:"max_age" default:"off" min:"1ms"`
@@ -36,7 +36,7 @@ func (q *Queue) check(c *Config, at place) {
 // RuntimeQueues is [runtime_queues]: the settings of the Queues that clients create.
 type RuntimeQueues struct {
 	MaxCount      int           `toml:"max_count" default:"64" min:"0" max:"1000"`
-	Engine        string        `toml:"engine" oneof:"wal file bolt memory $remote"`
+	Engine        string        `toml:"engine" oneof:"$engines"`
 	MaxSize       Size          `toml:"max_size" default:"256MiB" min:"4MiB"`
 	WhenFull      string        `toml:"when_full" default:"reject" oneof:"reject drop_oldest"`
 	MaxAge        time.Duration `toml:"max_age" default:"off" min:"1ms"`

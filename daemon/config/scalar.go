@@ -213,7 +213,7 @@ func fromTag(t reflect.Type, text string) reflect.Value {
 	return v
 }
 
-// allowedWords reads a oneof tag, in which $remote stands for the remote engines.
+// allowedWords reads a oneof tag, in which $engines stands for every engine.
 func allowedWords(tag reflect.StructTag) []string {
-	return strings.Fields(strings.ReplaceAll(tag.Get("oneof"), "$remote", strings.Join(RemoteEngines(), " ")))
+	return strings.Fields(strings.ReplaceAll(tag.Get("oneof"), "$engines", strings.Join(Engines(), " ")))
 }

@@ -11,7 +11,7 @@ import (
 
 // Storage is [storage].
 type Storage struct {
-	Engine      string        `toml:"engine" default:"wal" oneof:"wal file bolt memory $remote" reload:"true"`
+	Engine      string        `toml:"engine" default:"wal" oneof:"$engines" reload:"true"`
 	WriteBudget BytesPerDay   `toml:"write_budget" default:"off" min:"1MiB/day"`
 	MaxAckDelay time.Duration `toml:"max_ack_delay" default:"1s" min:"1ms" max:"1m"`
 	FullWait    time.Duration `toml:"full_wait" default:"2s" min:"0s" max:"1h"`
@@ -20,6 +20,9 @@ type Storage struct {
 
 // remoteEngines has, for each engine that needs a table of its own, what is wrong if that is missing.
 var remoteEngines = map[string]func(*Storage) error{"mysql": (*Storage).needMySQL}
+
+// Engines names every engine, the local ones first.
+func Engines() []string { return append([]string{"wal", "file", "bolt", "memory"}, RemoteEngines()...) }
 
 // RemoteEngines names the engines that keep records on another machine, also those that this build leaves out.
 func RemoteEngines() []string { return slices.Sorted(maps.Keys(remoteEngines)) }

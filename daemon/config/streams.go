@@ -15,7 +15,7 @@ type Stream struct {
 	Namespace string        `toml:"namespace" default:"default"`
 	Filters   []string      `toml:"filters" required:"[\"factory/#\"]"`
 	Shards    int           `toml:"shards" default:"1" min:"1" max:"64"`
-	Engine    string        `toml:"engine" oneof:"wal file bolt memory $remote"`
+	Engine    string        `toml:"engine" oneof:"$engines"`
 	MaxSize   Size          `toml:"max_size" default:"1GiB" min:"4MiB"`
 	MaxAge    time.Duration `toml:"max_age" default:"off" min:"1ms"`
 	WhenFull  string        `toml:"when_full" default:"reject" oneof:"reject drop_oldest"`
