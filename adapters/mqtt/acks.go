@@ -20,13 +20,13 @@ func (c *conn) await(t wal.Ticket) {
 		return // for this Ticket or an earlier one
 	}
 	c.awaiting = true
-	s, room := c.server, &c.server.waiting
-	room.mu.Lock()
-	defer room.mu.Unlock()
-	if room.byTicket[t] == nil {
+	s, waiters := c.server, &c.server.waiting
+	waiters.mu.Lock()
+	defer waiters.mu.Unlock()
+	if waiters.byTicket[t] == nil {
 		s.running.Go(func() { s.answerAll(t) })
 	}
-	room.byTicket[t] = append(room.byTicket[t], c)
+	waiters.byTicket[t] = append(waiters.byTicket[t], c)
 }
 
 func (s *Server) answerAll(t wal.Ticket) {
@@ -35,11 +35,10 @@ func (s *Server) answerAll(t wal.Ticket) {
 	case <-s.Context().Done():
 		return // each connection sends its last replies as it ends
 	}
-	room := &s.waiting
-	room.mu.Lock()
-	conns := room.byTicket[t]
-	delete(room.byTicket, t)
-	room.mu.Unlock()
+	s.waiting.mu.Lock()
+	conns := s.waiting.byTicket[t]
+	delete(s.waiting.byTicket, t)
+	s.waiting.mu.Unlock()
 	for _, c := range conns {
 		c.answerNow()
 	}

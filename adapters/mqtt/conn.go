@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/transaction"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // Protocol levels, as CONNECT gives them.
@@ -54,9 +55,12 @@ type conn struct {
 	session     *session.Session
 
 	// The reader's.
-	in      input
-	inbound inbound
-	will    *will
+	in        input
+	inAliases map[uint16]string
+	will      *will
+	// lastTicket is that of an MQTT 3 client's last publish. It learns of a failure
+	// only by being disconnected, so nothing that it sent after one may be stored.
+	lastTicket wal.Ticket
 	// transactions is nil until the client has to do with one.
 	transactions *transaction.Transactor
 	// acked says that the window has opened since the writer was last told.

@@ -16,7 +16,6 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 )
@@ -42,8 +41,8 @@ func (c *conn) connect() error {
 	if err := c.ctx.Err(); err != nil {
 		return err
 	}
-	var who access.Credentials
-	if err := c.handshake(&who); errors.Is(err, io.EOF) {
+	who, err := c.handshake()
+	if errors.Is(err, io.EOF) {
 		return lostError{errHungUp}
 	} else if err != nil {
 		return err

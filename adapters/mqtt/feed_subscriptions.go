@@ -51,56 +51,54 @@ func kindOf(filter string) string {
 // A feedSubscription is a subscription to a Queue, a Stream or a Table.
 type feedSubscription struct {
 	session.Subscription
-	kind    string
-	request request
-	// readsByRoute says that, when it subscribed, the account could read none of the
-	// Topics that the Stream's filters take. It may yet read what a route stores there.
-	readsByRoute bool
+	feedDetail
+	kind string
 
 	// Guarded by conn.feedSubsMu.
 	sources  []*source
 	resumed  bool
 	reopened time.Time
-	// positions, for a Stream that is read with no group, has the next record to deliver
-	// of each Shard. It is guarded by conn.mu.
-	positions map[int]position
 }
 
-// storedFeedSub is the Detail of a feedSubscription's Subscription.
-type storedFeedSub struct {
+// A feedDetail is the Detail of a feedSubscription's Subscription.
+type feedDetail struct {
 	request
-	Positions    map[int]position `json:"marks,omitempty"`
-	ReadsByRoute bool             `json:"reads_by_route,omitempty"`
+	// Positions, for a Stream that is read with no group, has the next record to deliver
+	// of each Shard. It is guarded by conn.mu.
+	Positions map[int]position `json:"marks,omitempty"`
+	// ReadsByRoute says that, when it subscribed, the account could read none of the
+	// Topics that the Stream's filters take. It may yet read what a route stores there.
+	ReadsByRoute bool `json:"reads_by_route,omitempty"`
 }
 
 func (t *feedSubscription) stored() session.Subscription {
 	sub := t.Subscription
-	sub.Detail, _ = json.Marshal(storedFeedSub{t.request, t.positions, t.readsByRoute}) // strings and numbers always marshal
+	sub.Detail, _ = json.Marshal(t.feedDetail) // strings and numbers always marshal
 	return sub
 }
 
 func (t *feedSubscription) advance(d *feed.Delivery) {
-	if t.positions != nil && d.Offset >= t.positions[d.Shard].Offset {
-		t.positions[d.Shard] = position{d.Epoch, d.Offset + 1}
+	if t.Positions != nil && d.Offset >= t.Positions[d.Shard].Offset {
+		t.Positions[d.Shard] = position{d.Epoch, d.Offset + 1}
 	}
 }
 
 // rewind keeps the later epoch: while a Shard has that, the offsets before it have not repeated.
 func (t *feedSubscription) rewind(f *inflight) {
-	if m, known := t.positions[int(f.shard)]; known {
-		t.positions[int(f.shard)] = position{m.Epoch, min(m.Offset, f.offset)}
+	if m, known := t.Positions[int(f.shard)]; known {
+		t.Positions[int(f.shard)] = position{m.Epoch, min(m.Offset, f.offset)}
 	}
 }
 
 // prefetch is 0 if deliveries need no settling.
 func (t *feedSubscription) prefetch(c *conn) int {
 	switch {
-	case t.request.Manual:
-		return cmp.Or(t.request.Prefetch, defaultPrefetch)
+	case t.Manual:
+		return cmp.Or(t.Prefetch, defaultPrefetch)
 	case t.kind == tablePrefix || t.QoS == router.AtMostOnce:
 		return 0
 	}
-	return min(cmp.Or(t.request.Prefetch, defaultPrefetch), c.window)
+	return min(cmp.Or(t.Prefetch, defaultPrefetch), c.window)
 }
 
 func (c *conn) subscribeFeed(sub session.Subscription, retainHandling byte, asked []packets.UserProperty) (wal.Ticket, error) {
@@ -110,17 +108,17 @@ func (c *conn) subscribeFeed(sub session.Subscription, retainHandling byte, aske
 	}
 	c.feedSubsMu.Lock()
 	defer c.feedSubsMu.Unlock()
-	t, old := &feedSubscription{Subscription: sub, kind: kindOf(sub.Name), request: r}, c.feedSubs[sub.Name]
+	t, old := &feedSubscription{Subscription: sub, feedDetail: feedDetail{request: r}, kind: kindOf(sub.Name)}, c.feedSubs[sub.Name]
 	switch t.kind {
 	case tablePrefix:
 		t.request = request{NoRows: retainHandling == retainedNever}
 	case checkPrefix:
 		t.request = request{}
 	case streamPrefix:
-		t.positions = parsePosition(r.Position)
+		t.Positions = parsePosition(r.Position)
 		name, _, _ := strings.Cut(sub.Name[len(t.kind):], "/")
 		source := c.tenant.streams.Get(name)
-		t.readsByRoute = source != nil && stream.MayReadAny(c.handle, source) != nil
+		t.ReadsByRoute = source != nil && stream.MayReadAny(c.handle, source) != nil
 	}
 	switch {
 	case old == nil && len(c.feedSubs) >= maxFeedSubs:
@@ -132,7 +130,7 @@ func (c *conn) subscribeFeed(sub session.Subscription, retainHandling byte, aske
 		return wal.Ticket{}, nil
 	default:
 		c.mu.Lock()
-		t.positions = maps.Clone(c.positionsOf(old))
+		t.Positions = maps.Clone(c.positionsOf(old))
 		c.mu.Unlock()
 	}
 	if err := c.open(t, true); err != nil {
@@ -159,18 +157,12 @@ func (c *conn) keepFeedSub(t *feedSubscription) {
 	delete(c.unresumed, t.Name)
 }
 
+// resumeFeedSub opens one of the session's subscriptions again. The caller holds feedSubsMu.
 func (c *conn) resumeFeedSub(sub session.Subscription) error {
-	c.feedSubsMu.Lock()
-	defer c.feedSubsMu.Unlock()
-	return c.resumeFeedSubLocked(sub)
-}
-
-func (c *conn) resumeFeedSubLocked(sub session.Subscription) error {
-	var stored storedFeedSub
-	if err := json.Unmarshal(sub.Detail, &stored); err != nil {
+	t := &feedSubscription{Subscription: sub, kind: kindOf(sub.Name), resumed: true}
+	if err := json.Unmarshal(sub.Detail, &t.feedDetail); err != nil {
 		return err
 	}
-	t := &feedSubscription{Subscription: sub, kind: kindOf(sub.Name), request: stored.request, positions: stored.Positions, resumed: true, readsByRoute: stored.ReadsByRoute}
 	if err := c.open(t, true); err != nil {
 		if c.unresumed == nil {
 			c.unresumed = map[string]session.Subscription{}
@@ -198,7 +190,7 @@ func (c *conn) open(t *feedSubscription, create bool) error {
 		switch {
 		case t.kind == streamPrefix:
 			s.feed, err = replay.Read(c.ctx, c.handle, name, filter, start, o)
-			if start.Group == "" && !t.readsByRoute { // a group's Feed ends instead
+			if start.Group == "" && !t.ReadsByRoute { // a group's Feed ends instead
 				s.stream = c.tenant.streams.Get(name)
 			}
 		case t.kind == tablePrefix:
@@ -229,12 +221,12 @@ func (c *conn) open(t *feedSubscription, create bool) error {
 // starts gives where each of a feedSubscription's Feeds begins. A Stream that is resumed
 // without a group has one for each Shard, since each has its own offset.
 func (c *conn) starts(t *feedSubscription, name string) (starts []feed.Start, err error) {
-	start, stream := t.request.start(), c.tenant.streams.Get(name)
+	start, stream := t.start(), c.tenant.streams.Get(name)
 	if t.kind != streamPrefix || start.Group != "" || stream == nil {
 		return []feed.Start{start}, nil
 	}
 	c.mu.Lock()
-	old := maps.Clone(t.positions)
+	old := maps.Clone(t.Positions)
 	c.mu.Unlock()
 	positions := map[int]position{}
 	for shard := range stream.Shards() {
@@ -251,7 +243,7 @@ func (c *conn) starts(t *feedSubscription, name string) (starts []feed.Start, er
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.positions = positions
+	t.Positions = positions
 	return starts, nil
 }
 
@@ -262,7 +254,7 @@ func (c *conn) positionsOf(t *feedSubscription) map[int]position {
 			t.rewind(&f)
 		}
 	}
-	return t.positions
+	return t.Positions
 }
 
 // closeFeeds closes a feedSubscription's Feeds, which gives back what is not settled. The caller holds feedSubsMu.

@@ -280,7 +280,7 @@ func TestABacklogStarvesNothingElse(t *testing.T) {
 }
 
 func TestStoredFormOfAFeedSubscription(t *testing.T) {
-	stored := (&feedSubscription{request: request{true, 1, "g", 2, 3, true, 4, true, true, "6,7"}, positions: map[int]position{0: {0xab, 5}}}).stored()
+	stored := (&feedSubscription{feedDetail: feedDetail{request: request{true, 1, "g", 2, 3, true, 4, true, true, "6,7"}, Positions: map[int]position{0: {0xab, 5}}}}).stored()
 	want(t, "detail", string(stored.Detail),
 		`{"earliest":true,"time":1,"group":"g","shard":2,"offset":3,"manual":true,"prefetch":4,"no_rows":true,"manual_commit":true,"position":"6,7","marks":{"0":"00000000000000ab/5"}}`)
 }

@@ -91,9 +91,9 @@ func (c *conn) positionOf(filter string) string {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	fields := make([]string, len(t.positions))
+	fields := make([]string, len(t.Positions))
 	for shard := range fields {
-		fields[shard] = t.positions[shard].String()
+		fields[shard] = t.Positions[shard].String()
 	}
 	return strings.Join(fields, ",")
 }

@@ -38,14 +38,6 @@ func (a *arrival) release() {
 	arrivals.Put(a)
 }
 
-// inbound is what the reader remembers from one publish to the next.
-type inbound struct {
-	aliases map[uint16]string
-	// last is the Ticket of an MQTT 3 client's last publish. It learns of a failure
-	// only by being disconnected, so nothing that it sent after one may be stored.
-	last wal.Ticket
-}
-
 func setProperties(m *router.Message, p *packets.Properties) {
 	m.Text, m.ContentType, m.ReplyTo, m.Correlation = p.PayloadFormat == 1, p.ContentType, p.ResponseTopic, p.CorrelationData
 	for _, u := range p.User {
@@ -61,7 +53,7 @@ func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 		return err
 	}
 	if c.version < v5 && r.ticket != (wal.Ticket{}) {
-		c.inbound.last = r.ticket
+		c.lastTicket = r.ticket
 	}
 	return c.reply(r)
 }
@@ -85,7 +77,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 	if seconds := pk.Properties.MessageExpiryInterval; seconds > 0 {
 		m.Expires = c.now() + int64(seconds)*1e6
 	}
-	a.publish.After = c.inbound.last
+	a.publish.After = c.lastTicket
 	r = reply{kind: packets.Puback, id: pk.PacketID, bytes: int32(len(body))}
 	if m.QoS == router.ExactlyOnce {
 		r.kind = packets.Pubrec
@@ -123,22 +115,22 @@ func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 }
 
 func (c *conn) resolveAlias(pk *packets.Packet) error {
-	in, alias := &c.inbound, pk.Properties.TopicAlias
+	alias := pk.Properties.TopicAlias
 	switch {
 	case alias == 0 || alias > maxAliases:
 		return refusal(codeBadAlias, "Topic Alias %d is out of range; use 1 to %d", alias, maxAliases)
 	case pk.TopicName == "":
-		if pk.TopicName = in.aliases[alias]; pk.TopicName == "" {
+		if pk.TopicName = c.inAliases[alias]; pk.TopicName == "" {
 			return refusal(codeProtocol, "Topic Alias %d has not been given a topic on this connection", alias)
 		}
-	case in.aliases[alias] != pk.TopicName:
+	case c.inAliases[alias] != pk.TopicName:
 		if err := c.tenant.namespace.Limits().Check(pk.TopicName); err != nil {
 			return err
 		}
-		if in.aliases == nil {
-			in.aliases = map[uint16]string{}
+		if c.inAliases == nil {
+			c.inAliases = map[uint16]string{}
 		}
-		in.aliases[alias] = strings.Clone(pk.TopicName)
+		c.inAliases[alias] = strings.Clone(pk.TopicName)
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func (c *conn) useNewRights() {
 	c.feedSubsMu.Lock()
 	defer c.feedSubsMu.Unlock()
 	for _, sub := range maps.Clone(c.unresumed) {
-		_ = c.resumeFeedSubLocked(sub) // the first failure was logged
+		_ = c.resumeFeedSub(sub) // the first failure was logged
 	}
 }
 

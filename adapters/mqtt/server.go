@@ -22,6 +22,7 @@ import (
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -62,9 +63,10 @@ type Options struct {
 // A Server is the broker.
 type Server struct {
 	*listen.Server
-	options Options
-	started time.Time
-	running sync.WaitGroup
+	options  Options
+	started  time.Time
+	running  sync.WaitGroup
+	reporter *worker.Worker
 
 	largePackets, largeConnects *semaphore.Weighted
 	pending                     subscription.Budget
@@ -78,6 +80,8 @@ type tenant struct {
 	streams   *stream.Set
 	// invalid counts the publishes that never reached the router, and expired the deliveries that waited too long.
 	invalid, expired *loss.Counter
+	// published is the reporter's.
+	published []figure
 }
 
 // New returns a Server with no Namespace and no Address.
@@ -89,9 +93,8 @@ func New(o Options) *Server {
 	}
 	s.waiting.byTicket = map[wal.Ticket][]*conn{}
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "MQTT", SpareSockets: spareSockets, Open: s.newConn})
-	if o.SystemInterval > 0 {
-		s.running.Go(s.reportLoop)
-	}
+	s.reporter = worker.New(worker.Options{Every: o.SystemInterval}, s.publishFigures)
+	s.reporter.Start()
 	return s
 }
 
@@ -146,6 +149,7 @@ func (s *Server) allTenants() (all []*tenant) {
 
 // Close sends the acks that are due, disconnects every client and closes the sessions.
 func (s *Server) Close() {
+	s.reporter.Stop()
 	s.Server.Close()
 	s.running.Wait()
 	for _, t := range s.allTenants() {

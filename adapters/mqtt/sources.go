@@ -84,7 +84,7 @@ func (s *source) requeue() {
 func (s *source) settle(f *inflight, code byte) {
 	t := s.sub
 	switch {
-	case t == nil || t.kind == tablePrefix || t.request.Manual:
+	case t == nil || t.kind == tablePrefix || t.Manual:
 	case code < codeFailed:
 		_ = s.feed.Settle(f.receipt, feed.Ack)
 	default:
@@ -194,7 +194,7 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 		}
 	}
 	// A Queue's Message is nobody else's to take, so it is never passed over.
-	if (t == nil || t.kind != queuePrefix) && (c.expired(m) || o.NoLocal && m.Sender == c.id) || t != nil && d.Current && t.request.NoRows {
+	if (t == nil || t.kind != queuePrefix) && (c.expired(m) || o.NoLocal && m.Sender == c.id) || t != nil && d.Current && t.NoRows {
 		return feed.Ack, true
 	}
 	if s.resend != nil && !c.takeForResend(s.resend, d.Offset, &l) {
@@ -228,7 +228,7 @@ func (t *feedSubscription) appendOrigin(b []byte, d *feed.Delivery) []byte {
 	case queuePrefix:
 		b = mqttwire.AppendUser(b, attemptProperty, strconv.Itoa(d.Attempt))
 	}
-	if t.request.Manual {
+	if t.Manual {
 		b = mqttwire.AppendUser(b, receiptProperty, d.Receipt.String())
 	}
 	return b
@@ -242,7 +242,10 @@ func (c *conn) resumeSources() {
 		c.noteFilter(sub.Name)
 		switch {
 		case sub.Filter == "":
-			if err := c.resumeFeedSub(sub); err != nil {
+			c.feedSubsMu.Lock()
+			err := c.resumeFeedSub(sub)
+			c.feedSubsMu.Unlock()
+			if err != nil {
 				c.socket.Complain("cannot resume a subscription", err, "filter", listen.Clip(sub.Name))
 			}
 		case sub.Group == "" && (byFilter[sub.Filter] != nil || string(note) == allPending):
@@ -259,7 +262,7 @@ func (c *conn) resumeSources() {
 func (c *conn) closeSources() (note []byte) {
 	for name, t := range c.feedSubs {
 		c.closeFeedSub(name)
-		if t.positions != nil && c.session.Persistent() {
+		if t.Positions != nil && c.session.Persistent() {
 			_, _, _ = c.session.Subscribe(t.stored()) // or else it resumes from further back
 		}
 	}

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"context"
 	"io"
 	"runtime/metrics"
 	"slices"
@@ -21,8 +22,8 @@ const brokerPrefix = access.SystemPrefix + "broker/"
 
 type figure struct{ topic, value string }
 
-func (s *Server) figures(r *tenant) []figure {
-	stats, sessions := s.NamespaceStats(r.namespace), r.sessions.Stats()
+func (s *Server) figures(t *tenant) []figure {
+	stats, sessions := s.NamespaceStats(t.namespace), t.sessions.Stats()
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
 	figures := []figure{
@@ -50,35 +51,26 @@ func (s *Server) figures(r *tenant) []figure {
 	add(uint64(sessions.Waiting), "messages/stored", "store/messages/count")
 	add(uint64(sessions.Bytes), "store/messages/bytes")
 	add(heap[0].Value.Uint64(), "heap/current")
-	if t := table.Retained(r.namespace); t != nil {
-		add(uint64(t.Stats().Rows), "retained messages/count")
+	if retained := table.Retained(t.namespace); retained != nil {
+		add(uint64(retained.Stats().Rows), "retained messages/count")
 	}
 	return figures
 }
 
-// reportLoop publishes the figures that have changed.
-func (s *Server) reportLoop() {
-	tick := time.NewTicker(s.options.SystemInterval)
-	defer tick.Stop()
-	last := map[*tenant][]figure{}
-	for {
-		select {
-		case <-tick.C:
-		case <-s.Context().Done():
-			return
-		}
-		for _, r := range s.allTenants() {
-			figures := s.figures(r)
-			var p router.Publish
-			for _, f := range figures {
-				if !slices.Contains(last[r], f) {
-					p.Messages = append(p.Messages, &router.Message{Topic: f.topic, Payload: []byte(f.value)})
-				}
+// publishFigures publishes those that have changed.
+func (s *Server) publishFigures(ctx context.Context, _ bool) error {
+	for _, t := range s.allTenants() {
+		figures := s.figures(t)
+		var p router.Publish
+		for _, f := range figures {
+			if !slices.Contains(t.published, f) {
+				p.Messages = append(p.Messages, &router.Message{Topic: f.topic, Payload: []byte(f.value)})
 			}
-			last[r] = figures
-			_, _ = access.System(r.namespace).Publish(s.Context(), &p) // live subscribers get it even if it is refused
 		}
+		t.published = figures
+		_, _ = access.System(t.namespace).Publish(ctx, &p) // live subscribers get it even if it is refused
 	}
+	return nil
 }
 
 // A systemFeed gives a new subscriber the present figures.

@@ -27,30 +27,25 @@ type link interface {
 	CloseWrite() error
 }
 
-// handshake sets up the link, and fills in what that tells of the client.
-func (c *conn) handshake(who *access.Credentials) error {
-	stream, known, err := c.socket.Secure()
+// handshake sets up the link, and returns what that tells of the client.
+func (c *conn) handshake() (access.Credentials, error) {
+	stream, who, err := c.socket.Secure()
 	if err != nil {
-		return err
+		return who, err
 	}
-	o, crossSite := c.socket.Port, false
 	c.link = stream.(link)
-	if o.URL.Scheme == "ws" || o.URL.Scheme == "wss" {
-		ws, origin, err := upgrade(stream, o.URL.Path)
+	if u := c.socket.Port.URL; u.Scheme == "ws" || u.Scheme == "wss" {
+		ws, origin, err := upgrade(stream, u.Path)
 		if err != nil {
-			return fmt.Errorf("WebSocket: %w", err)
+			return who, fmt.Errorf("WebSocket: %w", err)
 		}
-		c.link, crossSite = ws, !isLocal(origin)
+		// A page from elsewhere is not local, though the browser that shows it is.
+		c.link, who.Loopback = ws, who.Loopback && isLocal(origin)
 	}
 	if plain, ok := c.link.(*net.TCPConn); ok {
-		if c.plain, err = plain.SyscallConn(); err != nil {
-			return err
-		}
+		c.plain, err = plain.SyscallConn()
 	}
-	// A page from elsewhere is not local, though the browser that shows it is.
-	known.Loopback = known.Loopback && !crossSite
-	*who = known
-	return nil
+	return who, err
 }
 
 // isLocal reports whether an Origin header is absent or names this machine.
