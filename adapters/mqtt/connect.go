@@ -15,7 +15,6 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/adapters/listen"
-	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 )
@@ -184,7 +183,7 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 	c.session = s
 	c.buffer().b = append(c.buffer().b, encoded.Bytes()...)
 	for _, id := range released {
-		c.addInflight(id, inflight{qos: router.ExactlyOnce, released: true})
+		c.addInflight(id, awaitingPubcomp)
 		c.out.b = c.appendReply(c.out.b, &reply{kind: packets.Pubrel, id: id})
 	}
 	c.socket.Counts.PacketsSent.Add(uint64(1 + len(released)))

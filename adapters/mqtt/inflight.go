@@ -31,6 +31,9 @@ type inflight struct {
 	released bool
 }
 
+// awaitingPubcomp is any delivery that is released, of which only the id is left.
+var awaitingPubcomp = inflight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true}
+
 // An inflightWindow is guarded by conn.mu.
 type inflightWindow struct {
 	unacked map[uint16]inflight
@@ -151,7 +154,7 @@ func (c *conn) release(id uint16, f inflight) error {
 		return err
 	}
 	c.mu.Lock()
-	c.unacked[id] = inflight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true}
+	c.unacked[id] = awaitingPubcomp
 	c.mu.Unlock()
 	return c.reply(reply{kind: packets.Pubrel, id: id, ticket: ticket})
 }

@@ -81,7 +81,7 @@ func (c *conn) releaseIDs(d *pendingRetained) {
 			if err != nil {
 				c.endLocked(err)
 			} else {
-				c.addInflight(r.ID, inflight{qos: router.ExactlyOnce, seq: session.NoSeq, released: true})
+				c.addInflight(r.ID, awaitingPubcomp)
 				c.replies.push(reply{kind: packets.Pubrel, id: r.ID, ticket: ticket})
 				c.wakeWriter()
 			}

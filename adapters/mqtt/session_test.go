@@ -200,3 +200,22 @@ func TestResumedSessionDoesNotStartItsPacketIDsOver(t *testing.T) {
 		t.Fatalf("each connection began with %v", ids)
 	}
 }
+
+func TestRepeatedPubrecSettlesNoOtherMessage(t *testing.T) {
+	r := start(t)
+	s, p := r.connect(v5, "s", persistent).subscribe("a", 2), r.connect(v5, "p")
+	p.publish("a", "unacknowledged", 1)
+	s.peek("unacknowledged")
+	p.publish("a", "released", 2)
+	id := s.peek("released").PacketID
+	s.ack(packets.Pubrec, id)
+	s.expectAck(packets.Pubrel, id)
+
+	for range 2 {
+		s = r.connect(v5, "s", persistent)
+		s.expectAck(packets.Pubrel, id)
+		s.peek("unacknowledged")
+		s.ack(packets.Pubrec, id)
+		s.expectAck(packets.Pubrel, id)
+	}
+}
