@@ -16,10 +16,7 @@ const EnginePath = "/api/v1/engine"
 
 // An EngineChoice is the engine that a config gives a Destination.
 type EngineChoice struct {
-	Namespace string `json:"namespace"`
-	// Kind is "stream", "queue", "table" or "retained", which has no Name.
-	Kind   string `json:"kind"`
-	Name   string `json:"name"`
+	storage.Owner
 	Engine string `json:"engine"`
 }
 
@@ -47,13 +44,9 @@ func (e EngineChoice) Key() string {
 	return e.Kind + "s." + e.Name + ".engine"
 }
 
-func (e EngineChoice) owner() storage.Owner {
-	return storage.Owner{Namespace: e.Namespace, Kind: e.Kind, Name: e.Name}
-}
-
 // Check applies the rule of a start and of a reload.
 func (e EngineChoice) Check(st *storage.Storage) (v EngineVerdict) {
-	if err := st.CheckEngine(e.owner(), e.Engine); err != nil {
+	if err := st.CheckEngine(e.Owner, e.Engine); err != nil {
 		v.Refusal = err.Error()
 	}
 	return v
@@ -67,7 +60,7 @@ func (e EngineChoice) Doubtful(dataDir string) bool {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
 	return slices.ContainsFunc(folders, func(other fs.DirEntry) bool {
-		_, err := os.Stat(filepath.Join(dataDir, other.Name(), e.owner().Path()))
+		_, err := os.Stat(filepath.Join(dataDir, other.Name(), e.Path()))
 		return other.IsDir() && other.Name() != e.Engine && other.Name() != "index" && !errors.Is(err, fs.ErrNotExist)
 	})
 }

@@ -53,7 +53,7 @@ func newKind[O namespace.Options, D namespace.Destination[O, D]](
 	engines := func(c *config.Config) (choices []EngineChoice) {
 		for _, name := range c.NamespaceNames() {
 			for _, o := range configured(c, name) {
-				choices = append(choices, EngineChoice{name, k.Name, o.Spec().Name, o.Spec().Engine})
+				choices = append(choices, EngineChoice{storage.Owner{Namespace: name, Kind: k.Name, Name: o.Spec().Name}, o.Spec().Engine})
 			}
 		}
 		return choices

@@ -42,11 +42,9 @@ type Migrate struct {
 
 // A MigrationStatus is a change of engine that is under way, or that the config has yet to follow.
 type MigrationStatus struct {
-	Namespace string `json:"namespace"`
-	Kind      string `json:"kind"`
-	Name      string `json:"name"`
-	To        string `json:"to"`
-	Done      bool   `json:"done"`
+	storage.Owner
+	To   string `json:"to"`
+	Done bool   `json:"done"`
 	// Copied counts up to Total, in records.
 	Copied uint64 `json:"copied"`
 	Total  uint64 `json:"total"`
@@ -121,7 +119,7 @@ func (all *migrations) report(status *Status) {
 	d := all.d
 	status.Migrations = []MigrationStatus{}
 	for _, m := range d.storage.Migrations() {
-		s := MigrationStatus{Namespace: m.Namespace, Kind: m.Kind, Name: m.Name, To: m.To, Done: m.Done, Copied: m.Copied, Total: m.Total}
+		s := MigrationStatus{Owner: m.Owner, To: m.To, Done: m.Done, Copied: m.Copied, Total: m.Total}
 		if m.Err != nil {
 			s.Error = m.Err.Error()
 		}
@@ -157,7 +155,7 @@ func (d *Daemon) migrate(ctx context.Context, kind string, in Migrate) (Migratio
 		return MigrationStatus{}, fmt.Errorf("both %s and %s have a %s %s; give the namespace", found[0].Owner.Namespace, found[1].Owner.Namespace, kind, in.Name)
 	}
 	o := found[0]
-	status := MigrationStatus{Namespace: o.Owner.Namespace, Kind: kind, Name: o.Name, To: in.To}
+	status := MigrationStatus{Owner: o.Owner, To: in.To}
 	underWay := func(to func(string) bool) bool {
 		return slices.ContainsFunc(d.storage.Migrations(), func(m storage.Migration) bool { return m.Owner == o.Owner && !m.Done && to(m.To) })
 	}
