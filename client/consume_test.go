@@ -170,10 +170,10 @@ func TestAHandlerThatFailsInAnyWayNacks(t *testing.T) {
 func TestCloseLetsAHandlerFinishSendAndAck(t *testing.T) {
 	g := startGateway(t, plant)
 	ctx, c := longContext(t), open(t, g.url(), nil)
-	witness, began := pull(t, c, "a"), make(chan struct{})
+	other, began := pull(t, c, "a"), make(chan struct{})
 	_, err := c.Push(ctx, map[string]client.Handler{client.Queue("jobs"): func(ctx context.Context, d *client.Delivery) error {
 		close(began)
-		_, _ = witness.Receive(ctx) // returns once the Client is closing
+		_, _ = other.Receive(ctx) // returns once the Client is closing
 		return c.Send(ctx, numbered("factory/a", 0))
 	}}, nil)
 	must(t, err)
@@ -222,7 +222,7 @@ func TestAcksMakeRoomForASenderOfTheSameClient(t *testing.T) {
 		sent = append(sent, c.SendAsync(ctx, m))
 	}
 	for _, p := range sent {
-		for err = p.Wait(ctx); errors.Is(err, client.ErrFull); { // the gateway's patience is short on a starved machine
+		for err = p.Wait(ctx); errors.Is(err, client.ErrFull); { // the gateway gives up early on a starved machine
 			err = c.Send(ctx, m)
 		}
 		must(t, err)

@@ -73,7 +73,7 @@ func (s *session) producerOptions() []kgo.Opt {
 	opts := []kgo.Opt{
 		kgo.ProducerBatchCompression(codecs[o.Compression]),
 		kgo.RecordPartitioner(partitioner{o.StateTopic}),
-		// The broker alone judges a record's size. Batches are kept small by the cap on what is in flight.
+		// The broker alone limits a record's size. Batches are kept small by the cap on what is in flight.
 		kgo.ProducerBatchMaxBytes(64 << 20),
 		// A trickle shares requests, and a drain does not wait for this.
 		kgo.ProducerLinger(s.uplink.link.Scaled(20 * time.Millisecond)),

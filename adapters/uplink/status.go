@@ -26,7 +26,7 @@ type ForwardStatus struct {
 	Stream    string `json:"stream"`
 	Topic     string `json:"topic"`
 	Backlog   uint64 `json:"backlog"`
-	// BacklogBytes is judged from the next few records. OldestSeconds is the age of the first.
+	// BacklogBytes is estimated from the next few records. OldestSeconds is the age of the first.
 	BacklogBytes  int64  `json:"backlog_bytes"`
 	OldestSeconds int64  `json:"oldest_seconds"`
 	Sent          uint64 `json:"sent"`

@@ -26,7 +26,7 @@ func TestCheckRefusesAnEngineThatWouldNotSeeTheRecords(t *testing.T) {
 		p.write("draft.toml", testConfig+"[storage]\nengine = '"+engine+"'\n[streams.s]\nfilters = ['a/#']\nshards = 2\n[queues.q]\nfilters = []\n")
 		return sluice(t, "check", "--config", p.path("draft.toml"))
 	}
-	judge := func() {
+	check := func() {
 		t.Helper()
 		draft("bolt").expect(t, 1, "draft.toml: streams.s.engine: it has records on the file engine", "sluice queue migrate q --to bolt")
 		// A migration outranks a config that has yet to follow it.
@@ -34,12 +34,12 @@ func TestCheckRefusesAnEngineThatWouldNotSeeTheRecords(t *testing.T) {
 			t.Errorf("it also says %s", o.stderr)
 		}
 	}
-	judge()
+	check()
 	p.stop().expect(t, 0)
-	judge()
+	check()
 }
 
-func TestCheckJudgesTheEnginesOfTablesAndRetainedMessages(t *testing.T) {
+func TestCheckTestsTheEnginesOfTablesAndRetainedMessages(t *testing.T) {
 	t.Parallel()
 	const table = "[tables.t]\nfilters = ['a/#']\n"
 	p := newPlant(t, table, nil)

@@ -175,5 +175,8 @@ func (c versionCommand) Run(p Process) error {
 		return p.printJSON(b)
 	}
 	p.printf("sluice %s, commit %s, storage format %d\n", b.Version, b.Commit, b.StorageFormat)
+	if b.Core {
+		p.printf("this is the core build\n")
+	}
 	return nil
 }

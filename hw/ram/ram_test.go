@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestDevicesAreJudgedByWhatTheyAreMadeOf(t *testing.T) {
+func TestDevicesAreToldByWhatTheyAreMadeOf(t *testing.T) {
 	sys := t.TempDir()
 	add := func(path, linkTo string) {
 		t.Helper()
@@ -44,7 +44,7 @@ func TestDevicesAreJudgedByWhatTheyAreMadeOf(t *testing.T) {
 	}
 }
 
-func TestTheTrialAgreesWithTheFileSystemsType(t *testing.T) {
+func TestTheProbeAgreesWithTheFileSystemsType(t *testing.T) {
 	for _, dir := range []string{"/dev/shm", t.TempDir()} {
 		if got, on := keepsSyncedPages(dir), Backing(dir); on == "tmpfs" && !got || on == "" && got {
 			t.Errorf("%s is on %q, and the probe for RAM says %v", dir, on, got)

@@ -29,7 +29,7 @@ func TestRelease_UnitTestsPassOn32BitARM(t *testing.T) {
 	cmd.Env = append(os.Environ(), "SLUICE_SOAK=")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		// The packages that passed would bury the cause.
+		// The packages that passed would hide the cause.
 		t.Fatalf("%v\n%s", err, regexp.MustCompile(`(?m)^(ok|\?) .*\n`).ReplaceAll(out, nil))
 	}
 	t.Logf("\n%s", out)

@@ -110,7 +110,7 @@ func Connect(ctx context.Context, o Options, hooks Hooks, extra ...kgo.Opt) (*Cl
 	opts := []kgo.Opt{
 		kgo.SeedBrokers(seeds...), kgo.ClientID("sluice"), kgo.WithContext(c.ctx),
 		kgo.Dialer(c.dial), kgo.WithHooks(observer{c}),
-		// A fixed deadline would cut off a large record on a slow link, so watch judges by movement.
+		// A fixed deadline would cut off a large record on a slow link, so watch looks for movement.
 		kgo.RequestTimeoutOverhead(15 * time.Minute),
 		kgo.RetryBackoffFn(func(tries int) time.Duration {
 			pause := 25 * time.Millisecond << min(tries, 6)

@@ -151,7 +151,7 @@ func (o Options) refusal(err error) (step, cause string) {
 	return "", ""
 }
 
-// Now is the time by which certificates are judged.
+// Now is the time that certificates are checked against.
 func (o Options) Now() time.Time {
 	if o.TLS != nil {
 		if config, err := o.TLS(); err == nil && config.Time != nil {

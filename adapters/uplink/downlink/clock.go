@@ -17,7 +17,7 @@ var (
 	errNoTime    = errors.New("max_age needs the time")
 )
 
-// A clock tells the time by which a record's age is judged.
+// A clock tells the time by which a record's age is measured.
 type clock struct {
 	// skew is that time less the steady time, in microseconds.
 	// The truth may be up to margin more.

@@ -153,7 +153,7 @@ func TestFullDestinationHoldsTheOffsetBack(t *testing.T) {
 	r.want(want...)
 }
 
-func TestAgeIsJudgedByKafkasClock(t *testing.T) {
+func TestAgeGoesByKafkasClock(t *testing.T) {
 	t.Parallel()
 	for _, year := range []int{1970, 2030, 2099} {
 		t.Run(strconv.Itoa(year), func(t *testing.T) {
