@@ -11,6 +11,13 @@ RACE ?= $(shell [ "$$($(GO) env CGO_ENABLED)" = 1 ] && command -v "$$($(GO) env 
 # Other flags would mean another compilation of every package. So all but the race tests use those of cross.mk.
 AS_RELEASED := CGO_ENABLED=0 GOFLAGS='$(shell $(GO) env GOFLAGS) -trimpath'
 
+# These save CPU time in compiling and in unit tests. System tests weigh the daemon, so they keep its own GOGC.
+LESS_GC  := GOGC=400
+NO_DWARF := -gcflags=all=-dwarf=false
+
+# A rig that has no tests need not build for 32 bits.
+tested_packages = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+
 # `make lint` runs vet. System tests often wait, so more of them run at once than there are cores.
 SYSTEM_TEST := $(AS_RELEASED) $(GO) test -tags system -vet=off -count=1 -parallel 6 -v
 
@@ -27,10 +34,10 @@ build:
 
 # By default the race detector sleeps for a second at the end of each package.
 test:
-	GORACE="atexit_sleep_ms=0 $$GORACE" $(GO) test -trimpath -vet=off $(RACE) $(ARGS) ./...
+	GORACE="atexit_sleep_ms=0 $$GORACE" $(LESS_GC) $(GO) test -trimpath -vet=off $(NO_DWARF) $(RACE) $(ARGS) ./...
 
 test-386:
-	GOARCH=386 $(AS_RELEASED) $(GO) test -vet=off $(ARGS) ./...
+	GOARCH=386 $(AS_RELEASED) $(LESS_GC) $(GO) test -vet=off $(NO_DWARF) $(ARGS) $(tested_packages)
 
 # These need root, and install the peers that they lack.
 test-system:
@@ -48,10 +55,10 @@ test-core:
 
 # Fills the build cache for test-386 and test-system, and links nothing.
 precompile:
-	$(AS_RELEASED) $(GO) list -export -deps ./cmd/sluice >/dev/null
-	GOARCH=386 $(AS_RELEASED) $(GO) list -export -deps -test ./... >/dev/null
-	$(AS_RELEASED) $(GO) list -export -deps -test -tags system ./test/system >/dev/null
-	GOARCH=arm GOARM=7 $(AS_RELEASED) $(GO) list -export -deps ./cmd/sluice >/dev/null
+	GOARCH=386 $(AS_RELEASED) $(LESS_GC) $(GO) list $(NO_DWARF) -export -deps -test $(tested_packages) >/dev/null
+	$(AS_RELEASED) $(LESS_GC) $(GO) list -export -deps ./cmd/sluice >/dev/null
+	$(AS_RELEASED) $(LESS_GC) $(GO) list -export -deps -test -tags system ./test/system >/dev/null
+	GOARCH=arm GOARM=7 $(AS_RELEASED) $(LESS_GC) $(GO) list -export -deps ./cmd/sluice >/dev/null
 
 soak:
 	SLUICE_SOAK=1 $(GO) test -count=1 -timeout 2h $(ARGS) ./wal/...

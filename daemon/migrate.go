@@ -115,15 +115,15 @@ func (d *Daemon) forgetMigrations() {
 	d.storage.ForgetMigrations(func(id storage.Owner) string { return d.specOf(id).Engine })
 }
 
-func (all *migrations) report(status *Status) {
-	d := all.d
+func (m *migrations) report(status *Status) {
+	d := m.d
 	status.Migrations = []MigrationStatus{}
-	for _, m := range d.storage.Migrations() {
-		s := MigrationStatus{Owner: m.Owner, To: m.To, Done: m.Done, Copied: m.Copied, Total: m.Total}
-		if m.Err != nil {
-			s.Error = m.Err.Error()
+	for _, one := range d.storage.Migrations() {
+		s := MigrationStatus{Owner: one.Owner, To: one.To, Done: one.Done, Copied: one.Copied, Total: one.Total}
+		if one.Err != nil {
+			s.Error = one.Err.Error()
 		}
-		if o := d.specOf(m.Owner); !o.Created && o.Engine != m.To {
+		if o := d.specOf(one.Owner); !o.Created && o.Engine != one.To {
 			s.Configured = o.Engine
 		}
 		if !s.Done || s.Configured != "" {

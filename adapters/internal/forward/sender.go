@@ -20,7 +20,7 @@ type Slot[T any] struct {
 	next        T
 }
 
-func (s *Slot[T]) slot() *Slot[T] { return s }
+func (s *Slot[T]) slot() *Slot[T] { return s } //nolint:unused // it satisfies InFlight
 
 // InFlight is a pointer to a struct that embeds a Slot.
 type InFlight[T any] interface {
@@ -59,7 +59,7 @@ func NewSender[T InFlight[T]](source Source, pause *Pause) Sender[T] {
 	return s
 }
 
-func (s *Sender[T]) base() *Sender[T] { return s }
+func (s *Sender[T]) base() *Sender[T] { return s } //nolint:unused // Next calls it through its constraint
 
 // Next picks, of the Senders that have work, the one of highest priority
 // that has waited longest. It returns the zero value if there is none.

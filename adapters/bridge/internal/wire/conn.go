@@ -134,7 +134,7 @@ func (c *Conn) layer() (io.ReadWriter, error) {
 	}
 	dialled := func(context.Context, string, string) (net.Conn, error) { return stream, nil }
 	dialer := websocket.Dialer{NetDialContext: dialled, NetDialTLSContext: dialled, Subprotocols: []string{"mqtt"}}
-	ws, response, err := dialer.DialContext(c.ctx, u.String(), nil) //nolint:bodyclose // the library owns the body
+	ws, response, err := dialer.DialContext(c.ctx, u.String(), nil)
 	if errors.Is(err, websocket.ErrBadHandshake) {
 		return nil, fmt.Errorf("WebSocket: the remote answered with HTTP status %d; check the path in url", response.StatusCode)
 	} else if err != nil {
