@@ -148,7 +148,7 @@ func (q *Quota) reclaimUntil(why Shortage, enough func() bool) bool {
 	defer q.reclaiming.Unlock()
 	for !enough() {
 		if q.reclaim == nil || !q.reclaim(why) {
-			return false
+			return enough() // the owner's own compaction may have come first
 		}
 	}
 	return true

@@ -207,3 +207,16 @@ func TestACapChangesInPlace(t *testing.T) {
 		}
 	})
 }
+
+// As when its compaction has just made the room, while the writer waited for it.
+func TestWriteFindsRoomThatAnOwnerMadeByItself(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	a := r.Shard("a")
+	r.NewQuota(wal.QuotaOptions{MaxBytes: 4 << 20, Reclaim: func(wal.Shortage) bool {
+		r.Must(a.Trim(a.Bounds().Next))
+		return false
+	}}, a)
+	for range 2 * (4 << 20) / len(chunk) {
+		r.Must(try(r, write(chunk, a)))
+	}
+}
