@@ -214,7 +214,12 @@ func TestNothingIsLostThroughPowerCuts(t *testing.T) {
 		catchUp := func(i, to int) *client {
 			c := r.attach("", ids[i])
 			got := c.readTo(to - 1)
-			wantNumbers(t, got, count(min(got[0], read[i]), to))
+			// Repeats may have holes, where what was settled has been compacted away.
+			repeats, _ := slices.BinarySearch(got, read[i])
+			if !slices.IsSorted(got) || len(slices.Compact(slices.Clone(got))) != len(got) {
+				t.Fatalf("out of order: %v", got)
+			}
+			wantNumbers(t, got[repeats:], count(read[i], to))
 			read[i] = to
 			return c
 		}
