@@ -3,6 +3,8 @@ package router
 import (
 	"context"
 	"sync"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // A gate lets publishes through together, unless it is held.
@@ -38,10 +40,8 @@ func (g *gate) enter(ctx context.Context) error {
 			return nil
 		}
 		g.mu.RUnlock()
-		select {
-		case <-released:
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := worker.Wait(ctx, released); err != nil {
+			return err
 		}
 	}
 }

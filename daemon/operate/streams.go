@@ -154,7 +154,7 @@ func (r *Routes) readStream(ctx context.Context, in StreamRead, send sender) err
 			if err := out.flush(); err != nil {
 				return err
 			}
-			if err := await(ctx, wake); err != nil {
+			if err := worker.Wait(ctx, wake); err != nil {
 				return err
 			}
 		}

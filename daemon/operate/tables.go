@@ -46,7 +46,7 @@ func (r *Routes) readTable(ctx context.Context, in Read, send sender) error {
 			case ok:
 				err = out.add(&d.Message, d.Shard, d.Offset)
 			case err == nil:
-				err = await(ctx, wake)
+				err = worker.Wait(ctx, wake)
 			}
 			if err != nil {
 				return err

@@ -58,15 +58,6 @@ func (t *tap) take() (batch []admin.Message, bytes int) {
 	return batch, bytes
 }
 
-func await(ctx context.Context, wake worker.Signal) error {
-	select {
-	case <-wake:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (r *Routes) tap(ctx context.Context, in Tap, send sender) error {
 	n, err := r.namespace(in.Namespace)
 	if err != nil {
@@ -87,7 +78,7 @@ func (r *Routes) tap(ctx context.Context, in Tap, send sender) error {
 		if err := pace.WaitN(ctx, min(bytes, tapBurstBytes)); err != nil {
 			return err
 		}
-		if err := await(ctx, t.wake); err != nil {
+		if err := worker.Wait(ctx, t.wake); err != nil {
 			return err
 		}
 	}

@@ -137,7 +137,7 @@ func (s *Storage) start(m *migration) {
 	if m.Done {
 		return
 	}
-	m.stop = inBackground(func(ctx context.Context) {
+	m.stop = worker.Go(func(ctx context.Context) {
 		for retry := minMigrationRetry; ; retry = min(2*retry, maxMigrationRetry) {
 			err := s.move(ctx, m)
 			if err == nil || ctx.Err() != nil {
@@ -145,9 +145,7 @@ func (s *Storage) start(m *migration) {
 			}
 			s.migrations.note(func() { m.Err = err })
 			s.Logger.Warn("a migration failed, and will be tried again", "event", "migration", "namespace", m.Namespace, m.Kind, m.Name, "cause", err)
-			select {
-			case <-time.After(retry):
-			case <-ctx.Done():
+			if worker.Sleep(ctx, retry) != nil {
 				return
 			}
 		}

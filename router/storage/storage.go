@@ -4,7 +4,6 @@ package storage
 
 import (
 	"cmp"
-	"context"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -12,13 +11,13 @@ import (
 	"log/slog"
 	"maps"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/state"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -98,16 +97,8 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
 	_ = s.State.Save() // a disk that cannot be written must not stop the start
-	s.stopSearch = inBackground(s.searchForDamage)
+	s.stopSearch = worker.Go(s.searchForDamage)
 	return s, nil
-}
-
-// inBackground runs a job on a goroutine of its own. stop ends its context, and waits for it.
-func inBackground(job func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { job(ctx) })
-	return func() { cancel(); running.Wait() }
 }
 
 func (s *Storage) report(used bool) {

@@ -1,5 +1,6 @@
 // Package worker owns the loop that runs a part's upkeep in the background:
-// when it is woken, on a tick, and again after a failure.
+// when it is woken, on a tick, and again after a failure. It also has the
+// waits and the goroutine from which other loops are built.
 package worker
 
 import (
@@ -84,10 +85,7 @@ func (w *Worker) run() {
 			w.Wake()
 		}
 		if pause > 0 {
-			select {
-			case <-time.After(pause):
-			case <-w.ctx.Done():
-			}
+			_ = Sleep(w.ctx, pause) // the loop sees a Stop
 		}
 	}
 }

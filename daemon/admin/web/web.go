@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const (
@@ -122,17 +123,18 @@ func (s *Server) cutUnserved() {
 	s.cutAll(func(c *conn) bool { return !s.serves(c.port) })
 }
 
-// Run tries again the addresses that could not be had, and closes the Server when the context ends.
+// Run tries again the addresses that could not be had, until the context ends.
+// It then ends every request, and waits a little for their handlers.
 func (s *Server) Run(ctx context.Context) {
-	defer s.close()
-	for {
-		select {
-		case <-time.After(bindRetry):
-		case <-ctx.Done():
-			return
-		}
+	for worker.Sleep(ctx, bindRetry) == nil {
 		s.group.Retry()
 	}
+	_ = s.group.Set() // it binds nothing
+	s.cutUnserved()
+	grace, done := context.WithTimeout(context.Background(), 2*time.Second)
+	defer done()
+	_ = s.http.Shutdown(grace)
+	s.running.Wait()
 }
 
 func browserURL(port *listen.Port) string {
@@ -153,14 +155,4 @@ func (s *Server) Listeners() (urls []string, err error) {
 		err = withRemedy(err)
 	}
 	return urls, err
-}
-
-// close ends every request, and waits a little for their handlers.
-func (s *Server) close() {
-	_ = s.group.Set() // it binds nothing
-	s.cutUnserved()
-	grace, done := context.WithTimeout(context.Background(), 2*time.Second)
-	defer done()
-	_ = s.http.Shutdown(grace)
-	s.running.Wait()
 }
