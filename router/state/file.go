@@ -2,19 +2,17 @@ package state
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strconv"
 
 	"go.etcd.io/bbolt"
 
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/bolt"
 )
 
 const (
@@ -30,7 +28,7 @@ const (
 
 var (
 	bucket     = []byte("state")
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+	errDamaged = errors.New("its pages are damaged")
 	errNewer   = errors.New("run a newer Sluice")
 )
 
@@ -39,7 +37,7 @@ var (
 // write is never written again: a new one replaces it.
 type file struct {
 	volume *wal.Volume
-	bolt   *bbolt.DB
+	db     *bbolt.DB
 }
 
 func (f *file) path() string { return filepath.Join(f.volume.Dir(), FileName) }
@@ -72,7 +70,7 @@ func (f *file) load() (values map[string][]byte, lost, err error) {
 
 func read(path string) (map[string][]byte, error) {
 	values := map[string][]byte{}
-	err := guarded(func() error {
+	err := bolt.Guard(errDamaged, func() error {
 		db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
 		if err != nil {
 			return err
@@ -83,12 +81,12 @@ func read(path string) (map[string][]byte, error) {
 			if b == nil {
 				return errors.New("its bucket is missing")
 			}
-			return b.ForEach(func(key, sealed []byte) error {
-				value, ok := unseal(key, sealed)
+			return b.ForEach(func(key, stored []byte) error {
+				value, ok := bolt.Unwrap(key, stored)
 				if !ok {
 					return errors.New("a value fails its checksum")
 				}
-				values[string(key)] = value
+				values[string(key)] = bytes.Clone(value)
 				return nil
 			})
 		})
@@ -105,36 +103,10 @@ func read(path string) (map[string][]byte, error) {
 	return values, nil
 }
 
-func checksum(key, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
-}
-
-func seal(key, value []byte) []byte {
-	return append(binary.LittleEndian.AppendUint32(nil, checksum(key, value)), value...)
-}
-
-func unseal(key, sealed []byte) ([]byte, bool) {
-	if len(sealed) < 4 || binary.LittleEndian.Uint32(sealed) != checksum(key, sealed[4:]) {
-		return nil, false
-	}
-	return bytes.Clone(sealed[4:]), true
-}
-
-// guarded turns bbolt's panics and faults on a damaged file into errors.
-func guarded(call func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("its pages are damaged: %v", r)
-		}
-	}()
-	return call()
-}
-
 // save makes the file hold saved with the changes applied.
 func (f *file) save(saved, changes map[string][]byte) error {
-	err := guarded(func() error {
-		if f.bolt == nil {
+	err := bolt.Guard(errDamaged, func() error {
+		if f.db == nil {
 			return f.replace(saved, changes)
 		}
 		return f.write(changes)
@@ -151,7 +123,7 @@ func (f *file) replace(saved, changes map[string][]byte) (err error) {
 	if err := os.RemoveAll(fresh); err != nil {
 		return err
 	}
-	if f.bolt, err = bbolt.Open(fresh, 0o640, nil); err != nil {
+	if f.db, err = bbolt.Open(fresh, 0o640, nil); err != nil {
 		return err
 	}
 	f.volume.Charge(4*wal.BlockBytes + 2*wal.JournalBytes)
@@ -165,12 +137,12 @@ func (f *file) replace(saved, changes map[string][]byte) (err error) {
 }
 
 func (f *file) write(layers ...map[string][]byte) error {
-	before := f.bolt.Stats()
+	before := f.db.Stats()
 	defer func() {
-		after := f.bolt.Stats()
+		after := f.db.Stats()
 		f.volume.Charge(after.TxStats.GetPageAlloc() - before.TxStats.GetPageAlloc() + wal.BlockBytes)
 	}()
-	return f.bolt.Update(func(tx *bbolt.Tx) error {
+	return f.db.Update(func(tx *bbolt.Tx) error {
 		b, err := tx.CreateBucketIfNotExists(bucket)
 		for _, layer := range layers {
 			for key, value := range layer {
@@ -180,7 +152,7 @@ func (f *file) write(layers ...map[string][]byte) error {
 				case len(value) == 0:
 					err = b.Delete([]byte(key))
 				default:
-					err = b.Put([]byte(key), seal([]byte(key), value))
+					err = b.Put([]byte(key), bolt.Wrap([]byte(key), value))
 				}
 			}
 		}
@@ -189,8 +161,8 @@ func (f *file) write(layers ...map[string][]byte) error {
 }
 
 func (f *file) close() {
-	if f.bolt != nil {
-		_ = guarded(f.bolt.Close) // every commit was synced
-		f.bolt = nil
+	if f.db != nil {
+		_ = bolt.Guard(errDamaged, f.db.Close) // every commit was synced
+		f.db = nil
 	}
 }

@@ -82,7 +82,7 @@ func TestFailedSaveIsMadeUpLater(t *testing.T) {
 	db := open(t, v)
 	db.Put("a", []byte("1"))
 	must(t, db.Save())
-	must(t, db.file.bolt.Close())
+	must(t, db.file.db.Close())
 	db.Put("b", []byte("2"))
 	if db.Save() == nil || db.Saved("b") != nil {
 		t.Fatal("a save to a closed file succeeded")
