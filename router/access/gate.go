@@ -55,8 +55,6 @@ func (p *Policy) namespaceOf(account string) string {
 	return cmp.Or(p.Accounts[account].Namespace, namespace.Default)
 }
 
-func (p *Policy) rateOf(account string) int { return cmp.Or(p.Accounts[account].Rate, p.Rate) }
-
 func (p *Policy) admitsAnonymous(loopback bool) bool {
 	if p.Anonymous != nil {
 		return *p.Anonymous
@@ -88,8 +86,8 @@ type Gate struct {
 	denials *rate.Limiter
 	shared  atomic.Bool // see HideReports
 
-	mu     sync.Mutex // guards realms; nothing is taken under it
-	realms map[string]*realm
+	mu         sync.Mutex // guards namespaces; nothing is taken under it
+	namespaces map[string]*namespace.Namespace
 }
 
 // A realm is what access keeps for each Namespace.
@@ -109,7 +107,7 @@ func realmOf(n *namespace.Namespace) *realm {
 
 // NewGate returns a Gate with no Namespaces.
 func NewGate(p *Policy) *Gate {
-	g := &Gate{checker: newChecker(), denials: rate.NewLimiter(rate.Every(10*time.Second), 10), realms: map[string]*realm{}}
+	g := &Gate{checker: newChecker(), denials: rate.NewLimiter(rate.Every(10*time.Second), 10), namespaces: map[string]*namespace.Namespace{}}
 	g.policy.Store(p)
 	return g
 }
@@ -129,27 +127,21 @@ func (g *Gate) Add(n *namespace.Namespace) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.realms[n.Name()] = realmOf(n)
+	g.namespaces[n.Name()] = n
 }
 
 // Namespace returns the named Namespace, or nil.
 func (g *Gate) Namespace(name string) *namespace.Namespace {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if r := g.realms[name]; r != nil {
-		return r.namespace
-	}
-	return nil
+	return g.namespaces[name]
 }
 
 // Namespaces lists the Namespaces by name.
-func (g *Gate) Namespaces() (all []*namespace.Namespace) {
+func (g *Gate) Namespaces() []*namespace.Namespace {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(g.realms)) {
-		all = append(all, g.realms[name].namespace)
-	}
-	return all
+	return slices.SortedFunc(maps.Values(g.namespaces), func(a, b *namespace.Namespace) int { return cmp.Compare(a.Name(), b.Name()) })
 }
 
 // SetPolicy applies at once to every Handle. Adapters must then look for those that are Revoked.
@@ -207,19 +199,8 @@ func (h *Handle) Admin() bool {
 
 // Refusals counts failed logins, and publishes that an account had no right to.
 func (g *Gate) Refusals() (logins, publishes uint64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, r := range g.realms {
-		publishes += r.denied.Load()
+	for _, n := range g.Namespaces() {
+		publishes += realmOf(n).denied.Load()
 	}
 	return g.failed.Load(), publishes
-}
-
-// noteDenied counts a forbidden publish, and logs it unless there have been many lately.
-func (h *Handle) noteDenied(topic string) {
-	h.realm.denied.Add(1)
-	if g := h.realm.gate; g != nil && g.denials.Allow() {
-		h.realm.namespace.Storage().Logger.Warn("refused a publish that the account has no right to", "event", "denied",
-			"account", h.account, "client", fmt.Sprintf("%.256s", h.client), "topic", fmt.Sprintf("%.256s", topic))
-	}
 }

@@ -4,6 +4,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,7 +81,7 @@ func (h *Handle) current() *terms {
 			if err := h.login.check(p, h); err != nil {
 				t.revoked = fmt.Errorf("the login is no longer valid: %w", err)
 			}
-			if perSecond := p.rateOf(h.account); perSecond > 0 {
+			if perSecond := cmp.Or(p.Accounts[h.account].Rate, p.Rate); perSecond > 0 {
 				t.limiter = rate.NewLimiter(rate.Limit(perSecond), perSecond)
 			}
 		}
@@ -110,11 +111,16 @@ func (h *Handle) Revoked() bool { return h.Revocation() != nil }
 // Revocation says why the Handle is Revoked, or is nil.
 func (h *Handle) Revocation() error { return h.current().revoked }
 
-// CheckWrite is MayWrite for an attempt to publish, whose refusal it counts and logs.
+// CheckWrite is MayWrite for an attempt to publish, whose refusal it counts, and logs unless there have been many lately.
 func (h *Handle) CheckWrite(topic string) error {
 	err := h.MayWrite(topic)
-	if err != nil {
-		h.noteDenied(topic)
+	if err == nil {
+		return nil
+	}
+	h.realm.denied.Add(1)
+	if g := h.realm.gate; g != nil && g.denials.Allow() {
+		h.realm.namespace.Storage().Logger.Warn("refused a publish that the account has no right to", "event", "denied",
+			"account", h.account, "client", fmt.Sprintf("%.256s", h.client), "topic", fmt.Sprintf("%.256s", topic))
 	}
 	return err
 }

@@ -2,7 +2,6 @@
 package passwd
 
 import (
-	"crypto/pbkdf2"
 	"crypto/rand"
 	"crypto/sha512"
 	"crypto/subtle"
@@ -34,12 +33,16 @@ type Hash struct {
 
 // New hashes a password with a fresh salt.
 func New(password []byte) Hash {
-	salt := make([]byte, saltBytes)
-	rand.Read(salt)
-	h := Hash{rounds: newRounds, salt: string(salt)}
+	h := Hash{rounds: newRounds, salt: newSalt()}
 	h.sum = string(h.derive(password))
 	h.verifiers = [...]Verifier{newVerifier(SHA256, password), newVerifier(SHA512, password)}
 	return h
+}
+
+func newSalt() string {
+	salt := make([]byte, saltBytes)
+	rand.Read(salt)
+	return string(salt)
 }
 
 // Matches takes as long as the Hash was made to take.
@@ -52,11 +55,7 @@ func (h Hash) derive(password []byte) []byte {
 		sum := sha512.Sum512([]byte(string(password) + h.salt))
 		return sum[:]
 	}
-	sum, err := pbkdf2.Key(sha512.New, string(password), []byte(h.salt), h.rounds, sha512.Size)
-	if err != nil {
-		panic(err) // only in FIPS-only mode, for the short salt
-	}
-	return sum
+	return SHA512.stretch(password, h.salt, h.rounds)
 }
 
 func (h Hash) text() string {
@@ -66,21 +65,17 @@ func (h Hash) text() string {
 func encode(s string) string { return base64.StdEncoding.EncodeToString([]byte(s)) }
 
 func parseHash(text string) (h Hash, err error) {
-	switch parts := strings.Split(text, "$"); {
+	parts := strings.Split(text, "$")
+	switch {
 	case len(parts) == 5 && parts[0] == "" && parts[1] == "7":
 		if h.rounds, err = strconv.Atoi(parts[2]); err != nil || h.rounds < 1 || h.rounds > maxRounds {
 			return h, fmt.Errorf("the hash's rounds are not between 1 and %d", maxRounds)
 		}
-		return h.decode(parts[3], parts[4])
-	case len(parts) == 4 && parts[0] == "" && parts[1] == "6":
-		return h.decode(parts[2], parts[3])
+	case len(parts) != 4 || parts[0] != "" || parts[1] != "6":
+		return h, errors.New("the password is not a $6$ or $7$ hash")
 	}
-	return h, errors.New("the password is not a $6$ or $7$ hash")
-}
-
-func (h Hash) decode(saltText, sumText string) (Hash, error) {
-	salt, saltErr := base64.StdEncoding.DecodeString(saltText)
-	sum, sumErr := base64.StdEncoding.DecodeString(sumText)
+	salt, saltErr := base64.StdEncoding.DecodeString(parts[len(parts)-2])
+	sum, sumErr := base64.StdEncoding.DecodeString(parts[len(parts)-1])
 	if saltErr != nil || sumErr != nil || len(sum) != sha512.Size {
 		return h, errors.New("the hash is damaged, cut short or not Mosquitto's")
 	}

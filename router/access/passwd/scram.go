@@ -3,7 +3,6 @@ package passwd
 import (
 	"crypto/hmac"
 	"crypto/pbkdf2"
-	"crypto/rand"
 	"crypto/sha256"
 	"crypto/sha512"
 	"crypto/subtle"
@@ -45,6 +44,14 @@ func (d Digest) mac(key, text string) []byte {
 	return h.Sum(nil)
 }
 
+func (d Digest) stretch(password []byte, salt string, rounds int) []byte {
+	key, err := pbkdf2.Key(d.new, string(password), []byte(salt), rounds, d.new().Size())
+	if err != nil {
+		panic(err) // only in FIPS-only mode, for the short salt
+	}
+	return key
+}
+
 // A Verifier checks a SCRAM proof (RFC 5802) of a password, and cannot make one.
 type Verifier struct {
 	Salt   string
@@ -56,13 +63,9 @@ type Verifier struct {
 
 // newVerifier draws a salt of its own. With the Hash's, the Hash would be the key to it.
 func newVerifier(d Digest, password []byte) Verifier {
-	salt := make([]byte, saltBytes)
-	rand.Read(salt)
-	salted, err := pbkdf2.Key(d.new, string(password), salt, newRounds, d.new().Size())
-	if err != nil {
-		panic(err) // only in FIPS-only mode, for the short salt
-	}
-	return Verifier{string(salt), newRounds, d, string(d.sum(d.mac(string(salted), "Client Key"))), string(d.mac(string(salted), "Server Key"))}
+	salt := newSalt()
+	salted := string(d.stretch(password, salt, newRounds))
+	return Verifier{salt, newRounds, d, string(d.sum(d.mac(salted, "Client Key"))), string(d.mac(salted, "Server Key"))}
 }
 
 // Decoy returns a Verifier that looks real, is the same for the same seed, and accepts nothing.
