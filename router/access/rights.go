@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // MayRead reports whether the account may be given a Message on a Topic. Bind
@@ -126,4 +128,29 @@ func (h *Handle) MayCollect(filter string) error {
 		return fmt.Errorf("%w: the account may not read all that the filter matches; narrow it, or see auth.acl_file", ErrDenied)
 	}
 	return nil
+}
+
+// The heartbeat and the ledger's events are in the default Namespace, and tell of all
+// Namespaces. So on a gateway that has another, they are for admins only.
+const (
+	heartbeatTopic = SystemPrefix + "sluice/heartbeat"
+	eventsFilter   = SystemPrefix + "sluice/events/#"
+	ledgerStream   = "sluice.ledger"
+)
+
+var errReports = fmt.Errorf("%w: the heartbeat and the ledger are for admin accounts, since they tell of the whole gateway", ErrDenied)
+
+// HideReports says that the gateway has a Namespace besides the default one, if only in the
+// data folder: the heartbeat names what is left of one that has left the config.
+func (g *Gate) HideReports() { g.shared.Store(true) }
+
+func (h *Handle) deniedReports() bool {
+	g := h.realm.gate
+	return g != nil && g.shared.Load() && h.realm.namespace.Name() == namespace.Default && !h.system && !h.trusted && !h.Admin()
+}
+
+// deniedReportsIn reports whether a Topic or a filter takes in reports that the account may not have.
+func (h *Handle) deniedReportsIn(filter string) bool {
+	return strings.HasPrefix(filter, SystemPrefix) &&
+		(topic.Overlap(filter, heartbeatTopic) || topic.Overlap(filter, eventsFilter)) && h.deniedReports()
 }
