@@ -17,6 +17,8 @@ var ErrInvalid = errors.New("invalid")
 // the limits on file names and Kafka topics.
 const maxNameLength = 200
 
+const nameRunes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
 // Check reports why a message cannot be published to topic.
 func Check(topic string) error { return Limits{}.Check(topic) }
 
@@ -90,15 +92,11 @@ func CheckName(name string) error {
 		return invalid("name", fmt.Sprintf("it has %d bytes; shorten it to %d", len(name), maxNameLength))
 	}
 	for _, r := range name {
-		if !isNameRune(r) {
+		if !strings.ContainsRune(nameRunes, r) {
 			return invalid("name", fmt.Sprintf("it holds %q; %s", r, remedy))
 		}
 	}
 	return nil
-}
-
-func isNameRune(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '.' || r == '_' || r == '-'
 }
 
 func invalid(kind, why string) error { return fmt.Errorf("%w %s: %s", ErrInvalid, kind, why) }
