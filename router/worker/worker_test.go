@@ -73,3 +73,17 @@ func TestStopEndsAStepAndPreventsAStart(t *testing.T) {
 		}
 	})
 }
+
+func TestSleepEndsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var got []error
+		stop := worker.Go(func(ctx context.Context) {
+			got = append(got, worker.Sleep(ctx, time.Second), worker.Sleep(ctx, time.Hour))
+		})
+		time.Sleep(time.Minute)
+		stop()
+		if !slices.Equal(got, []error{nil, context.Canceled}) {
+			t.Errorf("got %v", got)
+		}
+	})
+}
