@@ -52,14 +52,24 @@ func toJSON(value any) (string, error) {
 
 // indentation is at least the bytes that indenting adds to a value.
 func indentation(value any, depth int) (total int) {
-	items, _ := listOf(value)
-	if object, ok := value.(map[string]any); ok {
-		items = slices.Collect(maps.Values(object))
-	}
-	for _, item := range items {
+	for _, item := range contents(value) {
 		total += 4*depth + indentation(item, depth+1)
 	}
 	return total
+}
+
+// contents gives the items of a list or the members of an object, of any type.
+func contents(value any) []any {
+	if object, ok := value.(map[string]any); ok {
+		return slices.Collect(maps.Values(object))
+	}
+	all, _ := listOf(value)
+	if v := reflect.ValueOf(value); v.Kind() == reflect.Map {
+		for _, member := range v.Seq2() {
+			all = append(all, member.Interface())
+		}
+	}
+	return all
 }
 
 var errTooLong = fmt.Errorf("the value takes over %d MiB", maxTextBytes>>20)
@@ -86,8 +96,6 @@ func (e *encoder) value(value any) error {
 		}
 	case map[string]any:
 		return e.object(v)
-	case []any:
-		return e.list(v)
 	case nil, bool, int, []byte:
 	default:
 		return e.composite(value)
@@ -107,15 +115,13 @@ func (e *encoder) leaf(value any) error {
 
 func (e *encoder) bytes(text string) error {
 	e.out.WriteByte('"')
-	for text != "" {
-		r, size := utf8.DecodeRuneInString(text)
-		if r < ' ' || r == '"' || r == '\\' {
-			escaped, _ := json.Marshal(text[:size]) // text always marshals
+	for i, b := range []byte(text) {
+		if b < ' ' || b == '"' || b == '\\' {
+			escaped, _ := json.Marshal(text[i : i+1]) // text always marshals
 			e.out.Write(escaped[1 : len(escaped)-1])
 		} else {
-			e.out.WriteString(text[:size])
+			e.out.WriteByte(b)
 		}
-		text = text[size:]
 	}
 	return e.out.WriteByte('"')
 }
@@ -138,13 +144,6 @@ func (e *encoder) composite(value any) error {
 	list, ok := listOf(value)
 	if !ok || v.Kind() == reflect.Slice && v.IsNil() {
 		return e.leaf(value)
-	}
-	return e.list(list)
-}
-
-func (e *encoder) list(list []any) error {
-	if list == nil {
-		return e.leaf(nil)
 	}
 	e.out.WriteByte('[')
 	for i, item := range list {

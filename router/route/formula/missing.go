@@ -3,7 +3,6 @@ package formula
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
 	"github.com/expr-lang/expr/ast"
@@ -39,15 +38,7 @@ func holdsNil(value any, seen *int) bool {
 	if *seen++; value == nil || *seen > maxTextBytes {
 		return value == nil
 	}
-	if v := reflect.ValueOf(value); v.Kind() == reflect.Map {
-		for _, member := range v.Seq2() {
-			if holdsNil(member.Interface(), seen) {
-				return true
-			}
-		}
-	}
-	items, _ := listOf(value)
-	return slices.ContainsFunc(items, func(item any) bool { return holdsNil(item, seen) })
+	return slices.ContainsFunc(contents(value), func(item any) bool { return holdsNil(item, seen) })
 }
 
 // needWhole stops a function that would turn what is missing from a key into text.

@@ -141,6 +141,7 @@ func TestWhatAnExpressionBuildsIsLimited(t *testing.T) {
 		{`reduce(1..40, toJSON([#acc, #acc]), payload)`, "x", "budget"},
 		{`reduce(1..40, #acc * #acc, json)`, "9007199254740993", "too large"},
 		{`toJSON(reduce(1..60, [#acc, #acc], 1))`, "", "MiB"},
+		{`toJSON(groupBy(json, 1))`, strings.Repeat("[", 90) + strings.Repeat("0,", 20_000) + "0" + strings.Repeat("]", 90), "MiB"},
 		{`json + 1`, strings.Repeat("9", 100_000), "too large"},
 		{`json`, strings.Repeat("[", 5000) + strings.Repeat("]", 5000), "nested over"},
 	} {
