@@ -99,11 +99,7 @@ func remainder(left, right any) any {
 // toFloat is float(). A number that a float would change keeps its digits.
 func toFloat(value any) any {
 	if text, ok := value.(string); ok {
-		n, err := parseNumber(text)
-		if err != nil {
-			panic(err)
-		}
-		return n
+		return must(parseNumber(text))
 	}
 	n, ok := numeralOf(value)
 	if !ok {

@@ -269,6 +269,8 @@ func (f *Formula) evaluate(m *router.Message, forKey bool) (any, error) {
 	}
 	if err != nil {
 		return nil, s.explain(err)
+	} else if forKey && value == nil {
+		return nil, fmt.Errorf("%s has no value", clip(f.source))
 	}
 	return value, nil
 }
@@ -283,18 +285,9 @@ func (f *Formula) Holds(m *router.Message) (bool, error) {
 	return holds, err
 }
 
-// keyValue evaluates a Formula that must have a value.
-func (f *Formula) keyValue(m *router.Message) (any, error) {
-	value, err := f.evaluate(m, true)
-	if err == nil && value == nil {
-		err = fmt.Errorf("%s has no value", clip(f.source))
-	}
-	return value, err
-}
-
 // ExactKey is Key with any padding left on.
 func (f *Formula) ExactKey(m *router.Message) (string, error) {
-	value, err := f.keyValue(m)
+	value, err := f.evaluate(m, true)
 	if err != nil {
 		return "", err
 	}
@@ -304,7 +297,7 @@ func (f *Formula) ExactKey(m *router.Message) (string, error) {
 // Key gives, as [Text] does, a value that tells Messages apart. What it puts into a list or an object, or gives
 // to string() or toJSON(), must have a value too, or all the Messages that lack it would be taken for the same.
 func (f *Formula) Key(m *router.Message) (string, error) {
-	value, err := f.keyValue(m)
+	value, err := f.evaluate(m, true)
 	if err != nil {
 		return "", err
 	}

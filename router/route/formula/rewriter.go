@@ -24,22 +24,14 @@ func call(name string, arguments ...ast.Node) ast.Node {
 	return &ast.CallNode{Callee: &ast.IdentifierNode{Value: name}, Arguments: arguments}
 }
 
-func isDocument(node ast.Node) bool {
-	c, ok := node.(*ast.CallNode)
-	if !ok {
-		return false
-	}
-	name, ok := c.Callee.(*ast.IdentifierNode)
-	return ok && name.Value == "$json"
-}
-
 // Visit sees a node after its children.
 func (r *rewriter) Visit(node *ast.Node) {
 	switch n := (*node).(type) {
 	case *ast.IdentifierNode:
 		r.visitName(node, n.Value)
 	case *ast.MemberNode:
-		if field, ok := n.Property.(*ast.StringNode); ok && isDocument(n.Node) {
+		_, isDocument := r.documents[n.Node]
+		if field, ok := n.Property.(*ast.StringNode); ok && isDocument {
 			r.documents[n.Node] = true
 			if !slices.Contains(r.fields, field.Value) {
 				r.fields = append(r.fields, field.Value)
