@@ -1,6 +1,9 @@
 package route
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Options define a Route.
 type Options struct {
@@ -28,12 +31,7 @@ type Options struct {
 func Reader(route string) string { return "route:" + route }
 
 // Stream names the Stream on which the Route needs a Cursor, if any.
-func (o *Options) Stream() string {
-	if o.Inbox != "" {
-		return o.Inbox
-	}
-	return o.FromStream
-}
+func (o *Options) Stream() string { return cmp.Or(o.Inbox, o.FromStream) }
 
 // A Stage is one step of a pipeline. Just one of its fields is set.
 type Stage struct {

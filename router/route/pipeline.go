@@ -1,6 +1,7 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,22 +97,22 @@ type output struct {
 
 func newPipeline(o *Options, limits topic.Limits, outside environment) (*pipeline, error) {
 	p := &pipeline{options: o, limits: limits, outside: outside, width: 1}
-	if o.FromQueue != "" {
-		p.stages = append(p.stages, p.mark())
-	}
 	counts := map[string]int{}
-	for _, s := range o.Stages {
-		kind, built := p.build(s)
+	add := func(kind string, s stage) {
 		// A stage's state goes by its title, which adding a stage of another kind leaves as it is.
-		built.title, counts[kind] = kind, counts[kind]+1
+		s.title, counts[kind] = kind, counts[kind]+1
 		if counts[kind] > 1 {
-			built.title = fmt.Sprintf("%s %d", kind, counts[kind])
+			s.title = fmt.Sprintf("%s %d", kind, counts[kind])
 		}
-		p.stages = append(p.stages, built)
+		p.stages = append(p.stages, s)
 	}
-	last := p.target()
-	last.title = "to"
-	p.stages = append(p.stages, last)
+	if o.FromQueue != "" {
+		add("from", p.mark())
+	}
+	for _, s := range o.Stages {
+		add(p.build(s))
+	}
+	add("to", p.target())
 	return p, p.err
 }
 
@@ -139,24 +140,20 @@ func compiled[T any](p *pipeline, compile func(string) (*T, error), source strin
 		return nil
 	}
 	t, err := compile(source)
-	if p.err == nil {
-		p.err = err
-	}
+	p.err = cmp.Or(p.err, err)
 	return t
 }
 
 // mark breaks the cycles that the config does not show: clients may bind filters to a Queue.
 func (p *pipeline) mark() stage {
 	mark := router.Header{Name: markHeader, Value: p.options.Name}
-	s := each(func(_ context.Context, it *item) error {
+	return each(func(_ context.Context, it *item) error {
 		if slices.Contains(it.Headers, mark) {
 			return errors.New("it has been through this route already; remove the binding that brings it back")
 		}
 		it.Headers = append(slices.Clip(it.Headers), mark)
 		return nil
 	})
-	s.title = "from"
-	return s
 }
 
 func (p *pipeline) target() stage {

@@ -12,7 +12,16 @@ import (
 	"github.com/sluice-mq/sluice/router/route/formula"
 )
 
-// Both stages here err on the side of sending: what they have had to forget passes.
+// suppress drops a reading that is within change of the last that passed under its id, in the window.
+// It errs on the side of sending: what the memory has had to forget passes.
+func suppress(passed *memory, id string, now int64, reading []byte, change float64) error {
+	if e := passed.get(id); e != nil && !passed.over(e, now) && within(change, e.value, reading) {
+		return errDropped
+	}
+	passed.begin(id, now, reading)
+	passed.evict(nil)
+	return nil
+}
 
 func (p *pipeline) deduplicate(o *Deduplicate) stage {
 	by, seen := compiled(p, formula.Compile, o.By), newMemory(o.Window.Microseconds(), p.options.MaxStateBytes)
@@ -24,13 +33,7 @@ func (p *pipeline) deduplicate(o *Deduplicate) stage {
 		if key == "" && it.Key == nil && strings.TrimSpace(o.By) == "key" {
 			return errors.New("the message has no key")
 		}
-		id := digest(o.By, key)
-		if e := seen.get(id); e != nil && !seen.over(e, it.time) {
-			return errDropped
-		}
-		seen.begin(id, it.time, nil)
-		seen.evict(nil)
-		return nil
+		return suppress(seen, digest(o.By, key), it.time, nil, 0)
 	})
 	s.memory = seen
 	return s
@@ -58,13 +61,7 @@ func (p *pipeline) deadband(o *Deadband) stage {
 		if err != nil {
 			return err
 		}
-		id := digest(o.By, o.Value, key)
-		if e := reported.get(id); e != nil && !reported.over(e, it.time) && o.within(e.value, reading) {
-			return errDropped
-		}
-		reported.begin(id, it.time, reading)
-		reported.evict(nil)
-		return nil
+		return suppress(reported, digest(o.By, o.Value, key), it.time, reading, o.Change)
 	})
 	s.memory = reported
 	return s
@@ -83,12 +80,12 @@ func (o *Deadband) reading(value any) ([]byte, error) {
 	return append([]byte{other}, digest(text)...), err
 }
 
-func (o *Deadband) within(last, next []byte) bool {
+func within(change float64, last, next []byte) bool {
 	if same := bytes.Equal(last, next); same || len(last) != len(next) || last[0] != numeric {
 		return same
 	}
 	a, b := math.Float64frombits(binary.LittleEndian.Uint64(last[1:])), math.Float64frombits(binary.LittleEndian.Uint64(next[1:]))
 	// In floats 20.2 - 20.1 is a little under 0.1, and must still count as that. The error grows with the readings.
-	slack := max(o.Change*1e-9, max(math.Abs(a), math.Abs(b))*0x1p-52)
-	return a == b || math.Abs(a-b) < o.Change-slack
+	slack := max(change*1e-9, max(math.Abs(a), math.Abs(b))*0x1p-52)
+	return a == b || math.Abs(a-b) < change-slack
 }
