@@ -39,30 +39,22 @@ type archive struct {
 func (k *Store) recentName() string    { return k.namespace + "/sessions/recent" }
 func (k *Store) archivePrefix() string { return k.namespace + "/sessions/parked-" }
 
-// findRecent gives the recent Shard, or nil. It makes none.
-func (k *Store) findRecent() *wal.Log {
+// findShards gives the recent Shard, or nil, and makes none. Of the archive's generations it gives
+// the oldest first. That one counts, and any later one is a rewrite that was cut short.
+func (k *Store) findShards() (recent *wal.Log, generations []archive) {
 	for _, l := range k.storage.Store.Logs() {
 		if l.Name() == k.recentName() {
-			return l
-		}
-	}
-	return nil
-}
-
-// findGenerations gives the oldest first. That one counts, and any later one is a rewrite that was cut short.
-func (k *Store) findGenerations() (found []archive) {
-	for _, l := range k.storage.Store.Logs() {
-		if digits, ok := strings.CutPrefix(l.Name(), k.archivePrefix()); ok {
+			recent = l
+		} else if digits, ok := strings.CutPrefix(l.Name(), k.archivePrefix()); ok {
 			generation, _ := strconv.Atoi(digits)
-			found = append(found, archive{log: l, generation: generation})
+			generations = append(generations, archive{log: l, generation: generation})
 		}
 	}
-	slices.SortFunc(found, func(a, b archive) int { return a.generation - b.generation })
-	return found
+	slices.SortFunc(generations, func(a, b archive) int { return a.generation - b.generation })
+	return recent, generations
 }
 
-func (k *Store) openArchive() (err error) {
-	found := k.findGenerations()
+func (k *Store) openArchive(found []archive) (err error) {
 	if len(found) == 0 {
 		return nil
 	}
@@ -77,7 +69,7 @@ func (k *Store) openArchive() (err error) {
 
 func (k *Store) openGeneration(generation int) (archive, error) {
 	store := k.storage.Store
-	log, err := store.Log(k.options.Engine, k.archivePrefix()+strconv.Itoa(generation))
+	log, err := store.Log(engine, k.archivePrefix()+strconv.Itoa(generation))
 	if err != nil {
 		return archive{}, err
 	}

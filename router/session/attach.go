@@ -140,8 +140,9 @@ func (k *Store) add(number uint64, r record, persistent bool, p progress) *Sessi
 	if persistent {
 		k.persistent.Add(1)
 	}
+	k.owning.Lock()
 	k.byID[s.id] = s
-	s.setOwner(Owner{r.Account, r.Name})
+	k.owning.Unlock()
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.byNumber[number] = s
@@ -241,9 +242,8 @@ func (s *Session) end() []control.Change {
 // forget takes the Session out of memory, and returns the changes that delete it. The caller holds changing.
 func (s *Session) forget() (changes []control.Change) {
 	k := s.store
-	delete(k.byID, s.id)
 	k.owning.Lock()
-	delete(k.owners, s.id)
+	delete(k.byID, s.id)
 	k.owning.Unlock()
 	k.mu.Lock()
 	delete(k.byNumber, s.number)

@@ -109,28 +109,25 @@ func (s *Session) take(l *entry) {
 	s.advance(l.seq + 1)
 }
 
-// due gives the next sequence number to read. The caller holds mu.
-func (s *Session) due() (seq uint64, ok bool) {
+// firstOf gives the first of some open sequence numbers, or else the first unread one, or else NoSeq.
+func (b *backlog) firstOf(open []uint64) uint64 {
 	switch {
-	case len(s.resend) > 0:
-		return s.resend[0], true
-	case len(s.runs) > 0:
-		return s.runs[0].first, true
+	case len(open) > 0:
+		return open[0]
+	case len(b.runs) > 0:
+		return b.runs[0].first
 	}
-	return 0, false
+	return NoSeq
 }
+
+// due is the next sequence number to read, or NoSeq. The caller holds mu.
+func (s *Session) due() uint64 { return s.firstOf(s.resend) }
 
 // floor is the lowest sequence number that the Session needs, or NoSeq.
 func (s *Session) floor() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch {
-	case len(s.open) > 0:
-		return s.open[0]
-	case len(s.runs) > 0:
-		return s.runs[0].first
-	}
-	return NoSeq
+	return s.firstOf(s.open)
 }
 
 // rewind makes what is open due again, for a new Client.
@@ -178,10 +175,9 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 	if s.reconsider {
 		s.offerWithheld()
 	}
-	from, ok := s.due()
-	at, blocked := s.place, s.blocked
+	from, at, blocked := s.due(), s.place, s.blocked
 	s.mu.Unlock()
-	if !ok || blocked {
+	if from == NoSeq || blocked {
 		return false, nil
 	}
 	k := s.store
@@ -200,7 +196,7 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 		stored := &r.page.Records[i]
 		l := readEntry(stored, log != k.log)
 		s.pass(l.seq)
-		if next, ok := s.due(); next != l.seq || !ok || !l.grantFor(s.number, &r.stored.Grant) {
+		if s.due() != l.seq || !l.grantFor(s.number, &r.stored.Grant) {
 			s.place.others++
 		} else if !s.offer(&l, &r.stored, send) {
 			s.place.seq, s.place.offset, s.place.hint = l.seq, stored.Offset, stored.Hint
@@ -208,8 +204,8 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 		}
 	}
 	s.pass(end)
-	next, more := s.due()
-	return more && next != from, nil
+	next := s.due()
+	return next != NoSeq && next != from, nil
 }
 
 // offer gives send the entry that is due, and reports whether to go on. The caller holds mu.

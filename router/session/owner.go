@@ -6,7 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
+
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // ErrNotFound says that no Session has a client id.
@@ -22,10 +26,12 @@ type Owner struct {
 	Name string
 }
 
-// An ownership has the number of the Owner's Session.
-type ownership struct {
-	Owner
-	number uint64
+// A Claimant is an account that asks for a Session.
+type Claimant interface {
+	namespace.Client
+	ClientID() string
+	GivenName() string
+	MayTakeOver(id, owner, ownersGivenName string) bool
 }
 
 // A Refusal is the last time that another account asked for a Session.
@@ -38,25 +44,10 @@ type Refusal struct {
 func (k *Store) Owner(id string) (Owner, bool) {
 	k.owning.RLock()
 	defer k.owning.RUnlock()
-	o, found := k.owners[id]
-	return o.Owner, found
-}
-
-// Precedes reports whether two client ids have Sessions, of which the first is the older. It may be called under any lock.
-func (k *Store) Precedes(id, other string) bool {
-	k.owning.RLock()
-	defer k.owning.RUnlock()
-	first, found := k.owners[id]
-	return found && first.number < k.owners[other].number
-}
-
-// setOwner needs changing.
-func (s *Session) setOwner(o Owner) {
-	k := s.store
-	s.record.Account, s.record.Name = o.Account, o.Name
-	k.owning.Lock()
-	defer k.owning.Unlock()
-	k.owners[s.id] = ownership{o, s.number}
+	if s := k.byID[id]; s != nil {
+		return Owner{s.record.Account, s.record.Name}, true
+	}
+	return Owner{}, false
 }
 
 // CheckClientID refuses, as Attach would, the id of another account's Session.
@@ -87,7 +78,9 @@ func (s *Session) check(h Claimant) error {
 // subscriptions. The caller holds changing, and no Client is attached.
 func (s *Session) moveTo(o Owner) {
 	moved := o.Account != s.record.Account
-	s.setOwner(o)
+	s.store.owning.Lock()
+	s.record.Account, s.record.Name = o.Account, o.Name
+	s.store.owning.Unlock()
 	if !moved {
 		return
 	}
@@ -133,4 +126,54 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 		return err
 	}
 	return ticket.Wait()
+}
+
+// A directory is the Namespace's part by which its Store is found, and by which access learns whose a client id is.
+type directory struct{ store atomic.Pointer[Store] }
+
+func (d *directory) OwnerOf(id string) (account, givenName string, found bool) {
+	o, found := d.store.Load().Owner(id)
+	return o.Account, o.Name, found
+}
+
+// Precedes reports whether two client ids have Sessions, of which the first is the older.
+func (d *directory) Precedes(id, other string) bool {
+	k := d.store.Load()
+	k.owning.RLock()
+	defer k.owning.RUnlock()
+	first, second := k.byID[id], k.byID[other]
+	return first != nil && second != nil && first.number < second.number
+}
+
+// In returns a Namespace's Sessions, or nil if they are not open.
+func In(n *namespace.Namespace) *Store {
+	if d := namespace.Part[*directory](n); d != nil {
+		return d.store.Load()
+	}
+	return nil
+}
+
+// RemedyForOwnedID says how a device that was refused under an account gets its Session. It never
+// advises giving one to the anonymous account, which is everybody.
+func RemedyForOwnedID(id, account string) string {
+	if account == "" {
+		return "it came with no account, so check its login and auth.password_file"
+	}
+	return "run: sluice sessions hand-over --to=" + shellWord(account) + " " + IDArgument(id)
+}
+
+// IDArgument is a client id as the last argument of a command that is safe to paste into a shell.
+func IDArgument(id string) string {
+	if strings.HasPrefix(id, "-") {
+		return "-- " + shellWord(id)
+	}
+	return shellWord(id)
+}
+
+func shellWord(s string) string {
+	const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/:@"
+	if s != "" && strings.Trim(s, safe) == "" {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

@@ -25,9 +25,10 @@ type Loss struct {
 func WouldDelete(st *storage.Storage, namespace string, o Options) (Loss, error) {
 	o.MaxBytes = cmp.Or(o.MaxBytes, defaultMaxBytes)
 	k := &Store{namespace: namespace, options: o, storage: st, byNumber: map[uint64]*Session{}}
-	k.log = k.findRecent()
-	if found := k.findGenerations(); len(found) > 0 {
-		k.archive = found[0]
+	recent, generations := k.findShards()
+	k.log = recent
+	if len(generations) > 0 {
+		k.archive = generations[0]
 	}
 	if k.log == nil || k.log.Bounds().Bytes+k.archiveBytes() < k.rewriteAt() {
 		return Loss{}, nil

@@ -32,6 +32,7 @@ import (
 )
 
 const (
+	engine          = "wal"
 	defaultMaxBytes = 256 << 20
 	maintainEvery   = time.Second
 	reportDropEvery = time.Minute
@@ -44,8 +45,6 @@ var ErrLimit = errors.New("over the limit")
 
 // Options configure a Store.
 type Options struct {
-	// Engine keeps the Shards (default "wal").
-	Engine string
 	// MaxBytes caps the Shards together (default 256 MiB). Past it, the Sessions
 	// with the most waiting lose their oldest Messages.
 	MaxBytes int64
@@ -105,21 +104,20 @@ type Store struct {
 	mu       sync.RWMutex // guards byNumber
 	byNumber map[uint64]*Session
 
-	// owning guards owners. It is taken last of all, since rights are checked under any lock.
+	// owning is held besides changing to change byID or a Session's owner, so either is enough
+	// to read those. It is taken last of all, since rights are checked under any lock.
 	owning sync.RWMutex
-	owners map[string]ownership
 }
 
 // Open restores a Namespace's Sessions, binding their filters through each one's account. [In] then finds
 // the Store. The caller closes it before the Namespace. Unless it was started, it leaves no trace.
 func Open(n *namespace.Namespace, binder func(account, id string) subscription.Binder, o Options) (*Store, error) {
 	st := n.Storage()
-	o.Engine, o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, defaultMaxBytes), cmp.Or(o.MaxSessionBytes, 64<<20)
+	o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.MaxBytes, defaultMaxBytes), cmp.Or(o.MaxSessionBytes, 64<<20)
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)
 	k := &Store{
 		namespace: n.Name(), options: o, storage: st, binder: binder, readers: make(chan *reader, readers),
-		byID: map[string]*Session{}, byNumber: map[uint64]*Session{}, owners: map[string]ownership{},
-		tail: tail{woken: map[*Session]struct{}{}},
+		byID: map[string]*Session{}, byNumber: map[uint64]*Session{}, tail: tail{woken: map[*Session]struct{}{}},
 	}
 	for range readers {
 		k.readers <- new(reader)
@@ -132,10 +130,11 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	k.timedOut = st.Losses.Counter(where, loss.Expired)
 	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
 	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
-	k.isNew = k.findRecent() == nil
+	recent, generations := k.findShards()
+	k.isNew = recent == nil
 	var err error
-	if k.log, err = st.Store.Log(o.Engine, k.recentName()); err == nil {
-		err = k.openArchive()
+	if k.log, err = st.Store.Log(engine, k.recentName()); err == nil {
+		err = k.openArchive(generations)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
@@ -225,8 +224,8 @@ func (k *Store) all() []*Session {
 
 // Stats describe a Store.
 type Stats struct {
-	// Sessions counts all, and Away the persistent ones that have no client.
-	Sessions, Away, Subscriptions int
+	// Away counts the persistent Sessions that have no client.
+	Away, Subscriptions int
 	// Waiting counts stored Messages, once for each Session that has yet to settle them.
 	Waiting int64
 	// Bytes is the space that the Shards take.
@@ -239,7 +238,6 @@ type Stats struct {
 
 // Add adds another Store's counts.
 func (s *Stats) Add(o Stats) {
-	s.Sessions += o.Sessions
 	s.Away += o.Away
 	s.Subscriptions += o.Subscriptions
 	s.Waiting += o.Waiting
@@ -255,13 +253,49 @@ func (k *Store) Stats() Stats {
 		Bytes: k.log.Bounds().Bytes + k.archiveBytes(),
 	}
 	for _, s := range k.all() {
-		stats.Sessions++
 		if !s.Online() {
 			stats.Away++
 		}
 		stats.Waiting += s.Waiting()
 	}
 	return stats
+}
+
+// An Info describes a Session.
+type Info struct {
+	Namespace  string `json:"namespace"`
+	ID         string `json:"id"`
+	Account    string `json:"account"`
+	Online     bool   `json:"online"`
+	Persistent bool   `json:"persistent"`
+	// Waiting counts its stored Messages. Withheld of them were not sent for lack of the right to read them.
+	Waiting  int64 `json:"waiting"`
+	Withheld int   `json:"withheld"`
+	// Blocked says that so many are withheld that the rest wait behind them.
+	Blocked bool     `json:"blocked"`
+	Refused *Refusal `json:"refused,omitempty"`
+}
+
+// List describes the Sessions that pass a test, by id. It does not wait for the disk.
+func (k *Store) List(keep func(Info) bool) (list []Info) {
+	for _, s := range k.all() {
+		owner, found := k.Owner(s.id)
+		if !found {
+			continue // it has just ended
+		}
+		info := Info{
+			Namespace: k.namespace, ID: s.id, Account: owner.Account,
+			Online: s.Online(), Persistent: s.persistent, Waiting: s.Waiting(), Refused: s.refusal.Load(),
+		}
+		s.mu.Lock()
+		info.Withheld, info.Blocked = len(s.withheld), s.blocked
+		s.mu.Unlock()
+		if keep(info) {
+			list = append(list, info)
+		}
+	}
+	slices.SortFunc(list, func(a, b Info) int { return cmp.Compare(a.ID, b.ID) })
+	return list
 }
 
 // Close publishes the wills that are still delayed, and stops the Store. Every
