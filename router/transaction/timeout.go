@@ -26,19 +26,10 @@ func (s *Set) expire(ctx context.Context) (begun map[name]wal.Ticket) {
 	defer s.mu.Unlock()
 	defer s.wakeAskers()
 	now := s.storage.Clock.Now()
-	isOverdue := func(n name) bool {
-		t := s.open[n]
-		return t != nil && s.steps[n] == nil && now >= max(t.prepared+s.options.Timeout.Microseconds(), s.graceEnds)
-	}
-	var overdue []name
-	for n := range s.open {
-		if isOverdue(n) {
-			overdue = append(overdue, n)
-		}
-	}
 	begun = map[name]wal.Ticket{}
-	for _, n := range overdue {
-		if !isOverdue(n) { // it was decided while mu was let go of
+	// What is decided while undo lets go of mu has a step, or has left the map and is not visited.
+	for n, t := range s.open {
+		if s.steps[n] != nil || now < max(t.prepared+s.options.Timeout.Microseconds(), s.graceEnds) {
 			continue
 		}
 		ticket, err := s.undo(ctx, n, TimedOut)
