@@ -13,10 +13,7 @@ const (
 )
 
 // An adminSocket serves the API in the data folder, for the commands.
-type adminSocket struct {
-	base
-	stop func()
-}
+type adminSocket struct{ base }
 
 func newAdminSocket(d *Daemon) component {
 	admin.Handle(d.api, "GET "+StatusPath, func(context.Context, struct{}) (*Status, error) { return d.Status(), nil })
@@ -26,21 +23,17 @@ func newAdminSocket(d *Daemon) component {
 	})
 	admin.Handle(d.api, "GET "+ExplainPath, d.explain)
 	admin.Handle(d.api, "POST "+DoctorPath, d.diagnose)
-	return &adminSocket{base: base{d: d}}
+	return &adminSocket{base{d: d}}
 }
 
 func (a *adminSocket) prepare(r *reload) (change, error) {
 	return r.atStart(func() {
-		var err error
-		a.stop, err = admin.Serve(string(r.config.Gateway.DataDir), a.d.api, a.d.log)
+		stop, err := admin.Serve(string(r.config.Gateway.DataDir), a.d.api, a.d.log)
 		if err != nil {
 			// FAT has no sockets, and a full disk no room for one. Messages matter more.
 			a.d.log.Warn("cannot open the admin socket, so commands such as status will not reach this daemon", "cause", err)
+			return
 		}
+		a.onClose(stop)
 	})
-}
-
-func (a *adminSocket) close() error {
-	call(a.stop)
-	return nil
 }

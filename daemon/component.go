@@ -72,26 +72,29 @@ func only[T component](d *Daemon) (found T) {
 	return found
 }
 
-// A base is embedded by a component, which then has nothing to report and closes by ending its goroutines.
+// A base is embedded by a component, which then has nothing to report and closes by undoing what it has started.
 type base struct {
 	d *Daemon
 
-	cancels []context.CancelFunc
+	stops   []func()
 	running sync.WaitGroup
 }
+
+// onClose has close call a function. Only prepare and a commit call it.
+func (b *base) onClose(stop func()) { b.stops = append(b.stops, stop) }
 
 // run runs a function until close, which ends its context and waits for it. Only a commit calls it.
 func (b *base) run(f func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
-	b.cancels = append(b.cancels, cancel)
+	b.onClose(cancel)
 	b.running.Go(func() { f(ctx) })
 }
 
 func (*base) report(*Status) {}
 
 func (b *base) close() error {
-	for _, cancel := range b.cancels {
-		cancel()
+	for _, stop := range b.stops {
+		stop()
 	}
 	b.running.Wait()
 	return nil

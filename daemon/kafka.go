@@ -15,7 +15,7 @@ func init() { builtIn["the Kafka listener"] = newKafka }
 type kafkaListener struct{ listener[*kafka.Server] }
 
 func newKafka(d *Daemon) component {
-	return &kafkaListener{listener[*kafka.Server]{d: d, name: "kafka", newServer: func(o listen.Options) *kafka.Server {
+	return &kafkaListener{listener[*kafka.Server]{base: base{d: d}, name: "kafka", newServer: func(o listen.Options) *kafka.Server {
 		c := d.config.Kafka
 		return kafka.New(kafka.Options{Options: o, Gateway: d.config.Gateway.ID, AutoCreate: c.AutoCreate, MaxBatchBytes: int(c.MaxBatchSize)})
 	}}}

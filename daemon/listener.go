@@ -42,7 +42,7 @@ type protocolServer interface {
 
 // A listener is the component of one protocol. One with more to prepare or to report embeds it.
 type listener[S protocolServer] struct {
-	d *Daemon
+	base
 	// name is the key of its config.ListenerTable, and the start of its metrics' names.
 	name string
 	// rival, if set, is the program that most often has its port.
@@ -50,8 +50,7 @@ type listener[S protocolServer] struct {
 	// newServer is called once, at the start.
 	newServer func(listen.Options) S
 
-	server    S
-	hasServer bool
+	server S
 	// tls outlasts a config that has no certificate, for the handshakes that are under way.
 	tls atomic.Pointer[tls.Config]
 }
@@ -59,9 +58,10 @@ type listener[S protocolServer] struct {
 func (l *listener[S]) prepare(r *reload) (change, error) {
 	d, table := l.d, r.config.ListenerTable(l.name)
 	if r.isStart() {
-		l.server, l.hasServer = l.newServer(listen.Options{
+		l.server = l.newServer(listen.Options{
 			Ports: &d.ports, Gate: d.gate, MaxConnections: table.MaxConnections, MaxClients: d.maxClients, TLS: l.tls.Load, Logger: d.log,
-		}), true
+		})
+		l.onClose(l.server.Close)
 	}
 	var addresses []listen.Address
 	for _, a := range table.Listen {
@@ -116,13 +116,6 @@ func (l *listener[S]) metrics(s *Status, p *metrics.Page) {
 		m.Add(l.name+"_received_bytes_total", float64(own.BytesReceived), "Bytes from clients.")
 		m.Add(l.name+"_sent_bytes_total", float64(own.BytesSent), "Bytes to clients.")
 	}
-}
-
-func (l *listener[S]) close() error {
-	if l.hasServer {
-		l.server.Close()
-	}
-	return nil
 }
 
 // A clientSource is a component that lists its clients.

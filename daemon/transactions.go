@@ -65,17 +65,9 @@ func (t *transactions) prepare(r *reload) (change, error) {
 	return change{abandon: abandon, commit: func() {
 		for n, set := range opened {
 			namespace.Attach(n, set).Start()
+			t.onClose(set.Close)
 		}
 	}}, nil
-}
-
-func (t *transactions) close() error {
-	for _, n := range t.d.namespaces() {
-		if set := transaction.In(n); set != nil {
-			set.Close()
-		}
-	}
-	return nil
 }
 
 func (t *transactions) report(s *Status) {
