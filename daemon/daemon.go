@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
+	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -118,8 +119,10 @@ func (d *Daemon) start() error {
 	} else if c.File == "" {
 		d.log.Info(`no config file was given, so every Topic is kept in the Stream "all"`, "data_dir", string(c.Gateway.DataDir))
 	}
-	// These two concern the whole process, and come before any component opens a file.
-	findGPIOLines(c.Hardware)
+	// These two concern the whole process, and come before any component opens a file, as hw.Local asks.
+	if c.Hardware.UsesGPIO() {
+		_, _ = hw.Local().Lines() // each user of a line reports the trouble
+	}
 	d.limitMemory()
 	d.reloader.mu.Lock()
 	err := d.apply(&reload{config: c})

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // A HardwareStatus is the board's condition.
@@ -33,19 +34,12 @@ type hardware struct {
 	base
 	board hw.Board
 	// powerFails has a channel for each pulse counter, which then publishes at once.
-	powerFails []chan struct{}
+	powerFails []worker.Signal
 
 	mu      sync.Mutex
 	status  HardwareStatus
 	inputs  []*InputStatus
 	outputs []*OutputStatus
-}
-
-// findGPIOLines comes before anything else opens files, as [hw.Local] asks.
-func findGPIOLines(c config.Hardware) {
-	if c.UsesGPIO() {
-		_, _ = hw.Local().Lines() // each user of a line reports the trouble
-	}
 }
 
 func (h *hardware) prepare(r *reload) (change, error) {
@@ -133,7 +127,7 @@ func (h *hardware) startWatchdog(c config.Watchdog) {
 	h.d.log.Info("the hardware watchdog is armed", "device", string(c.Device), "timeout", w.Timeout.String())
 	h.update(func() { h.status.WatchdogSeconds = int(w.Timeout / time.Second) })
 	h.run(func(ctx context.Context) {
-		h.d.feed(ctx, watchdog{"hardware", w.Timeout, w.Feed}, h.d.checkListeners)
+		h.d.feed(ctx, "hardware", w.Timeout, w.Feed)
 		h.failed("watchdog", w.Close())
 	})
 }
@@ -141,16 +135,6 @@ func (h *hardware) startWatchdog(c config.Watchdog) {
 func jsonMessage(topic string, payload any) *router.Message {
 	text, _ := json.Marshal(payload) // payloads hold only finite numbers, booleans and text
 	return &router.Message{Topic: topic, Payload: text, ContentType: "application/json", Text: true}
-}
-
-// sleep reports whether the context lasted.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func (*hardware) metrics(s *Status, p *metrics.Page) {

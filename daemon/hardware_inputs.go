@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const (
@@ -60,7 +61,7 @@ func (h *hardware) startInput(c config.Input) {
 
 	var changes chan statePayload
 	if c.Mode == "count" {
-		publishNow := make(chan struct{}, 1)
+		publishNow := worker.NewSignal()
 		h.powerFails = append(h.powerFails, publishNow)
 		h.running.Go(func() { h.publishCounts(watched, c, status, publishNow) })
 	} else {
@@ -177,25 +178,20 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 	if h.failed("power_fail", err) {
 		return
 	}
-	alarms := make(chan struct{}, 1)
+	alarms := worker.NewSignal()
 	h.run(func(ctx context.Context) {
 		defer in.Close()
 		defer h.update(func() { h.status.PowerFailing = false })
 		h.failed("power_fail", in.Watch(ctx, func(on bool) {
 			h.update(func() { h.status.PowerFailing = on })
 			if on {
-				pushNewest(alarms, struct{}{})
+				alarms.Send()
 			}
 		}))
 	})
 	h.run(func(ctx context.Context) {
-		for {
-			select {
-			case <-alarms:
-				h.commitWhilePowerFails(ctx, alarms)
-			case <-ctx.Done():
-				return
-			}
+		for await(ctx, alarms) {
+			h.commitWhilePowerFails(ctx, alarms)
 		}
 	})
 }
@@ -204,7 +200,7 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 func (h *hardware) commitWhilePowerFails(ctx context.Context, alarms <-chan struct{}) {
 	commit := func() {
 		for _, publishNow := range h.powerFails {
-			pushNewest(publishNow, struct{}{})
+			publishNow.Send()
 		}
 		_ = h.d.storage.Store.Flush()
 	}

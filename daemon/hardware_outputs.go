@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const (
@@ -39,7 +40,7 @@ type output struct {
 	hardware *hardware
 	status   OutputStatus // under hardware.mu
 	commands chan bool
-	invalid  chan struct{}
+	invalid  worker.Signal
 }
 
 // Stage implements [router.Destination]. Commands are not stored.
@@ -53,7 +54,7 @@ func (o *output) Deliver(m *router.Message, _ []*router.Binding) {
 	if on, ok := parseCommand(m.Payload); ok {
 		o.ignore(loss.Dropped, pushNewest(o.commands, on))
 	} else {
-		pushNewest(o.invalid, struct{}{})
+		o.invalid.Send()
 		o.ignore(loss.Invalid, 1)
 	}
 }
@@ -92,7 +93,7 @@ func (h *hardware) startOutput(c config.Output) {
 	}
 	o := &output{
 		hardware: h, status: OutputStatus{Name: c.Name, On: safe},
-		commands: make(chan bool, maxCommands), invalid: make(chan struct{}, 1),
+		commands: make(chan bool, maxCommands), invalid: worker.NewSignal(),
 	}
 	binding, err := access.System(h.d.gate.Namespace(c.Namespace)).Bind(o, c.Topic, nil)
 	if err != nil {

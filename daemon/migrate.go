@@ -90,12 +90,7 @@ func (m *migrations) start() {
 	d := m.d
 	d.storage.ResumeMigrations()
 	m.run(func(ctx context.Context) {
-		for {
-			select {
-			case <-d.storage.MigrationEnded():
-			case <-ctx.Done():
-				return
-			}
+		for await(ctx, d.storage.MigrationEnded()) {
 			// The file may have been refused for the very edit that is now in order.
 			if d.reloader.status.Load().Error != "" {
 				_ = d.Reload() // it reports for itself

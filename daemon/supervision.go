@@ -44,7 +44,7 @@ func (s *supervision) start() {
 	})
 	if timeout > 0 {
 		s.run(func(ctx context.Context) {
-			d.feed(ctx, watchdog{"systemd", timeout, func() error { return notify(systemd.SdNotifyWatchdog) }}, d.checkListeners)
+			d.feed(ctx, "systemd", timeout, func() error { return notify(systemd.SdNotifyWatchdog) })
 		})
 	}
 }
@@ -52,13 +52,6 @@ func (s *supervision) start() {
 func notify(state string) error {
 	_, err := systemd.SdNotify(false, state)
 	return err
-}
-
-// A watchdog is systemd's or the board's.
-type watchdog struct {
-	name    string
-	timeout time.Duration
-	feed    func() error
 }
 
 // A healthChecker is a component that serves clients. Its check fails, or hangs, if it cannot.
@@ -71,15 +64,15 @@ func (d *Daemon) checkListeners() (err error) {
 	return err
 }
 
-// feed feeds a watchdog each time that the committer and the listeners have made
-// progress, until the context ends. It asks only what a restart could cure: not
+// feed feeds a watchdog, systemd's or the board's, each time that the committer and the listeners
+// have made progress, until the context ends. It asks only what a restart could cure: not
 // the links, nor whether the disk has room.
-func (d *Daemon) feed(ctx context.Context, w watchdog, listeners func() error) {
-	every := min(w.timeout/4, maxFeedEvery)
+func (d *Daemon) feed(ctx context.Context, watchdog string, timeout time.Duration, feedOnce func() error) {
+	every := min(timeout/4, maxFeedEvery)
 	var unfed atomic.Bool
 	reportUnfed := func(cause error) {
 		if !unfed.Swap(true) {
-			d.log.Error("the watchdog is not being fed", "event", "watchdog", "watchdog", w.name, "timeout", w.timeout.String(), "cause", cause)
+			d.log.Error("the watchdog is not being fed", "event", "watchdog", "watchdog", watchdog, "timeout", timeout.String(), "cause", cause)
 		}
 	}
 	for ctx.Err() == nil {
@@ -87,14 +80,14 @@ func (d *Daemon) feed(ctx context.Context, w watchdog, listeners func() error) {
 		err := d.awaitCommitter(turn)
 		if err == nil {
 			hung := time.AfterFunc(every, func() { reportUnfed(errors.New("the listeners are stuck")) })
-			err = listeners()
+			err = d.checkListeners()
 			hung.Stop()
 		}
 		if err == nil {
-			err = w.feed()
+			err = feedOnce()
 		}
 		if err == nil && unfed.Swap(false) {
-			d.log.Info("the watchdog is fed again", "event", "watchdog", "watchdog", w.name)
+			d.log.Info("the watchdog is fed again", "event", "watchdog", "watchdog", watchdog)
 		} else if err != nil && ctx.Err() == nil {
 			reportUnfed(err)
 		}

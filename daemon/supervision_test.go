@@ -15,15 +15,23 @@ import (
 	"github.com/sluice-mq/sluice/router"
 )
 
+// A fakeListener is a component that only answers the watchdog's check.
+type fakeListener struct {
+	failingStep
+	check func() error
+}
+
+func (l *fakeListener) checkHealth() error { return l.check() }
+
 func TestWatchdogStarvesOnlyWhileTheCommitterOrAListenerIsStuck(t *testing.T) {
 	inCabinet(t, func(t *testing.T, c *cabinet) {
 		var feeds atomic.Int32
 		var listeners atomic.Value
 		well := func() error { return nil }
 		listeners.Store(well)
+		c.d.components = append(c.d.components, &fakeListener{check: func() error { return listeners.Load().(func() error)() }})
 		c.run(func(ctx context.Context) {
-			c.d.feed(ctx, watchdog{"test", time.Minute, func() error { feeds.Add(1); return nil }},
-				func() error { return listeners.Load().(func() error)() })
+			c.d.feed(ctx, "test", time.Minute, func() error { feeds.Add(1); return nil })
 		})
 		expect := func(when string, want int32) {
 			t.Helper()

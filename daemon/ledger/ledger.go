@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // Prefix starts the Topic of each event, and its kind ends it.
@@ -35,7 +37,8 @@ type Event struct {
 
 // A Ledger collects events from the start, and holds them until Run stores them.
 type Ledger struct {
-	wake chan struct{}
+	worker *worker.Worker
+	store  func([]Event) error // set by Run
 
 	mu           sync.Mutex
 	kinds        map[string]*kind
@@ -50,7 +53,12 @@ type kind struct {
 }
 
 // New returns an empty Ledger.
-func New() *Ledger { return &Ledger{wake: make(chan struct{}, 1), kinds: map[string]*kind{}} }
+func New() *Ledger {
+	l := &Ledger{kinds: map[string]*kind{}}
+	// A failure is itself an event, so without the pause it would prompt the next try.
+	l.worker = worker.New(worker.Options{Every: retryEvery, Retry: retryEvery}, func(context.Context, bool) error { return l.flush(false) })
+	return l
+}
 
 // Handler returns a handler that passes records to next, and events to the Ledger too.
 func (l *Ledger) Handler(next slog.Handler) slog.Handler {
@@ -108,33 +116,19 @@ func (l *Ledger) keep(name string, r slog.Record) {
 	_ = slog.NewJSONHandler(&line, nil).Handle(context.Background(), r) // a Buffer cannot fail
 	l.waiting = append(l.waiting, Event{name, bytes.TrimSpace(line.Bytes())})
 	l.waitingBytes += line.Len()
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	l.worker.Wake()
 }
 
 // Run stores events, in order, until the context ends, and then once more.
 func (l *Ledger) Run(ctx context.Context, store func([]Event) error) {
-	tick := time.NewTicker(retryEvery)
-	defer tick.Stop()
-	for wake := l.wake; ; {
-		select {
-		case <-wake:
-		case <-tick.C:
-		case <-ctx.Done():
-			l.flush(store, true)
-			return
-		}
-		// A failure is itself an event, which must not prompt the next try.
-		wake = l.wake
-		if !l.flush(store, false) {
-			wake = nil
-		}
-	}
+	l.store = store
+	l.worker.Start()
+	<-ctx.Done()
+	l.worker.Stop()
+	_ = l.flush(true) // there is no later try
 }
 
-func (l *Ledger) flush(store func([]Event) error, last bool) bool {
+func (l *Ledger) flush(last bool) error {
 	l.mu.Lock()
 	for name, k := range l.kinds {
 		if k.omitted > 0 && l.waitingBytes < maxWaitingBytes && (last || k.limiter.Allow()) {
@@ -145,11 +139,14 @@ func (l *Ledger) flush(store func([]Event) error, last bool) bool {
 	}
 	events, size := l.waiting, l.waitingBytes
 	l.mu.Unlock()
-	if len(events) > 0 && store(events) != nil {
-		return false
+	if len(events) == 0 {
+		return nil
+	}
+	if err := l.store(events); err != nil {
+		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting, l.waitingBytes = slices.Clone(l.waiting[len(events):]), l.waitingBytes-size
-	return true
+	return nil
 }
