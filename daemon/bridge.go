@@ -85,12 +85,12 @@ func (r runningBridge) report(s *Status) {
 	}
 }
 
-// linksWorking leaves out what the gateway cannot store, or has set aside, as the config is not the cause.
-func (r runningBridge) linksWorking() map[string]bool {
+// noteWorking leaves out what the gateway cannot store, or has set aside, as the config is not the cause.
+func (r runningBridge) noteWorking(working map[string]bool) {
 	b := r.Status()
-	return map[string]bool{"bridge " + b.Name: b.Error == "" &&
+	working["bridge "+b.Name] = b.Error == "" &&
 		!slices.ContainsFunc(b.Forwards, func(f bridge.ForwardStatus) bool { return f.Paused != "" }) &&
-		!slices.ContainsFunc(b.Subscriptions, func(sub bridge.SubscriptionStatus) bool { return sub.Error != "" })}
+		!slices.ContainsFunc(b.Subscriptions, func(sub bridge.SubscriptionStatus) bool { return sub.Error != "" })
 }
 
 func (r runningBridge) RetryAsides(ctx context.Context, stream string) (outcome uplink.Replayed, err error) {

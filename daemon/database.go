@@ -95,12 +95,11 @@ func (*mysqlEngine) metrics(s *Status, p *metrics.Page) {
 	}
 }
 
-func (m *mysqlEngine) linksWorking() map[string]bool {
-	if m.d.reloader.live.Load().Storage.MySQL == nil {
-		return nil
+func (m *mysqlEngine) noteWorking(working map[string]bool) {
+	if m.d.reloader.live.Load().Storage.MySQL != nil {
+		_, cause := m.engine.Waiting()
+		working["database"] = cause == nil
 	}
-	_, cause := m.engine.Waiting()
-	return map[string]bool{"database": cause == nil}
 }
 
 // describeRow leaves the readable columns empty for a record that is no Message.

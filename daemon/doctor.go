@@ -46,13 +46,6 @@ type LinkDiagnosis struct {
 	Kind  string        `json:"kind"`
 	Name  string        `json:"name"`
 	Steps []uplink.Step `json:"steps"`
-
-	run func(context.Context) []uplink.Step
-}
-
-// A diagnoser is a component that can test the way to each remote of a config. It may not have been started.
-type diagnoser interface {
-	diagnoses(*config.Config) []LinkDiagnosis
 }
 
 // Diagnose tries a config's disk and links, whether or not a daemon runs on it.
@@ -66,20 +59,23 @@ func Diagnose(ctx context.Context, c *config.Config) *Diagnosis {
 	} else {
 		found.Disk.MedianSeconds, found.Disk.WorstSeconds = times[len(times)/2].Seconds(), times[len(times)-1].Seconds()
 	}
-	var all []LinkDiagnosis
-	for component := range each[diagnoser](offline(c)) {
-		all = append(all, component.diagnoses(c)...)
-	}
+	var all []*LinkDiagnosis
 	var trying sync.WaitGroup
-	for i, one := range all {
-		trying.Go(func() { all[i].Steps = one.run(ctx) })
+	for l := range each[*links](offline(c)) {
+		for _, def := range l.define(l.d, c) {
+			if def.diagnose != nil {
+				one := &LinkDiagnosis{Kind: l.kind, Name: def.name}
+				all = append(all, one)
+				trying.Go(func() { one.Steps = def.diagnose(ctx) })
+			}
+		}
 	}
 	trying.Wait()
 	for _, one := range all {
 		if one.Kind == "uplink" {
-			found.Uplinks = append(found.Uplinks, one)
+			found.Uplinks = append(found.Uplinks, *one)
 		} else {
-			found.Links = append(found.Links, one)
+			found.Links = append(found.Links, *one)
 		}
 	}
 	return found

@@ -82,9 +82,9 @@ func (r runningDownlink) report(s *Status) {
 	s.addProblemIf(l.Paused != "" && !told, "uplink %s takes nothing in from %s: %s", l.Uplink, l.Topic, l.Paused)
 }
 
-func (r runningDownlink) linksWorking() map[string]bool {
+func (r runningDownlink) noteWorking(working map[string]bool) {
 	l := r.Status()
-	return map[string]bool{"downlink " + l.Uplink + "/" + namespace.Qualified(l.Namespace, l.Topic): l.Paused == "" && l.ReceivedBytes > 0}
+	working["downlink "+l.Uplink+"/"+namespace.Qualified(l.Namespace, l.Topic)] = l.Paused == "" && l.ReceivedBytes > 0
 }
 
 func downlinkMetrics(s *Status, p *metrics.Page) {

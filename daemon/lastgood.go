@@ -142,25 +142,24 @@ func (k *configCopies) noteWorkingLinks() {
 func (k *configCopies) lookAtLinks() {
 	db := k.d.storage.State
 	now := k.d.linksWorking()
-	works := func(link string) bool { return now[link] && k.before[link] }
 	worked := db.Scan(workedPrefix)
 	// A link that is gone may be one of the others under a new name.
+	var gone []string
 	replaced := map[string]bool{}
 	for link := range worked {
 		if _, present := now[link]; !present {
+			gone = append(gone, link)
 			replaced[kindOfLink(link)] = true
 		}
 	}
 	k.allWorked = true
 	var awaited []string
 	for _, link := range slices.Sorted(maps.Keys(now)) {
-		switch {
-		case works(link):
+		if now[link] && k.before[link] {
 			db.Put(workedPrefix+link, []byte{1})
 			continue
-		case worked[link] == nil:
-			k.allWorked = false
 		}
+		k.allWorked = k.allWorked && worked[link] != nil
 		if k.pending && (worked[link] != nil || replaced[kindOfLink(link)]) {
 			awaited = append(awaited, link)
 		}
@@ -176,10 +175,8 @@ func (k *configCopies) lookAtLinks() {
 		return
 	}
 	k.lastGood = true
-	for link := range worked {
-		if _, present := now[link]; !present {
-			db.Put(workedPrefix+link, nil)
-		}
+	for _, link := range gone {
+		db.Put(workedPrefix+link, nil)
 	}
 	k.d.forgetMigrations()
 }
@@ -189,14 +186,14 @@ func kindOfLink(link string) string {
 	return kind
 }
 
-// A linkSource is a component that connects to something, and says whether each such link works just now.
+// A linkSource is a component that connects to something, and notes whether each such link works just now.
 // A link's name starts with its kind and a space, and is stored.
-type linkSource interface{ linksWorking() map[string]bool }
+type linkSource interface{ noteWorking(working map[string]bool) }
 
 func (d *Daemon) linksWorking() map[string]bool {
 	working := map[string]bool{}
 	for source := range each[linkSource](d) {
-		maps.Copy(working, source.linksWorking())
+		source.noteWorking(working)
 	}
 	return working
 }

@@ -223,15 +223,6 @@ func (d *Daemon) linksOnward(c *config.Config, streamName, topic string) (found 
 	return found
 }
 
-func (l *links) diagnoses(c *config.Config) (all []LinkDiagnosis) {
-	for _, def := range l.define(l.d, c) {
-		if def.diagnose != nil {
-			all = append(all, LinkDiagnosis{Kind: l.kind, Name: def.name, run: def.diagnose})
-		}
-	}
-	return all
-}
-
 // mark is how other gateways' bridges know the namespace that a Handle reaches.
 func (d *Daemon) mark(h *access.Handle) string { return mark.Of(d.config.Gateway.ID, h.Namespace()) }
 

@@ -1,8 +1,6 @@
 package daemon
 
 import (
-	"maps"
-
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 )
 
@@ -68,17 +66,15 @@ func (l *links) metrics(s *Status, p *metrics.Page) {
 	}
 }
 
-// linksWorking takes a link to work if it reports no problem, unless it is a linkSource itself.
-func (l *links) linksWorking() map[string]bool {
-	working := map[string]bool{}
+// noteWorking takes a link to work if it reports no problem, unless it is a linkSource itself.
+func (l *links) noteWorking(working map[string]bool) {
 	for _, e := range l.snapshot() {
 		if source, ok := e.link().(linkSource); ok {
-			maps.Copy(working, source.linksWorking())
+			source.noteWorking(working)
 		} else {
-			working[l.kind+" "+e.name] = len(reportOf(e.link()).problems) == 0
+			working[l.kind+" "+e.name] = len(reportOf(e.link()).sortedProblems()) == 0
 		}
 	}
-	return working
 }
 
 func linksDown(s *Status) (names []string) {

@@ -34,8 +34,10 @@ func TestLinkThatCannotStartIsDownUntilItCan(t *testing.T) {
 			t.Helper()
 			var s Status
 			l.report(&s)
-			if got := s.sortedProblems(); !slices.Equal(got, problems) || len(s.Links) != 1 || l.linksWorking()["test a"] != works {
-				t.Errorf("problems %q, links %+v, working %v", got, s.Links, l.linksWorking())
+			working := map[string]bool{}
+			l.noteWorking(working)
+			if got := s.sortedProblems(); !slices.Equal(got, problems) || len(s.Links) != 1 || working["test a"] != works {
+				t.Errorf("problems %q, links %+v, working %v", got, s.Links, working)
 			}
 		}
 		want(false, "test a is down: the disk fails")

@@ -91,13 +91,12 @@ func (r runningUplink) report(s *Status) {
 	}
 }
 
-func (r runningUplink) linksWorking() map[string]bool {
+func (r runningUplink) noteWorking(working map[string]bool) {
 	u := r.Status()
-	working := map[string]bool{"uplink " + u.Name: u.Error == ""}
+	working["uplink "+u.Name] = u.Error == ""
 	for _, f := range u.Forwards {
 		working["forward "+u.Name+"/"+f.Stream] = u.Error == "" && f.Paused == "" && (f.Backlog == 0 || f.Sent > 0)
 	}
-	return working
 }
 
 func (s *Status) addMissingProblem(name string, f uplink.ForwardStatus) {

@@ -17,7 +17,12 @@ func StoppedHoldings(c *config.Config, u config.Uplink) (h audit.Holdings, err e
 	err = Inspect(string(c.Gateway.DataDir), c, slog.New(slog.DiscardHandler), func(st *storage.Storage) error {
 		o := uplink.Options{Gateway: c.Gateway.ID, Name: u.Name, RenamedFrom: u.RenamedFrom}
 		for _, f := range u.Forwards {
-			options := storedStream(c, st, f.Stream)
+			options := configuredStream(c, f.Stream)
+			for _, l := range st.LogsOf(options.Owner()) {
+				if _, _, shard, ok := stream.ParseLogName(l.Name()); ok {
+					options.Shards = max(options.Shards, shard+1)
+				}
+			}
 			if options.Shards == 0 {
 				continue
 			}
@@ -44,17 +49,6 @@ func configuredStream(c *config.Config, name string) stream.Options {
 	for _, s := range c.Streams {
 		if s.Name == name {
 			o.Namespace, o.Engine = s.Namespace, s.Engine
-		}
-	}
-	return o
-}
-
-// storedStream describes a Stream of the config by the Shards that it has on disk.
-func storedStream(c *config.Config, st *storage.Storage, name string) stream.Options {
-	o := configuredStream(c, name)
-	for _, l := range st.Store.Logs() {
-		if namespace, found, shard, ok := stream.ParseLogName(l.Name()); ok && namespace == o.Namespace && found == name {
-			o.Shards = max(o.Shards, shard+1)
 		}
 	}
 	return o
