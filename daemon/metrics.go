@@ -17,14 +17,6 @@ func (d *Daemon) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 
 func (d *Daemon) metrics(s *Status) *metrics.Page {
 	p := new(metrics.Page)
-	gatewayMetrics(s, p)
-	for source := range each[metricsSource](d) {
-		source.metrics(s, p)
-	}
-	return p
-}
-
-func gatewayMetrics(s *Status, p *metrics.Page) {
 	p.About("gateway", s.Gateway, "version", s.Version).Add("info", 1, "Always 1.")
 	m := p.About()
 	m.Flag("healthy", s.Healthy, "1 while messages can be stored, whether or not any link is up.")
@@ -42,4 +34,8 @@ func gatewayMetrics(s *Status, p *metrics.Page) {
 	for _, l := range s.Losses {
 		p.About("where", l.Where, "cause", string(l.Cause)).Add("lost_messages_total", float64(l.Count), "Messages that did not get where they were bound, by place and cause.")
 	}
+	for source := range each[metricsSource](d) {
+		source.metrics(s, p)
+	}
+	return p
 }

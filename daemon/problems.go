@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,16 +15,12 @@ const (
 	urgent                 // that is about to happen
 	major                  // a part does not work
 	minor
+	severities
 )
 
-// A problem is something that needs a person. Each component adds its own as it reports.
-type problem struct {
-	severity severity
-	text     string
-}
-
+// addProblemAt adds something that needs a person. Each component adds its own as it reports.
 func (s *Status) addProblemAt(level severity, format string, args ...any) {
-	s.problems = append(s.problems, problem{level, fmt.Sprintf(format, args...)})
+	s.problems[level] = append(s.problems[level], fmt.Sprintf(format, args...))
 }
 
 func (s *Status) addProblem(format string, args ...any) { s.addProblemAt(major, format, args...) }
@@ -37,12 +32,7 @@ func (s *Status) addProblemIf(is bool, format string, args ...any) {
 }
 
 func (s *Status) sortedProblems() []string {
-	slices.SortStableFunc(s.problems, func(a, b problem) int { return cmp.Compare(a.severity, b.severity) })
-	texts := []string{}
-	for _, p := range s.problems {
-		texts = append(texts, p.text)
-	}
-	return texts
+	return append([]string{}, slices.Concat(s.problems[:]...)...)
 }
 
 func some[N int | int64 | uint64](n N, noun string) string { return english.Plural(int(n), noun, "") }

@@ -48,7 +48,7 @@ type Status struct {
 	Admin     AdminStatus      `json:"admin"`
 	Process   ProcessStatus    `json:"process"`
 
-	problems []problem // see addProblem
+	problems [severities][]string // see addProblem
 }
 
 // A StorageStatus is the data folder's condition. What is written is an estimate
