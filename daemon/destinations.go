@@ -55,7 +55,6 @@ func (d *Daemon) inForce(c *config.Config) *config.Config {
 func (ds *destinations) prepare(r *reload) (change, error) {
 	d, c := ds.d, ds.d.inForce(r.config)
 	ds.prepareNamespaces(r)
-	namespaces := r.namespaces
 	var changes []namespace.Change
 	abandon := func() {
 		for _, change := range slices.Backward(changes) {
@@ -63,21 +62,23 @@ func (ds *destinations) prepare(r *reload) (change, error) {
 		}
 	}
 	for _, k := range kinds() {
-		prepared, err := k.prepare(c, namespaces)
-		changes = append(changes, prepared...)
-		if err != nil {
-			abandon()
-			return change{}, err
+		for _, n := range r.namespaces {
+			prepared, err := k.prepare(c, n)
+			if err != nil {
+				abandon()
+				return change{}, err
+			}
+			changes = append(changes, prepared)
 		}
 	}
-	routes, err := ds.routes.prepare(c, namespaces)
+	routes, err := ds.routes.prepare(c, r.namespaces)
 	if err != nil {
 		abandon()
 		return change{}, err
 	}
 	ds.altering = !ds.routes.same(routes) || slices.ContainsFunc(changes, func(c namespace.Change) bool { return c.Alters })
 	return change{abandon: abandon, commit: func() {
-		ds.commit(c, namespaces, changes, routes)
+		ds.commit(c, r.namespaces, changes, routes)
 		if ds.altering {
 			d.warnOfDestinations()
 		}

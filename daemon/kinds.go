@@ -25,7 +25,7 @@ type kind struct {
 	// newKind fills in these.
 	name      string
 	engines   func(*config.Config) []EngineChoice
-	prepare   func(*config.Config, []*namespace.Namespace) ([]namespace.Change, error)
+	prepare   func(*config.Config, *namespace.Namespace) (namespace.Change, error)
 	leftovers func(*storage.Storage, ...*namespace.Namespace) []namespace.Leftover
 
 	// report adds its part of the Status, and its problems.
@@ -43,7 +43,7 @@ type kind struct {
 	// migrates gives it the API route that changes its engine. Its Destinations are discarders.
 	migrates bool
 	// waiting counts what one in another data folder has yet to send or deliver.
-	waiting func(*storage.Storage, storage.Owner) (uint64, error)
+	waiting func(*storage.Storage, namespace.Leftover) (uint64, error)
 }
 
 // newKind takes a config's Destinations in a namespace, and what clients may make there, which is nil for nothing.
@@ -58,19 +58,12 @@ func newKind[O namespace.Options, D namespace.Destination[O, D]](
 		}
 		return choices
 	}
-	prepare := func(c *config.Config, namespaces []*namespace.Namespace) (changes []namespace.Change, err error) {
-		for _, n := range namespaces {
-			var allowance namespace.Allowance[O]
-			if allowed != nil {
-				allowance = allowed(c, n.Name())
-			}
-			change, err := k.In(n).Prepare(configured(c, n.Name()), allowance)
-			if err != nil {
-				return changes, err
-			}
-			changes = append(changes, change)
+	prepare := func(c *config.Config, n *namespace.Namespace) (namespace.Change, error) {
+		var allowance namespace.Allowance[O]
+		if allowed != nil {
+			allowance = allowed(c, n.Name())
 		}
-		return changes, nil
+		return k.In(n).Prepare(configured(c, n.Name()), allowance)
 	}
 	return kind{name: k.Name, engines: engines, prepare: prepare, leftovers: k.Leftovers}
 }

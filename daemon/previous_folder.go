@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -50,11 +49,10 @@ func (p *previousFolder) note(c *config.Config) {
 				db.Put(previousFolderPrefix+older, count)
 			}
 		}
-		waiting, err := waitingOnlyIn(st, p.d.storage)
-		if waiting > 0 {
+		if waiting := waitingOnlyIn(st, p.d.storage); waiting > 0 {
 			db.Put(previousFolderPrefix+dir, strconv.AppendUint(nil, waiting, 10))
 		}
-		return err
+		return nil
 	})
 	_ = db.Save() // tried again in the background
 }
@@ -70,30 +68,17 @@ func (p *previousFolder) report(s *Status) {
 }
 
 // waitingOnlyIn counts what waits for a reader or a consumer in one data folder, and was not copied to another.
-func waitingOnlyIn(st, other *storage.Storage) (waiting uint64, err error) {
-	seen := map[storage.Owner]bool{}
-	for _, l := range st.Store.Logs() {
-		parts := strings.Split(l.Name(), "/")
-		if len(parts) < 3 || len(l.Spans()) == 0 || isCopied(l, other) {
-			continue
-		}
-		o := storage.Owner{Namespace: parts[0], Kind: strings.TrimSuffix(parts[1], "s"), Name: parts[2]}
-		if seen[o] {
-			continue
-		}
-		seen[o] = true
-		for _, k := range kinds() {
-			if k.name != o.Kind || k.waiting == nil {
-				continue
+func waitingOnlyIn(st, other *storage.Storage) (waiting uint64) {
+	notCopied := func(l *wal.Log) bool { return len(l.Spans()) > 0 && !isCopied(l, other) }
+	for _, k := range kinds() {
+		for _, l := range k.leftovers(st) {
+			if k.waiting != nil && slices.ContainsFunc(l.Logs, notCopied) {
+				count, _ := k.waiting(st, l) // what cannot be read is not counted
+				waiting += count
 			}
-			count, err := k.waiting(st, o)
-			if err != nil {
-				return waiting, err
-			}
-			waiting += count
 		}
 	}
-	return waiting, nil
+	return waiting
 }
 
 // isCopied reports whether another data folder has a Log's newest record.

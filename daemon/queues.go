@@ -14,9 +14,7 @@ func queueEntry() kind {
 	k := newKind(queue.Kind, queuesIn, queueAllowance)
 	k.report, k.metrics, k.warn, k.serve, k.migrates = reportQueues, queueMetrics, warnOfQueues, (*operate.Routes).ServeQueues, true
 	k.retention = &retentionRule{[]string{"queue", "runtime_queues"}, queueRetention, queueRemovals, restoreQueueRetention}
-	k.waiting = func(st *storage.Storage, o storage.Owner) (uint64, error) {
-		return queue.Kind.Unfinished(st, o, st.LogsOf(o)), nil
-	}
+	k.waiting = func(_ *storage.Storage, l namespace.Leftover) (uint64, error) { return l.Messages, nil }
 	return k
 }
 

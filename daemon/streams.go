@@ -22,8 +22,8 @@ func streamEntry() kind {
 	k := newKind(stream.Kind, streamsIn, streamAllowance)
 	k.report, k.metrics, k.warn, k.serve, k.migrates = reportStreams, streamMetrics, warnOfStreams, (*operate.Routes).ServeStreams, true
 	k.retention = &retentionRule{[]string{"stream", "runtime_streams"}, streamRetention, streamRemovals, restoreStreamRetention}
-	k.waiting = func(st *storage.Storage, o storage.Owner) (uint64, error) {
-		return stream.Unread(st, o.Namespace, o.Name)
+	k.waiting = func(st *storage.Storage, l namespace.Leftover) (uint64, error) {
+		return stream.Unread(st, l.Namespace, l.Name)
 	}
 	return k
 }
