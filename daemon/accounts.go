@@ -59,12 +59,9 @@ const trustKey = "trust/"
 func (d *Daemon) policy(c *config.Config) *access.Policy {
 	p := c.Policy()
 	for protocol, trust := range p.Trusts {
-		if trust == nil {
-			continue
-		}
 		var earlier access.Trust
 		stored, _ := d.storage.Control.Get(trustKey + protocol) // without it the files alone count
-		if c.IsFallback() && json.Unmarshal(stored, &earlier) == nil {
+		if trust != nil && c.IsFallback() && json.Unmarshal(stored, &earlier) == nil {
 			p.Trusts[protocol] = trust.Narrowed(&earlier)
 		}
 	}

@@ -171,7 +171,9 @@ func (h *hardware) startLEDs(leds []config.LED) {
 	h.run(func(ctx context.Context) {
 		for going := true; going; going = sleep(ctx, conditionEvery) {
 			if h.d.awaitCommitter(ctx) == nil {
-				last.Store(&reading{h.d.condition(h.d.Status()), time.Now()})
+				s := h.d.Status()
+				now := hw.Condition{Offline: len(linksDown(s)) > 0, NearlyFull: h.d.nearlyFull(s) != "", Fault: fault(s) != ""}
+				last.Store(&reading{now, time.Now()})
 			}
 		}
 	})

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -57,21 +58,17 @@ func (d *Daemon) release(ctx context.Context, in Release) (*operate.Count, error
 	d.reloader.mu.Lock() // a reload may close the Stream
 	defer d.reloader.mu.Unlock()
 	for _, s := range d.streams() {
-		o := s.Options()
-		if o.Name != in.Name || in.Namespace != "" && o.Namespace != in.Namespace {
+		o, holds := s.Options(), s.Holds()
+		i := slices.IndexFunc(holds, func(h stream.Hold) bool { return h.Reader == in.Reader })
+		if i < 0 || o.Name != in.Name || in.Namespace != "" && o.Namespace != in.Namespace {
 			continue
 		}
-		for _, h := range s.Holds() {
-			if h.Reader != in.Reader {
-				continue
-			}
-			if err := s.Release(ctx, h.Reader); err != nil {
-				return nil, err
-			}
-			d.log.Warn("an operator released a Stream from a reader that has left the config",
-				"event", "operator", "namespace", o.Namespace, "stream", o.Name, "reader", h.Reader, "records", h.Records)
-			return &operate.Count{Messages: h.Records}, nil
+		if err := s.Release(ctx, in.Reader); err != nil {
+			return nil, err
 		}
+		d.log.Warn("an operator released a Stream from a reader that has left the config",
+			"event", "operator", "namespace", o.Namespace, "stream", o.Name, "reader", in.Reader, "records", holds[i].Records)
+		return &operate.Count{Messages: holds[i].Records}, nil
 	}
 	return nil, fmt.Errorf("%w: no Stream %q is held for %q", feed.ErrNotFound, in.Name, in.Reader)
 }

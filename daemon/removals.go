@@ -63,8 +63,13 @@ func Removals(st *storage.Storage, file string, tables []Retention) ([]Removal, 
 	recallRetention(st, file)
 	_ = st.Store.Flush() // so that all that was published counts; what fails is no record
 	f := &removalFinder{storage: st, tables: tables, found: []Removal{}}
+	rules := retentionRules()
 	for _, r := range tables {
-		if err := f.look(r); err != nil {
+		i := slices.IndexFunc(rules, func(rule retentionRule) bool { return slices.Contains(rule.kinds, r.Kind) })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no kind %q", r.Kind)
+		}
+		if err := rules[i].removals(f, r, r.before(st)); err != nil {
 			return nil, err
 		}
 	}
@@ -75,15 +80,6 @@ type removalFinder struct {
 	storage *storage.Storage
 	tables  []Retention
 	found   []Removal
-}
-
-func (f *removalFinder) look(r Retention) error {
-	for _, rule := range retentionRules() {
-		if slices.Contains(rule.kinds, r.Kind) {
-			return rule.removals(f, r, r.before(f.storage))
-		}
-	}
-	return fmt.Errorf("there is no kind %q", r.Kind)
 }
 
 // eachChanged visits the Destinations whose limits a Retention sets: the one that it names, which may be

@@ -39,7 +39,11 @@ func (k *retentionCheck) prepare(r *reload) (_ change, err error) {
 	}
 	var confirmed []Removal
 	if !isCopy {
-		confirmed, err = d.checkRemovals(r.config)
+		confirmed, err = Removals(d.storage, r.config.File, RetentionOf(r.config))
+		if err != nil {
+			return change{}, fmt.Errorf("cannot tell what the config would delete: %w", err)
+		}
+		err = RefuseRemovals(string(d.config.Gateway.DataDir), r.config, confirmed)
 	}
 	return change{commit: func() {
 		for _, r := range confirmed {
@@ -59,32 +63,14 @@ func (d *Daemon) checkEngines(c *config.Config) (err error) {
 	return err
 }
 
-// checkRemovals refuses a config that would delete Messages. If an operator has confirmed that, it returns them.
-func (d *Daemon) checkRemovals(c *config.Config) ([]Removal, error) {
-	removals, err := Removals(d.storage, c.File, RetentionOf(c))
-	if err != nil {
-		return nil, fmt.Errorf("cannot tell what the config would delete: %w", err)
-	}
-	return removals, RefuseRemovals(string(d.config.Gateway.DataDir), c, removals)
-}
-
 // confirmationFile, in the data folder, holds the digest of the one config that may delete
 // Messages. It is a file so that a gateway which refuses to start can be given one too.
 const confirmationFile = "confirmed"
 
 // A RemovalError refuses a config for what it would delete.
-type RemovalError struct {
-	removals     []Removal
-	digest, file string
-}
+type RemovalError struct{ text string }
 
-func (e *RemovalError) Error() string {
-	var text strings.Builder
-	for _, r := range e.removals {
-		fmt.Fprintf(&text, "%s: this %s\n", r.Key, r.Effect)
-	}
-	return text.String() + "correct the config or, if that is meant, confirm it with: sluice reload --confirm " + e.digest + configFlag(e.file)
-}
+func (e *RemovalError) Error() string { return e.text }
 
 // configFlag ends a command that a message advises, so that it works as it is pasted.
 func configFlag(file string) string {
@@ -104,7 +90,11 @@ func RefuseRemovals(dataDir string, c *config.Config, removals []Removal) error 
 	if len(removals) == 0 || confirmation(dataDir) == c.Digest() {
 		return nil
 	}
-	return &RemovalError{removals, c.Digest(), c.File}
+	var text strings.Builder
+	for _, r := range removals {
+		fmt.Fprintf(&text, "%s: this %s\n", r.Key, r.Effect)
+	}
+	return &RemovalError{text.String() + "correct the config or, if that is meant, confirm it with: sluice reload --confirm " + c.Digest() + configFlag(c.File)}
 }
 
 func confirmation(dataDir string) string {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -22,11 +21,6 @@ const (
 	lowDiskBytes  = 8 << 20
 	maxCauseRunes = 200
 )
-
-// condition sums up a Status for the LEDs.
-func (d *Daemon) condition(s *Status) hw.Condition {
-	return hw.Condition{Offline: len(linksDown(s)) > 0, NearlyFull: d.nearlyFull(s) != "", Fault: fault(s) != ""}
-}
 
 // statusLine sums up the Status for `systemctl status`, with the worst first.
 func (d *Daemon) statusLine() string {

@@ -37,17 +37,12 @@ func (b Board) Input(name string, o InputOptions) (*Input, error) {
 	if !isGPIO(name) {
 		return nil, fmt.Errorf("%q is a kernel LED, which cannot be an input; name a GPIO line", name)
 	}
-	pull := gpio.PullNoChange
-	switch o.Pull {
-	case "up":
-		pull = gpio.PullUp
-	case "down":
-		pull = gpio.PullDown
-	}
+	pull := map[string]gpio.Pull{"up": gpio.PullUp, "down": gpio.PullDown}[o.Pull] // or else PullNoChange
 	in := &Input{options: o}
 	var err error
 	in.line, err = b.claim(name, func(pin gpio.PinIO) error {
-		if in.polled = pin.In(pull, gpio.BothEdges) != nil; in.polled {
+		in.polled = pin.In(pull, gpio.BothEdges) != nil
+		if in.polled {
 			return pin.In(pull, gpio.NoEdge)
 		}
 		return nil
