@@ -3,6 +3,7 @@ package daemon
 import (
 	"slices"
 
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/namespace"
@@ -95,5 +96,98 @@ func restoreQueueRetention(c *config.Config, r Retention) {
 		q := &c.Queues[i]
 		q.MaxSize, q.MaxAge, q.WhenFull = config.Size(r.MaxBytes), r.MaxAge, r.whenFull()
 		q.MaxDeliveries, q.DeadLetter, q.LastValue = r.MaxDeliveries, r.DeadLetter, r.LastValue
+	}
+}
+
+// ShownBindings is how many of a Queue's bindings the Status lists, so that the heartbeat stays small.
+const ShownBindings = 16
+
+// A QueueStatus says what a Queue holds, and what became of its Messages since it was opened.
+type QueueStatus struct {
+	Namespace  string   `json:"namespace"`
+	Name       string   `json:"name"`
+	Filters    []string `json:"filters,omitempty"`
+	Engine     string   `json:"engine"`
+	DeadLetter string   `json:"dead_letter,omitempty"`
+	// Bindings counts the filters that clients have added. Filters ends with the first [ShownBindings] of them.
+	Bindings int `json:"bindings,omitempty"`
+	// Created says that a client made the Queue, and Unconfigured that it was taken out of the config.
+	Created      bool `json:"created,omitempty"`
+	Unconfigured bool `json:"unconfigured,omitempty"`
+	// Error is why the Queue is held up.
+	Error string `json:"error,omitempty"`
+
+	// Messages are all that are not finished, InFlight among them.
+	Messages  uint64 `json:"messages"`
+	InFlight  uint64 `json:"in_flight"`
+	Consumers int    `json:"consumers"`
+	Bytes     int64  `json:"bytes"`
+	MaxBytes  int64  `json:"max_bytes"`
+
+	Acked         uint64 `json:"acked"`
+	Redelivered   uint64 `json:"redelivered"`
+	Replaced      uint64 `json:"replaced"`
+	DeadLettered  uint64 `json:"dead_lettered"`
+	Expired       uint64 `json:"expired"`
+	Undeliverable uint64 `json:"undeliverable"`
+	Dropped       uint64 `json:"dropped"`
+	Damaged       uint64 `json:"damaged"`
+}
+
+func reportQueues(d *Daemon, s *Status) {
+	s.Queues = []QueueStatus{}
+	for _, n := range d.namespaces() {
+		for _, q := range queue.Kind.In(n).List() {
+			status := queueStatus(n.Name(), q)
+			s.Queues = append(s.Queues, status)
+			s.addProblemIf(status.Error != "", "the Queue %s is held up: %s", status.Name, status.Error)
+		}
+	}
+	for _, l := range queue.Kind.Leftovers(d.storage, d.namespaces()...) {
+		s.Queues = append(s.Queues, QueueStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true, Messages: l.Messages, Bytes: l.Bytes})
+		d.leftoverProblem(s, "Queue", some(l.Messages, "message"), l)
+	}
+}
+
+func queueStatus(namespace string, q *queue.Queue) QueueStatus {
+	o, n := q.Options(), q.Stats()
+	s := QueueStatus{
+		Namespace: namespace, Name: o.Name, Filters: o.Filters, Engine: q.Shards()[0].Engine(), DeadLetter: o.DeadLetter, Created: o.Created,
+		Messages: n.Messages, InFlight: n.InFlight, Consumers: n.Consumers, Bytes: n.Bytes, MaxBytes: o.MaxBytes,
+		Acked: n.Acked, Redelivered: n.Redelivered, Replaced: n.Replaced, DeadLettered: n.DeadLettered,
+		Expired: n.Expired, Undeliverable: n.Undeliverable, Dropped: n.Dropped, Damaged: n.Damaged,
+	}
+	rules := q.Rules()
+	s.Bindings, s.Filters = len(rules), slices.Clone(s.Filters)
+	for _, r := range rules[:min(len(rules), ShownBindings)] {
+		s.Filters = append(s.Filters, r.Pattern)
+	}
+	if n.Err != nil {
+		s.Error = n.Err.Error()
+	}
+	return s
+}
+
+func queueMetrics(s *Status, p *metrics.Page) {
+	for _, q := range s.Queues {
+		m := p.About("namespace", q.Namespace, "queue", q.Name)
+		m.Add("queue_messages", float64(q.Messages), "Messages not finished, with those in flight.")
+		m.Add("queue_in_flight_messages", float64(q.InFlight), "Messages that a consumer has and has not acked.")
+		m.Add("queue_consumers", float64(q.Consumers), "Consumers.")
+		m.Add("queue_bindings", float64(q.Bindings), "Filters that clients have added.")
+		m.Add("queue_bytes", float64(q.Bytes), "Space taken.")
+		m.Add("queue_max_bytes", float64(q.MaxBytes), "The size cap, or 0 if the Queue is no longer in the config.")
+		m.Flag("queue_held_up", q.Error != "", "1 while a fault stops the Queue.")
+		m.Add("queue_redelivered_total", float64(q.Redelivered), "Deliveries after a message's first.")
+		for _, end := range []struct {
+			outcome  string
+			messages uint64
+		}{
+			{"acked", q.Acked}, {"replaced", q.Replaced}, {"dead_lettered", q.DeadLettered}, {"expired", q.Expired},
+			{"undeliverable", q.Undeliverable}, {"dropped", q.Dropped}, {"damaged", q.Damaged},
+		} {
+			p.About("namespace", q.Namespace, "queue", q.Name, "outcome", end.outcome).
+				Add("queue_finished_total", float64(end.messages), "Messages that left the Queue, by how.")
+		}
 	}
 }

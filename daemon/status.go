@@ -2,7 +2,14 @@ package daemon
 
 import (
 	"cmp"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"syscall"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/loss"
@@ -137,4 +144,55 @@ func (d *Daemon) messageStatus() MessageStatus {
 		s.LastCause = cause.Error()
 	}
 	return s
+}
+
+// A severity puts a problem in its place in the list.
+type severity int
+
+const (
+	grave  severity = iota // Messages cannot be stored, or the config is not in force
+	urgent                 // that is about to happen
+	major                  // a part does not work
+	minor
+	severities // how many there are
+)
+
+// addProblemAt adds something that needs a person. Each component adds its own as it reports.
+func (s *Status) addProblemAt(level severity, format string, args ...any) {
+	s.problems[level] = append(s.problems[level], fmt.Sprintf(format, args...))
+}
+
+func (s *Status) addProblem(format string, args ...any) { s.addProblemAt(major, format, args...) }
+
+func (s *Status) addProblemIf(is bool, format string, args ...any) {
+	if is {
+		s.addProblem(format, args...)
+	}
+}
+
+func (s *Status) sortedProblems() []string {
+	return append([]string{}, slices.Concat(s.problems[:]...)...)
+}
+
+func some[N int | int64 | uint64](n N, noun string) string { return english.Plural(int(n), noun, "") }
+
+// A ProcessStatus says what the daemon takes of the machine.
+type ProcessStatus struct {
+	ResidentBytes int64   `json:"resident_bytes"`
+	CPUSeconds    float64 `json:"cpu_seconds"`
+	Goroutines    int     `json:"goroutines"`
+}
+
+// processStatus leaves at zero what the kernel will not tell.
+func processStatus() ProcessStatus {
+	var size, resident int64
+	statm, _ := os.ReadFile("/proc/self/statm")
+	_, _ = fmt.Sscan(string(statm), &size, &resident)
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return ProcessStatus{
+		ResidentBytes: resident * int64(os.Getpagesize()),
+		CPUSeconds:    time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds(),
+		Goroutines:    runtime.NumGoroutine(),
+	}
 }

@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/daemon/operate"
@@ -136,5 +138,149 @@ func restoreStreamRetention(c *config.Config, r Retention) {
 	case i >= 0:
 		s := &c.Streams[i]
 		s.MaxSize, s.MaxAge, s.WhenFull, s.IndexKeys, s.IndexTags = size, r.MaxAge, r.whenFull(), r.IndexKeys, r.IndexTags
+	}
+}
+
+// A StreamStatus says what a Stream holds.
+type StreamStatus struct {
+	Namespace string        `json:"namespace"`
+	Name      string        `json:"name"`
+	Filters   []string      `json:"filters,omitempty"`
+	Engine    string        `json:"engine"`
+	Records   uint64        `json:"records"`
+	Bytes     int64         `json:"bytes"`
+	MaxBytes  int64         `json:"max_bytes"`
+	Shards    []ShardStatus `json:"shards"`
+	Index     *IndexStatus  `json:"index,omitempty"`
+	// Held counts the records that are kept for each reader that was taken out of the config, and not released.
+	Held map[string]uint64 `json:"held,omitempty"`
+	// Abandoned counts those among them that the reader left as a backlog, and that no link has sent.
+	Abandoned map[string]uint64 `json:"abandoned,omitempty"`
+	// Unconfigured says that the Stream itself was taken out of the config.
+	Unconfigured bool `json:"unconfigured,omitempty"`
+}
+
+// A ShardStatus gives a Shard's first offset, and the one after its last.
+type ShardStatus struct {
+	First uint64 `json:"first"`
+	Next  uint64 `json:"next"`
+}
+
+// An IndexStatus is the condition of a Stream's index.
+type IndexStatus struct {
+	Keys bool `json:"keys"`
+	Tags bool `json:"tags"`
+	// Bytes are a part of the Stream's.
+	Bytes int64 `json:"bytes"`
+	// Behind counts the records that are yet to be indexed.
+	Behind uint64 `json:"behind"`
+	Error  string `json:"error"`
+}
+
+// A GroupStatus says how far a group has read its Stream.
+type GroupStatus struct {
+	Namespace string `json:"namespace"`
+	Stream    string `json:"stream"`
+	replay.GroupStats
+}
+
+func (s *StreamStatus) add(b wal.Bounds) {
+	s.Records += b.Next - b.First
+	s.Bytes += b.Bytes
+	s.Shards = append(s.Shards, ShardStatus{b.First, b.Next})
+}
+
+func reportStreams(d *Daemon, s *Status) {
+	s.Groups = []GroupStatus{}
+	for _, n := range d.namespaces() {
+		for _, open := range stream.Kind.In(n).List() {
+			s.reportStream(open)
+			groups, _ := replay.In(n).List(open) // a disk that cannot be read shows in the storage's status
+			for _, g := range groups {
+				s.Groups = append(s.Groups, GroupStatus{n.Name(), open.Options().Name, g})
+			}
+		}
+	}
+	for _, l := range stream.Kind.Leftovers(d.storage, d.namespaces()...) {
+		status := StreamStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true}
+		for _, shard := range l.Logs {
+			status.add(shard.Bounds())
+		}
+		status.Records = l.Messages // with those that are set aside
+		s.Streams = append(s.Streams, status)
+		if unsent := unsentInInbox(d.storage, l); unsent > 0 {
+			s.addProblem("the route %s has %s that it took and has not sent; put back the route, with a stage other than where and map, and they go on. To give them up, run: %s",
+				strings.TrimPrefix(l.Name, inboxPrefix), some(unsent, "message"), deleteCommand(s, l))
+		} else {
+			d.leftoverProblem(s, "Stream", some(l.Messages, "record")+", which nothing sends", l)
+		}
+	}
+}
+
+// unsentInInbox is 0 for a Stream that was not a route's inbox.
+func unsentInInbox(st *storage.Storage, l namespace.Leftover) uint64 {
+	if was, _ := (Retention{Namespace: l.Namespace, Kind: l.Kind, Name: l.Name}).inForce(st); !was.Inbox {
+		return 0
+	}
+	unsent, err := stream.Unread(st, l.Namespace, l.Name)
+	if err != nil { // which shows in the storage's status
+		return l.Messages
+	}
+	return unsent
+}
+
+func (s *Status) reportStream(open *stream.Stream) {
+	o := open.Options()
+	status := StreamStatus{Namespace: o.Namespace, Name: o.Name, Filters: o.Filters, Engine: open.Shards()[0].Engine(), MaxBytes: o.MaxBytes}
+	for _, l := range open.Shards() {
+		status.add(l.Bounds())
+	}
+	if x := open.Index(); x != nil {
+		now := x.Status()
+		status.Index = &IndexStatus{Keys: o.Index.Keys, Tags: o.Index.Tags, Bytes: now.Bytes, Behind: now.Behind}
+		status.Bytes += now.Bytes
+		if now.Err != nil {
+			status.Index.Error = now.Err.Error()
+			s.addProblem("the index of the Stream %s is held up: %s", o.Name, now.Err)
+		}
+	}
+	for _, h := range open.Holds() {
+		if status.Held == nil {
+			status.Held, status.Abandoned = map[string]uint64{}, map[string]uint64{}
+		}
+		status.Held[h.Reader] = h.Records
+		if h.Backlog > 0 {
+			status.Abandoned[h.Reader] = h.Backlog
+		}
+		s.addHoldProblem(o, h)
+	}
+	s.Streams = append(s.Streams, status)
+}
+
+func streamMetrics(s *Status, p *metrics.Page) {
+	for _, st := range s.Streams {
+		var ever, abandoned uint64
+		for _, shard := range st.Shards {
+			ever += shard.Next
+		}
+		for _, records := range st.Abandoned {
+			abandoned += records
+		}
+		m := p.About("namespace", st.Namespace, "stream", st.Name)
+		m.Add("stream_records", float64(st.Records), "Records held, sent or not.")
+		m.Add("stream_stored_records_total", float64(ever), "Records ever stored, across restarts.")
+		m.Add("stream_bytes", float64(st.Bytes), "Space taken.")
+		m.Add("stream_max_bytes", float64(st.MaxBytes), "The size cap, or 0 if the Stream is no longer in the config.")
+		m.Add("stream_abandoned_records", float64(abandoned), "The backlog that readers left when they were taken out of the config, and that no link has sent.")
+		m.Add("stream_holds", float64(len(st.Held)), "Readers that were taken out of the config, and for which records are still kept.")
+		if x := st.Index; x != nil {
+			m.Add("stream_index_bytes", float64(x.Bytes), "The index's part of the space taken.")
+			m.Add("stream_unindexed_records", float64(x.Behind), "Records that the index has yet to read.")
+		}
+	}
+	for _, g := range s.Groups {
+		m := p.About("namespace", g.Namespace, "stream", g.Stream, "group", g.Name)
+		m.Add("group_backlog_records", float64(g.Backlog), "Records that a consumer group has yet to read.")
+		m.Add("group_members", float64(g.Members), "The group's consumers.")
 	}
 }

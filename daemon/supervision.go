@@ -3,11 +3,19 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"github.com/dustin/go-humanize"
+
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 const (
@@ -103,4 +111,116 @@ func (d *Daemon) awaitCommitter(ctx context.Context) error {
 		}
 	}
 	return errors.New("the committer is stuck, as it is when the disk does not answer")
+}
+
+const (
+	conditionEvery = time.Second
+	// nearlyFullShare is how much of its room a backlog may take before anyone is told.
+	nearlyFullShare = 0.8
+	// lowDiskBytes is too little room whatever the backlog.
+	lowDiskBytes  = 8 << 20
+	maxCauseRunes = 200
+)
+
+// statusLine sums up the Status for `systemctl status`, with the worst first.
+func (d *Daemon) statusLine() string {
+	s := d.counts()
+	var parts []string
+	if cause := fault(s); cause != "" {
+		parts = append(parts, fmt.Sprintf("fault: %.*s", maxCauseRunes, cause))
+	}
+	if what := d.nearlyFull(s); what != "" {
+		parts = append(parts, "nearly full: "+what)
+	}
+	if down := linksDown(s); len(down) > 0 {
+		parts = append(parts, "offline: "+strings.Join(down, ", "))
+	}
+	if len(parts) == 0 {
+		parts = append(parts, "running")
+	}
+	var records uint64
+	for _, st := range d.forwardedStreams() {
+		records += backlog(st)
+	}
+	parts = append(parts, fmt.Sprintf("backlog %d", records), humanize.IBytes(uint64(s.Storage.FreeBytes))+" free")
+	if n := len(s.Hardware.Problems); n > 0 {
+		parts = append(parts, fmt.Sprintf("hardware problems: %d", n))
+	}
+	// A cause may come from a broker, and a line break would start another order to systemd.
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, strings.Join(parts, "; "))
+}
+
+// fault says what needs a person, or is empty.
+func fault(s *Status) string {
+	switch {
+	case s.Hardware.PowerFailing:
+		return "the power is failing"
+	case s.Storage.Error != "":
+		return s.Storage.Error
+	case s.Config.Error != "":
+		return "the config was refused: " + s.Config.Error
+	}
+	for _, l := range s.Links {
+		for _, f := range l.Forwards {
+			if f.Paused != "" {
+				return fmt.Sprintf("%s %s has paused Stream %s: %s", l.Kind, l.Name, f.Stream, f.Paused)
+			}
+		}
+	}
+	return ""
+}
+
+// nearlyFull names a Stream, or the disk, that unsent records have nearly filled.
+// Sent ones do not count, since they give way.
+func (d *Daemon) nearlyFull(s *Status) string {
+	unsentOnDisk, room := 0.0, float64(s.Storage.FreeBytes)
+	for _, st := range d.bufferStreams() {
+		o := st.Options()
+		var held StreamStatus
+		for _, l := range st.Shards() {
+			held.add(l.Bounds())
+		}
+		unsent := float64(held.Bytes) * min(1, float64(backlog(st))/float64(max(held.Records, 1)))
+		if unsent >= nearlyFullShare*float64(o.MaxBytes) {
+			return "Stream " + o.Name
+		}
+		if st.Shards()[0].Traits().OnDisk() {
+			unsentOnDisk, room = unsentOnDisk+unsent, room+float64(held.Bytes)-unsent
+		}
+	}
+	if room < lowDiskBytes || unsentOnDisk >= nearlyFullShare*(unsentOnDisk+room) {
+		return "the disk"
+	}
+	return ""
+}
+
+func (d *Daemon) forwardedStreams() []*stream.Stream {
+	return slices.DeleteFunc(d.streams(), func(s *stream.Stream) bool { return len(s.Options().Links()) == 0 && len(s.Holds()) == 0 })
+}
+
+// bufferStreams are the forwarded Streams whose filling up would cost the line
+// something. The ledger and a heartbeat's Stream are small, and meant to wrap.
+func (d *Daemon) bufferStreams() []*stream.Stream {
+	fromClients := func(filter string) bool { return !strings.HasPrefix(filter, access.SystemPrefix) }
+	return slices.DeleteFunc(d.forwardedStreams(), func(s *stream.Stream) bool {
+		return s.Options().DropOldest && !slices.ContainsFunc(s.Options().Filters, fromClients)
+	})
+}
+
+// backlog is that of the Stream's slowest link, or all that has come since a backlog that is held.
+func backlog(s *stream.Stream) (records uint64) {
+	for _, r := range s.Options().Links() {
+		records = max(records, s.Cursor(r.Name).Backlog())
+	}
+	for _, h := range s.Holds() {
+		if h.Backlog > 0 {
+			records = max(records, h.Records)
+		}
+	}
+	return records
 }
