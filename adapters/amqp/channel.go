@@ -39,15 +39,15 @@ func (c *conn) openChannel(id uint16) error {
 	case id > c.maxChannel || len(c.channels) >= c.server.options.MaxChannels:
 		return fatal(codeNotAllowed, "channel %d is past channel-max; close some, or raise amqp.max_channels", id)
 	}
-	c.channels[id] = &channel{conn: c, id: id}
-	c.send(id, begin(channelOpenOK).longstr(nil))
+	c.channels[id] = &channel{conn: c, id: id, consumers: map[string]*consumer{}, getters: map[string]*consumer{}}
+	c.send(id, begin(channelOpen.ok()).longstr(nil))
 	return nil
 }
 
 func (ch *channel) onFrame(f frame, d *decoder) error {
 	c := ch.conn
 	switch {
-	case c.method == channelClose || c.method == channelCloseOK && ch.closing:
+	case c.method == channelClose || c.method == channelClose.ok() && ch.closing:
 		c.awaitSync()
 		if err := ch.stored(); err != nil {
 			return err
@@ -55,12 +55,12 @@ func (ch *channel) onFrame(f frame, d *decoder) error {
 		ch.release()
 		delete(c.channels, ch.id)
 		if c.method == channelClose {
-			c.send(ch.id, begin(channelCloseOK))
+			c.send(ch.id, begin(channelClose.ok()))
 		}
 		return nil
 	case ch.closing:
 		return nil
-	case f.kind != ch.arrival.expects():
+	case f.kind != cmp.Or(ch.arrival.next, frameMethod):
 		return fatal(codeUnexpected, "a publish is a method, a content header and then its body, with nothing between")
 	case f.kind == frameHeader:
 		return ch.onContentHeader(d)
@@ -82,7 +82,7 @@ func (ch *channel) onMethod(m method, d *decoder) error {
 		return ch.onConsume(d)
 	case basicCancel:
 		return ch.onCancel(d)
-	case basicCancelOK:
+	case basicCancel.ok():
 		return nil
 	case basicGet:
 		return ch.onGet(d)
@@ -103,10 +103,9 @@ func (ch *channel) onMethod(m method, d *decoder) error {
 	case exchangeDelete:
 		return ch.onExchangeDelete(d)
 	case confirmSelect:
-		var noWait bool
-		d.bits(&noWait)
+		noWait := d.bit()
 		ch.confirming = true
-		return ch.reply(cmp.Or(d.err(), ch.stored()), noWait, begin(confirmSelectOK))
+		return ch.reply(cmp.Or(d.err(), ch.stored()), noWait, begin(confirmSelect.ok()))
 	case txSelect, txCommit, txRollback:
 		return refusal(codeNotImplemented, "there are no transactions; use publisher confirms")
 	case exchangeBind, exchangeUnbind:

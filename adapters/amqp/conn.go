@@ -134,7 +134,7 @@ func (c *conn) finish(cause error) {
 	if told {
 		c.put(0, why.closing(connectionClose, c.method))
 	} else if errors.Is(cause, errClosedByClient) {
-		c.put(0, begin(connectionCloseOK))
+		c.put(0, begin(connectionClose.ok()))
 	}
 	c.finished = true
 	c.wake.Send()
@@ -231,7 +231,7 @@ func (c *conn) onFrame(f frame) error {
 		return c.openChannel(f.channel)
 	case ch != nil:
 		return ch.onFrame(f, d)
-	case c.method == channelCloseOK: // both ends closed it at once
+	case c.method == channelClose.ok(): // both ends closed it at once
 		return nil
 	}
 	return fatal(codeChannel, "channel %d is not open", f.channel)

@@ -14,9 +14,7 @@ import (
 const directReplyTo = "amq.rabbitmq.reply-to"
 
 func (ch *channel) onQos(d *decoder) error {
-	var shared bool
-	size, count := d.long(), int(d.short())
-	d.bits(&shared)
+	size, count, shared := d.long(), int(d.short()), d.bit()
 	switch {
 	case size != 0:
 		return refusal(codeNotImplemented, "a prefetch size is not supported; give a count")
@@ -25,15 +23,14 @@ func (ch *channel) onQos(d *decoder) error {
 	default:
 		ch.prefetch = count
 	}
-	return ch.reply(d.err(), false, begin(basicQosOK))
+	return ch.reply(d.err(), false, begin(basicQos.ok()))
 }
 
 func (ch *channel) onFlow(d *decoder) error {
-	var active bool
-	d.bits(&active)
+	active := d.bit()
 	ch.adjust(func() {
 		ch.paused = !active
-		ch.conn.put(ch.id, begin(channelFlowOK).bit(active))
+		ch.conn.put(ch.id, begin(channelFlow.ok()).bit(active))
 	})
 	return d.err()
 }
@@ -50,9 +47,8 @@ func (ch *channel) adjust(change func()) {
 }
 
 func (ch *channel) onConsume(d *decoder) (err error) {
-	var noLocal, noAck, exclusive, noWait bool
 	_, name, tag := d.short(), d.shortstr(), d.shortstr()
-	d.bits(&noLocal, &noAck, &exclusive, &noWait)
+	_, noAck, exclusive, noWait := d.bit(), d.bit(), d.bit(), d.bit() // the first is no-local
 	for f := range d.table().members {
 		if f.name == "x-priority" || f.name == "x-stream-offset" {
 			return refusal(codeNotImplemented, "the argument %s is not supported", f.name)
@@ -64,7 +60,7 @@ func (ch *channel) onConsume(d *decoder) (err error) {
 	case d.bad:
 		return d.err()
 	case name != directReplyTo:
-		k.queue, err = ch.resolve(name)
+		k.queue, err = ch.resolve(d, name)
 	case ch.replies != "" || !noAck:
 		return refusal(codePrecondition, "a channel consumes %s once, and with no-ack", directReplyTo)
 	default:
@@ -89,15 +85,14 @@ func (ch *channel) onConsume(d *decoder) (err error) {
 		return err
 	}
 	if !noWait {
-		c.put(ch.id, begin(basicConsumeOK).shortstr(k.tag))
+		c.put(ch.id, begin(basicConsume.ok()).shortstr(k.tag))
 	}
 	return nil
 }
 
 func (ch *channel) onCancel(d *decoder) error {
-	var noWait bool
-	c, tag := ch.conn, d.shortstr()
-	d.bits(&noWait)
+	c := ch.conn
+	tag, noWait := d.shortstr(), d.bit()
 	if d.bad {
 		return d.err()
 	}
@@ -113,16 +108,14 @@ func (ch *channel) onCancel(d *decoder) error {
 		}
 		c.afterDelete(c.queues.Left(k.queue))
 	}
-	return ch.reply(nil, noWait, begin(basicCancelOK).shortstr(tag))
+	return ch.reply(nil, noWait, begin(basicCancel.ok()).shortstr(tag))
 }
 
 func (ch *channel) onGet(d *decoder) error {
-	var noAck bool
-	d.short()
-	name, err := ch.resolve(d.shortstr())
-	d.bits(&noAck)
-	if d.bad || err != nil {
-		return cmp.Or(d.err(), err)
+	_, name, noAck := d.short(), d.shortstr(), d.bit()
+	name, err := ch.resolve(d, name)
+	if err != nil {
+		return err
 	}
 	c := ch.conn
 	c.awaitSync() // so that it finds what this client has published
@@ -149,7 +142,7 @@ func (ch *channel) get(name string, noAck bool) error {
 		_ = k.feed.Settle(delivery.Receipt, feed.Ack) // if it fails, the Message comes again
 	}
 	stats, _ := c.queues.Inspect(name) // the count is only a hint
-	k.put(begin(basicGetOK), delivery, !noAck, func(e encoder) encoder { return e.count(stats.Messages - stats.InFlight) })
+	k.put(begin(basicGet.ok()), delivery, !noAck, make(encoder, 0, 4).count(stats.Messages-stats.InFlight))
 	return nil
 }
 
@@ -175,13 +168,9 @@ func (ch *channel) fetch(name string, d *feed.Delivery) (k *consumer, ok bool, e
 }
 
 func (ch *channel) onSettle(m method, d *decoder) error {
-	var many, requeue bool
 	tag, outcome := d.longlong(), feed.Ack
-	if m == basicReject {
-		d.bits(&requeue)
-	} else {
-		d.bits(&many, &requeue)
-	}
+	many := m != basicReject && d.bit()
+	requeue := d.bit()
 	switch {
 	case d.bad:
 		return d.err()
@@ -210,7 +199,7 @@ func (ch *channel) onRecover(m method) error {
 	ch.adjust(func() {
 		ch.settle(0, len(ch.unacked), feed.Nack)
 		if m == basicRecover {
-			ch.conn.put(ch.id, begin(basicRecoverOK))
+			ch.conn.put(ch.id, begin(basicRecover.ok()))
 		}
 	})
 	return nil

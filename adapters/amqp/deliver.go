@@ -76,9 +76,6 @@ func (k *consumer) open() (err error) {
 		return err
 	}
 	c.feeds++
-	if ch.consumers == nil {
-		ch.consumers, ch.getters = map[string]*consumer{}, map[string]*consumer{}
-	}
 	if k.role == queue.Poller {
 		ch.getters[k.queue] = k
 	} else {
@@ -159,7 +156,7 @@ func (k *consumer) deliver() error {
 			return err
 		}
 		k.due.Store(true)
-		k.put(begin(basicDeliver).shortstr(k.tag), d, k.limit > 0, func(e encoder) encoder { return e })
+		k.put(begin(basicDeliver).shortstr(k.tag), d, k.limit > 0, nil)
 		if len(ch.conn.out) >= batchBytes {
 			break
 		}
@@ -167,8 +164,8 @@ func (k *consumer) deliver() error {
 	return nil
 }
 
-// put completes basic.deliver or basic.get-ok, and queues it with its content.
-func (k *consumer) put(e encoder, d *feed.Delivery, needsAck bool, finish func(encoder) encoder) {
+// put adds the fields that basic.deliver and basic.get-ok share, and then the last ones. It queues the method with its content.
+func (k *consumer) put(e encoder, d *feed.Delivery, needsAck bool, last encoder) {
 	ch, c := k.channel, k.channel.conn
 	ch.delivered++
 	if needsAck {
@@ -176,7 +173,7 @@ func (k *consumer) put(e encoder, d *feed.Delivery, needsAck bool, finish func(e
 		k.unacked++
 	}
 	m := envelopeOf(&d.Message, c.now())
-	e = finish(e.longlong(ch.delivered).bit(d.Attempt > 1).shortstr(m.exchange).shortstr(m.key))
+	e = append(e.longlong(ch.delivered).bit(d.Attempt > 1).shortstr(m.exchange).shortstr(m.key), last...)
 	c.putContent(ch.id, e, m.encode(c.frameBytes-frameOverhead-contentHeaderBytes), d.Message.Payload)
 	c.socket.Counts.Sent.Add(1)
 }

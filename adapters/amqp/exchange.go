@@ -164,11 +164,8 @@ func (v *vhost) removeUnused(c *conn) error {
 }
 
 func (ch *channel) onExchangeDeclare(d *decoder) error {
-	var want exchange
-	var passive, durable, noWait bool
 	_, name, kind := d.short(), d.shortstr(), d.shortstr()
-	d.bits(&passive, &durable, &want.AutoDelete, &want.Internal, &noWait)
-	want.Kind, want.transient = kind, !durable
+	passive, durable, autoDelete, internal, noWait := d.bit(), d.bit(), d.bit(), d.bit(), d.bit()
 	var err error
 	switch arguments := d.table(); {
 	case d.bad:
@@ -180,17 +177,16 @@ func (ch *channel) onExchangeDeclare(d *decoder) error {
 	case arguments.get("alternate-exchange").kind != 0:
 		return refusal(codeNotImplemented, "there are no alternate exchanges; publish with mandatory, and handle what returns")
 	default:
-		err = ch.conn.vhost.declare(ch.conn, name, want)
+		err = ch.conn.vhost.declare(ch.conn, name, exchange{Kind: kind, AutoDelete: autoDelete, Internal: internal, transient: !durable})
 	}
-	return ch.reply(err, noWait, begin(exchangeDeclareOK))
+	return ch.reply(err, noWait, begin(exchangeDeclare.ok()))
 }
 
 func (ch *channel) onExchangeDelete(d *decoder) error {
-	var ifUnused, noWait bool
 	_, name := d.short(), d.shortstr()
-	d.bits(&ifUnused, &noWait)
+	ifUnused, noWait := d.bit(), d.bit()
 	if d.bad {
 		return d.err()
 	}
-	return ch.reply(ch.conn.vhost.delete(ch.conn, name, ifUnused), noWait, begin(exchangeDeleteOK))
+	return ch.reply(ch.conn.vhost.delete(ch.conn, name, ifUnused), noWait, begin(exchangeDelete.ok()))
 }

@@ -30,66 +30,49 @@ const (
 	classConnection = 10
 	classBasic      = 60
 
-	connectionStart   method = classConnection<<16 | 10
-	connectionStartOK method = classConnection<<16 | 11
-	connectionTune    method = classConnection<<16 | 30
-	connectionTuneOK  method = classConnection<<16 | 31
-	connectionOpen    method = classConnection<<16 | 40
-	connectionOpenOK  method = classConnection<<16 | 41
-	connectionClose   method = classConnection<<16 | 50
-	connectionCloseOK method = classConnection<<16 | 51
+	connectionStart method = classConnection<<16 | 10
+	connectionTune  method = classConnection<<16 | 30
+	connectionOpen  method = classConnection<<16 | 40
+	connectionClose method = classConnection<<16 | 50
 
-	channelOpen    method = 20<<16 | 10
-	channelOpenOK  method = 20<<16 | 11
-	channelFlow    method = 20<<16 | 20
-	channelFlowOK  method = 20<<16 | 21
-	channelClose   method = 20<<16 | 40
-	channelCloseOK method = 20<<16 | 41
+	channelOpen  method = 20<<16 | 10
+	channelFlow  method = 20<<16 | 20
+	channelClose method = 20<<16 | 40
 
-	exchangeDeclare   method = 40<<16 | 10
-	exchangeDeclareOK method = 40<<16 | 11
-	exchangeDelete    method = 40<<16 | 20
-	exchangeDeleteOK  method = 40<<16 | 21
-	exchangeBind      method = 40<<16 | 30
-	exchangeUnbind    method = 40<<16 | 40
+	exchangeDeclare method = 40<<16 | 10
+	exchangeDelete  method = 40<<16 | 20
+	exchangeBind    method = 40<<16 | 30
+	exchangeUnbind  method = 40<<16 | 40
 
-	queueDeclare   method = 50<<16 | 10
-	queueDeclareOK method = 50<<16 | 11
-	queueBind      method = 50<<16 | 20
-	queueBindOK    method = 50<<16 | 21
-	queuePurge     method = 50<<16 | 30
-	queuePurgeOK   method = 50<<16 | 31
-	queueDelete    method = 50<<16 | 40
-	queueDeleteOK  method = 50<<16 | 41
-	queueUnbind    method = 50<<16 | 50
-	queueUnbindOK  method = 50<<16 | 51
+	queueDeclare method = 50<<16 | 10
+	queueBind    method = 50<<16 | 20
+	queuePurge   method = 50<<16 | 30
+	queueDelete  method = 50<<16 | 40
+	queueUnbind  method = 50<<16 | 50
 
 	basicQos          method = classBasic<<16 | 10
-	basicQosOK        method = classBasic<<16 | 11
 	basicConsume      method = classBasic<<16 | 20
-	basicConsumeOK    method = classBasic<<16 | 21
 	basicCancel       method = classBasic<<16 | 30
-	basicCancelOK     method = classBasic<<16 | 31
 	basicPublish      method = classBasic<<16 | 40
 	basicReturn       method = classBasic<<16 | 50
 	basicDeliver      method = classBasic<<16 | 60
 	basicGet          method = classBasic<<16 | 70
-	basicGetOK        method = classBasic<<16 | 71
 	basicGetEmpty     method = classBasic<<16 | 72
 	basicAck          method = classBasic<<16 | 80
 	basicReject       method = classBasic<<16 | 90
 	basicRecoverAsync method = classBasic<<16 | 100
 	basicRecover      method = classBasic<<16 | 110
-	basicRecoverOK    method = classBasic<<16 | 111
 	basicNack         method = classBasic<<16 | 120
 
-	confirmSelect   method = 85<<16 | 10
-	confirmSelectOK method = 85<<16 | 11
+	confirmSelect method = 85<<16 | 10
 
 	txSelect   method = 90<<16 | 10
 	txCommit   method = 90<<16 | 20
 	txRollback method = 90<<16 | 30
 )
+
+// ok is the method that answers this one, as queue.bind-ok does queue.bind. Of those that are served, each has the next id.
+func (m method) ok() method { return m + 1 }
 
 // A frame's payload lasts until the next is read.
 type frame struct {
@@ -149,6 +132,8 @@ func appendFrame(b []byte, kind byte, channel uint16, payload []byte) []byte {
 type decoder struct {
 	rest []byte
 	bad  bool
+	// flags is the octet that bits share, and mask picks the last that was read.
+	flags, mask byte
 }
 
 func (d *decoder) take(n uint32) []byte {
@@ -175,12 +160,12 @@ func (d *decoder) longlong() uint64 { return number(d.take(8)) }
 func (d *decoder) shortstr() string { return string(d.take(uint32(d.octet()))) }
 func (d *decoder) longstr() []byte  { return d.take(d.long()) }
 
-// bits reads a run of flags, which share an octet.
-func (d *decoder) bits(flags ...*bool) {
-	packed := d.octet()
-	for i, flag := range flags {
-		*flag = packed>>i&1 != 0
+// bit reads the next flag. No method has more than one run of them.
+func (d *decoder) bit() bool {
+	if d.mask <<= 1; d.mask == 0 {
+		d.flags, d.mask = d.octet(), 1
 	}
+	return d.flags&d.mask != 0
 }
 
 func (d *decoder) err() error {

@@ -18,8 +18,8 @@ func call(channel uint16, e encoder) []byte { return appendFrame(nil, frameMetho
 // opening logs in, and opens channel 1.
 func opening(heartbeat uint16) []byte {
 	return slices.Concat([]byte(protocolHeader),
-		call(0, begin(connectionStartOK).longstr(nil).shortstr("PLAIN").longstr([]byte("\x00guest\x00guest")).shortstr("en_US")),
-		call(0, begin(connectionTuneOK).short(0).long(0).short(heartbeat)),
+		call(0, begin(connectionStart.ok()).longstr(nil).shortstr("PLAIN").longstr([]byte("\x00guest\x00guest")).shortstr("en_US")),
+		call(0, begin(connectionTune.ok()).short(0).long(0).short(heartbeat)),
 		call(0, begin(connectionOpen).shortstr("/").short(0)),
 		call(1, begin(channelOpen).shortstr("")))
 }

@@ -75,7 +75,7 @@ func (c *conn) login(who access.Credentials) error {
 		mechanisms += " EXTERNAL"
 	}
 	c.send(0, c.greeting(mechanisms))
-	d, err := c.expect(connectionStartOK)
+	d, err := c.expect(connectionStart.ok())
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func (c *conn) identify() {
 func (c *conn) tune() error {
 	o := &c.server.options
 	c.send(0, begin(connectionTune).short(uint16(o.MaxChannels)).long(maxFrameBytes).short(uint16(o.Heartbeat/time.Second)))
-	d, err := c.expect(connectionTuneOK)
+	d, err := c.expect(connectionTune.ok())
 	if err != nil {
 		return err
 	}
@@ -149,6 +149,6 @@ func (c *conn) open() error {
 		return explain(err)
 	}
 	c.vhost = v
-	c.send(0, begin(connectionOpenOK).shortstr(""))
+	c.send(0, begin(connectionOpen.ok()).shortstr(""))
 	return nil
 }

@@ -1,7 +1,6 @@
 package amqp
 
 import (
-	"cmp"
 	"errors"
 	"strings"
 	"time"
@@ -28,13 +27,11 @@ type arrival struct {
 	pool     *semaphore.Weighted
 }
 
-func (a *arrival) expects() byte { return cmp.Or(a.next, frameMethod) }
-
 func (ch *channel) onPublish(d *decoder) error {
-	var immediate bool
 	a := &ch.arrival
 	_, a.exchange, a.key = d.short(), d.shortstr(), d.shortstr()
-	d.bits(&a.mandatory, &immediate)
+	a.mandatory = d.bit()
+	immediate := d.bit()
 	a.next = frameHeader
 	x, err := ch.conn.vhost.find(a.exchange)
 	switch {

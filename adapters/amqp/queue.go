@@ -11,12 +11,12 @@ import (
 	"github.com/sluice-mq/sluice/router/queue"
 )
 
-// resolve gives the Queue that a method names.
-func (ch *channel) resolve(name string) (string, error) {
-	if name = cmp.Or(name, ch.declared); name == "" {
+// resolve gives the Queue that a method names. It comes after the last field, and fails if any was malformed.
+func (ch *channel) resolve(d *decoder, name string) (string, error) {
+	if name = cmp.Or(name, ch.declared); name == "" && !d.bad {
 		return "", refusal(codeNotFound, "no queue is named, and this channel has declared none")
 	}
-	return queueName(name), nil
+	return queueName(name), d.err()
 }
 
 // applyArguments refuses what it cannot do, since the client would rely on it.
@@ -44,11 +44,9 @@ func applyArguments(t *queue.Terms, arguments field) error {
 }
 
 func (ch *channel) onQueueDeclare(d *decoder) error {
-	var want queue.Declaration
-	var passive, durable, noWait bool
 	_, name := d.short(), d.shortstr()
-	d.bits(&passive, &durable, &want.Exclusive, &want.Terms.AutoDelete, &noWait)
-	want.Terms.Transient = !durable
+	passive, durable, exclusive, autoDelete, noWait := d.bit(), d.bit(), d.bit(), d.bit(), d.bit()
+	want := queue.Declaration{Exclusive: exclusive, Terms: queue.Terms{AutoDelete: autoDelete, Transient: !durable}}
 	c, err := ch.conn, applyArguments(&want.Terms, d.table())
 	if d.bad || err != nil && !passive {
 		return cmp.Or(d.err(), err)
@@ -58,7 +56,7 @@ func (ch *channel) onQueueDeclare(d *decoder) error {
 	switch {
 	case passive:
 		var real string
-		if real, err = ch.resolve(name); err == nil {
+		if real, err = ch.resolve(d, name); err == nil {
 			stats, err = c.queues.Inspect(real)
 		}
 		name = cmp.Or(name, ch.declared)
@@ -70,35 +68,31 @@ func (ch *channel) onQueueDeclare(d *decoder) error {
 		stats, err = c.queues.Declare(c.ctx, queueName(name), want)
 	}
 	ch.declared = name
-	return ch.reply(err, noWait, begin(queueDeclareOK).shortstr(name).count(stats.Messages-stats.InFlight).count(uint64(stats.Consumers)))
+	return ch.reply(err, noWait, begin(queueDeclare.ok()).shortstr(name).count(stats.Messages-stats.InFlight).count(uint64(stats.Consumers)))
 }
 
 func (ch *channel) onBinding(m method, d *decoder) error {
-	var noWait bool
 	_, name, from, key := d.short(), d.shortstr(), d.shortstr(), d.shortstr()
-	if m == queueBind {
-		d.bits(&noWait)
-	}
+	noWait := m == queueBind && d.bit()
 	d.table() // only a headers exchange would look at it
 	if name == "" {
 		key = cmp.Or(key, ch.declared)
 	}
-	name, err := ch.resolve(name)
+	name, err := ch.resolve(d, name)
 	c := ch.conn
 	switch {
-	case d.bad || err != nil:
-		return cmp.Or(d.err(), err)
+	case err != nil:
 	case from == "":
-		return refusal(codeAccess, "the default exchange reaches every queue by its name, and has no bindings")
+		err = refusal(codeAccess, "the default exchange reaches every queue by its name, and has no bindings")
 	case m == queueBind:
-		return ch.reply(c.vhost.bind(c, name, from, key), noWait, begin(queueBindOK))
+		err = c.vhost.bind(c, name, from, key)
 	default:
 		if err = c.queues.Unbind(c.ctx, name, labelOf(from, key)); errors.Is(err, feed.ErrNotFound) {
 			err = nil
 		}
 		c.afterDelete(nil)
-		return ch.reply(err, false, begin(queueUnbindOK))
 	}
+	return ch.reply(err, noWait, begin(m.ok()))
 }
 
 func (v *vhost) bind(c *conn, name, from, key string) error {
@@ -122,25 +116,22 @@ func (v *vhost) bind(c *conn, name, from, key string) error {
 }
 
 func (ch *channel) onPurge(d *decoder) error {
-	var noWait bool
-	d.short()
-	name, err := ch.resolve(d.shortstr())
-	d.bits(&noWait)
-	if d.bad || err != nil {
-		return cmp.Or(d.err(), err)
+	_, name, noWait := d.short(), d.shortstr(), d.bit()
+	name, err := ch.resolve(d, name)
+	if err != nil {
+		return err
 	}
 	ch.conn.awaitSync()
 	purged, err := ch.conn.queues.Purge(name)
-	return ch.reply(err, noWait, begin(queuePurgeOK).count(purged))
+	return ch.reply(err, noWait, begin(queuePurge.ok()).count(purged))
 }
 
 func (ch *channel) onQueueDelete(d *decoder) error {
-	var ifUnused, ifEmpty, noWait bool
-	d.short()
-	name, err := ch.resolve(d.shortstr())
-	d.bits(&ifUnused, &ifEmpty, &noWait)
-	if d.bad || err != nil {
-		return cmp.Or(d.err(), err)
+	_, name := d.short(), d.shortstr()
+	ifUnused, ifEmpty, noWait := d.bit(), d.bit(), d.bit()
+	name, err := ch.resolve(d, name)
+	if err != nil {
+		return err
 	}
 	c, waiting := ch.conn, uint64(0)
 	c.awaitSync()
@@ -158,5 +149,5 @@ func (ch *channel) onQueueDelete(d *decoder) error {
 		err = nil
 	}
 	c.afterDelete(nil)
-	return ch.reply(err, noWait, begin(queueDeleteOK).count(waiting))
+	return ch.reply(err, noWait, begin(queueDelete.ok()).count(waiting))
 }

@@ -24,47 +24,34 @@ type field struct {
 	value []byte
 }
 
-// width gives the size of a kind of value, or -1 if a length comes first. The
-// kinds are RabbitMQ's, which clients follow where the specification differs.
-func width(kind byte) (n int, known bool) {
-	switch kind {
-	case 'V':
-		return 0, true
-	case 't', 'b', 'B':
-		return 1, true
-	case 's', 'U', 'u':
-		return 2, true
-	case 'I', 'i', 'f':
-		return 4, true
-	case 'D':
-		return 5, true
-	case 'l', 'L', 'd', 'T':
-		return 8, true
-	case 'S', 'x', 'A', 'F':
-		return -1, true
-	}
-	return 0, false
-}
-
-// field reads a value, after its name if it is in a table.
+// field reads a value, after its name if it is in a table. The kinds are
+// RabbitMQ's, which clients follow where the specification differs.
 func (d *decoder) field(named bool) (f field) {
 	if named {
 		f.name = d.shortstr()
 	}
-	f.kind = d.octet()
-	switch n, known := width(f.kind); {
-	case !known:
-		d.rest, d.bad = nil, true
-	case n < 0:
+	switch f.kind = d.octet(); f.kind {
+	case 'V':
+	case 't', 'b', 'B':
+		f.value = d.take(1)
+	case 's', 'U', 'u':
+		f.value = d.take(2)
+	case 'I', 'i', 'f':
+		f.value = d.take(4)
+	case 'D':
+		f.value = d.take(5)
+	case 'l', 'L', 'd', 'T':
+		f.value = d.take(8)
+	case 'S', 'x', 'A', 'F':
 		f.value = d.longstr()
 	default:
-		f.value = d.take(uint32(n))
+		d.rest, d.bad = nil, true
 	}
 	return f
 }
 
 func (e encoder) value(f field) encoder {
-	if n, _ := width(f.kind); n < 0 {
+	if f.kind == 'S' || f.kind == 'x' || f.nests() {
 		return e.octet(f.kind).longstr(f.value)
 	}
 	return append(e.octet(f.kind), f.value...)
@@ -72,9 +59,11 @@ func (e encoder) value(f field) encoder {
 
 func (e encoder) field(f field) encoder { return e.shortstr(f.name).value(f) }
 
+func (f field) nests() bool { return f.kind == 'F' || f.kind == 'A' }
+
 // members visits what a table or an array holds, as far as that is well formed.
 func (f field) members(yield func(field) bool) {
-	for d := (decoder{rest: f.value}); len(d.rest) > 0 && (f.kind == 'F' || f.kind == 'A'); {
+	for d := (decoder{rest: f.value}); len(d.rest) > 0 && f.nests(); {
 		if member := d.field(f.kind == 'F'); d.bad || !yield(member) {
 			return
 		}
@@ -95,7 +84,7 @@ func (f field) get(name string) field {
 
 // check walks all that is nested.
 func (f field) check(depth int) error {
-	if f.kind != 'F' && f.kind != 'A' {
+	if !f.nests() {
 		return nil
 	}
 	d := decoder{rest: f.value}
