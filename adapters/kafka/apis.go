@@ -80,11 +80,6 @@ func (s *Server) versions() (keys []kmsg.ApiVersionsResponseApiKey) {
 	return keys
 }
 
-// versionsRefusal is in version 0, which every client can read, and tells it what to ask instead.
-func (s *Server) versionsRefusal() kmsg.Response {
-	return &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: s.versions()}
-}
-
 // unsupported answers a request that was never advertised with UNSUPPORTED_VERSION,
 // wherever its response has room for an error. If it has none, the connection ends.
 func (c *call) unsupported(request kmsg.Request) (kmsg.Response, error) {

@@ -16,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
@@ -50,7 +51,7 @@ type conn struct {
 	socket  *listen.Conn
 	ctx     context.Context
 	end     context.CancelCauseFunc
-	replies chan reply
+	replies chan *call
 	// unansweredItems counts the topics and partitions of the Produces that are unanswered.
 	unansweredItems atomic.Int32
 	// requestHolds is the budget that the last request has part of, if any.
@@ -69,30 +70,22 @@ type conn struct {
 	tenant *tenant
 }
 
-// A reply is a response that waits for its turn.
-type reply struct {
-	correlation int32
-	// make returns nil to send nothing, and an error to end the connection after what it returns.
-	make func(*call) (kmsg.Response, error)
-	held reservations
-	// done, if set, is closed when it is sent. The reader takes no request meanwhile.
-	done chan struct{}
-}
-
-// A call is a request that is being answered.
+// A call is a request that has been read, and waits its turn to be answered.
 type call struct {
 	*conn
+	correlation int32
+	// respond returns nil to send nothing, and an error to end the connection after what it returns.
+	respond func() (kmsg.Response, error)
 	// held is given back once the response is encoded, or by a request that is about to wait.
 	held reservations
 	// sizeHint is about the size of the response.
 	sizeHint int
-	// hidden counts the records that the response passes over, and hiddenTopic is the first one's.
-	hidden      int
-	hiddenTopic string
+	// done, if set, is closed when the response is sent. The reader takes no request meanwhile.
+	done chan struct{}
 }
 
 func (s *Server) newConn(socket *listen.Conn) listen.Handler {
-	c := &conn{server: s, socket: socket, replies: make(chan reply, maxPipelined)}
+	c := &conn{server: s, socket: socket, replies: make(chan *call, maxPipelined)}
 	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c
 }
@@ -211,11 +204,13 @@ func (c *conn) dispatch(key kmsg.Key, version int16, correlation int32) (err err
 	switch {
 	case key == kmsg.ApiVersions && !served:
 		c.frame.skip(c.frame.left)
-		return errors.Join(c.frame.err, c.answer(correlation, c.server.versionsRefusal(), nil))
+		// The refusal is in version 0, which every client can read, and tells it what to ask instead.
+		c.answer(correlation, &kmsg.ApiVersionsResponse{ErrorCode: kerr.UnsupportedVersion.Code, ApiKeys: c.server.versions()})
+		return c.frame.err
 	case key == kmsg.Produce && served:
 		return c.readProduce(version, correlation)
 	}
-	r, limit := reply{correlation: correlation}, maxOpenBytes
+	r, limit := &call{conn: c, correlation: correlation}, maxOpenBytes
 	if served && !open {
 		limit = maxRequestBytes
 	}
@@ -228,10 +223,11 @@ func (c *conn) dispatch(key kmsg.Key, version int16, correlation int32) (err err
 		a.serve = (*call).unsupported
 	}
 	if open {
-		response, err := a.serve(&call{conn: c}, request)
-		return c.answer(correlation, response, err)
+		response, err := a.serve(r, request)
+		c.answer(correlation, response)
+		return err
 	}
-	r.make, r.done = func(c *call) (kmsg.Response, error) { return a.serve(c, request) }, make(chan struct{})
+	r.respond, r.done = func() (kmsg.Response, error) { return a.serve(r, request) }, make(chan struct{})
 	return c.queueReply(r)
 }
 
@@ -258,13 +254,12 @@ func (c *conn) readBody(key kmsg.Key, version int16, limit int, held *reservatio
 	return request, f.err
 }
 
-// answer queues a response that is ready, and returns the error that it was given.
-func (c *conn) answer(correlation int32, response kmsg.Response, err error) error {
-	c.replies <- reply{correlation: correlation, make: func(*call) (kmsg.Response, error) { return response, nil }}
-	return err
+// answer queues a response that is ready.
+func (c *conn) answer(correlation int32, response kmsg.Response) {
+	c.replies <- &call{conn: c, correlation: correlation, respond: func() (kmsg.Response, error) { return response, nil }}
 }
 
-func (c *conn) queueReply(r reply) error {
+func (c *conn) queueReply(r *call) error {
 	c.replies <- r
 	if r.done != nil {
 		if err := c.awaitRequest(); err != nil {
@@ -279,22 +274,21 @@ func (c *conn) queueReply(r reply) error {
 func (c *conn) writeLoop() {
 	var failed bool
 	for r := range c.replies {
-		one := call{conn: c, held: r.held}
 		if !failed {
-			if err := one.send(r); err != nil {
+			if err := r.send(); err != nil {
 				failed = true
 				c.end(err)
 			}
 		}
-		one.held.release()
+		r.held.release()
 		if r.done != nil {
 			close(r.done)
 		}
 	}
 }
 
-func (c *call) send(r reply) error {
-	response, fatal := r.make(c)
+func (c *call) send() error {
+	response, fatal := c.respond()
 	if response == nil {
 		return fatal
 	}
@@ -302,7 +296,7 @@ func (c *call) send(r reply) error {
 	defer out.release()
 	b := out.borrow(max(c.sizeHint, 4))[:4]
 	if _, bare := response.(bareToken); !bare {
-		b = binary.BigEndian.AppendUint32(b, uint32(r.correlation))
+		b = binary.BigEndian.AppendUint32(b, uint32(c.correlation))
 		if response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16() {
 			b = append(b, 0) // no tags
 		}

@@ -53,17 +53,18 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 	}
 	var grew worker.Signal
 	for {
+		g := gathering{call: c}
 		sources, failed := c.describePartitions(in, out)
-		records, enough, err := c.gather(in, sources)
+		enough, err := g.gather(in, sources)
 		if err != nil {
 			return err
 		}
 		if failed || enough || !mayWait || !time.Now().Before(deadline) {
-			c.socket.Counts.Sent.Add(uint64(records))
-			c.noteHidden()
+			c.socket.Counts.Sent.Add(uint64(g.records))
+			g.noteHidden()
 			return nil
 		}
-		out.Topics, c.sizeHint, c.hidden = nil, 0, 0
+		out.Topics, c.sizeHint = nil, 0
 		c.held.release()
 		if grew == nil {
 			grew = worker.NewSignal()
@@ -82,14 +83,14 @@ func (c *call) fetch(in *kmsg.FetchRequest, out *kmsg.FetchResponse) error {
 var errHidden = errors.New("the account may not read their Topics; if it should, add a topic read line to auth.acl_file and move its group back")
 
 // noteHidden counts what was passed over, and says so once, since the consumer cannot tell.
-func (c *call) noteHidden() {
-	n := uint64(c.hidden)
+func (g *gathering) noteHidden() {
+	n := uint64(g.hidden)
 	if n == 0 {
 		return
 	}
-	c.tenant.hidden.Add(n)
-	if c.socket.Counts.Dropped.Add(n) == n {
-		c.socket.Complain("a Kafka consumer is passing over records", errHidden, "topic", c.hiddenTopic)
+	g.tenant.hidden.Add(n)
+	if g.socket.Counts.Dropped.Add(n) == n {
+		g.socket.Complain("a Kafka consumer is passing over records", errHidden, "topic", g.hiddenTopic)
 	}
 }
 
@@ -151,13 +152,24 @@ func (c *call) describePartitions(in *kmsg.FetchRequest, out *kmsg.FetchResponse
 	return sources, failed
 }
 
+// A gathering is one attempt to fill a response.
+type gathering struct {
+	*call
+	buf              []byte
+	page             *wal.Page
+	records, scanned int
+	// hidden counts the records that it passes over, and hiddenTopic is the first one's.
+	hidden      int
+	hiddenTopic string
+}
+
 // gather shares the response among the sources, so that a long backlog in one hides no other.
-func (c *call) gather(in *kmsg.FetchRequest, sources []source) (records int, enough bool, err error) {
+func (g *gathering) gather(in *kmsg.FetchRequest, sources []source) (enough bool, err error) {
 	if len(sources) == 0 {
-		return 0, in.MinBytes <= 0, nil
+		return in.MinBytes <= 0, nil
 	}
-	if err := c.held.take(c.ctx, c.server.fetching, 1); err != nil {
-		return 0, false, err
+	if err := g.held.take(g.ctx, g.server.fetching, 1); err != nil {
+		return false, err
 	}
 	page := pages.Get().(*wal.Page)
 	defer func() {
@@ -165,7 +177,7 @@ func (c *call) gather(in *kmsg.FetchRequest, sources []source) (records int, eno
 			pages.Put(page)
 		}
 	}()
-	g := gathering{call: c, buf: c.held.borrow(fetchRoom)[:0], page: page}
+	g.buf, g.page = g.held.borrow(fetchRoom)[:0], page
 	total := min(int(in.MaxBytes), maxFetchBytes)
 	for i, s := range sources {
 		start := len(g.buf)
@@ -178,15 +190,8 @@ func (c *call) gather(in *kmsg.FetchRequest, sources []source) (records int, eno
 		s.out.ErrorCode, s.out.RecordBatches = codeOf(err), g.buf[start:]
 		enough = enough || next < uint64(s.out.HighWatermark) // waiting would bring no more
 	}
-	c.sizeHint += len(g.buf)
-	return g.records, enough || len(g.buf) >= int(in.MinBytes), nil
-}
-
-type gathering struct {
-	*call
-	buf              []byte
-	page             *wal.Page
-	records, scanned int
+	g.sizeHint += len(g.buf)
+	return enough || len(g.buf) >= int(in.MinBytes), nil
 }
 
 // read adds a batch of about the limit. As in Kafka, only a response's first record may be far over it.

@@ -48,43 +48,25 @@ type outcome struct {
 // readProduce publishes each batch as it comes off the socket. kmsg would need
 // the whole request in memory, and stock clients send up to 100 MiB in one.
 func (c *conn) readProduce(version int16, correlation int32) error {
-	f, out := &c.frame, &kmsg.ProduceResponse{Version: version}
-	f.flexible = out.IsFlexible()
-	f.skipTags()
-	var refused error
-	if version >= 3 && f.text() != "" {
-		refused = batch.ErrTransactional
-	}
-	acks := f.int16()
-	f.int32()
-	if acks < -1 || acks > 1 { // the timeout is for replicas
-		refused = refusal(kerr.InvalidRequiredAcks, "acks is none of 0, 1 and all")
-	}
-	t := pendingProduce{conn: c, out: out}
-	err := t.read(acks, refused)
-	if err == nil {
-		f.skip(f.left)
-	}
-	if err != nil || f.err != nil {
+	t := &pendingProduce{call: call{conn: c, correlation: correlation}, out: kmsg.ProduceResponse{Version: version}}
+	if err := t.read(); err != nil {
 		t.held.release()
-		return cmp.Or(err, f.err)
+		return err
 	}
-	items := int32(t.items)
-	t.held = append(t.held, func() { c.unansweredItems.Add(-items) })
-	r := reply{correlation: correlation, held: t.held, make: func(*call) (kmsg.Response, error) { return c.settle(out, t.outcomes, acks) }}
-	if c.unansweredItems.Add(items) > 2*manyPartitions || t.wide() {
-		r.done = make(chan struct{})
+	t.respond, t.held = t.settle, append(t.held, func() { c.unansweredItems.Add(-t.items) })
+	if c.unansweredItems.Add(t.items) > 2*manyPartitions || t.wide() {
+		t.done = make(chan struct{})
 	}
-	return c.queueReply(r)
+	return c.queueReply(&t.call)
 }
 
 // A pendingProduce is what a Produce keeps until it is answered.
 type pendingProduce struct {
-	*conn
-	out             *kmsg.ProduceResponse
+	call
+	acks            int16
+	out             kmsg.ProduceResponse
 	outcomes        []outcome
-	items, refusals int
-	held            reservations
+	items, refusals int32
 }
 
 func (t *pendingProduce) wide() bool { return t.items > manyPartitions }
@@ -100,8 +82,19 @@ func (t *pendingProduce) count() error {
 	return nil
 }
 
-func (t *pendingProduce) read(acks int16, refused error) error {
+func (t *pendingProduce) read() error {
 	f := &t.frame
+	f.flexible = t.out.IsFlexible()
+	f.skipTags()
+	var refused error
+	if t.out.Version >= 3 && f.text() != "" {
+		refused = batch.ErrTransactional
+	}
+	t.acks = f.int16()
+	f.int32() // the timeout is for replicas
+	if t.acks < -1 || t.acks > 1 {
+		refused = refusal(kerr.InvalidRequiredAcks, "acks is none of 0, 1 and all")
+	}
 	for topics := f.length(); topics > 0 && f.err == nil; topics-- {
 		if err := t.count(); err != nil {
 			return err
@@ -116,7 +109,7 @@ func (t *pendingProduce) read(acks int16, refused error) error {
 			if refused == nil && !t.wide() { // one that holds a budget pays with its next request
 				refused = t.awaitRate()
 			}
-			o := t.readBatch(answer.Topic, p.Partition, acks, refused)
+			o := t.readBatch(answer.Topic, p.Partition, t.acks, refused)
 			if o.err != nil {
 				if !errors.Is(o.err, errNotStored) && !errors.Is(o.err, access.ErrDenied) {
 					t.tenant.refused.Add(uint64(max(o.records, 1)))
@@ -131,18 +124,19 @@ func (t *pendingProduce) read(acks int16, refused error) error {
 		t.out.Topics = append(t.out.Topics, answer)
 		f.skipTags()
 	}
-	return nil
+	f.skip(f.left)
+	return f.err
 }
 
 // settle waits for the syncs. With no response to carry an error, the connection ends, as in Kafka.
-func (c *conn) settle(out *kmsg.ProduceResponse, outcomes []outcome, acks int16) (kmsg.Response, error) {
+func (t *pendingProduce) settle() (kmsg.Response, error) {
 	var last error
-	explained := 0
-	for _, t := range out.Topics {
-		for i := range t.Partitions {
-			p, o := &t.Partitions[i], outcomes[0]
+	outcomes, explained := t.outcomes, 0
+	for _, answer := range t.out.Topics {
+		for i := range answer.Partitions {
+			p, o := &answer.Partitions[i], outcomes[0]
 			outcomes = outcomes[1:]
-			if o.err == nil && acks != 0 {
+			if o.err == nil && t.acks != 0 {
 				o.err = o.ticket.Wait()
 			}
 			p.BaseOffset, p.LogStartOffset = o.offset, o.first
@@ -152,16 +146,16 @@ func (c *conn) settle(out *kmsg.ProduceResponse, outcomes []outcome, acks int16)
 					p.ErrorMessage = new(o.err.Error())
 				}
 				p.BaseOffset, last = -1, o.err
-				c.socket.Counts.Refused.Add(uint64(max(o.records, 1)))
-				c.socket.Complain("refused a Kafka producer's batch", o.err, "topic", t.Topic, "partition", p.Partition)
+				t.socket.Counts.Refused.Add(uint64(max(o.records, 1)))
+				t.socket.Complain("refused a Kafka producer's batch", o.err, "topic", answer.Topic, "partition", p.Partition)
 			}
 		}
 	}
-	if acks == 0 {
+	if t.acks == 0 {
 		return nil, last
 	}
-	out.ThrottleMillis = int32(min(c.handle.ThrottleTime().Milliseconds(), math.MaxInt32))
-	return out, nil
+	t.out.ThrottleMillis = int32(min(t.handle.ThrottleTime().Milliseconds(), math.MaxInt32))
+	return &t.out, nil
 }
 
 // awaitRate slows a producer between its batches, when it holds no budget and no lock.

@@ -43,18 +43,14 @@ func (c *conn) loginWithoutSASL() error {
 	if c.sasl.mechanism != "" {
 		return errors.New("the client did not finish its SASL login")
 	}
-	return c.login(c.who)
+	return c.admit(c.server.options.Gate.Login(c.who))
 }
 
-func (c *conn) login(who access.Credentials) error {
-	h, err := c.server.options.Gate.Login(who)
-	if err != nil {
-		return err
+// admit takes the outcome of a login.
+func (c *conn) admit(h *access.Handle, refused error) error {
+	if refused != nil {
+		return refused
 	}
-	return c.admit(h)
-}
-
-func (c *conn) admit(h *access.Handle) error {
 	t, err := c.server.tenantOf(h.Namespace())
 	if err == nil {
 		err = c.socket.Admit(h, false)
@@ -104,7 +100,8 @@ func (c *conn) readBareToken() error {
 	if err != nil {
 		return err
 	}
-	return c.answer(0, bareToken{token: token}, nil)
+	c.answer(0, bareToken{token: token})
+	return nil
 }
 
 func (c *conn) takeToken(token string) (answer []byte, err error) {
@@ -128,7 +125,7 @@ func (c *conn) takePlain(token string) error {
 	who := c.who
 	who.Name, who.Password, who.HasPassword = parts[1], []byte(parts[2]), true
 	c.noteName(who.Name)
-	return c.login(who)
+	return c.admit(c.server.options.Gate.Login(who))
 }
 
 // noteName lists the account that the client gave, whether or not it then logs in.
@@ -173,10 +170,7 @@ func (c *conn) finishSCRAM(token string) ([]byte, error) {
 		return nil, errToken
 	}
 	h, signature, err := c.sasl.challenge.Answer(c.sasl.exchange+signed, proof)
-	if err == nil {
-		err = c.admit(h)
-	}
-	if err != nil {
+	if err := c.admit(h, err); err != nil {
 		return nil, err
 	}
 	return base64.StdEncoding.AppendEncode([]byte("v="), signature), nil

@@ -24,7 +24,7 @@ const (
 // An Inflater decompresses one Batch at a time, so that there is one of each decoder.
 type Inflater struct {
 	mu   sync.Mutex
-	gzip *gzip.Reader
+	gzip gzip.Reader
 	zstd *zstd.Decoder
 }
 
@@ -57,9 +57,6 @@ func (f *Inflater) Inflate(b *Batch, room []byte) (err error) {
 }
 
 func (f *Inflater) gunzip(data, room []byte) ([]byte, error) {
-	if f.gzip == nil {
-		f.gzip = new(gzip.Reader)
-	}
 	source := bytes.NewReader(data)
 	defer source.Reset(nil)
 	if err := f.gzip.Reset(source); err != nil {
