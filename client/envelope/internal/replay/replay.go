@@ -6,11 +6,12 @@
 package replay
 
 import (
-	"container/heap"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 )
 
@@ -39,7 +40,7 @@ type window struct {
 	floor int64
 	ids   map[digest]int64 // with their times
 	busy  map[digest]bool  // being handled
-	marks oldestFirst
+	marks []mark           // oldest first
 }
 
 // A Guard is safe for concurrent use.
@@ -125,10 +126,12 @@ func (g *Guard) add(m mark) {
 		return
 	}
 	w.ids[m.id] = m.time
-	heap.Push(&w.marks, m)
+	at, _ := slices.BinarySearchFunc(w.marks, m.time, func(old mark, time int64) int { return cmp.Compare(old.time, time) })
+	w.marks = slices.Insert(w.marks, at, m) // at or near the end, as few come late
 	g.held++
 	if len(w.marks) > g.size {
-		oldest := heap.Pop(&w.marks).(mark)
+		oldest := w.marks[0]
+		w.marks = w.marks[1:]
 		if w.ids[oldest.id] == oldest.time { // a file may have an id that was forgotten and used again
 			delete(w.ids, oldest.id)
 		}
@@ -157,18 +160,6 @@ func (g *Guard) Close() error {
 	if g.journal == nil {
 		return nil
 	}
-	return g.journal.close()
-}
-
-type oldestFirst []mark
-
-func (h oldestFirst) Len() int           { return len(h) }
-func (h oldestFirst) Less(i, j int) bool { return h[i].time < h[j].time }
-func (h oldestFirst) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *oldestFirst) Push(m any)        { *h = append(*h, m.(mark)) }
-
-func (h *oldestFirst) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
+	g.journal.closed = true
+	return g.journal.release()
 }
