@@ -12,7 +12,9 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"iter"
 	"log/slog"
+	"maps"
 	"sync"
 )
 
@@ -67,7 +69,8 @@ func Open(ctx context.Context, url string, options *Options) (*Client, error) {
 	if err := checkText("account, password or name", c.address.account, c.address.password, c.options.Name); err != nil {
 		return nil, err
 	}
-	if c.link, err = c.connect(ctx, hooks{}); err != nil {
+	c.link = &link{client: c}
+	if err := c.link.open(ctx); err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", c.address.host, err)
 	}
 	c.requests.init(c)
@@ -84,16 +87,21 @@ func (c *Client) shutDown() error {
 	children := c.children
 	c.children = nil
 	c.mu.Unlock()
-	var closing sync.WaitGroup
-	for child := range children {
-		closing.Go(func() { _ = child.Close() }) // what a consumer leaves unacked comes again
-	}
-	closing.Wait()
+	closeAll(maps.Keys(children))
 	return c.link.close()
 }
 
-// addChild has Close close the child, or closes it now if it is too late for that.
-func (c *Client) addChild(child io.Closer) error {
+// closeAll closes consumers side by side. Their errors do not matter, since what they leave unacked comes again.
+func closeAll[T io.Closer](consumers iter.Seq[T]) {
+	var closing sync.WaitGroup
+	for one := range consumers {
+		closing.Go(func() { _ = one.Close() })
+	}
+	closing.Wait()
+}
+
+// addChild has the Client's Close close the child, and returns it. If it is too late for that, it closes it now.
+func addChild[T io.Closer](c *Client, child T) (none T, err error) {
 	c.mu.Lock()
 	open := c.children != nil
 	if open {
@@ -102,9 +110,9 @@ func (c *Client) addChild(child io.Closer) error {
 	c.mu.Unlock()
 	if !open {
 		_ = child.Close()
-		return ErrClosed
+		return none, ErrClosed
 	}
-	return nil
+	return child, nil
 }
 
 func (c *Client) removeChild(child io.Closer) {

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -72,8 +71,8 @@ func (l *link) dial(ctx context.Context) (*conn, error) {
 			case <-subscribed:
 			case <-c.ctx.Done():
 			}
-			if l.hooks.receive != nil && c.ctx.Err() == nil {
-				l.hooks.receive(c.ctx, newDelivery(r.Packet.Packet()))
+			if l.receive != nil && c.ctx.Err() == nil {
+				l.receive(c.ctx, newDelivery(r.Packet.Packet()))
 			}
 			return true, nil
 		}},
@@ -100,8 +99,8 @@ func (l *link) dial(ctx context.Context) (*conn, error) {
 	c.account = granted.User.Get(accountProperty)
 	c.window = int(min(cmp.Or(orZero(granted.ReceiveMaximum), maxInFlight), maxInFlight))
 	l.maxPacket.Store(cmp.Or(orZero(granted.MaximumPacketSize), math.MaxUint32))
-	if err = a.checkNamespace(granted.User.Get(namespaceProperty)); err == nil && l.hooks.subscribe != nil {
-		err = l.hooks.subscribe(ctx, c)
+	if err = a.checkNamespace(granted.User.Get(namespaceProperty)); err == nil && l.subscribe != nil {
+		err = l.subscribe(ctx, c)
 	}
 	if err != nil {
 		_ = c.socket.Close()
@@ -119,8 +118,6 @@ func (a *address) checkNamespace(actual string) error {
 	}
 	return nil
 }
-
-func newClientID(name string) string { return name + "-" + rand.Text()[:12] }
 
 func (c *conn) end(why error) {
 	select {
@@ -149,9 +146,6 @@ func (c *conn) subscribe(ctx context.Context, filter string, properties paho.Use
 	}
 	return p.User, err
 }
-
-// disconnect leaves the hanging up to the gateway, which has then read all that was written.
-func (c *conn) disconnect() { _, _ = new(packets.Disconnect).WriteTo(c.socket) }
 
 // A socket buffers reads, which paho makes a byte at a time, and has the lock that paho takes to write.
 type socket struct {

@@ -55,10 +55,7 @@ func (c *Client) Pull(ctx context.Context, source string, options *PullOptions) 
 	if err != nil {
 		return nil, err
 	}
-	if err := c.addChild(p); err != nil {
-		return nil, err
-	}
-	return p, nil
+	return addChild(c, p)
 }
 
 func (c *Client) pull(ctx context.Context, source string, prefetch int) (*PullConsumer, error) {
@@ -73,8 +70,8 @@ func (c *Client) pull(ctx context.Context, source string, prefetch int) (*PullCo
 		properties.Add(ackProperty, "manual").Add(prefetchProperty, strconv.Itoa(prefetch))
 	}
 	p := &PullConsumer{deliveries: make(chan *Delivery)}
-	var err error
-	p.link, err = c.connect(ctx, hooks{
+	p.link = &link{
+		client:    c,
 		subscribe: subscribeTo(source, properties),
 		receive: func(ctx context.Context, d *Delivery) {
 			select {
@@ -82,8 +79,8 @@ func (c *Client) pull(ctx context.Context, source string, prefetch int) (*PullCo
 			case <-ctx.Done():
 			}
 		},
-	})
-	return p, err
+	}
+	return p, p.link.open(ctx)
 }
 
 // subscribeTo returns a hook that subscribes to a source.

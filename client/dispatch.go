@@ -79,12 +79,12 @@ func (r *Dispatcher) Dispatch(ctx context.Context, d *Delivery) error {
 	var outcomes []error
 	for _, one := range handlers {
 		skipped := false
-		err := Handler(func(ctx context.Context, d *Delivery) error {
+		err := guarded(func() error {
 			if skipped = !one.canHandle(d); skipped {
 				return nil
 			}
 			return one.handler(ctx, d)
-		}).call(ctx, d)
+		})
 		if skipped {
 			continue
 		}

@@ -21,9 +21,6 @@ var (
 	ErrNotSent = errors.New("not sent")
 )
 
-// errLost is the outcome of a publish that may not be repeated, and whose connection ended.
-var errLost = errors.New("the connection was lost before the gateway answered")
-
 // Reason codes of MQTT 5. Those from codeFailed up are failures.
 const (
 	codeFailed      = 0x80

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -19,19 +20,16 @@ const (
 	lastRetry  = 2 * time.Second
 )
 
-// hooks make a link a consumer's.
-type hooks struct {
+// A link is a connection that comes back. Its one goroutine is run.
+type link struct {
+	// Its user sets client, and for a consumer subscribe and receive, and then calls open.
+	client *Client
 	// subscribe runs on each new connection. If it is refused for good, the link ends.
 	subscribe func(context.Context, *conn) error
 	// receive gets each delivery in order, and never while subscribe runs. It may block until ctx ends.
 	receive func(ctx context.Context, d *Delivery)
-}
 
-// A link is a connection that comes back. Its one goroutine is run.
-type link struct {
-	client    *Client
 	id        string
-	hooks     hooks
 	maxPacket atomic.Uint32
 	// account is who the gateway took the first connection for, which a certificate may decide.
 	account string
@@ -55,28 +53,27 @@ type link struct {
 	deadline  time.Time // of closing
 }
 
-// connect opens a link, with one attempt.
-func (c *Client) connect(ctx context.Context, h hooks) (*link, error) {
+// open makes one attempt to connect.
+func (l *link) open(ctx context.Context) error {
+	c := l.client
 	c.mu.Lock()
 	closed := c.children == nil
 	c.mu.Unlock()
 	if closed {
-		return nil, ErrClosed
+		return ErrClosed
 	}
-	l := &link{
-		client: c, id: newClientID(c.options.Name), hooks: h, done: make(chan struct{}),
-		queueSpace: semaphore.NewWeighted(maxQueuedBytes), queue: make(chan *Pending, maxQueuedBytes/minCostBytes),
-	}
+	l.id, l.done = c.options.Name+"-"+rand.Text()[:12], make(chan struct{})
+	l.queueSpace, l.queue = semaphore.NewWeighted(maxQueuedBytes), make(chan *Pending, maxQueuedBytes/minCostBytes)
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	l.close = sync.OnceValue(l.shutDown)
 	first, err := l.dial(ctx)
 	if err != nil {
 		l.cancel(err)
-		return nil, err
+		return err
 	}
 	l.account = first.account
 	go l.run(first)
-	return l, nil
+	return nil
 }
 
 func (l *link) run(c *conn) {

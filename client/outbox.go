@@ -20,8 +20,6 @@ const (
 // A Pending is a message on its way.
 type Pending struct {
 	packet *packets.Publish
-	// noResend keeps it from being sent again on the next connection.
-	noResend bool
 
 	link     *link
 	cost     int64
@@ -101,19 +99,16 @@ func (l *link) serve(c *conn) error {
 	w.write()
 	close(w.inFlight)
 	if l.ctx.Err() != nil {
-		c.disconnect()
+		_, _ = new(packets.Disconnect).WriteTo(c.socket) // the gateway hangs up, once it has read all that was written
 	}
 	why := <-c.ended
 	_, gotDisconnect := errors.AsType[*refusalError](why)
 	rejectedPacket := gotDisconnect && errors.Is(why, ErrInvalid)
 	var resend []*Pending
 	for _, p := range <-collected {
-		switch {
-		case p.noResend:
-			l.finish(p, errLost)
-		case rejectedPacket && p.sendAlone: // or it could end every connection
+		if rejectedPacket && p.sendAlone { // or it could end every connection
 			l.finish(p, why)
-		default:
+		} else {
 			p.sendAlone = p.sendAlone || rejectedPacket
 			resend = append(resend, p)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -21,14 +22,14 @@ var ErrReject = errors.New("rejected")
 // Any other error, or a panic, nacks it.
 type Handler func(ctx context.Context, d *Delivery) error
 
-// call turns a panic into an error.
-func (h Handler) call(ctx context.Context, d *Delivery) (err error) {
+// guarded calls the user's code, and turns a panic into an error.
+func guarded(call func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = &panicError{value, debug.Stack()}
 		}
 	}()
-	return h(ctx, d)
+	return call()
 }
 
 type panicError struct {
@@ -71,7 +72,7 @@ func (c *Client) Push(ctx context.Context, handlers map[string]Handler, options 
 			from, err = c.pull(ctx, source, concurrency)
 		}
 		if err != nil {
-			closeAll(sources)
+			closeAll(maps.Keys(sources))
 			return nil, err
 		}
 		sources[from] = handler
@@ -80,18 +81,7 @@ func (c *Client) Push(ctx context.Context, handlers map[string]Handler, options 
 	var receiving context.Context
 	receiving, p.stop = context.WithCancelCause(context.Background())
 	go p.run(receiving, sources, semaphore.NewWeighted(int64(concurrency)))
-	if err := c.addChild(p); err != nil {
-		return nil, err
-	}
-	return p, nil
-}
-
-func closeAll(sources map[*PullConsumer]Handler) {
-	var closing sync.WaitGroup
-	for from := range sources {
-		closing.Go(func() { _ = from.Close() }) // a lost ack means a redelivery
-	}
-	closing.Wait()
+	return addChild(c, p)
 }
 
 func (p *PushConsumer) run(receiving context.Context, sources map[*PullConsumer]Handler, slots *semaphore.Weighted) {
@@ -120,7 +110,7 @@ func (p *PushConsumer) run(receiving context.Context, sources map[*PullConsumer]
 	<-receiving.Done()
 	defer time.AfterFunc(closeGrace, cancelHandlers).Stop()
 	running.Wait()
-	closeAll(sources)
+	closeAll(maps.Keys(sources))
 	if why := context.Cause(receiving); !errors.Is(why, ErrClosed) {
 		p.err = why
 		p.client.options.Logger.Error("a push consumer has stopped", "cause", why)
@@ -132,7 +122,7 @@ func (p *PushConsumer) handle(ctx context.Context, from *PullConsumer, h Handler
 	// The handler may change the Delivery, or leave by runtime.Goexit.
 	topic, receipt, outcome := d.Topic, d.Receipt, nackPrefix
 	defer func() { from.link.settleOneWay(outcome, receipt) }()
-	err := h.call(ctx, d)
+	err := guarded(func() error { return h(ctx, d) })
 	if err == nil {
 		outcome = ackPrefix
 		return

@@ -82,7 +82,7 @@ type Reader struct {
 type subscription struct {
 	link       *link
 	deliveries chan *Delivery
-	// next has each Shard's EPOCH/OFFSET, if there is no group to remember it. Only the link's hooks use it.
+	// next has each Shard's EPOCH/OFFSET, if there is no group to remember it. Only the link's subscribe and receive use it.
 	next []string
 	// held is the receipt of the delivery that the loop has yet to go on from. It is guarded by Reader.mu.
 	held string
@@ -108,10 +108,7 @@ func (c *Client) Read(ctx context.Context, stream string, options *ReadOptions) 
 	if r.current, err = r.subscribe(ctx, r.options.Start); err != nil {
 		return nil, err
 	}
-	if err := c.addChild(r); err != nil {
-		return nil, err
-	}
-	return r, nil
+	return addChild(c, r)
 }
 
 func (r *Reader) subscribe(ctx context.Context, from Position) (*subscription, error) {
@@ -120,8 +117,8 @@ func (r *Reader) subscribe(ctx context.Context, from Position) (*subscription, e
 		source += "/" + r.options.Filter
 	}
 	sub := &subscription{deliveries: make(chan *Delivery)}
-	var err error
-	sub.link, err = r.client.connect(ctx, hooks{
+	sub.link = &link{
+		client: r.client,
 		subscribe: func(ctx context.Context, c *conn) error {
 			granted, err := c.subscribe(ctx, source, r.subscribeProperties(from, sub.next))
 			if err == nil && r.options.Group == "" {
@@ -146,8 +143,8 @@ func (r *Reader) subscribe(ctx context.Context, from Position) (*subscription, e
 			case <-ctx.Done():
 			}
 		},
-	})
-	return sub, err
+	}
+	return sub, sub.link.open(ctx)
 }
 
 func (r *Reader) subscribeProperties(from Position, next []string) paho.UserProperties {

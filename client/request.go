@@ -125,12 +125,12 @@ func (r *requester) open(ctx context.Context) (*link, error) {
 		return r.link, nil
 	}
 	r.client.removeChild(r.link)
-	l, err := r.client.connect(ctx, hooks{receive: r.receive, subscribe: subscribeTo(r.replyTo, nil)})
-	if err != nil {
+	l := &link{client: r.client, subscribe: subscribeTo(r.replyTo, nil), receive: r.receive}
+	if err := l.open(ctx); err != nil {
 		return nil, err
 	}
 	r.link = l
-	return l, r.client.addChild(l)
+	return addChild(r.client, l)
 }
 
 func (r *requester) expect(correlation string) (replies chan *Delivery, forget func(), err error) {
@@ -169,10 +169,10 @@ func (c *Client) Responder(respond func(ctx context.Context, request *Delivery) 
 	return func(ctx context.Context, d *Delivery) error {
 		var reply Message
 		topic, replyTo, correlation := d.Topic, d.ReplyTo, d.Correlation
-		err := Handler(func(ctx context.Context, d *Delivery) (err error) {
+		err := guarded(func() (err error) {
 			reply, err = respond(ctx, d)
 			return err
-		}).call(ctx, d)
+		})
 		if replyTo == "" {
 			return err
 		}

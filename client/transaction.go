@@ -38,9 +38,7 @@ type Check func(ctx context.Context, id string) (committed bool, err error)
 type Transactor struct {
 	producer string
 	check    Check
-	// ready is closed once link is set, which the first question may come before.
-	ready chan struct{}
-	link  *link
+	link     *link
 
 	mu sync.Mutex
 	// busy has the ids that are being sent or checked, each with a channel that closes after.
@@ -57,18 +55,13 @@ func (c *Client) Transactor(ctx context.Context, producer string, check Check) (
 	if err := checkTransactionName("producer", producer); err != nil {
 		return nil, err
 	}
-	t := &Transactor{producer: producer, check: check, ready: make(chan struct{}), busy: map[string]chan struct{}{}}
+	t := &Transactor{producer: producer, check: check, busy: map[string]chan struct{}{}}
 	questions := transactionPrefix + "check/" + producer
-	var err error
-	t.link, err = c.connect(ctx, hooks{subscribe: subscribeTo(questions, nil), receive: t.answer})
-	if err != nil {
+	t.link = &link{client: c, subscribe: subscribeTo(questions, nil), receive: t.answer}
+	if err := t.link.open(ctx); err != nil {
 		return nil, err
 	}
-	close(t.ready)
-	if err := c.addChild(t); err != nil {
-		return nil, err
-	}
-	return t, nil
+	return addChild(c, t)
 }
 
 func checkTransactionName(what, name string) error {
@@ -175,17 +168,12 @@ func (t *Transactor) release(id string) {
 
 // answer passes over an id that is being sent, whose local work the Check would take for failed.
 func (t *Transactor) answer(ctx context.Context, d *Delivery) {
-	select {
-	case <-t.ready:
-	case <-ctx.Done():
-		return
-	}
 	id := string(d.Payload)
 	if t.claim(id) != nil {
 		return
 	}
 	defer t.release(id)
-	err := Handler(func(ctx context.Context, _ *Delivery) error { return t.resolve(ctx, id) }).call(ctx, d)
+	err := guarded(func() error { return t.resolve(ctx, id) })
 	if err != nil && ctx.Err() == nil {
 		t.link.client.options.Logger.Warn("cannot decide a transaction", "producer", t.producer, "id", id, "cause", err)
 	}
