@@ -203,7 +203,7 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 
 func (c *conn) onDisconnect(h packets.FixedHeader, body []byte) error {
 	var p packets.Properties
-	code, err := (&cursor{rest: body}).decodeReason(c.version, h.Type, &p)
+	code, err := decodeReason(&mqttwire.Cursor{Rest: body}, c.version, h.Type, &p)
 	if err != nil {
 		return err
 	}

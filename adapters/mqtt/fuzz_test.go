@@ -55,7 +55,7 @@ func FuzzDecode(f *testing.F) {
 			case packets.Subscribe, packets.Unsubscribe:
 				err = decodeFilters(version, h, body, pk)
 			case packets.Disconnect:
-				_, err = (&cursor{rest: body}).decodeReason(version, h.Type, &pk.Properties)
+				_, err = decodeReason(&mqttwire.Cursor{Rest: body}, version, h.Type, &pk.Properties)
 			default:
 				_, _, err = decodeAck(version, h.Type, body)
 			}

@@ -1,5 +1,5 @@
 // Package mqttwire has what the MQTT listener and the bridge share beside the codec:
-// framing packets, appending them without allocating, and carrying them over a WebSocket.
+// framing packets, walking and appending them without allocating, and carrying them over a WebSocket.
 package mqttwire
 
 import (
@@ -74,3 +74,51 @@ func Frame(b []byte) (start, size int, err error) {
 	}
 	return 0, 0, nil
 }
+
+var errShort = errors.New("it ends too soon")
+
+// A Cursor walks a packet's body. After an error it stays at the end, and gives zeros.
+type Cursor struct {
+	Rest []byte
+	Err  error
+}
+
+// Fail ends the walk. The first error stands.
+func (c *Cursor) Fail(err error) {
+	c.Rest = nil
+	if c.Err == nil {
+		c.Err = err
+	}
+}
+
+// Take gives the next n bytes, which point into the body.
+func (c *Cursor) Take(n int) (b []byte) {
+	if n > len(c.Rest) {
+		c.Fail(errShort)
+		return nil
+	}
+	b, c.Rest = c.Rest[:n], c.Rest[n:]
+	return b
+}
+
+// Number reads an integer of so many bytes.
+func (c *Cursor) Number(size int) (n uint32) {
+	for _, b := range c.Take(size) {
+		n = n<<8 | uint32(b)
+	}
+	return n
+}
+
+// Varint reads a Variable Byte Integer.
+func (c *Cursor) Varint() uint32 {
+	n, size := binary.Uvarint(c.Rest[:min(len(c.Rest), 4)])
+	if size <= 0 {
+		c.Fail(errShort)
+		return 0
+	}
+	c.Take(size)
+	return uint32(n)
+}
+
+// Field undoes [AppendField].
+func (c *Cursor) Field() []byte { return c.Take(int(c.Number(2))) }

@@ -158,19 +158,19 @@ func (c *Conn) Close() {
 // Read returns the next packet, which is valid until the next call. It returns nil once the Conn has ended.
 func (c *Conn) Read() *Packet {
 	p, err := c.read()
-	if err == nil {
-		switch p.FixedHeader.Type {
-		case packets.Disconnect:
-			err = &HangupError{Code: p.ReasonCode, Reason: reason(&p.Packet)}
-		case packets.Pingresp:
-			c.pingEnd.Store(0)
-			return p
-		default:
-			return p
-		}
-	}
-	if _, said := errors.AsType[*HangupError](err); !said && !errors.Is(err, errMalformed) {
-		err = explainEnd(err)
+	switch {
+	case errors.Is(err, errMalformed):
+	case closed(err):
+		err = &HangupError{}
+	case err != nil:
+		err = fmt.Errorf("the connection failed: %w", withoutAddresses(err))
+	case p.FixedHeader.Type == packets.Disconnect:
+		err = &HangupError{Code: p.ReasonCode, Reason: reason(&p.Packet)}
+	case p.FixedHeader.Type == packets.Pingresp:
+		c.pingEnd.Store(0)
+		return p
+	default:
+		return p
 	}
 	c.end(err)
 	return nil

@@ -113,13 +113,6 @@ func (o Options) explainLogin(err error) error {
 	return withoutAddresses(err)
 }
 
-func explainEnd(err error) error {
-	if closed(err) {
-		return &HangupError{}
-	}
-	return fmt.Errorf("the connection failed: %w", withoutAddresses(err))
-}
-
 func closed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }

@@ -3,13 +3,14 @@ package wire
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 )
 
 // maxHeadBytes holds any Topic and a packet identifier.
@@ -42,24 +43,19 @@ func (p *Packet) Answer() Answer {
 }
 
 // read holds at most MaxPacketBytes, or the head of a larger PUBLISH, whatever length the remote names.
-func (c *Conn) read() (*Packet, error) {
-	first, err := c.in.ReadByte()
-	if err != nil {
-		return nil, err
-	}
-	var digits []byte
-	for more := true; more; {
-		if len(digits) == 4 {
-			return nil, errMalformed
-		}
-		digit, err := c.in.ReadByte()
-		if err != nil {
+func (c *Conn) read() (p *Packet, err error) {
+	var header []byte
+	var start, size int
+	for start == 0 {
+		if header, err = c.in.Peek(len(header) + 1); err != nil {
 			return nil, err
 		}
-		digits, more = append(digits, digit), digit&0x80 != 0
+		if start, size, err = mqttwire.Frame(header); err != nil {
+			return nil, errMalformed
+		}
 	}
-	length, _ := binary.Uvarint(digits)
-	size, held := 1+len(digits)+int(length), int(length)
+	first, held := header[0], size-start
+	_, _ = c.in.Discard(start) // it is in the buffer
 	oversize, isPublish := size > c.options.MaxPacketBytes, first>>4 == packets.Publish
 	if oversize && !isPublish {
 		return nil, errMalformed
@@ -75,10 +71,10 @@ func (c *Conn) read() (*Packet, error) {
 	if _, err := io.ReadFull(c.in, c.body); err != nil {
 		return nil, err
 	}
-	if _, err := c.in.Discard(int(length) - held); err != nil {
+	if _, err := c.in.Discard(size - start - held); err != nil {
 		return nil, err
 	}
-	p := &c.packet
+	p = &c.packet
 	*p = Packet{}
 	p.FixedHeader, p.ProtocolVersion = packets.FixedHeader{Type: first >> 4, Remaining: held}, c.version()
 	if oversize {
@@ -140,74 +136,59 @@ func (p *Packet) decode(body []byte) (err error) {
 }
 
 // decodePublish takes any Topic, where the codec would refuse the packet, and so the remote would send it for ever.
-func (p *Packet) decodePublish(first byte, body []byte) error {
+func (p *Packet) decodePublish(first byte, body []byte) (err error) {
 	qos := first >> 1 & 3
 	if qos > 1 { // no subscription asks for more
 		return packets.ErrProtocolViolationQosOutOfRange
 	}
-	if len(body) < 2 {
-		return packets.ErrMalformedTopic
-	}
-	topicEnd := 2 + int(binary.BigEndian.Uint16(body))
-	headEnd := topicEnd + 2*int(qos)
-	if headEnd > len(body) {
-		return packets.ErrMalformedTopic
-	}
-	p.FixedHeader.Qos, p.FixedHeader.Retain, p.TopicName = qos, first&1 != 0, string(body[2:topicEnd])
+	c := mqttwire.Cursor{Rest: body}
+	p.FixedHeader.Qos, p.FixedHeader.Retain, p.TopicName = qos, first&1 != 0, string(c.Field())
 	if qos > 0 {
-		p.PacketID = binary.BigEndian.Uint16(body[topicEnd:])
+		p.PacketID = uint16(c.Number(2))
 	}
-	rest := body[headEnd:]
-	if p.Unusable != nil {
+	switch {
+	case c.Err != nil:
+		return packets.ErrMalformedTopic
+	case p.Unusable != nil:
 		return nil
-	} else if p.ProtocolVersion < 5 {
-		p.Payload = rest
-		return nil
+	case p.ProtocolVersion == 5:
+		err = decodeProperties(&c, &p.Properties)
 	}
-	length, n := binary.Uvarint(rest)
-	if n <= 0 || length > uint64(len(rest)-n) {
-		return packets.ErrMalformedProperties
-	}
-	p.Payload = rest[n+int(length):]
-	return decodeProperties(rest[n:n+int(length)], &p.Properties)
+	p.Payload = c.Rest
+	return err
 }
 
 // decodeProperties reads those of a PUBLISH. It takes any bytes as text, where the codec
 // would refuse a NUL or what is not UTF-8, which lax brokers pass on and a Message can hold.
-func decodeProperties(b []byte, p *packets.Properties) (err error) {
-	take := func(n int) (taken []byte) {
-		if n > len(b) {
-			b, err = make([]byte, n), packets.ErrMalformedProperties
-		}
-		taken, b = b[:n], b[n:]
-		return taken
-	}
-	field := func() []byte { return take(int(binary.BigEndian.Uint16(take(2)))) }
-	for len(b) > 0 {
-		switch take(1)[0] {
+func decodeProperties(c *mqttwire.Cursor, p *packets.Properties) error {
+	block := mqttwire.Cursor{Rest: c.Take(int(c.Varint()))}
+	for len(block.Rest) > 0 {
+		switch byte(block.Number(1)) {
 		case packets.PropPayloadFormat:
-			p.PayloadFormat = take(1)[0]
+			p.PayloadFormat = byte(block.Number(1))
 		case packets.PropMessageExpiryInterval:
-			p.MessageExpiryInterval = binary.BigEndian.Uint32(take(4))
+			p.MessageExpiryInterval = block.Number(4)
 		case packets.PropTopicAlias:
-			take(2)
+			block.Number(2)
 		case packets.PropContentType:
-			p.ContentType = string(field())
+			p.ContentType = string(block.Field())
 		case packets.PropResponseTopic:
-			p.ResponseTopic = string(field())
+			p.ResponseTopic = string(block.Field())
 		case packets.PropCorrelationData:
-			p.CorrelationData = bytes.Clone(field())
+			p.CorrelationData = bytes.Clone(block.Field())
 		case packets.PropUser:
-			p.User = append(p.User, packets.UserProperty{Key: string(field()), Val: string(field())})
+			p.User = append(p.User, packets.UserProperty{Key: string(block.Field()), Val: string(block.Field())})
 		case packets.PropSubscriptionIdentifier:
-			id, n := binary.Uvarint(b[:min(len(b), 4)])
-			if n <= 0 {
+			p.SubscriptionIdentifier = append(p.SubscriptionIdentifier, int(block.Varint()))
+			if block.Err != nil {
 				return packets.ErrMalformedVariableByteInteger
 			}
-			p.SubscriptionIdentifier, b = append(p.SubscriptionIdentifier, int(id)), b[n:]
 		default:
 			return packets.ErrProtocolViolationUnsupportedProperty
 		}
 	}
-	return err
+	if c.Err != nil || block.Err != nil {
+		return packets.ErrMalformedProperties
+	}
+	return nil
 }
