@@ -20,40 +20,36 @@ const (
 
 // messageOf takes a PUBLISH from the remote, at a steady time.
 func messageOf(p *packets.Packet, now int64) router.Message {
-	m := router.Message{
-		Topic: p.TopicName, Payload: p.Payload, Retain: p.FixedHeader.Retain, QoS: router.QoS(p.FixedHeader.Qos),
-		ContentType: p.Properties.ContentType, ReplyTo: p.Properties.ResponseTopic, Correlation: p.Properties.CorrelationData,
-		Text: p.Properties.PayloadFormat == 1,
-	}
+	m := router.Message{Topic: p.TopicName, Payload: p.Payload, Retain: p.FixedHeader.Retain, QoS: router.QoS(p.FixedHeader.Qos)}
+	mqttwire.SetProperties(&m, &p.Properties)
 	// Some brokers write 0 for none, and one that has run out would not have been sent.
 	if left := p.Properties.MessageExpiryInterval; left > 0 {
 		m.Expires = now + int64(left)*second
-	}
-	for _, u := range p.Properties.User {
-		m.AddHeader(u.Key, u.Val)
 	}
 	return m
 }
 
 // propertiesOf describes a Message that has not expired. It leaves out what
 // another protocol allowed and MQTT does not, which the remote would hang up on.
-func propertiesOf(m *router.Message, via trail, now int64) (p packets.Properties) {
+func propertiesOf(m *router.Message, via trail, now int64, verbatim bool) (p packets.Properties) {
 	if m.Text && utf8.Valid(m.Payload) {
 		p.PayloadFormat, p.PayloadFormatFlag = 1, true
 	}
 	if m.Expires != 0 {
 		p.MessageExpiryInterval = uint32(min((m.Expires-now+second-1)/second, math.MaxUint32))
 	}
-	if mqttwire.IsText(m.ContentType) {
-		p.ContentType = m.ContentType
+	if contentType := mqttwire.Text(m.ContentType, verbatim); mqttwire.IsText(contentType) {
+		p.ContentType = contentType
 	}
-	if m.ReplyTo != "" && mqttwire.IsText(m.ReplyTo) && topic.Check(m.ReplyTo) == nil {
+	// An answer to an escaped Topic would reach nobody.
+	if m.ReplyTo != "" && mqttwire.IsText(m.ReplyTo) && topic.Check(m.ReplyTo) == nil && (verbatim || topic.EscapeTopic(m.ReplyTo) == m.ReplyTo) {
 		p.ResponseTopic = m.ReplyTo
 	}
 	if len(m.Correlation) <= maxStringBytes {
 		p.CorrelationData = m.Correlation
 	}
 	add := func(name, value string) {
+		name, value = mqttwire.Text(name, verbatim), mqttwire.Text(value, verbatim)
 		if mqttwire.IsText(name) && mqttwire.IsText(value) {
 			p.User = append(p.User, packets.UserProperty{Key: name, Val: value})
 		}
@@ -68,17 +64,4 @@ func propertiesOf(m *router.Message, via trail, now int64) (p packets.Properties
 		add(h.Name, h.Value)
 	}
 	return p
-}
-
-// escape percent-encodes the characters on which other brokers may hang up, as the gateway does for its subscribers.
-func escape(p *packets.Packet) {
-	p.TopicName = topic.EscapeTopic(p.TopicName)
-	properties := &p.Properties
-	properties.ContentType = topic.EscapeProperty(properties.ContentType)
-	if topic.EscapeTopic(properties.ResponseTopic) != properties.ResponseTopic {
-		properties.ResponseTopic = "" // an answer to another Topic would reach nobody
-	}
-	for i, u := range properties.User {
-		properties.User[i] = packets.UserProperty{Key: topic.EscapeProperty(u.Key), Val: topic.EscapeProperty(u.Val)}
-	}
 }

@@ -197,15 +197,15 @@ func (s *session) prepare(l *sender, r wal.Record) (*packets.Packet, error) {
 	case m.Expired(now):
 		return p, errExpired
 	}
+	if !s.peerIsSluice { // other brokers may hang up on some characters
+		p.TopicName = topic.EscapeTopic(p.TopicName)
+	}
 	if err := (topic.Limits{MaxLength: maxStringBytes}).Check(p.TopicName); err != nil {
 		return p, err
 	}
 	// A record that is tried again may be older than the value that the remote retains.
 	p.FixedHeader = packets.FixedHeader{Qos: 1, Retain: m.Retain && o.Retain && !l.retries() && s.offer.RetainAvailable != 0}
-	p.Properties = propertiesOf(&m, via.crossing(s.mark, s.peer), now)
-	if !s.peerIsSluice {
-		escape(p)
-	}
+	p.Properties = propertiesOf(&m, via.crossing(s.mark, s.peer), now, s.peerIsSluice)
 	size := s.conn.Size(p)
 	if theirs := s.offer.MaximumPacketSize; theirs > 0 && uint32(size) > theirs {
 		return p, fmt.Errorf("the packet has %d bytes, and the remote takes %d", size, theirs)

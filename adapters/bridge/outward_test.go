@@ -233,3 +233,18 @@ func TestOnlyTheNewestGapsAreKept(t *testing.T) {
 	equal(t, "kept", len(g.stream.Cursor(Reader("b")).Gaps()), keptGaps)
 	equal(t, "oldest", s.Gaps[0].First, 6)
 }
+
+func TestTextThatEscapingMakesTooLongIsNotSent(t *testing.T) {
+	t.Parallel()
+	g, remote := newGateway(t), new(fakeRemote).start(t)
+	long := strings.Repeat("\x01", 30_000)
+	must(t, g.Try(&router.Message{Topic: "t", Payload: []byte("a"), ContentType: long, Headers: []router.Header{{Name: "h", Value: long}}}))
+	g.start(remote.address, outward())
+	equal(t, "sent", g.drained().Sent, 1)
+	becomes(t, remote.taken.all, "a")
+
+	g = newGateway(t)
+	g.send("b")
+	g.start(remote.address, Options{Forwards: []Forward{{Remap: Remap{Add: long}}}})
+	contains(t, g.drained().Gaps[0].Detail, "shorten it to 65535")
+}

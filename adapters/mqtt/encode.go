@@ -10,19 +10,13 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // What is sent for each Message is appended here and not by the codec, which
 // allocates for every field and copies every payload.
 
-// text is a property's as this client gets it. What is no text at all is left so, to be left out.
-func (t *negotiated) text(s string) string {
-	if t.verbatim || !mqttwire.IsText(s) {
-		return s
-	}
-	return topic.EscapeProperty(s)
-}
+// text is a property's as this client gets it.
+func (t *negotiated) text(s string) string { return mqttwire.Text(s, t.verbatim) }
 
 // appendProperties appends those that come from the Message.
 func (t *negotiated) appendProperties(b []byte, m *router.Message, now func() int64) []byte {

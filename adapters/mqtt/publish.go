@@ -38,13 +38,6 @@ func (a *arrival) release() {
 	arrivals.Put(a)
 }
 
-func setProperties(m *router.Message, p *packets.Properties) {
-	m.Text, m.ContentType, m.ReplyTo, m.Correlation = p.PayloadFormat == 1, p.ContentType, p.ResponseTopic, p.CorrelationData
-	for _, u := range p.User {
-		m.AddHeader(u.Key, u.Val)
-	}
-}
-
 func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 	a := arrivals.Get().(*arrival)
 	r, err := c.route(h, body, a)
@@ -73,7 +66,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 		}
 	}
 	*m = router.Message{Topic: pk.TopicName, Payload: pk.Payload, QoS: router.QoS(h.Qos), Retain: h.Retain, Sender: c.id}
-	setProperties(m, &pk.Properties)
+	mqttwire.SetProperties(m, &pk.Properties)
 	if seconds := pk.Properties.MessageExpiryInterval; seconds > 0 {
 		m.Expires = c.now() + int64(seconds)*1e6
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
@@ -35,7 +36,7 @@ func (c *conn) takeWill(pk *packets.Packet) error {
 		return nil
 	}
 	m := router.Message{Topic: k.WillTopic, QoS: router.QoS(k.WillQos), Retain: k.WillRetain, Sender: c.id}
-	setProperties(&m, &k.WillProperties)
+	mqttwire.SetProperties(&m, &k.WillProperties)
 	if err := c.handle.Namespace().Limits().Check(m.Topic); err != nil {
 		return refusal(codeBadTopic, "the will has an %v", err)
 	}
