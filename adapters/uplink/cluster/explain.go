@@ -16,6 +16,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 )
 
 // The steps at which a connection can fail.
@@ -112,32 +114,22 @@ func (o Options) security() string {
 	return "neither TLS nor SASL"
 }
 
+var wording = link.Wording{It: "it", Its: "its", AddressKey: "brokers", NoTLS: "use the cluster's TLS port, or turn tls off"}
+
 // refusal describes a failure of TLS or SASL, or returns no cause.
 func (o Options) refusal(err error) (step, cause string) {
+	cause = wording.ExplainTLS(err, o.Now)
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		now, step := o.Now(), TLS
-		if !Credible(now) || now.Before(invalid.Cert.NotBefore) {
-			step = Clock
+		if now := o.Now(); !Credible(now) || now.Before(invalid.Cert.NotBefore) {
+			return Clock, cause
 		}
-		return step, fmt.Sprintf("TLS: its certificate is valid from %s to %s, and this machine's clock reads %s; set the clock, or renew the certificate",
-			day(invalid.Cert.NotBefore), day(invalid.Cert.NotAfter), day(now))
 	}
-	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return TLS, "TLS: its certificate is signed by an unknown authority; set tls.ca_file to that authority's certificate"
-	}
-	if host, ok := errors.AsType[x509.HostnameError](err); ok {
-		return TLS, fmt.Sprintf("TLS: %v; use that name in brokers, or set tls.server_name", host)
-	}
-	if verify, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return TLS, "TLS: " + verify.Err.Error()
-	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return TLS, "TLS: the port does not speak TLS; use the cluster's TLS port, or turn tls off"
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return TLS, fmt.Sprintf("TLS: it refused this client (%v); check tls.cert_file and tls.key_file", op.Err)
-	}
+	verify, unverified := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
+	case cause != "":
+		return TLS, cause
+	case unverified:
+		return TLS, "TLS: " + verify.Err.Error()
 	case o.TLS == nil && strings.Contains(err.Error(), "tls alert"): // the library has no type for this
 		return TLS, "TLS: the port speaks TLS; add a tls table to the uplink"
 	case o.SASL == nil:
@@ -163,5 +155,3 @@ func (o Options) Now() time.Time {
 
 // Credible reports whether a clock that reads so may have been set.
 func Credible(t time.Time) bool { return t.Year() >= 2025 && t.Year() <= 2075 }
-
-func day(t time.Time) string { return t.UTC().Format(time.DateOnly) }

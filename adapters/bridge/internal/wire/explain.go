@@ -1,8 +1,6 @@
 package wire
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +10,8 @@ import (
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 )
 
 // No error here holds what differs from one try to the next, such as a local
@@ -89,22 +89,11 @@ func (o Options) explainDial(err error) error {
 	return fmt.Errorf("cannot connect to %s: %w", o.URL.Host, withoutAddresses(err))
 }
 
+var wording = link.Wording{It: "the remote", Its: "the remote's", AddressKey: "url", NoTLS: "use the remote's TLS port, or another scheme in url"}
+
 func (o Options) explainLogin(err error) error {
-	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok && invalid.Reason == x509.Expired {
-		return fmt.Errorf("TLS: the remote's certificate is valid from %s to %s, and this machine's clock reads %s; set the clock, or renew the certificate",
-			day(invalid.Cert.NotBefore), day(invalid.Cert.NotAfter), day(time.Now()))
-	}
-	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return errors.New("TLS: the remote's certificate is signed by an unknown authority; set tls.ca_file to that authority's certificate")
-	}
-	if host, ok := errors.AsType[x509.HostnameError](err); ok {
-		return fmt.Errorf("TLS: %w; use that name in url, or set tls.server_name", host)
-	}
-	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
-		return errors.New("TLS: the port does not speak TLS; use the remote's TLS port, or another scheme in url")
-	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return fmt.Errorf("TLS: the remote refused this client (%w); check tls.cert_file and tls.key_file", op.Err)
+	if cause := wording.ExplainTLS(err, time.Now); cause != "" {
+		return errors.New(cause)
 	}
 	if closed(err) || errors.Is(err, errMalformed) {
 		return fmt.Errorf("the remote did not answer the login as MQTT does; if the network works, check that the port expects %s://, or %s",
@@ -123,5 +112,3 @@ func withoutAddresses(err error) error {
 	}
 	return err
 }
-
-func day(t time.Time) string { return t.UTC().Format(time.DateOnly) }
