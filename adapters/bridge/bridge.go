@@ -126,7 +126,7 @@ type Bridge struct {
 	// redelivery paces the connections that are made to get again what could not be stored.
 	redelivery *backoff.ExponentialBackOff
 
-	// mu guards lastRefusal, and what the sources report.
+	// mu guards lastRefusal, and each source's err.
 	mu          sync.Mutex
 	lastRefusal string
 }

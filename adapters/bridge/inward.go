@@ -21,10 +21,6 @@ const receiveMaximum = 256
 // errUnusable marks a Message that no later try could store.
 var errUnusable = errors.New("it cannot be taken")
 
-func isInvalid(err error) bool {
-	return errors.Is(err, errUnusable) || errors.Is(err, topic.ErrInvalid) || errors.Is(err, access.ErrDenied)
-}
-
 // A pendingAck is an ack that is due once its Ticket has succeeded.
 type pendingAck struct {
 	id      uint16
@@ -33,29 +29,21 @@ type pendingAck struct {
 	sources []*source
 }
 
-// An inbound is what the reader keeps from one Message to the next.
-type inbound struct {
-	publish router.Publish
-	// last is the newest Ticket that an ack depends on.
-	last wal.Ticket
-}
-
 // receive reads until the connection ends. It never waits for room for long,
 // because the acks that would free that room come the same way.
 func (s *session) receive() {
 	defer close(s.answers)
 	defer close(s.pendingAcks)
-	var in inbound
 	for p := s.conn.Read(); p != nil; p = s.conn.Read() {
 		if p.FixedHeader.Type == packets.Publish {
-			s.take(&in, p)
+			s.take(p)
 		} else {
 			s.answers <- p.Answer()
 		}
 	}
 }
 
-func (s *session) take(in *inbound, d *wire.Packet) {
+func (s *session) take(d *wire.Packet) {
 	if d.FixedHeader.Qos > 0 {
 		// Counted first, so that the connection is not closed between the check and the ack.
 		s.acksDue.Add(1)
@@ -65,10 +53,10 @@ func (s *session) take(in *inbound, d *wire.Packet) {
 		}
 	}
 	r := pendingAck{id: d.PacketID}
-	err := s.store(in, d, &r)
+	err := s.store(d, &r)
 	switch {
 	case err == nil:
-	case d.FixedHeader.Qos == 0 || isInvalid(err):
+	case d.FixedHeader.Qos == 0, errors.Is(err, errUnusable), errors.Is(err, topic.ErrInvalid), errors.Is(err, access.ErrDenied):
 		r.code, r.sources = packets.ErrImplementationSpecificError.Code, nil
 		s.noteRefusal(d.TopicName, err)
 	default:
@@ -84,7 +72,7 @@ func (s *session) take(in *inbound, d *wire.Packet) {
 }
 
 // store publishes a PUBLISH for each of its Sources, all together or not at all.
-func (s *session) store(in *inbound, d *wire.Packet, r *pendingAck) (err error) {
+func (s *session) store(d *wire.Packet, r *pendingAck) (err error) {
 	if d.Unusable != nil {
 		return fmt.Errorf("%w: %w", errUnusable, d.Unusable)
 	}
@@ -97,7 +85,7 @@ func (s *session) store(in *inbound, d *wire.Packet, r *pendingAck) (err error) 
 	m.Headers, m.Sender = via.crossing(s.mark, s.peer).in(m.Headers), Reader(s.options.Name)
 	echo := s.options.V311 && s.echoes.heard(&d.Packet)
 
-	p := &in.publish
+	p := &s.incoming
 	defer func() { p.Messages = nil }()
 	for _, src := range sources {
 		looped := echo || via.has(s.mark)
@@ -119,15 +107,15 @@ func (s *session) store(in *inbound, d *wire.Packet, r *pendingAck) (err error) 
 	if len(p.Messages) == 0 {
 		return nil
 	}
-	p.After = in.last
+	p.After = s.lastTicket
 	if d.FixedHeader.Qos == 0 {
 		p.After = wal.Ticket{}
 	}
-	s.conn.Busy()
-	defer s.conn.Ready()
+	s.conn.Busy.Store(true)
+	defer s.conn.Busy.Store(false)
 	r.ticket, err = s.options.Handle.Publish(s.conn.Context(), p)
 	if d.FixedHeader.Qos > 0 && r.ticket != (wal.Ticket{}) {
-		in.last = r.ticket
+		s.lastTicket = r.ticket
 	}
 	return err
 }
@@ -136,9 +124,7 @@ func (s *session) store(in *inbound, d *wire.Packet, r *pendingAck) (err error) 
 func (s *session) acknowledge() {
 	failed := false
 	for r := range s.pendingAcks {
-		select {
-		case <-r.ticket.Done():
-		default:
+		if !r.ticket.Resolved() {
 			s.conn.Flush()
 		}
 		if err := r.ticket.Wait(); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
 	"github.com/sluice-mq/sluice/adapters/internal/link"
+	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -42,6 +43,10 @@ type session struct {
 	leaving atomic.Bool
 	// acksDue counts the acks that are due to the remote.
 	acksDue atomic.Int32
+
+	// Only the reader uses these. lastTicket is the newest that an ack depends on.
+	incoming   router.Publish
+	lastTicket wal.Ticket
 
 	// Only the Bridge's goroutine uses these.
 	lastID   uint16
@@ -94,7 +99,7 @@ func (s *session) run() error {
 	defer helpers.Wait()
 	helpers.Go(s.receive)
 	helpers.Go(s.acknowledge)
-	helpers.Go(s.leaveOnStop)
+	defer context.AfterFunc(s.link.Stopping(), s.leave)()
 
 	s.rewind()
 	defer s.rewind()
@@ -166,14 +171,6 @@ func (s *session) handle(a wire.Answer) {
 		} else if s.idlePings++; s.idlePings >= maxIdlePings {
 			s.conn.End(errUnanswered)
 		}
-	}
-}
-
-func (s *session) leaveOnStop() {
-	select {
-	case <-s.link.Stopping().Done():
-		s.leave()
-	case <-s.conn.Context().Done():
 	}
 }
 

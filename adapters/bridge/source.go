@@ -36,7 +36,7 @@ type source struct {
 	received, looped atomic.Uint64
 
 	// Only the Bridge's goroutine changes these.
-	identified bool
+	identified atomic.Bool
 	due        bool
 	dueAt      time.Time
 	err        string
@@ -106,7 +106,7 @@ func (s *session) beginSubscribing() {
 	for _, src := range s.sources {
 		filters = append(filters, src.Filter)
 		src.due, src.dueAt = true, time.Time{}
-		s.setIdentified(src, identified)
+		src.identified.Store(identified)
 	}
 	if s.resumed {
 		for _, old := range s.knownFilters() {
@@ -137,7 +137,7 @@ func (s *session) subscribe() {
 			Filter: src.Filter, Qos: 1, RetainAsPublished: true, RetainHandling: retainedIfNew,
 			NoLocal: !src.shared, // on a shared one it is a protocol error
 		}}}
-		if src.identified {
+		if src.identified.Load() {
 			p.Properties.SubscriptionIdentifier = []int{src.identifier}
 		}
 		s.requests[p.PacketID] = request{source: src}
@@ -148,7 +148,7 @@ func (s *session) subscribe() {
 // unsupported says why a Source cannot be asked for. A remote may hang up on one that is.
 func (s *session) unsupported(src *source) string {
 	switch {
-	case !src.identified && needsIdentifier(src.Filter):
+	case !src.identified.Load() && needsIdentifier(src.Filter):
 		return unroutable
 	case s.offer.WildcardSubAvailable == 0 && strings.ContainsAny(src.Filter, "+#"):
 		return "the remote does not support wildcards; name each Topic"
@@ -167,8 +167,8 @@ func (s *session) subscribed(a wire.Answer) {
 	switch {
 	case a.Code < failure:
 		s.setSubscribed(src, "")
-	case a.Code == packets.ErrSubscriptionIdentifiersNotSupported.Code && src.identified:
-		s.setIdentified(src, false)
+	case a.Code == packets.ErrSubscriptionIdentifiersNotSupported.Code && src.identified.Load():
+		src.identified.Store(false)
 		src.due = true
 	default:
 		s.setSubscribed(src, "the remote refused it: "+a.Reason)

@@ -71,7 +71,7 @@ func (b *Bridge) Status() Status {
 	}
 	for _, src := range b.sources {
 		one := SubscriptionStatus{Filter: src.Filter, Error: src.err, Received: src.received.Load(), Looped: src.looped.Load()}
-		if src.identified {
+		if src.identified.Load() {
 			one.Identifier = src.identifier
 		}
 		s.Subscriptions = append(s.Subscriptions, one)
@@ -90,12 +90,6 @@ func (f *forwarder) status() ForwardStatus {
 		s.Gaps = append(s.Gaps, GapStatus{g.Shard, g.First, g.Next, string(g.Cause), g.Detail})
 	}
 	return s
-}
-
-func (b *Bridge) setIdentified(src *source, identified bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	src.identified = identified
 }
 
 func (b *Bridge) setSubscribed(src *source, problem string) {

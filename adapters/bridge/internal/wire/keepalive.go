@@ -43,12 +43,9 @@ func (s *socket) carried() (bytes int64) {
 
 // keepAlive pings, and ends the Conn if nothing moves while the answer is due.
 func (c *Conn) keepAlive(every time.Duration) {
-	timer := time.NewTimer(every)
-	defer timer.Stop()
 	pause := func(d time.Duration) bool {
-		timer.Reset(d)
 		select {
-		case <-timer.C:
+		case <-time.After(d):
 			return true
 		case <-c.ctx.Done():
 			return false
@@ -65,7 +62,7 @@ func (c *Conn) keepAlive(every time.Duration) {
 				break
 			}
 			// Bytes after the ping do not count, as a proxy may take them and pass on nothing.
-			if now := c.socket.read.Load() + min(c.socket.carried(), end); now != last || c.busy.Load() {
+			if now := c.socket.read.Load() + min(c.socket.carried(), end); now != last || c.Busy.Load() {
 				last, moved = now, time.Now()
 			} else if time.Since(moved) >= c.options.Timeout {
 				c.end(ErrSilent)
