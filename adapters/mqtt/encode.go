@@ -109,7 +109,7 @@ func (t *negotiated) appendDisconnect(b []byte, why *refusalError, accepted bool
 	switch old := connackCodes[body[len(body)-1]]; {
 	case t.version == v5:
 		body = t.appendReason(body, nil, why.text, len(body))
-	case t.version == 0 || accepted || old == 0:
+	case accepted || old == 0:
 		return b
 	default:
 		body[1] = old

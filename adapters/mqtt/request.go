@@ -39,44 +39,33 @@ type request struct {
 func parseRequest(properties []packets.UserProperty) (r request, err error) {
 	for _, p := range properties {
 		n, bad := strconv.ParseUint(p.Val, 10, 63)
-		want := ""
+		valid, want := true, ""
 		switch p.Key {
 		case startProperty:
 			r.Earliest, r.Time = p.Val == "earliest" || bad == nil && n == 0, int64(n)
-			if bad != nil && !r.Earliest && p.Val != "latest" {
-				want = "earliest, latest or Unix microseconds"
-			}
+			valid, want = bad == nil || r.Earliest || p.Val == "latest", "earliest, latest or Unix microseconds"
 		case offsetProperty:
 			r.Offset = n + 1
-			if bad != nil {
-				want = "an offset"
-			}
+			valid, want = bad == nil, "an offset"
 		case shardProperty:
 			r.Shard = int(min(n, 1<<30)) + 1
-			if bad != nil {
-				want = "a Shard's number"
-			}
+			valid, want = bad == nil, "a Shard's number"
 		case groupProperty:
 			r.Group = strings.Clone(p.Val)
 		case ackProperty:
-			if r.Manual = p.Val == "manual"; !r.Manual && p.Val != "puback" {
-				want = "manual or puback"
-			}
+			r.Manual = p.Val == "manual"
+			valid, want = r.Manual || p.Val == "puback", "manual or puback"
 		case positionProperty:
-			if r.Position = strings.Clone(p.Val); parsePosition(r.Position) == nil {
-				want = "EPOCH/OFFSET or an offset for each Shard, with commas between"
-			}
+			r.Position = strings.Clone(p.Val)
+			valid, want = parsePosition(r.Position) != nil, "EPOCH/OFFSET or an offset for each Shard, with commas between"
 		case commitProperty:
-			if r.ManualCommit = p.Val == "manual"; !r.ManualCommit && p.Val != "auto" {
-				want = "manual or auto"
-			}
+			r.ManualCommit = p.Val == "manual"
+			valid, want = r.ManualCommit || p.Val == "auto", "manual or auto"
 		case prefetchProperty:
 			r.Prefetch = int(n)
-			if bad != nil || n < 1 || n > maxPrefetch {
-				want = "a number from 1 to " + strconv.Itoa(maxPrefetch)
-			}
+			valid, want = bad == nil && 1 <= n && n <= maxPrefetch, "a number from 1 to "+strconv.Itoa(maxPrefetch)
 		}
-		if want != "" {
+		if !valid {
 			return r, refusal(codeNotAccepted, "the user property %s must be %s", p.Key, want)
 		}
 	}

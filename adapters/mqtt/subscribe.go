@@ -16,11 +16,10 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// maxGroupBytes caps the name of a shared subscription.
-const maxGroupBytes = 256
-
 const (
 	sharePrefix = "$share/"
+	// maxGroupBytes caps the name of a shared subscription.
+	maxGroupBytes = 256
 	// maxFilters caps those in one packet.
 	maxFilters = 10_000
 )
