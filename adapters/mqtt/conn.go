@@ -119,8 +119,8 @@ func (c *conn) Serve() error {
 	c.in.release()
 	cause := context.Cause(c.ctx)
 	c.finishWriting(cause, accepted)
-	if c.session != nil {
-		c.leave(accepted)
+	if accepted {
+		c.leave()
 	}
 	c.socket.Leave(cause)
 	close(c.detached)
@@ -189,13 +189,13 @@ func (c *conn) Evict() <-chan struct{} {
 }
 
 // leave gives back all that the client held, and its session last.
-func (c *conn) leave(accepted bool) {
+func (c *conn) leave() {
 	disconnect := session.Disconnect{Expiry: c.expiry, Note: c.closeSources()}
 	c.dropPending()
 	if c.transactions != nil {
 		c.transactions.Close()
 	}
-	if accepted && c.will != nil {
+	if c.will != nil {
 		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
 	}
 	c.session.Detach(disconnect)
