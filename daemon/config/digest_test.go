@@ -30,6 +30,7 @@ func TestDigestNamesKeysAsUsersDo(t *testing.T) {
 
 // A confirmation, and the ledger's "the config has changed", must outlast an upgrade.
 func TestDigestOfOneFileStaysTheSame(t *testing.T) {
+	t.Chdir(t.TempDir())
 	c := mustLoad(t, "[gateway]\nid = 'g'\ndata_dir = '/var/lib/sluice'\n[streams.s]\nfilters = ['a/#']\nmax_age = '7d'\n")
 	if got, want := c.Digest(), "4165204e4ff5e59f"; got != want {
 		t.Errorf("the digest is %s, want %s", got, want)
