@@ -67,9 +67,7 @@ func parseFile[T any](at place, path Path, parse accountParser[T]) T {
 		// An earlier version may have accepted the copy, and the gateway must still start on it.
 		parsed, err = readParsed(Path(at.doc.copies.copyOf(string(path))), parse, lines.Unchecked)
 	}
-	if err != nil {
-		at.refuse(err)
-	}
+	at.refuse(err)
 	return parsed
 }
 
@@ -184,12 +182,7 @@ func (c *Config) NamespaceNames() []string {
 // checkNamespace checks the namespace key of a table.
 func (c *Config) checkNamespace(table place, name string) {
 	names := c.NamespaceNames()
-	if slices.Contains(names, name) {
-		return
+	if !slices.Contains(names, name) {
+		table.child("namespace").refuse(noSuch("namespace", name, names, "declare it with a line [namespaces.NAME]"))
 	}
-	if guess := nearest(name, names); guess != "" {
-		table.child("namespace").refuse(fmt.Errorf("there is no such namespace; did you mean %s?", printable(guess)))
-		return
-	}
-	table.child("namespace").refuse(errors.New("there is no such namespace; declare it with a line [namespaces.NAME]"))
 }

@@ -13,7 +13,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -175,23 +174,14 @@ func (b *Bridge) checkForwards(c *Config, at place) {
 		if f.Stream == "" || at.doc.full() {
 			continue
 		}
-		item, namespace := at.item(i), namespace.Default
-		if j := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Name == f.Stream }); j >= 0 {
-			namespace = c.Streams[j].Namespace
-		}
-		switch engine, ok := c.engineOf(f.Stream); {
-		case !ok:
-			item.child("stream").refuse(noSuchStream(c, f.Stream))
-		case namespace != b.Namespace && slices.Contains(c.NamespaceNames(), b.Namespace):
-			item.child("stream").refuse(fmt.Errorf("the Stream is in another namespace than the bridge; set the bridge's namespace = %q", namespace))
-		case forwarded[f.Stream]:
-			item.child("stream").refuse(errors.New("this bridge forwards the Stream already; remove one forward, or move it to another bridge"))
-		case engine == "memory":
-			item.child("stream").warn(`%s is on the memory engine, so a restart loses what is not yet sent; use engine = "wal"`, f.Stream)
-		case f.Stream == LedgerStream && f.StripPrefix == "" && f.AddPrefix == "":
+		item := at.item(i)
+		switch s, ok := c.stream(f.Stream); {
+		case ok && s.Namespace != b.Namespace && slices.Contains(c.NamespaceNames(), b.Namespace):
+			item.child("stream").refuse(fmt.Errorf("the Stream is in another namespace than the bridge; set the bridge's namespace = %q", s.Namespace))
+		case f.Stream == LedgerStream && s.Engine != "memory" && f.StripPrefix == "" && f.AddPrefix == "":
 			item.child("stream").warn("brokers refuse Topics under %s, where the ledger's are; set strip_prefix or add_prefix", access.SystemPrefix)
 		}
-		forwarded[f.Stream] = true
+		c.checkForwarded(item.child("stream"), "bridge", f.Stream, forwarded)
 		checkFilters(c, item.child("filters"), f.Filters)
 		checkPrefixes(item, f.StripPrefix, f.AddPrefix)
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/route"
 	"github.com/sluice-mq/sluice/router/route/formula"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -26,12 +25,8 @@ func (c *Config) inputsOf(o route.Options) routeInputs {
 	}
 	switch {
 	case o.FromStream != "":
-		in.filters = []string{access.SystemPrefix + "#"} // the ledger's
-		for _, s := range c.Streams {
-			if s.Name == o.FromStream {
-				in.filters = s.Filters
-			}
-		}
+		s, _ := c.stream(o.FromStream) // it has been checked
+		in.filters = s.Filters
 		if len(o.From) == 0 {
 			in.topics = in.filters
 			if c.isRouted(o.FromStream, "") {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/template"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -42,11 +41,8 @@ func (u *Uplink) checkDownlinks(c *Config, at place) {
 		d.Topic = strings.ReplaceAll(d.Topic, "{gateway}", gateway)
 		if err := u.checkDownlinkTopic(i); err != nil {
 			item.child("topic").refuse(err)
-		} else if err := d.checkTo(c, gateway); err != nil {
-			item.child("to").refuse(err)
-		} else if name := d.sharedQueue(c, gateway); name != "" {
-			item.child("to").warn("the Queue %s takes this downlink's messages for every key, and gives each to any one of its consumers; "+
-				"if they are commands for several devices, give each device a Queue with its own Topic", name)
+		} else {
+			d.checkTo(c, item.child("to"), gateway)
 		}
 	}
 }
@@ -64,27 +60,22 @@ func (u *Uplink) checkDownlinkTopic(i int) error {
 	}
 }
 
-// sharedQueue names a Queue that mixes the downlink's Topics with no ACL to keep its consumers apart.
-func (d *Downlink) sharedQueue(c *Config, gateway string) string {
-	to, _ := template.New(d.To, gateway, d.Topic) // checkTo has passed it
-	if len(to) == 1 || d.Retain || c.Auth.ACLFile != "" {
-		return ""
-	}
-	for _, q := range c.Queues {
-		if q.Namespace == d.Namespace && slices.ContainsFunc(q.Filters, func(filter string) bool { return topic.Match(filter, to.Example()) }) {
-			return q.Name
-		}
-	}
-	return ""
-}
-
-func (d *Downlink) checkTo(c *Config, gateway string) error {
+func (d *Downlink) checkTo(c *Config, at place, gateway string) {
 	to, err := template.New(d.To, gateway, d.Topic)
 	if err != nil {
-		return err
+		at.refuse(err)
+		return
 	}
-	if strings.HasPrefix(to.Example(), access.SystemPrefix) {
-		return errors.New("only the gateway publishes under " + access.SystemPrefix + "; choose another Topic")
+	at.refuse(cmp.Or(checkNotSystem(to.Example()), c.Limits.Topic().Check(to.Example())))
+	if len(to) == 1 || d.Retain || c.Auth.ACLFile != "" {
+		return
 	}
-	return c.Limits.Topic().Check(to.Example())
+	// A Queue would mix the downlink's Topics, with no ACL to keep its consumers apart.
+	for _, q := range c.Queues {
+		if q.Namespace == d.Namespace && slices.ContainsFunc(q.Filters, func(filter string) bool { return topic.Match(filter, to.Example()) }) {
+			at.warn("the Queue %s takes this downlink's messages for every key, and gives each to any one of its consumers; "+
+				"if they are commands for several devices, give each device a Queue with its own Topic", q.Name)
+			return
+		}
+	}
 }

@@ -18,9 +18,7 @@ type Gateway struct {
 
 func (g *Gateway) check(c *Config, at place) {
 	if id := at.child("id"); id.isSet() {
-		if err := topic.CheckName(g.ID); err != nil {
-			id.refuse(err)
-		}
+		id.refuse(topic.CheckName(g.ID))
 	} else if g.ID, _ = os.Hostname(); topic.CheckName(g.ID) != nil {
 		id.fail("the host name %q cannot name a gateway; set id under [gateway] in a config file", g.ID)
 	}

@@ -25,12 +25,9 @@ func (k *Kafka) listenerTable() ListenerTable {
 
 func (k *Kafka) check(c *Config, at place) {
 	k.listenerTable().check(c, at)
-	k.checkAdvertise(at.child("advertise"))
-}
-
-func (k *Kafka) checkAdvertise(at place) {
+	advertise := at.child("advertise")
 	if len(k.Advertise) > 0 && len(k.Advertise) != len(k.Listen) {
-		at.fail("it has %d addresses and listen has %d; give one for each, or %q", len(k.Advertise), len(k.Listen), AdvertiseAuto)
+		advertise.fail("it has %d addresses and listen has %d; give one for each, or %q", len(k.Advertise), len(k.Listen), AdvertiseAuto)
 	}
 	for i, address := range k.Advertise {
 		if address == AdvertiseAuto {
@@ -40,9 +37,7 @@ func (k *Kafka) checkAdvertise(at place) {
 		if err == nil && (host == "" || port == 0 || net.ParseIP(host).IsUnspecified()) {
 			err = errors.New("clients cannot connect to this; give the host and the port by which they reach the gateway")
 		}
-		if err != nil {
-			at.item(i).refuse(err)
-		}
+		advertise.item(i).refuse(err)
 	}
 }
 

@@ -99,9 +99,12 @@ func (p place) fail(format string, args ...any) {
 	p.doc.problems = append(p.doc.problems, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
 }
 
-// refuse reports err as a problem with the value. It cites the value as written,
-// so what the environment supplied never shows.
+// refuse reports err, unless it is nil, as a problem with the value. It cites the
+// value as written, so what the environment supplied never shows.
 func (p place) refuse(err error) {
+	if err == nil {
+		return
+	}
 	written, ok := p.value.(string)
 	// An @ may follow the password in an address, and "-----" opens a pasted key.
 	if !ok || strings.Contains(written, "@") || strings.Contains(written, "-----") {

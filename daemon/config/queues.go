@@ -26,9 +26,7 @@ type Queue struct {
 
 func (q *Queue) check(c *Config, at place) {
 	c.chooseEngine(at, &q.Engine)
-	if q.Engine == "memory" && !at.child("max_size").isSet() {
-		q.MaxSize = memoryStreamSize
-	}
+	shrinkInMemory(at, q.Engine, &q.MaxSize)
 	c.checkNamespace(at, q.Namespace)
 	checkFilters(c, at.child("filters"), q.Filters)
 }
@@ -49,9 +47,7 @@ type RuntimeQueues struct {
 
 func (r *RuntimeQueues) check(c *Config, at place) {
 	c.chooseEngine(at, &r.Engine)
-	if r.Engine == "memory" && !at.child("max_size").isSet() {
-		r.MaxSize = memoryStreamSize
-	}
+	shrinkInMemory(at, r.Engine, &r.MaxSize)
 }
 
 // Template gives the settings as those of a Queue with no name, namespace or filters.

@@ -77,7 +77,8 @@ func (r *Route) options(c *Config) route.Options {
 
 func (r *Route) check(c *Config, at place) {
 	c.checkNamespace(at, r.Namespace)
-	if r.ToNamespace = cmp.Or(r.ToNamespace, r.Namespace); at.child("to_namespace").isSet() && !slices.Contains(c.NamespaceNames(), r.ToNamespace) {
+	r.ToNamespace = cmp.Or(r.ToNamespace, r.Namespace)
+	if at.child("to_namespace").isSet() && !slices.Contains(c.NamespaceNames(), r.ToNamespace) {
 		at.child("to_namespace").refuse(errors.New("there is no such namespace; define it as [namespaces.NAME], or correct the name"))
 	}
 	checkFilters(c, at.child("from"), r.From)
@@ -115,12 +116,15 @@ func checkTemplate(at place, template string) {
 	if template == "" {
 		return
 	}
-	if _, err := formula.ParseTemplate(template); err != nil {
-		at.refuse(err)
+	_, err := formula.ParseTemplate(template)
+	at.refuse(cmp.Or(err, checkNotSystem(template)))
+}
+
+func checkNotSystem(name string) error {
+	if strings.HasPrefix(name, access.SystemPrefix) {
+		return fmt.Errorf("only the gateway publishes under %s; choose another Topic", access.SystemPrefix)
 	}
-	if strings.HasPrefix(template, access.SystemPrefix) {
-		at.refuse(fmt.Errorf("only the gateway publishes under %s; choose another Topic", access.SystemPrefix))
-	}
+	return nil
 }
 
 // addRouteStream adds a Stream that only routes write to. Being among the others,
@@ -213,7 +217,8 @@ func checkNamed(at place, kind, name string, namespaces map[string]string, wante
 	case ok:
 		at.refuse(fmt.Errorf("that %s is in another namespace; set %s = %q, or name another", kind, key, namespace))
 	default:
-		at.refuse(noSuch(kind, name, slices.Sorted(maps.Keys(namespaces))))
+		remedy := "define it as [" + strings.ToLower(kind) + "s.NAME], or correct the name"
+		at.refuse(noSuch(kind, name, slices.Sorted(maps.Keys(namespaces)), remedy))
 	}
 }
 

@@ -65,9 +65,8 @@ func (s *Secret) resolve(table place, key string, path Path) {
 		file.fail("%s is set too; keep one of the two", key)
 	case path != "":
 		var err error
-		if *s, err = readSecret(path); err != nil {
-			file.refuse(err)
-		}
+		*s, err = readSecret(path)
+		file.refuse(err)
 	case !inline.isSet() && !file.failed():
 		inline.fail(`missing; set it, for example to "${VARIABLE}", or set %s_file`, key)
 	}

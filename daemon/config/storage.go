@@ -55,11 +55,7 @@ func (m *MySQL) check(_ *Config, at place) {
 		// It is not quoted, as it may hold a password.
 		address.fail("this is only host:port, or the path of a socket; set database, username and password by their own keys")
 	} else if m.Address != "" && !socket {
-		if host, port, err := splitAddress(m.Address, "db.example.com:3306"); err != nil {
-			address.refuse(err)
-		} else if host == "" || port == 0 {
-			address.refuse(errors.New(`the host or the port is missing; write both, as in "db.example.com:3306"`))
-		}
+		address.refuse(checkRemoteAddress(m.Address, "db.example.com:3306"))
 	}
 	// A socket can tell the server who is calling.
 	if !socket || m.PasswordFile != "" {
@@ -78,8 +74,15 @@ func (s *Storage) check(c *Config, at place) { c.chooseEngine(at, &s.Engine) }
 func (c *Config) chooseEngine(table place, engine *string) {
 	if at := table.child("engine"); !at.isSet() {
 		*engine = c.Storage.Engine
-	} else if need := remoteEngines[*engine]; need != nil && need(&c.Storage) != nil {
+	} else if need := remoteEngines[*engine]; need != nil {
 		at.refuse(need(&c.Storage))
+	}
+}
+
+// shrinkInMemory replaces a table's default max_size where it is counted in RAM.
+func shrinkInMemory(table place, engine string, maxSize *Size) {
+	if engine == "memory" && !table.child("max_size").isSet() {
+		*maxSize = 4 << 20
 	}
 }
 

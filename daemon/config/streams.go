@@ -1,13 +1,14 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
-)
 
-// memoryStreamSize replaces the default max_size where it is counted in RAM.
-const memoryStreamSize = 4 << 20
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
+)
 
 // Stream is [streams.NAME].
 type Stream struct {
@@ -30,9 +31,7 @@ func (s *Stream) check(c *Config, at place) {
 		at.fail("this name belongs to the event ledger; choose another, and set up the ledger under [ledger]")
 	}
 	c.chooseEngine(at, &s.Engine)
-	if s.Engine == "memory" && !at.child("max_size").isSet() {
-		s.MaxSize = memoryStreamSize
-	}
+	shrinkInMemory(at, s.Engine, &s.MaxSize)
 	if err := CheckShardSize(s.Engine, int64(s.MaxSize), s.Shards); err != nil && s.MaxSize > 0 {
 		at.child("max_size").refuse(err)
 	}
@@ -52,14 +51,32 @@ func checkFilters(c *Config, at place, filters []string) {
 	}
 }
 
-// engineOf returns the engine of a Stream that a forward may name.
-func (c *Config) engineOf(stream string) (engine string, ok bool) {
-	if stream == LedgerStream {
-		return c.Ledger.Engine, true
+// stream finds a Stream that a link or a route may name.
+func (c *Config) stream(name string) (Stream, bool) {
+	if name == LedgerStream {
+		return Stream{Name: name, Namespace: namespace.Default, Filters: []string{access.SystemPrefix + "#"}, Engine: c.Ledger.Engine}, true
 	}
-	i, ok := slices.BinarySearchFunc(c.Streams, stream, func(s Stream, name string) int { return strings.Compare(s.Name, name) })
-	if !ok {
-		return "", false
+	if i := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Name == name }); i >= 0 {
+		return c.Streams[i], true
 	}
-	return c.Streams[i].Engine, true
+	return Stream{}, false
+}
+
+// checkForwarded checks the stream key of a link's forward, and adds it to those that the link has forwarded.
+func (c *Config) checkForwarded(at place, link, name string, forwarded map[string]bool) (found bool) {
+	s, found := c.stream(name)
+	switch {
+	case !found:
+		names := []string{LedgerStream}
+		for _, s := range c.Streams {
+			names = append(names, s.Name)
+		}
+		at.refuse(noSuch("Stream", name, names, "define it as [streams.NAME], or correct the name"))
+	case forwarded[name]:
+		at.refuse(fmt.Errorf("this %[1]s forwards the Stream already; remove one forward, or move it to another %[1]s", link))
+	case s.Engine == "memory":
+		at.warn(`%s is on the memory engine, so a restart loses what is not yet sent; use engine = "wal"`, name)
+	}
+	forwarded[name] = true
+	return found
 }

@@ -76,12 +76,12 @@ func schema(t reflect.Type, prefix string) map[string]reflect.StructField {
 	return fields
 }
 
-// noSuch says that no Destination of a kind has the name, and guesses among those that there are.
-func noSuch(kind, name string, names []string) error {
+// noSuch says that nothing of a kind has the name. It gives the remedy if it has no guess among the names that there are.
+func noSuch(kind, name string, names []string, remedy string) error {
 	if guess := nearest(name, names); guess != "" {
-		return fmt.Errorf("there is no such %s; did you mean %s?", kind, printable(guess))
+		remedy = "did you mean " + printable(guess) + "?"
 	}
-	return fmt.Errorf("there is no such %s; define it as [%ss.NAME], or correct the name", kind, strings.ToLower(kind))
+	return fmt.Errorf("there is no such %s; %s", kind, remedy)
 }
 
 // nearest returns the choice that word is most likely a slip for, if any.

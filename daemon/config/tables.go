@@ -10,9 +10,7 @@ type Table struct {
 }
 
 func (t *Table) check(c *Config, at place) {
-	if t.Engine == "memory" && !at.child("max_size").isSet() {
-		t.MaxSize = memoryStreamSize
-	}
+	shrinkInMemory(at, t.Engine, &t.MaxSize)
 	c.checkNamespace(at, t.Namespace)
 	checkFilters(c, at.child("filters"), t.Filters)
 }
@@ -24,7 +22,5 @@ type Retained struct {
 }
 
 func (r *Retained) check(_ *Config, at place) {
-	if r.Engine == "memory" && !at.child("max_size").isSet() {
-		r.MaxSize = memoryStreamSize
-	}
+	shrinkInMemory(at, r.Engine, &r.MaxSize)
 }

@@ -63,13 +63,9 @@ func (u Uplink) TLSConfig() (*tls.Config, error) {
 
 func (u *Uplink) check(c *Config, at place) {
 	for i, broker := range u.Brokers {
-		if err := checkBroker(broker); err != nil {
-			at.child("brokers").item(i).refuse(err)
-		}
+		at.child("brokers").item(i).refuse(checkBroker(broker))
 	}
-	if err := checkKafkaTopic(u.StateTopic); err != nil {
-		at.child("state_topic").refuse(err)
-	}
+	at.child("state_topic").refuse(checkKafkaTopic(u.StateTopic))
 	if u.TLS != nil && !u.TLS.Enabled {
 		u.TLS = nil
 	}
@@ -116,31 +112,11 @@ func (u *Uplink) checkForwards(c *Config, at place) {
 			continue
 		}
 		f.Topic = cmp.Or(f.Topic, f.Stream)
-		engine, ok := c.engineOf(f.Stream)
-		switch {
-		case !ok:
-			stream.refuse(noSuchStream(c, f.Stream))
-		case forwarded[f.Stream]:
-			stream.refuse(errors.New("this uplink forwards the Stream already; remove one forward, or move it to another uplink"))
-		case engine == "memory":
-			stream.warn(`%s is on the memory engine, so a restart loses what is not yet sent; use engine = "wal"`, f.Stream)
-		}
-		forwarded[f.Stream] = true
-
-		if template := at.item(i).child("topic"); ok || template.isSet() {
-			if err := f.checkTopic(c.Gateway.ID, u.StateTopic); err != nil {
-				template.refuse(err)
-			}
+		found := c.checkForwarded(stream, "uplink", f.Stream, forwarded)
+		if template := at.item(i).child("topic"); found || template.isSet() {
+			template.refuse(f.checkTopic(c.Gateway.ID, u.StateTopic))
 		}
 	}
-}
-
-func noSuchStream(c *Config, name string) error {
-	names := []string{LedgerStream}
-	for _, s := range c.Streams {
-		names = append(names, s.Name)
-	}
-	return noSuch("Stream", name, names)
 }
 
 func (f *Forward) checkTopic(gateway, stateTopic string) error {
