@@ -36,18 +36,14 @@ func (a *Admin) addresses() ListenerTable {
 }
 
 func (a *Admin) check(c *Config, at place) {
-	certs := at.child("tls")
-	pair, err := loadPair(a.TLS.CertFile, a.TLS.KeyFile)
-	refuseFiles(certs, err)
-	if pair != nil {
-		a.certificates = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: pair}
-	}
-	hasCert := err != nil || pair != nil || certs.failed() || certs.child("cert_file").failed()
+	table := a.addresses()
+	hasCert := table.TLS.load(at.child("tls"))
+	a.certificates = table.TLS.Config()
 	hasAdmin := slices.ContainsFunc(c.Accounts, func(account Account) bool {
 		_, hasPassword := c.Auth.passwords[account.Name]
 		return account.Admin && hasPassword
 	})
-	a.addresses().checkAddresses(c, at, hasCert, func(l Listener, item place) {
+	table.checkAddresses(c, at, hasCert, func(l Listener, item place) {
 		if a.NeedsLogin(l) && !hasAdmin {
 			item.warn("%s will answer only /healthz, because there is no admin account; add one to auth.password_file, and set admin = true under [accounts.NAME]", l)
 		}

@@ -31,17 +31,9 @@ type Bridge struct {
 	MaxPacketSize Size            `toml:"max_packet_size" min:"1KiB" max:"17MiB"`
 	MaxInFlight   int             `toml:"max_in_flight" default:"100" min:"1" max:"1000"`
 	RenamedFrom   string          `toml:"renamed_from"`
-	TLS           BridgeTLS       `toml:"tls"`
+	TLS           RemoteTLS       `toml:"tls"`
 	Forwards      []BridgeForward `toml:"forward"`
 	Sources       []BridgeSource  `toml:"subscribe"`
-}
-
-// BridgeTLS is [bridges.NAME.tls].
-type BridgeTLS struct {
-	CAFile     Path   `toml:"ca_file"`
-	CertFile   Path   `toml:"cert_file"`
-	KeyFile    Path   `toml:"key_file"`
-	ServerName string `toml:"server_name"`
 }
 
 // bridgeHeadroom is for the prefix and the properties that a bridge adds to a
@@ -50,9 +42,9 @@ const bridgeHeadroom = 64 << 10
 
 // TLSConfig reads the certificate files afresh and returns the config for dialling the remote.
 func (b Bridge) TLSConfig() (*tls.Config, error) {
-	name := cmp.Or(b.TLS.ServerName, b.URL.URL().Hostname())
-	t := &UplinkTLS{CAFile: b.TLS.CAFile, CertFile: b.TLS.CertFile, KeyFile: b.TLS.KeyFile, ServerName: name}
-	return Uplink{TLS: t}.TLSConfig()
+	t := b.TLS
+	t.ServerName = cmp.Or(t.ServerName, b.URL.URL().Hostname())
+	return t.load()
 }
 
 // BridgeClientID is the default client id of a bridge.

@@ -18,29 +18,27 @@ type ListenerTLS struct {
 	RequireCRL      bool `toml:"require_crl" default:"false"`
 	FirstCommonName bool `toml:"first_common_name" default:"false"`
 
-	loaded loadedTLS
-}
-
-// Config is that of the tls:// and wss:// listeners, or nil if there is no certificate.
-func (t *ListenerTLS) Config() *tls.Config { return t.loaded.config }
-
-// loadedTLS is what the files of a ListenerTLS held.
-type loadedTLS struct {
-	// config is nil if there is no certificate, and clients if none is asked of clients.
+	// What the files held. config is nil if there is no certificate, and clients if none is asked of clients.
 	config  *tls.Config
 	clients *clientCAs
 }
 
-func newLoadedTLS(pair []tls.Certificate, clients *clientCAs) loadedTLS {
+// Config is that of the tls:// and wss:// listeners, or nil if there is no certificate.
+func (t *ListenerTLS) Config() *tls.Config { return t.config }
+
+func (t *ListenerTLS) use(pair []tls.Certificate, clients *clientCAs) {
+	t.clients = clients
 	if pair == nil {
-		return loadedTLS{clients: clients}
+		return
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, Certificates: pair}
+	t.config = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: pair}
 	if clients != nil {
 		// Revocation is left to the login, which also sees resumed TLS sessions and knows the client's id.
-		config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, clients.pool()
+		t.config.ClientAuth, t.config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+		for _, certificate := range clients.certificates {
+			t.config.ClientCAs.AddCert(certificate)
+		}
 	}
-	return loadedTLS{config, clients}
 }
 
 // load reads the files, and reports their faults at the table's keys. hasCert
@@ -61,7 +59,7 @@ func (t *ListenerTLS) load(at place) (hasCert bool) {
 		warnOfOutdated(at.child("client_ca_file"), clients.inline)
 		warnOfOutdated(at.child("crl_file"), clients.lists)
 	}
-	t.loaded = newLoadedTLS(pair, clients)
+	t.use(pair, clients)
 	return err != nil || t.CertFile != "" || at.failed() || at.child("cert_file").failed()
 }
 
@@ -76,31 +74,44 @@ func (t ListenerTLS) inCopies(m *manifest) ListenerTLS {
 
 // refreshClients reads client_ca_file and crl_file again.
 func (t *ListenerTLS) refreshClients() {
-	if l := t.loaded; l.config != nil && l.clients != nil {
-		t.loaded = newLoadedTLS(l.config.Certificates, t.reloadClientCAs(l.clients))
+	if t.config != nil && t.clients != nil {
+		t.use(t.config.Certificates, t.reloadClientCAs(t.clients))
 	}
+}
+
+// RemoteTLS has the keys for dialling a remote. It is all of [bridges.NAME.tls].
+type RemoteTLS struct {
+	CAFile     Path   `toml:"ca_file"`
+	CertFile   Path   `toml:"cert_file"`
+	KeyFile    Path   `toml:"key_file"`
+	ServerName string `toml:"server_name"`
+}
+
+func (t RemoteTLS) load() (*tls.Config, error) {
+	certs, certErr := loadPair(t.CertFile, t.KeyFile)
+	_, roots, caErr := readCertificates("ca_file", t.CAFile)
+	if err := errors.Join(certErr, caErr); err != nil {
+		return nil, err
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certs, RootCAs: roots, ServerName: t.ServerName}, nil
 }
 
 const pemAdvice = "give a PEM file, which has a -----BEGIN line (openssl converts DER and PFX files)"
 
-// loadPool reads a file of certificates. It returns nil if path is not set.
-func loadPool(key string, path Path) (*x509.CertPool, error) {
+// readCertificates returns a file of certificates as text and as a pool. Both are nil if path is not set.
+func readCertificates(key string, path Path) ([]byte, *x509.CertPool, error) {
 	if path == "" {
-		return nil, nil
+		return nil, nil, nil
 	}
 	pem, err := path.read(key)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return parsePool(key, pem)
-}
-
-func parsePool(key string, pem []byte) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(pem) {
-		return nil, &fileError{key, errors.New("the file holds no certificate; " + pemAdvice)}
+		return nil, nil, &fileError{key, errors.New("the file holds no certificate; " + pemAdvice)}
 	}
-	return pool, nil
+	return pem, pool, nil
 }
 
 // loadPair reads cert_file and key_file. It returns nil if neither is set.
@@ -113,10 +124,7 @@ func loadPair(certFile, keyFile Path) ([]tls.Certificate, error) {
 	case keyFile == "":
 		return nil, &fileError{"key_file", errors.New("missing, though cert_file is set; set both")}
 	}
-	cert, certErr := certFile.read("cert_file")
-	if certErr == nil {
-		_, certErr = parsePool("cert_file", cert)
-	}
+	cert, _, certErr := readCertificates("cert_file", certFile)
 	key, keyErr := keyFile.read("key_file")
 	switch {
 	case keyErr != nil:

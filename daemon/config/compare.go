@@ -36,10 +36,8 @@ func writeSettings(w io.Writer, v reflect.Value, key string, tag reflect.StructT
 			writeSettings(w, v.Elem(), key, tag)
 		}
 	case v.Kind() == reflect.Struct:
-		for field, value := range v.Fields() {
-			if name := field.Tag.Get("toml"); name != "" {
-				writeSettings(w, value, key+"."+name, field.Tag)
-			}
+		for _, field := range keyFields(v.Type()) {
+			writeSettings(w, v.FieldByIndex(field.Index), key+"."+field.Tag.Get("toml"), field.Tag)
 		}
 	default:
 		if v.Len() > 0 {
@@ -68,8 +66,8 @@ func differences(a, b reflect.Value, key string) []string {
 	case a.Kind() != reflect.Struct || isScalar(a.Type()):
 		keys = append(keys, key)
 	default:
-		for field := range a.Type().Fields() {
-			if name := field.Tag.Get("toml"); name != "" && field.Tag.Get("reload") == "" {
+		for _, field := range keyFields(a.Type()) {
+			if name := field.Tag.Get("toml"); field.Tag.Get("reload") == "" {
 				keys = append(keys, differences(a.FieldByIndex(field.Index), b.FieldByIndex(field.Index), strings.TrimPrefix(key+"."+name, "."))...)
 			}
 		}

@@ -49,7 +49,7 @@ func plant(t *testing.T) string {
 
 func same(t *testing.T, want, got *Config) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Config{}, "File", "files", "textHash"), cmp.AllowUnexported(Config{}, Admin{}, Auth{}, ListenerTLS{}, Secret{}, loadedTLS{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Config{}, "File", "files", "textHash"), cmp.AllowUnexported(Config{}, Admin{}, Auth{}, ListenerTLS{}, Secret{})); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
@@ -75,8 +75,8 @@ func defaults(t *testing.T) *Config {
 			ConnectTimeout: 10 * time.Second, Heartbeat: time.Minute,
 		},
 		RuntimeQueues: RuntimeQueues{
-			MaxCount: 64, Engine: "wal", MaxSize: 256 << 20, WhenFull: "reject",
-			AckTimeout: 5 * time.Minute, MaxInFlight: 1000, Dispatch: "round_robin",
+			MaxCount: 64, Engine: "wal", MaxSize: 256 << 20,
+			QueueRules: QueueRules{WhenFull: "reject", AckTimeout: 5 * time.Minute, MaxInFlight: 1000, Dispatch: "round_robin"},
 		},
 		RuntimeStreams: RuntimeStreams{MaxCount: 64, MaxShards: 256, Shards: 1, Engine: "wal", MaxSize: 256 << 20},
 		Kafka:          Kafka{AutoCreate: true, MaxBatchSize: 1 << 20, MaxConnections: 256},

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -21,6 +20,11 @@ import (
 //	reload    a running gateway can change the key, or the whole table; others wait for a restart
 //	named     the slice holds one [key.NAME] table for each element, with NAME in its Name field;
 //	          "freely" lets NAME be any text
+
+// keyFields lists the fields of a table that are keys. Those of an embedded struct count as its own.
+func keyFields(table reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return f.Tag.Get("toml") == "" })
+}
 
 // A section has rules that join several keys. check runs once the section and all
 // before it are decoded. A value that could not be read is zero by then.
@@ -71,20 +75,17 @@ func decodeTable(c *Config, at place, v reflect.Value) {
 		return
 	}
 	var known []string
-	for field := range v.Type().Fields() {
-		if key := field.Tag.Get("toml"); key != "" {
-			known = append(known, key)
-		}
+	fields := keyFields(v.Type())
+	for _, field := range fields {
+		known = append(known, field.Tag.Get("toml"))
 	}
 	for _, key := range keys {
 		if !slices.Contains(known, key) && !at.doc.full() {
 			refuseUnknown(at, key, known)
 		}
 	}
-	for field, value := range v.Fields() {
-		if key := field.Tag.Get("toml"); key != "" {
-			decode(c, at.child(key), value, field.Tag)
-		}
+	for i, field := range fields {
+		decode(c, at.child(known[i]), v.FieldByIndex(field.Index), field.Tag)
 	}
 	if s, ok := v.Addr().Interface().(section); ok && !at.doc.full() {
 		s.check(c, at)

@@ -92,9 +92,7 @@ func (t ListenerTable) checkAddresses(c *Config, at place, hasCert bool, checkLo
 			checkLogin(l, item)
 		}
 	}
-	settings := *t.TLS
-	settings.loaded = loadedTLS{}
-	if settings != (ListenerTLS{}) && !slices.ContainsFunc(t.Listen, Listener.TLS) {
+	if *t.TLS != (ListenerTLS{}) && !slices.ContainsFunc(t.Listen, Listener.TLS) {
 		schemes := "tls://"
 		if t.noWebSocket == "" {
 			schemes += " or wss://"
@@ -153,16 +151,6 @@ func (l *Listener) parse(text string) error {
 	}
 	*l = Listener{u.Scheme, u.Host, u.Path}
 	return nil
-}
-
-func checkBroker(text string) error {
-	switch {
-	case strings.Contains(text, "://") || strings.Contains(text, "@"):
-		return errors.New("a broker is only host:port; set up encryption and the login in the uplink's tls and sasl tables")
-	case strings.ContainsAny(text, ",;"):
-		return errors.New(`several brokers in one string; quote each, as in ["a:9092", "b:9092"]`)
-	}
-	return checkRemoteAddress(text, "kafka.example.com:9092")
 }
 
 // checkRemoteAddress checks a host:port that is to be dialled.

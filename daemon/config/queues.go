@@ -8,11 +8,18 @@ import (
 
 // Queue is [queues.NAME].
 type Queue struct {
-	Name          string
-	Namespace     string        `toml:"namespace" default:"default"`
-	Filters       []string      `toml:"filters"`
-	Engine        string        `toml:"engine" oneof:"$engines"`
-	MaxSize       Size          `toml:"max_size" default:"1GiB" min:"4MiB"`
+	Name      string
+	Namespace string   `toml:"namespace" default:"default"`
+	Filters   []string `toml:"filters"`
+	Engine    string   `toml:"engine" oneof:"$engines"`
+	MaxSize   Size     `toml:"max_size" default:"1GiB" min:"4MiB"`
+	QueueRules
+	OrderByKey bool `toml:"order_by_key" default:"false"`
+	LastValue  bool `toml:"last_value" default:"false"`
+}
+
+// QueueRules are the keys that [queues.NAME] and [runtime_queues] have alike.
+type QueueRules struct {
 	WhenFull      string        `toml:"when_full" default:"reject" oneof:"reject drop_oldest"`
 	MaxAge        time.Duration `toml:"max_age" default:"off" min:"1ms"`
 	AckTimeout    time.Duration `toml:"ack_timeout" default:"5m" min:"100ms"`
@@ -20,8 +27,6 @@ type Queue struct {
 	DeadLetter    string        `toml:"dead_letter"`
 	MaxInFlight   int           `toml:"max_in_flight" default:"1000" min:"1" max:"10000"`
 	Dispatch      string        `toml:"dispatch" default:"round_robin" oneof:"round_robin least_in_flight"`
-	OrderByKey    bool          `toml:"order_by_key" default:"false"`
-	LastValue     bool          `toml:"last_value" default:"false"`
 }
 
 func (q *Queue) check(c *Config, at place) {
@@ -33,16 +38,10 @@ func (q *Queue) check(c *Config, at place) {
 
 // RuntimeQueues is [runtime_queues]: the settings of the Queues that clients create.
 type RuntimeQueues struct {
-	MaxCount      int           `toml:"max_count" default:"64" min:"0" max:"1000"`
-	Engine        string        `toml:"engine" oneof:"$engines"`
-	MaxSize       Size          `toml:"max_size" default:"256MiB" min:"4MiB"`
-	WhenFull      string        `toml:"when_full" default:"reject" oneof:"reject drop_oldest"`
-	MaxAge        time.Duration `toml:"max_age" default:"off" min:"1ms"`
-	AckTimeout    time.Duration `toml:"ack_timeout" default:"5m" min:"100ms"`
-	MaxDeliveries int           `toml:"max_deliveries" default:"off" min:"1" max:"1000000"`
-	DeadLetter    string        `toml:"dead_letter"`
-	MaxInFlight   int           `toml:"max_in_flight" default:"1000" min:"1" max:"10000"`
-	Dispatch      string        `toml:"dispatch" default:"round_robin" oneof:"round_robin least_in_flight"`
+	MaxCount int    `toml:"max_count" default:"64" min:"0" max:"1000"`
+	Engine   string `toml:"engine" oneof:"$engines"`
+	MaxSize  Size   `toml:"max_size" default:"256MiB" min:"4MiB"`
+	QueueRules
 }
 
 func (r *RuntimeQueues) check(c *Config, at place) {
@@ -52,10 +51,7 @@ func (r *RuntimeQueues) check(c *Config, at place) {
 
 // Template gives the settings as those of a Queue with no name, namespace or filters.
 func (r RuntimeQueues) Template() Queue {
-	return Queue{
-		Engine: r.Engine, MaxSize: r.MaxSize, WhenFull: r.WhenFull, MaxAge: r.MaxAge, AckTimeout: r.AckTimeout,
-		MaxDeliveries: r.MaxDeliveries, DeadLetter: r.DeadLetter, MaxInFlight: r.MaxInFlight, Dispatch: r.Dispatch,
-	}
+	return Queue{Engine: r.Engine, MaxSize: r.MaxSize, QueueRules: r.QueueRules}
 }
 
 // checkDeadLetters runs once every Queue is known.

@@ -21,8 +21,8 @@ order_by_key = true
 filters = ["a"]
 engine = "memory"`)
 	plain := Queue{
-		Name: "z", Namespace: "default", Engine: "wal", MaxSize: 1 << 30, WhenFull: "reject",
-		AckTimeout: 5 * time.Minute, MaxInFlight: 1000, Dispatch: "round_robin",
+		Name: "z", Namespace: "default", Engine: "wal", MaxSize: 1 << 30,
+		QueueRules: QueueRules{WhenFull: "reject", AckTimeout: 5 * time.Minute, MaxInFlight: 1000, Dispatch: "round_robin"},
 	}
 	q := plain
 	q.Name, q.Filters, q.MaxDeliveries, q.DeadLetter, q.Dispatch, q.OrderByKey = "q", []string{"a"}, 3, "z", "least_in_flight", true

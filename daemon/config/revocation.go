@@ -144,26 +144,18 @@ func (t ListenerTLS) reloadClientCAs(old *clientCAs) *clientCAs {
 	return c
 }
 
-func (c *clientCAs) pool() *x509.CertPool {
-	pool := x509.NewCertPool()
-	for _, certificate := range c.certificates {
-		pool.AddCert(certificate)
-	}
-	return pool
-}
-
 // trusts are by protocol. A list counts for every protocol that has its
 // authority, or a stolen certificate could still get in through another.
 func (c *Config) trusts() map[string]*access.Trust {
 	var lists []*revocationList
 	for _, t := range c.ListenerTables() {
-		if clients := t.TLS.loaded.clients; clients != nil {
+		if clients := t.TLS.clients; clients != nil {
 			lists = slices.Concat(lists, clients.inline, clients.lists)
 		}
 	}
 	trusts := map[string]*access.Trust{}
 	for _, t := range c.ListenerTables() {
-		trusts[t.Protocol] = t.TLS.loaded.clients.trust(*t.TLS, lists)
+		trusts[t.Protocol] = t.TLS.clients.trust(*t.TLS, lists)
 	}
 	return trusts
 }

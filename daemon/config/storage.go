@@ -61,11 +61,7 @@ func (m *MySQL) check(_ *Config, at place) {
 	if !socket || m.PasswordFile != "" {
 		m.Password.resolve(at, "password", m.PasswordFile)
 	}
-	if m.TLS != nil && !m.TLS.Enabled {
-		m.TLS = nil
-	}
-	_, err := m.TLSConfig()
-	refuseFiles(at.child("tls"), err)
+	m.TLS = m.TLS.checked(at.child("tls"))
 }
 
 func (s *Storage) check(c *Config, at place) { c.chooseEngine(at, &s.Engine) }

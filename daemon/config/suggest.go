@@ -20,7 +20,8 @@ func refuseUnknown(table place, key string, known []string) {
 		cause = "unknown table"
 	}
 	var homes []string
-	for home, field := range schema(reflect.TypeFor[Config](), "") {
+	allKeys := schema(reflect.TypeFor[Config](), "")
+	for home, field := range allKeys {
 		if field.Tag.Get("toml") == key {
 			homes = append(homes, "["+strings.TrimSuffix(home, "."+key)+"]")
 		}
@@ -37,7 +38,7 @@ func refuseUnknown(table place, key string, known []string) {
 		at.fail("%s here; move it under %s", cause, strings.Join(homes, " or "))
 	case guess != "":
 		at.fail("%s; did you mean %s?", cause, guess)
-	case isTable && isBareKey(name) && isNamed(outer):
+	case isTable && isBareKey(name) && allKeys[outer].Tag.Get("named") != "":
 		at.fail("%s; if the dot is part of the name, quote it: [%s.%s]", cause, outer, joinKey(name+"."+key))
 		for _, key := range known {
 			if !table.child(key).isSet() {
@@ -49,10 +50,6 @@ func refuseUnknown(table place, key string, known []string) {
 	}
 }
 
-func isNamed(key string) bool {
-	return schema(reflect.TypeFor[Config](), "")[key].Tag.Get("named") != ""
-}
-
 // schema lists every key under t by its full name, with NAME for a named table.
 func schema(t reflect.Type, prefix string) map[string]reflect.StructField {
 	fields := map[string]reflect.StructField{}
@@ -62,11 +59,8 @@ func schema(t reflect.Type, prefix string) map[string]reflect.StructField {
 	if isScalar(t) {
 		return fields
 	}
-	for field := range t.Fields() {
+	for _, field := range keyFields(t) {
 		key := field.Tag.Get("toml")
-		if key == "" {
-			continue
-		}
 		fields[prefix+key] = field
 		if field.Tag.Get("named") != "" {
 			key += ".NAME"

@@ -27,13 +27,20 @@ type Uplink struct {
 	Downlinks    []Downlink     `toml:"downlink"`
 }
 
-// UplinkTLS is [uplinks.NAME.tls].
+// UplinkTLS is [uplinks.NAME.tls], and [storage.mysql.tls].
 type UplinkTLS struct {
-	Enabled    bool   `toml:"enabled" default:"true"`
-	CAFile     Path   `toml:"ca_file"`
-	CertFile   Path   `toml:"cert_file"`
-	KeyFile    Path   `toml:"key_file"`
-	ServerName string `toml:"server_name"`
+	Enabled bool `toml:"enabled" default:"true"`
+	RemoteTLS
+}
+
+// checked reports the faults of the files, and returns nil if TLS is off.
+func (t *UplinkTLS) checked(at place) *UplinkTLS {
+	if t == nil || !t.Enabled {
+		return nil
+	}
+	_, err := t.load()
+	refuseFiles(at, err)
+	return t
 }
 
 // SASL is [uplinks.NAME.sasl].
@@ -53,12 +60,7 @@ func (u Uplink) TLSConfig() (*tls.Config, error) {
 	if u.TLS == nil {
 		return nil, nil
 	}
-	certs, certErr := loadPair(u.TLS.CertFile, u.TLS.KeyFile)
-	roots, caErr := loadPool("ca_file", u.TLS.CAFile)
-	if err := errors.Join(certErr, caErr); err != nil {
-		return nil, err
-	}
-	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certs, RootCAs: roots, ServerName: u.TLS.ServerName}, nil
+	return u.TLS.load()
 }
 
 func (u *Uplink) check(c *Config, at place) {
@@ -66,11 +68,7 @@ func (u *Uplink) check(c *Config, at place) {
 		at.child("brokers").item(i).refuse(checkBroker(broker))
 	}
 	at.child("state_topic").refuse(checkKafkaTopic(u.StateTopic))
-	if u.TLS != nil && !u.TLS.Enabled {
-		u.TLS = nil
-	}
-	_, err := u.TLSConfig()
-	refuseFiles(at.child("tls"), err)
+	u.TLS = u.TLS.checked(at.child("tls"))
 	if u.SASL != nil && u.SASL.Mechanism == "plain" && u.TLS == nil {
 		at.child("sasl").child("mechanism").warn("PLAIN without TLS lets the network read the password; add [%s.tls]", at.key)
 	}
@@ -139,4 +137,14 @@ func checkKafkaTopic(name string) error {
 		return errors.New("not a name for a Kafka topic; use up to 249 letters, digits, '.', '_' and '-', with '.' in place of '/'")
 	}
 	return nil
+}
+
+func checkBroker(text string) error {
+	switch {
+	case strings.Contains(text, "://") || strings.Contains(text, "@"):
+		return errors.New("a broker is only host:port; set up encryption and the login in the uplink's tls and sasl tables")
+	case strings.ContainsAny(text, ",;"):
+		return errors.New(`several brokers in one string; quote each, as in ["a:9092", "b:9092"]`)
+	}
+	return checkRemoteAddress(text, "kafka.example.com:9092")
 }
