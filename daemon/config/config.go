@@ -42,7 +42,7 @@ type Config struct {
 	Uplinks        []Uplink       `toml:"uplinks" named:"true" reload:"true"` // sorted by name
 	Bridges        []Bridge       `toml:"bridges" named:"true" reload:"true"` // sorted by name
 
-	// File is the absolute path that was loaded, or empty for Default.
+	// File is the absolute path that was loaded, or empty if there is no file.
 	File string `json:"-"`
 
 	warnings []string
@@ -50,13 +50,21 @@ type Config struct {
 	textHash string // of the file, as it was loaded
 }
 
-// Load reads the file at path, or is Default if path is empty. Its error has one
-// line for each problem.
+// Load reads the file at path. Its error has one line for each problem. With an empty path
+// the daemon listens on loopback and keeps every Topic in the Stream "all", in the user's state folder.
 func Load(path string) (*Config, error) {
 	if path == "" {
-		return Default()
+		return loadText(&document{name: "default config"}, []byte(`streams.all.filters = ["#"]`))
 	}
 	root, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	return resolve(root)
+}
+
+func loadText(doc *document, text []byte) (*Config, error) {
+	root, err := parse(doc, text)
 	if err != nil {
 		return nil, err
 	}
@@ -74,17 +82,7 @@ func Files(path string) []string {
 	return root.doc.files
 }
 
-// Default is the config of a daemon that was given no file: it listens on
-// loopback and keeps every Topic in the Stream "all", in the user's state folder.
-func Default() (*Config, error) {
-	root, err := parse(&document{name: "default config"}, []byte(`streams.all.filters = ["#"]`))
-	if err != nil {
-		return nil, err
-	}
-	return resolve(root)
-}
-
-// DataDir returns the data folder of the file at path, or of Default if path is
+// DataDir returns the data folder of the file at path, or the default one if path is
 // empty. It reads only [gateway], so it needs no secret or certificate. If that
 // cannot be read, it is the folder that the file last ran with.
 func DataDir(path string) (string, error) {

@@ -122,7 +122,7 @@ func TestNoFileKeepsEverythingInTheStateFolder(t *testing.T) {
 		want := defaults(t)
 		want.Gateway.DataDir = Path(dir)
 		want.Streams = []Stream{{"all", "default", []string{"#"}, 1, "wal", 1 << 30, 0, "reject", false, false, false}}
-		got, err := Default()
+		got, err := Load("")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -133,7 +133,7 @@ func TestNoFileKeepsEverythingInTheStateFolder(t *testing.T) {
 	}
 	t.Setenv("HOME", "")
 	t.Setenv("XDG_STATE_HOME", "")
-	if _, err := Default(); err == nil || !strings.Contains(err.Error(), "set HOME") {
+	if _, err := Load(""); err == nil || !strings.Contains(err.Error(), "set HOME") {
 		t.Errorf("with no home: %v", err)
 	}
 }

@@ -66,7 +66,7 @@ func (c *Config) Remember(dataDir string) error {
 	}
 	// A copy from before the data folder was moved must not be found instead.
 	for _, folder := range []string{lastGoodFolder, lastRunFolder} {
-		if old := readManifest(defaultDataDir, folder, c.File); old != nil && !sameFolder(defaultDataDir, dataDir) {
+		if old := readManifest(defaultDataDir, c.File, folder); old != nil && !sameFolder(defaultDataDir, dataDir) {
 			_ = os.Remove(filepath.Join(old.dir, manifestName))
 		}
 	}
@@ -75,7 +75,7 @@ func (c *Config) Remember(dataDir string) error {
 
 // Approve makes what was last remembered of a config file the last good one.
 func Approve(dataDir, file string) error {
-	last := readManifest(dataDir, lastRunFolder, file)
+	last := readManifest(dataDir, file, lastRunFolder)
 	if last == nil {
 		return fmt.Errorf("no copy of %s: %w", file, fs.ErrNotExist)
 	}
@@ -146,11 +146,7 @@ func (m *manifest) load() (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, err := parse(&document{name: "last good " + m.File, path: m.File, copies: m}, text)
-	if err != nil {
-		return nil, err
-	}
-	return resolve(root)
+	return loadText(&document{name: "last good " + m.File, path: m.File, copies: m}, text)
 }
 
 // LastRunIn loads what was last remembered, in a data folder, of the config file at path.
@@ -165,17 +161,25 @@ func LastGoodIn(dataDir, path string) (*Config, error) {
 
 // LastDataDir is the data folder that the config file at path last ran with, or empty.
 func LastDataDir(path string) string {
-	m, err := findManifest(path, dataDirsOf(path), lastRunFolder, lastGoodFolder)
-	if err != nil {
-		return ""
+	abs, _ := filepath.Abs(path) // on a failure no copy matches
+	pointed, _ := os.ReadFile(pointerFile(abs))
+	named, _ := namedDataDir(path)
+	for _, dataDir := range []string{strings.TrimSpace(string(pointed)), named, defaultDataDir} {
+		if m := readManifest(dataDir, abs, lastRunFolder, lastGoodFolder); m != nil {
+			return filepath.Dir(m.dir)
+		}
 	}
-	return filepath.Dir(m.dir)
+	return ""
 }
 
 func loadCopy(path, dataDir string, folders ...string) (*Config, error) {
-	m, err := findManifest(path, []string{dataDir}, folders...)
+	abs, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
+	}
+	m := readManifest(dataDir, abs, folders...)
+	if m == nil {
+		return nil, fmt.Errorf("no last good copy of %s: %w", path, fs.ErrNotExist)
 	}
 	c, err := m.load()
 	if err == nil {
@@ -185,37 +189,16 @@ func loadCopy(path, dataDir string, folders ...string) (*Config, error) {
 	return c, err
 }
 
-// dataDirsOf lists where the copies of a config file may be, the likeliest first.
-func dataDirsOf(path string) []string {
-	abs, _ := filepath.Abs(path) // findManifest reports a failure
-	pointed, _ := os.ReadFile(pointerFile(abs))
-	named, _ := namedDataDir(path)
-	return []string{strings.TrimSpace(string(pointed)), named, defaultDataDir}
-}
-
-func findManifest(path string, dataDirs []string, folders ...string) (*manifest, error) {
-	abs, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	for _, dataDir := range dataDirs {
-		for _, folder := range folders {
-			if m := readManifest(dataDir, folder, abs); m != nil {
-				return m, nil
-			}
+// readManifest returns the first of those copies of a config file that the data folder has, or nil.
+func readManifest(dataDir, file string, folders ...string) *manifest {
+	for _, folder := range folders {
+		m := &manifest{dir: filepath.Join(dataDir, folder)}
+		text, err := os.ReadFile(filepath.Join(m.dir, manifestName))
+		if dataDir != "" && err == nil && json.Unmarshal(text, m) == nil && m.Version == manifestVersion && m.File == file {
+			return m
 		}
 	}
-	return nil, fmt.Errorf("no last good copy of %s: %w", path, fs.ErrNotExist)
-}
-
-// readManifest returns nil unless the data folder has that copy of that config file.
-func readManifest(dataDir, folder, file string) *manifest {
-	m := &manifest{dir: filepath.Join(dataDir, folder)}
-	text, err := os.ReadFile(filepath.Join(m.dir, manifestName))
-	if dataDir == "" || err != nil || json.Unmarshal(text, m) != nil || m.Version != manifestVersion || m.File != file {
-		return nil
-	}
-	return m
+	return nil
 }
 
 func sameFolder(a, b string) bool {
