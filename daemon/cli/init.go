@@ -23,16 +23,13 @@ func (c initCommand) Run(p Process) (err error) {
 			return err
 		}
 	}
-	if s.DataDir = c.DataDir; s.DataDir == "" && os.Geteuid() != 0 {
+	s.DataDir = c.DataDir
+	if s.DataDir == "" && os.Geteuid() != 0 {
 		s.DataDir = "data"
 	}
-	text, err := s.Text()
-	if err != nil {
-		return err
-	}
 	if c.Config == "-" {
-		p.printf("%s", text)
-	} else if err := create(c.Config, text); err != nil {
+		p.printf("%s", s.Text())
+	} else if err := create(c.Config, s.Text()); err != nil {
 		return err
 	}
 	p.listUnder("not carried over:", s.Left)

@@ -26,7 +26,8 @@ type clientCAs struct {
 	stale bool
 }
 
-func pemBlocks(text []byte, kind string) (blocks [][]byte) {
+// PEMBlocks returns the contents of the blocks of a kind.
+func PEMBlocks(text []byte, kind string) (blocks [][]byte) {
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == kind {
 			blocks = append(blocks, block.Bytes)
@@ -35,9 +36,19 @@ func pemBlocks(text []byte, kind string) (blocks [][]byte) {
 	return blocks
 }
 
+// ParseAuthorities returns the certificates that can be read. Sluice does not trust the others.
+func ParseAuthorities(blocks [][]byte) (certificates []*x509.Certificate) {
+	for _, der := range blocks {
+		if certificate, err := x509.ParseCertificate(der); err == nil {
+			certificates = append(certificates, certificate)
+		}
+	}
+	return certificates
+}
+
 // parsePEMLists returns the lists that are whole, even with an error.
 func parsePEMLists(text []byte) (lists []*revocationList, err error) {
-	for _, der := range pemBlocks(text, "X509 CRL") {
+	for _, der := range PEMBlocks(text, "X509 CRL") {
 		list, err := x509.ParseDERCRL(der) //nolint:staticcheck // see revocationList
 		if err == nil {
 			lists = append(lists, list)
@@ -56,13 +67,7 @@ func (c *clientCAs) readAuthorities(path Path) (found bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	var certificates []*x509.Certificate
-	for _, der := range pemBlocks(text, "CERTIFICATE") {
-		certificate, err := x509.ParseCertificate(der)
-		if err == nil {
-			certificates = append(certificates, certificate)
-		}
-	}
+	certificates := ParseAuthorities(PEMBlocks(text, "CERTIFICATE"))
 	if len(certificates) == 0 {
 		return false, &fileError{"client_ca_file", errors.New("the file holds no certificate; " + pemAdvice)}
 	}

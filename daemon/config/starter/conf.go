@@ -50,6 +50,7 @@ type listener struct {
 	faults []remark
 	// notes say what differs if it is carried over.
 	notes []remark
+	needs
 }
 
 func (l *listener) note(at line, text string) {

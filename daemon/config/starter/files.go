@@ -3,7 +3,6 @@ package starter
 import (
 	"bytes"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -60,13 +59,9 @@ func checkAccountFile(path string) error {
 	return nil
 }
 
-func readPEM(path, kind string) (found [][]byte, err error) {
+func readPEM(path, kind string) ([][]byte, error) {
 	text, err := config.ReadText(path)
-	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == kind {
-			found = append(found, block.Bytes)
-		}
-	}
+	found := config.PEMBlocks(text, kind)
 	if err == nil && len(found) != bytes.Count(text, []byte("-----BEGIN "+kind+"-----")) {
 		err = errors.New("a PEM block is damaged, or its lines end in a bare CR; save the file again")
 	}
@@ -75,13 +70,7 @@ func readPEM(path, kind string) (found [][]byte, err error) {
 
 func readAuthorities(path string) ([]*x509.Certificate, error) {
 	blocks, err := readPEM(path, "CERTIFICATE")
-	var authorities []*x509.Certificate
-	for _, der := range blocks {
-		if ca, err := x509.ParseCertificate(der); err == nil { // Sluice does not trust the others
-			authorities = append(authorities, ca)
-		}
-	}
-	return authorities, err
+	return config.ParseAuthorities(blocks), err
 }
 
 // checkAuthorities wants each certificate's issuer in the file. Mosquitto trusts

@@ -30,16 +30,15 @@ type needs struct {
 }
 
 // translate works out a listener's needs. They count only if it adds no faults to the listener.
-func (c *conf) translate(l *listener) needs {
+func (c *conf) translate(l *listener) {
 	for key, setting := range l.settings {
 		if rule := rules[key]; rule.lacking != "" && !slices.Contains(rule.harmless, setting.value) {
 			l.fail(setting, rule.lacking)
 		}
 	}
-	n := needs{tls: c.tlsOf(l), limits: limitsOf(l)}
-	n.url, n.loopback = l.address()
-	c.addAccounts(l, &n)
-	return n
+	l.needs = needs{tls: c.tlsOf(l), limits: limitsOf(l)}
+	l.url, l.loopback = l.address()
+	c.addAccounts(l)
 }
 
 // fullHostName tells a host's name from an interface's, such as eth0 or eth0.100.
@@ -118,12 +117,12 @@ func (c *conf) tlsOf(l *listener) TLS {
 
 // addAccounts compares how the two brokers name a client. Sluice goes by a password if there is
 // a password file, else by a certificate's common name, and never by a name alone.
-func (c *conf) addAccounts(l *listener, n *needs) {
+func (c *conf) addAccounts(l *listener) {
 	s := l.settings
 	required, passwords, acl := s["require_certificate"], s["password_file"], s["acl_file"]
 	// With no listener in the file, Mosquitto admits anonymous clients unless told not to.
-	n.anonymous = s["allow_anonymous"].isTrue() || !l.start.isSet() && !s["allow_anonymous"].isSet()
-	n.aclFile = c.file(l, "acl_file", checkAccountFile)
+	l.anonymous = s["allow_anonymous"].isTrue() || !l.start.isSet() && !s["allow_anonymous"].isSet()
+	l.aclFile = c.file(l, "acl_file", checkAccountFile)
 	if acl.isSet() && s["check_retain_source"].isTrue() {
 		l.fail(s["check_retain_source"], "Sluice keeps a retained message when its publisher loses the right to write it")
 	}
@@ -132,8 +131,8 @@ func (c *conf) addAccounts(l *listener, n *needs) {
 	if !identity.isTrue() {
 		identity = s["use_subject_as_username"]
 	}
-	if identity.isTrue() && n.tls.CertFile != "" {
-		n.anonymous = false
+	if identity.isTrue() && l.tls.CertFile != "" {
+		l.anonymous = false
 		l.note(passwords, "a listener that names clients by their certificates does not use it")
 		if !required.isTrue() {
 			l.fail(identity, "without require_certificate true, Mosquitto refuses every client")
@@ -143,16 +142,16 @@ func (c *conf) addAccounts(l *listener, n *needs) {
 		return
 	}
 
-	n.passwordFile = c.file(l, "password_file", checkAccountFile)
-	mutual := n.tls.ClientCAFile != ""
+	l.passwordFile = c.file(l, "password_file", checkAccountFile)
+	mutual := l.tls.ClientCAFile != ""
 	switch {
 	case mutual && passwords.isSet():
 		l.fail(required, "with password_file a client needs a password too, and Sluice would admit it on its certificate alone")
-	case mutual && !n.anonymous:
+	case mutual && !l.anonymous:
 		l.fail(required, "without use_identity_as_username or allow_anonymous, Mosquitto refuses every client")
 	case mutual && acl.isSet():
 		l.fail(required, "without use_identity_as_username the ACL goes by the name that a client gives, and in Sluice by its certificate")
-	case n.anonymous && acl.isSet() && !passwords.isSet():
+	case l.anonymous && acl.isSet() && !passwords.isSet():
 		l.fail(acl, "with no password_file, a client that gives a name would get the rights of anonymous ones; add a password_file, even an empty one")
 	}
 }

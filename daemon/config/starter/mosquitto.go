@@ -15,20 +15,20 @@ func FromMosquitto(path string) (Settings, error) {
 		return Settings{}, err
 	}
 	var s Settings
-	var kept []carried
+	var kept []*listener
 	for _, l := range c.listeners {
-		next := carried{l, c.translate(l)}
+		c.translate(l)
 		if len(l.faults) == 0 {
-			next.compare(kept)
+			l.compare(kept)
 		}
 		if len(l.faults) > 0 {
 			s.LeftOut = append(s.LeftOut, c.explain(l)...)
 			continue
 		}
-		kept = append(kept, next)
-		s.Listen = append(s.Listen, next.url)
-		s.TLS, s.Limits = cmp.Or(s.TLS, next.tls), next.limits
-		s.PasswordFile, s.ACLFile = next.passwordFile, next.aclFile
+		kept = append(kept, l)
+		s.Listen = append(s.Listen, l.url)
+		s.TLS, s.Limits = cmp.Or(s.TLS, l.tls), l.limits
+		s.PasswordFile, s.ACLFile = l.passwordFile, l.aclFile
 	}
 	if len(kept) == 0 {
 		return Settings{}, fmt.Errorf("%s has no listener that Sluice could run as safely; change these lines in a copy, and import that:\n%s",
@@ -45,14 +45,8 @@ func FromMosquitto(path string) (Settings, error) {
 	return s, nil
 }
 
-// A carried listener is one that Sluice could serve if it were the only one.
-type carried struct {
-	*listener
-	needs
-}
-
 // compare adds a fault for each setting that Sluice's listeners share and an earlier one needs otherwise.
-func (l carried) compare(earlier []carried) {
+func (l *listener) compare(earlier []*listener) {
 	for _, other := range earlier {
 		differs := func(key, why string) {
 			l.fail(cmp.Or(l.settings[key], l.start), fmt.Sprintf("%s the listener at %s:%d", why, other.start.file, other.start.number))
@@ -76,16 +70,16 @@ func (l carried) compare(earlier []carried) {
 }
 
 // anonymousRule picks the widest allow_anonymous that opens no listener. Nil admits on loopback only.
-func anonymousRule(kept []carried) *bool {
+func anonymousRule(kept []*listener) *bool {
 	if !kept[0].start.isSet() && !kept[0].settings["allow_anonymous"].isSet() {
 		return nil
 	}
-	refusing := slices.IndexFunc(kept, func(l carried) bool { return !l.anonymous })
+	refusing := slices.IndexFunc(kept, func(l *listener) bool { return !l.anonymous })
 	if refusing < 0 {
 		return new(true)
 	}
-	onLoopback := slices.ContainsFunc(kept, func(l carried) bool { return l.loopback }) &&
-		!slices.ContainsFunc(kept, func(l carried) bool { return l.loopback && !l.anonymous })
+	onLoopback := slices.ContainsFunc(kept, func(l *listener) bool { return l.loopback }) &&
+		!slices.ContainsFunc(kept, func(l *listener) bool { return l.loopback && !l.anonymous })
 	for _, l := range kept {
 		if l.anonymous && (!onLoopback || !l.loopback) {
 			at := kept[refusing].start

@@ -39,22 +39,18 @@ type Limits struct {
 var layout string
 
 // Text returns the commented config file.
-func (s Settings) Text() (string, error) {
-	var fault error
+func (s Settings) Text() string {
 	setting := func(key string, value any, set bool, example string) string {
 		if !set {
 			return "# " + key + " = " + example + "\n"
 		}
-		line, err := toml.Marshal(map[string]any{key: value})
-		if err != nil {
-			fault = err
-		}
+		line, _ := toml.Marshal(map[string]any{key: value}) // any text, number or bool can be written
 		return strings.ReplaceAll(string(line), "${", "$${")
 	}
 	if len(s.Listen) == 0 {
 		s.Listen = []string{"tcp://127.0.0.1:1883"}
 	}
-	text := strings.NewReplacer(
+	return strings.NewReplacer(
 		"{data_dir}\n", setting("data_dir", s.DataDir, s.DataDir != "", `"/var/lib/sluice"`),
 		"{listen}\n", setting("listen", s.Listen, true, ""),
 		"{max_connections}\n", setting("max_connections", s.MaxConnections, s.MaxConnections > 0, "2000"),
@@ -70,5 +66,4 @@ func (s Settings) Text() (string, error) {
 		"{password_file}\n", setting("password_file", s.PasswordFile, s.PasswordFile != "", `"passwd"`),
 		"{acl_file}\n", setting("acl_file", s.ACLFile, s.ACLFile != "", `"acl"`),
 	).Replace(layout)
-	return text, fault
 }
