@@ -20,6 +20,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/hw"
 )
 
 const (
@@ -73,7 +74,7 @@ func Main(ctx context.Context, args []string, p Process) int {
 		kong.Exit(func(int) { helped = true }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.Bind(p),
+		kong.Bind(p, hw.Local()),
 		kong.Vars{"engines": strings.Join(engines, ","), "engines_in_words": english.WordSeries(engines, "or")},
 		kong.KindMapper(reflect.String, kong.MapperFunc(keepBytes)),
 	)

@@ -23,9 +23,7 @@ type listHardwareCommand struct {
 	JSON bool `help:"Print JSON."`
 }
 
-func (c listHardwareCommand) Run(p Process) error { return c.run(p, hw.Local()) }
-
-func (c listHardwareCommand) run(p Process, b hw.Board) error {
+func (c listHardwareCommand) Run(p Process, b hw.Board) error {
 	lines, trouble := b.Lines()
 	if trouble != nil {
 		p.errorf("warning: %v\n", trouble)
@@ -76,16 +74,17 @@ type watchLineCommand struct {
 	For      time.Duration `help:"Stop after this long, instead of at Ctrl-C."`
 }
 
-func (c watchLineCommand) Run(ctx context.Context, p Process) error { return c.run(ctx, p, hw.Local()) }
-
-func (c watchLineCommand) run(ctx context.Context, p Process, b hw.Board) error {
+func (c watchLineCommand) Run(ctx context.Context, p Process, b hw.Board) error {
 	in, err := b.Input(c.Line, hw.InputOptions{ActiveLow: c.ActiveLow, Pull: c.Pull, Debounce: c.Debounce})
 	if err != nil {
 		return err
 	}
 	defer in.Close()
-	ctx, cancel := withOptionalTimeout(ctx, c.For)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if c.For > 0 {
+		defer time.AfterFunc(c.For, cancel).Stop()
+	}
 	var gone error
 	err = in.Watch(ctx, func(on bool) {
 		if gone = p.printState(on); gone != nil {
@@ -100,9 +99,7 @@ type blinkLineCommand struct {
 	For time.Duration `default:"5s" help:"Stop after this long; 0 waits for Ctrl-C."`
 }
 
-func (c blinkLineCommand) Run(ctx context.Context, p Process) error { return c.run(ctx, p, hw.Local()) }
-
-func (c blinkLineCommand) run(ctx context.Context, p Process, b hw.Board) (err error) {
+func (c blinkLineCommand) Run(ctx context.Context, p Process, b hw.Board) (err error) {
 	before := b.LEDs()
 	out, err := b.Output(c.Line, c.ActiveLow, false)
 	if err != nil {
@@ -131,14 +128,6 @@ func (c blinkLineCommand) run(ctx context.Context, p Process, b hw.Board) (err e
 		}
 	}
 	return nil
-}
-
-// withOptionalTimeout ends a context after a time, unless that is zero.
-func withOptionalTimeout(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
-	if d <= 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, d)
 }
 
 func (p Process) printState(on bool) error {

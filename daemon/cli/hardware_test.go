@@ -27,7 +27,7 @@ func TestHWListsWhatTheBoardHas(t *testing.T) {
 	b.Write("class/thermal/thermal_zone0", "type", "cpu", "temp", "48312")
 	b.Write("block/mmcblk0/device", "life_time", "0x01 0x02", "pre_eol_info", "0x01")
 	list := func(c listHardwareCommand) outcome {
-		return onBoard(t, func(p Process) error { return c.run(p, b.Board) })
+		return onBoard(t, func(p Process) error { return c.Run(p, b.Board) })
 	}
 	list(listHardwareCommand{}).expect(t, 0, "gpiochip0:0  GPIO17", "gpiochip0:1  -", `"a\x1b[2J"`, "led:ACT  mmc0", "48.3 C", "20% of its life")
 	var all map[string][]map[string]any
@@ -45,7 +45,7 @@ func TestHWTriesALineAndLeavesItOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := hwtest.New(t, "IN", "OUT")
 		onBoard(t, func(p Process) error {
-			return blinkLineCommand{lineFlags{"OUT", true}, 1200 * time.Millisecond}.run(t.Context(), p, b.Board)
+			return blinkLineCommand{lineFlags{"OUT", true}, 1200 * time.Millisecond}.Run(t.Context(), p, b.Board)
 		})
 		if got := b.Pins["OUT"].Driven(); got != "10101" || b.Pins["OUT"].Claimed() {
 			t.Errorf("got %s, or the line is still held", got)
@@ -53,7 +53,7 @@ func TestHWTriesALineAndLeavesItOff(t *testing.T) {
 
 		b.Write("class/leds/ACT", "trigger", "none [mmc0]", "brightness", "0")
 		onBoard(t, func(p Process) error {
-			return blinkLineCommand{lineFlags{Line: "led:ACT"}, time.Second}.run(t.Context(), p, b.Board)
+			return blinkLineCommand{lineFlags{Line: "led:ACT"}, time.Second}.Run(t.Context(), p, b.Board)
 		})
 		if got := b.Read("class/leds/ACT/trigger"); got != "mmc0" {
 			t.Errorf("the trigger is %s", got)
@@ -61,7 +61,7 @@ func TestHWTriesALineAndLeavesItOff(t *testing.T) {
 
 		time.AfterFunc(time.Second, func() { b.Pins["IN"].Move(true) })
 		words := strings.Fields(onBoard(t, func(p Process) error {
-			return watchLineCommand{lineFlags: lineFlags{Line: "IN"}, For: 2 * time.Second}.run(t.Context(), p, b.Board)
+			return watchLineCommand{lineFlags: lineFlags{Line: "IN"}, For: 2 * time.Second}.Run(t.Context(), p, b.Board)
 		}).stdout)
 		if len(words) != 4 || words[1] != "off" || words[3] != "on" {
 			t.Errorf("got %q", words)

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -27,7 +26,7 @@ type placeFlags struct {
 func (f placeFlags) given() bool { return f.Offset != nil || f.Since != "" || f.Last != nil }
 
 func (f placeFlags) place() (operate.Place, error) {
-	place := operate.Place{Shard: f.Shard, Offset: f.Offset, Since: f.Since, Last: f.Last}
+	place := operate.Place{Shard: f.Shard, Offset: f.Offset, Last: f.Last}
 	if f.Offset != nil && *f.Offset == 0 {
 		place.Offset = nil // the same in every Shard, so none need be named
 	}
@@ -102,33 +101,28 @@ func (c lookupCommand) Run(ctx context.Context, p Process) (err error) {
 	if in.Until, err = parseTimeFlag("--until", c.Until); err != nil {
 		return err
 	}
-	out := &watchedWriter{Writer: p.Stdout}
-	p.Stdout = out
-	if err = c.messages(ctx, p, operate.LookupPath, in); err == nil && !out.written && ctx.Err() == nil {
+	printed, err := c.printMessages(ctx, p, operate.LookupPath, in)
+	if err == nil && printed == 0 && ctx.Err() == nil {
 		return errors.New("no record matches")
 	}
 	return err
 }
 
-type watchedWriter struct {
-	io.Writer
-	written bool
-}
-
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	w.written = true
-	return w.Writer.Write(p)
-}
-
 // messages prints each Message that a route gives.
 func (f liveFlags) messages(ctx context.Context, p Process, path string, in any) error {
+	_, err := f.printMessages(ctx, p, path, in)
+	return err
+}
+
+func (f liveFlags) printMessages(ctx context.Context, p Process, path string, in any) (printed int, err error) {
 	dir, err := f.dataDir()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	lines := json.NewEncoder(p.Stdout)
 	lines.SetEscapeHTML(false)
-	return admin.Follow(ctx, dir, path, in, func(m admin.Message) error {
+	err = admin.Follow(ctx, dir, path, in, func(m admin.Message) error {
+		printed++
 		if f.JSON {
 			return lines.Encode(m)
 		}
@@ -149,6 +143,7 @@ func (f liveFlags) messages(ctx context.Context, p Process, path string, in any)
 		}
 		return err
 	})
+	return printed, err
 }
 
 // whyDead is empty but for a dead letter, whose reason is what its reader wants.
