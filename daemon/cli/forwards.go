@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
+
+	"github.com/xhit/go-str2duration/v2"
 
 	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon"
@@ -197,4 +200,131 @@ func (c asideDiscardCommand) Run(ctx context.Context, p Process) error {
 	return post(ctx, p, c.liveFlags, daemon.AsideDiscardPath, f, func(out daemon.AsidesDiscarded) string {
 		return fmt.Sprintf("%s: %s discarded", forwardLabel(f), count(out.Discarded))
 	})
+}
+
+type resendCommand struct {
+	forwardFlags
+	confirmFlag
+	Shard   *int     `placeholder:"N" help:"Only this Shard."`
+	From    *uint64  `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
+	To      *uint64  `placeholder:"OFFSET" help:"The last offset."`
+	Since   timeFlag `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
+	Until   timeFlag `placeholder:"TIME" help:"What arrived before this time."`
+	Missing bool     `xor:"missing" help:"What sluice status says may be missing, since the topic or the cluster changed."`
+	Dismiss bool     `xor:"missing" help:"Send nothing, and end the problem that says what may be missing."`
+}
+
+// A timeFlag is a time on the command line.
+type timeFlag struct{ at time.Time }
+
+func (i *timeFlag) UnmarshalText(text []byte) error {
+	if ago, err := str2duration.ParseDuration(string(text)); err == nil {
+		i.at = time.Now().Add(-ago.Abs())
+		return nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02T15:04", "2006-01-02 15:04", time.DateOnly} {
+		if at, err := time.ParseInLocation(layout, string(text), time.Local); err == nil {
+			i.at = at
+			return nil
+		}
+	}
+	return fmt.Errorf(`%q is not a time; write 2026-03-01, "2026-03-01 06:00", 2026-03-01T06:00:00Z, or how long ago, as in 2h or 7d`, text)
+}
+
+// Validate is called by the parser.
+func (c resendCommand) Validate() error {
+	ranged := c.From != nil || c.To != nil || !c.Since.at.IsZero() || !c.Until.at.IsZero()
+	switch {
+	case c.Missing || c.Dismiss:
+		if ranged || c.Shard != nil {
+			return errors.New("--missing and --dismiss take no range and no --shard")
+		}
+	case !ranged:
+		return errors.New("give a range with --from, --to, --since or --until (--from 0 is all that is kept), or give --missing")
+	case c.From != nil && c.To != nil && *c.To < *c.From:
+		return errors.New("--to is before --from")
+	case !c.Until.at.IsZero() && c.Until.at.Before(c.Since.at):
+		return errors.New("--until is before --since")
+	}
+	return nil
+}
+
+func (c resendCommand) Run(ctx context.Context, p Process) error {
+	f, err := onlyForward(c.forwards(ctx))
+	if err != nil {
+		return err
+	}
+	if c.Dismiss {
+		return c.dismiss(ctx, p, f)
+	}
+	// It removes nothing, so a script needs no --yes.
+	if isTerminal(p.Stdin) && !c.Missing {
+		if err := c.confirm(p, "Send that range of Stream %s through uplink %s again? Kafka's consumers will get those records twice.", f.Stream, f.Uplink); err != nil {
+			return err
+		}
+	}
+	want := uplink.Selection{Stream: f.Stream, Shard: c.Shard, To: c.To, Since: c.Since.at, Until: c.Until.at, Missing: c.Missing}
+	if c.From != nil {
+		want.From = *c.From
+	}
+	p.errorf("%s: sending; Ctrl-C stops it\n", forwardLabel(f))
+	var shards []uplink.Resent
+	if err := c.call(ctx, http.MethodPost, daemon.ResendPath, daemon.ResendRequest{UplinkName: f.UplinkName, Selection: want}, &shards); err != nil {
+		return err
+	}
+	if c.Missing && len(shards) == 0 {
+		return c.report(p, []uplink.Resent{}, "%s: nothing is known to be missing", forwardLabel(f))
+	}
+	var lines []string
+	var chosen, failed uint64
+	for _, r := range shards {
+		chosen, failed = chosen+r.Next-r.First, failed+r.Refused+r.Unreadable
+		lines = append(lines, c.describe(r))
+	}
+	switch err := c.report(p, shards, "%s", strings.Join(lines, "\n")); {
+	case err != nil:
+		return err
+	case chosen == 0:
+		return errors.New("nothing was sent")
+	case failed > 0:
+		return fmt.Errorf("records that were not sent: %s", count(failed))
+	}
+	return nil
+}
+
+func (c resendCommand) dismiss(ctx context.Context, p Process, f daemon.AsideName) error {
+	if err := c.confirm(p, "Go on without the records of Stream %s that the Kafka of uplink %s may lack?", f.Stream, f.Uplink); err != nil {
+		return err
+	}
+	return post(ctx, p, c.liveFlags, daemon.DismissPath, f.ForwardName, func(m uplink.Missing) string {
+		return fmt.Sprintf("%s: %s dismissed", forwardLabel(f), count(m.Kept+m.Gone))
+	})
+}
+
+func (c resendCommand) describe(r uplink.Resent) string {
+	switch {
+	case r.Kept >= r.Unsent:
+		return fmt.Sprintf("Shard %d: it keeps no record that has been sent", r.Shard)
+	case r.First == r.Next:
+		return fmt.Sprintf("Shard %d: nothing in that range; it can send %s again", r.Shard, offsets(r.Kept, r.Unsent))
+	}
+	line := fmt.Sprintf("Shard %d, %s: %s", r.Shard, offsets(r.First, r.Next), replayed(r.Replayed))
+	if c.From != nil && *c.From < r.Kept {
+		line += "; the gateway no longer has " + offsets(*c.From, r.Kept)
+	}
+	return line
+}
+
+func replayed(r uplink.Replayed) string {
+	text := count(r.Sent) + " sent"
+	if r.Refused > 0 {
+		text += ", " + count(r.Refused) + " refused by Kafka"
+	}
+	if r.Downlinked > 0 {
+		text += ", " + count(r.Downlinked) + " left out as they came by a downlink"
+	}
+	if r.Unreadable > 0 {
+		text += ", " + count(r.Unreadable) + " damaged or removed"
+	}
+	return text
 }
