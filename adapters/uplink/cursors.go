@@ -34,7 +34,7 @@ func (f *forwarder) key() string { return f.Namespace + "/" + f.Name }
 
 // cursors is where the senders will be if the open transaction commits.
 func (u *Uplink) cursors() state.Entry {
-	e := u.reports.entry()
+	e := u.entry
 	e.Cursors = map[string][]state.Position{}
 	maps.Copy(e.Cursors, u.committed.others)
 	for _, f := range u.forwards {
@@ -51,7 +51,7 @@ func (u *Uplink) cursors() state.Entry {
 // openExactlyOnce fences the last producer, which settles its transaction one
 // way or the other, and only then reads which way that was.
 func (s *session) openExactlyOnce() error {
-	u, o := s.uplink, s.uplink.options
+	o := s.options
 	if err := s.fence(s.client, o.Name); err != nil {
 		return err
 	}
@@ -59,9 +59,12 @@ func (s *session) openExactlyOnce() error {
 		return s.stateNeeded(err)
 	}
 	found, at, err := s.readCursors(o.Name)
+	if err != nil {
+		return s.stateNeeded(err)
+	}
 	// Cursors under this name may be from before an earlier rename, which this one undoes.
-	if err == nil && o.RenamedFrom != "" && found.RenamedFrom != o.RenamedFrom {
-		if err = s.fenceOldName(); err != nil {
+	if o.RenamedFrom != "" && found.RenamedFrom != o.RenamedFrom {
+		if err := s.fenceOldName(); err != nil {
 			return err
 		}
 		old, oldAt, err := s.readCursors(o.RenamedFrom)
@@ -72,23 +75,20 @@ func (s *session) openExactlyOnce() error {
 			found = old
 		}
 	}
-	if err != nil {
-		return s.stateNeeded(err)
-	}
 
 	// At the first read, another gateway with this id cannot be told from this one's last run.
 	// That gateway finds out when it reads next, and stands back for as long as this one writes.
-	duplicate := u.committed.read && at >= 0 && at != u.committed.at && found.Run != u.run
-	u.committed.read, u.committed.at = true, at
+	duplicate := s.committed.read && at >= 0 && at != s.committed.at && found.Run != s.entry.Run
+	s.committed.read, s.committed.at = true, at
 	if duplicate {
 		return fmt.Errorf("%w, %q, for uplink %s; give each its own gateway.id. This one keeps its backlog until the other is quiet", errDuplicateID, o.Gateway, o.Name)
 	}
-	if restored := u.adopt(found); restored {
+	if restored := s.adopt(found); restored {
 		if err := s.adoptBounds(); err != nil {
 			return s.stateNeeded(err)
 		}
 	}
-	if err := s.commit(true, u.reports.entry()); err != nil {
+	if err := s.commit(true, s.entry); err != nil {
 		return err
 	}
 	s.learnTime()
@@ -96,7 +96,7 @@ func (s *session) openExactlyOnce() error {
 }
 
 func (s *session) stateNeeded(err error) error {
-	name := s.uplink.options.StateTopic
+	name := s.options.StateTopic
 	switch {
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
 		return fmt.Errorf("exactly_once needs the state topic %s: access denied; grant this account Read and Write on it (%w)", name, err)
@@ -107,8 +107,8 @@ func (s *session) stateNeeded(err error) error {
 }
 
 func (s *session) fence(c *cluster.Client, name string) error {
-	id := s.uplink.options.transactionalID(name)
-	err := c.CheckTransactions(id, s.uplink.link.Scaled(coordinatorWait))
+	id := s.options.transactionalID(name)
+	err := c.CheckTransactions(id, s.link.Scaled(coordinatorWait))
 	if err == nil {
 		_, _, err = c.ProducerID(c.Context())
 	}
@@ -133,7 +133,7 @@ func explainTransactions(id string, err error) error {
 }
 
 func (s *session) fenceOldName() error {
-	o := s.uplink.options
+	o := s.options
 	s.client.Idle()
 	defer s.client.Progress()
 	old, err := cluster.Connect(s.ctx, o.Cluster, cluster.Hooks{}, s.transactionOptions(o.RenamedFrom)...)
@@ -151,10 +151,9 @@ func (s *session) fenceOldName() error {
 // readCursors finds an uplink's last committed cursors, and their offset or -1.
 // It looks back from the end in growing steps, as the partition holds other gateways too.
 func (s *session) readCursors(name string) (found state.Entry, at int64, err error) {
-	r := &s.uplink.reports
-	key, partition := state.CursorKey(s.uplink.options.Gateway, name), r.partition()
+	key, partition := state.CursorKey(s.options.Gateway, name), s.statePartition()
 	var last *kgo.Record
-	if err := s.client.ReadBack(r.topic.Name, partition, func(record *kgo.Record) bool {
+	if err := s.client.ReadBack(s.stateTopic.Name, partition, func(record *kgo.Record) bool {
 		if string(record.Key) == key {
 			last = record
 		}
@@ -173,7 +172,7 @@ func (s *session) readCursors(name string) (found state.Entry, at int64, err err
 // on is right too: it passed a Gap, or sent at least once. It reports whether Kafka
 // has records that this folder once had and now lacks, as after a restore from a backup.
 func (u *Uplink) adopt(found state.Entry) (restored bool) {
-	own := found.Folder == u.reports.folder
+	own := found.Folder == u.entry.Folder
 	for _, f := range u.forwards {
 		positions := found.Cursors[f.key()]
 		for i, s := range f.shards[:min(len(f.shards), len(positions))] {
@@ -209,18 +208,17 @@ func (s *shard) adopt(p state.Position) bool {
 // adoptBounds learns from earlier runs' Bounds how much of each epoch was sent.
 // It reads the whole partition, so it is for when the cursors cannot tell.
 func (s *session) adoptBounds() error {
-	u, r := s.uplink, &s.uplink.reports
-	extents, err := s.client.Extents(r.topic.Name, r.partition())
+	extents, err := s.client.Extents(s.stateTopic.Name, s.statePartition())
 	if err != nil {
 		return err
 	}
-	return s.client.Read(r.topic.Name, extents, func(record *kgo.Record) {
+	return s.client.Read(s.stateTopic.Name, extents, func(record *kgo.Record) {
 		e, err := state.Decode(record)
 		b := e.Bounds
-		if err != nil || b == nil || b.Sent <= b.First || e.Gateway != u.options.Gateway || e.Uplink != u.options.Name && e.Uplink != u.options.RenamedFrom {
+		if err != nil || b == nil || b.Sent <= b.First || e.Gateway != s.options.Gateway || e.Uplink != s.options.Name && e.Uplink != s.options.RenamedFrom {
 			return
 		}
-		for _, f := range u.forwards {
+		for _, f := range s.forwards {
 			if f.Namespace == b.Namespace && f.Name == b.Stream && b.Shard >= 0 && b.Shard < len(f.shards) {
 				f.shards[b.Shard].adopt(state.Position{Epoch: b.Epoch, Offset: b.Sent})
 			}

@@ -73,7 +73,8 @@ func (s *session) classifyFailures() (fatal error) {
 // isolateRejected narrows the search for the record that a topic refuses.
 func (s *session) isolateRejected(t *topic, rejected []*pending) {
 	f := rejected[0]
-	if errors.Is(f.err, kerr.InvalidTimestamp) && t.fallBackTimestamps() {
+	if errors.Is(f.err, kerr.InvalidTimestamp) && t.stamping < unstamped {
+		t.stamping++
 		return
 	}
 	bytes, suspects := 0, map[*sender]wal.Span{}

@@ -68,6 +68,6 @@ func (f *pending) complete(_ *kgo.Record, err error) {
 	first := len(s.answered) == 1
 	s.mu.Unlock()
 	if first {
-		s.uplink.link.Wake()
+		s.link.Wake()
 	}
 }

@@ -196,13 +196,13 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 	if !f.replaying.CompareAndSwap(false, true) {
 		return Replayed{}, f.busy()
 	}
-	r.ended, r.stamp = make(chan struct{}), strconv.FormatInt(u.clock.now().UnixMicro(), 10)
+	r.ended, r.stamp = make(chan struct{}), strconv.FormatInt(u.kafkaTime().UnixMicro(), 10)
 	l := newSender(f, r)
 	l.replay, l.Limit = r, span.Next
 	l.Seek(wal.Position{Offset: span.First})
-	u.mu.Lock()
+	u.replaysMu.Lock()
 	u.replays = append(u.replays, l)
-	u.mu.Unlock()
+	u.replaysMu.Unlock()
 	u.link.Wake()
 	select {
 	case <-r.ended:
@@ -220,10 +220,10 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 
 // updateReplays gives senders to new replays, and ends those that are done or unwanted.
 func (u *Uplink) updateReplays() {
-	u.mu.Lock()
+	u.replaysMu.Lock()
 	fresh := u.replays
 	u.replays = nil
-	u.mu.Unlock()
+	u.replaysMu.Unlock()
 	for _, f := range u.forwards {
 		if f.freed.Swap(false) && f.noRoom {
 			f.pause.CutShort()

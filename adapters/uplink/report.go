@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,9 +14,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/time/rate"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -35,63 +38,55 @@ const (
 	folderKey = "uplink/folder"
 )
 
-// A reporter keeps the state topic up to date with bounds and gaps.
+// A reporter paces the reports of bounds and gaps to the state topic, across sessions.
 type reporter struct {
-	uplink *Uplink
-	folder string
-	// topic is nil until this session has found it.
-	topic *cluster.Topic
 	// found is the state topic that any session last found.
 	found   target
 	pace    *rate.Limiter
 	backoff *backoff.ExponentialBackOff
 	// notBefore is the earliest time for the next report.
 	notBefore time.Time
-	inFlight  *report
 	warned    bool
 }
 
 // A report is records for the state topic, and what to do once they are in it.
 type report struct {
-	due   atomic.Int32
-	err   atomic.Pointer[error]
+	due atomic.Int32
+	// err is the first failure. The producer's promises run one at a time, and it is read only once none is due.
+	err   error
 	after []func(context.Context)
 }
 
-func newReporter(u *Uplink) reporter {
-	r := reporter{uplink: u, pace: rate.NewLimiter(rate.Every(u.link.Scaled(reportEvery)), reportBurst), backoff: u.link.NewBackoff(maxStatePause)}
-	folder, _ := u.storage.Control.Get(folderKey)
-	if r.folder = string(folder); r.folder == "" {
-		id := rand.Text()[:10]
-		// On a failing disk it stays empty, which an audit takes for unknown.
-		if u.storage.Control.Commit(context.Background(), control.Change{Key: folderKey, Value: []byte(id)}) == nil {
-			r.folder = id
-		}
+func newReporter(l *link.Link) reporter {
+	return reporter{pace: rate.NewLimiter(rate.Every(l.Scaled(reportEvery)), reportBurst), backoff: l.NewBackoff(maxStatePause)}
+}
+
+// folderID gives the data folder its id if it has none.
+func folderID(st *storage.Storage) string {
+	if stored, _ := st.Control.Get(folderKey); len(stored) > 0 {
+		return string(stored)
 	}
-	return r
+	id := rand.Text()[:10]
+	if st.Control.Commit(context.Background(), control.Change{Key: folderKey, Value: []byte(id)}) != nil {
+		return "" // which an audit takes for unknown
+	}
+	return id
 }
 
-func (r *reporter) entry() state.Entry {
-	u := r.uplink
-	return state.Entry{Gateway: u.options.Gateway, Uplink: u.options.Name, RenamedFrom: u.options.RenamedFrom, Folder: r.folder, Run: u.run}
+func (s *session) statePartition() int32 {
+	return state.Partition(s.options.Gateway, s.stateTopic.Partitions)
 }
 
-func (r *reporter) partition() int32 {
-	return state.Partition(r.uplink.options.Gateway, r.topic.Partitions)
-}
-
-// changed reports whether the state topic lacks anything.
-func (r *reporter) changed() bool {
-	for _, f := range r.uplink.forwards {
+// unreported reports whether the state topic lacks anything.
+func (u *Uplink) unreported() bool {
+	for _, f := range u.forwards {
 		if len(f.Cursor.Gaps()) > 0 {
 			return true
 		}
 		for _, s := range f.shards {
 			s.bounds.update()
-			for _, e := range s.bounds.epochs {
-				if e.changed() {
-					return true
-				}
+			if slices.ContainsFunc(s.bounds.epochs, (*epochBounds).changed) {
+				return true
 			}
 		}
 	}
@@ -111,39 +106,35 @@ func (r *reporter) dueAt() time.Time {
 
 func (r *reporter) isDue() bool { return !time.Now().Before(r.dueAt()) }
 
-// abandon forgets a report whose fate is unknown. What it held is reported again.
-func (r *reporter) abandon() { r.inFlight = nil }
-
 func (s *session) findStateTopic() error {
-	r := &s.uplink.reports
-	t, err := state.Ensure(s.client, s.uplink.options.StateTopic)
+	t, err := state.Ensure(s.client, s.options.StateTopic)
 	if err != nil {
 		return err
 	}
-	if r.noteStateTopic(t) && s.up {
+	if s.noteStateTopic(t) && s.up {
 		return errRenew // the producer knows the topic by its old id
 	}
-	r.topic = &t
-	if t.Retention != cluster.Forever && t.Described && !r.warned {
-		r.warned = true
-		s.uplink.link.Log.Warn("the state topic deletes old records, so cursors and gaps in it will be lost; set its cleanup.policy to compact", "topic", t.Name)
+	s.stateTopic = &t
+	if t.Retention != cluster.Forever && t.Described && !s.reports.warned {
+		s.reports.warned = true
+		s.link.Log.Warn("the state topic deletes old records, so cursors and gaps in it will be lost; set its cleanup.policy to compact", "topic", t.Name)
 	}
 	return nil
 }
 
 // startReport sends every Gap, then the Bounds if they are wanted, then the other Entries.
 func (s *session) startReport(bounds bool, others ...state.Entry) {
-	u, r, rep := s.uplink, &s.uplink.reports, &report{}
+	rep := &report{}
 	var entries []state.Entry
 	// Bounds are taken first and sent last, so they never pass a Gap that is not on record.
 	if bounds {
-		r.pace.Allow()
-		r.notBefore = time.Now().Add(u.link.Scaled(reportGap))
-		others = append(r.bounds(rep), others...)
+		s.reports.pace.Allow()
+		s.reports.notBefore = time.Now().Add(s.link.Scaled(reportGap))
+		others = append(s.boundsEntries(rep), others...)
 	}
-	for _, f := range u.forwards {
+	for _, f := range s.forwards {
 		for _, g := range f.Cursor.Gaps() {
-			e := r.entry()
+			e := s.entry
 			e.Gap = gapOf(f.Namespace, f.Name, g)
 			entries = append(entries, e)
 			// If this fails, the Gap is reported again.
@@ -151,16 +142,14 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 		}
 	}
 	entries = append(entries, others...)
-	r.inFlight = rep
+	s.report = rep
 	rep.due.Store(int32(len(entries)))
 	for _, e := range entries {
 		s.unwritten.Add(1)
-		s.client.Produce(s.ctx, e.Record(r.topic.Name, r.partition()), func(_ *kgo.Record, err error) {
-			if err != nil {
-				rep.err.CompareAndSwap(nil, &err)
-			}
+		s.client.Produce(s.ctx, e.Record(s.stateTopic.Name, s.statePartition()), func(_ *kgo.Record, err error) {
+			rep.err = cmp.Or(rep.err, err)
 			if rep.due.Add(-1) == 0 {
-				u.link.Wake()
+				s.link.Wake()
 			}
 		})
 	}
@@ -173,21 +162,21 @@ func gapOf(namespace, name string, g stream.Gap) *state.Gap {
 	}
 }
 
-func (r *reporter) bounds(rep *report) (entries []state.Entry) {
-	for _, f := range r.uplink.forwards {
+func (u *Uplink) boundsEntries(rep *report) (entries []state.Entry) {
+	for _, f := range u.forwards {
 		for _, s := range f.shards {
 			s.bounds.update()
 			for _, b := range s.bounds.epochs {
 				if !b.changed() {
 					continue
 				}
-				e := r.entry()
+				e := u.entry
 				e.Bounds = new(b.Bounds)
 				entries = append(entries, e)
 				rep.after = append(rep.after, func(context.Context) {
 					b.reportedNext, b.reportedSent = e.Bounds.Next, e.Bounds.Sent
 					if e.Bounds.Sent > e.Bounds.First {
-						r.uplink.storage.State.Put(s.bounds.key, binary.AppendUvarint(nil, e.Bounds.Sent))
+						u.storage.State.Put(s.bounds.key, binary.AppendUvarint(nil, e.Bounds.Sent))
 					}
 				})
 			}
@@ -198,31 +187,23 @@ func (r *reporter) bounds(rep *report) (entries []state.Entry) {
 
 func (rep *report) answered() bool { return rep.due.Load() == 0 }
 
-func (rep *report) failure() error {
-	if err := rep.err.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
 // endReport acts on a report that is now in the state topic.
 func (s *session) endReport() {
-	r := &s.uplink.reports
-	for _, do := range r.inFlight.after {
+	for _, do := range s.report.after {
 		do(s.ctx)
 		s.client.Progress()
 	}
-	r.inFlight = nil
-	r.backoff.Reset()
-	s.uplink.stateFault.Set("")
+	s.report = nil
+	s.reports.backoff.Reset()
+	s.stateFault.Set("")
 }
 
 // learnTime reads the broker's stamp on a record that was just written, once in a session.
 func (s *session) learnTime() {
-	if r := &s.uplink.reports; r.topic.AppendTime && !s.askedTime {
+	if s.stateTopic.AppendTime && !s.askedTime {
 		s.askedTime = true
-		if t, err := s.client.Newest(r.topic.Name, r.partition()); err == nil {
-			s.uplink.clock.set(t)
+		if t, err := s.client.Newest(s.stateTopic.Name, s.statePartition()); err == nil {
+			s.skew.Store(t.UnixMicro() - s.storage.Clock.Now())
 		}
 	}
 }
@@ -230,20 +211,19 @@ func (s *session) learnTime() {
 // reportIfDue commits or reports if that is due. idle says that there is nothing
 // else to send. It returns when it should next be called, if it knows.
 func (s *session) reportIfDue(idle bool) (time.Time, error) {
-	if s.uplink.options.ExactlyOnce {
+	if s.options.ExactlyOnce {
 		return s.commitIfDue(idle)
 	}
-	r := &s.uplink.reports
-	if err := s.checkReport(); err != nil || r.inFlight != nil {
+	if err := s.checkReport(); err != nil || s.report != nil {
 		return time.Time{}, err
 	}
-	if !idle && !r.isDue() || !r.changed() {
+	if !idle && !s.reports.isDue() || !s.unreported() {
 		return time.Time{}, nil
 	}
-	if !r.isDue() {
-		return r.dueAt(), nil
+	if !s.reports.isDue() {
+		return s.reports.dueAt(), nil
 	}
-	if r.topic == nil {
+	if s.stateTopic == nil {
 		return time.Now(), s.announce()
 	}
 	s.startReport(true)
@@ -252,12 +232,11 @@ func (s *session) reportIfDue(idle bool) (time.Time, error) {
 
 // checkReport takes in the outcome of a report outside a transaction, if it is known.
 func (s *session) checkReport() error {
-	r := &s.uplink.reports
-	if r.inFlight == nil || !r.inFlight.answered() {
+	if s.report == nil || !s.report.answered() {
 		return nil
 	}
-	if err := r.inFlight.failure(); err != nil {
-		return s.stateFailed(err)
+	if s.report.err != nil {
+		return s.stateFailed(s.report.err)
 	}
 	s.endReport()
 	s.learnTime()
@@ -266,24 +245,22 @@ func (s *session) checkReport() error {
 
 // stateFailed puts off reporting, which at least once holds up nothing else.
 func (s *session) stateFailed(err error) error {
-	r := &s.uplink.reports
 	if isProducerError(err) || !isAnswer(err) && !errors.Is(err, kgo.ErrRecordRetries) {
 		return err
 	}
-	r.inFlight, r.topic, r.notBefore = nil, nil, time.Now().Add(r.backoff.NextBackOff())
-	s.uplink.stateFault.Set(explainTopic(s.uplink.options.StateTopic, err))
+	s.report, s.stateTopic, s.reports.notBefore = nil, nil, time.Now().Add(s.reports.backoff.NextBackOff())
+	s.stateFault.Set(explainTopic(s.options.StateTopic, err))
 	return nil
 }
 
 // announce says that the gateway has connected, and learns the time from the stamp on that.
 func (s *session) announce() error {
-	r := &s.uplink.reports
 	if err := s.findStateTopic(); err != nil {
 		return s.stateFailed(err)
 	}
-	s.startReport(false, r.entry())
-	rep := r.inFlight
-	deadline := s.uplink.link.WakeAfter(cmp.Or(s.uplink.options.announceWait, announceWait))
+	s.startReport(false, s.entry)
+	rep := s.report
+	deadline := s.link.WakeAfter(cmp.Or(s.options.announceWait, announceWait))
 	if err := s.await(func() bool { return rep.answered() || !time.Now().Before(deadline) }); err != nil {
 		return err
 	}
@@ -292,22 +269,17 @@ func (s *session) announce() error {
 
 // reportNow puts all that is known in the state topic, if that can be written.
 func (s *session) reportNow() error {
-	if s.uplink.options.ExactlyOnce {
+	if s.options.ExactlyOnce {
 		return s.commit(true)
 	}
-	return s.lastReport()
-}
-
-func (s *session) lastReport() error {
-	r := &s.uplink.reports
 	for range 2 { // the one in flight may be out of date
-		if r.inFlight == nil && r.topic != nil && r.changed() {
+		if s.report == nil && s.stateTopic != nil && s.unreported() {
 			s.startReport(true)
 		}
-		if r.inFlight == nil {
+		if s.report == nil {
 			break
 		}
-		if err := s.await(r.inFlight.answered); err != nil {
+		if err := s.await(s.report.answered); err != nil {
 			return err
 		}
 		if err := s.checkReport(); err != nil {

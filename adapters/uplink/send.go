@@ -57,14 +57,14 @@ func (s *session) sendApart(l *sender, until uint64) error {
 
 // sendPage sends a few records. They are few so that a sender of higher priority soon gets its turn.
 func (s *session) sendPage(l *sender, until uint64) error {
-	u, page := s.uplink, &s.uplink.page
+	page := &s.page
 	page.MaxBytes, page.MaxRecords = min(s.window.bytes/4, 128<<10), int(min(until-l.NextOffset(), 1024))
 	if err := l.Read(s.ctx, page); errors.Is(err, wal.ErrNotYet) {
 		return err
 	} else if err != nil {
 		return s.localFailure(l, err)
 	}
-	now := u.clock.now()
+	now := s.kafkaTime()
 	for i, r := range page.Records {
 		if r.Offset < l.NextOffset() {
 			continue

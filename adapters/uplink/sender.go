@@ -38,16 +38,6 @@ func newSender(f *forwarder, s source) *sender {
 	return &sender{Sender: forward.NewSender[*pending](s, f.pause), forward: f, source: s}
 }
 
-// confirm passes the oldest records as far as they have succeeded, and returns the memory that they held.
-func (l *sender) confirm() (freed int) {
-	for f := l.Oldest(); f != nil && f.ok; f = l.Oldest() {
-		l.Confirm(true)
-		freed += f.heapBytes
-		f.release()
-	}
-	return freed
-}
-
 // rewind goes back to what is done. keep says that what Kafka took stays taken,
 // as it does outside a transaction.
 func (l *sender) rewind(keep bool) {

@@ -31,13 +31,16 @@ var codecs = map[string]kgo.CompressionCodec{
 
 // A session is the life of one producer.
 type session struct {
-	uplink *Uplink
+	*Uplink
 	client *cluster.Client
 	ctx    context.Context
 	began  time.Time
 	// up says that the session got as far as sending, and delivered that Kafka kept something.
 	up, delivered bool
-	askedTime     bool
+	// stateTopic is nil until it is found. report is the one on its way there, if any.
+	stateTopic *cluster.Topic
+	report     *report
+	askedTime  bool
 	// verified is when the busy forwards' targets were last looked up, and verifiedAll when all were.
 	verified, verifiedAll time.Time
 	// clusterID is as it was at the start, if a forward has {topic}.
@@ -61,7 +64,7 @@ type session struct {
 }
 
 func newSession(u *Uplink) *session {
-	s := &session{uplink: u, began: time.Now(), window: window{bytes: initialWindow}}
+	s := &session{Uplink: u, began: time.Now(), window: window{bytes: initialWindow}}
 	if limit := u.options.Cluster.Limit; limit != nil {
 		s.window.bytes = int(min(max(limit.Limit()/2, minWindow), initialWindow))
 	}
@@ -69,14 +72,14 @@ func newSession(u *Uplink) *session {
 }
 
 func (s *session) producerOptions() []kgo.Opt {
-	o := s.uplink.options
+	o := s.options
 	opts := []kgo.Opt{
 		kgo.ProducerBatchCompression(codecs[o.Compression]),
 		kgo.RecordPartitioner(partitioner{o.StateTopic}),
 		// The broker alone limits a record's size. Batches are kept small by the cap on what is in flight.
 		kgo.ProducerBatchMaxBytes(64 << 20),
 		// A trickle shares requests, and a drain does not wait for this.
-		kgo.ProducerLinger(s.uplink.link.Scaled(20 * time.Millisecond)),
+		kgo.ProducerLinger(s.link.Scaled(20 * time.Millisecond)),
 		kgo.RecordRetries(12),
 		// Carrying on with new sequence numbers could hide a loss.
 		kgo.StopProducerOnDataLossDetected(),
@@ -99,20 +102,19 @@ func (p partitioner) ForTopic(topic string) kgo.TopicPartitioner {
 
 // run sends until the Uplink stops or the session can go no further, and says why.
 func (s *session) run(ctx context.Context) (err error) {
-	u := s.uplink
-	o := u.options.Cluster
-	o.Timeout = u.link.Timeout(cmp.Or(o.Timeout, cluster.DefaultTimeout))
+	o := s.options.Cluster
+	o.Timeout = s.link.Timeout(cmp.Or(o.Timeout, cluster.DefaultTimeout))
 	var up atomic.Bool
 	s.client, err = cluster.Connect(ctx, o, cluster.Hooks{
 		BeforeWrite: s.guardOrder,
-		Produced:    func() { s.unwritten.Store(0); u.link.Wake() },
+		Produced:    func() { s.unwritten.Store(0); s.link.Wake() },
 		Link: func(err error) {
 			switch {
 			case !up.Load():
 			case err != nil:
-				u.link.Fault.Set(err.Error())
+				s.link.Fault.Set(err.Error())
 			default:
-				u.link.SetUp()
+				s.link.SetUp()
 			}
 		},
 	}, s.producerOptions()...)
@@ -126,8 +128,8 @@ func (s *session) run(ctx context.Context) (err error) {
 	}
 	s.up = true
 	up.Store(true)
-	u.link.SetUp()
-	for err == nil && u.link.Stopping().Err() == nil {
+	s.link.SetUp()
+	for err == nil && s.link.Stopping().Err() == nil {
 		if err = s.step(); errors.Is(err, errHalted) {
 			err = s.recover()
 		}
@@ -142,11 +144,10 @@ func (s *session) run(ctx context.Context) (err error) {
 }
 
 func (s *session) open() error {
-	s.uplink.reports.topic = nil
-	if len(s.uplink.forwards) == 0 {
+	if len(s.forwards) == 0 {
 		return nil // its account may be one that can only read, for a downlink
 	}
-	if s.uplink.options.ExactlyOnce {
+	if s.options.ExactlyOnce {
 		return s.openExactlyOnce()
 	}
 	if _, _, err := s.client.ProducerID(s.ctx); errors.Is(err, kerr.ClusterAuthorizationFailed) {
@@ -162,7 +163,7 @@ func (s *session) close() {
 	s.client.Close()
 	for deadline := time.After(time.Second); s.collect() > 0; {
 		select {
-		case <-s.uplink.link.Woken():
+		case <-s.link.Woken():
 		case <-deadline:
 			s.failed = nil // classifying them needs every answer
 			s.rewind()
@@ -194,19 +195,18 @@ func (s *session) guardOrder(c *cluster.Client) error {
 
 // step does the next piece of work, or waits for some.
 func (s *session) step() error {
-	u := s.uplink
 	s.collect()
 	if s.halted.Load() {
 		return errHalted
 	}
-	u.updateReplays()
+	s.updateReplays()
 	if err := s.verifyTargets(); err != nil {
 		return err
 	}
 	if err := s.checkTopics(); err != nil {
 		return err
 	}
-	l := forward.Next(u.senders)
+	l := forward.Next(s.senders)
 	reportAt, err := s.reportIfDue(l == nil)
 	if err != nil {
 		return err
@@ -220,9 +220,9 @@ func (s *session) step() error {
 	}
 	alarm := earliest(reportAt, s.verifyDue())
 	select {
-	case <-u.link.Woken():
+	case <-s.link.Woken():
 	case <-time.After(time.Until(alarm)):
-	case <-u.link.Stopping().Done():
+	case <-s.link.Stopping().Done():
 	case <-s.ctx.Done():
 	}
 	return context.Cause(s.ctx)
@@ -246,7 +246,7 @@ func (s *session) collect() int64 {
 	if len(answered) == 0 {
 		return s.inFlight.Load()
 	}
-	u, now := s.uplink, time.Since(s.began)
+	now := time.Since(s.began)
 	for _, f := range answered {
 		s.wireBytes -= f.wireBytes
 		f.topic.inFlight -= f.wireBytes
@@ -255,7 +255,7 @@ func (s *session) collect() int64 {
 			continue
 		}
 		s.window.observe(f, now-f.left)
-		s.delivered = s.delivered || !u.options.ExactlyOnce
+		s.delivered = s.delivered || !s.options.ExactlyOnce
 		f.sender.forward.invalid = 0
 		if f.sender.forward.probing {
 			f.sender.forward.resume()
@@ -263,15 +263,20 @@ func (s *session) collect() int64 {
 	}
 	clear(answered)
 	s.client.Progress()
-	for _, l := range u.senders {
+	for _, l := range s.senders {
 		s.confirm(l)
 	}
 	return s.inFlight.Add(-int64(len(answered)))
 }
 
+// confirm passes a sender's oldest records as far as they have succeeded.
 func (s *session) confirm(l *sender) {
-	s.heapBytes -= l.confirm()
-	if !s.uplink.options.ExactlyOnce {
+	for f := l.Oldest(); f != nil && f.ok; f = l.Oldest() {
+		l.Confirm(true)
+		s.heapBytes -= f.heapBytes
+		f.release()
+	}
+	if !s.options.ExactlyOnce {
 		l.Commit()
 	}
 }
@@ -283,11 +288,11 @@ func (s *session) await(ready func() bool) error {
 		if ready() {
 			return nil
 		}
-		if !ended {
-			s.endLinger()
+		if !ended && s.unwritten.Load() > 0 {
+			_ = s.client.Flush(expired) // which ends the producer's lingering
 		}
 		select {
-		case <-s.uplink.link.Woken():
+		case <-s.link.Woken():
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		}
@@ -299,13 +304,6 @@ var expired = func() context.Context {
 	cancel()
 	return ctx
 }()
-
-// endLinger ends the producer's lingering.
-func (s *session) endLinger() {
-	if s.unwritten.Load() > 0 {
-		_ = s.client.Flush(expired)
-	}
-}
 
 // flush waits until all that was sent is done for good.
 func (s *session) flush() error {
@@ -336,22 +334,21 @@ func (s *session) recover() error {
 }
 
 func (s *session) rewind() {
-	u := s.uplink
-	for _, l := range u.senders {
-		l.rewind(!u.options.ExactlyOnce)
+	for _, l := range s.senders {
+		l.rewind(!s.options.ExactlyOnce)
 	}
-	for _, t := range u.topics {
+	for _, t := range s.topics {
 		t.inFlight = 0
 	}
-	u.reports.abandon()
+	s.report = nil // its fate is unknown, so what it held is reported again
 	s.heapBytes = 0
 	s.unwritten.Store(0)
 }
 
 // finish is the clean stop.
 func (s *session) finish() error {
-	if s.uplink.options.ExactlyOnce {
-		if s.txn.open || s.uplink.reports.changed() {
+	if s.options.ExactlyOnce {
+		if s.txn.open || s.unreported() {
 			return s.commit(true)
 		}
 		return nil
@@ -359,7 +356,7 @@ func (s *session) finish() error {
 	if err := s.flush(); err != nil {
 		return err
 	}
-	return s.lastReport()
+	return s.reportNow()
 }
 
 // isProducerError reports whether an error is cured by a new producer.

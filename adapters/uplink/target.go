@@ -68,7 +68,7 @@ func (s *session) verifyTargets() error {
 	if all {
 		s.verifiedAll = now
 	}
-	for _, f := range s.uplink.forwards {
+	for _, f := range s.forwards {
 		if sent := f.Sent.Load(); all || sent != f.sentAtVerify {
 			f.sentAtVerify = sent
 			if err := s.verifyTarget(f, first); err != nil {
@@ -80,12 +80,12 @@ func (s *session) verifyTargets() error {
 }
 
 func (s *session) verifyAllDue() time.Time {
-	return s.verifiedAll.Add(cmp.Or(s.uplink.options.verifyAllEvery, verifyAllEvery))
+	return s.verifiedAll.Add(cmp.Or(s.options.verifyAllEvery, verifyAllEvery))
 }
 
 // verifyDue is when verifyTargets next has work.
 func (s *session) verifyDue() time.Time {
-	if slices.ContainsFunc(s.uplink.forwards, func(f *forwarder) bool { return f.Sent.Load() != f.sentAtVerify }) {
+	if slices.ContainsFunc(s.forwards, func(f *forwarder) bool { return f.Sent.Load() != f.sentAtVerify }) {
 		return earliest(s.verified.Add(verifyEvery), s.verifyAllDue())
 	}
 	return s.verifyAllDue()
@@ -103,7 +103,7 @@ func (s *session) verifyCluster(f *forwarder, first bool) error {
 		return nil
 	}
 	s.clusterID = id
-	for _, t := range s.uplink.topics {
+	for _, t := range s.topics {
 		if t.Cluster != id {
 			t.expire()
 		}
@@ -116,8 +116,8 @@ func (s *session) verifyTarget(f *forwarder, first bool) error {
 	if !f.template.Fixed() {
 		return s.verifyCluster(f, first)
 	}
-	u, name := s.uplink, string(f.template)
-	t := u.topics[name]
+	name := string(f.template)
+	t := s.topics[name]
 	if t == nil {
 		return nil // it is looked up before anything is sent
 	}
@@ -151,7 +151,7 @@ func (s *session) noteTopic(f *forwarder, t *topic) {
 		s.moveTo(f, target{Cluster: t.Cluster, Topic: t.Name, TopicID: id})
 		return
 	}
-	db, key := s.uplink.storage.State, f.history.topicIDs+t.Cluster+"/"+t.Name
+	db, key := s.storage.State, f.history.topicIDs+t.Cluster+"/"+t.Name
 	switch known := string(db.Get(key)); {
 	case id == "" || known == id || known == "" && f.history.topicIDCount >= maxTopicIDs:
 		return
@@ -173,7 +173,7 @@ func (s *session) moveTo(f *forwarder, to target) {
 
 // forgetStored has a forward send again what it would skip as being in Kafka already.
 func (s *session) forgetStored(f *forwarder) {
-	for _, l := range s.uplink.senders {
+	for _, l := range s.senders {
 		if l.forward == f {
 			l.stored = nil
 		}
@@ -189,15 +189,15 @@ func (f *forwarder) reached() (offsets []uint64) {
 }
 
 // noteStateTopic reports whether the state topic was made again since it was last found.
-func (r *reporter) noteStateTopic(t cluster.Topic) (remade bool) {
-	last := r.found
-	r.found = target{Cluster: t.Cluster, Topic: t.Name, TopicID: topicID(t.ID)}
-	if last.Topic == "" || last.mayBe(r.found) {
+func (u *Uplink) noteStateTopic(t cluster.Topic) (remade bool) {
+	last := u.reports.found
+	u.reports.found = target{Cluster: t.Cluster, Topic: t.Name, TopicID: topicID(t.ID)}
+	if last.Topic == "" || last.mayBe(u.reports.found) {
 		return false
 	}
-	r.uplink.link.Log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
+	u.link.Log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
 		"event", "state_topic", "topic", t.Name)
-	for _, f := range r.uplink.forwards {
+	for _, f := range u.forwards {
 		for _, s := range f.shards {
 			for _, b := range s.bounds.epochs {
 				b.reportedNext, b.reportedSent = 0, 0

@@ -1,24 +1,13 @@
 package uplink
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
-	"github.com/sluice-mq/sluice/router/clock"
 )
 
 // noTimestamp is Kafka's value for a record that has none. Every broker takes it.
 var noTimestamp = time.UnixMilli(-1)
-
-// A kafkaClock tells the time as the cluster has it, where the cluster has said.
-type kafkaClock struct {
-	local *clock.Clock
-	// skew is the cluster's time less the steady time, in microseconds, or 0 if unknown.
-	skew atomic.Int64
-}
-
-func (c *kafkaClock) set(t time.Time) { c.skew.Store(t.UnixMicro() - c.local.Now()) }
 
 // A moment is the best guess at the cluster's time.
 type moment struct {
@@ -26,9 +15,10 @@ type moment struct {
 	credible bool
 }
 
-func (c *kafkaClock) now() moment {
-	steady, wall := c.local.Stamp()
-	if skew := c.skew.Load(); skew != 0 {
+// kafkaTime tells the time as the cluster has it, where the cluster has said.
+func (u *Uplink) kafkaTime() moment {
+	steady, wall := u.storage.Clock.Stamp()
+	if skew := u.skew.Load(); skew != 0 {
 		return moment{time.UnixMicro(steady + skew), true}
 	}
 	t := time.UnixMicro(wall)
@@ -44,15 +34,6 @@ const (
 	bySending
 	unstamped
 )
-
-// fallBackTimestamps takes the next way out, and reports whether there was one.
-func (t *topic) fallBackTimestamps() bool {
-	if t.stamping == unstamped {
-		return false
-	}
-	t.stamping++
-	return true
-}
 
 // timestamp is the arrival time, unless Kafka would refuse that or delete it at once.
 func (t *topic) timestamp(arrived time.Time, now moment) time.Time {

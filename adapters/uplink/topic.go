@@ -37,7 +37,7 @@ func (t *topic) expire() { t.expires = time.Time{} }
 // checkTopics creates the topics of forwards that have yet to send, so that
 // consumers find them and a mistake shows before there is a backlog.
 func (s *session) checkTopics() error {
-	for _, f := range s.uplink.forwards {
+	for _, f := range s.forwards {
 		if !f.unchecked || f.pause.Waiting() {
 			continue
 		}
@@ -53,18 +53,17 @@ func (s *session) checkTopics() error {
 
 // topicFor returns where a forward sends a Topic, or pauses the forward.
 func (s *session) topicFor(f *forwarder, from string) (*topic, error) {
-	u := s.uplink
-	name := f.template.Name(from, u.options.StateTopic)
-	t := u.topics[name]
+	name := f.template.Name(from, s.options.StateTopic)
+	t := s.topics[name]
 	if t != nil && time.Now().Before(t.expires) {
 		s.noteTopic(f, t)
 		return t, nil
 	}
-	if t == nil && len(u.topics) >= maxTopics {
+	if t == nil && len(s.topics) >= maxTopics {
 		if err := s.flush(); err != nil {
 			return nil, err
 		}
-		clear(u.topics)
+		clear(s.topics)
 		return nil, errRenew
 	}
 
@@ -81,7 +80,7 @@ func (s *session) topicFor(f *forwarder, from string) (*topic, error) {
 	}
 	if t == nil {
 		t = &topic{}
-		u.topics[name] = t
+		s.topics[name] = t
 	}
 	t.Topic, t.expires, t.stamping = found, time.Now().Add(topicLife), byArrival
 	t.limit = found.MaxBatchBytes - found.MaxBatchBytes/256 - batchOverhead

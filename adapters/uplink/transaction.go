@@ -37,9 +37,8 @@ type transaction struct {
 func (o Options) transactionalID(name string) string { return "sluice." + o.Gateway + "/" + name }
 
 func (s *session) transactionOptions(name string) []kgo.Opt {
-	u := s.uplink
 	return append(cluster.Reading(128<<10),
-		kgo.TransactionalID(u.options.transactionalID(name)), kgo.TransactionTimeout(u.transactionTimeout()))
+		kgo.TransactionalID(s.options.transactionalID(name)), kgo.TransactionTimeout(s.transactionTimeout()))
 }
 
 func (u *Uplink) transactionTimeout() time.Duration {
@@ -48,12 +47,12 @@ func (u *Uplink) transactionTimeout() time.Duration {
 
 // outOfTime reports whether the link was too slow for the open transaction.
 func (s *session) outOfTime() bool {
-	return s.txn.open && time.Since(s.txn.began) >= s.uplink.transactionTimeout()
+	return s.txn.open && time.Since(s.txn.began) >= s.transactionTimeout()
 }
 
 // begin opens a transaction for a sender's records, if they need one.
 func (s *session) begin(l *sender) error {
-	if !s.uplink.options.ExactlyOnce {
+	if !s.options.ExactlyOnce {
 		return nil
 	}
 	t, f := &s.txn, l.forward
@@ -77,20 +76,20 @@ func (s *session) openTransaction() (err error) {
 }
 
 func (s *session) commitIfDue(idle bool) (time.Time, error) {
-	u, t, r := s.uplink, &s.txn, &s.uplink.reports
+	t := &s.txn
 	var at time.Time
 	switch {
-	case !t.open && idle && r.changed():
-		at = r.dueAt()
+	case !t.open && idle && s.unreported():
+		at = s.reports.dueAt()
 	case !t.open:
 		return time.Time{}, nil
 	case t.bytes >= t.maxBytes:
 	case idle:
-		at = t.ended.Add(u.link.Scaled(minTransaction))
+		at = t.ended.Add(s.link.Scaled(minTransaction))
 	case t.highest > t.lowest:
-		at = t.began.Add(u.link.Scaled(maxTransaction / 4)) // nobody can read the urgent ones until then
+		at = t.began.Add(s.link.Scaled(maxTransaction / 4)) // nobody can read the urgent ones until then
 	default:
-		at = t.began.Add(u.link.Scaled(maxTransaction))
+		at = t.began.Add(s.link.Scaled(maxTransaction))
 	}
 	if time.Now().Before(at) {
 		return at, nil
@@ -101,7 +100,6 @@ func (s *session) commitIfDue(idle bool) (time.Time, error) {
 // commit ends the transaction with the cursors that it brings about, and any
 // other Entries. bounds asks for those even if they are not due.
 func (s *session) commit(bounds bool, others ...state.Entry) error {
-	u, r := s.uplink, &s.uplink.reports
 	if s.halted.Load() {
 		return errHalted
 	}
@@ -111,16 +109,16 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 		}
 	}
 	// These go behind the records without waiting for them, since all stand or fall together.
-	s.startReport(bounds || r.isDue(), append(others, u.cursors())...)
-	rep := r.inFlight
+	s.startReport(bounds || s.reports.isDue(), append(others, s.cursors())...)
+	rep := s.report
 	if err := s.await(func() bool { return s.inFlight.Load() == 0 && rep.answered() }); err != nil {
 		return err
 	}
 	if s.halted.Load() {
 		return errHalted
 	}
-	if err := rep.failure(); isAnswer(err) && !isProducerError(err) {
-		return fmt.Errorf("exactly_once needs the state topic: %s", explainTopic(r.topic.Name, err))
+	if err := rep.err; isAnswer(err) && !isProducerError(err) {
+		return fmt.Errorf("exactly_once needs the state topic: %s", explainTopic(s.stateTopic.Name, err))
 	} else if err != nil {
 		return err
 	}
@@ -137,7 +135,7 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 	s.client.Progress()
 	s.delivered = s.delivered || s.txn.bytes > 0
 	s.txn = transaction{ended: time.Now()}
-	for _, l := range u.senders {
+	for _, l := range s.senders {
 		l.Commit()
 	}
 	s.endReport()

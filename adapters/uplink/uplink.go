@@ -15,11 +15,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -55,34 +57,37 @@ const duplicateIDDelay = 5 * time.Minute
 
 // An Uplink forwards Streams to one cluster until it is closed.
 type Uplink struct {
-	options  Options
-	storage  *storage.Storage
-	link     *link.Link
-	run      string
+	options Options
+	storage *storage.Storage
+	link    *link.Link
+	// entry is what this run puts in each record of the state topic.
+	entry    state.Entry
 	forwards []*forwarder
 	traffic  cluster.Traffic
 	// stateFault is why the state topic cannot be written.
 	stateFault link.Fault
+	// skew is the cluster's time less the steady time, in microseconds, or 0 if unknown.
+	skew atomic.Int64
 
 	// Only the Uplink's goroutine uses these.
 	senders   []*sender
 	page      wal.Page
 	topics    map[string]*topic
-	clock     kafkaClock
 	reports   reporter
 	committed committedCursors
 
-	// mu guards replays, which wait to become senders.
-	mu      sync.Mutex
-	replays []*sender
+	// replaysMu guards replays, which wait to become senders.
+	replaysMu sync.Mutex
+	replays   []*sender
 }
 
 // Start starts forwarding. It needs no answer from Kafka.
 func Start(st *storage.Storage, o Options) (*Uplink, error) {
 	log := st.Logger.With("uplink", o.Name)
 	u := &Uplink{
-		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), run: rand.Text()[:10],
-		topics: map[string]*topic{}, clock: kafkaClock{local: st.Clock},
+		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}),
+		entry:  state.Entry{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: folderID(st), Run: rand.Text()[:10]},
+		topics: map[string]*topic{},
 		stateFault: link.Fault{
 			LogCause: func(cause string) {
 				log.Warn("cannot write the state topic; records are still delivered, and gaps wait on the gateway", "event", "state_topic", "cause", cause)
@@ -92,7 +97,7 @@ func Start(st *storage.Storage, o Options) (*Uplink, error) {
 		},
 	}
 	u.options.Cluster.Traffic, u.options.Cluster.TimeScale = &u.traffic, o.timeScale
-	u.reports = newReporter(u)
+	u.reports = newReporter(u.link)
 	for _, f := range o.Forwards {
 		if err := u.addForward(f); err != nil {
 			u.Close()
