@@ -36,20 +36,12 @@ type replay struct {
 	// first is where it began, and changes the history's count then.
 	first   uint64
 	changes int
-	stamp   string
 	outcome Replayed
 	// rejected ends the records that are counted in the outcome as not sent.
 	rejected uint64
 	// err is why it was cut short.
 	err   error
 	ended chan struct{}
-}
-
-func (r *replay) mark() string {
-	if r == nil {
-		return ""
-	}
-	return r.stamp
 }
 
 // Read declares no Gaps, as the Cursor has passed these records.
@@ -122,23 +114,31 @@ type Resent struct {
 
 // Resend sends records again, marked as such, and waits until they are in Kafka.
 // It leaves out those that the gateway no longer has or has yet to send.
+// Missing ones that it no longer has stay missing until they are dismissed.
 func (u *Uplink) Resend(ctx context.Context, s Selection) (all []Resent, err error) {
 	f, err := u.forwardOf(s.Stream)
 	if err != nil {
 		return nil, err
 	}
-	if s.Missing {
-		return u.resendMissing(ctx, f)
-	}
-	shards := f.shards
-	if s.Shard != nil {
-		if *s.Shard < 0 || *s.Shard >= len(shards) {
-			return nil, fmt.Errorf("stream %s has no Shard %d; its last is %d", s.Stream, *s.Shard, len(shards)-1)
+	var parts []Selection // each is of one Shard
+	switch {
+	case s.Missing:
+		ranges, _ := f.missingRanges()
+		for _, r := range ranges {
+			parts = append(parts, Selection{Shard: &r.Shard, From: r.First, To: new(r.Next - 1), Missing: true})
 		}
-		shards = shards[*s.Shard:][:1]
+	case s.Shard == nil:
+		for number := range f.shards {
+			s.Shard = &number
+			parts = append(parts, s)
+		}
+	case *s.Shard < 0 || *s.Shard >= len(f.shards):
+		return nil, fmt.Errorf("stream %s has no Shard %d; its last is %d", s.Stream, *s.Shard, len(f.shards)-1)
+	default:
+		parts = []Selection{s}
 	}
-	for _, shard := range shards {
-		r, err := u.resend(ctx, shard, s)
+	for _, part := range parts {
+		r, err := u.resend(ctx, f.shards[*part.Shard], part)
 		if err != nil {
 			return nil, err
 		}
@@ -185,6 +185,48 @@ func (s *shard) choose(want Selection) (Resent, error) {
 	return r, nil
 }
 
+// Asides lists the oldest records of a Stream that are set aside, and counts them all.
+func (u *Uplink) Asides(name string) (list []stream.AsideRecord, total uint64, err error) {
+	f, err := u.forwardOf(name)
+	if err != nil {
+		return nil, 0, err
+	}
+	return f.Aside.List()
+}
+
+// RetryAsides sends a Stream's records that were set aside, marked as resent.
+// Those that Kafka still refuses stay.
+func (u *Uplink) RetryAsides(ctx context.Context, stream string) (Replayed, error) {
+	f, err := u.forwardOf(stream)
+	if err != nil {
+		return Replayed{}, err
+	}
+	span := f.Aside.Span()
+	if span.Len() == 0 {
+		return Replayed{}, nil
+	}
+	u.link.Log.Info("trying what was set aside again", "event", "resend", "stream", f.Name, "records", span.Len())
+	return u.replay(&replay{Source: f.AsideSource(), ctx: ctx}, f, span)
+}
+
+// DiscardAsides deletes a Stream's records that were set aside, and counts them. Their Gaps stay declared.
+func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
+	f, err := u.forwardOf(stream)
+	if err != nil {
+		return 0, err
+	}
+	if !f.replaying.CompareAndSwap(false, true) {
+		return 0, f.busy()
+	}
+	defer f.replaying.Store(false)
+	discarded := f.DiscardAside()
+	if discarded > 0 {
+		f.freed.Store(true)
+		u.link.Wake()
+	}
+	return discarded, nil
+}
+
 func (f *forwarder) busy() error {
 	return fmt.Errorf("records of Stream %s are being sent again already; wait for that to end", f.Name)
 }
@@ -196,9 +238,9 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 	if !f.replaying.CompareAndSwap(false, true) {
 		return Replayed{}, f.busy()
 	}
-	r.ended, r.stamp = make(chan struct{}), strconv.FormatInt(u.kafkaTime().UnixMicro(), 10)
+	r.ended = make(chan struct{})
 	l := newSender(f, r)
-	l.replay, l.Limit = r, span.Next
+	l.replay, l.Limit, l.resendStamp = r, span.Next, strconv.FormatInt(u.kafkaTime().UnixMicro(), 10)
 	l.Seek(wal.Position{Offset: span.First})
 	u.replaysMu.Lock()
 	u.replays = append(u.replays, l)

@@ -1,10 +1,14 @@
 package uplink
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -16,6 +20,61 @@ var (
 	errPaused   = errors.New("the forward is paused")
 	errCameDown = errors.New("the record came by a downlink")
 )
+
+// A source is a Shard that a Cursor follows, or a replay.
+type source interface {
+	forward.Source
+	// reject accounts for a record that will not be sent.
+	reject(ctx context.Context, r wal.Record, cause stream.Cause, detail string) error
+	// skipDownlinked accounts for records that came by a downlink.
+	skipDownlinked(context.Context, wal.Span) error
+}
+
+// A sender sends one source to Kafka.
+type sender struct {
+	forward.Sender[*pending]
+	forward *forwarder
+	source  source
+	// bounds is set for a Cursor's sender, and replay and resendStamp for any other.
+	bounds      *boundsReporter
+	replay      *replay
+	resendStamp string
+
+	// stored holds offsets that Kafka took after one that failed, so that they are not sent twice.
+	stored map[uint64]bool
+	// suspects holds a record that Kafka refuses. Once it is found alone, rejection says why.
+	suspects  wal.Span
+	rejection string
+}
+
+func newSender(f *forwarder, s source) *sender {
+	return &sender{Sender: forward.NewSender[*pending](s, f.pause), forward: f, source: s}
+}
+
+// rewind goes back to what is done. keep says that what Kafka took stays taken,
+// as it does outside a transaction.
+func (l *sender) rewind(keep bool) {
+	for f := range l.All() {
+		if keep && f.ok {
+			if l.stored == nil {
+				l.stored = map[uint64]bool{}
+			}
+			l.stored[f.Slot.Offset] = true
+		}
+	}
+	l.Rewind()
+}
+
+// forgetPassed drops what the sender knows of records that it will not meet again.
+func (l *sender) forgetPassed() {
+	if l.NextOffset() >= l.suspects.Next {
+		l.suspects, l.rejection = wal.Span{}, ""
+	}
+	maps.DeleteFunc(l.stored, func(offset uint64, _ bool) bool { return offset < l.Done().Offset })
+	if len(l.stored) == 0 {
+		l.stored = nil
+	}
+}
 
 // take gives a sender one turn.
 func (s *session) take(l *sender) (err error) {
@@ -112,7 +171,7 @@ func (s *session) send(l *sender, r wal.Record, now moment) error {
 	}
 
 	f := newPending(l, r)
-	f.Fill(id, &m, l.replay.mark())
+	f.Fill(id, &m, l.resendStamp)
 	f.session, f.topic = s, t
 	f.wireBytes, f.heapBytes = f.WireBytes(), pendingBytes+f.HeapBytes()
 	f.Topic, f.Timestamp = t.Name, t.timestamp(time.UnixMicro(m.Arrived), now)
@@ -174,6 +233,26 @@ func (s *session) pass(l *sender, end wal.Position, sent uint64) error {
 	s.confirm(l)
 	s.client.Progress()
 	return nil
+}
+
+// reject passes a record that will not be sent. One that there is no room to set
+// aside stays in the Stream, and its forward waits in front of it.
+func (s *session) reject(l *sender, r wal.Record, cause stream.Cause, detail string) error {
+	f := l.forward
+	err := l.source.reject(s.ctx, r, cause, detail)
+	if errors.Is(err, wal.ErrFull) {
+		// Kafka is asked again after the pause, as the topic may take it by then.
+		l.rejection, f.noRoom = "", true
+		f.pauseFor(fmt.Sprintf("there is no room to set a record aside (%v); sluice aside discard makes room, or have Kafka take it: %s", err, detail),
+			max(link.MaxRefusedDelay, time.Duration(len(r.Data)/probeRate)*time.Second))
+		return errPaused
+	} else if err != nil {
+		return s.localFailure(l, err)
+	}
+	if f.noRoom {
+		f.resume()
+	}
+	return s.pass(l, forward.After(r), 0)
 }
 
 // skipDownlinked passes the first record, which came by a downlink, and all like it that follow.
