@@ -37,11 +37,7 @@ func explain(err error) string {
 
 // read visits all of a topic's committed records, and returns what it then held.
 func (a *audit) read(t cluster.Topic, visit func(*kgo.Record)) (map[int32]cluster.Extent, error) {
-	numbers := make([]int32, t.Partitions)
-	for i := range numbers {
-		numbers[i] = int32(i)
-	}
-	extents, err := a.client.Extents(t.Name, numbers...)
+	extents, err := a.client.Extents(t.Name, t.Numbers()...)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +54,7 @@ func (a *audit) read(t cluster.Topic, visit func(*kgo.Record)) (map[int32]cluste
 		return nil, err
 	}
 	// Retention may have been at work meanwhile.
-	return a.client.Extents(t.Name, numbers...)
+	return a.client.Extents(t.Name, t.Numbers()...)
 }
 
 // readRecords reads each topic that a shardAudit's records may be in.

@@ -25,9 +25,6 @@ func (c *Client) Advertised() (brokers []string, err error) {
 	return brokers, nil
 }
 
-// errUntold says that a cluster does not tell an account its rights.
-var errUntold = errors.New("the cluster does not tell")
-
 // Lacks returns those of the operations that the account may not do on a topic.
 func (c *Client) Lacks(topic string, operations ...kmsg.ACLOperation) (lacking []kmsg.ACLOperation, err error) {
 	resp, err := c.metadata(kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &topic}}, IncludeTopicAuthorizedOperations: true})
@@ -35,7 +32,7 @@ func (c *Client) Lacks(topic string, operations ...kmsg.ACLOperation) (lacking [
 		return nil, err
 	}
 	if len(resp.Topics) != 1 || resp.Topics[0].AuthorizedOperations <= 0 {
-		return nil, errUntold
+		return nil, errors.New("the cluster does not tell")
 	}
 	for _, op := range operations {
 		if resp.Topics[0].AuthorizedOperations&(1<<op|1<<kmsg.ACLOperationAll) == 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -18,11 +19,11 @@ import (
 const blockedAfter = 2 * time.Minute
 
 // Reading returns the options that Read needs, with a cap on each fetch.
-func Reading(fetchBytes int32) []kgo.Opt {
+func Reading(maxBytes int32) []kgo.Opt {
 	return []kgo.Opt{
 		// Transaction markers are kept because one may be the only sign of a partition's end.
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.KeepControlRecords(),
-		kgo.FetchMaxBytes(fetchBytes), kgo.FetchMaxPartitionBytes(max(fetchBytes/16, 32<<10)),
+		kgo.FetchMaxBytes(maxBytes), kgo.FetchMaxPartitionBytes(max(maxBytes/16, 32<<10)),
 		kgo.MaxConcurrentFetches(1), kgo.FetchMaxWait(250 * time.Millisecond), kgo.DisableFetchSessions(),
 		kgo.ConsumeResetOffset(kgo.NewOffset().AtStart()),
 	}
@@ -38,7 +39,7 @@ const (
 	newestRecord  = -3
 )
 
-func (c *Client) listOffsets(topic string, partitions []int32, what int64) ([]kmsg.ListOffsetsResponseTopicPartition, error) {
+func (c *Client) listOffsets(topic string, partitions []int32, what int64) (map[int32]kmsg.ListOffsetsResponseTopicPartition, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
 	for _, p := range partitions {
@@ -54,11 +55,11 @@ func (c *Client) listOffsets(topic string, partitions []int32, what int64) ([]km
 	if what == newestRecord && resp.Version < 7 {
 		return nil, kerr.UnsupportedVersion // before Kafka 3, the answer is the oldest record
 	}
-	var found []kmsg.ListOffsetsResponseTopicPartition
+	found := map[int32]kmsg.ListOffsetsResponseTopicPartition{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
 			err = cmp.Or(err, kerr.ErrorForCode(p.ErrorCode))
-			found = append(found, p)
+			found[p.Partition] = p
 		}
 	}
 	if len(found) != len(partitions) {
@@ -76,11 +77,8 @@ func (c *Client) Extents(topic string, partitions ...int32) (map[int32]Extent, e
 	}
 	ends, err := c.listOffsets(topic, partitions, highWatermark)
 	extents := map[int32]Extent{}
-	for _, p := range starts {
-		extents[p.Partition] = Extent{Start: p.Offset}
-	}
-	for _, p := range ends {
-		extents[p.Partition] = Extent{extents[p.Partition].Start, p.Offset}
+	for p, end := range ends {
+		extents[p] = Extent{starts[p].Offset, end.Offset}
 	}
 	return extents, err
 }
@@ -102,10 +100,10 @@ func (c *Client) Newest(topic string, partition int32) (time.Time, error) {
 	found, err := c.listOffsets(topic, []int32{partition}, newestRecord)
 	if err != nil {
 		return time.Time{}, err
-	} else if found[0].Timestamp <= 0 {
+	} else if found[partition].Timestamp <= 0 {
 		return time.Time{}, kerr.UnsupportedForMessageFormat
 	}
-	return time.UnixMilli(found[0].Timestamp), nil
+	return time.UnixMilli(found[partition].Timestamp), nil
 }
 
 // Write produces one record and waits for Kafka's answer. Unlike the library's
@@ -198,4 +196,58 @@ func (c *Client) forgetDeleted(topic string, extents map[int32]Extent) error {
 		}
 	}
 	return err
+}
+
+// fetchBytes caps an answer to Fetch, but a broker sends its first batch whatever the size.
+const fetchBytes = 256 << 10
+
+// ErrBatchTooLarge says that a batch is over the limit given to Fetching.
+var ErrBatchTooLarge = errors.New("a batch is too large")
+
+// Fetching returns the options that Fetch needs, with a cap on a batch, packed or not.
+func Fetching(batchBytes int) []kgo.Opt {
+	return []kgo.Opt{
+		kgo.FetchMaxBytes(fetchBytes), kgo.BrokerMaxReadBytes(int32(batchBytes + fetchBytes)), kgo.MaxDecompressBatchBytes(batchBytes),
+	}
+}
+
+// A Place is an offset in a partition.
+type Place struct {
+	Partition int32
+	Offset    int64
+}
+
+// Fetch asks a broker for committed records, which it may wait for. They come
+// packed, as the library's consumer would unpack all of an answer at once.
+func (c *Client) Fetch(ctx context.Context, l Layout, broker int32, from []Place, wait time.Duration) ([]kmsg.FetchResponseTopicPartition, error) {
+	topic := kmsg.FetchRequestTopic{Topic: l.Name, TopicID: l.ID}
+	for _, place := range from {
+		p := kmsg.NewFetchRequestTopicPartition()
+		p.Partition, p.FetchOffset, p.PartitionMaxBytes = place.Partition, place.Offset, fetchBytes
+		topic.Partitions = append(topic.Partitions, p)
+	}
+	req := kmsg.NewPtrFetchRequest()
+	req.Topics, req.IsolationLevel = []kmsg.FetchRequestTopic{topic}, 1
+	req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 1, fetchBytes, int32(wait.Milliseconds())
+	c.Progress()
+	resp, err := req.RequestWith(ctx, c.Broker(int(broker)))
+	if err != nil {
+		if strings.Contains(err.Error(), "BrokerMaxReadBytes") { // the library does not export it
+			return nil, ErrBatchTooLarge
+		}
+		return nil, err
+	}
+	if err := kerr.ErrorForCode(resp.ErrorCode); err != nil || len(resp.Topics) == 0 {
+		return nil, err
+	}
+	return resp.Topics[0].Partitions, nil
+}
+
+// Unpack gives a batch's records, within the limit given to Fetching.
+func (c *Client) Unpack(records []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	records, err := c.OptValue(kgo.WithDecompressor).(kgo.Decompressor).Decompress(records, codec)
+	if errors.Is(err, kgo.ErrMaxDecompress) {
+		return nil, ErrBatchTooLarge
+	}
+	return records, err
 }

@@ -13,13 +13,56 @@ import (
 // Forever stands for a span of time with no limit.
 const Forever = 200 * 365 * 24 * time.Hour
 
+// A Layout says where a topic's partitions are.
+type Layout struct {
+	Name, Cluster string
+	// ID differs for a topic that was made anew. It is zero before Kafka 2.8.
+	ID [16]byte
+	// Leaders holds each partition's broker, or -1.
+	Leaders []int32
+}
+
+// Numbers lists the partitions.
+func (l Layout) Numbers() (all []int32) {
+	for i := range l.Leaders {
+		all = append(all, int32(i))
+	}
+	return all
+}
+
+// Locate reads a topic's Layout, past the library's cache.
+func (c *Client) Locate(name string) (Layout, error) {
+	resp, err := c.metadata(kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{{Topic: &name}}})
+	if err != nil {
+		return Layout{}, err
+	}
+	if len(resp.Topics) != 1 {
+		return Layout{}, kerr.UnknownTopicOrPartition
+	}
+	t := resp.Topics[0]
+	if err := kerr.ErrorForCode(t.ErrorCode); err != nil {
+		return Layout{}, err
+	}
+	if len(t.Partitions) == 0 {
+		return Layout{}, kerr.LeaderNotAvailable
+	}
+	l := Layout{Name: name, ID: t.TopicID, Leaders: make([]int32, len(t.Partitions))}
+	if resp.ClusterID != nil {
+		l.Cluster = *resp.ClusterID
+	}
+	for _, p := range t.Partitions {
+		if p.Partition < 0 || int(p.Partition) >= len(l.Leaders) {
+			return Layout{}, kerr.LeaderNotAvailable
+		}
+		l.Leaders[p.Partition] = p.Leader
+	}
+	return l, nil
+}
+
 // A Topic is what matters about a Kafka topic. Where its settings may not be
 // read, they are Kafka's defaults.
 type Topic struct {
-	Name string
-	// Cluster and ID are as in a Layout.
-	Cluster    string
-	ID         [16]byte
+	Layout
 	Partitions int
 	// Described says that the settings were read.
 	Described bool
@@ -43,16 +86,12 @@ func (c *Client) Describe(name string) (Topic, error) {
 		return Topic{}, err
 	}
 	t := Topic{
-		Name: name, Cluster: l.Cluster, ID: l.ID, Partitions: len(l.Leaders), MaxBatchBytes: 1<<20 + 12,
+		Layout: l, Partitions: len(l.Leaders), MaxBatchBytes: 1<<20 + 12,
 		Retention: 7 * 24 * time.Hour, RetentionBytes: -1, Behind: Forever, Ahead: time.Hour,
 	}
-	return t, c.readSettings(&t)
-}
-
-func (c *Client) readSettings(t *Topic) error {
 	req := kmsg.NewPtrDescribeConfigsRequest()
 	req.Resources = []kmsg.DescribeConfigsRequestResource{{
-		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: t.Name,
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name,
 		ConfigNames: []string{
 			"max.message.bytes", "retention.ms", "retention.bytes", "cleanup.policy", "message.timestamp.type",
 			"message.timestamp.before.max.ms", "message.timestamp.after.max.ms", "message.timestamp.difference.max.ms",
@@ -60,7 +99,7 @@ func (c *Client) readSettings(t *Topic) error {
 	}}
 	resp, err := req.RequestWith(c.ctx, c)
 	if err != nil || len(resp.Resources) != 1 || resp.Resources[0].ErrorCode != 0 {
-		return c.ctx.Err() // not every account, or every cluster, can tell
+		return t, c.ctx.Err() // not every account, or every cluster, can tell
 	}
 	c.Progress()
 	t.Described = true
@@ -96,7 +135,7 @@ func (c *Client) readSettings(t *Topic) error {
 	if !deletes {
 		t.Retention, t.RetentionBytes = Forever, -1
 	}
-	return nil
+	return t, nil
 }
 
 // ErrNotCreated says that a topic is missing and that Kafka would not create it.

@@ -92,13 +92,6 @@ func (s *session) replace(partition int32, o storedOffset) ([]control.Change, er
 	return changes, err
 }
 
-func (s *session) partitions() (all []int32) {
-	for i := range s.layout.Leaders {
-		all = append(all, int32(i))
-	}
-	return all
-}
-
 // loadPlaces says where to go on in each partition, and stores that where it is new.
 func (s *session) loadPlaces() ([]cluster.Place, error) {
 	_, here, err := s.offset(0)
@@ -115,7 +108,7 @@ func (s *session) loadPlaces() ([]cluster.Place, error) {
 	s.takeover.Since = s.storage.Clock.Now()
 
 	var places []cluster.Place
-	for _, partition := range s.partitions() {
+	for _, partition := range s.layout.Numbers() {
 		o, here, err := s.offset(partition)
 		if err == nil && !here {
 			o, err = s.beginAdded(partition)

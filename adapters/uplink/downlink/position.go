@@ -139,7 +139,7 @@ func (s *session) refreshRecord() error {
 func (s *session) record() error {
 	o := s.options
 	p := &state.Downlink{Uplink: o.Uplink, Namespace: s.namespace(), Topic: o.Topic, Cluster: s.layout.Cluster, TopicID: hex.EncodeToString(s.layout.ID[:])}
-	for _, partition := range s.partitions() {
+	for _, partition := range s.layout.Numbers() {
 		stored, _, err := s.offset(partition)
 		if err != nil {
 			return err

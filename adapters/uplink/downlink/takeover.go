@@ -178,7 +178,7 @@ func (s *session) takeOver() error {
 	}
 
 	changes := []control.Change{s.takeoverChange(takeover{Version: offsetVersion, FolderCreated: s.takeover.FolderCreated, Marker: s.takeover.Marker})}
-	for _, partition := range s.partitions() {
+	for _, partition := range s.layout.Numbers() {
 		o, found := offsets[partition]
 		if !found || start == Auto && firsts[partition] > o.Next {
 			o = storedOffset{Next: firsts[partition]}
@@ -201,7 +201,7 @@ func (s *session) takeOver() error {
 
 // firstOffsets says where each partition begins under a Begin, with Auto for the time of the takeover.
 func (s *session) firstOffsets(start Begin) (map[int32]int64, error) {
-	extents, err := s.client.Extents(s.options.Topic, s.partitions()...)
+	extents, err := s.client.Extents(s.options.Topic, s.layout.Numbers()...)
 	if err != nil {
 		return nil, err
 	}
@@ -225,7 +225,7 @@ func (s *session) firstOffsets(start Begin) (map[int32]int64, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	later, err := s.client.OffsetsAt(s.options.Topic, s.partitions(), since)
+	later, err := s.client.OffsetsAt(s.options.Topic, s.layout.Numbers(), since)
 	if err != nil {
 		return nil, err
 	}
@@ -250,7 +250,7 @@ func (s *session) takeoverTime() (time.Time, error) {
 	steady, wall := s.storage.Clock.Stamp()
 	if c.unavailable != nil {
 		// A record from the future shows a clock that is behind, which would take old commands for new.
-		ahead, err := s.client.OffsetsAt(s.options.Topic, s.partitions(), time.UnixMicro(wall).Add(clockTolerance))
+		ahead, err := s.client.OffsetsAt(s.options.Topic, s.layout.Numbers(), time.UnixMicro(wall).Add(clockTolerance))
 		if err != nil {
 			return time.Time{}, err
 		} else if len(ahead) > 0 {
