@@ -189,8 +189,8 @@ func (a *audit) mayHaveAged(b *shardAudit, e *epoch, dueTime bool) spans {
 		}
 		// An absent record does not say which partition it was in, but it came before the first that is left there.
 		var front span
-		for _, p := range l.shortened {
-			if seen, ok := e.seen[p]; ok {
+		for number := range l.shortened {
+			if seen, ok := e.seen[partition{l, number}]; ok {
 				front.next = max(front.next, seen.first)
 			} else {
 				front.next = math.MaxUint64

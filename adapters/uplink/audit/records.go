@@ -16,13 +16,16 @@ import (
 )
 
 // A partition is one of a topic that was read.
-type partition struct{ number int32 }
+type partition struct {
+	topic  *loss
+	number int32
+}
 
 // A loss is what a topic may have let go in the ordinary way.
 type loss struct {
 	cluster.Topic
 	// shortened are the partitions whose first records are gone.
-	shortened []*partition
+	shortened map[int32]cluster.Extent
 }
 
 func explain(err error) string {
@@ -67,34 +70,19 @@ func (a *audit) readRecords() error {
 		return fmt.Errorf("listing topics: %w", a.client.Explain(err))
 	}
 	for _, name := range slices.Sorted(maps.Keys(readers)) {
-		l, err := a.readTopic(name, named[name])
+		err := a.readTopic(name, readers[name], named[name])
 		// A template also matches topics of others, which need not be readable.
 		if errors.Is(err, kerr.UnknownTopicOrPartition) || errors.Is(err, kerr.TopicAuthorizationFailed) && !named[name] {
 			a.warn("topic %s %s", name, explain(err))
-			continue
 		} else if err != nil {
 			return fmt.Errorf("topic %s %s", name, explain(a.client.Explain(err)))
-		}
-		for _, b := range readers[name] {
-			b.losses = append(b.losses, l)
-		}
-		for _, b := range a.allShards() {
-			if b.uplink == "" && slices.Contains(b.templates, record.Template(name)) { // one that only its records tell of
-				b.losses = append(b.losses, l)
-			}
 		}
 	}
 	return nil
 }
 
 func (a *audit) keepOnly(topic string) {
-	matches := map[record.Template]bool{}
-	wanted := func(t record.Template) bool {
-		if _, known := matches[t]; !known {
-			matches[t] = t.Matcher()(topic)
-		}
-		return matches[t]
-	}
+	wanted := func(t record.Template) bool { return t.Matcher()(topic) }
 	for name, shards := range a.shards {
 		a.shards[name] = slices.DeleteFunc(shards, func(b *shardAudit) bool { return !slices.ContainsFunc(b.templates, wanted) })
 	}
@@ -136,22 +124,19 @@ func (a *audit) findTopics() (readers map[string][]*shardAudit, named map[string
 }
 
 // readTopic enters a topic's records in their Shards' audits. With unknownGateways, it opens audits for those that have none.
-func (a *audit) readTopic(name string, unknownGateways bool) (*loss, error) {
+func (a *audit) readTopic(name string, readers []*shardAudit, unknownGateways bool) error {
 	t, err := a.client.Describe(name)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	partitions := make([]*partition, t.Partitions)
-	for i := range partitions {
-		partitions[i] = &partition{int32(i)}
-	}
+	l := &loss{Topic: t}
 	holders := map[state.Epoch][]*shardAudit{}
 	for _, b := range a.allShards() {
 		for id := range b.epochs {
 			holders[id] = append(holders[id], b)
 		}
 	}
-	extents, err := a.read(t, func(r *kgo.Record) {
+	l.shortened, err = a.read(t, func(r *kgo.Record) {
 		id, ok := forward.ParseID(string(header(r, record.IDHeader)))
 		// An epoch belongs to one data folder, so this is the same record, sent before or after a change of id.
 		for _, b := range holders[state.Epoch(id.Epoch)] {
@@ -167,22 +152,24 @@ func (a *audit) readTopic(name string, unknownGateways bool) (*loss, error) {
 		for _, b := range a.shards[shardName{id.Gateway, id.Namespace, id.Stream, id.Shard}] {
 			if slices.ContainsFunc(b.templates, func(t record.Template) bool { return a.gives(t, r) }) {
 				known = true
-				b.enter(id, r, partitions[r.Partition])
+				b.enter(id, r, l)
 			}
 		}
 		if !known && unknownGateways && a.before == nil {
 			b := a.shardAudit(id.Gateway, "", state.Range{Namespace: id.Namespace, Stream: id.Stream, Shard: id.Shard})
 			b.sendsTo(name)
-			b.enter(id, r, partitions[r.Partition])
+			b.enter(id, r, l)
+			readers = append(readers, b)
 		}
 	})
-	l := &loss{Topic: t}
-	for _, p := range partitions {
-		if extents[p.number].Start > 0 {
-			l.shortened = append(l.shortened, p)
-		}
+	if err != nil {
+		return err
 	}
-	return l, err
+	maps.DeleteFunc(l.shortened, func(_ int32, e cluster.Extent) bool { return e.Start <= 0 })
+	for _, b := range readers {
+		b.losses = append(b.losses, l)
+	}
+	return nil
 }
 
 // gives reports whether a Template puts the record where it is. A copy that something else made does not count.
@@ -203,7 +190,7 @@ func header(r *kgo.Record, name string) []byte {
 	return nil
 }
 
-func (b *shardAudit) enter(id forward.ID, r *kgo.Record, p *partition) {
+func (b *shardAudit) enter(id forward.ID, r *kgo.Record, topic *loss) {
 	e := b.cover(state.Epoch(id.Epoch), id.Offset, id.Offset+1)
 	if header(r, record.ResendHeader) != nil {
 		e.copies.add(id.Offset)
@@ -213,6 +200,7 @@ func (b *shardAudit) enter(id forward.ID, r *kgo.Record, p *partition) {
 	if !e.originals.add(id.Offset) {
 		e.duplicates++
 	}
+	p := partition{topic, r.Partition}
 	seen, known := e.seen[p]
 	if !known {
 		seen.first = id.Offset

@@ -48,14 +48,16 @@ func (g *gateway) watch(e state.Entry) {
 	g.twins = g.twins || g.turns[e.Run] > 2 || g.turns[e.Run] == 2 && last.Folder != e.Folder
 }
 
-func (g *gateway) rename(from, to string) {
+// learn takes in a report's folder, and the names that its uplink had and has.
+func (g *gateway) learn(folder, from, to string) {
+	g.folder = cmp.Or(folder, g.folder)
 	delete(g.renamed, to)
 	if from != "" && from != to {
 		g.renamed[from] = to
 	}
 }
 
-// current gives an uplink's latest name. No name leads back to itself, as rename ends each chain.
+// current gives an uplink's latest name. No name leads back to itself, as learn ends each chain.
 func (g *gateway) current(uplink string) string {
 	for g.renamed[uplink] != "" {
 		uplink = g.renamed[uplink]
@@ -99,7 +101,7 @@ type epoch struct {
 	originals, copies  tally
 	duplicates, resent uint64
 	// seen holds the offsets of its first and last original in each partition.
-	seen map[*partition]span
+	seen map[partition]span
 }
 
 func (a *audit) shardAudit(gateway, uplink string, r state.Range) *shardAudit {
@@ -128,7 +130,7 @@ func (b *shardAudit) sendsTo(template string) {
 func (b *shardAudit) cover(id state.Epoch, first, next uint64) *epoch {
 	e := b.epochs[id]
 	if e == nil {
-		e = &epoch{span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[*partition]span{}}
+		e = &epoch{span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[partition]span{}}
 		b.epochs[id] = e
 	}
 	e.first, e.next = min(e.first, first), max(e.next, next)
@@ -214,14 +216,10 @@ func (a *audit) readState() error {
 		return fmt.Errorf("the state topic %s %s", a.StateTopic, explain(a.client.Explain(err)))
 	}
 	for _, c := range records {
-		g := a.gateway(c.Gateway)
-		g.folder = cmp.Or(c.Folder, g.folder)
-		g.rename(c.RenamedFrom, c.Uplink)
+		a.gateway(c.Gateway).learn(c.Folder, c.RenamedFrom, c.Uplink)
 	}
 	if h := a.before; h != nil {
-		g := a.gateway(h.Gateway)
-		g.folder = cmp.Or(h.Folder, g.folder)
-		g.rename(h.RenamedFrom, h.Uplink)
+		a.gateway(h.Gateway).learn(h.Folder, h.RenamedFrom, h.Uplink)
 	}
 	for _, c := range records {
 		uplink := a.gateway(c.Gateway).current(c.Uplink)
