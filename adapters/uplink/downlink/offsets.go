@@ -73,13 +73,6 @@ func (s *session) change(partition int32, o storedOffset) control.Change {
 	return control.Change{Key: s.offsetKey(partition), Value: value}
 }
 
-// advance gives the change that moves an offset on, and keeps its claim.
-func (s *session) advance(to cluster.Place) (control.Change, error) {
-	o, _, err := s.offset(to.Partition)
-	o.Next = to.Offset
-	return s.change(to.Partition, o), err
-}
-
 // replace is change that keeps an offset in another topic or cluster, as the brokers may lead back to it.
 func (s *session) replace(partition int32, o storedOffset) ([]control.Change, error) {
 	earlierKey := func(cluster, id string) string { return s.offsetKey(partition) + "/" + cluster + "/" + id }

@@ -49,24 +49,10 @@ func (s *session) stateFailed(doing string, err error) error {
 	return nil
 }
 
-// newestPositions keeps each reader's last position, as an earlier one is further on if Kafka has lost records.
-type newestPositions map[positionReader]recordedPosition
-
+// A positionReader is whose position it is, and in which topic.
 type positionReader struct {
 	own                         bool
 	namespace, cluster, topicID string
-}
-
-type recordedPosition struct {
-	*state.Downlink
-	at int64
-}
-
-func (n newestPositions) add(p *state.Downlink, own bool, at int64) {
-	reader := positionReader{own, p.Namespace, p.Cluster, p.TopicID}
-	if last, seen := n[reader]; !seen || at > last.at {
-		n[reader] = recordedPosition{p, at}
-	}
 }
 
 // loadRecorded adds the positions in the state topic to what is known. With verify, it reports
@@ -76,7 +62,9 @@ func (s *session) loadRecorded(k *known, verify bool) (current bool, err error) 
 	if err := s.findStateTopic(); err != nil {
 		return false, s.stateFailed("reading", err)
 	}
-	found, newest := false, newestPositions{}
+	// Only each reader's newest position counts, as an earlier one is further on if Kafka has lost records.
+	newest, newestAt := map[positionReader]*state.Downlink{}, map[positionReader]int64{}
+	found := false
 	err = s.client.ReadBack(o.StateTopic, s.statePartition(), func(r *kgo.Record) bool {
 		if !state.IsDownlinkKey(r.Key, o.Gateway, o.Topic) {
 			return false
@@ -86,13 +74,15 @@ func (s *session) loadRecorded(k *known, verify bool) (current bool, err error) 
 		if err != nil || p == nil {
 			return false
 		}
-		own := s.continues(p.Uplink, p.Namespace)
-		newest.add(p, own, r.Offset)
-		found = found || own && p.Cluster == s.layout.Cluster
+		reader := positionReader{s.continues(p.Uplink, p.Namespace), p.Namespace, p.Cluster, p.TopicID}
+		if r.Offset >= newestAt[reader] {
+			newest[reader], newestAt[reader] = p, r.Offset
+		}
+		found = found || reader.own && p.Cluster == s.layout.Cluster
 		return found
 	})
 	for _, p := range newest {
-		k.addRecorded(s, p.Downlink)
+		k.addRecorded(s, p)
 	}
 	s.unreadable = err != nil
 	if err != nil {

@@ -107,11 +107,12 @@ func (in *batcher) publish(ctx context.Context, records []fetched, next int64) e
 			return err
 		}
 	}
-	change, err := in.advance(to)
+	offset, _, err := in.offset(to.Partition)
 	if err != nil {
 		return err
 	}
-	p.Also = []wal.Entry{in.storage.Control.Entry(change)}
+	offset.Next = next // its claim stays
+	p.Also = []wal.Entry{in.storage.Control.Entry(in.change(to.Partition, offset))}
 	in.client.Idle() // a wait for the disk is not the link's silence
 	ticket, err := in.options.Handle.Publish(ctx, &p)
 	if err == nil {
