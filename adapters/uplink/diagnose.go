@@ -72,17 +72,17 @@ func Diagnose(ctx context.Context, o Options, routes []Route) []Step {
 	var seen []record.Template
 	for _, r := range routes {
 		if r.Stream == "" {
-			if _, ok := d.checkTopic(r.Topic, "Read", Failed); ok {
-				d.checkRights(r.Topic, Failed, kmsg.ACLOperationRead)
-			}
+			d.checkTopic(r.Topic, Failed, kmsg.ACLOperationRead)
 		} else if t := record.NewTemplate(r.Topic, o.Gateway, r.Namespace, r.Stream); !slices.Contains(seen, t) {
 			seen = append(seen, t)
 			d.checkRoute(t)
 		}
 	}
-	d.checkState()
 	if o.ExactlyOnce {
+		d.checkClock(d.checkTopic(o.StateTopic, Failed, kmsg.ACLOperationWrite, kmsg.ACLOperationRead))
 		d.checkTransactions()
+	} else {
+		d.checkClock(d.checkTopic(o.StateTopic, Warning, kmsg.ACLOperationWrite))
 	}
 	return d.steps
 }
@@ -144,9 +144,7 @@ func (d *diagnosis) reach(ctx context.Context, broker, advice string) bool {
 
 func (d *diagnosis) checkRoute(t record.Template) {
 	if t.Fixed() {
-		if found, ok := d.checkTopic(string(t), "Write", Failed); ok {
-			d.checkRights(found.Name, Failed, kmsg.ACLOperationWrite)
-		}
+		d.checkTopic(string(t), Failed, kmsg.ACLOperationWrite)
 	} else if err := d.client.CouldCreate(t.Name("example", d.StateTopic)); err != nil {
 		d.add("topic", string(t), Warning, fmt.Sprintf("this account cannot create such topics (%s); create one for each Topic, or let it create them", cause(err)))
 	} else {
@@ -154,14 +152,16 @@ func (d *diagnosis) checkRoute(t record.Template) {
 	}
 }
 
-// checkTopic reports whether a topic exists. bad is the Outcome of one that cannot be used.
-func (d *diagnosis) checkTopic(name, right string, bad Outcome) (cluster.Topic, bool) {
+// checkTopic checks that a topic can be created, or exists with the needed rights. bad is the Outcome of one that cannot be used.
+func (d *diagnosis) checkTopic(name string, bad Outcome, needed ...kmsg.ACLOperation) cluster.Topic {
 	t, err := d.client.Describe(name)
 	switch {
+	case err == nil && name == d.StateTopic && t.Described && t.Retention != cluster.Forever:
+		d.add("topic", name, Warning, "it deletes old records, so cursors and gaps will be lost; set its cleanup.policy to compact")
 	case err == nil:
 		d.add("topic", name, Passed, "it exists")
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		d.add("rights", name, bad, "access denied; grant this account "+right+" on it")
+		d.add("rights", name, bad, "access denied; grant this account "+rightNames(needed[:1])+" on it")
 	case !errors.Is(err, kerr.UnknownTopicOrPartition):
 		d.add("topic", name, bad, fmt.Sprintf("%v; check the cluster's health", d.client.Explain(err)))
 	default:
@@ -171,7 +171,10 @@ func (d *diagnosis) checkTopic(name, right string, bad Outcome) (cluster.Topic, 
 			d.add("topic", name, Passed, "it does not exist yet, and can be created")
 		}
 	}
-	return t, err == nil
+	if err == nil {
+		d.checkRights(name, bad, needed)
+	}
+	return t
 }
 
 // cause is Kafka's code for an error, where there is one.
@@ -182,36 +185,22 @@ func cause(err error) string {
 	return err.Error()
 }
 
-func (d *diagnosis) checkRights(topic string, bad Outcome, needed ...kmsg.ACLOperation) {
-	names := func(operations []kmsg.ACLOperation) string {
-		var all []string
-		for _, op := range operations {
-			all = append(all, op.String()[:1]+strings.ToLower(op.String()[1:]))
-		}
-		return strings.Join(all, " and ")
+func rightNames(operations []kmsg.ACLOperation) string {
+	var all []string
+	for _, op := range operations {
+		all = append(all, op.String()[:1]+strings.ToLower(op.String()[1:]))
 	}
-	if lacking, err := d.client.Lacks(topic, needed...); err != nil {
-		d.add("rights", topic, Warning, fmt.Sprintf("unknown, as %v; make sure that this account has %s", err, names(needed)))
-	} else if len(lacking) > 0 {
-		d.add("rights", topic, bad, fmt.Sprintf("access denied; grant this account %s on it", names(lacking)))
-	} else {
-		d.add("rights", topic, Passed, "this account has "+names(needed))
-	}
+	return strings.Join(all, " and ")
 }
 
-func (d *diagnosis) checkState() {
-	bad, needed := Warning, []kmsg.ACLOperation{kmsg.ACLOperationWrite}
-	if d.ExactlyOnce {
-		bad, needed = Failed, append(needed, kmsg.ACLOperationRead)
+func (d *diagnosis) checkRights(topic string, bad Outcome, needed []kmsg.ACLOperation) {
+	if lacking, err := d.client.Lacks(topic, needed...); err != nil {
+		d.add("rights", topic, Warning, fmt.Sprintf("unknown, as %v; make sure that this account has %s", err, rightNames(needed)))
+	} else if len(lacking) > 0 {
+		d.add("rights", topic, bad, fmt.Sprintf("access denied; grant this account %s on it", rightNames(lacking)))
+	} else {
+		d.add("rights", topic, Passed, "this account has "+rightNames(needed))
 	}
-	t, exists := d.checkTopic(d.StateTopic, "Write", bad)
-	if exists && t.Described && t.Retention != cluster.Forever {
-		d.steps[len(d.steps)-1] = Step{"topic", t.Name, Warning, "it deletes old records, so cursors and gaps will be lost", "set its cleanup.policy to compact"}
-	}
-	if exists {
-		d.checkRights(t.Name, bad, needed...)
-	}
-	d.checkClock(t)
 }
 
 // checkClock compares the clock with the stamp that the broker puts on a tombstone, if it can.
