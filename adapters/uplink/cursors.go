@@ -153,16 +153,14 @@ func (s *session) fenceOldName() error {
 func (s *session) readCursors(name string) (found state.Entry, at int64, err error) {
 	key, partition := state.CursorKey(s.options.Gateway, name), s.statePartition()
 	var last *kgo.Record
-	if err := s.client.ReadBack(s.stateTopic.Name, partition, func(record *kgo.Record) bool {
+	err = s.client.ReadBack(s.stateTopic.Name, partition, func(record *kgo.Record) bool {
 		if string(record.Key) == key {
 			last = record
 		}
 		return last != nil
-	}); err != nil {
+	})
+	if err != nil || last == nil || last.Value == nil {
 		return found, -1, err
-	}
-	if last == nil || last.Value == nil {
-		return found, -1, nil
 	}
 	found, err = state.Decode(last)
 	return found, last.Offset, err

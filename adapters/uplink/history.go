@@ -271,18 +271,6 @@ func (h *history) found(ctx context.Context, changes int, sent offsetRange) erro
 	})
 }
 
-// dismiss forgets what the present target may lack.
-func (h *history) dismiss(ctx context.Context) error {
-	return h.change(ctx, func() bool {
-		v := h.present()
-		if v == nil || len(v.Missing) == 0 {
-			return false
-		}
-		v.Missing, v.Cause = nil, ""
-		return true
-	})
-}
-
 // A Missing counts records that were sent, but to another topic or cluster than the present one.
 type Missing struct {
 	// Kept ones can be sent again. The Stream no longer has those that are Gone.
@@ -322,7 +310,15 @@ func (u *Uplink) DismissMissing(ctx context.Context, stream string) (Missing, er
 		return Missing{}, err
 	}
 	m := f.missing()
-	if err := f.history.dismiss(ctx); err != nil {
+	err = f.history.change(ctx, func() bool {
+		v := f.history.present()
+		if v == nil || len(v.Missing) == 0 {
+			return false
+		}
+		v.Missing, v.Cause = nil, ""
+		return true
+	})
+	if err != nil {
 		return Missing{}, fmt.Errorf("storing the dismissal: %w", err)
 	}
 	if m.Kept+m.Gone > 0 {

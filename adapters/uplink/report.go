@@ -111,7 +111,7 @@ func (s *session) findStateTopic() error {
 	if err != nil {
 		return err
 	}
-	if s.noteStateTopic(t) && s.up {
+	if s.noteStateTopic(t) && s.up.Load() {
 		return errRenew // the producer knows the topic by its old id
 	}
 	s.stateTopic = &t

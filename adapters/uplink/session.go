@@ -36,7 +36,8 @@ type session struct {
 	ctx    context.Context
 	began  time.Time
 	// up says that the session got as far as sending, and delivered that Kafka kept something.
-	up, delivered bool
+	up        atomic.Bool
+	delivered bool
 	// stateTopic is nil until it is found. report is the one on its way there, if any.
 	stateTopic *cluster.Topic
 	report     *report
@@ -104,13 +105,12 @@ func (p partitioner) ForTopic(topic string) kgo.TopicPartitioner {
 func (s *session) run(ctx context.Context) (err error) {
 	o := s.options.Cluster
 	o.Timeout = s.link.Timeout(cmp.Or(o.Timeout, cluster.DefaultTimeout))
-	var up atomic.Bool
 	s.client, err = cluster.Connect(ctx, o, cluster.Hooks{
 		BeforeWrite: s.guardOrder,
 		Produced:    func() { s.unwritten.Store(0); s.link.Wake() },
 		Link: func(err error) {
 			switch {
-			case !up.Load():
+			case !s.up.Load():
 			case err != nil:
 				s.link.Fault.Set(err.Error())
 			default:
@@ -126,8 +126,7 @@ func (s *session) run(ctx context.Context) (err error) {
 	if err := s.open(); err != nil {
 		return s.client.Explain(err)
 	}
-	s.up = true
-	up.Store(true)
+	s.up.Store(true)
 	s.link.SetUp()
 	for err == nil && s.link.Stopping().Err() == nil {
 		if err = s.step(); errors.Is(err, errHalted) {

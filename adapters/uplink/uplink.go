@@ -118,17 +118,17 @@ func (u *Uplink) runSession(ctx context.Context) error {
 	if u.link.Stopping().Err() != nil {
 		return nil
 	}
-	if s.up && time.Since(s.began) > link.MaxRefusedDelay {
+	if s.up.Load() && time.Since(s.began) > link.MaxRefusedDelay {
 		u.link.ResetBackoff()
 	}
 	silence, silent := errors.AsType[*cluster.SilenceError](err)
 	u.link.NoteOutcome(s.delivered,
-		s.up && silent && !silence.Answering && s.largest > initialWindow || (isFenced(err) || errors.Is(err, errRenew)) && s.outOfTime())
+		s.up.Load() && silent && !silence.Answering && s.largest > initialWindow || (isFenced(err) || errors.Is(err, errRenew)) && s.outOfTime())
 
 	switch {
 	case errors.Is(err, errRenew):
 		return nil
-	case s.up && isProducerError(err) && (s.delivered || u.link.NextDelay(err) < u.link.Scaled(time.Second)):
+	case s.up.Load() && isProducerError(err) && (s.delivered || u.link.NextDelay(err) < u.link.Scaled(time.Second)):
 		u.link.Log.Warn("Kafka ended the producer; a new one resumes from the cursor", "event", "producer", "cause", err.Error())
 		return nil
 	case errors.Is(err, errDuplicateID):

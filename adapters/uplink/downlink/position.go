@@ -28,9 +28,7 @@ func isLasting(err error) bool {
 
 func (s *session) findStateTopic() (err error) {
 	if s.stateTopic.Name == "" {
-		if s.stateTopic, err = state.Ensure(s.client, s.options.StateTopic); err != nil {
-			s.stateTopic = cluster.Topic{}
-		}
+		s.stateTopic, err = state.Ensure(s.client, s.options.StateTopic)
 	}
 	return err
 }
