@@ -30,16 +30,37 @@ const (
 type move struct {
 	write   wal.Write
 	entries []*entry
-	bytes   uint32
 }
 
-func (mv *move) fits(e *entry) bool {
-	return len(mv.entries) == 0 || len(mv.entries) < moveCount && mv.bytes+e.size <= moveBytes
-}
-
-func (mv *move) add(e *entry, m *router.Message, to *Queue) {
-	mv.entries, mv.bytes = append(mv.entries, e), mv.bytes+e.size
-	mv.write.Entries = append(mv.write.Entries, wal.Entry{Log: to.log, Head: append(m.AppendHead([]byte{kindOriginal}), m.Payload...)})
+// planMove takes as many of the wanted entries as fit. It asks readdress where each Message goes, if anywhere,
+// and that may change the Message. It stops at a record that is on its way, unless it is to wait for the first.
+// The caller holds mover and mu.
+func (q *Queue) planMove(wait bool, wanted func(*entry) bool, readdress func(*entry, *router.Message) *Queue) (*move, error) {
+	mv, bytes := &move{}, uint32(0)
+	for _, e := range slices.Clone(q.open) {
+		if !wanted(e) {
+			continue
+		} else if len(mv.entries) == moveCount || len(mv.entries) > 0 && bytes+e.size > moveBytes {
+			break
+		}
+		var m router.Message
+		read := q.read
+		if wait && len(mv.entries) == 0 { // or else consumers could take those during the wait
+			read = q.awaitRecord
+		}
+		if _, ok, err := read(e, &m); errors.Is(err, wal.ErrNotYet) {
+			break
+		} else if err != nil {
+			return nil, err
+		} else if !ok || !wanted(e) { // after a wait
+			continue
+		}
+		if to := readdress(e, &m); to != nil {
+			mv.entries, bytes = append(mv.entries, e), bytes+e.size
+			mv.write.Entries = append(mv.write.Entries, wal.Entry{Log: to.log, Head: append(m.AppendHead([]byte{kindOriginal}), m.Payload...)})
+		}
+	}
+	return mv, nil
 }
 
 // storeMove stores a move, and finishes its entries. The caller holds mover and
@@ -77,49 +98,38 @@ func (q *Queue) moveDead(ctx context.Context) {
 	if q.moveErr != nil && now < q.moveDue {
 		return
 	}
-	var mv move
-	err := q.planDead(&mv)
-	if err == nil && len(mv.entries) > 0 {
-		err = q.storeMove(ctx, &mv)
-	}
+	err := q.storeDead(ctx)
 	q.moveErr = nil
 	if err != nil {
 		q.moveErr, q.moveDue = fmt.Errorf("moving dead letters: %w", err), now+idleEvery.Microseconds()
-	} else {
-		q.losses.deadLettered.Add(uint64(len(mv.entries)))
 	}
 }
 
-func (q *Queue) planDead(mv *move) error {
-	if !slices.ContainsFunc(q.open, func(e *entry) bool { return e.state == dead }) {
+func (q *Queue) storeDead(ctx context.Context) error {
+	isDead := func(e *entry) bool { return e.state == dead }
+	if !slices.ContainsFunc(q.open, isDead) {
 		return nil
 	}
 	target := q.set.Get(q.current().DeadLetter)
 	if target == nil {
 		return fmt.Errorf("there is no Queue %s", q.current().DeadLetter)
 	}
-	for _, e := range slices.Clone(q.open) {
-		if e.state != dead {
-			continue
-		} else if !mv.fits(e) {
-			break
-		}
-		var m router.Message
-		if _, ok, err := q.read(e, &m); errors.Is(err, wal.ErrNotYet) {
-			break
-		} else if err != nil {
-			return err
-		} else if ok {
-			stripDeadLetter(&m)
-			m.Expires = 0 // a dead letter does not expire by itself
-			m.Headers = append(m.Headers,
-				router.Header{Name: ReasonHeader, Value: e.reason.String()},
-				router.Header{Name: QueueHeader, Value: q.current().Name},
-				router.Header{Name: AttemptsHeader, Value: strconv.FormatUint(uint64(e.attempts), 10)})
-			mv.add(e, &m, target)
-		}
+	mv, err := q.planMove(false, isDead, func(e *entry, m *router.Message) *Queue {
+		stripDeadLetter(m)
+		m.Expires = 0 // a dead letter does not expire by itself
+		m.Headers = append(m.Headers,
+			router.Header{Name: ReasonHeader, Value: e.reason.String()},
+			router.Header{Name: QueueHeader, Value: q.current().Name},
+			router.Header{Name: AttemptsHeader, Value: strconv.FormatUint(uint64(e.attempts), 10)})
+		return target
+	})
+	if err != nil || len(mv.entries) == 0 {
+		return err
 	}
-	return nil
+	if err = q.storeMove(ctx, mv); err == nil {
+		q.losses.deadLettered.Add(uint64(len(mv.entries)))
+	}
+	return err
 }
 
 // stripDeadLetter takes away a dead letter's headers, and returns the Queue that it came from.
@@ -155,33 +165,17 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var mv move
-	for _, e := range slices.Clone(q.open) {
-		if e.serial >= end || !mv.fits(e) {
-			break
-		} else if e.state == unacked || e.state == dead || e.state == finished { // during a wait
-			continue
-		}
-		var m router.Message
-		read := q.read
-		if len(mv.entries) == 0 { // or else consumers could take those during the wait
-			read = q.awaitRecord
-		}
-		if _, ok, err := read(e, &m); errors.Is(err, wal.ErrNotYet) {
-			break
-		} else if err != nil {
-			return 0, false, err
-		} else if to := q.set.Get(stripDeadLetter(&m)); ok && to != nil && e.state != unacked && e.state != dead {
-			mv.add(e, &m, to)
-		}
+	waiting := func(e *entry) bool {
+		return e.serial < end && e.state != unacked && e.state != dead && e.state != finished
 	}
-	if len(mv.entries) == 0 {
-		return 0, more, nil
+	mv, err := q.planMove(true, waiting, func(_ *entry, m *router.Message) *Queue { return q.set.Get(stripDeadLetter(m)) })
+	if err != nil || len(mv.entries) == 0 {
+		return 0, more, err
 	}
 	for _, e := range mv.entries {
 		q.withdraw(e, dead) // so that no consumer gets it meanwhile
 	}
-	if err := q.storeMove(ctx, &mv); err != nil {
+	if err := q.storeMove(ctx, mv); err != nil {
 		for _, e := range mv.entries {
 			if e.state == dead {
 				q.setState(e, blocked, 0)
@@ -202,21 +196,10 @@ func (q *Queue) openUpTo(end uint64) (advanced bool, err error) {
 	if err := q.catchUp(); err != nil {
 		return false, err
 	}
-	for n := 0; n < moveCount && q.cursor < end && !q.full(); n++ {
-		var e *entry
-		var ok bool
-		err := q.awaitReads(func() (err error) { e, ok, err = q.head(); return err })
-		if ok {
-			err = q.pass()
-		}
-		if !ok || err != nil {
-			return advanced, err
-		}
-		advanced = true
-		if e != nil {
-			q.add(e)
-			q.unblock(e)
-		}
-	}
-	return advanced, nil
+	from := q.cursor
+	err = q.passWhile(func() bool { return q.cursor < min(end, from+moveCount) && !q.full() }, func(e *entry) {
+		q.add(e)
+		q.unblock(e)
+	})
+	return q.cursor > from, err
 }

@@ -81,47 +81,6 @@ func (q *Queue) load() error {
 	return nil
 }
 
-func within(p *wal.Page, offset uint64) (record, bool) {
-	if len(p.Records) == 0 || offset < p.Records[0].Offset || offset >= p.Next {
-		return record{}, false
-	}
-	return parse(p.Records[offset-p.Records[0].Offset]), true
-}
-
-func (q *Queue) releasePages() {
-	q.ahead = wal.Page{MaxBytes: pageBytes, Hint: q.ahead.Hint}
-	q.behind = wal.Page{MaxBytes: pageBytes}
-}
-
-// releaseLargePages keeps a large Message that went to many Queues from staying in memory once for each.
-func (q *Queue) releaseLargePages() {
-	for _, p := range [...]*wal.Page{&q.ahead, &q.behind} {
-		if len(p.Records) > 0 && len(p.Records[0].Data) > 4*pageBytes {
-			*p = wal.Page{MaxBytes: pageBytes, Hint: p.Hint}
-		}
-	}
-}
-
-// read returns an entry's record, which lasts until the next read, and decodes
-// its Message unless that is nil. If the record is damaged, it finishes the entry.
-func (q *Queue) read(e *entry, m *router.Message) (r record, ok bool, err error) {
-	if r, ok = within(&q.ahead, e.offset); !ok {
-		r, ok = within(&q.behind, e.offset)
-	}
-	if !ok {
-		q.behind.Hint = e.hint
-		if err := q.readPage(e.offset, &q.behind); err != nil {
-			return r, false, err
-		}
-		r, ok = within(&q.behind, e.offset)
-	}
-	if ok = ok && r.serial == e.serial && (m == nil || m.Decode(r.stored) == nil); !ok {
-		q.finish(e)
-		q.lose(1, e.offset+1)
-	}
-	return r, ok, nil
-}
-
 // lose counts damaged records before an offset. Any copies of them are now to be delivered.
 func (q *Queue) lose(records, before uint64) {
 	q.losses.damaged.Add(records)
@@ -136,29 +95,30 @@ func (c *consumer) hasRoom() bool {
 }
 
 // pick chooses a consumer that has room and the right, and not the entry's last if it can.
-func (q *Queue) pick(e *entry) (best *consumer) {
+// It also says whose turn is next.
+func (q *Queue) pick(e *entry) (best *consumer, next int) {
 	avoid := e.holder
 	for i := range q.consumers {
-		c := q.consumers[(q.turn+i)%len(q.consumers)]
-		switch {
+		place := (q.turn + i) % len(q.consumers)
+		switch c := q.consumers[place]; {
 		case !c.hasRoom() || !c.terms.Allows(e.topic):
 		case best == nil || best == avoid || c != avoid && c.held < best.held:
-			best = c
+			best, next = c, place+1
 			if c != avoid && !q.current().LeastInFlight {
-				return c
+				return best, next
 			}
 		}
 	}
-	return best
+	return best, next
 }
 
 // assign gives a ready entry to a consumer, and reports whether one could take it.
 func (q *Queue) assign(e *entry, now int64) bool {
-	c := q.pick(e)
+	c, next := q.pick(e)
 	if c == nil {
 		return false
 	}
-	q.turn = c.place + 1
+	q.turn = next
 	e.holder = c
 	q.setState(e, assigned, now+pickUpTime.Microseconds())
 	if c.assigned = append(c.assigned, e); len(c.assigned) == 1 {
@@ -286,4 +246,23 @@ func (q *Queue) pass() error {
 	q.cursor, q.headDue, q.changed = q.cursor+1, 0, true
 	q.void = slices.DeleteFunc(q.void, func(offset uint64) bool { return offset < q.cursor })
 	return nil
+}
+
+// passWhile moves the cursor on for as long as more says so, and visits the entry of each
+// Message that it passes. It waits for pages as awaitReads does.
+func (q *Queue) passWhile(more func() bool, visit func(*entry)) error {
+	return q.awaitReads(func() error {
+		for more() {
+			e, ok, err := q.head()
+			if ok {
+				err = q.pass()
+			}
+			if !ok || err != nil {
+				return err
+			} else if e != nil {
+				visit(e)
+			}
+		}
+		return nil
+	})
 }

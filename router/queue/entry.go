@@ -107,6 +107,15 @@ func (q *Queue) find(serial uint64) *entry {
 	return nil
 }
 
+func (q *Queue) countOpen(counts func(*entry) bool) (n uint64) {
+	for _, e := range q.open {
+		if counts(e) {
+			n++
+		}
+	}
+	return n
+}
+
 func (q *Queue) add(e *entry) {
 	i, _ := q.search(e.serial)
 	q.open = slices.Insert(q.open, i, e)
@@ -220,9 +229,8 @@ func (q *Queue) checkTimes(now int64) {
 			q.retry(e, now)
 		case e.state == assigned:
 			// All go back together, or the consumer would find a later one still in hand.
-			for e.holder.stalled = true; len(e.holder.assigned) > 0; {
-				q.setState(e.holder.assigned[0], ready, 0)
-			}
+			e.holder.stalled = true
+			e.holder.unassign()
 		case e.state == delayed:
 			q.setState(e, ready, 0)
 		}

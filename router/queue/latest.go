@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/table/index"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -30,39 +31,30 @@ type slot struct {
 	stale uint64
 }
 
-func newLatest(q *Queue) *latest {
-	l := &latest{queue: q, index: index.New(q.storage.Store.Volume(), q.log.Name())}
-	l.reset()
-	return l
-}
-
 func (l *latest) reset() {
 	l.index.Reset()
 	l.indexed, l.keys, l.bytes = l.queue.cursor, 0, 0
 }
 
-func (l *latest) check(err error) error {
-	if errors.Is(err, index.ErrDamaged) {
-		l.reset()
-	}
-	return err
-}
-
 func slotKey(m *router.Message) string { return "k" + index.Name(keyOf(m)) }
 
 func (l *latest) get(m *router.Message) (slot, error) {
-	if err := l.index.MakeRoom(); err != nil {
-		return slot{}, l.check(err)
+	var value string
+	err := l.index.MakeRoom()
+	if err == nil {
+		value, err = l.index.Get(slotKey(m))
 	}
-	value, err := l.index.Get(slotKey(m))
-	n := numbers{rest: []byte(value)}
-	return slot{n.next(), n.next(), n.next(), n.next()}, l.check(err)
+	if errors.Is(err, index.ErrDamaged) {
+		l.reset()
+	}
+	n := uvarint.Reader{Rest: []byte(value)}
+	return slot{n.Next(), n.Next(), n.Next(), n.Next()}, err
 }
 
 func (l *latest) put(m *router.Message, old, s slot) {
 	var value []byte
 	if s.size > 0 {
-		value = appendNumbers(nil, s.size, s.serial, s.offset, s.stale)
+		value = uvarint.Append(nil, s.size, s.serial, s.offset, s.stale)
 		l.keys++
 	}
 	if old.size > 0 {

@@ -3,6 +3,8 @@ package queue
 import (
 	"context"
 	"time"
+
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 const (
@@ -50,10 +52,27 @@ func (q *Queue) dispatchAndSave(tick bool) bool {
 		if len(q.open) == 0 {
 			q.open = nil
 		}
-		q.reads.reader.DropUnclaimed(pickUpTime)
+		q.reader.DropUnclaimed(pickUpTime)
 		q.save()
 	}
 	return busy
+}
+
+// Losses count the Messages that went to no consumer and no other Queue.
+type Losses struct{ Expired, Undeliverable, Dropped, Damaged uint64 }
+
+type losses struct{ expired, undeliverable, dropped, damaged, deadLettered *loss.Counter }
+
+func (q *Queue) initLosses() {
+	where, all := q.set.Place(q.Options().Spec()), &q.storage.Losses
+	q.losses = losses{
+		expired: all.Counter(where, loss.Expired), undeliverable: all.Counter(where, loss.Dropped), dropped: all.Counter(where, loss.Dropped),
+		damaged: all.Counter(where, loss.Damaged), deadLettered: all.Counter(where, loss.DeadLettered),
+	}
+}
+
+func (l *losses) counts() Losses {
+	return Losses{l.expired.Load(), l.undeliverable.Load(), l.dropped.Load(), l.damaged.Load()}
 }
 
 // reportLosses logs those since the last report. Only the worker calls it, and close once that has stopped.

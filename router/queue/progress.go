@@ -3,6 +3,7 @@ package queue
 import (
 	"slices"
 
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -32,12 +33,12 @@ func (q *Queue) encode(without []*entry) []byte {
 }
 
 func (p *progress) encode(epoch wal.Epoch, without []*entry) []byte {
-	b := appendNumbers(nil, wal.Format, p.version, uint64(epoch), p.cursor, p.base, p.copiesAhead, uint64(len(p.void)))
-	b = appendNumbers(b, p.void...)
+	b := uvarint.Append(nil, wal.Format, p.version, uint64(epoch), p.cursor, p.base, p.copiesAhead, uint64(len(p.void)))
+	b = uvarint.Append(b, p.void...)
 	var last uint64
 	for _, e := range p.open {
 		if !e.replaced && !slices.Contains(without, e) {
-			b = appendNumbers(b, e.serial-last, e.offset-e.serial, uint64(e.attempts), uint64(e.reason))
+			b = uvarint.Append(b, e.serial-last, e.offset-e.serial, uint64(e.attempts), uint64(e.reason))
 			last = e.serial
 		}
 	}
@@ -46,19 +47,19 @@ func (p *progress) encode(epoch wal.Epoch, without []*entry) []byte {
 
 // decodeProgress gives the zero progress for what it cannot read.
 func decodeProgress(b []byte) (progress, wal.Epoch) {
-	n := numbers{rest: b}
-	format := n.next()
-	p := progress{version: n.next()}
-	epoch := wal.Epoch(n.next())
-	p.cursor, p.base, p.copiesAhead = n.next(), n.next(), n.next()
-	for count := n.next(); count > 0 && !n.bad; count-- {
-		p.void = append(p.void, n.next())
+	n := uvarint.Reader{Rest: b}
+	format := n.Next()
+	p := progress{version: n.Next()}
+	epoch := wal.Epoch(n.Next())
+	p.cursor, p.base, p.copiesAhead = n.Next(), n.Next(), n.Next()
+	for count := n.Next(); count > 0 && !n.Bad; count-- {
+		p.void = append(p.void, n.Next())
 	}
-	for serial := uint64(0); len(n.rest) > 0; {
-		serial += n.next()
-		p.open = append(p.open, &entry{serial: serial, offset: serial + n.next(), attempts: uint32(n.next()), reason: reason(n.next())})
+	for serial := uint64(0); len(n.Rest) > 0; {
+		serial += n.Next()
+		p.open = append(p.open, &entry{serial: serial, offset: serial + n.Next(), attempts: uint32(n.Next()), reason: reason(n.Next())})
 	}
-	if n.bad || format != wal.Format {
+	if n.Bad || format != wal.Format {
 		return progress{}, 0
 	}
 	return p, epoch

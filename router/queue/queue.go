@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/table/index"
 	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -121,7 +122,13 @@ type Queue struct {
 	latest  *latest // nil without LastValue
 	// ahead is the page at the cursor, and behind the last one read for an open entry.
 	ahead, behind wal.Page
-	reads         reads
+	// reader lets the Queue read while it holds mu. arrived is signalled when a read
+	// that gave [wal.ErrNotYet] is worth repeating.
+	reader  wal.Reader
+	arrived sync.Cond
+	// readFailure is the last of the readFailures, which whoever comes first picks up.
+	readFailure  error
+	readFailures uint64
 
 	consumers []*consumer
 	turn      int
@@ -177,10 +184,12 @@ func (q *Queue) Start(predecessor *Queue) {
 	q.movedProgress = nil
 	q.ctx, q.cancel = context.WithCancelCause(context.Background())
 	q.worker = worker.New(worker.Options{Every: busyEvery}, q.maintain)
-	q.initReads()
+	q.reader, q.arrived.L = wal.Reader{MaxPages: maxPages, Wake: q.wakeReaders}, &q.mu
+	context.AfterFunc(q.ctx, q.wakeReaders)
 	q.releasePages()
 	if o.LastValue {
-		q.latest = newLatest(q)
+		q.latest = &latest{queue: q, index: index.New(q.storage.Store.Volume(), q.log.Name())}
+		q.latest.reset()
 	}
 	q.reclaiming.Lock()
 	q.quota = q.storage.Store.NewQuota(wal.QuotaOptions{Name: "Queue " + o.Name, MaxBytes: o.shardBytes(), Reclaim: q.reclaim, ReclaimReads: true}, q.log)
@@ -263,11 +272,7 @@ func (q *Queue) Stats() Stats {
 	defer q.mu.Unlock()
 	s := Stats{Messages: q.unread() + uint64(len(q.open)), Consumers: q.consumerCount(), Bytes: q.quota.Stored(), Counts: q.counts, Err: q.readErr}
 	s.DeadLettered, s.Losses = q.losses.deadLettered.Load(), q.losses.counts()
-	for _, e := range q.open {
-		if e.state == unacked {
-			s.InFlight++
-		}
-	}
+	s.InFlight = q.countOpen(func(e *entry) bool { return e.state == unacked })
 	if s.Err == nil && q.current().DeadLetter != "" {
 		s.Err = q.moveErr
 	}
@@ -304,7 +309,7 @@ func (q *Queue) Close(deleted bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.save()
-	q.reads.reader.Close()
+	q.reader.Close()
 	q.closed = true
 	if q.latest != nil {
 		q.latest.index.Reset()

@@ -163,19 +163,6 @@ func (q *Queue) dropOldest() bool {
 
 // skipTo moves the cursor to an offset, and counts the Messages that it gives up. The caller holds mu.
 func (q *Queue) skipTo(offset uint64) (skipped uint64, err error) {
-	err = q.awaitReads(func() error {
-		for q.cursor < offset {
-			e, ok, err := q.head()
-			if ok {
-				err = q.pass()
-			}
-			if !ok || err != nil {
-				return err
-			} else if e != nil {
-				skipped++
-			}
-		}
-		return nil
-	})
+	err = q.passWhile(func() bool { return q.cursor < offset }, func(*entry) { skipped++ })
 	return skipped, err
 }

@@ -1,8 +1,7 @@
 package queue
 
 import (
-	"encoding/binary"
-
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -42,9 +41,9 @@ func parse(r wal.Record) record {
 		p.stored = r.Data[1:]
 		return p
 	}
-	n := numbers{rest: r.Data[1:]}
-	p.serial, p.source, p.time, p.attempts = n.next(), n.next(), int64(n.next()), uint32(n.next())
-	p.stored = n.rest
+	n := uvarint.Reader{Rest: r.Data[1:]}
+	p.serial, p.source, p.time, p.attempts = n.Next(), n.Next(), int64(n.Next()), uint32(n.Next())
+	p.stored = n.Rest
 	return p
 }
 
@@ -53,29 +52,6 @@ func StoredMessage(data []byte) []byte { return parse(wal.Record{Data: data}).st
 
 // repeat returns the entry that stores the record again.
 func (r record) repeat(l *wal.Log, kind byte) wal.Entry {
-	head := appendNumbers([]byte{kind}, r.serial, r.offset, uint64(r.time), uint64(r.attempts))
+	head := uvarint.Append([]byte{kind}, r.serial, r.offset, uint64(r.time), uint64(r.attempts))
 	return wal.Entry{Log: l, Head: head, Body: r.stored, Overdraw: true}
-}
-
-func appendNumbers(b []byte, values ...uint64) []byte {
-	for _, v := range values {
-		b = binary.AppendUvarint(b, v)
-	}
-	return b
-}
-
-// numbers reads uvarints. After a bad one, all are zero and nothing is left.
-type numbers struct {
-	rest []byte
-	bad  bool
-}
-
-func (n *numbers) next() uint64 {
-	v, size := binary.Uvarint(n.rest)
-	if size <= 0 {
-		n.rest, n.bad = nil, true
-		return 0
-	}
-	n.rest = n.rest[size:]
-	return v
 }

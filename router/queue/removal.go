@@ -29,7 +29,11 @@ func Removals(st *storage.Storage, namespace string, was, o Options, keepsDeadLe
 		}
 		removals = append(removals, q.removedBySize(was))
 		if !keepsDeadLetters {
-			removals = append(removals, q.removedByAge(was), q.removedByLimit(was))
+			removals = append(removals, q.removedByAge(was))
+		}
+		if !keepsDeadLetters && storage.Shortened(o.MaxDeliveries, was.MaxDeliveries) {
+			overLimit := q.countOpen(func(e *entry) bool { return e.reason == 0 && q.atDeliveryLimit(e) })
+			removals = append(removals, storage.Removal{Setting: "max_deliveries", Messages: overLimit})
 		}
 		if o.DeadLetter == "" && was.DeadLetter != "" {
 			removals = append(removals, storage.Removal{Setting: "dead_letter", Messages: q.countOpen(func(e *entry) bool { return e.reason != 0 })})
@@ -39,15 +43,6 @@ func Removals(st *storage.Storage, namespace string, was, o Options, keepsDeadLe
 		}
 	}
 	return slices.DeleteFunc(removals, func(r storage.Removal) bool { return r.Messages == 0 }), nil
-}
-
-func (q *Queue) countOpen(counts func(*entry) bool) (n uint64) {
-	for _, e := range q.open {
-		if counts(e) {
-			n++
-		}
-	}
-	return n
 }
 
 // unreadWithin counts the records of a Span from the cursor on.
@@ -90,14 +85,6 @@ func (q *Queue) removedByAge(was Options) storage.Removal {
 		}
 		aged, _ := q.storage.Aged(q.log, age, was.MaxAge)
 		removal.Messages = q.unreadWithin(aged) + q.countOpen(func(e *entry) bool { return e.reason == 0 && aged.First <= e.serial && e.serial < aged.Next })
-	}
-	return removal
-}
-
-func (q *Queue) removedByLimit(was Options) storage.Removal {
-	removal := storage.Removal{Setting: "max_deliveries"}
-	if storage.Shortened(q.current().MaxDeliveries, was.MaxDeliveries) {
-		removal.Messages = q.countOpen(func(e *entry) bool { return e.reason == 0 && q.atDeliveryLimit(e) })
 	}
 	return removal
 }

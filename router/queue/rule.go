@@ -34,11 +34,6 @@ func (r Rule) Filter() string {
 	return r.Pattern
 }
 
-// Matches reports whether the Rule takes a Topic.
-func (r Rule) Matches(topicName string) bool {
-	return topic.Match(r.Filter(), topicName) && pattern(strings.Split(r.Pattern, "/")).MayRead(topicName)
-}
-
 type boundRule struct {
 	Rule
 	binding *router.Binding
@@ -92,7 +87,7 @@ func (q *Queue) Match(topicName string) string {
 		return topicName
 	}
 	for _, r := range q.Rules() {
-		if r.Matches(topicName) {
+		if topic.Match(r.Filter(), topicName) && pattern(strings.Split(r.Pattern, "/")).MayRead(topicName) {
 			return r.Pattern
 		}
 	}

@@ -15,13 +15,11 @@ import (
 	"github.com/sluice-mq/sluice/router/feed"
 )
 
-// A User is one connection's way to declare and manage Queues. Only Consume
-// may be called at the same time as another method.
+// A User is one connection's way to declare and manage Queues.
 type User struct {
 	client Client
 	set    *Set
 	holder uint64
-	held   []string
 }
 
 // NewUser returns one that holds no Queue.
@@ -78,7 +76,7 @@ func (u *User) Declare(ctx context.Context, name string, d Declaration) (Stats, 
 	want := u.terms(d)
 	q, err := u.find(name, 0)
 	if errors.Is(err, feed.ErrNotFound) {
-		if q, err = u.create(ctx, name, want); err == nil {
+		if q, err = Create(ctx, u.set, name, want); err == nil {
 			err = u.check(q, 0) // another may have made it first
 		}
 	}
@@ -103,17 +101,9 @@ func (u *User) DeclarePrivate(ctx context.Context, prefix string, d Declaration)
 	name, terms := prefix+rand.Text(), u.terms(d)
 	terms.Private, terms.Owner = true, u.client.Account()
 	if err = u.may(&Options{Name: name, Terms: terms}, 0); err == nil {
-		_, err = u.create(ctx, name, terms, name)
+		_, err = Create(ctx, u.set, name, terms, name)
 	}
 	return name, err
-}
-
-func (u *User) create(ctx context.Context, name string, t Terms, filters ...string) (*Queue, error) {
-	q, err := Create(ctx, u.set, name, t, filters...)
-	if q != nil && q.current().Terms.Holder == u.holder {
-		u.held = append(slices.DeleteFunc(u.held, func(old string) bool { return old == name || u.set.Get(old) == nil }), name)
-	}
-	return q, err
 }
 
 // Bind is [AddRule].
@@ -178,10 +168,9 @@ func (u *User) Left(name string) error {
 
 // Close deletes the exclusive Queues.
 func (u *User) Close() (err error) {
-	for _, name := range u.held {
-		err = errors.Join(err, u.deleteIf(name, func(q *Queue) bool { return q.current().Terms.Holder == u.holder }))
+	for _, q := range u.set.List() {
+		err = errors.Join(err, u.deleteIf(q.owner.Name, func(q *Queue) bool { return q.current().Terms.Holder == u.holder }))
 	}
-	u.held = nil
 	return err
 }
 
