@@ -3,7 +3,6 @@ package stream
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"encoding/json"
 	"maps"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -159,10 +159,8 @@ var asideProgress sync.Mutex
 
 // asideState gives the first offset that is kept, and how many were dropped.
 func asideState(st *storage.Storage, name string) (first, dropped uint64) {
-	value := bytes.NewReader(st.State.Get("aside/" + name))
-	first, _ = binary.ReadUvarint(value)
-	dropped, _ = binary.ReadUvarint(value)
-	return first, dropped
+	n := uvarint.Reader{Rest: st.State.Get("aside/" + name)}
+	return n.Next(), n.Next()
 }
 
 // asideSpan is the records that are kept. Trimmed ones can be back after a restart, so the state has the last word.
@@ -178,7 +176,7 @@ func asideSpan(st *storage.Storage, l *wal.Log) wal.Span {
 func removeAsides(st *storage.Storage, l *wal.Log, before, dropped uint64) {
 	asideProgress.Lock()
 	_, total := asideState(st, l.Name())
-	st.State.Put("aside/"+l.Name(), binary.AppendUvarint(binary.AppendUvarint(nil, max(before, asideSpan(st, l).First)), total+dropped))
+	st.State.Put("aside/"+l.Name(), uvarint.Append(nil, max(before, asideSpan(st, l).First), total+dropped))
 	asideProgress.Unlock()
 	if dropped > 0 {
 		_ = st.State.Save() // a count that is short is better than a Stream that cannot roll

@@ -17,13 +17,13 @@ type Cursor struct {
 	name   string
 	keys   []string
 	record atomic.Pointer[storedReader] // replaced, never changed
+	gaps   atomic.Pointer[[]Gap]        // likewise
 	aside  atomic.Pointer[Aside]        // nil until the reader opens it
 
 	declaring sync.Mutex // held to change gaps; taken before mu
 
-	mu        sync.Mutex // guards the rest; only the state's lock is taken under it
+	mu        sync.Mutex // guards positions; only the state's lock is taken under it
 	positions []wal.Position
-	gaps      []Gap // replaced, never changed
 }
 
 // Cursor returns the Cursor of one of the Stream's Readers, or nil.
@@ -98,30 +98,16 @@ func (c *Cursor) declareSkipped(ctx context.Context, shard int, from uint64, p *
 		}
 		found = d.First
 	}
-	if at := c.Position(shard); max(from, at.Offset) < found {
-		return c.Declare(ctx, Gap{Shard: shard, Span: wal.Span{Epoch: at.Epoch, First: max(from, at.Offset), Next: found}, Cause: Missing})
-	}
-	return nil
+	at := c.Position(shard)
+	return c.declareAny(ctx, shard, wal.Span{Epoch: at.Epoch, First: max(from, at.Offset), Next: found}, Missing)
 }
 
-// skip declares the unsent records before an offset dropped, and moves past them.
-func (c *Cursor) skip(ctx context.Context, shard int, before uint64) error {
-	l, at := c.stream.logs[shard], c.Position(shard)
-	if first := l.Bounds().First; at.Offset < first {
-		if err := c.Declare(ctx, Gap{Shard: shard, Span: wal.Span{Epoch: at.Epoch, First: at.Offset, Next: first}, Cause: Missing}); err != nil {
-			return err
-		}
+// declareAny declares a Span, unless it has no offsets.
+func (c *Cursor) declareAny(ctx context.Context, shard int, span wal.Span, cause Cause) error {
+	if span.First >= span.Next {
+		return nil
 	}
-	for _, span := range l.Spans() {
-		span.First, span.Next = max(span.First, at.Offset), min(span.Next, before)
-		if span.First < span.Next {
-			if err := c.Declare(ctx, Gap{Shard: shard, Span: span, Cause: Dropped}); err != nil {
-				return err
-			}
-		}
-	}
-	c.Advance(shard, l.Position(before))
-	return nil
+	return c.Declare(ctx, Gap{Shard: shard, Span: span, Cause: cause})
 }
 
 // unsaved reports whether a power cut would leave records before an offset

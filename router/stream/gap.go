@@ -106,23 +106,13 @@ func (c *Cursor) adoptGaps(old *Cursor) (moves []control.Change) {
 	for _, g := range old.Gaps() {
 		moves = append(moves, control.Change{Key: old.gapKey(g)}, c.storeGap(g))
 	}
-	c.setGaps(slices.SortedFunc(slices.Values(slices.Concat(c.Gaps(), old.Gaps())), oldestFirst))
+	c.gaps.Store(new(slices.SortedFunc(slices.Values(slices.Concat(c.Gaps(), old.Gaps())), oldestFirst)))
 	return moves
 }
 
 // Gaps lists the Gaps that are declared and not forgotten, oldest first. A Gap
 // may later grow at its end. The list must not be changed.
-func (c *Cursor) Gaps() []Gap {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.gaps
-}
-
-func (c *Cursor) setGaps(gaps []Gap) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.gaps = gaps
-}
+func (c *Cursor) Gaps() []Gap { return *c.gaps.Load() }
 
 // Declare puts a Gap on flash and reports it, leaving out what is declared
 // already. It does not move the Cursor.
@@ -137,7 +127,7 @@ func (c *Cursor) Declare(ctx context.Context, g Gap) error {
 		if err := st.Control.Commit(ctx, c.storeGap(gaps[i])); err != nil {
 			return fmt.Errorf("declaring a gap: %w", err)
 		}
-		c.setGaps(gaps)
+		c.gaps.Store(&gaps)
 		if g.Cause == Downlinked {
 			continue
 		}
@@ -161,7 +151,7 @@ func (c *Cursor) Forget(ctx context.Context, g Gap) error {
 	if err := c.stream.storage.Control.Commit(ctx, control.Change{Key: c.gapKey(g)}); err != nil {
 		return err
 	}
-	c.setGaps(slices.Delete(slices.Clone(c.Gaps()), i, i+1))
+	c.gaps.Store(new(slices.Delete(slices.Clone(c.Gaps()), i, i+1)))
 	return nil
 }
 

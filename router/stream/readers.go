@@ -210,8 +210,9 @@ func (s *Stream) ends() (ends []uint64) {
 
 // newCursor starts where the state has the reader, or else at the oldest records.
 func (s *Stream) newCursor(name string, r storedReader, gaps []Gap) *Cursor {
-	c := &Cursor{stream: s, name: name, gaps: gaps}
+	c := &Cursor{stream: s, name: name}
 	c.record.Store(&r)
+	c.gaps.Store(&gaps)
 	for shard, l := range s.logs {
 		key := s.cursorKey(name, shard)
 		p, known := wal.ParsePosition(s.storage.State.Get(key))

@@ -81,12 +81,26 @@ func (s *Stream) reclaimShards(why wal.Shortage) bool {
 // drop is trim for records that a reader has yet to pass.
 func (s *Stream) drop(shard int, cut uint64) bool {
 	// The gap is on flash before the records are gone.
+	return s.skip(context.Background(), shard, cut) == nil && s.trim(shard, cut)
+}
+
+// skip declares each reader's unsent records before an offset dropped, and moves it past them.
+func (s *Stream) skip(ctx context.Context, shard int, before uint64) error {
+	l := s.logs[shard]
 	for _, c := range s.holders() {
-		if c.skip(context.Background(), shard, cut) != nil {
-			return false
+		at := c.Position(shard)
+		if err := c.declareAny(ctx, shard, wal.Span{Epoch: at.Epoch, First: at.Offset, Next: l.Bounds().First}, Missing); err != nil {
+			return err
 		}
+		for _, span := range l.Spans() {
+			span.First, span.Next = max(span.First, at.Offset), min(span.Next, before)
+			if err := c.declareAny(ctx, shard, span, Dropped); err != nil {
+				return err
+			}
+		}
+		c.Advance(shard, l.Position(before))
 	}
-	return s.trim(shard, cut)
+	return nil
 }
 
 func (s *Stream) dropForDisk() bool {
@@ -230,10 +244,8 @@ func (s *Stream) Discard(ctx context.Context) error {
 	}
 	for shard, l := range s.logs {
 		end := l.Bounds().Next
-		for _, c := range s.holders() {
-			if err := c.skip(ctx, shard, end); err != nil {
-				return err
-			}
+		if err := s.skip(ctx, shard, end); err != nil {
+			return err
 		}
 		if err := s.storage.State.Save(); err != nil {
 			return err

@@ -71,8 +71,7 @@ var Kind = &namespace.Kind[Options, *Stream]{
 	Unfinished: func(st *storage.Storage, o storage.Owner, logs []*wal.Log) uint64 {
 		records := CountAside(st, o.Namespace, o.Name)
 		for _, l := range logs {
-			b := l.Bounds()
-			records += b.Next - b.First
+			records += l.Bounds().Len()
 		}
 		return records
 	},
@@ -137,10 +136,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Stream, error) {
 func (s *Stream) Start(predecessor *Stream) {
 	o := s.Options()
 	// Shards beyond the configured count take nothing new, and stay only for their backlog.
-	for len(s.logs) > o.Shards {
-		if b := s.logs[len(s.logs)-1].Bounds(); b.First < b.Next {
-			break
-		}
+	for len(s.logs) > o.Shards && s.logs[len(s.logs)-1].Bounds().Len() == 0 {
 		s.logs = s.logs[:len(s.logs)-1]
 	}
 	past := s.history
@@ -245,6 +241,28 @@ func (s *Stream) shardOf(m *router.Message) int {
 
 // Deliver implements [router.Destination]. A Stream's readers wait for the sync.
 func (*Stream) Deliver(*router.Message, []*router.Binding) {}
+
+// Index finds the Stream's records by key and by tag. It is nil unless the Options ask for one, which a reload may change.
+func (s *Stream) Index() *lookup.Index { return s.index.Load() }
+
+func (s *Stream) openIndex() {
+	v, fields := s.storage.Store.Volume(), s.current().Index
+	if fields != (lookup.Fields{}) && !v.ReadOnly() {
+		s.index.Store(lookup.Open(lookup.Options{
+			Fields: fields, Volume: v, Logs: s.logs, Quota: s.quota, Logger: s.storage.Logger.With("stream", s.name),
+		}))
+		return
+	}
+	for _, l := range s.logs {
+		_ = lookup.Remove(v, l.Name()) // tried again at each start
+	}
+}
+
+func (s *Stream) closeIndex() {
+	if x := s.index.Swap(nil); x != nil {
+		x.Close()
+	}
+}
 
 // Close implements [namespace.Destination].
 func (s *Stream) Close(bool) {
