@@ -60,8 +60,6 @@ func (t *Table) maintain(ctx context.Context, _ bool) error {
 	return err
 }
 
-func (t *Table) reclaim(wal.Shortage) bool { return t.compact(context.Background(), true) }
-
 // compact frees the oldest piece if enough of the Shard is dead, and reports
 // whether it did. Unless urgent it waits for half, so that rows are copied
 // at most once for each byte that is published.

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/table/index"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -57,13 +58,40 @@ const (
 	idle
 )
 
-// Read returns a Feed of the rows whose Topics match a filter, or of all if it is
-// empty, and then of their changes. That of retained Messages ends after the rows.
-func (t *Table) Read(filter string, o feed.Options) feed.Feed { return t.read(filter, o, t.retained) }
+// A Client is an account that reads Tables.
+type Client interface {
+	namespace.Client
+	MayView(kind, name string) error
+}
 
-// Rows is Read without the changes.
+// Read opens a Feed of a Table's rows and then of their changes, narrowed by the filter unless that is empty.
+func Read(c Client, name, filter string, o feed.Options) (feed.Feed, error) {
+	set := Kind.In(c.Namespace())
+	t, err := set.Find(name, filter)
+	if err != nil {
+		return nil, err
+	}
+	permit := func() error { return c.MayView(Kind.Name, name) }
+	return set.OpenFeed(c, t, o, permit, func(o feed.Options) (feed.Feed, error) { return t.read(filter, o, false), nil })
+}
+
+// ReadRetained opens a Feed of the retained Messages that match a filter, which ends
+// with io.EOF. Opened after a Binding is made, it misses nothing that the Binding does.
+func ReadRetained(c Client, filter string, o feed.Options) (feed.Feed, error) {
+	if err := c.Namespace().Limits().CheckFilter(filter); err != nil {
+		return nil, err
+	}
+	t := Retained(c.Namespace())
+	if t == nil {
+		return nil, fmt.Errorf("%w: retained messages are not kept", feed.ErrNotFound)
+	}
+	return RetainedKind.In(c.Namespace()).OpenFeed(c, t, o, func() error { return nil }, func(o feed.Options) (feed.Feed, error) { return t.Rows(filter, o), nil })
+}
+
+// Rows returns a Feed of the rows whose Topics match a filter, or of all if it is empty.
 func (t *Table) Rows(filter string, o feed.Options) feed.Feed { return t.read(filter, o, true) }
 
+// read is Rows, which goes on with their changes unless it is finite.
 func (t *Table) read(filter string, o feed.Options, finite bool) feed.Feed {
 	r := &reader{table: t, filter: strings.Clone(filter), prefix: rowPrefix + literalStart(filter), terms: o,
 		notifier: feed.NewNotifier(o.Wake), finite: finite, passing: true, first: true}
@@ -148,7 +176,7 @@ func (r *reader) fill(d *feed.Delivery, record wal.Record) bool {
 	if d.Load(stored) != nil {
 		return false
 	}
-	d.Offset, d.Current = serial, r.passing && r.first
+	d.Offset, d.Current = serial, r.first
 	return !d.Message.Expired(r.table.storage.Clock.Now()) && (r.filter == "" || topic.Match(r.filter, d.Message.Topic)) &&
 		r.terms.Allows(d.Message.Topic)
 }

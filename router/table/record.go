@@ -1,9 +1,9 @@
 package table
 
 import (
-	"encoding/binary"
 	"math"
 
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -14,18 +14,15 @@ var originalPrefix = []byte{0}
 // recordOverhead is at least what a Message costs in the Shard beyond its stored form.
 const recordOverhead = 40
 
-func copyPrefix(serial uint64) []byte { return binary.AppendUvarint(nil, serial+1) }
+func copyPrefix(serial uint64) []byte { return uvarint.Append(nil, serial+1) }
 
 // split gives the offset at which a record's Message was first stored, and the Message.
 func split(r wal.Record) (serial uint64, stored []byte) {
-	v, n := binary.Uvarint(r.Data)
-	switch {
-	case n <= 0:
-		return r.Offset, nil
-	case v == 0:
-		return r.Offset, r.Data[n:]
+	n := uvarint.Reader{Rest: r.Data}
+	if prefix := n.Next(); prefix > 0 {
+		return prefix - 1, n.Rest
 	}
-	return v - 1, r.Data[n:]
+	return r.Offset, n.Rest
 }
 
 const (
@@ -58,10 +55,7 @@ func (r row) due() int64 {
 
 func (r row) encode() string {
 	b := append(make([]byte, 0, 48), r.flags)
-	for _, v := range [...]uint64{r.serial, r.offset - r.serial, uint64(r.hint), uint64(r.size), uint64(r.expires)} {
-		b = binary.AppendUvarint(b, v)
-	}
-	return string(b)
+	return string(uvarint.Append(b, r.serial, r.offset-r.serial, uint64(r.hint), uint64(r.size), uint64(r.expires)))
 }
 
 // decodeRow reads what encode wrote, which the index has checked.
@@ -69,12 +63,7 @@ func decodeRow(value string) row {
 	if value == "" {
 		return row{}
 	}
-	var v [5]uint64
-	b := []byte(value[1:])
-	for i := range v {
-		var n int
-		v[i], n = binary.Uvarint(b)
-		b = b[max(n, 0):]
-	}
-	return row{value[0], v[0], v[0] + v[1], uint32(v[2]), uint32(v[3]), int64(v[4])}
+	n := uvarint.Reader{Rest: []byte(value[1:])}
+	serial := n.Next()
+	return row{value[0], serial, serial + n.Next(), uint32(n.Next()), uint32(n.Next()), int64(n.Next())}
 }

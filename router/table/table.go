@@ -113,8 +113,9 @@ func (t *Table) Start(*Table) {
 	t.worker = worker.New(worker.Options{Every: maintainEvery, Retry: maintainEvery}, t.maintain)
 	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + t.log.Name() + " cannot be kept up to date"}
 	t.unindexed.Store(t.log.Bounds().Bytes)
+	reclaim := func(wal.Shortage) bool { return t.compact(context.Background(), true) }
 	t.compacting.Lock()
-	t.quota = st.Store.NewQuota(wal.QuotaOptions{Name: t.title, MaxBytes: t.Options().shardBytes(), Reclaim: t.reclaim}, t.log)
+	t.quota = st.Store.NewQuota(wal.QuotaOptions{Name: t.title, MaxBytes: t.Options().shardBytes(), Reclaim: reclaim}, t.log)
 	t.compacting.Unlock()
 
 	t.unwatch = t.log.Watch(func() { t.worker.Wake(); t.wakeReaders() })
