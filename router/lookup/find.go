@@ -51,18 +51,16 @@ func (x *Index) Find(ctx context.Context, q Query, visit func(m *router.Message,
 	default:
 		f.hash = hashOf(kindTag, *q.Tag)
 	}
-	var cursors []*cursor
 	for i, s := range x.shards {
 		c := &cursor{shard: s, number: i, before: s.log.Bounds().Next}
 		if q.Within != nil {
 			c.floor, c.before = q.Within[i].First, min(c.before, q.Within[i].Next)
 		}
-		cursors = append(cursors, c)
+		f.cursors = append(f.cursors, c)
 	}
 	for {
-		var newest *cursor
-		var err error
-		if cursors, newest, err = f.newest(ctx, cursors); err != nil || newest == nil {
+		newest, err := f.newest(ctx)
+		if err != nil || newest == nil {
 			return errors.Join(err, ctx.Err())
 		}
 		r, err := f.read(ctx, newest)
@@ -80,9 +78,10 @@ func (x *Index) Find(ctx context.Context, q Query, visit func(m *router.Message,
 
 // A finder is one lookup under way. It holds one block and one record.
 type finder struct {
-	hash   uint64
-	reader reader
-	page   wal.Page
+	hash    uint64
+	cursors []*cursor // that have yet to end
+	reader  reader
+	page    wal.Page
 }
 
 // A cursor is a lookup's way back through one Shard.
@@ -98,21 +97,21 @@ type cursor struct {
 	hint  uint32
 }
 
-// newest returns the cursors that go on, and the one whose next record is the latest.
-func (f *finder) newest(ctx context.Context, cursors []*cursor) (_ []*cursor, newest *cursor, err error) {
-	for _, c := range cursors {
+// newest returns the cursor whose next record is the latest, or nil at the end.
+func (f *finder) newest(ctx context.Context) (newest *cursor, err error) {
+	for _, c := range f.cursors {
 		if len(c.offsets) == 0 {
 			if err := f.fetch(ctx, c); err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 		}
 	}
-	cursors = slices.DeleteFunc(cursors, func(c *cursor) bool { return len(c.offsets) == 0 })
-	for _, c := range cursors {
-		if !c.timed && len(cursors) > 1 {
+	f.cursors = slices.DeleteFunc(f.cursors, func(c *cursor) bool { return len(c.offsets) == 0 })
+	for _, c := range f.cursors {
+		if !c.timed && len(f.cursors) > 1 {
 			r, err := f.read(ctx, c)
 			if err != nil || r == nil {
-				return cursors, c, err // one that is gone is passed over at once
+				return c, err // one that is gone is passed over at once
 			}
 			c.timed, c.time, c.hint = true, r.Time, r.Hint
 		}
@@ -120,7 +119,7 @@ func (f *finder) newest(ctx context.Context, cursors []*cursor) (_ []*cursor, ne
 			newest = c
 		}
 	}
-	return cursors, newest, nil
+	return newest, nil
 }
 
 // read gives a cursor's next record, or nil if that has expired or is damaged.
