@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"os"
 	"path/filepath"
 
@@ -31,10 +30,7 @@ const (
 	keysPerTouch      = 32
 )
 
-var (
-	bucket     = []byte("index")
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
+var bucket = []byte("index")
 
 // A file is the bbolt file. bbolt checks few of its pages, so values carry checksums.
 type file struct {
@@ -103,21 +99,11 @@ func (f *file) verify(b *bbolt.Bucket) ([]byte, error) {
 	return bytes.Clone(stored[9:]), nil
 }
 
-func checksum(key, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
-}
-
-func wrap(key []byte, value string) []byte {
-	b := append(make([]byte, 4, 4+len(value)), value...)
-	binary.LittleEndian.PutUint32(b, checksum(key, b[4:]))
-	return b
-}
-
 func unwrap(key, stored []byte) ([]byte, error) {
-	if len(stored) < 4 || binary.LittleEndian.Uint32(stored) != checksum(key, stored[4:]) {
-		return nil, fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
+	if value, ok := bolt.Unwrap(key, stored); ok {
+		return value, nil
 	}
-	return stored[4:], nil
+	return nil, fmt.Errorf("%w: a value fails its checksum", ErrDamaged)
 }
 
 func (f *file) touch(tx *bbolt.Tx) {
@@ -240,7 +226,7 @@ func (f *file) write(keys []string, changes map[string]string) error {
 				key, value := []byte(keys[0]), changes[keys[0]]
 				switch exists := b.Get(key) != nil; {
 				case value != "":
-					err = b.Put(key, wrap(key, value))
+					err = b.Put(key, bolt.Wrap(key, value))
 					if !exists {
 						added++
 					}
@@ -267,7 +253,7 @@ func (f *file) seal(mark []byte) error {
 		return err
 	}
 	value := append(binary.LittleEndian.AppendUint64([]byte{wal.Format}, uint64(f.count)), mark...)
-	err := f.update(func(b *bbolt.Bucket) error { return b.Put([]byte(markKey), wrap([]byte(markKey), string(value))) })
+	err := f.update(func(b *bbolt.Bucket) error { return b.Put([]byte(markKey), bolt.Wrap([]byte(markKey), value)) })
 	if err != nil {
 		return err
 	}

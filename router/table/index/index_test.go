@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/bolt"
 )
 
 func must(t *testing.T, err error) {
@@ -82,7 +83,7 @@ func TestLongNamesStayDistinct(t *testing.T) {
 
 func TestStoredValueIsGolden(t *testing.T) {
 	// CRC-32C of "123456789" is e3069283.
-	if got := string(wrap([]byte("1234"), "56789")); got != "\x83\x92\x06\xe356789" {
+	if got := string(bolt.Wrap([]byte("1234"), "56789")); got != "\x83\x92\x06\xe356789" {
 		t.Errorf("%q", got)
 	}
 }
