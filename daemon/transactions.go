@@ -8,20 +8,7 @@ import (
 )
 
 // A TransactionStatus describes the transactional sends of one namespace.
-type TransactionStatus struct {
-	Namespace string `json:"namespace"`
-	// Open counts the undecided. Bytes is their size, and OldestSeconds the greatest age.
-	Open          int    `json:"open"`
-	MaxOpen       int    `json:"max_open"`
-	Bytes         int64  `json:"bytes"`
-	OldestSeconds int64  `json:"oldest_seconds"`
-	Prepared      uint64 `json:"prepared"`
-	Committed     uint64 `json:"committed"`
-	RolledBack    uint64 `json:"rolled_back"`
-	// TimedOut and Damaged count those that the gateway itself rolled back.
-	TimedOut uint64 `json:"timed_out"`
-	Damaged  uint64 `json:"damaged"`
-}
+type TransactionStatus = transaction.Stats
 
 var transactionRetention = retentionRule{
 	kinds: []string{"transactions"},
@@ -71,18 +58,14 @@ func (t *transactions) prepare(r *reload) (change, error) {
 }
 
 func (t *transactions) report(s *Status) {
-	maxOpen := t.d.config.Transactions.MaxOpen
 	for _, n := range t.d.namespaces() {
 		set := transaction.In(n)
 		if set == nil {
 			continue
 		}
 		now := set.Stats()
-		s.Transactions = append(s.Transactions, TransactionStatus{
-			Namespace: n.Name(), Open: now.Open, MaxOpen: maxOpen, Bytes: now.Bytes, OldestSeconds: int64(now.Oldest.Seconds()),
-			Prepared: now.Prepared, Committed: now.Committed, RolledBack: now.RolledBack, TimedOut: now.TimedOut, Damaged: now.Damaged,
-		})
-		s.addProblemIf(now.Open > 0 && now.Open >= maxOpen, "namespace %s has %s and takes no more; see to the producers", n.Name(), some(now.Open, "undecided transaction"))
+		s.Transactions = append(s.Transactions, now)
+		s.addProblemIf(now.Open > 0 && now.Open >= now.MaxOpen, "namespace %s has %s and takes no more; see to the producers", n.Name(), some(now.Open, "undecided transaction"))
 	}
 }
 

@@ -100,7 +100,7 @@ type Set struct {
 	opening  int // steps that will add to open
 	outcomes outcomes
 	askers   map[*asker]struct{}
-	counts   Counts
+	counts   Stats // only Prepared, Committed and RolledBack
 }
 
 // startGrace is the least that a transaction is given after a start, if its Timeout is not less.
@@ -140,26 +140,32 @@ func (s *Set) Close() {
 	s.bodies.close()
 }
 
-// Counts run from a Set's opening.
-type Counts struct{ Prepared, Committed, RolledBack, TimedOut, Damaged uint64 }
-
-// Stats describe a Set.
+// Stats describe a Set, as the API gives it. The counts of outcomes run from its opening.
 type Stats struct {
-	// Open counts the undecided, Bytes is their size and Oldest the greatest age.
-	Open   int
-	Bytes  int64
-	Oldest time.Duration
-	Counts
+	Namespace string `json:"namespace"`
+	// Open counts the undecided. Bytes is their size, and OldestSeconds the greatest age.
+	Open          int    `json:"open"`
+	MaxOpen       int    `json:"max_open"`
+	Bytes         int64  `json:"bytes"`
+	OldestSeconds int64  `json:"oldest_seconds"`
+	Prepared      uint64 `json:"prepared"`
+	Committed     uint64 `json:"committed"`
+	RolledBack    uint64 `json:"rolled_back"`
+	// TimedOut and Damaged count those that the gateway itself rolled back.
+	TimedOut uint64 `json:"timed_out"`
+	Damaged  uint64 `json:"damaged"`
 }
 
 // Stats returns the Set's figures.
 func (s *Set) Stats() Stats {
 	s.lock()
 	defer s.mu.Unlock()
-	stats, now := Stats{Open: len(s.open), Bytes: s.bodies.liveBytes(), Counts: s.counts}, s.storage.Clock.Now()
+	stats, now := s.counts, s.storage.Clock.Now()
+	stats.Namespace, stats.MaxOpen = s.options.Namespace, s.options.MaxOpen
+	stats.Open, stats.Bytes = len(s.open), s.bodies.liveBytes()
 	stats.TimedOut, stats.Damaged = s.timedOut.Load(), s.damaged.Load()
 	for _, t := range s.open {
-		stats.Oldest = max(stats.Oldest, time.Duration(now-t.prepared)*time.Microsecond)
+		stats.OldestSeconds = max(stats.OldestSeconds, (now-t.prepared)/time.Second.Microseconds())
 	}
 	return stats
 }

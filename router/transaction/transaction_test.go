@@ -164,7 +164,7 @@ func TestAFailedSyncChangesNothing(t *testing.T) {
 	r.wantState(r.commit("2"), transaction.Unknown)
 	r.must(r.commit("1"))
 	r.want("published", r.published(), "first")
-	r.want("stats", r.Transactions().Stats(), transaction.Stats{Counts: transaction.Counts{Prepared: 1, Committed: 1}})
+	r.want("stats", r.Transactions().Stats(), transaction.Stats{Namespace: "default", MaxOpen: 2000, Prepared: 1, Committed: 1})
 }
 
 func TestPreparingAgainReplacesOrBeginsAnew(t *testing.T) {
@@ -233,7 +233,7 @@ func TestTheUndecidedTimeOutAndAreRecorded(t *testing.T) {
 	r.Until("it is logged", func() bool {
 		return strings.Contains(r.Log(), "event=transaction namespace=default account=mes producer=p ids=[order-1]")
 	})
-	r.want("stats", r.Transactions().Stats(), transaction.Stats{Counts: transaction.Counts{Prepared: 1, TimedOut: 1}})
+	r.want("stats", r.Transactions().Stats(), transaction.Stats{Namespace: "default", MaxOpen: 2000, Prepared: 1, TimedOut: 1})
 	r = r.afterCut(1)
 	r.wantState(r.commit("order-1"), transaction.TimedOut)
 	r.must(r.rollback("order-1"))
@@ -249,7 +249,7 @@ func TestAStopOfTheGatewayDoesNotUseUpTheTimeout(t *testing.T) {
 	r.must(err)
 	f, asked := r.undecided(tx, nil), 0
 	g.Until("many ticks have passed", func() bool { asked += len(r.asked(f)); return asked > 5 })
-	r.want("older than the timeout", g.Transactions().Stats().Oldest > time.Hour, true)
+	r.want("older than the timeout", g.Transactions().Stats().OldestSeconds > 3600, true)
 }
 
 func TestOneSlowTransactionDoesNotFillTheShard(t *testing.T) {
