@@ -81,7 +81,7 @@ var sessionRetention = retentionRule{
 			return nil
 		}
 		lost, err := session.WouldDelete(f.storage, r.Namespace, session.Options{MaxBytes: r.MaxBytes})
-		f.add(r, "", "undelivered", "persistent sessions", storage.Removal{Setting: "max_size", Messages: uint64(lost.Messages), AtMost: true})
+		f.add(r, "", "undelivered", "persistent sessions", storage.Removal{Setting: "max_size", Messages: lost, AtMost: true})
 		return err
 	},
 	restore: func(c *config.Config, r Retention) { c.MQTT.Sessions.MaxSize = config.Size(r.MaxBytes) },

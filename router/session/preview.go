@@ -8,21 +8,12 @@ import (
 	"github.com/sluice-mq/sluice/router/storage"
 )
 
-// A Loss is what some Options would delete.
-type Loss struct {
-	// Messages counts each once for every Session that waits for it, and Sessions those that would lose any.
-	Messages int64
-	Sessions int
-	// Setting is the key under [mqtt.sessions] that is too small, or empty.
-	Setting string
-}
-
-// WouldDelete says what a Store with these Options would delete of the Messages
-// that wait now. It changes nothing, and needs no open Store.
+// WouldDelete counts the Messages that wait now and that a Store with these Options would delete,
+// each once for every Session that would lose it. It changes nothing, and needs no open Store.
 //
 // Only MaxBytes deletes. The other limits refuse what is new, and a stored
 // Session keeps the expiry that it was granted.
-func WouldDelete(st *storage.Storage, namespace string, o Options) (Loss, error) {
+func WouldDelete(st *storage.Storage, namespace string, o Options) (uint64, error) {
 	o.MaxBytes = cmp.Or(o.MaxBytes, defaultMaxBytes)
 	k := &Store{namespace: namespace, options: o, storage: st, byNumber: map[uint64]*Session{}}
 	recent, generations := k.findShards()
@@ -31,20 +22,20 @@ func WouldDelete(st *storage.Storage, namespace string, o Options) (Loss, error)
 		k.archive = generations[0]
 	}
 	if k.log == nil || k.log.Bounds().Bytes+k.archiveBytes() < k.rewriteAt() {
-		return Loss{}, nil
+		return 0, nil
 	}
-	loss, err := k.previewEviction()
+	lost, err := k.previewEviction()
 	if err != nil {
-		return Loss{}, fmt.Errorf("sessions: %w", err)
+		return 0, fmt.Errorf("sessions: %w", err)
 	}
-	return loss, nil
+	return lost, nil
 }
 
 // previewEviction counts what rewrite would evict, once all that waits is archived.
-func (k *Store) previewEviction() (Loss, error) {
+func (k *Store) previewEviction() (lost uint64, err error) {
 	stored, err := k.scan()
 	if err != nil {
-		return Loss{}, err
+		return 0, err
 	}
 	for number, facts := range stored {
 		k.byNumber[number] = &Session{progress: k.storedProgress(number, facts)}
@@ -57,22 +48,16 @@ func (k *Store) previewEviction() (Loss, error) {
 		return nil
 	})
 	if err != nil || e.excess <= 0 || k.archiveBytes()+toArchive < k.rewriteAt() {
-		return Loss{}, err
+		return 0, err
 	}
-	var loss Loss
-	losers := map[*Session]bool{}
 	e.lose = func(s *Session, l *entry) bool {
 		if l.seq >= s.sent {
-			loss.Messages++
-			losers[s] = true
+			lost++
 		}
 		return l.seq >= s.sent
 	}
 	err = k.eachStored(func(l *entry) error { e.apply(l); return nil })
-	if loss.Messages > 0 {
-		loss.Sessions, loss.Setting = len(losers), "max_size"
-	}
-	return loss, err
+	return lost, err
 }
 
 // eachStored visits the entries of both Shards, oldest first.

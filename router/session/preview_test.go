@@ -11,13 +11,13 @@ import (
 func TestWouldDeleteCountsWhatASmallerSizeEvicts(t *testing.T) {
 	const backlog = 4000
 	r := &rig{Gateway: accesstest.Start(t, accesstest.Options{FullWait: 10 * time.Second}), t: t}
-	preview := func(o session.Options) session.Loss {
+	preview := func(o session.Options) uint64 {
 		loss, err := session.WouldDelete(r.Storage(), "default", o)
 		must(t, err)
 		return loss
 	}
-	if loss := preview(session.Options{MaxBytes: small}); loss != (session.Loss{}) {
-		t.Errorf("with no sessions: %+v", loss)
+	if loss := preview(session.Options{MaxBytes: small}); loss != 0 {
+		t.Errorf("with no sessions: %d", loss)
 	}
 	var err error
 	r.store, err = r.OpenSessions(session.Options{MaxBytes: 32 * small})
@@ -29,8 +29,8 @@ func TestWouldDeleteCountsWhatASmallerSizeEvicts(t *testing.T) {
 	r.send("busy", count(0, backlog)...)
 	r.store.Close()
 
-	if loss := preview(session.Options{MaxBytes: 8 * small, MaxSessionBytes: 1, MaxSessions: 1, MaxSubscriptions: 1}); loss != (session.Loss{}) {
-		t.Errorf("with limits that delete nothing: %+v", loss)
+	if loss := preview(session.Options{MaxBytes: 8 * small, MaxSessionBytes: 1, MaxSessions: 1, MaxSubscriptions: 1}); loss != 0 {
+		t.Errorf("with limits that delete nothing: %d", loss)
 	}
 	loss := preview(session.Options{MaxBytes: small})
 	r.store, err = r.OpenSessions(session.Options{MaxBytes: small})
@@ -39,7 +39,7 @@ func TestWouldDeleteCountsWhatASmallerSizeEvicts(t *testing.T) {
 	defer r.store.Close()
 	r.Until("messages are evicted", func() bool { return r.store.Stats().Dropped > 0 })
 	dropped := backlog - len(r.attach("", "heavy").readTo(backlog-1))
-	if loss.Sessions != 1 || loss.Setting != "max_size" || loss.Messages < int64(dropped) || loss.Messages >= backlog {
-		t.Errorf("%+v was foretold, and %d went", loss, dropped)
+	if loss < uint64(dropped) || loss >= backlog {
+		t.Errorf("%d was foretold, and %d went", loss, dropped)
 	}
 }
