@@ -49,6 +49,10 @@ func (p *Publish) Store(l *wal.Log, prefix []byte, m *Message) {
 	p.write.Entries = append(p.write.Entries, wal.Entry{Log: l, Head: p.heads[start:], Body: m.Payload})
 }
 
+// OrderByTime is for [Destination.Stage]. It gives the publish a later time than any before
+// it, even within one microsecond, for readers that merge several Shards by time.
+func (p *Publish) OrderByTime() { p.write.Later = true }
+
 type pendingCount struct {
 	counter Counter
 	n       uint64

@@ -26,6 +26,8 @@ type Write struct {
 	Entries []Entry
 	// Time is the records' time. It is raised, if need be, to the last Write's.
 	Time int64
+	// Later raises it past the last Write's, so that time orders the two even if their Logs differ.
+	Later bool
 	// Lazy forces no sync of its own. It is on flash within a second.
 	Lazy bool
 	// After refuses the Write if that Ticket has failed. With each Write naming
@@ -130,6 +132,9 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	wake := len(r.logs) == 0
 	if wake {
 		r.opened = time.Now()
+	}
+	if w.Later {
+		s.time++
 	}
 	s.time = max(s.time, w.Time)
 	r.writes++

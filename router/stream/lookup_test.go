@@ -3,6 +3,7 @@ package stream_test
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -42,6 +43,28 @@ func TestIndexStaysWithinTheQuotaAndAgesWithItsRecords(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		if files, _ := filepath.Glob(filepath.Join(g.Dir, "index/*/*/*/*/*")); found(count-1) != 0 || len(files) > 0 {
 			t.Errorf("after max_age, the newest is found %d times, and there are %q", found(count-1), files)
+		}
+	})
+}
+
+func TestRecordsOfOneMicrosecondAreFoundNewestFirstAcrossShards(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, o := accesstest.Start(t, accesstest.Options{}), options()
+		o.Shards, o.Index = 3, lookup.Fields{Tags: true}
+		s := g.AddStream(o)
+		var want, got []string
+		for i := range 30 { // the clock stands still meanwhile
+			want = slices.Insert(want, 0, fmt.Sprint(i))
+			if err := g.Try(&router.Message{Topic: "t", Key: []byte(want[0]), Tags: []string{"lot"}, QoS: router.AtLeastOnce}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		err := s.Index().Find(t.Context(), lookup.Query{Tag: new("lot")}, func(m *router.Message, _ int, _ uint64) error {
+			got = append(got, string(m.Key))
+			return nil
+		})
+		if err != nil || !slices.Equal(got, want) {
+			t.Errorf("found %v (%v)", got, err)
 		}
 	})
 }

@@ -222,6 +222,9 @@ func (s *Stream) Stage(p *router.Publish, m *router.Message, _ []*router.Binding
 	} else if shard < 0 || shard >= len(s.logs) {
 		return fmt.Errorf("stream %s has no Shard %d", s.name, shard)
 	}
+	if len(s.logs) > 1 {
+		p.OrderByTime()
+	}
 	p.Store(s.logs[shard], nil, m)
 	return nil
 }
