@@ -149,6 +149,8 @@ func TestBadUplinksAreExplained(t *testing.T) {
 		uplink + sasl + "password_file = 'gone'":                                          `6: uplinks.c.sasl.password_file: "gone": no such file`,
 		uplink + sasl + "password='p'\npassword_file='f'":                                 "7: uplinks.c.sasl.password_file: …keep one",
 		uplink + "renamed_from = 'a'\n[uplinks.d]\nbrokers = ['k:1']\nrenamed_from = 'a'": "6: uplinks.d.renamed_from: …uplink c adopts",
+
+		stream + "namespace = 'sluice'\n" + uplink + forward + "topic = '{namespace}.state'\n[namespaces.sluice]": "8: uplinks.c.forward[1].topic: …state_topic",
 	})
 }
 

@@ -112,14 +112,15 @@ func (u *Uplink) checkForwards(c *Config, at place) {
 		f.Topic = cmp.Or(f.Topic, f.Stream)
 		found := c.checkForwarded(stream, "uplink", f.Stream, forwarded)
 		if template := at.item(i).child("topic"); found || template.isSet() {
-			template.refuse(f.checkTopic(c.Gateway.ID, u.StateTopic))
+			template.refuse(f.checkTopic(c, u.StateTopic))
 		}
 	}
 }
 
-func (f *Forward) checkTopic(gateway, stateTopic string) error {
+func (f *Forward) checkTopic(c *Config, stateTopic string) error {
+	s, _ := c.stream(f.Stream)
 	// {topic} differs for each message, so a letter stands in for it.
-	name := strings.NewReplacer("{gateway}", cmp.Or(gateway, "g"), "{namespace}", "default", "{stream}", f.Stream, "{topic}", "t").Replace(f.Topic)
+	name := strings.NewReplacer("{gateway}", cmp.Or(c.Gateway.ID, "g"), "{namespace}", cmp.Or(s.Namespace, "default"), "{stream}", f.Stream, "{topic}", "t").Replace(f.Topic)
 	switch {
 	case strings.ContainsAny(name, "{}"):
 		return errors.New("unknown placeholder or stray brace; use {gateway}, {namespace}, {stream} or {topic}")
