@@ -63,7 +63,7 @@ func TestEachMetricThatIsUsedExists(t *testing.T) {
 
 func TestEachFigureOfTheStatusReachesAMetric(t *testing.T) {
 	// Offsets, ids, and what other metrics give already.
-	left := regexp.MustCompile(`\.(First|Offsets|Identifier|Looped|Readers|Packets\w+|\w+PerSecond)$|\.Gaps\.|^\.Links\.|Retained\.(Bytes|Damaged)`)
+	left := regexp.MustCompile(`\.(First|Offsets|Identifier|Looped|Readers|Packets\w+|\w+PerSecond)$|\.Gaps\.|^\.Links\.|Retained\.Stats\.(Bytes|Damaged)`)
 	var s Status
 	numbers := map[string]reflect.Value{}
 	populate(reflect.ValueOf(&s).Elem(), "", numbers)

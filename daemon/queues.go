@@ -116,22 +116,7 @@ type QueueStatus struct {
 	Unconfigured bool `json:"unconfigured,omitempty"`
 	// Error is why the Queue is held up.
 	Error string `json:"error,omitempty"`
-
-	// Messages are all that are not finished, InFlight among them.
-	Messages  uint64 `json:"messages"`
-	InFlight  uint64 `json:"in_flight"`
-	Consumers int    `json:"consumers"`
-	Bytes     int64  `json:"bytes"`
-	MaxBytes  int64  `json:"max_bytes"`
-
-	Acked         uint64 `json:"acked"`
-	Redelivered   uint64 `json:"redelivered"`
-	Replaced      uint64 `json:"replaced"`
-	DeadLettered  uint64 `json:"dead_lettered"`
-	Expired       uint64 `json:"expired"`
-	Undeliverable uint64 `json:"undeliverable"`
-	Dropped       uint64 `json:"dropped"`
-	Damaged       uint64 `json:"damaged"`
+	queue.Stats
 }
 
 func reportQueues(d *Daemon, s *Status) {
@@ -144,26 +129,23 @@ func reportQueues(d *Daemon, s *Status) {
 		}
 	}
 	for _, l := range queue.Kind.Leftovers(d.storage, d.namespaces()...) {
-		s.Queues = append(s.Queues, QueueStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true, Messages: l.Messages, Bytes: l.Bytes})
+		stats := queue.Stats{Messages: l.Messages, Bytes: l.Bytes}
+		s.Queues = append(s.Queues, QueueStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true, Stats: stats})
 		d.leftoverProblem(s, "Queue", some(l.Messages, "message"), l)
 	}
 }
 
 func queueStatus(namespace string, q *queue.Queue) QueueStatus {
-	o, n := q.Options(), q.Stats()
+	o, rules := q.Options(), q.Rules()
 	s := QueueStatus{
-		Namespace: namespace, Name: o.Name, Filters: o.Filters, Engine: q.Shards()[0].Engine(), DeadLetter: o.DeadLetter, Created: o.Created,
-		Messages: n.Messages, InFlight: n.InFlight, Consumers: n.Consumers, Bytes: n.Bytes, MaxBytes: o.MaxBytes,
-		Acked: n.Acked, Redelivered: n.Redelivered, Replaced: n.Replaced, DeadLettered: n.DeadLettered,
-		Expired: n.Expired, Undeliverable: n.Undeliverable, Dropped: n.Dropped, Damaged: n.Damaged,
+		Namespace: namespace, Name: o.Name, Filters: slices.Clone(o.Filters), Engine: q.Shards()[0].Engine(), DeadLetter: o.DeadLetter,
+		Bindings: len(rules), Created: o.Created, Stats: q.Stats(),
 	}
-	rules := q.Rules()
-	s.Bindings, s.Filters = len(rules), slices.Clone(s.Filters)
 	for _, r := range rules[:min(len(rules), ShownBindings)] {
 		s.Filters = append(s.Filters, r.Pattern)
 	}
-	if n.Err != nil {
-		s.Error = n.Err.Error()
+	if s.Err != nil {
+		s.Error = s.Err.Error()
 	}
 	return s
 }

@@ -48,18 +48,13 @@ type TableStatus struct {
 	Filters      []string `json:"filters,omitempty"`
 	Engine       string   `json:"engine"`
 	Unconfigured bool     `json:"unconfigured,omitempty"`
-	Rows         int64    `json:"rows"`
-	RowBytes     int64    `json:"row_bytes"`
-	Bytes        int64    `json:"bytes"`
-	MaxBytes     int64    `json:"max_bytes"`
-	Readers      int      `json:"readers"`
-	Damaged      uint64   `json:"damaged"`
+	table.Stats
 }
 
 func reportTables(d *Daemon, s *Status) {
 	s.Tables = tableStatuses(d, table.Kind)
 	for _, l := range table.Kind.Leftovers(d.storage, d.namespaces()...) {
-		s.Tables = append(s.Tables, TableStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true, Bytes: l.Bytes})
+		s.Tables = append(s.Tables, TableStatus{Namespace: l.Namespace, Name: l.Name, Engine: l.Engine, Unconfigured: true, Stats: table.Stats{Bytes: l.Bytes}})
 	}
 }
 
@@ -69,11 +64,8 @@ func tableStatuses(d *Daemon, k *namespace.Kind[table.Options, *table.Table]) []
 	all := []TableStatus{}
 	for _, home := range d.namespaces() {
 		for _, t := range k.In(home).List() {
-			o, n := t.Options(), t.Stats()
-			all = append(all, TableStatus{
-				Namespace: home.Name(), Name: o.Name, Filters: o.Filters, Engine: o.Engine,
-				Rows: n.Rows, RowBytes: n.RowBytes, Bytes: n.Bytes, MaxBytes: o.MaxBytes, Readers: n.Readers, Damaged: n.Damaged,
-			})
+			o := t.Options()
+			all = append(all, TableStatus{Namespace: home.Name(), Name: o.Name, Filters: o.Filters, Engine: o.Engine, Stats: t.Stats()})
 		}
 	}
 	return all

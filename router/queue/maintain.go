@@ -59,7 +59,12 @@ func (q *Queue) dispatchAndSave(tick bool) bool {
 }
 
 // Losses count the Messages that went to no consumer and no other Queue.
-type Losses struct{ Expired, Undeliverable, Dropped, Damaged uint64 }
+type Losses struct {
+	Expired       uint64 `json:"expired"`
+	Undeliverable uint64 `json:"undeliverable"`
+	Dropped       uint64 `json:"dropped"`
+	Damaged       uint64 `json:"damaged"`
+}
 
 type losses struct{ expired, undeliverable, dropped, damaged, deadLettered *loss.Counter }
 

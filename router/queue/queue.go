@@ -65,17 +65,22 @@ func (o Options) shardBytes() int64 { return o.MaxBytes / 16 * 15 }
 // Stats say what a Queue holds, and count from its opening.
 type Stats struct {
 	// Messages are all that are not finished, InFlight among them.
-	Messages, InFlight uint64
-	Consumers          int
-	Bytes              int64
+	Messages  uint64 `json:"messages"`
+	InFlight  uint64 `json:"in_flight"`
+	Consumers int    `json:"consumers"`
+	Bytes     int64  `json:"bytes"`
+	MaxBytes  int64  `json:"max_bytes"`
 	Counts
 	// Err is why the Queue is held up, if it is.
-	Err error
+	Err error `json:"-"`
 }
 
 // Counts say what became of Messages.
 type Counts struct {
-	Acked, Redelivered, Replaced, DeadLettered uint64
+	Acked        uint64 `json:"acked"`
+	Redelivered  uint64 `json:"redelivered"`
+	Replaced     uint64 `json:"replaced"`
+	DeadLettered uint64 `json:"dead_lettered"`
 	Losses
 }
 
@@ -271,6 +276,7 @@ func (q *Queue) Stats() Stats {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := Stats{Messages: q.unread() + uint64(len(q.open)), Consumers: q.consumerCount(), Bytes: q.quota.Stored(), Counts: q.counts, Err: q.readErr}
+	s.MaxBytes = q.current().MaxBytes
 	s.DeadLettered, s.Losses = q.losses.deadLettered.Load(), q.losses.counts()
 	s.InFlight = q.countOpen(func(e *entry) bool { return e.state == unacked })
 	if s.Err == nil && q.current().DeadLetter != "" {

@@ -140,19 +140,21 @@ func (t *Table) Shards() []*wal.Log { return []*wal.Log{t.log} }
 
 // Stats say what a Table holds. Rows follow the Shard by a moment.
 type Stats struct {
-	Rows, RowBytes int64
+	Rows     int64 `json:"rows"`
+	RowBytes int64 `json:"row_bytes"`
 	// Bytes is the Shard's size.
-	Bytes   int64
-	Readers int
+	Bytes    int64 `json:"bytes"`
+	MaxBytes int64 `json:"max_bytes"`
+	Readers  int   `json:"readers"`
 	// Damaged counts the unreadable records that were met since the opening.
-	Damaged uint64
+	Damaged uint64 `json:"damaged"`
 }
 
 // Stats returns the Table's figures.
 func (t *Table) Stats() Stats {
 	t.readersMu.Lock()
 	defer t.readersMu.Unlock()
-	return Stats{t.rows.Load(), t.rowBytes.Load(), t.quota.Stored(), len(t.readers), t.damaged.Load()}
+	return Stats{t.rows.Load(), t.rowBytes.Load(), t.quota.Stored(), t.Options().MaxBytes, len(t.readers), t.damaged.Load()}
 }
 
 // keyOf gives the key of a Message's row.
