@@ -32,7 +32,7 @@ type links struct {
 	// addMetrics may be nil.
 	addMetrics func(*Status, *metrics.Page)
 
-	// mu guards entries, which are in the order of their names. No link is started or closed under it.
+	// mu guards entries, which are in the order of their names. Only a commit replaces them.
 	mu      sync.Mutex
 	entries []*linkEntry
 }
@@ -74,6 +74,8 @@ type linkEntry struct {
 	current atomic.Pointer[runningLink]
 	// retrying owns the goroutine that starts it again.
 	retrying base
+	// closed is set by a reload. The link stays in the Status until the commit, so that one which restarts is never missing.
+	closed atomic.Bool
 }
 
 func (e *linkEntry) link() runningLink { return *e.current.Load() }
@@ -122,24 +124,21 @@ func (l *links) finishLeaving(r *reload, wanted []linkDef) {
 func (l *links) stop(chosen func(linkDef) bool) {
 	var closing sync.WaitGroup
 	defer closing.Wait()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.entries = slices.DeleteFunc(l.entries, func(e *linkEntry) bool {
-		if !chosen(e.linkDef) {
-			return false
+	for _, e := range l.snapshot() {
+		if chosen(e.linkDef) && !e.closed.Swap(true) {
+			closing.Go(func() {
+				_ = e.retrying.close() // it cannot fail
+				e.link().Close()
+			})
 		}
-		closing.Go(func() {
-			_ = e.retrying.close() // it cannot fail
-			e.link().Close()
-		})
-		return true
-	})
+	}
 }
 
-// start starts those that are not running. Only a reload changes the entries, so it reads them without the lock.
+// start starts those that are not running, and forgets those that are closed.
 func (l *links) start(wanted []linkDef) {
+	entries := slices.DeleteFunc(l.snapshot(), func(e *linkEntry) bool { return e.closed.Load() })
 	for _, def := range wanted {
-		at, found := slices.BinarySearchFunc(l.entries, def.name, func(e *linkEntry, name string) int { return cmp.Compare(e.name, name) })
+		at, found := slices.BinarySearchFunc(entries, def.name, func(e *linkEntry, name string) int { return cmp.Compare(e.name, name) })
 		if found {
 			continue
 		}
@@ -152,10 +151,11 @@ func (l *links) start(wanted []linkDef) {
 				}
 			})
 		}
-		l.mu.Lock()
-		l.entries = slices.Insert(l.entries, at, e)
-		l.mu.Unlock()
+		entries = slices.Insert(entries, at, e)
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.entries = entries
 }
 
 func (l *links) tryStart(e *linkEntry) (err error) {

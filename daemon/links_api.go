@@ -102,7 +102,7 @@ func serveLink[L any, In linkRequest, Out any](d *Daemon, route string, handle f
 		kind, name := in.link()
 		for l := range each[*links](d) {
 			for _, e := range l.snapshot() {
-				if found, ok := e.link().(L); ok && l.kind == kind && e.name == name {
+				if found, ok := e.link().(L); ok && l.kind == kind && e.name == name && !e.closed.Load() {
 					return handle(ctx, found, in)
 				}
 			}

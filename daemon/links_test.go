@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
@@ -47,6 +48,49 @@ func TestLinkThatCannotStartIsDownUntilItCan(t *testing.T) {
 			t.Errorf("closed is %t after %d tries: %v", closed, tries, err)
 		}
 	})
+}
+
+func TestLinkThatAReloadRestartsIsInEveryStatus(t *testing.T) {
+	r := newReloadRig(t)
+	file := filepath.Join(t.TempDir(), "sluice.toml")
+	write := func(shards int) {
+		r.write(file, fmt.Sprintf(`gateway = {id = 'g', data_dir = 'data'}
+			mqtt.listen = ['tcp://{mqtt}']
+			streams.all = {filters = ['#'], shards = %d}
+			uplinks.cloud = {brokers = ['{remote}'], forward = [{stream = 'all', topic = 'out'}]}`, shards))
+	}
+	write(1)
+	c, err := config.Load(file)
+	r.must(err)
+	d := offline(c)
+	listed := func() {
+		if s := d.Status(); len(s.Links) != 1 || len(s.Uplinks) != 1 {
+			t.Errorf("the status has the links %+v", s.Links)
+		}
+	}
+	// One of these comes before the uplinks in each step of a reload, and one after them.
+	d.components = slices.Concat([]component{&onlooker{look: listed}}, d.components, []component{&onlooker{look: listed}})
+	r.must(d.start())
+	t.Cleanup(func() { r.must(d.Stop()) })
+	before := only[*links](d).snapshot()[0]
+	write(2)
+	r.must(d.Reload())
+	if now := only[*links](d).snapshot()[0]; now == before || !before.closed.Load() {
+		t.Error("the link was not restarted")
+	}
+}
+
+// An onlooker calls a function in each step of a reload.
+type onlooker struct {
+	base
+	look func()
+}
+
+func (o *onlooker) prepare(r *reload) (change, error) {
+	if r.isStart() {
+		return change{}, nil
+	}
+	return change{retire: o.look, commit: o.look}, nil
 }
 
 func TestReloadIsRefusedIfAnUplinkCannotReadWhatIsStoredForIt(t *testing.T) {
