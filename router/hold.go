@@ -40,8 +40,8 @@ func (g *gate) enter(ctx context.Context) error {
 			return nil
 		}
 		g.mu.RUnlock()
-		if err := worker.Wait(ctx, released); err != nil {
-			return err
+		if !worker.Wait(ctx, released) {
+			return ctx.Err()
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -58,9 +59,7 @@ func (c *conn) await(ready func() bool) error {
 		if ok {
 			return nil
 		}
-		select {
-		case <-c.room:
-		case <-c.ctx.Done():
+		if !worker.Wait(c.ctx, c.room) {
 			return c.ctx.Err()
 		}
 	}
@@ -80,9 +79,7 @@ func (c *conn) untilRoom(put func() error) error {
 			c.wake.Send()
 			return err
 		}
-		select {
-		case <-time.After(crowdedRetry):
-		case <-c.ctx.Done():
+		if !worker.Sleep(c.ctx, crowdedRetry) {
 			return c.ctx.Err()
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -161,9 +162,7 @@ func (t *pendingProduce) settle() (kmsg.Response, error) {
 // awaitRate slows a producer between its batches, when it holds no budget and no lock.
 func (c *conn) awaitRate() error {
 	for wait := c.handle.ThrottleTime(); wait > 0; wait = c.handle.ThrottleTime() {
-		select {
-		case <-time.After(min(wait, time.Second)): // a reload may lift the limit
-		case <-c.ctx.Done():
+		if !worker.Sleep(c.ctx, min(wait, time.Second)) { // a reload may lift the limit
 			return c.ctx.Err()
 		}
 		c.readBy(time.Now().Add(transferWait)) // the wait was not the client's doing

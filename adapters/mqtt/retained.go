@@ -60,10 +60,7 @@ func (c *conn) awaitRetained() {
 		if found, err := probe.Next(d); found || err != nil {
 			return
 		}
-		select {
-		case <-woken:
-		case <-ctx.Done():
-		}
+		worker.Wait(ctx, woken)
 	}
 }
 

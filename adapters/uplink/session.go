@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 var (
@@ -182,10 +183,7 @@ func (s *session) guardOrder(c *cluster.Client) error {
 	}
 	told := make(chan struct{})
 	c.TryProduce(c.Context(), &kgo.Record{}, func(*kgo.Record, error) { close(told) }) // fails at once, having no topic
-	select {
-	case <-told:
-	case <-c.Context().Done():
-	}
+	worker.Wait(c.Context(), told)
 	if s.halted.Load() {
 		return errRenew
 	}
@@ -290,9 +288,7 @@ func (s *session) await(ready func() bool) error {
 		if !ended && s.unwritten.Load() > 0 {
 			_ = s.client.Flush(expired) // which ends the producer's lingering
 		}
-		select {
-		case <-s.link.Woken():
-		case <-s.ctx.Done():
+		if !worker.Wait(s.ctx, s.link.Woken()) {
 			return context.Cause(s.ctx)
 		}
 	}

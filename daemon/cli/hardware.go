@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/hw"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const blinkEvery = 500 * time.Millisecond
@@ -121,9 +122,7 @@ func (c blinkLineCommand) Run(ctx context.Context, p Process, b hw.Board) (err e
 		if c.For > 0 {
 			wait = min(wait, left)
 		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if !worker.Sleep(ctx, wait) {
 			return nil
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 type runCommand struct{ configFlag }
@@ -22,14 +23,10 @@ func (c runCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
-	for {
-		select {
-		case <-p.Hangups:
-			_ = d.Reload() // it reports for itself
-		case <-ctx.Done():
-			return d.Stop()
-		}
+	for worker.Wait(ctx, p.Hangups) {
+		_ = d.Reload() // it reports for itself
 	}
+	return d.Stop()
 }
 
 type reloadCommand struct {

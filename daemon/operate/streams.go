@@ -154,8 +154,8 @@ func (r *Routes) readStream(ctx context.Context, in StreamRead, send sender) err
 			if err := out.flush(); err != nil {
 				return err
 			}
-			if err := worker.Wait(ctx, wake); err != nil {
-				return err
+			if !worker.Wait(ctx, wake) {
+				return ctx.Err()
 			}
 		}
 	})

@@ -45,8 +45,8 @@ func (r *Routes) readTable(ctx context.Context, in Read, send sender) error {
 				return nil
 			case ok:
 				err = out.add(&d.Message, d.Shard, d.Offset)
-			case err == nil:
-				err = worker.Wait(ctx, wake)
+			case err == nil && !worker.Wait(ctx, wake):
+				err = ctx.Err()
 			}
 			if err != nil {
 				return err

@@ -78,8 +78,8 @@ func (r *Routes) tap(ctx context.Context, in Tap, send sender) error {
 		if err := pace.WaitN(ctx, min(bytes, tapBurstBytes)); err != nil {
 			return err
 		}
-		if err := worker.Wait(ctx, t.wake); err != nil {
-			return err
+		if !worker.Wait(ctx, t.wake) {
+			return ctx.Err()
 		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router"
@@ -20,6 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // counters outlast a Route, so that one that is reopened goes on counting.
@@ -68,8 +68,7 @@ type Route struct {
 	openSets, stateBytes atomic.Int64
 	err                  atomic.Pointer[error]
 
-	stop    context.CancelFunc // nil unless the worker runs
-	running sync.WaitGroup
+	stop func() // nil unless the worker runs
 }
 
 // Open checks a Route whose target is in away, which may be its home. It takes nothing until Bind and
@@ -119,9 +118,7 @@ func (r *Route) Options() Options { return r.options }
 // Start starts the worker, if the Route needs one and it is not running.
 func (r *Route) Start() {
 	if r.stop == nil && r.options.Stream()+r.options.FromQueue != "" {
-		var ctx context.Context
-		ctx, r.stop = context.WithCancel(context.Background())
-		r.running.Go(func() { r.runWorker(ctx) })
+		r.stop = worker.Go(r.runWorker)
 	}
 }
 
@@ -129,7 +126,6 @@ func (r *Route) Start() {
 func (r *Route) Stop() {
 	if r.stop != nil {
 		r.stop()
-		r.running.Wait()
 		r.stop = nil
 	}
 }

@@ -61,12 +61,7 @@ func (r *Route) backOff(ctx context.Context, fault error) bool {
 	if r.err.Swap(&fault) == nil {
 		r.storage.Logger.Warn("a route is held up, and will try again", "route", r.options.Name, "cause", fault)
 	}
-	select {
-	case <-time.After(retryEvery):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return worker.Sleep(ctx, retryEvery)
 }
 
 func (r *Route) work(ctx context.Context) (err error) {

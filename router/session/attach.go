@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -108,9 +109,7 @@ func (k *Store) lockVacant(ctx context.Context, id string, allow func(*Session) 
 		}
 		holder := *s.client.Load()
 		k.changing.Unlock()
-		select {
-		case <-holder.Evict():
-		case <-ctx.Done():
+		if !worker.Wait(ctx, holder.Evict()) {
 			return ctx.Err()
 		}
 	}

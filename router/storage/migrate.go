@@ -145,7 +145,7 @@ func (s *Storage) start(m *migration) {
 			}
 			s.migrations.note(func() { m.Err = err })
 			s.Logger.Warn("a migration failed, and will be tried again", "event", "migration", "namespace", m.Namespace, m.Kind, m.Name, "cause", err)
-			if worker.Sleep(ctx, retry) != nil {
+			if !worker.Sleep(ctx, retry) {
 				return
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -73,9 +74,7 @@ func (c *Cursor) Finish(ctx context.Context) {
 	r.Left = s.ends()
 	for shard, end := range r.Left {
 		for c.Position(shard).Offset < end {
-			select {
-			case <-time.After(finishPoll):
-			case <-ctx.Done():
+			if !worker.Sleep(ctx, finishPoll) {
 				return
 			}
 		}

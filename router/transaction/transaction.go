@@ -195,9 +195,7 @@ func (s *Set) lockIdle(ctx context.Context, n name) error {
 			wait = st.ticket.Done()
 		}
 		s.mu.Unlock()
-		select {
-		case <-wait:
-		case <-ctx.Done():
+		if !worker.Wait(ctx, wait) {
 			return ctx.Err()
 		}
 	}

@@ -20,18 +20,18 @@ func (s Signal) Send() {
 	}
 }
 
-// Wait receives from a channel. If the context ends first, it returns the context's Err.
-func Wait[T any](ctx context.Context, c <-chan T) error {
+// Wait receives from a channel, and reports false if the context ends first.
+func Wait[T any](ctx context.Context, c <-chan T) bool {
 	select {
 	case <-c:
-		return nil
+		return true
 	case <-ctx.Done():
-		return ctx.Err()
+		return false
 	}
 }
 
 // Sleep is Wait for some time to pass.
-func Sleep(ctx context.Context, d time.Duration) error { return Wait(ctx, time.After(d)) }
+func Sleep(ctx context.Context, d time.Duration) bool { return Wait(ctx, time.After(d)) }
 
 // Go runs a job on a goroutine of its own. stop ends its context, and waits for it.
 func Go(job func(context.Context)) (stop func()) {

@@ -85,7 +85,7 @@ func (w *Worker) run() {
 			w.Wake()
 		}
 		if pause > 0 {
-			_ = Sleep(w.ctx, pause) // the loop sees a Stop
+			Sleep(w.ctx, pause)
 		}
 	}
 }

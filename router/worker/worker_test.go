@@ -76,13 +76,13 @@ func TestStopEndsAStepAndPreventsAStart(t *testing.T) {
 
 func TestSleepEndsWithItsContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var got []error
+		var got []bool
 		stop := worker.Go(func(ctx context.Context) {
 			got = append(got, worker.Sleep(ctx, time.Second), worker.Sleep(ctx, time.Hour))
 		})
 		time.Sleep(time.Minute)
 		stop()
-		if !slices.Equal(got, []error{nil, context.Canceled}) {
+		if !slices.Equal(got, []bool{true, false}) {
 			t.Errorf("got %v", got)
 		}
 	})

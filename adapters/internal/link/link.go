@@ -190,12 +190,7 @@ func (l *Link) ResetBackoff() {
 }
 
 // Sleep waits, unless the Link is closed first.
-func (l *Link) Sleep(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-l.stopping.Done():
-	}
-}
+func (l *Link) Sleep(d time.Duration) { worker.Sleep(l.stopping, d) }
 
 // Timeout doubles the usual timeout for each stall, so that a large record gets through a slow link in the end.
 func (l *Link) Timeout(usual time.Duration) time.Duration { return usual << l.stalls }

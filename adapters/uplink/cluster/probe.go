@@ -11,6 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // Advertised lists the addresses to which the cluster sends its clients.
@@ -90,9 +92,7 @@ func (c *Client) persist(wait time.Duration, ask func() error) error {
 		if !kerr.IsRetriable(err) || time.Since(began) > wait {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-c.ctx.Done():
+		if !worker.Sleep(c.ctx, pause) {
 			return context.Cause(c.ctx)
 		}
 	}

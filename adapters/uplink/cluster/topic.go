@@ -8,6 +8,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // Forever stands for a span of time with no limit.
@@ -156,10 +158,7 @@ func (c *Client) Ensure(name string, settings map[string]string) (Topic, error) 
 		if t, err = c.Describe(name); !kerr.IsRetriable(err) || pause > 2*time.Second {
 			return t, err
 		}
-		select {
-		case <-time.After(pause):
-		case <-c.ctx.Done():
-		}
+		worker.Sleep(c.ctx, pause)
 	}
 }
 

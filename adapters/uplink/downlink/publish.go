@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -78,9 +79,7 @@ func (in *batcher) store(records []fetched, next int64) error {
 		}
 		in.link.Fault.Set(err.Error())
 		in.client.Idle()
-		select {
-		case <-time.After(pause.NextBackOff()):
-		case <-ctx.Done():
+		if !worker.Sleep(ctx, pause.NextBackOff()) {
 			return context.Cause(ctx)
 		}
 	}

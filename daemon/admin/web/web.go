@@ -126,7 +126,7 @@ func (s *Server) cutUnserved() {
 // Run tries again the addresses that could not be had, until the context ends.
 // It then ends every request, and waits a little for their handlers.
 func (s *Server) Run(ctx context.Context) {
-	for worker.Sleep(ctx, bindRetry) == nil {
+	for worker.Sleep(ctx, bindRetry) {
 		s.group.Retry()
 	}
 	_ = s.group.Set() // it binds nothing

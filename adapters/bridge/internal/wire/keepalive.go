@@ -8,6 +8,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // A socket counts the bytes of a TCP connection.
@@ -43,20 +45,12 @@ func (s *socket) carried() (bytes int64) {
 
 // keepAlive pings, and ends the Conn if nothing moves while the answer is due.
 func (c *Conn) keepAlive(every time.Duration) {
-	pause := func(d time.Duration) bool {
-		select {
-		case <-time.After(d):
-			return true
-		case <-c.ctx.Done():
-			return false
-		}
-	}
-	for pinged := time.Now(); pause(every - time.Since(pinged)); {
+	for pinged := time.Now(); worker.Sleep(c.ctx, every-time.Since(pinged)); {
 		pinged = time.Now()
 		c.pingEnd.Store(math.MaxInt64)
 		c.running.Go(c.ping) // it may wait behind a large message
 		var last int64
-		for moved := pinged; pause(min(every, c.options.Timeout) / 10); {
+		for moved := pinged; worker.Sleep(c.ctx, min(every, c.options.Timeout)/10); {
 			end := c.pingEnd.Load()
 			if end == 0 {
 				break
