@@ -2,7 +2,8 @@ package control
 
 import (
 	"bytes"
-	"encoding/binary"
+
+	"github.com/sluice-mq/sluice/router/uvarint"
 )
 
 const (
@@ -22,10 +23,10 @@ func encodeChanges(changes []Change) []byte {
 }
 
 func (r record) encode() []byte {
-	b := binary.AppendUvarint([]byte{r.kind}, r.asOf)
+	b := uvarint.Append([]byte{r.kind}, r.asOf)
 	for _, c := range r.changes {
-		b = append(binary.AppendUvarint(b, uint64(len(c.Key))), c.Key...)
-		b = append(binary.AppendUvarint(b, uint64(len(c.Value))), c.Value...)
+		b = uvarint.AppendSized(b, c.Key)
+		b = uvarint.AppendSized(b, c.Value)
 	}
 	return b
 }
@@ -34,28 +35,10 @@ func decode(b []byte) (r record, ok bool) {
 	if len(b) == 0 {
 		return r, false
 	}
-	var n int
-	r.kind = b[0]
-	if r.asOf, n = binary.Uvarint(b[1:]); n <= 0 {
-		return r, false
+	in := uvarint.Reader{Rest: b[1:]}
+	r.kind, r.asOf = b[0], in.Next()
+	for len(in.Rest) > 0 {
+		r.changes = append(r.changes, Change{string(in.Sized()), bytes.Clone(in.Sized())})
 	}
-	for b = b[1+n:]; len(b) > 0; {
-		var key, value []byte
-		if key, b, ok = cut(b); ok {
-			value, b, ok = cut(b)
-		}
-		if !ok {
-			return r, false
-		}
-		r.changes = append(r.changes, Change{string(key), bytes.Clone(value)})
-	}
-	return r, true
-}
-
-func cut(b []byte) (field, rest []byte, ok bool) {
-	size, n := binary.Uvarint(b)
-	if n <= 0 || size > uint64(len(b)-n) {
-		return nil, nil, false
-	}
-	return b[n : n+int(size)], b[n+int(size):], true
+	return r, !in.Bad
 }

@@ -2,7 +2,6 @@ package route
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/route/formula"
 	"github.com/sluice-mq/sluice/router/topic"
+	"github.com/sluice-mq/sluice/router/uvarint"
 )
 
 const joinKind = "join"
@@ -27,31 +27,19 @@ type part struct {
 	message router.Message
 }
 
-func appendSized[T string | []byte](b []byte, value T) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(value))), value...)
-}
-
 func (s *set) encode() []byte {
-	b := appendSized(nil, s.key)
+	b := uvarint.AppendSized(nil, s.key)
 	for _, p := range s.parts {
-		b = appendSized(appendSized(b, p.name), append(p.message.AppendHead(nil), p.message.Payload...))
+		b = uvarint.AppendSized(uvarint.AppendSized(b, p.name), append(p.message.AppendHead(nil), p.message.Payload...))
 	}
 	return b
 }
 
 // decodeSet reads what encode wrote, which the Shard has checked. The parts point into b.
 func decodeSet(b []byte) (s set) {
-	next := func() (field []byte) {
-		size, n := binary.Uvarint(b)
-		if n <= 0 || size > uint64(len(b)-n) {
-			b = nil
-			return nil
-		}
-		field, b = slices.Clip(b[n:][:size]), b[n:][size:]
-		return field
-	}
-	for s.key = string(next()); len(b) > 0; {
-		if p := (part{name: string(next())}); p.message.Decode(next()) == nil {
+	in := uvarint.Reader{Rest: b}
+	for s.key = string(in.Sized()); len(in.Rest) > 0; {
+		if p := (part{name: string(in.Sized())}); p.message.Decode(in.Sized()) == nil {
 			s.parts = append(s.parts, p)
 		}
 	}

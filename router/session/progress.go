@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -24,10 +25,7 @@ type progress struct {
 }
 
 func (p *progress) encode() []byte {
-	var b []byte
-	for _, n := range []uint64{p.version, p.sent, p.maybeSent, uint64(len(p.open))} {
-		b = binary.AppendUvarint(b, n)
-	}
+	b := uvarint.Append(nil, p.version, p.sent, p.maybeSent, uint64(len(p.open)))
 	for _, seq := range p.open {
 		b = binary.AppendUvarint(b, p.sent-seq)
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/uvarint"
 )
 
 // The stored forms. docs/storage-format.md has the diagrams.
@@ -61,13 +62,13 @@ func bodyOf(record []byte) (body uint64, ok bool) {
 }
 
 func decodeBody(record []byte) (messages []*router.Message, err error) {
-	for b := record[wordBytes:]; len(b) > 0; {
-		size, n := binary.Uvarint(b)
+	in := uvarint.Reader{Rest: record[wordBytes:]}
+	for len(in.Rest) > 0 {
 		m := new(router.Message)
-		if n <= 0 || size > uint64(len(b)-n) || m.Decode(b[n:n+int(size)]) != nil {
+		if m.Decode(in.Sized()) != nil { // also if it is cut short, and so empty
 			return nil, errDamaged
 		}
-		messages, b = append(messages, m), b[n+int(size):]
+		messages = append(messages, m)
 	}
 	return messages, nil
 }
