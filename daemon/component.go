@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"sync"
-	"time"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/namespace"
@@ -100,16 +99,3 @@ func (b *base) close() error {
 	b.running.Wait()
 	return nil
 }
-
-// await reports whether it received from a channel before the context ended.
-func await[T any](ctx context.Context, from <-chan T) bool {
-	select {
-	case <-from:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// sleep reports whether the context lasted.
-func sleep(ctx context.Context, d time.Duration) bool { return await(ctx, time.After(d)) }

@@ -173,7 +173,7 @@ const (
 // readSensors keeps its readings for the Status, which must not wait for a stuck bus.
 func (h *hardware) readSensors(ctx context.Context, every time.Duration) {
 	warned := map[hw.EMMC]bool{}
-	for going := true; going; going = sleep(ctx, every) {
+	for going := true; going; going = worker.Sleep(ctx, every) {
 		temperatures, chips := h.board.Temperatures(), h.board.EMMCs()
 		h.update(func() { h.status.Temperatures, h.status.EMMC = temperatures, chips })
 		// Not retained, so that they wear the flash only if a Stream asks for them.

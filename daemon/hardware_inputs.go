@@ -108,7 +108,7 @@ func (h *hardware) publishStates(ctx context.Context, c config.Input, changes ch
 	var batch []*router.Message
 	for going := true; going; {
 		if len(batch) > 0 {
-			going = sleep(ctx, storeAgainAfter)
+			going = worker.Sleep(ctx, storeAgainAfter)
 		} else {
 			select {
 			case change := <-changes:
@@ -190,7 +190,7 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 		}))
 	})
 	h.run(func(ctx context.Context) {
-		for await(ctx, alarms) {
+		for worker.Wait(ctx, alarms) {
 			h.commitWhilePowerFails(ctx, alarms)
 		}
 	})

@@ -169,7 +169,7 @@ func (h *hardware) startLEDs(leds []config.LED) {
 	}
 	// Apart from the LEDs, which must go on blinking if this is stuck.
 	h.run(func(ctx context.Context) {
-		for going := true; going; going = sleep(ctx, conditionEvery) {
+		for going := true; going; going = worker.Sleep(ctx, conditionEvery) {
 			if h.d.awaitCommitter(ctx) == nil {
 				s := h.d.Status()
 				now := hw.Condition{Offline: len(linksDown(s)) > 0, NearlyFull: h.d.nearlyFull(s) != "", Fault: fault(s) != ""}

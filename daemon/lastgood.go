@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // workedPrefix keys, in the state, each link that has worked under the last good config or since.
@@ -62,7 +63,7 @@ func (k *configCopies) prepare(r *reload) (change, error) {
 			k.remember(r.config)
 		}
 		k.run(func(ctx context.Context) {
-			for sleep(ctx, watchEvery) {
+			for worker.Sleep(ctx, watchEvery) {
 				k.checkLinks()
 			}
 		})

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // restartEvery is how soon a link that could not be started is tried again.
@@ -146,7 +147,7 @@ func (l *links) start(wanted []linkDef) {
 		if err := l.tryStart(e); err != nil {
 			l.d.log.Error("a link cannot be started, and will be tried again", "event", "link", l.kind, def.name, "state", linkDown, "cause", err)
 			e.retrying.run(func(ctx context.Context) {
-				for err != nil && sleep(ctx, restartEvery) {
+				for err != nil && worker.Sleep(ctx, restartEvery) {
 					err = l.tryStart(e)
 				}
 			})

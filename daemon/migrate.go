@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -90,7 +91,7 @@ func (m *migrations) start() {
 	d := m.d
 	d.storage.ResumeMigrations()
 	m.run(func(ctx context.Context) {
-		for await(ctx, d.storage.MigrationEnded()) {
+		for worker.Wait(ctx, d.storage.MigrationEnded()) {
 			// The file may have been refused for the very edit that is now in order.
 			if d.reloader.status.Load().Error != "" {
 				_ = d.Reload() // it reports for itself

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -200,7 +201,7 @@ func (k *outlook) prepare(r *reload) (change, error) {
 	return r.atStart(func() {
 		sample()
 		k.run(func(ctx context.Context) {
-			for sleep(ctx, sampleEvery) {
+			for worker.Sleep(ctx, sampleEvery) {
 				sample()
 			}
 		})

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/bolt"
 	"github.com/sluice-mq/sluice/wal/file"
@@ -212,7 +213,7 @@ func (w *storageEvents) prepare(r *reload) (change, error) {
 
 func (w *storageEvents) watch(ctx context.Context) {
 	defer w.checkRefusals(0)
-	for sleep(ctx, watchEvery) {
+	for worker.Sleep(ctx, watchEvery) {
 		w.d.storage.Clock.Stamp() // which notices a step
 		w.checkStorage()
 		w.checkRefusals(refusalsEvery)
@@ -224,7 +225,7 @@ func (w *storageEvents) watch(ctx context.Context) {
 // watchCommitter notices a disk that hangs, which gives the Store no error to report.
 func (w *storageEvents) watchCommitter(ctx context.Context) {
 	d := w.d
-	for last, still := d.storage.Store.Turns(), time.Duration(0); sleep(ctx, watchEvery); {
+	for last, still := d.storage.Store.Turns(), time.Duration(0); worker.Sleep(ctx, watchEvery); {
 		still += watchEvery
 		if turns := d.storage.Store.Turns(); turns != last {
 			last, still = turns, 0

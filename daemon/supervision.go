@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 const (
@@ -43,7 +44,7 @@ func (s *supervision) start() {
 		d.log.Warn("cannot tell systemd that Sluice is ready", "cause", err)
 	}
 	s.run(func(ctx context.Context) {
-		for sleep(ctx, conditionEvery) {
+		for worker.Sleep(ctx, conditionEvery) {
 			if now := d.statusLine(); now != line && notify("STATUS="+now) == nil {
 				line = now
 			}
@@ -105,7 +106,7 @@ func (d *Daemon) feed(ctx context.Context, watchdog string, timeout time.Duratio
 }
 
 func (d *Daemon) awaitCommitter(ctx context.Context) error {
-	for from := d.storage.Store.Turns(); sleep(ctx, turnPoll); {
+	for from := d.storage.Store.Turns(); worker.Sleep(ctx, turnPoll); {
 		if d.storage.Store.Turns() != from {
 			return nil
 		}
