@@ -28,12 +28,7 @@ type destinations struct {
 func newDestinations(d *Daemon) component {
 	admin.Handle(d.api, "GET "+EnginePath, func(_ context.Context, e EngineChoice) (EngineVerdict, error) { return e.Check(d.storage), nil })
 	admin.Handle(d.api, "POST "+ReleasePath, d.release)
-	routes := operate.Register(d.api, d.namespaces, &d.reloader.mu, d.routesTaking)
-	for _, k := range kinds() {
-		if k.serve != nil {
-			k.serve(routes)
-		}
-	}
+	operate.Register(d.api, d.namespaces, &d.reloader.mu, d.routesTaking)
 	return &destinations{base: base{d: d}}
 }
 

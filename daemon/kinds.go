@@ -3,7 +3,6 @@ package daemon
 import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 )
@@ -36,8 +35,6 @@ type kind struct {
 
 	// warn logs what a change of the config has left behind.
 	warn func(*Daemon)
-	// serve adds its API routes.
-	serve func(*operate.Routes)
 	// retention is for a kind whose limits delete Messages.
 	retention *retentionRule
 	// migrates gives it the API route that changes its engine. Its Destinations are discarders.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -13,7 +12,7 @@ import (
 
 func queueEntry() kind {
 	k := newKind(queue.Kind, queuesIn, queueAllowance)
-	k.report, k.metrics, k.warn, k.serve, k.migrates = reportQueues, queueMetrics, warnOfQueues, (*operate.Routes).ServeQueues, true
+	k.report, k.metrics, k.warn, k.migrates = reportQueues, queueMetrics, warnOfQueues, true
 	k.retention = &retentionRule{[]string{"queue", "runtime_queues"}, queueRetention, queueRemovals, restoreQueueRetention}
 	k.waiting = func(_ *storage.Storage, l namespace.Leftover) (uint64, error) { return l.Messages, nil }
 	return k

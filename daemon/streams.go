@@ -7,7 +7,6 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/ledger"
-	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/replay"
@@ -22,7 +21,7 @@ const maxShards = 64
 
 func streamEntry() kind {
 	k := newKind(stream.Kind, streamsIn, streamAllowance)
-	k.report, k.metrics, k.warn, k.serve, k.migrates = reportStreams, streamMetrics, warnOfStreams, (*operate.Routes).ServeStreams, true
+	k.report, k.metrics, k.warn, k.migrates = reportStreams, streamMetrics, warnOfStreams, true
 	k.retention = &retentionRule{[]string{"stream", "runtime_streams"}, streamRetention, streamRemovals, restoreStreamRetention}
 	k.waiting = func(st *storage.Storage, l namespace.Leftover) (uint64, error) {
 		return stream.Unread(st, l.Namespace, l.Name)

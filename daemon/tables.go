@@ -3,14 +3,13 @@ package daemon
 import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/daemon/operate"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/table"
 )
 
 func tableEntry() kind {
 	k := newKind(table.Kind, tablesIn, nil)
-	k.report, k.metrics, k.warn, k.serve = reportTables, tableMetrics, warnOfTables, (*operate.Routes).ServeTables
+	k.report, k.metrics, k.warn = reportTables, tableMetrics, warnOfTables
 	return k
 }
 

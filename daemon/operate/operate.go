@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -37,7 +38,6 @@ const maxReaders = 8
 
 // Routes serves the API's routes to Messages and Destinations.
 type Routes struct {
-	api        *admin.API
 	namespaces func() []*namespace.Namespace
 	reloads    sync.Locker
 	readers    chan struct{}
@@ -47,12 +47,27 @@ type Routes struct {
 // Takers names the routes of the config that would take a Topic which has those Destinations.
 type Takers = func(namespace, topic string, reaches []namespace.Reach) []string
 
-// Register adds to an API the routes that concern no one kind of Destination. The lock keeps reloads out.
-func Register(a *admin.API, namespaces func() []*namespace.Namespace, reloads sync.Locker, takers Takers) *Routes {
-	r := &Routes{a, namespaces, reloads, make(chan struct{}, maxReaders), takers}
+// Register adds the routes to an API. The lock keeps reloads out.
+func Register(a *admin.API, namespaces func() []*namespace.Namespace, reloads sync.Locker, takers Takers) {
+	r := &Routes{namespaces, reloads, make(chan struct{}, maxReaders), takers}
 	admin.Handle(a, "POST "+PublishPath, r.publish)
 	admin.HandleLines(a, "GET "+TapPath, counted(r, r.tap))
-	return r
+
+	admin.HandleLines(a, "GET "+StreamRecordsPath, counted(r, r.readStream))
+	admin.HandleLines(a, "GET "+LookupPath, counted(r, r.lookUp))
+	admin.Handle(a, "POST "+ReindexPath, r.reindex)
+	admin.Handle(a, "POST "+StreamDeletePath, r.deleteStream)
+	admin.Handle(a, "POST "+GroupMovePath, r.moveGroup)
+	admin.Handle(a, "POST "+GroupDeletePath, r.deleteGroup)
+
+	admin.HandleLines(a, "GET "+QueueMessagesPath, counted(r, r.peekQueue))
+	admin.Handle(a, "POST "+QueuePurgePath, r.purgeQueue)
+	admin.Handle(a, "POST "+QueueRequeuePath, r.requeue)
+	admin.Handle(a, "POST "+QueueDeletePath, func(ctx context.Context, in Target) (*Count, error) {
+		return remove(ctx, r, queue.Kind, in, "messages")
+	})
+
+	admin.HandleLines(a, "GET "+TableRowsPath, counted(r, r.readTable))
 }
 
 type sender = func([]admin.Message) error
@@ -106,9 +121,9 @@ func find[O namespace.Options, D namespace.Destination[O, D]](r *Routes, k *name
 	return home, found, err
 }
 
-// Delete removes a Destination that a client made or that was taken out of the config.
+// remove deletes a Destination that a client made or that was taken out of the config.
 // The ledger has the count under the unit, such as "messages".
-func Delete[O namespace.Options, D namespace.Destination[O, D]](ctx context.Context, r *Routes, k *namespace.Kind[O, D], in Target, unit string) (*Count, error) {
+func remove[O namespace.Options, D namespace.Destination[O, D]](ctx context.Context, r *Routes, k *namespace.Kind[O, D], in Target, unit string) (*Count, error) {
 	r.reloads.Lock()
 	defer r.reloads.Unlock()
 	n, _, err := find(r, k, in)

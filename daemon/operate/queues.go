@@ -4,20 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 )
-
-// ServeQueues adds the routes to Queues.
-func (r *Routes) ServeQueues() {
-	admin.HandleLines(r.api, "GET "+QueueMessagesPath, counted(r, r.peekQueue))
-	admin.Handle(r.api, "POST "+QueuePurgePath, r.purgeQueue)
-	admin.Handle(r.api, "POST "+QueueRequeuePath, r.requeue)
-	admin.Handle(r.api, "POST "+QueueDeletePath, func(ctx context.Context, in Target) (*Count, error) {
-		return Delete(ctx, r, queue.Kind, in, "messages")
-	})
-}
 
 func (r *Routes) peekQueue(ctx context.Context, in Read, send sender) error {
 	_, q, err := find(r, queue.Kind, in.Target)

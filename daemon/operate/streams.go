@@ -16,16 +16,6 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// ServeStreams adds the routes to Streams and their groups.
-func (r *Routes) ServeStreams() {
-	admin.HandleLines(r.api, "GET "+StreamRecordsPath, counted(r, r.readStream))
-	admin.HandleLines(r.api, "GET "+LookupPath, counted(r, r.lookUp))
-	admin.Handle(r.api, "POST "+ReindexPath, r.reindex)
-	admin.Handle(r.api, "POST "+StreamDeletePath, r.deleteStream)
-	admin.Handle(r.api, "POST "+GroupMovePath, r.moveGroup)
-	admin.Handle(r.api, "POST "+GroupDeletePath, r.deleteGroup)
-}
-
 // A Place is one in a Stream: in each Shard, or in the one given. With none of
 // Offset, Since and Last it is the oldest record.
 type Place struct {
@@ -192,7 +182,7 @@ func readToEnd(ctx context.Context, s *stream.Stream, next map[int]uint64, out *
 func (r *Routes) deleteStream(ctx context.Context, in Target) (*Count, error) {
 	switch n, s, err := find(r, stream.Kind, in); {
 	case err != nil:
-		return Delete(ctx, r, stream.Kind, in, "records")
+		return remove(ctx, r, stream.Kind, in, "records")
 	case s.Options().Created:
 		records, err := stream.Delete(ctx, access.Trusted(n), in.Name)
 		return &Count{Messages: records}, err

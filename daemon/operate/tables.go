@@ -5,16 +5,10 @@ import (
 	"errors"
 	"io"
 
-	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table"
 	"github.com/sluice-mq/sluice/router/worker"
 )
-
-// ServeTables adds the route to Tables and retained Messages.
-func (r *Routes) ServeTables() {
-	admin.HandleLines(r.api, "GET "+TableRowsPath, counted(r, r.readTable))
-}
 
 // table takes no name for the retained Messages.
 func (r *Routes) table(in Target) (t *table.Table, err error) {
