@@ -21,6 +21,7 @@ import (
 //	required  an example; the key must be set, and not be empty
 //	min, max  bounds, spelled like the value
 //	oneof     the allowed words, in lower case
+//	formula   the text is a formula, which may span lines, for a "value" or a "condition"
 //	reload    a running gateway can change the key, or the whole table; others wait for a restart
 //	named     the slice holds one [key.NAME] table for each element, with NAME in its Name field;
 //	          "freely" lets NAME be any text
@@ -91,8 +92,13 @@ func decodeTable(c *Config, at place, v reflect.Value) {
 	for i, field := range fields {
 		decode(c, at.child(known[i]), v.FieldByIndex(field.Index), field.Tag)
 	}
-	if s, ok := v.Addr().Interface().(section); ok && !at.doc.full() {
+	if at.doc.full() {
+		return
+	}
+	if s, ok := v.Addr().Interface().(section); ok {
 		s.check(c, at)
+	} else {
+		checkStagePart(c, at, v.Addr().Interface())
 	}
 }
 

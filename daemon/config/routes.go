@@ -27,20 +27,20 @@ const (
 // Route is [routes.NAME].
 type Route struct {
 	Name        string
-	Namespace   string    `toml:"namespace" default:"default"`
-	From        []string  `toml:"from"`
-	FromStream  string    `toml:"from_stream"`
-	FromQueue   string    `toml:"from_queue"`
-	Where       Condition `toml:"where"`
-	Stages      []Stage   `toml:"stage"`
-	To          string    `toml:"to"`
-	ToStream    string    `toml:"to_stream"`
-	ToQueue     string    `toml:"to_queue"`
-	ToNamespace string    `toml:"to_namespace"`
-	Retain      bool      `toml:"retain" default:"false"`
-	DeadLetter  string    `toml:"dead_letter"`
-	MaxState    Size      `toml:"max_state" default:"2MiB" min:"4KiB" max:"64MiB"`
-	MaxSize     Size      `toml:"max_size" default:"64MiB" min:"4MiB"`
+	Namespace   string        `toml:"namespace" default:"default"`
+	From        []string      `toml:"from"`
+	FromStream  string        `toml:"from_stream"`
+	FromQueue   string        `toml:"from_queue"`
+	Where       string        `toml:"where" formula:"condition"`
+	Stages      []route.Stage `toml:"stage"`
+	To          string        `toml:"to"`
+	ToStream    string        `toml:"to_stream"`
+	ToQueue     string        `toml:"to_queue"`
+	ToNamespace string        `toml:"to_namespace"`
+	Retain      bool          `toml:"retain" default:"false"`
+	DeadLetter  string        `toml:"dead_letter"`
+	MaxState    Size          `toml:"max_state" default:"2MiB" min:"4KiB" max:"64MiB"`
+	MaxSize     Size          `toml:"max_size" default:"64MiB" min:"4MiB"`
 }
 
 // RouteOptions defines the Routes.
@@ -58,11 +58,9 @@ func (r *Route) options(c *Config) route.Options {
 		DeadQueue: r.DeadLetter, MaxStateBytes: int(r.MaxState), MaxBytes: int(c.MQTT.MaxPacketSize),
 	}
 	if r.Where != "" {
-		o.Stages = append(o.Stages, route.Stage{Where: string(r.Where)})
+		o.Stages = append(o.Stages, route.Stage{Where: r.Where})
 	}
-	for i := range r.Stages {
-		o.Stages = append(o.Stages, r.Stages[i].options())
-	}
+	o.Stages = append(o.Stages, r.Stages...)
 	if r.FromStream+r.FromQueue == "" && slices.ContainsFunc(o.Stages, route.Stage.Waits) {
 		o.Inbox = "route." + r.Name
 	}

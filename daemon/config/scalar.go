@@ -15,6 +15,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/xhit/go-str2duration/v2"
+
+	"github.com/sluice-mq/sluice/router/route/formula"
 )
 
 // A textValue is a type of this package that users write as a string.
@@ -88,7 +90,7 @@ func spell(value any, v reflect.Value) (string, error) {
 		want, remedy = "true or false", "write one of them without quotes"
 	case int:
 		want, remedy = "a number", "write a whole number without quotes"
-	case Amount:
+	case float64:
 		want, remedy = "a number", "write it without quotes"
 		if found == "a decimal number" {
 			want = found
@@ -137,6 +139,9 @@ func expand(text string) (string, error) {
 	return text, nil
 }
 
+// compilers are the values of a formula tag.
+var compilers = map[string]func(string) (*formula.Formula, error){"value": formula.Compile, "condition": formula.Condition}
+
 // setChecked sets v from text, within what the tags allow.
 func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 	if meansOff(text, tag) { // as from a variable
@@ -146,11 +151,10 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 	if tag.Get("default") == "off" {
 		orOff = `, or "off"`
 	}
-	isFormula := v.Type() == reflect.TypeFor[Expression]() || v.Type() == reflect.TypeFor[Condition]()
 	switch {
 	case text == "":
 		return errors.New("the value is empty; give one, or remove the key")
-	case !isFormula && strings.ContainsFunc(text, unicode.IsControl):
+	case tag.Get("formula") == "" && strings.ContainsFunc(text, unicode.IsControl):
 		return errors.New("the value holds a tab, a line break or the like, and " + backslashAdvice)
 	}
 	if words := allowedWords(tag); len(words) > 0 {
@@ -160,6 +164,10 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 		}
 	}
 	if err := set(v, text); err != nil {
+		return err
+	}
+	if compile := compilers[tag.Get("formula")]; compile != nil {
+		_, err := compile(text)
 		return err
 	}
 	if least := tag.Get("min"); least != "" && v.Int() < fromTag(v.Type(), least).Int() {
@@ -197,6 +205,11 @@ func set(v reflect.Value, text string) (err error) {
 			return errors.New("out of range; use a number with fewer digits")
 		}
 		*p = int(n)
+	case *float64:
+		*p, err = strconv.ParseFloat(text, 64)
+		if err != nil || *p < 0 || math.IsNaN(*p) || math.IsInf(*p, 0) {
+			return errors.New("out of range; use a number that is 0 or more")
+		}
 	default:
 		v.SetString(text)
 	}

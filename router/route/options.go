@@ -34,14 +34,15 @@ func Reader(route string) string { return "route:" + route }
 func (o *Options) Stream() string { return cmp.Or(o.Inbox, o.FromStream) }
 
 // A Stage is one step of a pipeline. Just one of its fields is set.
+// It is also the config's [[routes.NAME.stage]], so daemon/config explains the tags.
 type Stage struct {
-	Where       string
-	Map         *Map
-	Deduplicate *Deduplicate
-	Deadband    *Deadband
-	Join        *Join
-	Enrich      *Enrich
-	RPC         *RPC
+	Where       string       `toml:"where" formula:"condition"`
+	Map         *Map         `toml:"map"`
+	Deduplicate *Deduplicate `toml:"deduplicate"`
+	Deadband    *Deadband    `toml:"deadband"`
+	Join        *Join        `toml:"join"`
+	Enrich      *Enrich      `toml:"enrich"`
+	RPC         *RPC         `toml:"rpc"`
 }
 
 // Waits reports whether the Stage cannot be part of a publish. Besides those that
@@ -50,20 +51,27 @@ type Stage struct {
 func (s Stage) Waits() bool { return s.Where == "" && s.Map == nil }
 
 // A Map has an expression for each part of the Message that it rewrites.
-type Map struct{ Payload, Key, Tags, Headers, ContentType string }
+type Map struct {
+	Payload     string `toml:"payload" formula:"value"`
+	Key         string `toml:"key" formula:"value"`
+	Tags        string `toml:"tags" formula:"value"`
+	Headers     string `toml:"headers" formula:"value"`
+	ContentType string `toml:"content_type"`
+}
 
 // Deduplicate drops a Message if one with the same value of By passed within the Window.
 type Deduplicate struct {
-	By     string
-	Window time.Duration
+	By     string        `toml:"by" required:"\"json.serial\"" formula:"value"`
+	Window time.Duration `toml:"window" required:"\"1m\"" min:"1ms"`
 }
 
 // A Deadband drops a Message whose Value is within Change of the last that
 // passed with the same value of By, unless that was MaxSilence ago (0 for never).
 type Deadband struct {
-	By, Value  string
-	Change     float64
-	MaxSilence time.Duration
+	Value      string        `toml:"value" required:"\"json.celsius\"" formula:"value"`
+	Change     float64       `toml:"change" default:"0"`
+	By         string        `toml:"by" default:"topic" formula:"value"`
+	MaxSilence time.Duration `toml:"max_silence" default:"off" min:"1ms"`
 }
 
 // A Rule says what becomes of a Message that lacks something.
@@ -79,21 +87,26 @@ const (
 // A Join makes one Message of one from each of its Topics, all with the same value of By.
 type Join struct {
 	// Topics are filters, and Names their members in the result.
-	Topics, Names []string
-	By            string
-	Window        time.Duration
-	Incomplete    Rule
+	Topics     []string      `toml:"topics" required:"[\"press/+/force\", \"press/+/vision\"]"`
+	Names      []string      `toml:"names"`
+	By         string        `toml:"by" default:"key" formula:"value"`
+	Window     time.Duration `toml:"window" required:"\"30s\"" min:"1ms"`
+	Incomplete Rule          `toml:"incomplete" default:"dead_letter" oneof:"dead_letter send drop"`
 }
 
-// Enrich sets the member Into to the row of a Table whose key is By.
+// Enrich sets the member Into, by default named as the Table, to the row of a Table whose key is By.
 type Enrich struct {
-	Table, By, Into string
-	Missing         Rule
+	Table   string `toml:"table" required:"\"orders\""`
+	By      string `toml:"by" default:"key" formula:"value"`
+	Into    string `toml:"into"`
+	Missing Rule   `toml:"missing" default:"dead_letter" oneof:"dead_letter send drop"`
 }
 
 // An RPC asks a responder. The answer becomes the payload, or its member Into.
 type RPC struct {
-	Topic, Into          string
-	Timeout              time.Duration
-	Retries, Concurrency int
+	Topic       string        `toml:"topic" required:"\"vision/classify\""`
+	Into        string        `toml:"into"`
+	Timeout     time.Duration `toml:"timeout" default:"5s" min:"10ms" max:"10m"`
+	Retries     int           `toml:"retries" default:"2" min:"0" max:"100"`
+	Concurrency int           `toml:"concurrency" default:"8" min:"1" max:"64"`
 }

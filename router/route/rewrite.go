@@ -192,7 +192,7 @@ func (p *pipeline) enrich(o *Enrich) stage {
 		case row == nil:
 			return o.Missing.verdict(fmt.Errorf("the Table %s has no row %.100q", o.Table, key))
 		}
-		return p.setMember(it, o.Into, row.Payload)
+		return p.setMember(it, cmp.Or(o.Into, o.Table), row.Payload)
 	})
 }
 
