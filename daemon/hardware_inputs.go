@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 const (
@@ -165,11 +166,7 @@ func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error
 	for _, m := range messages {
 		m.QoS, m.Retain = router.AtLeastOnce, true
 	}
-	ticket, err := access.System(h.d.gate.Namespace(c.Namespace)).Publish(context.Background(), &router.Publish{Messages: messages})
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
+	return wal.Await(access.System(h.d.gate.Namespace(c.Namespace)).Publish(context.Background(), &router.Publish{Messages: messages}))
 }
 
 // startPowerFail takes no time to debounce: a false alarm costs only a few commits.

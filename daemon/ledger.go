@@ -7,6 +7,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // ledgerFloorBytes is the free space below which events wait in memory. A write
@@ -32,9 +33,5 @@ func (l *ledgerWriter) store(events []ledger.Event) error {
 		})
 	}
 	// It outlasts the daemon's context, since the last events come as that ends.
-	ticket, err := access.System(l.d.namespace).Publish(context.Background(), &p)
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
+	return wal.Await(access.System(l.d.namespace).Publish(context.Background(), &p))
 }

@@ -68,6 +68,14 @@ func (t Ticket) Wait() error {
 	return t.round.err
 }
 
+// Await takes the results of a call that gives a Ticket, and returns its error or else the Ticket's.
+func Await(t Ticket, err error) error {
+	if err != nil {
+		return err
+	}
+	return t.Wait()
+}
+
 // Append copies the entries into the next round and returns without waiting for
 // it. It blocks while the round is full and, up to FullWait, while there is no room.
 func (s *Store) Append(ctx context.Context, w *Write) (Ticket, error) {

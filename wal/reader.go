@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -35,20 +36,13 @@ type fetch struct {
 	from   uint64
 	cancel context.CancelFunc
 
-	done chan struct{} // closed once the rest is set
+	done atomic.Bool // set after the rest
 	page Page
 	err  error
 	came time.Time
 }
 
-func (f *fetch) pending() bool {
-	select {
-	case <-f.done:
-		return false
-	default:
-		return true
-	}
-}
+func (f *fetch) pending() bool { return !f.done.Load() }
 
 // Read is [Log.Read], but it gives ErrNotYet instead of waiting for another
 // machine. After the next Wake, the same Read has the outcome.
@@ -88,14 +82,14 @@ func (r *Reader) start(l *Log, from uint64, limits *Page) {
 		r.fetches = slices.Delete(r.fetches, 0, 1)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	f := &fetch{log: l, from: from, cancel: cancel, done: make(chan struct{})}
+	f := &fetch{log: l, from: from, cancel: cancel}
 	f.page = Page{MaxBytes: limits.MaxBytes, MaxRecords: limits.MaxRecords, Hint: limits.Hint}
 	r.fetches = append(r.fetches, f)
 	go func(wake func()) {
 		defer cancel()
 		f.err = l.ReadContext(ctx, from, &f.page)
 		f.came = time.Now()
-		close(f.done)
+		f.done.Store(true)
 		if ctx.Err() == nil {
 			wake()
 		}

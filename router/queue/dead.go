@@ -70,10 +70,7 @@ func (q *Queue) storeMove(ctx context.Context, mv *move) error {
 	mv.write.Entries, mv.write.Time = append(mv.write.Entries, q.storage.Control.Entry(change)), q.storage.Clock.Now()
 	q.moving = true
 	q.mu.Unlock()
-	ticket, err := q.storage.Store.Append(ctx, &mv.write)
-	if err == nil {
-		err = ticket.Wait()
-	}
+	err := wal.Await(q.storage.Store.Append(ctx, &mv.write))
 	q.mu.Lock()
 	q.moving = false
 	if err != nil {

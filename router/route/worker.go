@@ -244,9 +244,5 @@ func (a *attempt) write(ctx context.Context, y *output, changes []control.Change
 	if err := a.forward(&p, y); err != nil {
 		return err
 	}
-	ticket, err := a.away.Router().Publish(ctx, &p)
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
+	return wal.Await(a.away.Router().Publish(ctx, &p))
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // ErrNotFound says that no Session has a client id.
@@ -122,10 +123,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	ticket, err := k.apply(s.changes()...)
 	k.changing.Unlock()
 	will.settle(true)
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
+	return wal.Await(ticket, err)
 }
 
 // A directory is the Namespace's part by which its Store is found, and by which access learns whose a client id is.

@@ -269,11 +269,7 @@ func (a *Aside) write(ctx context.Context, entries []wal.Entry) error {
 	for i := range entries {
 		entries[i].Log, entries[i].Overdraw = a.Log(), true
 	}
-	ticket, err := st.Store.Append(ctx, &wal.Write{Entries: entries, Time: st.Clock.Now()})
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
+	return wal.Await(st.Store.Append(ctx, &wal.Write{Entries: entries, Time: st.Clock.Now()}))
 }
 
 // loadRecent reads back from the newest. A record that it cannot read may only be kept twice.

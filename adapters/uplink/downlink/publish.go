@@ -113,11 +113,7 @@ func (in *batcher) publish(ctx context.Context, records []fetched, next int64) e
 	offset.Next = next // its claim stays
 	p.Also = []wal.Entry{in.storage.Control.Entry(in.change(to.Partition, offset))}
 	in.client.Idle() // a wait for the disk is not the link's silence
-	ticket, err := in.options.Handle.Publish(ctx, &p)
-	if err == nil {
-		err = ticket.Wait()
-	}
-	if err != nil {
+	if err := wal.Await(in.options.Handle.Publish(ctx, &p)); err != nil {
 		return err
 	}
 	in.client.Progress()
