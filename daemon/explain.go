@@ -10,13 +10,12 @@ import (
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
-// A Question asks where a Topic would go if a client sent it. No Account is the anonymous one.
+// A Question asks where a Topic would go if a client sent it. It is also the arguments of sluice explain.
 type Question struct {
-	Topic   string `json:"topic"`
-	Account string `json:"account,omitempty"`
-	Client  string `json:"client,omitempty"`
-	// Namespace is the account's if it is left out.
-	Namespace string `json:"namespace,omitempty"`
+	Topic     string `json:"topic" arg:"" help:"A Topic, without wildcards."`
+	Account   string `json:"account,omitempty" placeholder:"NAME" help:"The account that would send it. The default is an anonymous client."`
+	Client    string `json:"client,omitempty" placeholder:"ID" help:"Its client id, for ACL patterns."`
+	Namespace string `json:"namespace,omitempty" placeholder:"NAME" help:"The namespace, if not the account's."`
 }
 
 // An Explanation answers a Question.

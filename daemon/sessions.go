@@ -24,11 +24,11 @@ const (
 const refusalShownFor = 10 * time.Minute
 
 // A HandOver gives MQTT sessions to an account, in that account's namespace. An empty name is the anonymous one.
+// It is also the arguments of sluice sessions hand-over.
 type HandOver struct {
-	IDs []string `json:"ids,omitempty"`
-	// From takes all the sessions of an account, in place of IDs.
-	From *string `json:"from,omitempty"`
-	To   *string `json:"to"`
+	IDs  []string `json:"ids,omitempty" arg:"" optional:"" name:"id" sep:"none" help:"The client ids."`
+	From *string  `json:"from,omitempty" placeholder:"ACCOUNT" help:"Take all of this account's sessions instead. '' is the anonymous account."`
+	To   *string  `json:"to" placeholder:"ACCOUNT" required:"" help:"The account that gets them."`
 }
 
 // HandedOver lists the client ids whose sessions the account now has.
@@ -36,10 +36,10 @@ type HandedOver struct {
 	IDs []string `json:"ids"`
 }
 
-// A SessionTarget names a session.
+// A SessionTarget names a session, in the API and on the command line.
 type SessionTarget struct {
-	Namespace string `json:"namespace,omitempty"`
-	ID        string `json:"id"`
+	Namespace string `json:"namespace,omitempty" placeholder:"NAME" help:"The session's namespace, if it is not the default one."`
+	ID        string `json:"id" arg:"" help:"The client id."`
 }
 
 // Discarded counts the withheld Messages that were dropped at once.

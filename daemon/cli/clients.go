@@ -84,9 +84,7 @@ func accountName(account string) string {
 type handOverSessions struct {
 	liveFlags
 	confirmFlag
-	IDs  []string `arg:"" optional:"" name:"id" sep:"none" help:"The client ids."`
-	From *string  `placeholder:"ACCOUNT" help:"Take all of this account's sessions instead. '' is the anonymous account."`
-	To   *string  `placeholder:"ACCOUNT" required:"" help:"The account that gets them."`
+	daemon.HandOver
 }
 
 func (c handOverSessions) Run(ctx context.Context, p Process) error {
@@ -100,7 +98,7 @@ func (c handOverSessions) Run(ctx context.Context, p Process) error {
 	if err := c.confirm(p, "Give %s to %s, and disconnect their present clients?", which, accountName(*c.To)); err != nil {
 		return err
 	}
-	return post(ctx, p, c.liveFlags, daemon.SessionHandOverPath, daemon.HandOver{IDs: c.IDs, From: c.From, To: c.To}, func(out daemon.HandedOver) string {
+	return post(ctx, p, c.liveFlags, daemon.SessionHandOverPath, c.HandOver, func(out daemon.HandedOver) string {
 		return fmt.Sprintf("gave %s to %s", english.Plural(len(out.IDs), "session", ""), plain(accountName(*c.To)))
 	})
 }
@@ -108,15 +106,14 @@ func (c handOverSessions) Run(ctx context.Context, p Process) error {
 type discardWithheld struct {
 	liveFlags
 	confirmFlag
-	ID        string `arg:"" help:"The client id."`
-	Namespace string `placeholder:"NAME" help:"The session's namespace, if it is not the default one."`
+	daemon.SessionTarget
 }
 
 func (c discardWithheld) Run(ctx context.Context, p Process) error {
 	if err := c.confirm(p, "Drop every message that waits for %q and that its account may not read?", c.ID); err != nil {
 		return err
 	}
-	return post(ctx, p, c.liveFlags, daemon.SessionDiscardPath, daemon.SessionTarget{Namespace: c.Namespace, ID: c.ID}, func(out daemon.Discarded) string {
+	return post(ctx, p, c.liveFlags, daemon.SessionDiscardPath, c.SessionTarget, func(out daemon.Discarded) string {
 		return fmt.Sprintf("dropped %s; any more go as the client comes to them", english.Plural(out.Messages, "message", ""))
 	})
 }

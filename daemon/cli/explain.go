@@ -10,15 +10,11 @@ import (
 
 type explainCommand struct {
 	liveFlags
-	Topic     string `arg:"" help:"A Topic, without wildcards."`
-	Account   string `placeholder:"NAME" help:"The account that would send it. The default is an anonymous client."`
-	Client    string `placeholder:"ID" help:"Its client id, for ACL patterns."`
-	Namespace string `placeholder:"NAME" help:"The namespace, if not the account's."`
+	daemon.Question
 }
 
 func (c explainCommand) Run(ctx context.Context, p Process) error {
-	question := daemon.Question{Topic: c.Topic, Account: c.Account, Client: c.Client, Namespace: c.Namespace}
-	return get(ctx, p, c.liveFlags, daemon.ExplainPath, question, c.print)
+	return get(ctx, p, c.liveFlags, daemon.ExplainPath, c.Question, c.print)
 }
 
 func (c explainCommand) print(p Process, e daemon.Explanation) {

@@ -19,23 +19,16 @@ import (
 )
 
 // placeFlags name a place in a Stream.
-type placeFlags struct {
-	Shard  *int    `placeholder:"N" help:"Only this Shard."`
-	Offset *uint64 `xor:"place" placeholder:"N" help:"From this offset; 0 is the oldest record."`
-	Since  string  `xor:"place" placeholder:"TIME" help:"From a time, such as 2026-03-01T08:00:00Z, or from a while ago, such as 15m."`
-	Last   *uint64 `xor:"place" short:"n" placeholder:"N" help:"From the last N records of each Shard; 0 is the end."`
-}
+type placeFlags struct{ operate.Place }
 
 func (f placeFlags) given() bool { return f.Offset != nil || f.Since != "" || f.Last != nil }
 
-func (f placeFlags) place() (operate.Place, error) {
-	place := operate.Place{Shard: f.Shard, Offset: f.Offset, Last: f.Last}
+func (f placeFlags) place() (_ operate.Place, err error) {
 	if f.Offset != nil && *f.Offset == 0 {
-		place.Offset = nil // the same in every Shard, so none need be named
+		f.Offset = nil // the same in every Shard, so none need be named
 	}
-	var err error
-	place.Since, err = parseTimeFlag("--since", f.Since)
-	return place, err
+	f.Since, err = parseTimeFlag("--since", f.Since)
+	return f.Place, err
 }
 
 // parseTimeFlag turns a flag's time, or its while ago, into a time for the API.

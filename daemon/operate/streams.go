@@ -18,13 +18,12 @@ import (
 
 // A Place is one in a Stream: in each Shard, or in the one given. With none of
 // Offset, Since and Last it is the oldest record.
+// It is also the commands' flags, but the API takes only an RFC 3339 time for Since.
 type Place struct {
-	Shard  *int    `json:"shard,omitempty"`
-	Offset *uint64 `json:"offset,omitempty"`
-	// Since is an RFC 3339 time.
-	Since string `json:"since,omitempty"`
-	// Last counts records back from the end.
-	Last *uint64 `json:"last,omitempty"`
+	Shard  *int    `json:"shard,omitempty" placeholder:"N" help:"Only this Shard."`
+	Offset *uint64 `json:"offset,omitempty" xor:"place" placeholder:"N" help:"From this offset; 0 is the oldest record."`
+	Since  string  `json:"since,omitempty" xor:"place" placeholder:"TIME" help:"From a time, such as 2026-03-01T08:00:00Z, or from a while ago, such as 15m."`
+	Last   *uint64 `json:"last,omitempty" xor:"place" short:"n" placeholder:"N" help:"From the last N records of each Shard; 0 is the end."`
 }
 
 // offsets returns where a Place is in each of its Shards.
