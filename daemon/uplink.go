@@ -173,13 +173,8 @@ func StoppedHoldings(c *config.Config, u config.Uplink) (h audit.Holdings, err e
 
 // configuredStream says where a config keeps a Stream.
 func configuredStream(c *config.Config, name string) stream.Options {
-	o := stream.Options{Namespace: namespace.Default, Name: name, Engine: c.Ledger.Engine}
-	for _, s := range c.Streams {
-		if s.Name == name {
-			o.Namespace, o.Engine = s.Namespace, s.Engine
-		}
-	}
-	return o
+	s, _ := c.Stream(name) // a forward's has been checked
+	return stream.Options{Namespace: s.Namespace, Name: name, Engine: s.Engine}
 }
 
 // DiagnoseUplink tests one of a config's uplinks step by step. It needs no running daemon, and disturbs none.

@@ -167,7 +167,7 @@ func (b *Bridge) checkForwards(c *Config, at place) {
 			continue
 		}
 		item := at.item(i)
-		switch s, ok := c.stream(f.Stream); {
+		switch s, ok := c.Stream(f.Stream); {
 		case ok && s.Namespace != b.Namespace && slices.Contains(c.NamespaceNames(), b.Namespace):
 			item.child("stream").refuse(fmt.Errorf("the Stream is in another namespace than the bridge; set the bridge's namespace = %q", s.Namespace))
 		case f.Stream == LedgerStream && s.Engine != "memory" && f.StripPrefix == "" && f.AddPrefix == "":

@@ -25,7 +25,7 @@ func (c *Config) inputsOf(o route.Options) routeInputs {
 	}
 	switch {
 	case o.FromStream != "":
-		s, _ := c.stream(o.FromStream) // it has been checked
+		s, _ := c.Stream(o.FromStream) // it has been checked
 		in.filters = s.Filters
 		if len(o.From) == 0 {
 			in.topics = in.filters

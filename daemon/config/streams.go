@@ -51,8 +51,8 @@ func checkFilters(c *Config, at place, filters []string) {
 	}
 }
 
-// stream finds a Stream that a link or a route may name.
-func (c *Config) stream(name string) (Stream, bool) {
+// Stream finds a Stream that a link or a route may name.
+func (c *Config) Stream(name string) (Stream, bool) {
 	if name == LedgerStream {
 		return Stream{Name: name, Namespace: namespace.Default, Filters: []string{access.SystemPrefix + "#"}, Engine: c.Ledger.Engine}, true
 	}
@@ -64,7 +64,7 @@ func (c *Config) stream(name string) (Stream, bool) {
 
 // checkForwarded checks the stream key of a link's forward, and adds it to those that the link has forwarded.
 func (c *Config) checkForwarded(at place, link, name string, forwarded map[string]bool) (found bool) {
-	s, found := c.stream(name)
+	s, found := c.Stream(name)
 	switch {
 	case !found:
 		names := []string{LedgerStream}

@@ -118,7 +118,7 @@ func (u *Uplink) checkForwards(c *Config, at place) {
 }
 
 func (f *Forward) checkTopic(c *Config, stateTopic string) error {
-	s, _ := c.stream(f.Stream)
+	s, _ := c.Stream(f.Stream)
 	// {topic} differs for each message, so a letter stands in for it.
 	name := strings.NewReplacer("{gateway}", cmp.Or(c.Gateway.ID, "g"), "{namespace}", cmp.Or(s.Namespace, "default"), "{stream}", f.Stream, "{topic}", "t").Replace(f.Topic)
 	switch {
