@@ -23,6 +23,8 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 	"golang.org/x/time/rate"
+
+	"github.com/sluice-mq/sluice/router/worker"
 )
 
 // DefaultTimeout is how long a link may carry nothing while an answer is due.
@@ -192,23 +194,17 @@ func (s *SilenceError) Error() string {
 func (o Options) lasting() time.Duration { return o.Timeout / 10 / cmp.Or(o.TimeScale, 1) }
 
 func (c *Client) watch() {
-	tick := time.NewTicker(min(c.options.lasting(), 500*time.Millisecond))
-	defer tick.Stop()
+	ticks := time.Tick(min(c.options.lasting(), 500*time.Millisecond))
 	var told error
-	for {
-		select {
-		case <-tick.C:
-		case <-c.ctx.Done():
-			for _, w := range c.openConns() {
-				_ = w.Close()
-			}
-			return
-		}
+	for worker.Wait(c.ctx, ticks) {
 		failure := c.check()
 		if c.hooks.Link != nil && (failure != nil || told != nil) {
 			c.hooks.Link(failure)
 		}
 		told = failure
+	}
+	for _, w := range c.openConns() {
+		_ = w.Close()
 	}
 }
 
