@@ -136,6 +136,9 @@ func (l *Log) Bounds() Bounds { return l.at().shard.Bounds() }
 // Spans lists the epochs that hold records, oldest first.
 func (l *Log) Spans() []Span { return l.at().shard.Spans() }
 
+// Pieces lists what Trims would free, oldest first.
+func (l *Log) Pieces() []Piece { return l.at().shard.Pieces() }
+
 // Read is ReadContext for a caller that nothing cuts short.
 func (l *Log) Read(from uint64, p *Page) error { return l.ReadContext(context.Background(), from, p) }
 

@@ -174,6 +174,16 @@ func (s *segmentShard) Spans() []Span {
 	return spans
 }
 
+func (s *segmentShard) Pieces() []Piece {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pieces := make([]Piece, len(s.segments))
+	for i, g := range s.segments {
+		pieces[i] = Piece{s.limit(i), s.footprint(g)}
+	}
+	return pieces
+}
+
 func (s *segmentShard) Trim(before uint64) error {
 	s.mu.Lock()
 	s.first = max(s.first, min(before, s.next))

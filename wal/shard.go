@@ -70,6 +70,8 @@ type Shard interface {
 	Bounds() Bounds
 	// Spans lists the epochs that hold records, oldest first.
 	Spans() []Span
+	// Pieces lists what Trims would free, oldest first.
+	Pieces() []Piece
 	// Trim hides the records before an offset, and frees the pieces that hold
 	// nothing else. Hidden records may be back after Open.
 	Trim(before uint64) error
@@ -102,6 +104,12 @@ type Span struct {
 
 // Len is the number of offsets in the Span.
 func (s Span) Len() uint64 { return s.Next - s.First }
+
+// A Piece is a part of a Shard that a Trim frees as a whole. It ends before the offset Next.
+type Piece struct {
+	Next  uint64
+	Bytes int64
+}
 
 // Bounds says what a Shard holds.
 type Bounds struct {

@@ -129,6 +129,22 @@ func (s *shard) Spans() []wal.Span {
 	return slices.Clone(s.spans)
 }
 
+// listedPieceBytes keeps the list short. Any record can in fact go alone.
+const listedPieceBytes = 64 << 10
+
+func (s *shard) Pieces() (pieces []wal.Piece) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.records {
+		if len(pieces) == 0 || pieces[len(pieces)-1].Bytes >= listedPieceBytes {
+			pieces = append(pieces, wal.Piece{})
+		}
+		last := &pieces[len(pieces)-1]
+		last.Next, last.Bytes = r.Offset+1, last.Bytes+cost(r)
+	}
+	return pieces
+}
+
 func (s *shard) Trim(before uint64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -92,7 +92,7 @@ func (s *shard) Bounds() wal.Bounds {
 }
 
 func (s *shard) Pieces() (pieces []wal.Piece) {
-	buffered := wal.PiecesOf(s.Shard)
+	buffered := s.Shard.Pieces()
 	buffer, m := s.view()
 	for _, p := range m.pieces {
 		if buffer.Cut == 0 || p.Next < buffer.Cut { // or else the buffer counts it still
