@@ -43,10 +43,13 @@ func (s promptShard) Commit() {
 func (d database) engine(t *testing.T) shardtest.NewEngine {
 	return func(v *wal.Volume) wal.Engine {
 		e := mysql.New(v, slog.New(slog.DiscardHandler))
-		must(t, e.Connect(mysql.Options{
+		db, err := mysql.NewDatabase(mysql.Options{
 			Address: mariaDB.Addr, Database: d.name, Username: mariadb.Username, Password: mariadb.Password, MaxBuffer: 256 << 10, Timeout: time.Minute,
 			Describe: func(_ string, record []byte) mysql.Row { return mysql.Row{PayloadBytes: len(record) / 2} },
-		}))
+		})
+		must(t, err)
+		e.Use(db)
+		e.Start()
 		t.Cleanup(func() { _ = e.Close() })
 		return promptEngine{e}
 	}

@@ -40,7 +40,7 @@ func (c *committer) turn(ctx context.Context) (more bool, err error) {
 		}
 		c.prepared = true
 		for _, s := range shards {
-			s.known = false // it may be back from a backup
+			s.known = false // it may be another database, or back from a backup
 		}
 	}
 	for _, s := range shards {
@@ -53,7 +53,7 @@ func (c *committer) turn(ctx context.Context) (more bool, err error) {
 		s.mu.Unlock()
 		more, err = more || busy && cause == nil, cmp.Or(err, cause)
 		if cause != nil {
-			s.known, c.prepared = false, false
+			c.prepared = false
 		}
 		if c.database.err() != nil {
 			return false, cmp.Or(err, c.database.err())
@@ -88,7 +88,6 @@ func (c *committer) step(ctx context.Context, s *shard) (busy bool, err error) {
 	}
 	if s.purged < s.saved {
 		done, err := c.database.purge(ctx, s.id, s.saved)
-		busy = !done
 		if err != nil {
 			return false, err
 		} else if done {
@@ -102,7 +101,7 @@ func (c *committer) step(ctx context.Context, s *shard) (busy bool, err error) {
 		return false, err
 	}
 	waiting, _ := s.Waiting()
-	return busy || waiting > 0, nil
+	return s.purged < s.saved || waiting > 0, nil
 }
 
 // resume asks the database how far it has got. Rows that it had are not sent

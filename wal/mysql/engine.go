@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -61,16 +62,6 @@ func New(v *wal.Volume, logger *slog.Logger) *Engine {
 	}
 	e.database.Store(&Database{})
 	return e
-}
-
-// Connect puts the Engine on a new Database, and starts it.
-func (e *Engine) Connect(o Options) error {
-	d, err := NewDatabase(o)
-	if err == nil {
-		e.Use(d)
-		e.Start()
-	}
-	return err
 }
 
 // Use has the Engine read from a Database in place of its last, which it closes. It writes
@@ -148,7 +139,7 @@ func (e *Engine) Open(name string) (wal.Shard, wal.Tail, error) {
 	}
 	s.recorded, s.saved = s.id != 0, s.first
 	if !s.recorded {
-		s.id = newID()
+		s.id = 1 + rand.Uint64N(1<<63-1) // it fits a signed column, and is never 0
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -178,9 +169,6 @@ func (e *Engine) wakeCommitter() {
 
 func (e *Engine) commitLoop(ctx context.Context, d *Database) {
 	c := committer{engine: e, database: d, page: wal.Page{MaxBytes: batchBytes, MaxRecords: batchRows}}
-	for _, s := range e.open() {
-		s.known = false
-	}
 	for retry := minRetry; ; {
 		more, err := c.turn(ctx)
 		if ctx.Err() != nil {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -45,9 +44,6 @@ type piece struct {
 	wal.Span
 	bytes int64
 }
-
-// newID fits a signed column, and is never 0.
-func newID() uint64 { return 1 + rand.Uint64N(1<<63-1) }
 
 // end is where the pieces stop.
 func (m manifest) end() uint64 {

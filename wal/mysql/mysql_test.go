@@ -19,9 +19,12 @@ import (
 func TestFullBufferRefusesOnlyItsOwnShard(t *testing.T) {
 	r := shardtest.OpenOn(t, shardtest.NewDisk(t, t.TempDir()), func(v *wal.Volume) wal.Engine {
 		e := New(v, slog.New(slog.DiscardHandler))
-		if err := e.Connect(Options{MaxBuffer: 256 << 10}); err != nil {
+		none, err := NewDatabase(Options{MaxBuffer: 256 << 10})
+		if err != nil {
 			t.Fatal(err)
 		}
+		e.Use(none)
+		e.Start()
 		return e
 	}, wal.VolumeOptions{}, wal.Options{}, wal.NewEngine)
 	rows := r.Small("a")
