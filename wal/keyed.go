@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"hash/crc32"
 	"iter"
 )
@@ -112,8 +113,5 @@ func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
 	// No round is torn here, so what is missing from one is damage.
 	t.End = max(t.End, t.Written)
 	t.Intact = t.End
-	if err == nil {
-		err = formatErr
-	}
-	return t, err
+	return t, cmp.Or(err, formatErr)
 }

@@ -239,9 +239,5 @@ func (s *segmentShard) discard(g segment) error {
 
 // index finds a segment, or gives -1. The caller holds mu.
 func (s *segmentShard) index(g segment) int {
-	i, ok := slices.BinarySearchFunc(s.segments, g, func(a, b segment) int { return cmp.Compare(a.serial, b.serial) })
-	if !ok {
-		return -1
-	}
-	return i
+	return slices.IndexFunc(s.segments, func(o segment) bool { return o.serial == g.serial })
 }

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"cmp"
 	"hash/crc32"
 	"sort"
 )
@@ -144,10 +145,7 @@ func (s *segmentShard) readTail(g segment) (t Tail, end int64, err error) {
 		}
 		end = max(min(w.end, 2*segmentHeaderBytes), framesEnd)
 	})
-	if err == nil {
-		err = formatErr
-	}
-	return t, end, err
+	return t, end, cmp.Or(err, formatErr)
 }
 
 func (w *window) scanRounds(base uint64, t *Tail) (end int64) {

@@ -99,9 +99,7 @@ type Stats struct {
 // been in the last round. It succeeds on a disk that cannot be written.
 func Open(v *Volume, o Options) (*Store, error) {
 	o.Syncers = cmp.Or(o.Syncers, 4)
-	ends := map[string]uint64{}
-	maps.Copy(ends, o.Ends)
-	o.Ends = ends
+	o.Ends = maps.Collect(maps.All(o.Ends)) // a copy that is never nil
 	s := &Store{
 		volume:    v,
 		options:   o,

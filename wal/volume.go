@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -54,12 +55,9 @@ type Volume struct {
 
 // OpenVolume creates the data folder if need be, and locks it.
 func OpenVolume(dir string, o VolumeOptions) (*Volume, error) {
-	v := &Volume{dir: filepath.Clean(dir), readOnly: o.ReadOnly, disk: o.Disk}
+	v := &Volume{dir: filepath.Clean(dir), readOnly: o.ReadOnly, disk: cmp.Or[Disk](o.Disk, osDisk{})}
 	v.faults.causes = map[string]error{}
 	v.wear = wear{perDay: o.BudgetPerDay, started: time.Now()}
-	if v.disk == nil {
-		v.disk = osDisk{}
-	}
 	if err := v.open(); err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
