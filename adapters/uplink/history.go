@@ -145,10 +145,10 @@ func (h *history) change(ctx context.Context, edit func() bool) error {
 		h.mu.Unlock()
 		return nil
 	}
-	value, _ := json.Marshal(h.stored) // plain fields
+	edited := control.SetJSON(h.key, h.stored)
 	h.mu.Unlock()
 	h.keepMissing()
-	return h.control.Commit(context.WithoutCancel(ctx), control.Change{Key: h.key, Value: value})
+	return h.control.Commit(context.WithoutCancel(ctx), edited)
 }
 
 // note is change for the sender, which goes on even if the disk has failed, so that the backlog is saved.

@@ -7,6 +7,7 @@ package control
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"strings"
@@ -21,6 +22,12 @@ import (
 type Change struct {
 	Key   string
 	Value []byte
+}
+
+// SetJSON is the Change that sets a key to a value in JSON. The value must be of a type that always marshals.
+func SetJSON(key string, value any) Change {
+	text, _ := json.Marshal(value)
+	return Change{key, text}
 }
 
 // A Map is the committed facts. It is safe for concurrent use.

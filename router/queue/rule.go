@@ -181,8 +181,7 @@ func AddRule(ctx context.Context, set *Set, name string, r Rule, limit int) erro
 		if r.Transient || q.current().Terms.Transient {
 			stored.Run = n.Run()
 		}
-		value, _ := json.Marshal(stored) // strings always marshal
-		if err := q.storage.Control.Commit(ctx, control.Change{Key: q.ruleKey(r.Label), Value: value}); err != nil {
+		if err := q.storage.Control.Commit(ctx, control.SetJSON(q.ruleKey(r.Label), stored)); err != nil {
 			return err
 		}
 		return q.bindRule(r)

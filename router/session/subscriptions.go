@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/json"
 	"fmt"
 	"iter"
 	"strings"
@@ -48,8 +47,7 @@ func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err 
 	if replaced, err = s.bind(sub); err != nil || !s.persistent {
 		return replaced, t, err
 	}
-	value, _ := json.Marshal(sub) // strings and numbers always marshal
-	if t, err = k.apply(control.Change{Key: s.key(subscriptionKey + sub.Name), Value: value}); err != nil && !replaced {
+	if t, err = k.apply(control.SetJSON(s.key(subscriptionKey+sub.Name), sub)); err != nil && !replaced {
 		s.unbind(sub.Name)
 	}
 	return replaced, t, err

@@ -119,8 +119,7 @@ func (all *migrations) get(o Owner) *migration {
 }
 
 func (s *Storage) store(ctx context.Context, m Migration) error {
-	value, _ := json.Marshal(m) // strings and numbers always marshal
-	return s.Control.Commit(ctx, control.Change{Key: migrationPrefix + m.Path(), Value: value})
+	return s.Control.Commit(ctx, control.SetJSON(migrationPrefix+m.Path(), m))
 }
 
 // ResumeMigrations takes up those that the last run left. It is called once, before any other begins.

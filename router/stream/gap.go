@@ -72,8 +72,7 @@ func (c *Cursor) gapKey(g Gap) string {
 }
 
 func (c *Cursor) storeGap(g Gap) control.Change {
-	value, _ := json.Marshal(storedGap{g.Shard, uint64(g.Epoch), g.First, g.Next, g.Cause, g.Detail, g.Widened, g.Declared}) // plain fields
-	return control.Change{Key: c.gapKey(g), Value: value}
+	return control.SetJSON(c.gapKey(g), storedGap{g.Shard, uint64(g.Epoch), g.First, g.Next, g.Cause, g.Detail, g.Widened, g.Declared})
 }
 
 // readGaps gives them by reader.

@@ -46,8 +46,7 @@ func isLink(c *Cursor) bool { return c.record.Load().Link }
 func forwardsAll(c *Cursor) bool { return isLink(c) && len(c.record.Load().Filters) == 0 }
 
 func (s *Stream) storeReader(name string, r storedReader) control.Change {
-	value, _ := json.Marshal(r) // plain fields
-	return control.Change{Key: s.key("reader", name), Value: value}
+	return control.SetJSON(s.key("reader", name), r)
 }
 
 // A history is what the control Shard has of a Stream's readers, by name.

@@ -69,8 +69,7 @@ func (s *session) change(partition int32, o storedOffset) control.Change {
 	if o.Claimed <= o.Next {
 		o.Claimed = 0
 	}
-	value, _ := json.Marshal(o) // plain fields
-	return control.Change{Key: s.offsetKey(partition), Value: value}
+	return control.SetJSON(s.offsetKey(partition), o)
 }
 
 // replace is change that keeps an offset in another topic or cluster, as the brokers may lead back to it.
@@ -79,8 +78,7 @@ func (s *session) replace(partition int32, o storedOffset) ([]control.Change, er
 	changes := []control.Change{s.change(partition, o), {Key: earlierKey(s.layout.Cluster, hex.EncodeToString(s.layout.ID[:]))}}
 	old, here, err := s.offset(partition)
 	if old.Version != 0 && !here {
-		value, _ := json.Marshal(old) // plain fields
-		changes = append(changes, control.Change{Key: earlierKey(old.Cluster, old.TopicID), Value: value})
+		changes = append(changes, control.SetJSON(earlierKey(old.Cluster, old.TopicID), old))
 	}
 	return changes, err
 }

@@ -45,11 +45,6 @@ func (d *Downlink) takeoverKey() string {
 	return "downlink-start/" + d.namespace() + "/" + d.options.Topic
 }
 
-func (d *Downlink) takeoverChange(t takeover) control.Change {
-	value, _ := json.Marshal(t) // plain fields
-	return control.Change{Key: d.takeoverKey(), Value: value}
-}
-
 // noteStart stores when the Downlink took over, as its first contact may be restarts away.
 func (d *Downlink) noteStart(ctx context.Context, now int64) {
 	var last takeover
@@ -68,7 +63,7 @@ func (d *Downlink) noteStart(ctx context.Context, now int64) {
 	t.Copied = t.Copied || copied
 	d.takeover = t
 	if t != last {
-		_ = d.storage.Control.Commit(ctx, d.takeoverChange(t)) // a disk that fails pauses the Downlink anyway
+		_ = d.storage.Control.Commit(ctx, control.SetJSON(d.takeoverKey(), t)) // a disk that fails pauses the Downlink anyway
 	}
 }
 
@@ -177,7 +172,7 @@ func (s *session) takeOver() error {
 		return err
 	}
 
-	changes := []control.Change{s.takeoverChange(takeover{Version: offsetVersion, FolderCreated: s.takeover.FolderCreated, Marker: s.takeover.Marker})}
+	changes := []control.Change{control.SetJSON(s.takeoverKey(), takeover{Version: offsetVersion, FolderCreated: s.takeover.FolderCreated, Marker: s.takeover.Marker})}
 	for _, partition := range s.layout.Numbers() {
 		o, found := offsets[partition]
 		if !found || start == Auto && firsts[partition] > o.Next {
