@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -244,7 +245,7 @@ func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64
 		if k.storage.Store.Volume().Free() < diskMargin+l.bytes() {
 			return errNoDisk
 		}
-		head = appendLabel(binary.AppendUvarint(head[:0], l.seq), label)
+		head = uvarint.AppendSized(binary.AppendUvarint(head[:0], l.seq), label)
 		return copier.Append(ctx, wal.Entry{Log: to.log, Head: head, Body: l.message})
 	})
 	// The step that settled a record which was left out must be on flash too.

@@ -8,13 +8,14 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
 func TestStoredFormOfALetter(t *testing.T) {
 	grant := subscription.Grant{QoS: router.ExactlyOnce, Retain: true, IDs: []uint32{42, 300}}
 	label := appendRecipient(appendRecipient(nil, 1, &subscription.Grant{QoS: router.AtLeastOnce}), 200, &grant)
-	stored := append(appendLabel([]byte{0x09}, label), 0xee)
+	stored := append(uvarint.AppendSized([]byte{0x09}, label), 0xee)
 	if got := hex.EncodeToString(stored); got != "09"+"08"+"0101"+"c801162aac02"+"ee" {
 		t.Fatalf("got %s", got)
 	}

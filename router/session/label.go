@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -15,10 +16,6 @@ import (
 //	label            | recipient | recipient | ...
 //	recipient        | Session number | terms | subscription id | ...
 //	terms            bits 0-1 QoS, bit 2 Retain, the rest the count of ids
-
-func appendLabel(b, label []byte) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(label))), label...)
-}
 
 func appendRecipient(label []byte, number uint64, g *subscription.Grant) []byte {
 	terms := uint64(len(g.IDs))<<3 | uint64(g.QoS)
@@ -32,30 +29,21 @@ func appendRecipient(label []byte, number uint64, g *subscription.Grant) []byte 
 	return label
 }
 
-// cutNumber gives 0 and nothing more for a malformed number. No Session has that one.
-func cutNumber(b []byte) (uint64, []byte) {
-	n, size := binary.Uvarint(b)
-	if size <= 0 {
-		return 0, nil
-	}
-	return n, b[size:]
-}
-
 // cutRecipient reads the first recipient of a label, and its Grant if one is given.
+// A malformed number reads as 0, which no Session has.
 func cutRecipient(label []byte, g *subscription.Grant) (number uint64, rest []byte) {
-	number, rest = cutNumber(label)
-	terms, rest := cutNumber(rest)
+	in := uvarint.Reader{Rest: label}
+	number, terms := in.Next(), in.Next()
 	if g != nil {
 		*g = subscription.Grant{QoS: router.QoS(terms & 3), Retain: terms&(1<<2) != 0, IDs: g.IDs[:0]}
 	}
-	for ids := terms >> 3; ids > 0 && len(rest) > 0; ids-- {
-		var id uint64
-		id, rest = cutNumber(rest)
+	for ids := terms >> 3; ids > 0 && len(in.Rest) > 0; ids-- {
+		id := in.Next()
 		if g != nil {
 			g.IDs = append(g.IDs, uint32(id))
 		}
 	}
-	return number, rest
+	return number, in.Rest
 }
 
 // An entry is a record of either Shard. One that is malformed names nobody.
@@ -65,13 +53,12 @@ type entry struct {
 }
 
 func readEntry(r *wal.Record, archived bool) entry {
-	l, data := entry{seq: r.Offset}, r.Data
+	l, in := entry{seq: r.Offset}, uvarint.Reader{Rest: r.Data}
 	if archived {
-		l.seq, data = cutNumber(data)
+		l.seq = in.Next()
 	}
-	if size, rest := cutNumber(data); size <= uint64(len(rest)) {
-		l.label, l.message = rest[:size], rest[size:]
-	}
+	l.label = in.Sized()
+	l.message = in.Rest
 	return l
 }
 

@@ -36,21 +36,17 @@ func (p *progress) encode() []byte {
 }
 
 // decodeProgress gives the start of the Shard for what it cannot read.
-func decodeProgress(b []byte) (p progress) {
-	var numbers []uint64
-	for n, size := binary.Uvarint(b); size > 0; n, size = binary.Uvarint(b) {
-		numbers, b = append(numbers, n), b[size:]
+func decodeProgress(b []byte) progress {
+	in := uvarint.Reader{Rest: b}
+	p := progress{version: in.Next(), sent: in.Next(), maybeSent: in.Next()}
+	for count := in.Next(); count > 0 && !in.Bad; count-- {
+		p.open = append(p.open, p.sent-in.Next())
 	}
-	if len(numbers) < 4 || numbers[3] > uint64(len(numbers)-4) {
-		return p
+	if in.Bad {
+		return progress{}
 	}
-	p.version, p.sent, p.maybeSent = numbers[0], numbers[1], numbers[2]
-	for i, n := range numbers[4:] {
-		if uint64(i) < numbers[3] {
-			p.open = append(p.open, p.sent-n)
-		} else {
-			p.released = append(p.released, uint16(n))
-		}
+	for id := in.Next(); !in.Bad; id = in.Next() {
+		p.released = append(p.released, uint16(id))
 	}
 	return p
 }

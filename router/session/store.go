@@ -27,6 +27,7 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -141,7 +142,7 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	}
 	k.hub = subscription.NewHub(func(p *router.Publish, label []byte, m *router.Message) {
 		var small [128]byte
-		p.Store(k.log, appendLabel(small[:0], label), m)
+		p.Store(k.log, uvarint.AppendSized(small[:0], label), m)
 	})
 	if err := k.restore(); err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
