@@ -73,11 +73,7 @@ func (m *Map) Apply(ctx context.Context, changes ...Change) (wal.Ticket, error) 
 
 // Commit is Apply that waits for the sync.
 func (m *Map) Commit(ctx context.Context, changes ...Change) error {
-	ticket, err := m.Apply(ctx, changes...)
-	if err != nil {
-		return err
-	}
-	return ticket.Wait()
+	return wal.Await(m.Apply(ctx, changes...))
 }
 
 // Get returns a value, which must not be changed, or nil.
