@@ -11,8 +11,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
-	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/test/rig/kafka"

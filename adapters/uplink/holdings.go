@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/audit"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
-	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/storage"

@@ -8,7 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
-	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/wal"
 )
 

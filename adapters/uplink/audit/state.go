@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/stream"
 )

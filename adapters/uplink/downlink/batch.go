@@ -5,24 +5,17 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-)
 
-// Where a batch has its fields.
-const (
-	lengthAt, lengthEnd = 8, 12
-	magicAt             = 16
-	checkedFrom         = 21
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 )
 
 // A batch's attributes.
 const (
-	codecBits        = 0x07
 	appendTimeBit    = 0x08
 	transactionalBit = 0x10
 	controlBit       = 0x20
@@ -48,15 +41,15 @@ func (s *session) unpack(a *kmsg.FetchResponseTopicPartition, from int64, visit 
 	})
 	aborting := map[int64]bool{}
 	next = from
-	for in := a.RecordBatches; len(in) > magicAt; {
-		size := lengthEnd + int64(binary.BigEndian.Uint32(in[lengthAt:]))
+	for in := a.RecordBatches; len(in) > record.MagicAt; {
+		size := record.LengthEnd + int64(binary.BigEndian.Uint32(in[record.LengthEnd-4:]))
 		if size > int64(len(in)) {
 			break // a broker cuts the last one short
 		}
 		var b kmsg.RecordBatch
-		if in[magicAt] != 2 {
+		if in[record.MagicAt] != 2 {
 			return next, fmt.Errorf("the batch at offset %d is in the format of Kafka before 0.11", next)
-		} else if b.ReadFrom(in[:size]) != nil || uint32(b.CRC) != crc32.Checksum(in[checkedFrom:size], crc32.MakeTable(crc32.Castagnoli)) {
+		} else if b.ReadFrom(in[:size]) != nil || uint32(b.CRC) != record.Checksum(in[:size]) {
 			return next, fmt.Errorf("the batch at offset %d: %w", next, errCorrupt)
 		}
 		in = in[size:]
@@ -79,7 +72,7 @@ func (s *session) unpack(a *kmsg.FetchResponseTopicPartition, from int64, visit 
 }
 
 func (s *session) unpackBatch(b *kmsg.RecordBatch, next *int64, visit func(fetched) error) error {
-	records, err := s.client.Unpack(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits))
+	records, err := s.client.Unpack(b.Records, kgo.CompressionCodecType(b.Attributes&record.CodecBits))
 	if err != nil {
 		return err
 	}

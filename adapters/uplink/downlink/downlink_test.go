@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -70,7 +71,7 @@ func TestRecordThatMakesNoTopicIsCountedAndHoldsUpNoOther(t *testing.T) {
 		{Key: []byte("\xff"), Headers: verb},
 		{Key: []byte(strings.Repeat("a/", 70)), Headers: verb},
 		{Key: []byte("press"), Headers: headers("verb", "set", "sluice-reply-to", "+")},
-		{Key: []byte("press"), Headers: append(make([]kgo.RecordHeader, maxHeaders), verb...)},
+		{Key: []byte("press"), Headers: append(make([]kgo.RecordHeader, record.MaxHeaders), verb...)},
 		{Key: []byte("hall/press"), Headers: verb, Value: []byte("good")},
 	})
 	r.start()

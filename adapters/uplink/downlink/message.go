@@ -1,24 +1,14 @@
 package downlink
 
 import (
-	"errors"
 	"fmt"
 	"iter"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
-	"github.com/sluice-mq/sluice/adapters/uplink/internal/record"
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/topic"
-)
-
-const (
-	maxHeaders = 1024
-	// maxPropertyBytes is the most that other protocols can carry.
-	maxPropertyBytes = 1<<16 - 1
 )
 
 func (r fetched) allHeaders() iter.Seq2[string, []byte] {
@@ -70,36 +60,10 @@ func (d *Downlink) fill(m *router.Message, partition int32, r fetched) (err erro
 	}
 	count := 0
 	for name, value := range r.allHeaders() {
-		if count++; count > maxHeaders {
-			return fmt.Errorf("it has over %d headers", maxHeaders)
+		if count++; count > record.MaxHeaders {
+			return fmt.Errorf("it has over %d headers", record.MaxHeaders)
 		}
-		addHeader(m, name, value)
+		record.AddHeader(m, name, value)
 	}
-	switch {
-	case max(len(m.ContentType), len(m.ReplyTo), len(m.Correlation)) > maxPropertyBytes:
-		return errors.New("a sluice- header is 64 KiB or more")
-	case !utf8.ValidString(m.ContentType) || strings.Contains(m.ContentType, "\x00"):
-		return errors.New(record.ContentTypeHeader + " is not text")
-	case m.ReplyTo != "" && topic.Check(m.ReplyTo) != nil:
-		return errors.New(record.ReplyToHeader + " is not a Topic")
-	}
-	return nil
-}
-
-func addHeader(m *router.Message, name string, value []byte) {
-	switch {
-	case strings.EqualFold(name, record.ContentTypeHeader):
-		m.ContentType = string(value)
-	case strings.EqualFold(name, record.ReplyToHeader):
-		m.ReplyTo = string(value)
-	case strings.EqualFold(name, record.CorrelationHeader):
-		m.Correlation = value
-	case strings.EqualFold(name, router.KeyHeader): // the record has a key of its own
-	default:
-		index := len(m.Headers)
-		m.AddHeader(strings.Clone(name), string(value))
-		if value == nil && len(m.Headers) > index {
-			m.NullHeaders = append(m.NullHeaders, index)
-		}
-	}
+	return record.CheckProperties(m)
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/klauspost/compress/snappy/xerial"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
+
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 )
 
 const (
@@ -34,7 +36,7 @@ func (f *Inflater) Inflate(b *Batch, room []byte) (err error) {
 	defer f.mu.Unlock()
 	var plain []byte
 	room = room[:cap(room)]
-	switch b.Attributes & codecBits {
+	switch b.Attributes & record.CodecBits {
 	case codecGzip:
 		plain, err = f.gunzip(b.Records, room)
 	case codecSnappy:
@@ -52,7 +54,7 @@ func (f *Inflater) Inflate(b *Batch, room []byte) (err error) {
 	case err != nil:
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	b.Records, b.Attributes = plain, b.Attributes&^codecBits
+	b.Records, b.Attributes = plain, b.Attributes&^record.CodecBits
 	return nil
 }
 

@@ -5,37 +5,19 @@ package batch
 import (
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/topic"
 )
 
 const (
 	// HeadBytes is the size of a batch without its records.
 	HeadBytes = 61
-	// The length counts what follows it, and the checksum covers what follows it.
-	lengthEnd, magicAt, checksumEnd = 12, 16, 21
 
-	codecBits       = 0b111
 	transactionBits = 0b11 << 4
-
-	maxHeaders = 1024
-)
-
-// The gateway's own headers, in the order in which they come. A producer may set the last three.
-const (
-	topicHeader       = "sluice-topic"
-	idHeader          = "sluice-id"
-	timeHeader        = "sluice-time"
-	contentTypeHeader = "sluice-content-type"
-	replyToHeader     = "sluice-reply-to"
-	correlationHeader = "sluice-correlation"
 )
 
 // Reasons to refuse a batch. Each may come wrapped with its cause.
@@ -48,19 +30,17 @@ var (
 	ErrTooLarge      = errors.New("the batch is too large; send smaller ones, or raise kafka.max_batch_size")
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // A Batch points into the bytes that it was read from.
 type Batch struct{ kmsg.RecordBatch }
 
 // Read takes exactly one batch, and checks all of it but its records.
 func (b *Batch) Read(data []byte) error {
 	switch {
-	case len(data) > magicAt && data[magicAt] < 2:
+	case len(data) > record.MagicAt && data[record.MagicAt] < 2:
 		return ErrOldFormat
-	case b.ReadFrom(data) != nil || b.Magic != 2 || int(b.Length) != len(data)-lengthEnd:
+	case b.ReadFrom(data) != nil || b.Magic != 2 || int(b.Length) != len(data)-record.LengthEnd:
 		return fmt.Errorf("%w: a partition takes one whole batch", ErrInvalid)
-	case uint32(b.CRC) != crc32.Checksum(data[checksumEnd:], castagnoli):
+	case uint32(b.CRC) != record.Checksum(data):
 		return ErrCorrupt
 	case b.Attributes&transactionBits != 0:
 		return ErrTransactional
@@ -73,7 +53,7 @@ func (b *Batch) Read(data []byte) error {
 }
 
 // Compressed says that the Batch needs an [Inflater] before its records are read.
-func (b *Batch) Compressed() bool { return b.Attributes&codecBits != 0 }
+func (b *Batch) Compressed() bool { return b.Attributes&record.CodecBits != 0 }
 
 // Check reads every record.
 func (b *Batch) Check() error {
@@ -111,45 +91,19 @@ func (r *Records) Next(m *router.Message) error {
 		Headers: m.Headers[:0],
 	}
 	count := in.VarintArrayLen()
-	if count > maxHeaders {
-		return fmt.Errorf("%w: a record has over %d headers", ErrInvalid, maxHeaders)
+	if count > record.MaxHeaders {
+		return fmt.Errorf("%w: a record has over %d headers", ErrInvalid, record.MaxHeaders)
 	}
 	for range count {
-		if err := addHeader(m, in.UnsafeVarintString(), in.VarintBytes()); err != nil {
-			return err
+		if !record.AddHeader(m, in.UnsafeVarintString(), in.VarintBytes()) {
+			continue
+		}
+		if err := record.CheckProperties(m); err != nil {
+			return fmt.Errorf("%w: %w", ErrInvalid, err)
 		}
 	}
 	if !in.Ok() || len(in.Src) > 0 {
 		return fmt.Errorf("%w: a record's length is wrong", ErrInvalid)
-	}
-	return nil
-}
-
-func addHeader(m *router.Message, name string, value []byte) error {
-	text := kbin.UnsafeString(value)
-	switch {
-	case strings.EqualFold(name, contentTypeHeader):
-		m.ContentType = text
-		if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
-			return fmt.Errorf("%w: %s is not text", ErrInvalid, contentTypeHeader)
-		}
-	case strings.EqualFold(name, replyToHeader):
-		m.ReplyTo = text
-		if text != "" && topic.Check(text) != nil {
-			return fmt.Errorf("%w: %s is not a Topic", ErrInvalid, replyToHeader)
-		}
-	case strings.EqualFold(name, correlationHeader):
-		m.Correlation = value
-	case strings.EqualFold(name, router.KeyHeader): // the record has a key of its own
-	default:
-		index := len(m.Headers)
-		m.AddHeader(name, text)
-		if value == nil && len(m.Headers) > index {
-			m.NullHeaders = append(m.NullHeaders, index)
-		}
-	}
-	if max(len(m.ContentType), len(m.ReplyTo), len(m.Correlation)) > 1<<16-1 { // which no other protocol could carry
-		return fmt.Errorf("%w: a sluice- header is 64 KiB or more", ErrInvalid)
 	}
 	return nil
 }

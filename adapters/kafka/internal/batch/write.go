@@ -2,7 +2,6 @@ package batch
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"slices"
 	"strconv"
 	"unicode/utf8"
@@ -10,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -77,16 +77,16 @@ func (w *Writer) Add(epoch wal.Epoch, offset uint64, m *router.Message) {
 
 func appendHeaders(b []byte, m *router.Message, id []byte) []byte {
 	optional := [...]router.Header{
-		{Name: contentTypeHeader, Value: m.ContentType},
-		{Name: replyToHeader, Value: m.ReplyTo},
-		{Name: correlationHeader, Value: kbin.UnsafeString(m.Correlation)},
+		{Name: record.ContentTypeHeader, Value: m.ContentType},
+		{Name: record.ReplyToHeader, Value: m.ReplyTo},
+		{Name: record.CorrelationHeader, Value: kbin.UnsafeString(m.Correlation)},
 	}
 	set := slices.DeleteFunc(optional[:], func(h router.Header) bool { return h.Value == "" })
 	b = kbin.AppendVarint(b, int32(3+len(set)+len(m.Tags)+len(m.Headers)))
 	var digits [20]byte
-	b = appendHeader(b, topicHeader, m.Topic)
-	b = appendHeader(b, idHeader, id)
-	b = appendHeader(b, timeHeader, strconv.AppendInt(digits[:0], m.Arrived, 10))
+	b = appendHeader(b, record.TopicHeader, m.Topic)
+	b = appendHeader(b, record.IDHeader, id)
+	b = appendHeader(b, record.TimeHeader, strconv.AppendInt(digits[:0], m.Arrived, 10))
 	for _, h := range set {
 		b = appendHeader(b, h.Name, h.Value)
 	}
@@ -115,8 +115,8 @@ func appendHeader[T string | []byte](b []byte, name string, value T) []byte {
 // a consumer passes those that were left out, as it does in a compacted topic.
 func (w *Writer) Finish(next uint64) []byte {
 	data := w.buf[w.start:]
-	w.head.Length, w.head.LastOffsetDelta = int32(len(data)-lengthEnd), int32(int64(next)-1-w.head.FirstOffset)
+	w.head.Length, w.head.LastOffsetDelta = int32(len(data)-record.LengthEnd), int32(int64(next)-1-w.head.FirstOffset)
 	w.head.AppendTo(data[:0])
-	binary.BigEndian.PutUint32(data[checksumEnd-4:], crc32.Checksum(data[checksumEnd:], castagnoli))
+	binary.BigEndian.PutUint32(data[record.ChecksumEnd-4:], record.Checksum(data))
 	return w.buf
 }

@@ -1,4 +1,4 @@
-// Package record owns the form that a Message takes in cloud Kafka.
+// Package record owns the form that a Message takes in Kafka, for the listener, the uplink and the downlink.
 package record
 
 import (
