@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/adapters/bridge"
-	"github.com/sluice-mq/sluice/adapters/uplink"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
@@ -91,11 +90,6 @@ func (r runningBridge) noteWorking(working map[string]bool) {
 	working["bridge "+b.Name] = b.Error == "" &&
 		!slices.ContainsFunc(b.Forwards, func(f bridge.ForwardStatus) bool { return f.Paused != "" }) &&
 		!slices.ContainsFunc(b.Subscriptions, func(sub bridge.SubscriptionStatus) bool { return sub.Error != "" })
-}
-
-func (r runningBridge) RetryAsides(ctx context.Context, stream string) (outcome uplink.Replayed, err error) {
-	outcome.Sent, outcome.Refused, err = r.Bridge.RetryAsides(ctx, stream)
-	return outcome, err
 }
 
 func bridgeMetrics(s *Status, p *metrics.Page) {

@@ -24,6 +24,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
 	"github.com/sluice-mq/sluice/adapters/bridge/mark"
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
@@ -104,13 +105,13 @@ const maxDelay = 20 * time.Second
 
 // A Bridge exchanges Messages with one remote until it is closed.
 type Bridge struct {
-	options  Options
-	storage  *storage.Storage
-	link     *link.Link
-	mark     string
-	forwards []*forwarder
-	sources  []*source
-	echoes   echoes
+	forward.Set[*forwarder]
+	options Options
+	storage *storage.Storage
+	link    *link.Link
+	mark    string
+	sources []*source
+	echoes  echoes
 	// inwardFault is why the remote's Messages cannot be stored.
 	inwardFault link.Fault
 	// Of the remote's Messages that were given up on, the invalid ones were never published.
@@ -137,6 +138,7 @@ func Start(o Options) (*Bridge, error) {
 	st := namespace.Storage()
 	log := st.Logger.With("bridge", o.Name)
 	b := &Bridge{
+		Set:     forward.Set[*forwarder]{Where: "bridge " + o.Name},
 		options: o, storage: st, link: link.New(link.Options{Log: log, MaxDelay: maxDelay, Jitter: 0.5, TimeScale: o.timeScale}),
 		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
 		inwardFault: link.Fault{
@@ -146,7 +148,7 @@ func Start(o Options) (*Bridge, error) {
 			LogEnd: func() { log.Info("taking the remote's messages again", "event", "inward") },
 		},
 	}
-	b.invalid, b.redelivery = st.Losses.Counter(b.where(), loss.Invalid), b.link.NewBackoff(maxDelay)
+	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Invalid), b.link.NewBackoff(maxDelay)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {
 			b.Close()
@@ -159,8 +161,6 @@ func Start(o Options) (*Bridge, error) {
 
 // Close lets what is in flight be acknowledged, for a few seconds at most.
 func (b *Bridge) Close() { b.link.Close() }
-
-func (b *Bridge) where() string { return "bridge " + b.options.Name }
 
 // runSession returns nil if this side closed the connection, as it does in order to connect again.
 func (b *Bridge) runSession(context.Context) error {

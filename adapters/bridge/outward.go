@@ -69,17 +69,17 @@ type pending struct {
 
 func (b *Bridge) addForward(o Forward) error {
 	shared, err := forward.Open(o.Stream, forward.Options{
-		Link: b.link, Gateway: b.options.Gateway, Reader: Reader(b.options.Name), Where: b.where(), Losses: &b.storage.Losses,
+		Link: b.link, Gateway: b.options.Gateway, Reader: Reader(b.options.Name), Where: b.Where, Losses: &b.storage.Losses,
 	})
 	if err != nil {
 		return err
 	}
-	f := &forwarder{Forward: shared, options: o, expired: b.storage.Losses.Counter(b.where(), loss.Expired)}
+	f := &forwarder{Forward: shared, options: o, expired: b.storage.Losses.Counter(b.Where, loss.Expired)}
 	for _, shard := range f.Shards() {
 		b.senders = append(b.senders, &sender{Sender: forward.NewSender[*pending](shard, f.NewPause(maxDelay)), forward: f, shard: shard})
 	}
 	retries := &sender{Sender: forward.NewSender[*pending](f.AsideSource(), f.NewPause(maxDelay)), forward: f}
-	b.forwards, b.senders = append(b.forwards, f), append(b.senders, retries)
+	b.Forwards, b.senders = append(b.Forwards, f), append(b.senders, retries)
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -26,6 +27,8 @@ const (
 	// keptGaps caps a Cursor's Gaps. Older ones are in the ledger.
 	keptGaps        = 32
 	maxExcerptBytes = 100
+	// retryPoll is how often a retry looks whether it is done.
+	retryPoll = 20 * time.Millisecond
 )
 
 // An isolation finds out why the remote refuses a record without saying, as an MQTT
@@ -191,6 +194,31 @@ func (l *sender) keep(ctx context.Context, r wal.Record, cause string) error {
 		r = page.Records[0]
 	}
 	return l.Source.Keep(ctx, r, cause)
+}
+
+// RetryAsides offers the remote a Stream's records that were set aside. Those that
+// it still refuses stay. If the wait is cut short, the Bridge goes on with them.
+func (b *Bridge) RetryAsides(ctx context.Context, name string) (outcome forward.Replayed, err error) {
+	f, err := b.Find(name)
+	if err != nil {
+		return outcome, err
+	}
+	if cause := b.link.Fault.Cause(); cause != "" {
+		return outcome, fmt.Errorf("bridge %s is down: %s", b.options.Name, cause)
+	}
+	sentBefore, refusedBefore, end := f.resent.Load(), f.refusedAgain.Load(), f.Aside.Span().Next
+	f.retryEnd.Store(end)
+	b.link.Wake()
+	for f.Aside.Span().First < end {
+		select {
+		case <-time.After(retryPoll):
+		case <-ctx.Done():
+			return outcome, ctx.Err()
+		case <-b.link.Stopping().Done():
+			return outcome, errors.New("the bridge was stopped before all were sent; try again")
+		}
+	}
+	return forward.Replayed{Sent: f.resent.Load() - sentBefore, Refused: f.refusedAgain.Load() - refusedBefore}, nil
 }
 
 // excerpt cuts a Topic down to what a report needs.

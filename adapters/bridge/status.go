@@ -66,7 +66,7 @@ func (b *Bridge) Status() Status {
 		Name: b.options.Name, State: state.State, Error: state.Error, Forwards: []ForwardStatus{}, Subscriptions: []SubscriptionStatus{},
 		InwardPaused: b.inwardFault.Cause(), Refused: b.refused(), LastRefusal: b.lastRefusal,
 	}
-	for _, f := range b.forwards {
+	for _, f := range b.Forwards {
 		s.Forwards = append(s.Forwards, f.status())
 	}
 	for _, src := range b.sources {

@@ -125,7 +125,7 @@ func TestDiscardedRecordsStayDeclared(t *testing.T) {
 func TestSetAsideRecordHasTheStoredForm(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, newCloud(t), false).start()
-	a := r.uplink.forwards[0].Aside
+	a := r.uplink.Forwards[0].Aside
 	must(t, a.Add(t.Context(), forward.ID{Gateway: "g", Namespace: "n", Stream: "s", Shard: 1, Epoch: 0xab, Offset: 7}.String(), "why", []byte("message")))
 	page := &r.uplink.page
 	r.uplink.Close()

@@ -37,7 +37,7 @@ func (u *Uplink) cursors() state.Entry {
 	e := u.entry
 	e.Cursors = map[string][]state.Position{}
 	maps.Copy(e.Cursors, u.committed.others)
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		positions := make([]state.Position, len(f.shards))
 		for i, s := range f.shards {
 			p := s.progress()
@@ -171,7 +171,7 @@ func (s *session) readCursors(name string) (found state.Entry, at int64, err err
 // has records that this folder once had and now lacks, as after a restore from a backup.
 func (u *Uplink) adopt(found state.Entry) (restored bool) {
 	own := found.Folder == u.entry.Folder
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		positions := found.Cursors[f.key()]
 		for i, s := range f.shards[:min(len(f.shards), len(positions))] {
 			switch p, log := positions[i], s.Log(); {
@@ -216,7 +216,7 @@ func (s *session) adoptBounds() error {
 		if err != nil || b == nil || b.Sent <= b.First || e.Gateway != s.options.Gateway || e.Uplink != s.options.Name && e.Uplink != s.options.RenamedFrom {
 			return
 		}
-		for _, f := range s.forwards {
+		for _, f := range s.Forwards {
 			if f.Namespace == b.Namespace && f.Name == b.Stream && b.Shard >= 0 && b.Shard < len(f.shards) {
 				f.shards[b.Shard].adopt(state.Position{Epoch: b.Epoch, Offset: b.Sent})
 			}

@@ -47,7 +47,7 @@ type forwarder struct {
 
 func (u *Uplink) addForward(o Forward) error {
 	shared, err := forward.Open(o.Stream, forward.Options{
-		Link: u.link, Gateway: u.options.Gateway, Reader: u.options.Name, Where: u.where(), Losses: &u.storage.Losses,
+		Link: u.link, Gateway: u.options.Gateway, Reader: u.options.Name, Where: u.Where, Losses: &u.storage.Losses,
 		Priority: o.Priority, LogEachCause: true,
 	})
 	if err != nil {
@@ -66,7 +66,7 @@ func (u *Uplink) addForward(o Forward) error {
 		s.bounds.open(u, s)
 		f.shards, u.senders = append(f.shards, s), append(u.senders, s.sender)
 	}
-	u.forwards = append(u.forwards, f)
+	u.Forwards = append(u.Forwards, f)
 	f.history, err = u.openHistory(f)
 	return err
 }

@@ -305,7 +305,7 @@ func (f *forwarder) missing() (m Missing) {
 
 // DismissMissing ends the report of what a forward's present topic may lack, and returns it.
 func (u *Uplink) DismissMissing(ctx context.Context, stream string) (Missing, error) {
-	f, err := u.forwardOf(stream)
+	f, err := u.Find(stream)
 	if err != nil {
 		return Missing{}, err
 	}

@@ -15,14 +15,7 @@ import (
 )
 
 // A Replayed counts the outcome of sending records again.
-type Replayed struct {
-	Sent uint64 `json:"sent"`
-	// Refused ones were refused by Kafka, and Unreadable ones damaged or removed meanwhile.
-	Refused    uint64 `json:"refused"`
-	Unreadable uint64 `json:"unreadable"`
-	// Downlinked ones came from Kafka, and are never sent to it.
-	Downlinked uint64 `json:"downlinked"`
-}
+type Replayed = forward.Replayed
 
 // A replay is the source of a sender that sends records again at an operator's
 // wish, through the same producer and under the same cap as all else.
@@ -116,7 +109,7 @@ type Resent struct {
 // It leaves out those that the gateway no longer has or has yet to send.
 // Missing ones that it no longer has stay missing until they are dismissed.
 func (u *Uplink) Resend(ctx context.Context, s Selection) (all []Resent, err error) {
-	f, err := u.forwardOf(s.Stream)
+	f, err := u.Find(s.Stream)
 	if err != nil {
 		return nil, err
 	}
@@ -185,19 +178,10 @@ func (s *shard) choose(want Selection) (Resent, error) {
 	return r, nil
 }
 
-// Asides lists the oldest records of a Stream that are set aside, and counts them all.
-func (u *Uplink) Asides(name string) (list []stream.AsideRecord, total uint64, err error) {
-	f, err := u.forwardOf(name)
-	if err != nil {
-		return nil, 0, err
-	}
-	return f.Aside.List()
-}
-
 // RetryAsides sends a Stream's records that were set aside, marked as resent.
 // Those that Kafka still refuses stay.
 func (u *Uplink) RetryAsides(ctx context.Context, stream string) (Replayed, error) {
-	f, err := u.forwardOf(stream)
+	f, err := u.Find(stream)
 	if err != nil {
 		return Replayed{}, err
 	}
@@ -209,9 +193,9 @@ func (u *Uplink) RetryAsides(ctx context.Context, stream string) (Replayed, erro
 	return u.replay(&replay{Source: f.AsideSource(), ctx: ctx}, f, span)
 }
 
-// DiscardAsides deletes a Stream's records that were set aside, and counts them. Their Gaps stay declared.
+// DiscardAsides is the Set's, but is refused during a replay, and wakes a forward that waits for the room.
 func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
-	f, err := u.forwardOf(stream)
+	f, err := u.Find(stream)
 	if err != nil {
 		return 0, err
 	}
@@ -219,12 +203,12 @@ func (u *Uplink) DiscardAsides(stream string) (uint64, error) {
 		return 0, f.busy()
 	}
 	defer f.replaying.Store(false)
-	discarded := f.DiscardAside()
+	discarded, err := u.Set.DiscardAsides(stream)
 	if discarded > 0 {
 		f.freed.Store(true)
 		u.link.Wake()
 	}
-	return discarded, nil
+	return discarded, err
 }
 
 func (f *forwarder) busy() error {
@@ -266,7 +250,7 @@ func (u *Uplink) updateReplays() {
 	fresh := u.replays
 	u.replays = nil
 	u.replaysMu.Unlock()
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		if f.freed.Swap(false) && f.noRoom {
 			f.pause.CutShort()
 		}

@@ -79,7 +79,7 @@ func (s *session) statePartition() int32 {
 
 // unreported reports whether the state topic lacks anything.
 func (u *Uplink) unreported() bool {
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		if len(f.Cursor.Gaps()) > 0 {
 			return true
 		}
@@ -132,7 +132,7 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 		s.reports.notBefore = time.Now().Add(s.link.Scaled(reportGap))
 		others = append(s.boundsEntries(rep), others...)
 	}
-	for _, f := range s.forwards {
+	for _, f := range s.Forwards {
 		for _, g := range f.Cursor.Gaps() {
 			e := s.entry
 			e.Gap = gapOf(f.Namespace, f.Name, g)
@@ -163,7 +163,7 @@ func gapOf(namespace, name string, g stream.Gap) *state.Gap {
 }
 
 func (u *Uplink) boundsEntries(rep *report) (entries []state.Entry) {
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		for _, s := range f.shards {
 			s.bounds.update()
 			for _, b := range s.bounds.epochs {

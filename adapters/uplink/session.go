@@ -144,7 +144,7 @@ func (s *session) run(ctx context.Context) (err error) {
 }
 
 func (s *session) open() error {
-	if len(s.forwards) == 0 {
+	if len(s.Forwards) == 0 {
 		return nil // its account may be one that can only read, for a downlink
 	}
 	if s.options.ExactlyOnce {

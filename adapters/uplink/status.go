@@ -45,7 +45,7 @@ func (u *Uplink) Status() Status {
 		Name: u.options.Name, Status: u.link.Status(), StateError: u.stateFault.Cause(), Forwards: []ForwardStatus{},
 		SentBytes: u.traffic.Sent.Load(), ReceivedBytes: u.traffic.Received.Load(),
 	}
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		// The backlog comes first, so that when it is 0 the other counts are complete.
 		status := ForwardStatus{Namespace: f.Namespace, Stream: f.Name, Topic: string(f.template), Backlog: f.Cursor.Backlog()}
 		status.Sent, status.SetAside, status.SetAsideDropped = f.Sent.Load(), f.Aside.Span().Len(), f.Aside.Dropped()

@@ -68,7 +68,7 @@ func (s *session) verifyTargets() error {
 	if all {
 		s.verifiedAll = now
 	}
-	for _, f := range s.forwards {
+	for _, f := range s.Forwards {
 		if sent := f.Sent.Load(); all || sent != f.sentAtVerify {
 			f.sentAtVerify = sent
 			if err := s.verifyTarget(f, first); err != nil {
@@ -85,7 +85,7 @@ func (s *session) verifyAllDue() time.Time {
 
 // verifyDue is when verifyTargets next has work.
 func (s *session) verifyDue() time.Time {
-	if slices.ContainsFunc(s.forwards, func(f *forwarder) bool { return f.Sent.Load() != f.sentAtVerify }) {
+	if slices.ContainsFunc(s.Forwards, func(f *forwarder) bool { return f.Sent.Load() != f.sentAtVerify }) {
 		return earliest(s.verified.Add(verifyEvery), s.verifyAllDue())
 	}
 	return s.verifyAllDue()
@@ -197,7 +197,7 @@ func (u *Uplink) noteStateTopic(t cluster.Topic) (remade bool) {
 	}
 	u.link.Log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
 		"event", "state_topic", "topic", t.Name)
-	for _, f := range u.forwards {
+	for _, f := range u.Forwards {
 		for _, s := range f.shards {
 			for _, b := range s.bounds.epochs {
 				b.reportedNext, b.reportedSent = 0, 0

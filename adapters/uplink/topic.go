@@ -37,7 +37,7 @@ func (t *topic) expire() { t.expires = time.Time{} }
 // checkTopics creates the topics of forwards that have yet to send, so that
 // consumers find them and a mistake shows before there is a backlog.
 func (s *session) checkTopics() error {
-	for _, f := range s.forwards {
+	for _, f := range s.Forwards {
 		if !f.unchecked || f.pause.Waiting() {
 			continue
 		}

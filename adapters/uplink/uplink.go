@@ -57,13 +57,13 @@ const duplicateIDDelay = 5 * time.Minute
 
 // An Uplink forwards Streams to one cluster until it is closed.
 type Uplink struct {
+	forward.Set[*forwarder]
 	options Options
 	storage *storage.Storage
 	link    *link.Link
 	// entry is what this run puts in each record of the state topic.
-	entry    state.Entry
-	forwards []*forwarder
-	traffic  cluster.Traffic
+	entry   state.Entry
+	traffic cluster.Traffic
 	// stateFault is why the state topic cannot be written.
 	stateFault link.Fault
 	// skew is the cluster's time less the steady time, in microseconds, or 0 if unknown.
@@ -85,6 +85,7 @@ type Uplink struct {
 func Start(st *storage.Storage, o Options) (*Uplink, error) {
 	log := st.Logger.With("uplink", o.Name)
 	u := &Uplink{
+		Set:     forward.Set[*forwarder]{Where: "uplink " + o.Name},
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}),
 		entry:  state.Entry{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: folderID(st), Run: rand.Text()[:10]},
 		topics: map[string]*topic{},
@@ -137,10 +138,4 @@ func (u *Uplink) runSession(ctx context.Context) error {
 		return err
 	}
 	return &link.RefusedError{Err: err}
-}
-
-func (u *Uplink) where() string { return "uplink " + u.options.Name }
-
-func (u *Uplink) forwardOf(stream string) (*forwarder, error) {
-	return forward.Find(u.forwards, u.where(), stream)
 }

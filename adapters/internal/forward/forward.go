@@ -66,26 +66,57 @@ func Open(s *stream.Stream, o Options) (*Forward, error) {
 	}, nil
 }
 
+// Paused says why nothing is being sent, or is empty. Any goroutine may ask.
+func (f *Forward) Paused() string { return f.paused.Cause() }
+
 func (f *Forward) base() *Forward { return f }
 
-// Find picks, of a link's Forwards, the one of the named Stream.
-func Find[F interface{ base() *Forward }](all []F, where, stream string) (found F, err error) {
-	for _, f := range all {
-		if f.base().Name == stream {
+// A Set holds a link's Forwards, each within the link's own type. The link embeds it.
+type Set[F interface{ base() *Forward }] struct {
+	// Where names the link, as in "bridge hall".
+	Where    string
+	Forwards []F
+}
+
+// Find picks the Forward of the named Stream.
+func (s *Set[F]) Find(name string) (found F, err error) {
+	for _, f := range s.Forwards {
+		if f.base().Name == name {
 			return f, nil
 		}
 	}
-	return found, fmt.Errorf("%s does not forward a Stream called %q", where, stream)
+	return found, fmt.Errorf("%s does not forward a Stream called %q", s.Where, name)
 }
 
-// DiscardAside deletes the records that were set aside, and counts them. Their Gaps stay declared.
-func (f *Forward) DiscardAside() uint64 {
+// Asides lists the oldest records of a Stream that are set aside, and counts them all.
+func (s *Set[F]) Asides(name string) (list []stream.AsideRecord, total uint64, err error) {
+	f, err := s.Find(name)
+	if err != nil {
+		return nil, 0, err
+	}
+	return f.base().Aside.List()
+}
+
+// DiscardAsides deletes a Stream's records that were set aside, and counts them. Their Gaps stay declared.
+func (s *Set[F]) DiscardAsides(name string) (uint64, error) {
+	found, err := s.Find(name)
+	if err != nil {
+		return 0, err
+	}
+	f := found.base()
 	discarded := f.Aside.Discard()
 	if discarded > 0 {
 		f.options.Link.Log.Warn("discarded what was set aside", "event", "discard", "stream", f.Name, "records", discarded)
 	}
-	return discarded
+	return discarded, nil
 }
 
-// Paused says why nothing is being sent, or is empty. Any goroutine may ask.
-func (f *Forward) Paused() string { return f.paused.Cause() }
+// A Replayed counts the outcome of sending records again.
+type Replayed struct {
+	Sent uint64 `json:"sent"`
+	// Refused ones were refused by the remote, and Unreadable ones damaged or removed meanwhile.
+	Refused    uint64 `json:"refused"`
+	Unreadable uint64 `json:"unreadable"`
+	// Downlinked ones came from Kafka, and are never sent to it.
+	Downlinked uint64 `json:"downlinked"`
+}
