@@ -113,7 +113,7 @@ type Bridge struct {
 	sources []*source
 	echoes  echoes
 	// inwardFault is why the remote's Messages cannot be stored.
-	inwardFault link.Fault
+	inwardFault *link.Fault
 	// Of the remote's Messages that were given up on, the invalid ones were never published.
 	// The rest were refused by the router or for want of a right, and are counted as losses there.
 	invalid   *loss.Counter
@@ -141,12 +141,7 @@ func Start(o Options) (*Bridge, error) {
 		Set:     forward.Set[*forwarder]{Where: "bridge " + o.Name},
 		options: o, storage: st, link: link.New(link.Options{Log: log, MaxDelay: maxDelay, Jitter: 0.5, TimeScale: o.timeScale}),
 		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
-		inwardFault: link.Fault{
-			LogCause: func(cause string) {
-				log.Warn("cannot store the remote's messages, which are left waiting there", "event", "inward", "cause", cause)
-			},
-			LogEnd: func() { log.Info("taking the remote's messages again", "event", "inward") },
-		},
+		inwardFault: link.NewFault(log, "inward", "cannot store the remote's messages, which are left waiting there", "taking the remote's messages again"),
 	}
 	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Invalid), b.link.NewBackoff(maxDelay)
 	for _, f := range o.Forwards {

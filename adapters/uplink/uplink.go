@@ -65,7 +65,7 @@ type Uplink struct {
 	entry   state.Entry
 	traffic cluster.Traffic
 	// stateFault is why the state topic cannot be written.
-	stateFault link.Fault
+	stateFault *link.Fault
 	// skew is the cluster's time less the steady time, in microseconds, or 0 if unknown.
 	skew atomic.Int64
 
@@ -89,14 +89,10 @@ func Start(st *storage.Storage, o Options) (*Uplink, error) {
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}),
 		entry:  state.Entry{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: folderID(st), Run: rand.Text()[:10]},
 		topics: map[string]*topic{},
-		stateFault: link.Fault{
-			LogCause: func(cause string) {
-				log.Warn("cannot write the state topic; records are still delivered, and gaps wait on the gateway", "event", "state_topic", "cause", cause)
-			},
-			LogEnd:    func() { log.Info("the state topic can be written again", "event", "state_topic") },
-			EachCause: true,
-		},
+		stateFault: link.NewFault(log, "state_topic",
+			"cannot write the state topic; records are still delivered, and gaps wait on the gateway", "the state topic can be written again"),
 	}
+	u.stateFault.EachCause = true
 	u.options.Cluster.Traffic, u.options.Cluster.TimeScale = &u.traffic, o.timeScale
 	u.reports = newReporter(u.link)
 	for _, f := range o.Forwards {

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"log/slog"
 	"sync"
 	"time"
 )
@@ -26,6 +27,15 @@ type Fault struct {
 	since time.Time
 	// logged holds when each cause was logged, since the Fault began.
 	logged map[string]time.Time
+}
+
+// NewFault returns one that logs a warning with its cause, and a note at its end unless that is empty.
+func NewFault(log *slog.Logger, event, warning, note string) *Fault {
+	f := &Fault{LogCause: func(cause string) { log.Warn(warning, "event", event, "cause", cause) }}
+	if note != "" {
+		f.LogEnd = func() { log.Info(note, "event", event) }
+	}
+	return f
 }
 
 // Cause is empty while all is well.

@@ -63,7 +63,7 @@ type Downlink struct {
 	link    *link.Link
 	traffic cluster.Traffic
 	// stateFault is why the position cannot be kept in the state topic.
-	stateFault link.Fault
+	stateFault *link.Fault
 
 	received, echoed         atomic.Uint64
 	expired, refused, missed *loss.Counter
@@ -99,19 +99,10 @@ func Start(o Options) *Downlink {
 	d := &Downlink{
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), lags: map[int32]int64{},
 		expired: st.Losses.Counter(where, loss.Expired), refused: st.Losses.Counter(where, loss.Invalid), missed: st.Losses.Counter(where, loss.Missed),
-		stateFault: link.Fault{
-			LogCause: func(cause string) {
-				log.Warn("a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it",
-					"event", "state_topic", "cause", cause)
-			},
-		},
+		stateFault: link.NewFault(log, "state_topic",
+			"a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it", ""),
 	}
-	d.link.Fault = &link.Fault{
-		LogCause: func(cause string) {
-			log.Warn("a downlink is paused, and keeps its place", "event", "downlink", "cause", cause)
-		},
-		LogEnd: func() { log.Info("a downlink has resumed", "event", "downlink") },
-	}
+	d.link.Fault = link.NewFault(log, "downlink", "a downlink is paused, and keeps its place", "a downlink has resumed")
 	d.options.Cluster.Traffic = &d.traffic
 	now := st.Clock.Now()
 	noteStart := sync.OnceFunc(func() {
