@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // A HardwareStatus is the board's condition.

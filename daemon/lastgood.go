@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/config"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // workedPrefix keys, in the state, each link that has worked under the last good config or since.

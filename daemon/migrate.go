@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // The API's routes that start a migration.

@@ -11,8 +11,8 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // HistoryPath is the API's route to the last hour's Samples.

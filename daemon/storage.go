@@ -18,11 +18,11 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/bolt"
 	"github.com/sluice-mq/sluice/wal/file"
 	"github.com/sluice-mq/sluice/wal/memory"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // Keys in the state.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (

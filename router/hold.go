@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // A gate lets publishes through together, unless it is held.

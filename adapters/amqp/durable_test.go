@@ -9,7 +9,7 @@ import (
 	client "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sluice-mq/sluice/router/queue"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 func TestConfirmsWaitForTheSyncAndKeepTheirOrder(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/table"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (

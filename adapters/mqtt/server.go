@@ -22,8 +22,8 @@ import (
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/subscription"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/hw"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const blinkEvery = 500 * time.Millisecond

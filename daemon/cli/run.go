@@ -13,7 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 type runCommand struct{ configFlag }

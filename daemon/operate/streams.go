@@ -12,8 +12,8 @@ import (
 	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // A Place is one in a Stream: in each Shard, or in the one given. With none of

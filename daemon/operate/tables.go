@@ -7,7 +7,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // table takes no name for the retained Messages.

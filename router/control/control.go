@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // A Change sets a key, or deletes it if the Value is empty.

@@ -7,7 +7,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // An interlude is a Destination that does something in the middle of a publish.

@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/table"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // counters outlast a Route, so that one that is reopened goes on counting.

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/control"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // finishPoll is how often a reader that is leaving is looked at.

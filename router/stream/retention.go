@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/loss"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // passedBy is the offset up to which each of the Cursors has passed a Shard.

@@ -20,8 +20,8 @@ import (
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/worker"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // ErrClosed refuses a publish whose Target was closed. Its successor, if any, takes it.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // The states of a Link.

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // Forever stands for a span of time with no limit.

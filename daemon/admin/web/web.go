@@ -19,7 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sluice-mq/sluice/router/worker"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 func TestStepsComeWhenTheyAreDue(t *testing.T) {
