@@ -6,12 +6,11 @@
 package replay
 
 import (
-	"cmp"
+	"container/heap"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 )
 
@@ -40,7 +39,7 @@ type window struct {
 	floor int64
 	ids   map[digest]int64 // with their times
 	busy  map[digest]bool  // being handled
-	marks []mark           // oldest first
+	marks oldestFirst
 }
 
 // A Guard is safe for concurrent use.
@@ -126,12 +125,10 @@ func (g *Guard) add(m mark) {
 		return
 	}
 	w.ids[m.id] = m.time
-	at, _ := slices.BinarySearchFunc(w.marks, m.time, func(old mark, time int64) int { return cmp.Compare(old.time, time) })
-	w.marks = slices.Insert(w.marks, at, m) // at or near the end, as few come late
+	heap.Push(&w.marks, m)
 	g.held++
 	if len(w.marks) > g.size {
-		oldest := w.marks[0]
-		w.marks = w.marks[1:]
+		oldest := heap.Pop(&w.marks).(mark)
 		if w.ids[oldest.id] == oldest.time { // a file may have an id that was forgotten and used again
 			delete(w.ids, oldest.id)
 		}
@@ -160,6 +157,18 @@ func (g *Guard) Close() error {
 	if g.journal == nil {
 		return nil
 	}
-	g.journal.closed = true
-	return g.journal.release()
+	return g.journal.close()
+}
+
+type oldestFirst []mark
+
+func (h oldestFirst) Len() int           { return len(h) }
+func (h oldestFirst) Less(i, j int) bool { return h[i].time < h[j].time }
+func (h oldestFirst) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *oldestFirst) Push(m any)        { *h = append(*h, m.(mark)) }
+
+func (h *oldestFirst) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
 }
