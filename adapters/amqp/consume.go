@@ -168,8 +168,10 @@ func (ch *channel) fetch(name string, d *feed.Delivery) (k *consumer, ok bool, e
 }
 
 func (ch *channel) onSettle(m method, d *decoder) error {
-	tag, outcome := d.longlong(), feed.Ack
-	many := m != basicReject && d.bit()
+	tag, outcome, many := d.longlong(), feed.Ack, false
+	if m != basicReject {
+		many = d.bit()
+	}
 	requeue := d.bit()
 	switch {
 	case d.bad:

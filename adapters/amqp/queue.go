@@ -73,7 +73,10 @@ func (ch *channel) onQueueDeclare(d *decoder) error {
 
 func (ch *channel) onBinding(m method, d *decoder) error {
 	_, name, from, key := d.short(), d.shortstr(), d.shortstr(), d.shortstr()
-	noWait := m == queueBind && d.bit()
+	noWait := false
+	if m == queueBind {
+		noWait = d.bit()
+	}
 	d.table() // only a headers exchange would look at it
 	if name == "" {
 		key = cmp.Or(key, ch.declared)

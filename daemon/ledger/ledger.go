@@ -119,7 +119,7 @@ func (l *Ledger) keep(name string, r slog.Record) {
 	l.worker.Wake()
 }
 
-// Run stores events, in order, until the context ends, and then once more.
+// Run stores events, in order, until the context ends, and then once more. It may be called only once.
 func (l *Ledger) Run(ctx context.Context, store func([]Event) error) {
 	l.store = store
 	l.worker.Start()

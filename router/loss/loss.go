@@ -41,10 +41,15 @@ type Total struct {
 	Count uint64 `json:"count"`
 }
 
+type key struct {
+	where string
+	cause Cause
+}
+
 // Totals hold a gateway's losses. The zero value is ready.
 type Totals struct {
 	mu     sync.Mutex
-	counts map[Total]*atomic.Uint64 // the keys have no Count
+	counts map[key]*atomic.Uint64
 }
 
 // Counter returns a new Counter that adds to the Total of a place, such as "queue jobs".
@@ -52,10 +57,10 @@ type Totals struct {
 func (t *Totals) Counter(where string, cause Cause) *Counter {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	k := Total{Where: where, Cause: cause}
+	k := key{where, cause}
 	if t.counts[k] == nil {
 		if t.counts == nil {
-			t.counts = map[Total]*atomic.Uint64{}
+			t.counts = map[key]*atomic.Uint64{}
 		}
 		t.counts[k] = new(atomic.Uint64)
 	}
@@ -69,7 +74,7 @@ func (t *Totals) List() []Total {
 	list := []Total{}
 	for k, count := range t.counts {
 		if n := count.Load(); n > 0 {
-			list = append(list, Total{k.Where, k.Cause, n})
+			list = append(list, Total{k.where, k.cause, n})
 		}
 	}
 	slices.SortFunc(list, func(a, b Total) int { return cmp.Or(cmp.Compare(a.Where, b.Where), cmp.Compare(a.Cause, b.Cause)) })

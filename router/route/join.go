@@ -38,7 +38,8 @@ func (s *set) encode() []byte {
 // decodeSet reads what encode wrote, which the Shard has checked. The parts point into b.
 func decodeSet(b []byte) (s set) {
 	in := uvarint.Reader{Rest: b}
-	for s.key = string(in.Sized()); len(in.Rest) > 0; {
+	s.key = string(in.Sized())
+	for len(in.Rest) > 0 {
 		if p := (part{name: string(in.Sized())}); p.message.Decode(in.Sized()) == nil {
 			s.parts = append(s.parts, p)
 		}

@@ -100,7 +100,7 @@ type Set struct {
 	opening  int // steps that will add to open
 	outcomes outcomes
 	askers   map[*asker]struct{}
-	counts   Stats // only Prepared, Committed and RolledBack
+	counts   struct{ Prepared, Committed, RolledBack uint64 }
 }
 
 // startGrace is the least that a transaction is given after a start, if its Timeout is not less.
@@ -160,10 +160,12 @@ type Stats struct {
 func (s *Set) Stats() Stats {
 	s.lock()
 	defer s.mu.Unlock()
-	stats, now := s.counts, s.storage.Clock.Now()
-	stats.Namespace, stats.MaxOpen = s.options.Namespace, s.options.MaxOpen
-	stats.Open, stats.Bytes = len(s.open), s.bodies.liveBytes()
-	stats.TimedOut, stats.Damaged = s.timedOut.Load(), s.damaged.Load()
+	stats := Stats{
+		Namespace: s.options.Namespace, Open: len(s.open), MaxOpen: s.options.MaxOpen, Bytes: s.bodies.liveBytes(),
+		Prepared: s.counts.Prepared, Committed: s.counts.Committed, RolledBack: s.counts.RolledBack,
+		TimedOut: s.timedOut.Load(), Damaged: s.damaged.Load(),
+	}
+	now := s.storage.Clock.Now()
 	for _, t := range s.open {
 		stats.OldestSeconds = max(stats.OldestSeconds, (now-t.prepared)/time.Second.Microseconds())
 	}

@@ -82,7 +82,13 @@ func (a *audit) readRecords() error {
 }
 
 func (a *audit) keepOnly(topic string) {
-	wanted := func(t record.Template) bool { return t.Matcher()(topic) }
+	matches := map[record.Template]bool{} // a fleet shares a few Templates, and each Matcher compiles a regexp
+	wanted := func(t record.Template) bool {
+		if _, known := matches[t]; !known {
+			matches[t] = t.Matcher()(topic)
+		}
+		return matches[t]
+	}
 	for name, shards := range a.shards {
 		a.shards[name] = slices.DeleteFunc(shards, func(b *shardAudit) bool { return !slices.ContainsFunc(b.templates, wanted) })
 	}
