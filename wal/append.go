@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // An Entry is one record to append. Its data is Head followed by Body.
@@ -117,9 +119,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	s.mu.Lock()
 	for gone := s.obstacle(w); gone != nil; gone = s.obstacle(w) {
 		s.mu.Unlock()
-		select {
-		case <-gone:
-		case <-ctx.Done():
+		if !worker.Wait(ctx, gone) {
 			return Ticket{}, time.Time{}, ctx.Err()
 		}
 		s.mu.Lock()
@@ -166,7 +166,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		wake = wake || r.awaited == 1 || r.awaited == s.linger.expected
 	}
 	if wake || r.bytes >= roundBytes {
-		s.wakeCommitter()
+		s.wake.Send()
 	}
 	return Ticket{r}, time.Time{}, nil
 }
@@ -221,11 +221,4 @@ func (s *Store) join(r *round, l *Log) *Batch {
 		r.durable = r.durable || l.at().durable
 	}
 	return l.batch
-}
-
-func (s *Store) wakeCommitter() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
 }

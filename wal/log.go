@@ -109,7 +109,7 @@ func (s *Store) Log(engine, name string) (*Log, error) {
 	s.logs[l.at().key] = l
 	if err != nil {
 		s.unsettled[l], s.failure = struct{}{}, fmt.Errorf("%w: %w", ErrFailed, err)
-		s.wakeCommitter()
+		s.wake.Send()
 	}
 	return l, nil
 }

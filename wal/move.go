@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // While a Log moves, two engines have a Shard of its name, and a marker file says
@@ -124,10 +126,8 @@ func (m *move) await(ready func(Remote) bool) error {
 	for r := m.to.remote; r != nil && !ready(r); m.waited += roomPoll {
 		_, cause := r.Waiting()
 		m.progress(m.next, cause)
-		select {
-		case <-time.After(roomPoll):
-		case <-m.ctx.Done():
-			return m.ctx.Err()
+		if !worker.Sleep(m.ctx, roomPoll) {
+			break
 		}
 	}
 	return m.ctx.Err()
@@ -268,7 +268,7 @@ func (m *move) changeOver() error {
 		// The flash may have either marker, so nothing is stored until the first is back.
 		defer s.mu.Unlock()
 		s.unsettled[l], s.failure = struct{}{}, fmt.Errorf("%w: %w", ErrFailed, err)
-		s.wakeCommitter()
+		s.wake.Send()
 		return s.failure
 	}
 	s.stale[l.name] = from.engine

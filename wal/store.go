@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // Errors of [Store.Append] and of Tickets. Each comes wrapped with its cause.
@@ -57,7 +59,7 @@ type Store struct {
 	options Options
 	repairs []Repair
 
-	wake    chan struct{}
+	wake    worker.Signal // to the committer
 	stop    chan struct{}
 	workers sync.WaitGroup
 	failing stall
@@ -103,7 +105,7 @@ func Open(v *Volume, o Options) (*Store, error) {
 	s := &Store{
 		volume:    v,
 		options:   o,
-		wake:      make(chan struct{}, 1),
+		wake:      worker.NewSignal(),
 		stop:      make(chan struct{}),
 		moving:    map[string]bool{},
 		stale:     map[string]Engine{},
@@ -151,7 +153,7 @@ func (s *Store) Stats() Stats {
 // Turns wakes the committer, and returns how often it has looked for work. The
 // count stands still only if the committer is stuck, not if the disk is full or failing.
 func (s *Store) Turns() uint64 {
-	defer s.wakeCommitter()
+	defer s.wake.Send()
 	return s.turns.Load()
 }
 
@@ -190,7 +192,7 @@ func (s *Store) Flush() error {
 		ticket = Ticket{s.filling}
 	}
 	s.mu.Unlock()
-	s.wakeCommitter()
+	s.wake.Send()
 	return ticket.Wait()
 }
 

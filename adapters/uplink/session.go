@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -286,19 +287,13 @@ func (s *session) await(ready func() bool) error {
 			return nil
 		}
 		if !ended && s.unwritten.Load() > 0 {
-			_ = s.client.Flush(expired) // which ends the producer's lingering
+			_ = s.client.Flush(wal.NoWait) // which ends the producer's lingering
 		}
 		if !worker.Wait(s.ctx, s.link.Woken()) {
 			return context.Cause(s.ctx)
 		}
 	}
 }
-
-var expired = func() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}()
 
 // flush waits until all that was sent is done for good.
 func (s *session) flush() error {

@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // Name is the engine's.
@@ -44,9 +45,8 @@ type Engine struct {
 	logger     *slog.Logger
 	database   atomic.Pointer[Database]
 
-	wake    chan struct{}
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	wake worker.Signal // to the committer
+	stop func()        // nil unless that runs
 
 	mu     sync.Mutex // guards the rest
 	shards map[*shard]struct{}
@@ -58,7 +58,7 @@ type Engine struct {
 func New(v *wal.Volume, logger *slog.Logger) *Engine {
 	e := &Engine{
 		Engine: wal.NewSegmentEngine(v, wal.Preallocated(v, Name)),
-		volume: v, logger: logger, wake: make(chan struct{}, 1), shards: map[*shard]struct{}{},
+		volume: v, logger: logger, wake: worker.NewSignal(), shards: map[*shard]struct{}{},
 	}
 	e.database.Store(&Database{})
 	return e
@@ -69,7 +69,6 @@ func New(v *wal.Volume, logger *slog.Logger) *Engine {
 func (e *Engine) Use(d *Database) {
 	if e.stop != nil {
 		e.stop()
-		e.running.Wait()
 		e.stop = nil
 	}
 	e.database.Swap(d).Close()
@@ -78,9 +77,7 @@ func (e *Engine) Use(d *Database) {
 // Start sends records to the Database from now on, without waiting for it.
 func (e *Engine) Start() {
 	if d := e.database.Load(); d.pool != nil && !e.volume.ReadOnly() {
-		var ctx context.Context
-		ctx, e.stop = context.WithCancel(context.Background())
-		e.running.Go(func() { e.commitLoop(ctx, d) })
+		e.stop = worker.Go(func(ctx context.Context) { e.commitLoop(ctx, d) })
 	}
 }
 
@@ -156,15 +153,8 @@ func (e *Engine) Delete(name string) error {
 	if err != nil && !errors.Is(err, errDamaged) {
 		return err
 	}
-	defer e.wakeCommitter()
+	defer e.wake.Send()
 	return e.Engine.Delete(name)
-}
-
-func (e *Engine) wakeCommitter() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
 }
 
 func (e *Engine) commitLoop(ctx context.Context, d *Database) {

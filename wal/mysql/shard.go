@@ -44,7 +44,7 @@ type shard struct {
 func (s *shard) manifestPath() string { return filepath.Join(s.engine.root(), s.name, manifestName) }
 
 func (s *shard) Restart(next, settled uint64) error {
-	defer s.engine.wakeCommitter()
+	defer s.engine.wake.Send()
 	// After a lost tail offsets repeat, and the new records must not be taken for trimmed or sent ones.
 	s.mu.Lock()
 	if s.first > next || s.end() > next {
@@ -67,7 +67,7 @@ func (s *shard) Write(b *wal.Batch) error {
 
 func (s *shard) Commit() {
 	s.Shard.Commit()
-	s.engine.wakeCommitter()
+	s.engine.wake.Send()
 }
 
 // view gives the buffer's bounds and the manifest. Taken in that order, they may overlap but leave no hole.
@@ -147,7 +147,7 @@ func (s *shard) Fetch(ctx context.Context, from uint64, p *wal.Page) error {
 		span.First = max(span.First, from)
 		p.Reset(span.First)
 		if err := s.engine.database.Load().read(ctx, s, span, p); err != nil {
-			s.engine.wakeCommitter() // only the committer tries a database that is down
+			s.engine.wake.Send() // only the committer tries a database that is down
 			return err
 		}
 		// Rows that were trimmed meanwhile are not damaged ones.
@@ -163,7 +163,7 @@ func (s *shard) Trim(before uint64) error {
 	s.mu.Lock()
 	s.first, s.pieces = max(s.first, before), s.trimmed(before).pieces
 	s.mu.Unlock()
-	defer s.engine.wakeCommitter()
+	defer s.engine.wake.Send()
 	// A power cut must not bring back pieces without the segments that followed them.
 	if cut := s.Shard.Bounds().Cut; cut != 0 && cut <= before && !s.engine.volume.ReadOnly() {
 		if _, err := s.save(nil); err != nil {
