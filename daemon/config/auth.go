@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,12 +36,7 @@ type Account struct {
 }
 
 // AllowsAnonymous reports whether l admits clients that have no account.
-func (a Auth) AllowsAnonymous(l Listener) bool {
-	if a.AllowAnonymous != nil {
-		return *a.AllowAnonymous
-	}
-	return l.Loopback()
-}
+func (a Auth) AllowsAnonymous(l Listener) bool { return *cmp.Or(a.AllowAnonymous, new(l.Loopback())) }
 
 func (a *Auth) check(_ *Config, at place) {
 	a.fallback = at.doc.copies != nil

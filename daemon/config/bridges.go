@@ -222,12 +222,11 @@ func (b *Bridge) checkSource(c *Config, s BridgeSource) error {
 func checkPrefixes(at place, strip, add string) {
 	for _, p := range [][2]string{{"strip_prefix", strip}, {"add_prefix", add}} {
 		key, prefix := at.child(p[0]), p[1]
-		if prefix == "" {
-			continue
-		}
-		if err := topic.Check(prefix); err != nil {
+		switch err := topic.Check(prefix); {
+		case prefix == "":
+		case err != nil:
 			key.refuse(err)
-		} else if !strings.HasSuffix(prefix, "/") {
+		case !strings.HasSuffix(prefix, "/"):
 			key.warn("the prefix does not end with /, so it ends within a level; add one")
 		}
 	}

@@ -128,13 +128,10 @@ func decodeNamed(c *Config, at place, v reflect.Value, freely bool) {
 }
 
 func decodeList(c *Config, at place, v reflect.Value, tag reflect.StructTag) {
-	if def := tag.Get("default"); !at.isSet() && def != "" {
-		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
-		decodeScalar(at, v.Index(0), tag)
-		return
-	}
 	list, ok := at.value.([]any)
 	switch {
+	case !at.isSet() && tag.Get("default") != "":
+		v.Set(reflect.Append(v, defaultOf(v.Type().Elem(), tag)))
 	case !at.isSet():
 	case !ok && isScalar(v.Type().Elem()):
 		at.fail("expected a list, found %s; put it in brackets, as in %s", kindOf(at.value), cmp.Or(tag.Get("required"), `["`+cmp.Or(tag.Get("default"), `one", "another`)+`"]`))

@@ -39,24 +39,18 @@ func (u *Uplink) checkDownlinks(c *Config, at place) {
 		}
 		c.checkNamespace(item, d.Namespace)
 		d.Topic = strings.ReplaceAll(d.Topic, "{gateway}", gateway)
-		if err := u.checkDownlinkTopic(i); err != nil {
-			item.child("topic").refuse(err)
-		} else {
+		switch name, err := item.child("topic"), checkKafkaTopic(d.Topic); {
+		case strings.ContainsAny(d.Topic, "{}"):
+			name.refuse(errors.New("unknown placeholder or stray brace; the only one here is {gateway}"))
+		case d.Topic == u.StateTopic:
+			name.refuse(errors.New("this is the uplink's state_topic; choose another topic"))
+		case slices.ContainsFunc(u.Downlinks[:i], func(other Downlink) bool { return other.Topic == d.Topic && other.Namespace == d.Namespace }):
+			name.refuse(errors.New("the uplink brings this topic into the namespace already; remove one downlink"))
+		case err != nil:
+			name.refuse(err)
+		default:
 			d.checkTo(c, item.child("to"), gateway)
 		}
-	}
-}
-
-func (u *Uplink) checkDownlinkTopic(i int) error {
-	switch d := u.Downlinks[i]; {
-	case strings.ContainsAny(d.Topic, "{}"):
-		return errors.New("unknown placeholder or stray brace; the only one here is {gateway}")
-	case d.Topic == u.StateTopic:
-		return errors.New("this is the uplink's state_topic; choose another topic")
-	case slices.ContainsFunc(u.Downlinks[:i], func(other Downlink) bool { return other.Topic == d.Topic && other.Namespace == d.Namespace }):
-		return errors.New("the uplink brings this topic into the namespace already; remove one downlink")
-	default:
-		return checkKafkaTopic(d.Topic)
 	}
 }
 

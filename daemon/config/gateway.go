@@ -51,18 +51,15 @@ var RAMBacking = ram.Backing
 func (c *Config) CheckDataDir() (inRAM string, err error) {
 	dir := string(c.Gateway.DataDir)
 	inRAM = RAMBacking(dir)
-	if inRAM == "" || c.allowsRAM() {
+	if inRAM == "" || c.Gateway.DataInRAM && c.stillAllowsRAM() {
 		return inRAM, nil
 	}
 	return inRAM, fmt.Errorf("the data folder %s is in RAM (%s), so a power cut would lose acknowledged messages; "+
 		"mount its partition, or set data_dir under [gateway] to a folder on flash, or set data_in_ram = true there if RAM is meant", dir, inRAM)
 }
 
-// allowsRAM also asks the file as it now is, or a last good copy would keep a key that was taken out.
-func (c *Config) allowsRAM() bool {
-	if !c.Gateway.DataInRAM {
-		return false
-	}
+// stillAllowsRAM asks the file as it now is, or a last good copy would keep a key that was taken out.
+func (c *Config) stillAllowsRAM() bool {
 	root, err := open(c.File)
 	if err != nil {
 		return true

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -71,10 +72,7 @@ type Watchdog struct {
 
 // SensorsEvery is sensor_interval, or its default.
 func (h Hardware) SensorsEvery() time.Duration {
-	if h.SensorInterval == nil {
-		return defaultSensorInterval
-	}
-	return *h.SensorInterval
+	return *cmp.Or(h.SensorInterval, new(defaultSensorInterval))
 }
 
 // A lineUse is a line, and the table that names it.
@@ -133,19 +131,17 @@ func (h *Hardware) check(_ *Config, at place) {
 }
 
 func (in *Input) check(c *Config, at place) {
-	c.checkNamespace(at, in.Namespace)
-	checkLineTopic(c, at.child("topic"), in.Topic)
+	checkLineTopic(c, at, in.Namespace, in.Topic)
 	if interval := at.child("interval"); interval.isSet() && in.Mode == "state" {
 		interval.warn(`a state is published when it changes, so this does nothing; remove it, or set mode = "count"`)
 	}
 }
 
-func (o *Output) check(c *Config, at place) {
-	c.checkNamespace(at, o.Namespace)
-	checkLineTopic(c, at.child("topic"), o.Topic)
-}
+func (o *Output) check(c *Config, at place) { checkLineTopic(c, at, o.Namespace, o.Topic) }
 
-func checkLineTopic(c *Config, at place, name string) {
+func checkLineTopic(c *Config, table place, namespace, name string) {
+	c.checkNamespace(table, namespace)
+	at := table.child("topic")
 	if err := c.Limits.Topic().Check(name); err != nil {
 		at.refuse(err)
 	} else if strings.TrimSpace(name) != name {

@@ -57,8 +57,7 @@ func pointerFile(file string) string {
 
 // Remember keeps the config's files in a data folder, for LastRunIn.
 func (c *Config) Remember(dataDir string) error {
-	err := keep(filepath.Join(dataDir, lastRunFolder), c.File, c.files, nil, c.textHash)
-	if err != nil {
+	if err := keep(filepath.Join(dataDir, lastRunFolder), c.File, c.files, nil, c.textHash); err != nil {
 		return err
 	}
 	if _, err := os.Stat(pointerFile(c.File)); err == nil || dataDir != defaultDataDir {

@@ -92,11 +92,10 @@ func (p place) item(i int) place {
 // fail reports a problem as "cause; remedy". Only the first on a key counts, so
 // a check need not ask whether the value that it looks at could be read.
 func (p place) fail(format string, args ...any) {
-	if p.failed() || p.doc.full() {
-		return
+	if !p.failed() && !p.doc.full() {
+		p.ignoreProblems()
+		p.doc.problems = append(p.doc.problems, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
 	}
-	p.ignoreProblems()
-	p.doc.problems = append(p.doc.problems, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
 }
 
 // refuse reports err, unless it is nil, as a problem with the value. It cites the
@@ -105,13 +104,11 @@ func (p place) refuse(err error) {
 	if err == nil {
 		return
 	}
-	written, ok := p.value.(string)
 	// An @ may follow the password in an address, and "-----" opens a pasted key.
-	if !ok || strings.Contains(written, "@") || strings.Contains(written, "-----") {
-		p.fail("%v", err)
-		return
+	if written, ok := p.value.(string); ok && !strings.Contains(written, "@") && !strings.Contains(written, "-----") {
+		err = fmt.Errorf("%q: %w", shorten(written), err)
 	}
-	p.fail("%q: %v", shorten(written), err)
+	p.fail("%v", err)
 }
 
 func (p place) failed() bool { return p.doc.settled[p.key] }

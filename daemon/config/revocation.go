@@ -49,8 +49,7 @@ func ParseAuthorities(blocks [][]byte) (certificates []*x509.Certificate) {
 // parsePEMLists returns the lists that are whole, even with an error.
 func parsePEMLists(text []byte) (lists []*revocationList, err error) {
 	for _, der := range PEMBlocks(text, "X509 CRL") {
-		list, err := x509.ParseDERCRL(der) //nolint:staticcheck // see revocationList
-		if err == nil {
+		if list, err := x509.ParseDERCRL(der); err == nil { //nolint:staticcheck // see revocationList
 			lists = append(lists, list)
 		}
 	}
@@ -213,8 +212,7 @@ func (c *clientCAs) isRevoked(certificate *x509.Certificate, t *access.Trust) bo
 
 func warnOfOutdated(at place, lists []*revocationList) {
 	for _, list := range lists {
-		due := list.TBSCertList.NextUpdate
-		if !due.IsZero() && due.Before(time.Now()) {
+		if due := list.TBSCertList.NextUpdate; !due.IsZero() && due.Before(time.Now()) {
 			at.warn("the revocation list of %q was due to be renewed on %s; it still applies, but fetch a newer one", list.TBSCertList.Issuer, due.Format(time.DateOnly))
 		}
 	}

@@ -101,21 +101,21 @@ func (r *Route) check(c *Config, at place) {
 
 	o := r.options(c)
 	if o.Inbox != "" {
-		c.addRouteStream(at, Stream{Name: o.Inbox, Namespace: r.Namespace, MaxSize: r.MaxSize, MaxAge: inboxMaxAge})
+		c.addRouteStream(at, Stream{Name: o.Inbox, Namespace: r.Namespace, MaxSize: r.MaxSize, MaxAge: inboxMaxAge, WhenFull: "reject"})
 	} else if at.child("max_size").isSet() {
 		at.child("max_size").warn("this route has no inbox, so the setting does nothing; remove it")
 	}
 	if o.DeadStream != "" {
-		c.addRouteStream(at, Stream{Name: o.DeadStream, Namespace: r.Namespace, MaxSize: deadStreamSize})
+		// Dead letters must not hold up the route, even if an uplink forwards them.
+		c.addRouteStream(at, Stream{Name: o.DeadStream, Namespace: r.Namespace, MaxSize: deadStreamSize, WhenFull: "drop_oldest"})
 	}
 }
 
 func checkTemplate(at place, template string) {
-	if template == "" {
-		return
+	if template != "" {
+		_, err := formula.ParseTemplate(template)
+		at.refuse(cmp.Or(err, checkNotSystem(template)))
 	}
-	_, err := formula.ParseTemplate(template)
-	at.refuse(cmp.Or(err, checkNotSystem(template)))
 }
 
 func checkNotSystem(name string) error {
@@ -128,11 +128,8 @@ func checkNotSystem(name string) error {
 // addRouteStream adds a Stream that only routes write to. Being among the others,
 // it can be read, forwarded and exported as they can.
 func (c *Config) addRouteStream(at place, s Stream) {
-	s.Shards, s.Engine, s.WhenFull, s.Internal = 1, "wal", "reject", true
+	s.Shards, s.Engine, s.Internal = 1, "wal", true
 	i, exists := slices.BinarySearchFunc(c.Streams, s.Name, func(s Stream, name string) int { return strings.Compare(s.Name, name) })
-	if s.MaxAge == 0 {
-		s.WhenFull = "drop_oldest" // dead letters must not hold up the route, even if an uplink forwards them
-	}
 	switch twin := slices.IndexFunc(c.Streams, func(other Stream) bool { return strings.EqualFold(other.Name, s.Name) }); {
 	case topic.CheckName(s.Name) != nil && topic.CheckName(strings.TrimPrefix(s.Name, "route.")) == nil:
 		at.fail("the name is too long for that of its Stream; shorten it")

@@ -195,7 +195,9 @@ func set(v reflect.Value, text string) (err error) {
 	case textValue:
 		return p.parse(text)
 	case *time.Duration:
-		*p, err = parseDuration(text)
+		if *p, err = str2duration.ParseDuration(spacedTerm.ReplaceAllString(text, "$1$2")); err != nil {
+			return errors.New("not a duration; " + durationAdvice)
+		}
 	case *bool:
 		*p, err = strconv.ParseBool(text)
 	case *int:
@@ -310,14 +312,6 @@ func parseRate(text string, per time.Duration) (int64, error) {
 		return 0, malformed
 	}
 	return int64(rate), nil
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	d, err := str2duration.ParseDuration(spacedTerm.ReplaceAllString(text, "$1$2"))
-	if err != nil {
-		return 0, errors.New("not a duration; " + durationAdvice)
-	}
-	return d, nil
 }
 
 // spacedTerm is a number and its unit with the spaces around them, as in

@@ -13,7 +13,11 @@ import (
 func checkStagePart(c *Config, at place, table any) {
 	switch t := table.(type) {
 	case *route.Stage:
-		checkStage(at)
+		if kinds := setAmong(at, "where", "map", "deduplicate", "deadband", "join", "enrich", "rpc"); len(kinds) > 1 {
+			at.fail("a stage does one thing, and this has %s; give each a [[routes.NAME.stage]] of its own", strings.Join(kinds, " and "))
+		} else if len(kinds) == 0 {
+			at.fail("the stage does nothing; set one of where, map, deduplicate, deadband, join, enrich and rpc")
+		}
 	case *route.Map:
 		if keys, _ := keysOf(at, at.key); len(keys) == 0 {
 			at.fail("it rewrites nothing; set payload, key, tags or headers")
@@ -22,15 +26,6 @@ func checkStagePart(c *Config, at place, table any) {
 		checkJoin(c, at, t)
 	case *route.RPC:
 		checkTemplate(at.child("topic"), t.Topic)
-	}
-}
-
-func checkStage(at place) {
-	switch kinds := setAmong(at, "where", "map", "deduplicate", "deadband", "join", "enrich", "rpc"); {
-	case len(kinds) > 1:
-		at.fail("a stage does one thing, and this has %s; give each a [[routes.NAME.stage]] of its own", strings.Join(kinds, " and "))
-	case len(kinds) == 0:
-		at.fail("the stage does nothing; set one of where, map, deduplicate, deadband, join, enrich and rpc")
 	}
 }
 

@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -92,9 +93,7 @@ func readConf(path string) (*conf, error) {
 	}
 	for _, l := range c.listeners {
 		for key, setting := range c.global {
-			if !l.settings[key].isSet() {
-				l.settings[key] = setting
-			}
+			l.settings[key] = cmp.Or(l.settings[key], setting)
 		}
 	}
 	return c, nil
@@ -239,9 +238,7 @@ func (c *conf) take(f *confFile, l line) (err error) {
 }
 
 func (c *conf) describeUnnamed(l line) {
-	if !c.unnamed.start.isSet() {
-		c.unnamed.start = l
-	}
+	c.unnamed.start = cmp.Or(c.unnamed.start, l)
 	if l.key == "port" {
 		c.unnamed.port = l.value
 	} else {
