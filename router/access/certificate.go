@@ -111,18 +111,15 @@ func (t *Trust) check(entries []chainEntry) error {
 	if !slices.ContainsFunc(entries, func(e chainEntry) bool { return t.Authorities[e.Key] }) {
 		return errors.New("the certificate's authority is no longer in client_ca_file")
 	}
-	if t.NeedsList && !t.hasListFor(entries) {
+	// A client's certificate that is itself in client_ca_file needs no list.
+	listed := func(e chainEntry) bool {
+		issuer, _, _ := strings.Cut(string(e.ID), "/")
+		return e.Key == entries[0].Key && (e.ID == "" || t.Listed[KeyID(issuer)])
+	}
+	if t.NeedsList && !slices.ContainsFunc(entries, listed) {
 		return errors.New("the certificate's issuer has no revocation list, which require_crl asks for; add its list to crl_file, and its certificate to client_ca_file")
 	}
 	return nil
-}
-
-// hasListFor is also true of a client's certificate that is itself in client_ca_file.
-func (t *Trust) hasListFor(entries []chainEntry) bool {
-	return slices.ContainsFunc(entries, func(e chainEntry) bool {
-		issuer, _, _ := strings.Cut(string(e.ID), "/")
-		return e.Key == entries[0].Key && (e.ID == "" || t.Listed[KeyID(issuer)])
-	})
 }
 
 var commonNameType = asn1.ObjectIdentifier{2, 5, 4, 3}

@@ -61,9 +61,7 @@ func (h *Handle) borrowsID() bool {
 		owner, givenName, found := ids.OwnerOf(id)
 		switch {
 		case !found || owner == h.account || h.MayTakeOver(id, owner, givenName):
-		case id == h.client:
-			return true
-		case !ids.Precedes(h.client, id) && !h.realm.gate.policy.Load().Accounts[h.account].hasClientID(h.client):
+		case id == h.client, !ids.Precedes(h.client, id) && !h.realm.gate.policy.Load().Accounts[h.account].hasClientID(h.client):
 			return true
 		}
 	}

@@ -55,12 +55,7 @@ func (p *Policy) namespaceOf(account string) string {
 	return cmp.Or(p.Accounts[account].Namespace, namespace.Default)
 }
 
-func (p *Policy) admitsAnonymous(loopback bool) bool {
-	if p.Anonymous != nil {
-		return *p.Anonymous
-	}
-	return loopback
-}
+func (p *Policy) admitsAnonymous(loopback bool) bool { return *cmp.Or(p.Anonymous, &loopback) }
 
 // Credentials are what a client presented.
 type Credentials struct {

@@ -139,11 +139,10 @@ func (h *Handle) PublishUnthrottled(ctx context.Context, p *router.Publish) (wal
 
 // ThrottleTime is how long the client must pause to be within its rate again.
 func (h *Handle) ThrottleTime() time.Duration {
-	limiter := h.current().limiter
-	if limiter == nil {
-		return 0
+	if limiter := h.current().limiter; limiter != nil {
+		return time.Duration(max(-limiter.Tokens(), 0) / float64(limiter.Limit()) * float64(time.Second))
 	}
-	return time.Duration(max(-limiter.Tokens(), 0) / float64(limiter.Limit()) * float64(time.Second))
+	return 0
 }
 
 // Throttle holds back a client that is over its rate, for a request that counts as one Message.

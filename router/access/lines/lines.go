@@ -23,16 +23,14 @@ func Unchecked(string) error { return nil }
 // Check reports why a line may not mean what an editor shows. It quotes no text, which may be a password.
 func Check(line string) error {
 	line = strings.TrimSpace(line)
-	if strings.Contains(line, "\x00") {
+	switch {
+	case strings.Contains(line, "\x00"):
 		return errors.New("it holds NUL bytes, as UTF-16 or a damaged file does; save the file as UTF-8")
-	}
-	if strings.ContainsAny(line, "\u0085\u2028\u2029") {
+	case strings.ContainsAny(line, "\u0085\u2028\u2029"):
 		return errors.New("it holds a Unicode line separator; save the file with LF or CRLF line ends")
-	}
-	if strings.HasPrefix(line, "#") {
+	case strings.HasPrefix(line, "#"):
 		return nil
-	}
-	if !utf8.ValidString(line) {
+	case !utf8.ValidString(line):
 		return errors.New("it is not UTF-8, so it would match no name or Topic; save the file as UTF-8")
 	}
 	for _, r := range line {
