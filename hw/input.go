@@ -83,19 +83,13 @@ func (in *Input) debounce(ctx context.Context, state *gpio.Level, flip func()) e
 			wait = in.options.Debounce
 		}
 		moved, level, err := in.next(ctx, wait)
-		switch {
-		case err != nil || ctx.Err() != nil:
+		if err != nil || ctx.Err() != nil {
 			return err
-		case moved:
-			settling = true
-		case level == *state:
-			settling = false
-		case settling:
-			settling = false
-			flip()
-		default: // its edge has yet to arrive, or was lost
-			settling = true
 		}
+		if settling && !moved && level != *state {
+			flip()
+		}
+		settling = moved || level != *state // a new level's edge may have yet to arrive, or be lost
 	}
 }
 

@@ -56,14 +56,13 @@ func (c Condition) lights(shows string, beats int) bool {
 // "offline", "nearly_full" or "fault" it is lit while that holds, and with
 // "running" it always has that pattern.
 func (o *Output) Show(ctx context.Context, shows string, condition func() Condition) error {
-	tick := time.NewTicker(beat)
-	defer tick.Stop()
+	tick := time.Tick(beat)
 	for beats := 0; ; beats = (beats + 1) % len(patterns["running"]) {
 		if err := o.Set(condition().lights(shows, beats)); err != nil {
 			return err
 		}
 		select {
-		case <-tick.C:
+		case <-tick:
 		case <-ctx.Done():
 			return nil
 		}
