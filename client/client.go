@@ -9,6 +9,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -16,6 +17,8 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Options are what a URL does not say.
@@ -73,7 +76,8 @@ func Open(ctx context.Context, url string, options *Options) (*Client, error) {
 	if err := c.link.open(ctx); err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", c.address.host, err)
 	}
-	c.requests.init(c)
+	replyTo := cmp.Or(c.options.ReplyTo, "replies/"+cmp.Or(c.link.account, c.address.account, "anonymous")+"/"+rand.Text()[:12])
+	c.requests = requester{client: c, replyTo: replyTo, opening: semaphore.NewWeighted(1), waiting: map[string]chan *Delivery{}}
 	c.close = sync.OnceValue(c.shutDown)
 	return c, nil
 }

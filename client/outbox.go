@@ -210,15 +210,14 @@ func (w *writer) flush() {
 // collect finishes publishes as their PUBACKs come, and returns those that got none.
 func (w *writer) collect() (lost []*Pending) {
 	for p := range w.inFlight {
-		switch ack, ok := (<-p.response).Content.(*packets.Puback); {
-		case !ok:
+		p.ack, _ = (<-p.response).Content.(*packets.Puback)
+		switch ack := p.ack; {
+		case ack == nil:
 			lost = append(lost, p)
 		case ack.ReasonCode >= codeFailed:
-			p.ack = ack
 			reason := fmt.Sprintf("sending to %.200q: %v", p.packet.Topic, refusal(ack.ReasonCode, ack.Properties))
 			w.link.finish(p, &refusalError{ack.ReasonCode, reason})
 		default:
-			p.ack = ack
 			w.link.finish(p, nil)
 		}
 		<-w.slots

@@ -77,9 +77,8 @@ func (c *Client) Push(ctx context.Context, handlers map[string]Handler, options 
 		}
 		sources[from] = handler
 	}
-	p := &PushConsumer{client: c, done: make(chan struct{})}
-	var receiving context.Context
-	receiving, p.stop = context.WithCancelCause(context.Background())
+	receiving, stop := context.WithCancelCause(context.Background())
+	p := &PushConsumer{client: c, stop: stop, done: make(chan struct{})}
 	go p.run(receiving, sources, semaphore.NewWeighted(int64(concurrency)))
 	return addChild(c, p)
 }

@@ -41,11 +41,6 @@ type requester struct {
 	waiting map[string]chan *Delivery // by correlation
 }
 
-func (r *requester) init(c *Client) {
-	r.client, r.opening, r.waiting = c, semaphore.NewWeighted(1), map[string]chan *Delivery{}
-	r.replyTo = cmp.Or(c.options.ReplyTo, "replies/"+cmp.Or(c.link.account, c.address.account, "anonymous")+"/"+rand.Text()[:12])
-}
-
 // Request sends a message and waits for the first reply, until ctx's deadline or, if it has none, for 2 s.
 // It sets ReplyTo, and unless they are set, a random Correlation and an Expiry that ends with the wait.
 //

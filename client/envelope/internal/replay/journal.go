@@ -123,8 +123,3 @@ func (j *journal) release() (err error) {
 	}
 	return err
 }
-
-func (j *journal) close() error {
-	j.closed = true
-	return j.release()
-}

@@ -157,7 +157,8 @@ func (g *Guard) Close() error {
 	if g.journal == nil {
 		return nil
 	}
-	return g.journal.close()
+	g.journal.closed = true
+	return g.journal.release()
 }
 
 type oldestFirst []mark
