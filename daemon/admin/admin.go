@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/lookup"
 )
 
 // writeWait ends a response whose reader has stopped.
@@ -106,7 +107,7 @@ func add[In, Out any](a *API, pattern string, lines bool, serve func(http.Respon
 			err = serve(w, r, in)
 		}
 		switch {
-		case errors.As(err, new(BusyError)):
+		case errors.Is(err, lookup.ErrBehind): // the same request may succeed later
 			w.Header().Set("Retry-After", "5")
 			Fail(w, http.StatusServiceUnavailable, err.Error())
 		case errors.Is(err, feed.ErrNotFound):
@@ -116,11 +117,6 @@ func add[In, Out any](a *API, pattern string, lines bool, serve func(http.Respon
 		}
 	})
 }
-
-// A BusyError says that the same request may succeed later.
-type BusyError struct{ Cause error }
-
-func (e BusyError) Error() string { return e.Cause.Error() }
 
 type failure struct {
 	Error string `json:"error"`

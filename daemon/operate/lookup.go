@@ -8,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -89,13 +88,9 @@ func (r *Routes) lookUp(ctx context.Context, in Lookup, send sender) error {
 		return err
 	}
 	if index == nil { // a reload is adding or replacing it
-		return admin.BusyError{Cause: lookup.ErrBehind}
+		return lookup.ErrBehind
 	}
-	err = in.run(send, func(out *reading) error { return index.Find(ctx, q, out.add) })
-	if errors.Is(err, lookup.ErrBehind) {
-		return admin.BusyError{Cause: err}
-	}
-	return err
+	return in.run(send, func(out *reading) error { return index.Find(ctx, q, out.add) })
 }
 
 // reindex starts the rebuilding, which the Stream's status then follows.
@@ -112,8 +107,7 @@ func (r *Routes) reindex(_ context.Context, in Target) (*Count, error) {
 	s.Index().Rebuild()
 	count := &Count{}
 	for _, l := range s.Shards() {
-		b := l.Bounds()
-		count.Messages += b.Next - b.First
+		count.Messages += l.Bounds().Len()
 	}
 	n.Storage().Logger.Info("an operator had an index rebuilt", "event", "operator", "stream", in.Name, "records", count.Messages)
 	return count, nil

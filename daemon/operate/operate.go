@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/topic"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // The routes.
@@ -185,13 +186,9 @@ func (r *Routes) publish(ctx context.Context, in Publish) (*Published, error) {
 	if err != nil {
 		return nil, err
 	}
-	ticket, err := access.Trusted(n).Publish(ctx, &router.Publish{Messages: []*router.Message{m}})
-	if err != nil {
-		return nil, err
-	}
 	out := &Published{StoredIn: []string{}, Routes: r.takers(n.Name(), in.Topic, reaches)}
 	for _, reach := range reaches {
 		out.StoredIn = append(out.StoredIn, reach.Kind+" "+reach.Name)
 	}
-	return out, ticket.Wait()
+	return out, wal.Await(access.Trusted(n).Publish(ctx, &router.Publish{Messages: []*router.Message{m}}))
 }
