@@ -72,11 +72,8 @@ func (f findings) verdict() (err error) {
 		err = errors.New("the disk fails")
 	}
 	for _, l := range slices.Concat(f.Uplinks, f.Links) {
-		for _, step := range l.Steps {
-			if step.Outcome == uplink.Failed {
-				err = errors.Join(err, fmt.Errorf("%s %s fails at the step %s", l.Kind, l.Name, step.Name))
-				break
-			}
+		if i := slices.IndexFunc(l.Steps, func(s uplink.Step) bool { return s.Outcome == uplink.Failed }); i >= 0 {
+			err = errors.Join(err, fmt.Errorf("%s %s fails at the step %s", l.Kind, l.Name, l.Steps[i].Name))
 		}
 	}
 	if f.Status != nil && (!f.Status.Healthy || f.Status.Config.Error != "") {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/operate"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 type groupsCommand struct {
@@ -22,7 +23,7 @@ func (c listGroups) Run(ctx context.Context, p Process) error {
 
 func printGroups(p Process, groups []daemon.GroupStatus) {
 	printTable(p, "GROUP\tSTREAM\tMEMBERS\tWAITING\tOFFSETS", groups, func(g daemon.GroupStatus) []any {
-		return []any{g.Name, qualified(g.Namespace, g.Stream), g.Members, g.Backlog, g.Offsets}
+		return []any{g.Name, namespace.Qualified(g.Namespace, g.Stream), g.Members, g.Backlog, g.Offsets}
 	})
 }
 

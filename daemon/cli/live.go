@@ -59,11 +59,7 @@ func (f liveFlags) status(ctx context.Context) (s *daemon.Status, err error) {
 
 // report prints a result as JSON, or else as a line.
 func (f liveFlags) report(p Process, result any, format string, args ...any) error {
-	if f.JSON {
-		return p.printJSON(result)
-	}
-	p.printf(format+"\n", args...)
-	return nil
+	return output(p, f.JSON, result, func(p Process, _ any) { p.printf(format+"\n", args...) })
 }
 
 // output prints a result as JSON, or else by a function.

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 type migrateFlags struct {
@@ -70,9 +71,7 @@ func (f migrateFlags) follow(ctx context.Context, p Process, m *daemon.Migration
 		if err != nil {
 			return fmt.Errorf("the migration goes on whenever the daemon runs, and sluice status shows it: %w", err)
 		}
-		i := slices.IndexFunc(s.Migrations, func(o daemon.MigrationStatus) bool {
-			return o.Namespace == m.Namespace && o.Kind == m.Kind && o.Name == m.Name
-		})
+		i := slices.IndexFunc(s.Migrations, func(o daemon.MigrationStatus) bool { return o.Owner == m.Owner })
 		if i < 0 {
 			m.Done, m.Copied, m.Error, m.Configured = true, m.Total, "", ""
 		} else {
@@ -105,7 +104,7 @@ func printStorageWork(p Process, s *daemon.Status) {
 	}
 	for _, m := range s.Migrations {
 		if !m.Done {
-			p.printf("migration %s to %s: %s\n", qualified(m.Namespace, m.Name), m.To, progressOf(m))
+			p.printf("migration %s to %s: %s\n", namespace.Qualified(m.Namespace, m.Name), m.To, progressOf(m))
 		}
 	}
 }

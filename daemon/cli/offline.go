@@ -50,13 +50,12 @@ type damage struct {
 }
 
 func (c verifyCommand) Run(ctx context.Context, p Process) error {
-	v := verifyResult{OK: true}
+	var v verifyResult
 	err := c.inspect(p, func(st *storage.Storage) error {
 		if lost := st.State.Lost(); lost != nil {
-			v.OK, v.StateError = false, lost.Error()
+			v.StateError = lost.Error()
 		}
 		v.Vanished = slices.DeleteFunc(slices.Sorted(maps.Keys(st.Vanished())), func(key string) bool { return strings.HasPrefix(key, "memory/") })
-		v.OK = v.OK && len(v.Vanished) == 0
 		shards := map[*wal.Log]*shardResult{}
 		for _, l := range st.Store.Logs() {
 			shards[l] = &shardResult{Name: l.Name(), Engine: l.Engine(), Damaged: []damage{}}
@@ -65,13 +64,13 @@ func (c verifyCommand) Run(ctx context.Context, p Process) error {
 		}
 		return scan(ctx, p, st.Store.Logs(), func(l *wal.Log, page *wal.Page) error {
 			shards[l].check(page)
-			v.OK = v.OK && len(shards[l].Damaged) == 0
 			return nil
 		})
 	})
 	if err != nil {
 		return err
 	}
+	v.OK = v.StateError == "" && len(v.Vanished) == 0 && !slices.ContainsFunc(v.Shards, func(s *shardResult) bool { return len(s.Damaged) > 0 })
 	if err := output(p, c.JSON, v, printVerified); err != nil {
 		return err
 	}
@@ -236,9 +235,9 @@ func shardOf(l *wal.Log) int {
 func (c exportCommand) find(st *storage.Storage) (logs []*wal.Log, err error) {
 	var names []string
 	for _, l := range st.Store.Logs() {
-		if namespace, name, _, ok := stream.ParseLogName(l.Name()); ok {
-			names = append(names, plain(qualified(namespace, name)))
-			if namespace == c.Namespace && name == c.Stream {
+		if home, name, _, ok := stream.ParseLogName(l.Name()); ok {
+			names = append(names, plain(namespace.Qualified(home, name)))
+			if home == c.Namespace && name == c.Stream {
 				logs = append(logs, l)
 			}
 		}

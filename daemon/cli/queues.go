@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/operate"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 type queuesCommand struct {
@@ -33,7 +34,7 @@ func printQueues(p Process, queues []daemon.QueueStatus) {
 		if more := q.Bindings - daemon.ShownBindings; more > 0 {
 			filters += fmt.Sprintf(" and %d more", more)
 		}
-		return []any{qualified(q.Namespace, q.Name), q.Messages, q.InFlight, q.Consumers, usage(q.Bytes, q.MaxBytes), unconfigured(q.Unconfigured, filters)}
+		return []any{namespace.Qualified(q.Namespace, q.Name), q.Messages, q.InFlight, q.Consumers, usage(q.Bytes, q.MaxBytes), unconfigured(q.Unconfigured, filters)}
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/operate"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 // targetFlags name a Destination of a running daemon.
@@ -20,7 +21,7 @@ type targetFlags struct {
 
 func (f targetFlags) target() operate.Target { return target(f.Namespace, f.Name) }
 
-// target also takes a name as qualified shows it.
+// target also takes a name as [namespace.Qualified] shows it.
 func target(namespace, name string) operate.Target {
 	if before, after, ok := strings.Cut(name, "/"); ok && (namespace == "" || namespace == before) {
 		namespace, name = before, after
@@ -45,11 +46,6 @@ func (f changeFlags) change(ctx context.Context, p Process, path, question, done
 		return err
 	}
 	return post(ctx, p, f.liveFlags, path, f.target(), func(out operate.Count) string { return done + ": " + count(out.Messages) })
-}
-
-// qualified is a name, with its namespace unless that is the default one.
-func qualified(namespace, name string) string {
-	return strings.TrimPrefix(namespace+"/"+name, "default/")
 }
 
 func unconfigured(is bool, otherwise string) string {
@@ -85,7 +81,7 @@ func list[T any](ctx context.Context, p Process, f liveFlags, part func(*daemon.
 
 func printStreams(p Process, streams []daemon.StreamStatus) {
 	printTable(p, "STREAM\tRECORDS\tSIZE\tFILTERS", streams, func(s daemon.StreamStatus) []any {
-		return []any{qualified(s.Namespace, s.Name), s.Records, usage(s.Bytes, s.MaxBytes), unconfigured(s.Unconfigured, strings.Join(s.Filters, " "))}
+		return []any{namespace.Qualified(s.Namespace, s.Name), s.Records, usage(s.Bytes, s.MaxBytes), unconfigured(s.Unconfigured, strings.Join(s.Filters, " "))}
 	})
 }
 

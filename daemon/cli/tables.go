@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/operate"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 type tablesCommand struct {
@@ -23,7 +24,7 @@ func (c listTables) Run(ctx context.Context, p Process) error {
 
 func printTables(p Process, tables []daemon.TableStatus) {
 	printTable(p, "TABLE\tROWS\tSIZE\tFILTERS", tables, func(t daemon.TableStatus) []any {
-		name := qualified(t.Namespace, cmp.Or(t.Name, "(retained)"))
+		name := namespace.Qualified(t.Namespace, cmp.Or(t.Name, "(retained)"))
 		return []any{name, uint64(t.Rows), usage(t.Bytes, t.MaxBytes), unconfigured(t.Unconfigured, strings.Join(t.Filters, " "))}
 	})
 }
