@@ -15,7 +15,7 @@ func init() { builtIn["the AMQP listener"] = newAMQP }
 type amqpListener struct{ listener[*amqp.Server] }
 
 func newAMQP(d *Daemon) component {
-	return &amqpListener{listener[*amqp.Server]{base: base{d: d}, name: "amqp", rival: "RabbitMQ", newServer: func(o listen.Options) *amqp.Server {
+	return &amqpListener{listener[*amqp.Server]{base: base{d: d}, name: "amqp", portHint: " (often RabbitMQ)", newServer: func(o listen.Options) *amqp.Server {
 		c := d.config.AMQP
 		return amqp.New(amqp.Options{
 			Options: o, Version: Build().Version, MaxMessageBytes: int(c.MaxMessageSize), MaxChannels: c.MaxChannels, MaxConsumers: c.MaxConsumers,

@@ -17,7 +17,6 @@ import (
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -33,7 +32,6 @@ type Daemon struct {
 	started   time.Time
 	storage   *storage.Storage
 	gate      *access.Gate
-	namespace *namespace.Namespace // the default one
 	api       *admin.API
 	ports     listen.Ports
 	stalled   atomic.Bool // see watchCommitter

@@ -77,14 +77,11 @@ func (m *mysqlEngine) report(s *Status) {
 	if c == nil && waiting == 0 {
 		return
 	}
-	s.Database = &DatabaseStatus{Waiting: waiting}
+	s.Database = &DatabaseStatus{Waiting: waiting, Error: errorText(cause)}
 	if c != nil {
 		s.Database.Address = c.Address
 	}
-	if cause != nil {
-		s.Database.Error = cause.Error()
-		s.addProblem("%s on flash for the database: %s", english.Plural(int(waiting), "record waits", "records wait"), cause)
-	}
+	s.addProblemIf(cause != nil, "%s on flash for the database: %s", english.Plural(int(waiting), "record waits", "records wait"), cause)
 }
 
 func (*mysqlEngine) metrics(s *Status, p *metrics.Page) {

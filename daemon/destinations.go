@@ -40,6 +40,9 @@ func (d *Daemon) namespaces() []*namespace.Namespace {
 	return d.gate.Namespaces()
 }
 
+// system is the gateway's own Handle in an open Namespace.
+func (d *Daemon) system(name string) *access.Handle { return access.System(d.gate.Namespace(name)) }
+
 // inForce gives a config the settings that only a restart changes, as they were at the start.
 func (d *Daemon) inForce(c *config.Config) *config.Config {
 	now := *c
@@ -99,9 +102,6 @@ func (ds *destinations) prepareNamespaces(r *reload) {
 		n := namespace.New(d.storage, name, d.config.Limits.Topic())
 		d.gate.Govern(n)
 		r.namespaces = append(r.namespaces, n)
-		if name == namespace.Default {
-			d.namespace = n
-		}
 	}
 }
 

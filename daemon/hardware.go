@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -189,6 +190,6 @@ func (h *hardware) readSensors(ctx context.Context, every time.Duration) {
 					"event", "wear", "device", e.Device, "life_used_percent", e.LifeUsedPercent, "reserve", e.Reserve)
 			}
 		}
-		_, _ = access.System(h.d.namespace).Publish(ctx, &p) // the next reading takes its place
+		_, _ = h.d.system(namespace.Default).Publish(ctx, &p) // the next reading takes its place
 	}
 }

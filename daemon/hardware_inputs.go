@@ -7,7 +7,6 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
@@ -166,7 +165,7 @@ func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error
 	for _, m := range messages {
 		m.QoS, m.Retain = router.AtLeastOnce, true
 	}
-	return wal.Await(access.System(h.d.gate.Namespace(c.Namespace)).Publish(context.Background(), &router.Publish{Messages: messages}))
+	return wal.Await(h.d.system(c.Namespace).Publish(context.Background(), &router.Publish{Messages: messages}))
 }
 
 // startPowerFail takes no time to debounce: a false alarm costs only a few commits.

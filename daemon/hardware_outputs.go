@@ -14,7 +14,6 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -95,7 +94,7 @@ func (h *hardware) startOutput(c config.Output) {
 		hardware: h, status: OutputStatus{Name: c.Name, On: safe},
 		commands: make(chan bool, maxCommands), invalid: worker.NewSignal(),
 	}
-	binding, err := access.System(h.d.gate.Namespace(c.Namespace)).Bind(o, c.Topic, nil)
+	binding, err := h.d.system(c.Namespace).Bind(o, c.Topic, nil)
 	if err != nil {
 		h.failed(table, errors.Join(err, line.Close()))
 		return

@@ -47,7 +47,7 @@ var cabinetStream = stream.Options{
 func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
 	synctest.Test(t, func(t *testing.T) {
 		g := accesstest.Start(t, accesstest.Options{Engines: accesstest.Remote(func() {})})
-		d := &Daemon{config: &config.Config{}, log: g.Storage().Logger, storage: g.Storage(), namespace: g.Namespace, api: admin.NewAPI()}
+		d := &Daemon{config: &config.Config{}, log: g.Storage().Logger, storage: g.Storage(), api: admin.NewAPI()}
 		d.reloader.status.Store(&ConfigStatus{})
 		d.gate = access.NewGate(&access.Policy{})
 		d.gate.Add(g.Namespace)

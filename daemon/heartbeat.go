@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 )
 
 const heartbeatTopic = access.SystemPrefix + "sluice/heartbeat"
@@ -51,6 +52,6 @@ func (h *heartbeat) beat(ctx context.Context) {
 		m := jsonMessage(heartbeatTopic, d.Status())
 		// So that a fleet spreads over partitions, and compaction leaves each gateway's last.
 		m.Key = []byte(d.config.Gateway.ID)
-		_, _ = access.System(d.namespace).Publish(ctx, &router.Publish{Messages: []*router.Message{m}}) // the next takes its place
+		_, _ = d.system(namespace.Default).Publish(ctx, &router.Publish{Messages: []*router.Message{m}}) // the next takes its place
 	}
 }

@@ -79,15 +79,12 @@ func (k *configCopies) report(s *Status) {
 	}
 }
 
-// runsLastGood reports whether the config in force is also the last good copy. It needs the reloader's lock.
-func (d *Daemon) runsLastGood() bool { return only[*configCopies](d).lastGood }
-
 // remember keeps a copy of the config that was just accepted.
 func (k *configCopies) remember(c *config.Config) {
 	k.linkCheck = linkCheck{}
 	k.d.reloader.update(func(s *ConfigStatus) { s.AwaitedLinks = nil })
 	if len(k.d.config.RestartKeys(c)) == 0 { // otherwise a part of it has yet to be tried
-		k.d.endConfirmation()
+		k.d.endConfirmation("")
 		k.d.storage.State.Put(configKey, []byte(c.Digest()))
 	}
 	k.copyConfig(c)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -33,5 +33,5 @@ func (l *ledgerWriter) store(events []ledger.Event) error {
 		})
 	}
 	// It outlasts the daemon's context, since the last events come as that ends.
-	return wal.Await(access.System(l.d.namespace).Publish(context.Background(), &p))
+	return wal.Await(l.d.system(namespace.Default).Publish(context.Background(), &p))
 }

@@ -45,8 +45,8 @@ type listener[S protocolServer] struct {
 	base
 	// name is the key of its config.ListenerTable, and the start of its metrics' names.
 	name string
-	// rival, if set, is the program that most often has its port.
-	rival string
+	// portHint, if set, follows "what has the port" in an error, to name the program that most often does.
+	portHint string
 	// newServer is called once, at the start.
 	newServer func(listen.Options) S
 
@@ -69,11 +69,7 @@ func (l *listener[S]) prepare(r *reload) (change, error) {
 	}
 	bound, err := l.server.Prepare(addresses)
 	if err != nil {
-		hint := ""
-		if l.rival != "" {
-			hint = " (often " + l.rival + ")"
-		}
-		return change{}, fmt.Errorf("%w; stop what has the port%s, or change %s.listen", err, hint, l.name)
+		return change{}, fmt.Errorf("%w; stop what has the port%s, or change %s.listen", err, l.portHint, l.name)
 	}
 	return change{abandon: bound.Abandon, commit: func() {
 		l.useCertificates(r.config)

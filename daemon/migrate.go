@@ -97,7 +97,7 @@ func (m *migrations) start() {
 				_ = d.Reload() // it reports for itself
 			}
 			d.reloader.mu.Lock()
-			if d.runsLastGood() {
+			if only[*configCopies](d).lastGood {
 				d.forgetMigrations()
 			}
 			d.reloader.mu.Unlock()
@@ -115,10 +115,7 @@ func (m *migrations) report(status *Status) {
 	d := m.d
 	status.Migrations = []MigrationStatus{}
 	for _, one := range d.storage.Migrations() {
-		s := MigrationStatus{Owner: one.Owner, To: one.To, Done: one.Done, Copied: one.Copied, Total: one.Total}
-		if one.Err != nil {
-			s.Error = one.Err.Error()
-		}
+		s := MigrationStatus{Owner: one.Owner, To: one.To, Done: one.Done, Copied: one.Copied, Total: one.Total, Error: errorText(one.Err)}
 		if o := d.specOf(one.Owner); !o.Created && o.Engine != one.To {
 			s.Configured = o.Engine
 		}
@@ -152,16 +149,14 @@ func (d *Daemon) migrate(ctx context.Context, kind string, in Migrate) (Migratio
 	}
 	o := found[0]
 	status := MigrationStatus{Owner: o.Owner, To: in.To}
-	underWay := func(to func(string) bool) bool {
-		return slices.ContainsFunc(d.storage.Migrations(), func(m storage.Migration) bool { return m.Owner == o.Owner && !m.Done && to(m.To) })
-	}
+	underWay := slices.DeleteFunc(d.storage.Migrations(), func(m storage.Migration) bool { return m.Owner != o.Owner || m.Done }) // one at most
 	there := !slices.ContainsFunc(o.Logs, func(l *wal.Log) bool { return l.Engine() != in.To })
 	switch {
 	case in.Policy != "copy" && in.Policy != "switch":
 		return status, errors.New(`give the policy: "copy" keeps the records, and "switch" gives them up`)
-	case in.Policy == "copy" && underWay(func(to string) bool { return to == in.To }):
+	case in.Policy == "copy" && len(underWay) > 0 && underWay[0].To == in.To:
 		return status, nil
-	case there && (in.Policy == "switch" || !underWay(func(string) bool { return true })):
+	case there && (in.Policy == "switch" || len(underWay) == 0):
 		return status, fmt.Errorf("the %s %s is on the %s engine already", kind, o.Name, in.To)
 	}
 	if err := d.mayMigrate(ctx, o, in); err != nil {

@@ -23,7 +23,7 @@ type mqttListener struct{ listener[*mqtt.Server] }
 
 func newMQTT(d *Daemon) component {
 	d.serveSessions()
-	return &mqttListener{listener[*mqtt.Server]{base: base{d: d}, name: "mqtt", rival: "Mosquitto", newServer: func(o listen.Options) *mqtt.Server {
+	return &mqttListener{listener[*mqtt.Server]{base: base{d: d}, name: "mqtt", portHint: " (often Mosquitto)", newServer: func(o listen.Options) *mqtt.Server {
 		c := d.config.MQTT
 		return mqtt.New(mqtt.Options{
 			Options: o, Mark: d.mark, Version: Build().Version, MaxPacketBytes: int(c.MaxPacketSize), ConnectTimeout: c.ConnectTimeout,

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -69,7 +69,7 @@ func TestTheGatewaysOwnStreamsDoNotSetHowLongItLasts(t *testing.T) {
 			only[*outlook](c.d).history.add(read(c.d.counts(), time.Now()))
 			for range 60 {
 				m := &router.Message{Topic: filter, Payload: make([]byte, 60<<10), QoS: router.AtLeastOnce}
-				ticket, err := access.System(c.d.namespace).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})
+				ticket, err := c.d.system(namespace.Default).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})
 				c.want("stored", errors.Join(err, ticket.Wait()), nil)
 			}
 			s := c.d.Status()

@@ -143,9 +143,7 @@ func queueStatus(namespace string, q *queue.Queue) QueueStatus {
 	for _, r := range rules[:min(len(rules), ShownBindings)] {
 		s.Filters = append(s.Filters, r.Pattern)
 	}
-	if s.Err != nil {
-		s.Error = s.Err.Error()
-	}
+	s.Error = errorText(s.Err)
 	return s
 }
 

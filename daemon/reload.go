@@ -64,7 +64,7 @@ func (d *Daemon) Reload() error {
 	running := r.live.Load()
 	c, err := config.Load(d.config.File)
 	if err == nil {
-		d.endOtherConfirmation(c)
+		d.endConfirmation(c.Digest())
 		err = d.apply(&reload{config: c, running: running})
 	}
 	if err != nil {

@@ -35,7 +35,7 @@ func (k *retentionCheck) prepare(r *reload) (_ change, err error) {
 		// It must start whatever has been stored since, and nobody is there to confirm a removal.
 		useRetentionInForce(d.storage, r.config)
 	} else if r.isStart() {
-		d.endOtherConfirmation(r.config)
+		d.endConfirmation(r.config.Digest())
 	}
 	if err := d.checkEngines(d.inForce(r.config)); err != nil {
 		return change{}, err
@@ -119,21 +119,14 @@ func Confirm(dataDir, digest string) error {
 	return nil
 }
 
-// endConfirmation keeps a confirmation from covering a later edit.
-func (d *Daemon) endConfirmation() {
+// endConfirmation keeps a confirmation from covering a later edit. It spares one for the given digest, which may be empty.
+func (d *Daemon) endConfirmation(spared string) {
 	dir := string(d.config.Gateway.DataDir)
-	if confirmation(dir) == "" {
+	if digest := confirmation(dir); digest == "" || digest == spared {
 		return
 	}
 	if err := os.Remove(filepath.Join(dir, confirmationFile)); err != nil {
 		d.log.Warn("cannot remove a confirmation that no longer applies", "cause", err)
-	}
-}
-
-// endOtherConfirmation ends one that is not for what the config file now says.
-func (d *Daemon) endOtherConfirmation(file *config.Config) {
-	if confirmation(string(d.config.Gateway.DataDir)) != file.Digest() {
-		d.endConfirmation()
 	}
 }
 
@@ -171,11 +164,8 @@ func (e EngineChoice) Key() string {
 }
 
 // Check applies the rule of a start and of a reload.
-func (e EngineChoice) Check(st *storage.Storage) (v EngineVerdict) {
-	if err := st.CheckEngine(e.Owner, e.Engine); err != nil {
-		v.Refusal = err.Error()
-	}
-	return v
+func (e EngineChoice) Check(st *storage.Storage) EngineVerdict {
+	return EngineVerdict{Refusal: errorText(st.CheckEngine(e.Owner, e.Engine))}
 }
 
 // Doubtful reports whether another engine may have a folder for it. It spares most

@@ -114,7 +114,10 @@ func (w *routeWorkers) prepare(r *reload) (change, error) {
 		for _, r := range w.routes() {
 			r.Start()
 		}
-		w.d.tidyRoutes(r.config)
+		left, _ := route.Tidy(context.Background(), w.d.storage, r.config.RouteOptions()) // on a failing disk, at the next start
+		for name, sets := range left {
+			w.d.log.Warn("a route was removed while its join held messages, which are kept until it returns", "event", "abandoned", "route", name, "sets", sets)
+		}
 	}}, nil
 }
 
@@ -147,13 +150,6 @@ func (w *routeWorkers) report(s *Status) {
 	}
 }
 
-func (d *Daemon) tidyRoutes(c *config.Config) {
-	left, _ := route.Tidy(context.Background(), d.storage, c.RouteOptions()) // on a failing disk, at the next start
-	for name, sets := range left {
-		d.log.Warn("a route was removed while its join held messages, which are kept until it returns", "event", "abandoned", "route", name, "sets", sets)
-	}
-}
-
 func (w *routeWorkers) statuses() []RouteStatus {
 	all := []RouteStatus{}
 	for _, r := range w.routes() {
@@ -162,9 +158,7 @@ func (w *routeWorkers) statuses() []RouteStatus {
 		if o.DeadQueue != "" {
 			status.DeadLettersIn = "queue " + o.DeadQueue
 		}
-		if status.Err != nil {
-			status.Error = status.Err.Error()
-		}
+		status.Error = errorText(status.Err)
 		all = append(all, status)
 	}
 	return all

@@ -122,9 +122,8 @@ func (d *Daemon) storageStatus() StorageStatus {
 		Dir: v.Dir(), FreeBytes: v.Free(), WrittenBytes: wear.Total, BytesPerDay: wear.PerDay,
 		BudgetPerDay: int64(d.config.Storage.WriteBudget), OverBudget: wear.OverBudget, Commits: store.Stats().Rounds,
 	}
-	if err := store.Err(); err != nil {
-		s.Error = err.Error()
-	} else if d.stalled.Load() {
+	s.Error = errorText(store.Err())
+	if s.Error == "" && d.stalled.Load() {
 		s.Error = "the disk has not answered for over " + staleAfter.String()
 	}
 	return s
@@ -140,10 +139,16 @@ func (d *Daemon) messageStatus() MessageStatus {
 		s.NotStored += routed.NotStored
 		cause = cmp.Or(routed.LastCause, cause)
 	}
-	if cause != nil {
-		s.LastCause = cause.Error()
-	}
+	s.LastCause = errorText(cause)
 	return s
+}
+
+// errorText is empty for no error.
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }
 
 // A severity puts a problem in its place in the list.

@@ -197,11 +197,10 @@ const (
 // outside, so that the write path never logs.
 type storageEvents struct {
 	base
-	jobs       map[string]error // the background work that is failing
-	fault      string
-	overBudget bool
-	counted    MessageStatus
-	countedAt  time.Time
+	jobs      map[string]error // the background work that is failing
+	last      StorageStatus
+	counted   MessageStatus
+	countedAt time.Time
 }
 
 func (w *storageEvents) prepare(r *reload) (change, error) {
@@ -252,19 +251,19 @@ func (w *storageEvents) checkJobs() {
 func (w *storageEvents) checkStorage() {
 	s := w.d.storageStatus()
 	switch {
-	case s.Error != "" && w.fault == "":
+	case s.Error != "" && w.last.Error == "":
 		w.d.log.Error("cannot store messages", "event", "storage", "cause", s.Error)
-	case s.Error == "" && w.fault != "":
+	case s.Error == "" && w.last.Error != "":
 		w.d.log.Info("storing again", "event", "storage")
 	}
 	switch {
-	case s.OverBudget && !w.overBudget:
+	case s.OverBudget && !w.last.OverBudget:
 		w.d.log.Warn("the load does not fit the write budget; raise storage.write_budget or storage.max_ack_delay, or store less",
 			"event", "budget", "per_day", humanize.IBytes(uint64(s.BytesPerDay)), "budget", humanize.IBytes(uint64(s.BudgetPerDay)))
-	case !s.OverBudget && w.overBudget:
+	case !s.OverBudget && w.last.OverBudget:
 		w.d.log.Info("the load fits the write budget again", "event", "budget")
 	}
-	w.fault, w.overBudget = s.Error, s.OverBudget
+	w.last = s
 }
 
 func (w *storageEvents) checkRefusals(every time.Duration) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/shardtest"
@@ -21,7 +21,7 @@ func TestRecordsOnAnotherMachineDoNotCountAsDisk(t *testing.T) {
 		only[*outlook](c.d).history.add(read(c.d.counts(), time.Now()))
 		for range 600 {
 			m := &router.Message{Topic: "far", Payload: make([]byte, 64<<10), QoS: router.AtLeastOnce}
-			ticket, err := access.System(c.d.namespace).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})
+			ticket, err := c.d.system(namespace.Default).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})
 			c.want("stored", errors.Join(err, ticket.Wait()), nil)
 		}
 		status := c.d.Status()

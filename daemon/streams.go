@@ -236,17 +236,12 @@ func (s *Status) reportStream(open *stream.Stream) {
 	}
 	if x := open.Index(); x != nil {
 		now := x.Status()
-		status.Index = &IndexStatus{Keys: o.Index.Keys, Tags: o.Index.Tags, Bytes: now.Bytes, Behind: now.Behind}
+		status.Index = &IndexStatus{Keys: o.Index.Keys, Tags: o.Index.Tags, Bytes: now.Bytes, Behind: now.Behind, Error: errorText(now.Err)}
 		status.Bytes += now.Bytes
-		if now.Err != nil {
-			status.Index.Error = now.Err.Error()
-			s.addProblem("the index of the Stream %s is held up: %s", o.Name, now.Err)
-		}
+		s.addProblemIf(now.Err != nil, "the index of the Stream %s is held up: %s", o.Name, now.Err)
 	}
+	status.Held, status.Abandoned = map[string]uint64{}, map[string]uint64{}
 	for _, h := range open.Holds() {
-		if status.Held == nil {
-			status.Held, status.Abandoned = map[string]uint64{}, map[string]uint64{}
-		}
 		status.Held[h.Reader] = h.Records
 		if h.Backlog > 0 {
 			status.Abandoned[h.Reader] = h.Backlog

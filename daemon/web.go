@@ -52,9 +52,8 @@ func (w *webListener) recheck() { w.server.Recheck() }
 
 func (w *webListener) report(s *Status) {
 	urls, err := w.server.Listeners()
-	s.Admin.Listeners = urls
+	s.Admin = AdminStatus{Listeners: urls, Error: errorText(err)}
 	if err != nil {
-		s.Admin.Error = err.Error()
 		s.addProblemAt(minor, "%s", err)
 	}
 }
