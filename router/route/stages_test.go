@@ -165,6 +165,9 @@ func TestEnrichTakesThePresentRow(t *testing.T) {
 type sink func(*subscription.Delivery)
 
 func (s sink) Deliver(d *subscription.Delivery) { s(d) }
+func (sink) Online() bool                       { return true }
+
+func (sink) Keep(_ *subscription.Delivery, label []byte) ([]byte, bool) { return label, false }
 
 // respond answers each request, on a goroutine of its own, unless the function gives nil.
 func (r *rig) respond(answer func(request string) *router.Message) {

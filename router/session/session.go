@@ -15,7 +15,7 @@ const quietTicks = 30
 // A Client is the connection that is attached to a Session.
 type Client interface {
 	// Deliver pushes a Message that was not stored for the Session.
-	subscription.Sink
+	Deliver(d *subscription.Delivery)
 	// Lagging reports whether the Message had better wait on disk. It must not block.
 	Lagging(d *subscription.Delivery) bool
 	// Wake says that there is something to Read. It must not block.
@@ -67,10 +67,10 @@ type Session struct {
 // Persistent reports whether the Session is stored.
 func (s *Session) Persistent() bool { return s.persistent }
 
-// Online implements [subscription.PersistentSink].
+// Online implements [subscription.Sink].
 func (s *Session) Online() bool { return s.client.Load() != nil }
 
-// Keep implements [subscription.PersistentSink].
+// Keep implements [subscription.Sink].
 func (s *Session) Keep(d *subscription.Delivery, label []byte) ([]byte, bool) {
 	// Once one Message is on disk the next follows it there, to keep their order.
 	if !s.persistent && s.offered.Load() <= s.taken.Load() {

@@ -44,7 +44,7 @@ func (d *Delivery) release() {
 // Stage implements [router.Destination]. It sets to nil the Bindings that it has
 // dealt with, so that Deliver keeps to what was decided here.
 func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Binding) error {
-	if m.QoS == router.AtMostOnce || h.store == nil {
+	if m.QoS == router.AtMostOnce {
 		return nil
 	}
 	d := newDelivery(m)
@@ -54,12 +54,12 @@ func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Bind
 		var recipient []*router.Binding
 		recipient, rest = nextRecipient(rest)
 		to := d.grant(recipient)
-		if to == nil || to.subscriber.persistent == nil || d.QoS == router.AtMostOnce {
+		if to == nil || d.QoS == router.AtMostOnce {
 			continue
 		}
 		before := len(label)
 		var taken bool
-		if label, taken = to.subscriber.persistent.Keep(d, label); taken {
+		if label, taken = to.subscriber.sink.Keep(d, label); taken {
 			clear(recipient)
 		}
 		// A group's choice has a record of its own, so no record names a Subscriber twice.
@@ -142,7 +142,7 @@ func (g *group) choose(members []*router.Binding) int {
 	turn := g.turn.Add(1) - 1
 	for skip := range n {
 		i := (turn + skip) % n
-		if k := of(members[i]).subscriber.persistent; k == nil || k.Online() {
+		if of(members[i]).subscriber.sink.Online() {
 			g.turn.Add(skip)
 			return int(i)
 		}

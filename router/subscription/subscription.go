@@ -27,10 +27,9 @@ type Options struct {
 
 // A Sink takes a Subscriber's Messages. Like a [router.Destination] it is called
 // by many publishers at once, must not block, and copies what it keeps.
-type Sink interface{ Deliver(*Delivery) }
-
-// A PersistentSink is a Sink that may have Messages stored for it in place of a push.
-type PersistentSink interface {
+type Sink interface {
+	// Deliver pushes a Message that was not stored for the Sink.
+	Deliver(*Delivery)
 	// Keep is asked before a Message above AtMostOnce is accepted. If it takes the
 	// Message on, Deliver is not called, and what it appended to the label is stored with it.
 	Keep(d *Delivery, label []byte) (longer []byte, taken bool)
@@ -61,25 +60,22 @@ type group struct {
 	members int // guarded by Hub.mu
 }
 
-// NewHub returns a Hub that stores its PersistentSinks' Messages through the given
-// function, which may be nil if it will have none.
+// NewHub returns a Hub that stores the Messages that its Sinks keep through the given function.
 func NewHub(store func(p *router.Publish, label []byte, m *router.Message)) *Hub {
 	return &Hub{store: store, groups: map[groupKey]*group{}}
 }
 
 // A Subscriber is the owner of subscriptions.
 type Subscriber struct {
-	hub        *Hub
-	name       string
-	serial     uint64
-	sink       Sink
-	persistent PersistentSink // nil unless the Sink is one
+	hub    *Hub
+	name   string
+	serial uint64
+	sink   Sink
 }
 
 // NewSubscriber returns a Subscriber with the name that it has as a Message's Sender.
 func (h *Hub) NewSubscriber(name string, sink Sink) *Subscriber {
-	persistent, _ := sink.(PersistentSink)
-	return &Subscriber{hub: h, name: name, serial: h.serial.Add(1), sink: sink, persistent: persistent}
+	return &Subscriber{hub: h, name: name, serial: h.serial.Add(1), sink: sink}
 }
 
 // A Subscription is one filter of a Subscriber.

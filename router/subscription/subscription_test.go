@@ -12,6 +12,9 @@ import (
 type sink func(*subscription.Delivery)
 
 func (s sink) Deliver(d *subscription.Delivery) { s(d) }
+func (sink) Online() bool                       { return true }
+
+func (sink) Keep(_ *subscription.Delivery, label []byte) ([]byte, bool) { return label, false }
 
 func TestSubscriptionGetsWhatMatchesUntilItIsClosed(t *testing.T) {
 	g := accesstest.Start(t, accesstest.Options{})
