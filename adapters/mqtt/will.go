@@ -53,10 +53,7 @@ func (c *conn) takeWill(pk *packets.Packet) error {
 
 // publisher keeps nothing of the connection, which a delayed will outlasts.
 func (s *Server) publisher(h *access.Handle, stored []byte) session.Will {
-	return func(due bool) {
-		if !due {
-			return
-		}
+	return func() {
 		var m router.Message
 		seconds, size := binary.Uvarint(stored)
 		err := m.Decode(stored[max(size, 0):])

@@ -23,12 +23,12 @@ type Claim struct {
 	WillDelay   time.Duration
 }
 
-// A Will is called once, with whether it is due or was called off.
-type Will func(due bool)
+// A Will is called once it is due, and never if it is called off.
+type Will func()
 
-func (w Will) settle(due bool) {
+func (w Will) publish() {
 	if w != nil {
-		w(due)
+		w()
 	}
 }
 
@@ -52,13 +52,13 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 	var will Will
 	var changes []control.Change
 	if s = k.byID[c.ID]; s != nil {
-		will = s.disarm()
+		delayed := s.disarm()
 		resumed = !c.Fresh && !s.record.Reserved
 		if s.record.Account != h.Account() {
 			k.storage.Logger.Info("an account took over a session", "event", "session", "client", s.id, "from", s.record.Account, "to", h.Account())
 		}
 		if !resumed {
-			changes = s.end()
+			will, changes = delayed, s.end()
 		}
 	}
 	if !resumed {
@@ -76,10 +76,8 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 	}
 	ticket, stored := k.apply(changes...)
 	k.changing.Unlock()
-	will.settle(!resumed)
-	if stored == nil {
-		stored = ticket.Wait()
-	}
+	will.publish()
+	stored = wal.Await(ticket, stored)
 	// A failing disk does not keep a client from a Session that is already on it.
 	if err == nil && stored != nil && !resumed {
 		s.Detach(Disconnect{})
@@ -169,7 +167,7 @@ func (s *Session) Detach(d Disconnect) {
 		s.arm(d.WillDelay)
 	}
 	k.changing.Unlock()
-	d.Will.settle(true)
+	d.Will.publish()
 }
 
 // arm sets the timer for the will, if there is one, or else for the expiry. The caller holds changing.
@@ -218,7 +216,7 @@ func (s *Session) timeUp(absence int) {
 		_, _ = k.apply(s.end()...) // or else it expires again at the next start
 	}
 	k.changing.Unlock()
-	will.settle(true)
+	will.publish()
 }
 
 // forgetWill is for a will that is about to be published. The caller holds changing.

@@ -122,7 +122,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	s.arm(0)
 	ticket, err := k.apply(s.changes()...)
 	k.changing.Unlock()
-	will.settle(true)
+	will.publish()
 	return wal.Await(ticket, err)
 }
 

@@ -45,10 +45,9 @@ func (s *Session) key(rest string) string {
 
 // changes stores the record and the progress. The caller holds changing.
 func (s *Session) changes() []control.Change {
-	value, _ := json.Marshal(s.record) // strings and numbers always marshal
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return []control.Change{{Key: s.key(""), Value: value}, {Key: s.key(progressKey), Value: s.encode()}}
+	return []control.Change{control.SetJSON(s.key(""), s.record), {Key: s.key(progressKey), Value: s.encode()}}
 }
 
 // scan reads what is stored of each Session, by number and then by the rest of the key.

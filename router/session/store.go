@@ -328,7 +328,7 @@ func (k *Store) stop() {
 	}
 	k.changing.Unlock()
 	for _, will := range wills {
-		will.settle(true)
+		will.publish()
 	}
 	k.unwatch()
 	k.follower.Stop()
