@@ -25,7 +25,7 @@ type consumer struct {
 	channel    *channel
 	tag, queue string
 	role       queue.Role
-	feed       queue.Consumer
+	feed       *queue.Consumer
 	// limit caps unacked, and is 0 if deliveries need no ack.
 	limit, unacked int
 	due            atomic.Bool

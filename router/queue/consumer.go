@@ -30,17 +30,6 @@ const (
 	Poller
 )
 
-// A Consumer is a Queue's Feed.
-type Consumer interface {
-	feed.Feed
-	// Pause stops or resumes the assigning. Next still tells of the Feed's end.
-	Pause(paused bool)
-	// Leave makes it a Poller, which can still settle what it has.
-	Leave()
-	// Fetch is Next for a Poller.
-	Fetch(d *feed.Delivery) (bool, error)
-}
-
 // checkHolder refuses a client that is not the Queue's Holder, if it has one.
 func (q *Queue) checkHolder(holder uint64) error {
 	if held := q.current().Terms.Holder; held != 0 && held != holder {
@@ -50,18 +39,18 @@ func (q *Queue) checkHolder(holder uint64) error {
 }
 
 // Join returns a new Consumer.
-func (q *Queue) Join(o feed.Options, role Role) (Consumer, error) {
+func (q *Queue) Join(o feed.Options, role Role) (*Consumer, error) {
 	return q.join(o, role, func() error { return nil })
 }
 
 // join is Join for a Consumer that works only as long as permit, which is asked before each use, gives no error.
-func (q *Queue) join(o feed.Options, role Role, permit func() error) (Consumer, error) {
+func (q *Queue) join(o feed.Options, role Role, permit func() error) (*Consumer, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if role == Exclusive && q.consumerCount() > 0 || role == Shared && slices.ContainsFunc(q.consumers, func(c *consumer) bool { return c.role == Exclusive }) {
+	if role == Exclusive && q.consumerCount() > 0 || role == Shared && slices.ContainsFunc(q.consumers, func(c *Consumer) bool { return c.role == Exclusive }) {
 		return nil, ErrTaken
 	}
-	c := &consumer{
+	c := &Consumer{
 		queue: q, notifier: feed.NewNotifier(o.Wake), terms: o, limit: cmp.Or(o.Prefetch, assignAhead),
 		permit: permit, role: role, paused: role == Poller,
 	}
@@ -79,20 +68,22 @@ func (q *Queue) consumerCount() (count int) {
 	return count
 }
 
-func (c *consumer) Pause(paused bool) {
+// Pause stops or resumes the assigning. Next still tells of the Feed's end.
+func (c *Consumer) Pause(paused bool) {
 	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()
 	c.pause(paused || c.role == Poller)
 }
 
-func (c *consumer) Leave() {
+// Leave makes it a Poller, which can still settle what it has.
+func (c *Consumer) Leave() {
 	c.queue.mu.Lock()
 	defer c.queue.mu.Unlock()
 	c.role = Poller
 	c.pause(true)
 }
 
-func (c *consumer) pause(paused bool) {
+func (c *Consumer) pause(paused bool) {
 	c.paused = paused
 	if paused && len(c.assigned) > 0 {
 		c.unassign()
@@ -100,8 +91,8 @@ func (c *consumer) pause(paused bool) {
 	}
 }
 
-// Fetch waits for records that are on their way, or a Queue with Messages would seem to be empty.
-func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
+// Fetch is Next for a Poller. It waits for records that are on their way, or a Queue with Messages would seem to be empty.
+func (c *Consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
 	if err := c.permit(); err != nil {
 		return false, err
 	}
@@ -139,8 +130,8 @@ func (c *consumer) Fetch(d *feed.Delivery) (taken bool, err error) {
 // assignAhead is how much is assigned to a consumer that does not ack.
 const assignAhead = 32
 
-// A consumer is a Feed. Its fields are guarded by the Queue's mu.
-type consumer struct {
+// A Consumer is a Queue's Feed. Its fields are guarded by the Queue's mu.
+type Consumer struct {
 	queue    *Queue
 	notifier *feed.Notifier
 	terms    feed.Options
@@ -155,7 +146,7 @@ type consumer struct {
 	paused, fetching bool
 }
 
-func (c *consumer) ended() error {
+func (c *Consumer) ended() error {
 	if c.queue.deleted.Load() {
 		return fmt.Errorf("%w: Queue %s was deleted (%w)", feed.ErrEnded, c.queue.current().Name, feed.ErrNotFound)
 	}
@@ -165,7 +156,7 @@ func (c *consumer) ended() error {
 	return nil
 }
 
-func (c *consumer) Next(d *feed.Delivery) (bool, error) {
+func (c *Consumer) Next(d *feed.Delivery) (bool, error) {
 	if err := c.permit(); err != nil {
 		return false, err
 	}
@@ -194,11 +185,11 @@ func (c *consumer) Next(d *feed.Delivery) (bool, error) {
 	return false, nil
 }
 
-func (c *consumer) fits(e *entry) bool { return c.terms.Room == nil || c.terms.Room(int(e.size)) }
+func (c *Consumer) fits(e *entry) bool { return c.terms.Room == nil || c.terms.Room(int(e.size)) }
 
 // take fills the Delivery from an assigned entry. If it cannot, the entry is no longer assigned,
 // unless its record is on its way.
-func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
+func (c *Consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 	q := c.queue
 	defer q.releaseLargePages()
 	now := q.storage.Clock.Now()
@@ -243,13 +234,13 @@ func (c *consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 }
 
 // unassign makes ready again all that the consumer has yet to take.
-func (c *consumer) unassign() {
+func (c *Consumer) unassign() {
 	for len(c.assigned) > 0 {
 		c.queue.setState(c.assigned[0], ready, 0)
 	}
 }
 
-func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
+func (c *Consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 	if err := c.permit(); err != nil {
 		return err
 	}
@@ -281,7 +272,7 @@ func (c *consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 	return nil
 }
 
-func (c *consumer) Close() {
+func (c *Consumer) Close() {
 	c.notifier.Stop()
 	q := c.queue
 	q.mu.Lock()
@@ -290,7 +281,7 @@ func (c *consumer) Close() {
 		return
 	}
 	c.closed = true
-	q.consumers = slices.DeleteFunc(q.consumers, func(other *consumer) bool { return other == c })
+	q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c })
 	c.unassign()
 	now := q.storage.Clock.Now()
 	for i := len(q.open) - 1; i >= 0; i-- {

@@ -88,15 +88,15 @@ func (q *Queue) lose(records, before uint64) {
 }
 
 // wanted reports whether any consumer has room.
-func (q *Queue) wanted() bool { return slices.ContainsFunc(q.consumers, (*consumer).hasRoom) }
+func (q *Queue) wanted() bool { return slices.ContainsFunc(q.consumers, (*Consumer).hasRoom) }
 
-func (c *consumer) hasRoom() bool {
+func (c *Consumer) hasRoom() bool {
 	return !c.stalled && c.held < c.limit && (!c.paused || c.fetching && len(c.assigned) == 0)
 }
 
 // pick chooses a consumer that has room and the right, and not the entry's last if it can.
 // It also says whose turn is next.
-func (q *Queue) pick(e *entry) (best *consumer, next int) {
+func (q *Queue) pick(e *entry) (best *Consumer, next int) {
 	avoid := e.holder
 	for i := range q.consumers {
 		place := (q.turn + i) % len(q.consumers)

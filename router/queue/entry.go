@@ -64,7 +64,7 @@ type entry struct {
 	// expires is the earlier of the Message's ownExpiry and MaxAge after it was stored.
 	stored, ownExpiry, expires, due int64
 	// holder has the entry, or had it last.
-	holder               *consumer
+	holder               *Consumer
 	hint, size, attempts uint32
 	state                state
 	reason               reason

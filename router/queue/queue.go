@@ -97,7 +97,8 @@ type Queue struct {
 	deleted atomic.Bool
 	// These are what open read from the control Shard, until Start.
 	movedProgress []byte
-	storedRules   map[string]storedRule
+	storedRules   []Rule
+	staleRules    []control.Change
 
 	// rules are by label. They change under both the Set's lock and rulesMu, which never waits for the disk.
 	rulesMu sync.Mutex
@@ -135,7 +136,7 @@ type Queue struct {
 	readFailure  error
 	readFailures uint64
 
-	consumers []*consumer
+	consumers []*Consumer
 	turn      int
 
 	counts           Counts

@@ -122,29 +122,25 @@ func (q *Queue) unbindRules(labels []string) {
 	}
 }
 
+// readRules reads the stored Rules, and prepares to remove the transient ones of an earlier run.
 func (q *Queue) readRules() error {
 	stored, err := q.storage.Control.Scan(q.ruleKey(""))
-	q.storedRules = map[string]storedRule{}
 	for label, value := range stored {
 		var r storedRule
 		err = cmp.Or(err, json.Unmarshal(value, &r))
-		q.storedRules[label] = r
+		if r.Run != "" && r.Run != q.set.Namespace().Run() {
+			q.staleRules = append(q.staleRules, control.Change{Key: q.ruleKey(label)})
+		} else {
+			q.storedRules = append(q.storedRules, Rule{Label: label, Pattern: r.Pattern})
+		}
 	}
 	return err
 }
 
 // startRules binds those of the predecessor, or else those that were stored.
 func (q *Queue) startRules(predecessor *Queue) {
-	var rules []Rule
-	var stale []control.Change
-	for label, r := range q.storedRules {
-		if r.Run != "" && r.Run != q.set.Namespace().Run() {
-			stale = append(stale, control.Change{Key: q.ruleKey(label)})
-		} else {
-			rules = append(rules, Rule{Label: label, Pattern: r.Pattern})
-		}
-	}
-	q.storedRules = nil
+	rules, stale := q.storedRules, q.staleRules
+	q.storedRules, q.staleRules = nil, nil
 	if predecessor != nil {
 		rules = predecessor.Rules()
 	} else if len(stale) > 0 {

@@ -202,7 +202,7 @@ func (u *User) Address(name string) (topic string, target router.Destination) {
 }
 
 // Consume is [Queue.Join] for what the account may read.
-func (u *User) Consume(name string, o feed.Options, role Role) (Consumer, error) {
+func (u *User) Consume(name string, o feed.Options, role Role) (*Consumer, error) {
 	q, err := u.find(name, acl.Read)
 	if err != nil {
 		return nil, err
