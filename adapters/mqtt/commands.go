@@ -63,18 +63,17 @@ func (c *conn) seek(a *arrival, stream string) (wal.Ticket, error) {
 
 func (c *conn) commitOffset(a *arrival, stream string) (wal.Ticket, error) {
 	at, err := parsePlace(a.packet.Properties.User, offsetProperty)
+	if err != nil {
+		return wal.Ticket{}, err
+	}
 	for _, p := range a.packet.Properties.User {
-		if p.Key != epochProperty || err != nil {
-			continue
-		}
-		if at.Epoch, err = parseEpoch(p.Val); err != nil {
-			err = refusal(codeNotAccepted, "the user property %s must be a delivery's, in hex", epochProperty)
+		if p.Key == epochProperty {
+			if at.Epoch, err = parseEpoch(p.Val); err != nil {
+				return wal.Ticket{}, refusal(codeNotAccepted, "the user property %s must be a delivery's, in hex", epochProperty)
+			}
 		}
 	}
-	if err == nil {
-		err = onOwnStack(func() error { return replay.Commit(c.ctx, c.handle, stream, at) })
-	}
-	return wal.Ticket{}, err
+	return wal.Ticket{}, onOwnStack(func() error { return replay.Commit(c.ctx, c.handle, stream, at) })
 }
 
 // parsePlace reads a group's new place. Unlike a subscription it has no default,

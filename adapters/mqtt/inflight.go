@@ -43,7 +43,7 @@ type inflightWindow struct {
 	// unsynced are the ids whose PUBCOMP is not yet on flash.
 	unsynced []unsyncedID
 	// resendIDs are the ids of an earlier connection's retained Messages that have yet to be sent again.
-	resendIDs map[uint16]*pendingRetained
+	resendIDs map[uint16]bool
 }
 
 type unsyncedID struct {
@@ -78,7 +78,7 @@ func (c *conn) freeID() uint16 {
 		if c.session.Persistent() {
 			c.lastID |= storedIDs + 1
 		}
-		if _, used := c.unacked[c.lastID]; c.lastID != 0 && !used && c.resendIDs[c.lastID] == nil && !c.isUnsynced(c.lastID) {
+		if _, used := c.unacked[c.lastID]; c.lastID != 0 && !used && !c.resendIDs[c.lastID] && !c.isUnsynced(c.lastID) {
 			return c.lastID
 		}
 	}
@@ -113,7 +113,7 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 
 	c.mu.Lock()
 	f, known := c.unacked[id]
-	repeating = repeating || c.resendIDs[id] != nil
+	repeating = repeating || c.resendIDs[id]
 	c.mu.Unlock()
 	switch once := f.qos == router.ExactlyOnce; {
 	case !known && h.Type == packets.Pubrec && code < codeFailed && !repeating:

@@ -93,9 +93,7 @@ func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 		return err
 	case name == "":
 		return refusal(codeProtocol, "a PUBLISH has neither a topic nor a Topic Alias")
-	case errors.Is(err, topic.ErrInvalid) && (qos == 0 || topic.Check(name) != nil):
-		return err
-	case qos > 0 && c.version < v5:
+	case errors.Is(err, topic.ErrInvalid) && (qos == 0 || topic.Check(name) != nil), qos > 0 && c.version < v5:
 		return err
 	case why.code == codeBadFilter: // which no PUBACK may have
 		why.code = codeBadTopic

@@ -169,7 +169,7 @@ func (c *conn) fill(size int) error {
 	n, err := c.link.Read(in.buf[have:])
 	in.unread, in.busy = in.buf[:have+n], have+n == len(in.buf)
 	c.socket.Counts.BytesReceived.Add(uint64(n))
-	if n > 0 {
+	if n > 0 || err == nil {
 		return nil
 	}
 	return c.readError(err, deadline)
@@ -207,8 +207,6 @@ func (c *conn) readDeadline() (deadline time.Time) {
 
 func (c *conn) readError(err error, deadline time.Time) error {
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, mqttwire.ErrTextFrame):
 		return refusal(codeProtocol, "%v", err)
 	case errors.Is(err, io.EOF):

@@ -137,16 +137,14 @@ func (c *conn) loadPendingRetained(note []byte) map[string]*pendingRetained {
 	_ = json.Unmarshal(note, &list) // anything else names no rows
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.resendIDs = map[uint16]bool{}
 	byFilter := map[string]*pendingRetained{}
 	for _, d := range list {
 		byFilter[d.Filter] = d
 		// A note that outlived its connection in a power cut may name an id that is released by now.
 		d.Rows = slices.DeleteFunc(d.Rows, func(r unackedRetained) bool { return c.unacked[r.ID].released })
 		for _, r := range d.Rows {
-			if c.resendIDs == nil {
-				c.resendIDs = map[uint16]*pendingRetained{}
-			}
-			c.resendIDs[r.ID] = d
+			c.resendIDs[r.ID] = true
 		}
 	}
 	return byFilter

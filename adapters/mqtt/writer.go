@@ -3,6 +3,7 @@ package mqtt
 import (
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -223,14 +224,12 @@ func (c *conn) flush() {
 }
 
 func (c *conn) write(b []byte) error {
-	for len(b) > 0 {
-		piece := b[:min(len(b), 4*outBytes)]
+	for piece := range slices.Chunk(b, 4*outBytes) {
 		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 		if _, err := c.link.Write(piece); err != nil {
 			return err
 		}
 		c.socket.Counts.BytesSent.Add(uint64(len(piece)))
-		b = b[len(piece):]
 	}
 	return nil
 }
