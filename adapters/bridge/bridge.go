@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -116,9 +115,8 @@ type Bridge struct {
 	inwardFault *link.Fault
 	// Of the remote's Messages that were given up on, the invalid ones were never published.
 	// The rest were refused by the router or for want of a right, and are counted as losses there.
-	invalid   *loss.Counter
-	notStored atomic.Uint64
-	refusals  rate.Sometimes
+	invalid  *loss.Counter
+	refusals rate.Sometimes
 
 	// Only the Bridge's own goroutine uses these.
 	senders []*sender
@@ -127,8 +125,9 @@ type Bridge struct {
 	// redelivery paces the connections that are made to get again what could not be stored.
 	redelivery *backoff.ExponentialBackOff
 
-	// mu guards lastRefusal, and each source's err.
+	// mu guards the count of Messages that were given up on, lastRefusal, and each source's err.
 	mu          sync.Mutex
+	givenUp     uint64
 	lastRefusal string
 }
 

@@ -1,8 +1,10 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -103,14 +105,11 @@ func (s *session) rewind() {
 
 // room is how many more Messages may be in flight.
 func (s *session) room() int {
-	limit := s.options.MaxInFlight
-	if theirs := s.offer.ReceiveMaximum; theirs > 0 {
-		limit = min(limit, int(theirs))
-	}
 	if s.alone != nil {
 		return 0
 	}
-	return limit - len(s.inFlight)
+	theirs := cmp.Or(int(s.offer.ReceiveMaximum), math.MaxInt)
+	return min(s.options.MaxInFlight, theirs) - len(s.inFlight)
 }
 
 // send gives each sender that has work a turn, of at most one page.
@@ -148,10 +147,11 @@ func (s *session) serve(l *sender) error {
 	}
 	s.page.MaxRecords = min(s.room(), l.window-l.Len())
 	if l.isolation != nil {
-		if s.sendProbe(l) {
+		s.page.MaxRecords = 1
+		if l.isolation.probeNext {
+			s.sendProbe(l)
 			return nil
 		}
-		s.page.MaxRecords = 1
 	}
 	if err := l.Read(s.conn.Context(), &s.page); err != nil {
 		return fmt.Errorf("cannot read the Stream: %w", err)

@@ -110,34 +110,29 @@ func (s *session) refused(f *pending, code byte, cause string) {
 	}
 }
 
-// sendProbe reports whether it has used the sender's turn.
-func (s *session) sendProbe(l *sender) bool {
+// sendProbe sends an isolation's probe or, if that record cannot be sent, picks another.
+func (s *session) sendProbe(l *sender) {
 	t := l.isolation
-	if !t.probeNext {
-		return false
-	}
-	s.page.MaxRecords = 1
 	err := io.EOF
 	if t.probe < l.End() {
 		err = l.Peek(t.probe, &s.page)
 	}
 	if errors.Is(err, wal.ErrNotYet) {
-		return true
+		return
 	} else if err != nil {
 		t.probeNext = false
 		t.probe = min(t.probe, t.offset+1)
 		l.Pause.Delay() // with no probe to be had, only the record can be tried
-		return true
+		return
 	}
 	if len(s.page.Records) == 1 && s.page.Records[0].Offset == t.probe {
 		if p, err := s.prepare(l, s.page.Records[0]); err == nil {
 			s.alone = s.publish(l, s.page.Records[0], p)
 			s.alone.probe, t.probeNext = true, false
-			return true
+			return
 		}
 	}
 	t.probe = max(t.probe, t.offset) + 1
-	return true
 }
 
 func (s *session) probeAnswered(f *pending, taken bool) {

@@ -81,16 +81,10 @@ func (src *source) matches(name string) bool {
 
 // dispatch finds a Message's Sources by identifier or, where there is none, by Topic.
 func (b *Bridge) dispatch(name string, identifiers []int) (found []*source) {
+	named := func(src *source) bool { return slices.Contains(identifiers, src.identifier) }
+	byTopic := !slices.ContainsFunc(b.sources, named)
 	for _, src := range b.sources {
-		if slices.Contains(identifiers, src.identifier) {
-			found = append(found, src)
-		}
-	}
-	if len(found) > 0 {
-		return found
-	}
-	for _, src := range b.sources {
-		if src.matches(name) {
+		if named(src) || byTopic && src.matches(name) {
 			found = append(found, src)
 		}
 	}

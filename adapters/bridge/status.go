@@ -64,7 +64,7 @@ func (b *Bridge) Status() Status {
 	state := b.link.Status()
 	s := Status{
 		Name: b.options.Name, State: state.State, Error: state.Error, Forwards: []ForwardStatus{}, Subscriptions: []SubscriptionStatus{},
-		InwardPaused: b.inwardFault.Cause(), Refused: b.refused(), LastRefusal: b.lastRefusal,
+		InwardPaused: b.inwardFault.Cause(), Refused: b.givenUp, LastRefusal: b.lastRefusal,
 	}
 	for _, f := range b.Forwards {
 		s.Forwards = append(s.Forwards, f.status())
@@ -105,18 +105,15 @@ func (b *Bridge) setSubscribed(src *source, problem string) {
 	src.err = problem
 }
 
-func (b *Bridge) refused() uint64 { return b.invalid.Load() + b.notStored.Load() }
-
 func (b *Bridge) noteRefusal(topic string, why error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if errors.Is(why, errUnusable) {
 		b.invalid.Add(1)
-	} else {
-		b.notStored.Add(1)
 	}
+	b.givenUp++
 	b.lastRefusal = fmt.Sprintf("%q: %v", excerpt(topic), why)
 	b.refusals.Do(func() {
-		b.link.Log.Warn("a message from the remote was not stored", "event", "inward", "cause", b.lastRefusal, "refused", b.refused())
+		b.link.Log.Warn("a message from the remote was not stored", "event", "inward", "cause", b.lastRefusal, "refused", b.givenUp)
 	})
 }

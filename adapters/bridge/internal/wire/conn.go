@@ -6,11 +6,13 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/url"
 	"sync"
@@ -84,10 +86,7 @@ func Dial(ctx context.Context, o Options, connect *packets.Packet) (*Conn, *pack
 		c.end(err)
 		return nil, nil, o.explainLogin(err)
 	}
-	every := connect.Connect.Keepalive
-	if theirs := connack.Properties.ServerKeepAlive; theirs > 0 {
-		every = min(every, theirs)
-	}
+	every := min(connect.Connect.Keepalive, cmp.Or(connack.Properties.ServerKeepAlive, math.MaxUint16))
 	c.running.Go(func() { c.keepAlive(time.Duration(every) * time.Second) })
 	return c, connack, nil
 }
