@@ -120,8 +120,6 @@ func (s *session) fence(c *cluster.Client, name string) error {
 func explainTransactions(id string, err error) error {
 	const remedy = `set delivery = "at_least_once"`
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, kerr.TransactionalIDAuthorizationFailed):
 		return fmt.Errorf("access denied: exactly_once needs Write on the transactional id %q; grant it, or %s (%w)", id, remedy, err)
 	case isOneOf(err, kerr.UnsupportedVersion, kerr.UnsupportedForMessageFormat, kerr.InvalidRequest, kerr.PolicyViolation):

@@ -25,12 +25,6 @@ const (
 	stuckPause = 10 * time.Second
 )
 
-// isRefusal reports whether Kafka objects to the content of a batch. All of the
-// batch, and all behind it in its partition, fail with the same error.
-func isRefusal(err error) bool {
-	return isTooLarge(err) || isOneOf(err, kerr.InvalidRecord, kerr.CorruptMessage, kerr.InvalidTimestamp)
-}
-
 func isTooLarge(err error) bool { return isOneOf(err, kerr.MessageTooLarge, kerr.RecordListTooLarge) }
 
 // classifyFailures learns from the records that failed. It returns an error if the producer cannot go on.
@@ -41,7 +35,8 @@ func (s *session) classifyFailures() (fatal error) {
 	for _, f := range s.failed {
 		_, answered := errors.AsType[*kerr.Error](f.err)
 		switch fw := f.sender.forward; {
-		case isRefusal(f.err):
+		case isTooLarge(f.err) || isOneOf(f.err, kerr.InvalidRecord, kerr.CorruptMessage, kerr.InvalidTimestamp):
+			// Kafka objects to a batch's content. All of it, and all behind it in its partition, fail with the same error.
 			refused[f.topic] = append(refused[f.topic], f)
 		case silence != nil && silence.Answering:
 			// Left unpaused, it would fill the next session's window and spoil its transactions too.

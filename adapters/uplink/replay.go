@@ -49,22 +49,20 @@ func (r *replay) Advance(p wal.Position, sent uint64) {
 	}
 }
 
-func (r *replay) reject(ctx context.Context, stored wal.Record, cause stream.Cause, detail string) error {
+func (r *replay) reject(ctx context.Context, stored wal.Record, cause stream.Cause, detail string) (err error) {
 	if cause != stream.SetAside || stored.Offset < r.rejected {
 		return nil
 	}
 	if r.shard == nil {
-		if err := r.Keep(ctx, stored, detail); err != nil {
-			return err
-		}
+		err = r.Keep(ctx, stored, detail)
 	} else if r.missing {
-		if err := r.shard.reject(ctx, stored, cause, detail); err != nil {
-			return err
-		}
+		err = r.shard.reject(ctx, stored, cause, detail)
 	}
-	r.outcome.Refused++
-	r.rejected = stored.Offset + 1
-	return nil
+	if err == nil {
+		r.outcome.Refused++
+		r.rejected = stored.Offset + 1
+	}
+	return err
 }
 
 func (r *replay) skipDownlinked(ctx context.Context, span wal.Span) error {
@@ -226,9 +224,7 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 	l := newSender(f, r)
 	l.replay, l.Limit, l.resendStamp = r, span.Next, strconv.FormatInt(u.kafkaTime().UnixMicro(), 10)
 	l.Seek(wal.Position{Offset: span.First})
-	u.replaysMu.Lock()
-	u.replays = append(u.replays, l)
-	u.replaysMu.Unlock()
+	u.replays <- l
 	u.link.Wake()
 	select {
 	case <-r.ended:
@@ -246,16 +242,13 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 
 // updateReplays gives senders to new replays, and ends those that are done or unwanted.
 func (u *Uplink) updateReplays() {
-	u.replaysMu.Lock()
-	fresh := u.replays
-	u.replays = nil
-	u.replaysMu.Unlock()
 	for _, f := range u.Forwards {
 		if f.freed.Swap(false) && f.noRoom {
 			f.pause.CutShort()
 		}
 	}
-	for _, l := range fresh {
+	for range len(u.replays) {
+		l := <-u.replays
 		// The operator may just have changed a topic's limit, or the account's rights.
 		for _, t := range u.topics {
 			t.expire()

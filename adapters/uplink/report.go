@@ -14,7 +14,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/time/rate"
 
-	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/control"
@@ -55,10 +54,6 @@ type report struct {
 	// err is the first failure. The producer's promises run one at a time, and it is read only once none is due.
 	err   error
 	after []func(context.Context)
-}
-
-func newReporter(l *link.Link) reporter {
-	return reporter{pace: rate.NewLimiter(rate.Every(l.Scaled(reportEvery)), reportBurst), backoff: l.NewBackoff(maxStatePause)}
 }
 
 // folderID gives the data folder its id if it has none.

@@ -45,11 +45,6 @@ func (u *Uplink) transactionTimeout() time.Duration {
 	return u.link.Timeout(cmp.Or(u.options.transactionTimeout, transactionTimeout))
 }
 
-// outOfTime reports whether the link was too slow for the open transaction.
-func (s *session) outOfTime() bool {
-	return s.txn.open && time.Since(s.txn.began) >= s.transactionTimeout()
-}
-
 // begin opens a transaction for a sender's records, if they need one.
 func (s *session) begin(l *sender) error {
 	if !s.options.ExactlyOnce {

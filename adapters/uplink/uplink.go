@@ -14,9 +14,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/link"
@@ -76,9 +77,8 @@ type Uplink struct {
 	reports   reporter
 	committed committedCursors
 
-	// replaysMu guards replays, which wait to become senders.
-	replaysMu sync.Mutex
-	replays   []*sender
+	// replays wait to become senders. There is room for all, as a forward has one at a time.
+	replays chan *sender
 }
 
 // Start starts forwarding. It needs no answer from Kafka.
@@ -88,13 +88,13 @@ func Start(st *storage.Storage, o Options) (*Uplink, error) {
 		Set:     forward.Set[*forwarder]{Where: "uplink " + o.Name},
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}),
 		entry:  state.Entry{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: folderID(st), Run: rand.Text()[:10]},
-		topics: map[string]*topic{},
+		topics: map[string]*topic{}, replays: make(chan *sender, len(o.Forwards)),
 		stateFault: link.NewFault(log, "state_topic",
 			"cannot write the state topic; records are still delivered, and gaps wait on the gateway", "the state topic can be written again"),
 	}
 	u.stateFault.EachCause = true
 	u.options.Cluster.Traffic, u.options.Cluster.TimeScale = &u.traffic, o.timeScale
-	u.reports = newReporter(u.link)
+	u.reports = reporter{pace: rate.NewLimiter(rate.Every(u.link.Scaled(reportEvery)), reportBurst), backoff: u.link.NewBackoff(maxStatePause)}
 	for _, f := range o.Forwards {
 		if err := u.addForward(f); err != nil {
 			u.Close()
@@ -119,8 +119,9 @@ func (u *Uplink) runSession(ctx context.Context) error {
 		u.link.ResetBackoff()
 	}
 	silence, silent := errors.AsType[*cluster.SilenceError](err)
-	u.link.NoteOutcome(s.delivered,
-		s.up.Load() && silent && !silence.Answering && s.largest > initialWindow || (isFenced(err) || errors.Is(err, errRenew)) && s.outOfTime())
+	slowRecord := s.up.Load() && silent && !silence.Answering && s.largest > initialWindow
+	slowTransaction := (isFenced(err) || errors.Is(err, errRenew)) && s.txn.open && time.Since(s.txn.began) >= s.transactionTimeout()
+	u.link.NoteOutcome(s.delivered, slowRecord || slowTransaction)
 
 	switch {
 	case errors.Is(err, errRenew):

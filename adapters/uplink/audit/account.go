@@ -102,11 +102,10 @@ func (a *audit) accountAbsent(account *Account, b *shardAudit, id *state.Epoch, 
 		}
 	}
 
+	ofOtherEpoch := func(g state.Gap) bool { return id != nil && g.Epoch != *id && g.Cause != string(stream.Missing) }
+	gaps := slices.DeleteFunc(slices.Clone(b.gaps), ofOtherEpoch)
 	var declared, cameDown []span
-	for _, g := range b.gaps {
-		if id != nil && g.Epoch != *id && g.Cause != string(stream.Missing) {
-			continue
-		}
+	for _, g := range gaps {
 		declared = append(declared, span{g.First, g.Next})
 		if g.Cause == string(stream.Downlinked) && !g.Widened {
 			cameDown = append(cameDown, span{g.First, g.Next})
@@ -117,8 +116,8 @@ func (a *audit) accountAbsent(account *Account, b *shardAudit, id *state.Epoch, 
 	downlinked, inGaps := inGaps.split(union(cameDown...))
 	account.Downlinked += downlinked.count()
 	// A Gap that grew was reported more than once, so the latest is asked first.
-	for _, g := range slices.Backward(b.gaps) {
-		if len(inGaps) > 0 && len(account.Gaps) < maxFindings && (id == nil || g.Epoch == *id || g.Cause == string(stream.Missing)) {
+	for _, g := range slices.Backward(gaps) {
+		if len(inGaps) > 0 && len(account.Gaps) < maxFindings {
 			var in spans
 			in, inGaps = inGaps.split(union(span{g.First, g.Next}))
 			note(&account.Gaps, in, g.Cause, g.Detail)
@@ -160,14 +159,11 @@ func (a *audit) replaced(b *shardAudit, e *epoch) bool {
 
 // mayStillCome is the offsets of an epoch that a gateway can yet send.
 func (a *audit) mayStillCome(b *shardAudit, e *epoch, held spans) spans {
-	all := spans{{0, math.MaxUint64}}
 	switch {
-	case a.replaced(b, e) && a.gateway(b.gateway).twins:
-		return all
-	case a.replaced(b, e):
+	case a.replaced(b, e) && !a.gateway(b.gateway).twins:
 		return nil
-	case b.held == nil:
-		return all
+	case a.replaced(b, e) || b.held == nil:
+		return spans{{0, math.MaxUint64}}
 	}
 	storedMeanwhile := span{b.held.Next, b.held.Next}
 	for _, h := range a.after.Shards {

@@ -258,10 +258,9 @@ func (c *Client) probe() {
 }
 
 // An observer catches what the library retries in silence.
-type observer struct{ c *Client }
+type observer struct{ *Client }
 
-func (o observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
-	c := o.c
+func (c observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
 	if c.ctx.Err() != nil {
 		return
 	}
@@ -283,14 +282,13 @@ func (o observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ ne
 	}
 }
 
-func (o observer) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
-	if kmsg.Key(key) == kmsg.Produce && o.c.hooks.Produced != nil {
-		o.c.hooks.Produced()
+func (c observer) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	if kmsg.Key(key) == kmsg.Produce && c.hooks.Produced != nil {
+		c.hooks.Produced()
 	}
 }
 
-func (o observer) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
-	c := o.c
+func (c observer) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {

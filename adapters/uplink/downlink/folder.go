@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -91,15 +92,8 @@ func isUnusedCopy(st *storage.Storage, started time.Time) bool {
 		return false
 	}
 	copied, now := st.Clock.Steady(born.UnixMicro()), st.Clock.Now()
-	if copied > now {
-		return false
-	}
-	for _, l := range st.Store.Logs() {
-		if mayHaveRecord(l, copied, now-time.Since(started).Microseconds()) {
-			return false
-		}
-	}
-	return true
+	used := func(l *wal.Log) bool { return mayHaveRecord(l, copied, now-time.Since(started).Microseconds()) }
+	return copied <= now && !slices.ContainsFunc(st.Store.Logs(), used)
 }
 
 // mayHaveRecord reports whether a Log has a record from one steady time up to another, or cannot be read.

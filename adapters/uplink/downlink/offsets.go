@@ -109,7 +109,11 @@ func (s *session) loadPlaces() ([]cluster.Place, error) {
 		}
 		places = append(places, cluster.Place{Partition: partition, Offset: o.Next})
 	}
-	return places, s.refreshRecord()
+	// This comes before a round's first fetch, and so covers the claims of earlier sessions.
+	if s.mayRecord() && time.Since(s.recorded) >= recordEvery {
+		err = s.record()
+	}
+	return places, err
 }
 
 // beginAdded starts a partition that was added to the topic at its oldest record.

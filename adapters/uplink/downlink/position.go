@@ -116,14 +116,6 @@ func (s *session) claim(to cluster.Place) error {
 	return s.record()
 }
 
-// refreshRecord is called before a round's first fetch, and so covers the claims of earlier sessions.
-func (s *session) refreshRecord() error {
-	if !s.mayRecord() || time.Since(s.recorded) < recordEvery {
-		return nil
-	}
-	return s.record()
-}
-
 func (s *session) record() error {
 	o := s.options
 	p := &state.Downlink{Uplink: o.Uplink, Namespace: s.namespace(), Topic: o.Topic, Cluster: s.layout.Cluster, TopicID: hex.EncodeToString(s.layout.ID[:])}
