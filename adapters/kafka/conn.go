@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -328,8 +329,5 @@ func (c *conn) advertised() (host string, port int32) {
 	if secure, ok := c.stream.(*tls.Conn); ok {
 		host = secure.ConnectionState().ServerName // which the certificate is checked against
 	}
-	if host == "" {
-		host = local.Addr().Unmap().WithZone("").String()
-	}
-	return host, int32(local.Port())
+	return cmp.Or(host, local.Addr().Unmap().WithZone("").String()), int32(local.Port())
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"math/bits"
 	"strings"
 	"unicode/utf8"
 
@@ -23,13 +24,8 @@ func IsText(s string) bool {
 	return len(s) <= math.MaxUint16 && utf8.ValidString(s) && strings.IndexByte(s, 0) < 0
 }
 
-// VarintSize is the length of a Variable Byte Integer.
-func VarintSize(n int) (size int) {
-	for size = 1; n >= 0x80; n >>= 7 {
-		size++
-	}
-	return size
-}
+// VarintSize is the length of a Variable Byte Integer, which has seven bits in each byte.
+func VarintSize(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }
 
 // PacketSize is the length of a packet with a Remaining Length.
 func PacketSize(remaining int) int { return 1 + VarintSize(remaining) + remaining }
