@@ -23,10 +23,6 @@ type parts struct {
 	stored map[string]uint64
 }
 
-func newParts(route string) parts {
-	return parts{statePrefix + route + "/" + partsTitle + "/", map[string]uint64{}, map[string]uint64{}}
-}
-
 func originID(it *item) string {
 	return digest(string(it.origin.AppendHead(nil)), string(it.origin.Payload))
 }

@@ -153,11 +153,7 @@ func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 		passed++
 	}
 	if r.options.Inbox != "" {
-		inbox, err := find(r.home, r.options.Inbox, "")
-		if err == nil {
-			r.home.Router().Forward(p, router.Hop{Message: m, Target: inbox})
-		}
-		return err
+		return send(p, m, r.home, r.options.Inbox, "")
 	}
 	var y output
 	if err := r.pipeline.run(context.Background(), passed, []*item{newItem(m, 0)}, &y); err != nil {
@@ -176,40 +172,38 @@ func (r *Route) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 // Deliver implements [router.Destination].
 func (*Route) Deliver(*router.Message, []*router.Binding) {}
 
-// find returns the Queue if one is named, or else the Stream, or else nil. It is
-// asked each time, since a reload may reopen either.
-func find(n *namespace.Namespace, streamName, queueName string) (router.Destination, error) {
-	switch {
-	case queueName != "":
-		if q := queue.Kind.In(n).Get(queueName); q != nil {
-			return q, nil
+// send adds a Message to a publish: for the Queue if one is named, or else the Stream, or else
+// whatever its Topic matches. It looks them up each time, since a reload may reopen either.
+func send(p *router.Publish, m *router.Message, n *namespace.Namespace, streamName, queueName string) error {
+	hop := router.Hop{Message: m}
+	if queueName != "" {
+		q := queue.Kind.In(n).Get(queueName)
+		if q == nil {
+			return fmt.Errorf("the Queue %s is not open", queueName)
 		}
-		return nil, fmt.Errorf("the Queue %s is not open", queueName)
-	case streamName != "":
-		if s := stream.Kind.In(n).Get(streamName); s != nil {
-			return s, nil
+		hop.Target = q
+	} else if streamName != "" {
+		s := stream.Kind.In(n).Get(streamName)
+		if s == nil {
+			return fmt.Errorf("the Stream %s is not open", streamName)
 		}
-		return nil, fmt.Errorf("the Stream %s is not open", streamName)
+		hop.Target = s
 	}
-	return nil, nil
+	n.Router().Forward(p, hop)
+	return nil
 }
 
 // forward adds what a pipeline has made to a publish.
 func (r *Route) forward(p *router.Publish, y *output) error {
-	o := &r.options
 	for _, it := range y.sent {
-		target, err := find(r.away, o.ToStream, o.ToQueue)
-		if err != nil {
+		if err := send(p, &it.Message, r.away, r.options.ToStream, r.options.ToQueue); err != nil {
 			return err
 		}
-		r.away.Router().Forward(p, router.Hop{Message: &it.Message, Target: target})
 	}
 	for _, it := range y.dead {
-		target, err := find(r.home, o.DeadStream, o.DeadQueue)
-		if err != nil {
+		if err := send(p, &it.Message, r.home, r.options.DeadStream, r.options.DeadQueue); err != nil {
 			return err
 		}
-		r.home.Router().Forward(p, router.Hop{Message: &it.Message, Target: target})
 	}
 	return nil
 }

@@ -65,7 +65,8 @@ func (r *Route) backOff(ctx context.Context, fault error) bool {
 }
 
 func (r *Route) work(ctx context.Context) (err error) {
-	a := &attempt{Route: r, wake: worker.NewSignal(), parts: newParts(r.options.Name)}
+	a := &attempt{Route: r, wake: worker.NewSignal()}
+	a.parts = parts{prefix: statePrefix + r.options.Name + "/" + partsTitle + "/", earlier: map[string]uint64{}, stored: map[string]uint64{}}
 	if a.pipeline, err = newPipeline(&r.options, r.home.Limits(), r); err != nil {
 		return err
 	}

@@ -85,10 +85,9 @@ func remainder(left, right any) any {
 		panic(fmt.Errorf("invalid operation: %T %% %T", rounded(left), rounded(right)))
 	case b.value == 0:
 		panic(errors.New("invalid operation: % 0"))
+	case a.long() && !b.whole():
+		panic(fmt.Errorf("%.40s has too many digits for %% by a fraction", a.exact))
 	case !a.whole() || !b.whole():
-		if a.long() {
-			panic(fmt.Errorf("%.40s has too many digits for %% by a fraction", a.exact))
-		}
 		return math.Mod(a.value, b.value)
 	case a.long() || b.long():
 		return result(new(big.Int).Rem(a.big(), b.big()))
@@ -157,11 +156,9 @@ func operateOnBits(name string, operands []any) (any, error) {
 	var words [2]int64
 	var unsigned bool
 	for i, operand := range operands {
-		n, ok := numeralOf(operand)
-		if !ok {
+		switch n, ok := numeralOf(operand); {
+		case !ok:
 			return nil, fmt.Errorf("%s needs a number, and was given %s", name, kindOf(operand))
-		}
-		switch {
 		case math.Abs(n.value) <= exactLimit && !n.long():
 			words[i] = int64(n.value)
 		case n.long() && n.big().IsInt64():

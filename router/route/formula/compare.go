@@ -168,9 +168,6 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func isEqual(left, right any) bool   { return must(equal(left, "==", right)) }
-func isUnequal(left, right any) bool { return !must(equal(left, "!=", right)) }
-
 // ordering makes <, <=, > or >=, from the signs that it accepts and the language's own operator.
 func ordering(least, most int, others func(a, b any) bool) func(any, any) bool {
 	return func(left, right any) bool {
@@ -185,11 +182,9 @@ func ordering(least, most int, others func(a, b any) bool) func(any, any) bool {
 // order compares two numbers or two texts.
 func order(left, right any) (sign int, ok bool) {
 	if a, ok := numeralOf(left); ok {
-		b, ok := numeralOf(right)
-		if !ok {
-			return 0, false
+		if b, ok := numeralOf(right); ok {
+			return a.compare(b), true
 		}
-		return a.compare(b), true
 	}
 	a, aText := left.(string)
 	b, bText := right.(string)

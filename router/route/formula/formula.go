@@ -140,13 +140,10 @@ func Content(source string) (*Formula, error) {
 // Condition compiles an expression that must give true or false.
 func Condition(source string) (*Formula, error) {
 	f, err := Compile(source)
-	if err != nil {
-		return nil, err
-	}
-	if f.gives != reflect.Bool && f.gives != reflect.Interface {
+	if err == nil && f.gives != reflect.Bool && f.gives != reflect.Interface {
 		return nil, errors.New("it does not give true or false; compare it with something, as in json.celsius > 80")
 	}
-	return f, nil
+	return f, err
 }
 
 // step, build, load and decode stop an evaluation as the machine's own functions do, by a panic

@@ -269,10 +269,7 @@ func (s *scope) text(value any) string {
 func (s *scope) encode(value any) string {
 	s.needWhole("toJSON", value)
 	text := must(toJSON(value))
-	if own, ok := value.(string); ok {
-		s.build(len(text) - len(own))
-	} else {
-		s.build(len(text))
-	}
+	own, _ := value.(string)
+	s.build(len(text) - len(own))
 	return text
 }

@@ -19,8 +19,8 @@ type replacer struct{ literals map[file.Location]any }
 // The machine calls functions of these types directly, with no reflection or allocation.
 var (
 	comparisons = map[string]func(any, any) bool{
-		"==":         isEqual,
-		"!=":         isUnequal,
+		"==":         func(a, b any) bool { return must(equal(a, "==", b)) },
+		"!=":         func(a, b any) bool { return !must(equal(a, "!=", b)) },
 		"<":          ordering(-1, -1, runtime.Less),
 		"<=":         ordering(-1, 0, runtime.LessOrEqual),
 		">":          ordering(1, 1, runtime.More),
