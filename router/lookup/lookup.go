@@ -158,9 +158,7 @@ func (x *Index) work(ctx context.Context, j *job, take step) {
 				return
 			}
 			busy = busy || more && err == nil
-			if err != nil {
-				failure = err
-			}
+			failure = cmp.Or(err, failure)
 		}
 		if failure != nil && j.failure() == nil {
 			x.options.Logger.Warn("cannot keep an index up to date, and will try again", "cause", failure)

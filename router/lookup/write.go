@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -122,18 +123,13 @@ func (s *shard) merge(ctx context.Context, runs []*run, first uint64) (*run, err
 	span.First = max(runs[0].First, first)
 	return s.write(ctx, span, most, func(w *writer) (err error) {
 		for len(inputs) > 0 && err == nil {
-			least := 0
-			for i := 1; i < len(inputs); i++ {
-				if inputs[i].head.hash < inputs[least].head.hash { // of equals, the older run has the lower offsets
-					least = i
-				}
-			}
-			in := inputs[least]
+			// Of equals it gives the first, and the older run has the lower offsets.
+			in := slices.MinFunc(inputs, func(a, b *input) int { return cmp.Compare(a.head.hash, b.head.hash) })
 			if in.head.offset >= span.First {
 				err = w.add(in.head)
 			}
 			if in.next == in.count {
-				inputs = slices.Delete(inputs, least, least+1)
+				inputs = slices.DeleteFunc(inputs, func(other *input) bool { return other == in })
 			} else if err == nil {
 				in.head, err = in.entry(in.next)
 				in.next++

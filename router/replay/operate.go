@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
@@ -46,18 +46,17 @@ func (g *Groups) List(s *stream.Stream) (list []GroupStats, err error) {
 	all, err := g.storage.Control.Scan(prefix)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for name, began := range all {
+	for _, name := range slices.Sorted(maps.Keys(all)) {
 		stats := GroupStats{Name: name, Members: g.selfCommitting(s.Options().Name, name)}
 		if active := g.active[groupID{s, name}]; active != nil {
 			stats.Members += len(active.members)
 		}
 		for shard, l := range s.Shards() {
-			offset := g.offset(prefix+name, began, l, shard)
+			offset := g.offset(prefix+name, all[name], l, shard)
 			stats.Offsets, stats.Backlog = append(stats.Offsets, offset), stats.Backlog+l.Bounds().Next-offset
 		}
 		list = append(list, stats)
 	}
-	slices.SortFunc(list, func(a, b GroupStats) int { return strings.Compare(a.Name, b.Name) })
 	return list, err
 }
 

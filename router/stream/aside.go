@@ -80,9 +80,6 @@ func (s *Stream) OpenAside(reader string) *Aside {
 			continue
 		}
 		now.cursors[i].aside.Store(a)
-		if r.RenamedFrom == "" {
-			continue
-		}
 		if err := a.adopt(s.asideLog(r.RenamedFrom)); err != nil {
 			s.storage.Logger.Warn("records that were set aside stay under their link's earlier name until the next start",
 				"stream", s.name, "reader", r.RenamedFrom, "cause", err)
@@ -91,7 +88,7 @@ func (s *Stream) OpenAside(reader string) *Aside {
 	return a
 }
 
-// adopt moves another Log's records a page at a time, so that it needs little room.
+// adopt moves the records of another Log, if there is one, a page at a time, so that it needs little room.
 func (a *Aside) adopt(old *wal.Log) error {
 	if old == nil {
 		return nil

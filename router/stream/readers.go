@@ -105,16 +105,14 @@ func (s *Stream) commit(ctx context.Context, changes ...control.Change) error {
 
 // resumeCursors gives a Cursor to each reader that the history or the state knows.
 func (s *Stream) resumeCursors(h history) map[string]*Cursor {
-	readers := maps.Clone(h.readers)
-	for rest := range s.storage.State.Scan(s.key("cursor", "")) {
-		name, _, _ := strings.Cut(rest, "/")
-		if _, known := readers[name]; !known {
-			readers[name] = s.readerFromState(name)
-		}
-	}
 	cursors := map[string]*Cursor{}
-	for name, r := range readers {
+	for name, r := range h.readers {
 		cursors[name] = s.newCursor(name, r, h.gaps[name])
+	}
+	for rest := range s.storage.State.Scan(s.key("cursor", "")) {
+		if name, _, _ := strings.Cut(rest, "/"); cursors[name] == nil {
+			cursors[name] = s.newCursor(name, s.readerFromState(name), h.gaps[name])
+		}
 	}
 	return cursors
 }

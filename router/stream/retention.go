@@ -154,13 +154,10 @@ func firstTime(l *wal.Log, b wal.Bounds) int64 {
 func (s *Stream) trim(shard int, before uint64) bool {
 	l := s.logs[shard]
 	cut := l.Bounds().Cut
-	for _, c := range s.holders() {
-		// After a power cut, a Cursor behind the first record would report them lost.
-		// If saving fails, that false alarm is better than a disk that cannot drain.
-		if before >= cut && c.unsaved(shard, before) {
-			_ = s.storage.State.Save()
-			break
-		}
+	// After a power cut, a Cursor behind the first record would report them lost.
+	// If saving fails, that false alarm is better than a disk that cannot drain.
+	if before >= cut && slices.ContainsFunc(s.holders(), func(c *Cursor) bool { return c.unsaved(shard, before) }) {
+		_ = s.storage.State.Save()
 	}
 	if x := s.Index(); x != nil {
 		defer x.Trimmed()
