@@ -29,39 +29,37 @@ type backlog struct {
 
 // measureBacklog shows that neither start-up time nor memory depends on how much is waiting.
 func measureBacklog(ctx context.Context, b *bench) error {
-	return b.inScratch(func(dir string) error {
-		small, large := &backlog{bytes: scaled(b, int64(200*mib))}, &backlog{bytes: scaled(b, int64(2048*mib))}
-		both := []*backlog{small, large}
-		for _, l := range both {
-			if err := l.fill(ctx, b, filepath.Join(dir, fmt.Sprint(l.bytes))); err != nil {
-				return err
-			}
-		}
-		// Start-up goes first, since the load of the second pass adds to the backlog.
-		if err := b.alternate(ctx, len(both), func(i int) error { return both[i].timeStartup() }); err != nil {
+	small, large := &backlog{bytes: scaled(b, int64(200*mib))}, &backlog{bytes: scaled(b, int64(2048*mib))}
+	both := []*backlog{small, large}
+	for _, l := range both {
+		if err := l.fill(ctx, b, filepath.Join(b.dir, fmt.Sprint(l.bytes))); err != nil {
 			return err
 		}
-		if err := b.alternate(ctx, len(both), func(i int) error { return both[i].weighUnderLoad(scaled(b, 100_000)) }); err != nil {
-			return err
-		}
+	}
+	// Start-up goes first, since the load of the second pass adds to the backlog.
+	if err := b.alternate(ctx, len(both), func(i int) error { return both[i].timeStartup() }); err != nil {
+		return err
+	}
+	if err := b.alternate(ctx, len(both), func(i int) error { return both[i].weighUnderLoad(scaled(b, 100_000)) }); err != nil {
+		return err
+	}
 
-		table := [][]string{{"Backlog", "Start to first ack, ms", "Peak RSS while filling, MiB", "Peak RSS at 8×64 after a restart, MiB"}}
-		for _, l := range both {
-			if _, err := l.daemon.Verify(); err != nil {
-				return err
-			}
-			size := humanize.IBytes(uint64(l.bytes))
-			b.lower("Start to first ack with "+size+", ms", l.startup...)
-			b.lower("Peak RSS while filling "+size+", MiB", l.fillRSS)
-			b.lower("Peak RSS after a restart with "+size+", MiB", l.rss...)
-			table = append(table, []string{size, l.startup.text(1), fmt.Sprintf("%.1f", l.fillRSS), l.rss.text(1)})
+	table := [][]string{{"Backlog", "Start to first ack, ms", "Peak RSS while filling, MiB", "Peak RSS at 8×64 after a restart, MiB"}}
+	for _, l := range both {
+		if _, err := l.daemon.Verify(); err != nil {
+			return err
 		}
-		printTable(table)
-		wantAtMost("start-up with the large backlog over that with the small", large.startup.median()/small.startup.median(), 2)
-		wantAtMost("peak RSS with the large backlog over that with the small", large.rss.median()/small.rss.median(), 1.1)
-		wantAtMost("peak RSS with the large backlog in MiB", max(large.fillRSS, large.rss.median()), maxRSSInMiB)
-		return nil
-	})
+		size := humanize.IBytes(uint64(l.bytes))
+		b.lower("Start to first ack with "+size+", ms", l.startup...)
+		b.lower("Peak RSS while filling "+size+", MiB", l.fillRSS)
+		b.lower("Peak RSS after a restart with "+size+", MiB", l.rss...)
+		table = append(table, []string{size, l.startup.text(1), fmt.Sprintf("%.1f", l.fillRSS), l.rss.text(1)})
+	}
+	printTable(table)
+	wantAtMost("start-up with the large backlog over that with the small", large.startup.median()/small.startup.median(), 2)
+	wantAtMost("peak RSS with the large backlog over that with the small", large.rss.median()/small.rss.median(), 1.1)
+	wantAtMost("peak RSS with the large backlog in MiB", max(large.fillRSS, large.rss.median()), maxRSSInMiB)
+	return nil
 }
 
 // fill publishes until the Stream holds l.bytes, then kills the daemon.
@@ -71,13 +69,10 @@ func (l *backlog) fill(ctx context.Context, b *bench, dir string) error {
 		return err
 	}
 	uplink := fmt.Sprintf("[uplinks.cloud]\nbrokers = [%q]\n[[uplinks.cloud.forward]]\nstream = 'telemetry'\n", nowhere)
-	if l.daemon, err = sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: streamConfig + uplink}); err != nil {
+	if l.daemon, err = b.startDaemon(dir, sluice.Options{TOML: streamConfig + uplink}); err != nil {
 		return err
 	}
 	defer l.daemon.Close()
-	if err := l.daemon.Start(); err != nil {
-		return err
-	}
 	for ctx.Err() == nil {
 		status, err := l.daemon.Status()
 		if err != nil {
@@ -112,8 +107,7 @@ func (l *backlog) peakRSS() (float64, error) {
 	if status.Backlog() != l.acked {
 		return 0, fmt.Errorf("the backlog is %d records, but %d were acknowledged", status.Backlog(), l.acked)
 	}
-	peak, err := l.daemon.PeakRSS()
-	return float64(peak) / mib, err
+	return inMiB(l.daemon.PeakRSS())
 }
 
 // timeStartup starts as after a power cut: the last run was killed, and its files are not cached.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -27,19 +28,26 @@ var contenders = []contender{
 	nats:      {"NATS, sync always", startNATS},
 }
 
-// onFresh calls use with a broker that has just started on an empty folder.
-func (b *bench) onFresh(c contender, use func(*broker) error) error {
-	return b.inScratch(func(dir string) error {
-		broker, err := c.start(b, dir)
-		if err == nil {
-			defer broker.Kill()
-			err = use(broker)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", c.name, err)
-		}
-		return nil
+// onFresh gives each rival its turns, on a broker that has just started on an empty folder. The first is Sluice.
+func (b *bench) onFresh(ctx context.Context, rivals []contender, use func(rival int, broker *broker) error) error {
+	return b.alternate(ctx, b.withPeers(len(rivals)), func(i int) error {
+		return b.inScratch(func(dir string) error {
+			broker, err := rivals[i].start(b, dir)
+			if err == nil {
+				defer broker.Kill()
+				err = use(i, broker)
+			}
+			return named(rivals[i].name, err)
+		})
 	})
+}
+
+// named says whose error it is, if there is one.
+func named(name string, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
 }
 
 // A broker is running, and keeps all that is published under factory/.
@@ -61,11 +69,8 @@ func (b *broker) checkStored(fleet *load.Fleet) error {
 
 const streamConfig = "[streams.telemetry]\nfilters = ['factory/#']\nmax_size = '64GiB'\n"
 
-func startSluice(b *bench, dir string) (*broker, error) {
-	return startSluiceWith(b, dir, sluice.Options{TOML: streamConfig})
-}
-
-func startSluiceWith(b *bench, dir string, options sluice.Options) (*broker, error) {
+// startDaemon runs the build under test, with its config and log in dir.
+func (b *bench) startDaemon(dir string, options sluice.Options) (*sluice.Daemon, error) {
 	options.Command = []string{b.binary}
 	daemon, err := sluice.New(dir, options)
 	if err != nil {
@@ -73,6 +78,29 @@ func startSluiceWith(b *bench, dir string, options sluice.Options) (*broker, err
 	}
 	if err := daemon.Start(); err != nil {
 		daemon.Close()
+		return nil, err
+	}
+	return daemon, nil
+}
+
+// withDaemon calls use with a daemon that has just started on an empty folder.
+func (b *bench) withDaemon(config string, use func(*sluice.Daemon) error) error {
+	return b.inScratch(func(dir string) error {
+		daemon, err := b.startDaemon(dir, sluice.Options{TOML: config})
+		if err != nil {
+			return err
+		}
+		defer daemon.Close()
+		return use(daemon)
+	})
+}
+
+func startSluice(b *bench, dir string) (*broker, error) { return startSluiceOn(b, dir, dir) }
+
+// startSluiceOn puts the data folder under volume.
+func startSluiceOn(b *bench, dir, volume string) (*broker, error) {
+	daemon, err := b.startDaemon(dir, sluice.Options{DataDir: filepath.Join(volume, "data"), TOML: streamConfig})
+	if err != nil {
 		return nil, err
 	}
 	return &broker{daemon.Process, daemon.Addr, func(_ int, visit func([]byte)) error {

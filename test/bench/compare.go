@@ -57,10 +57,7 @@ func (b *bench) compare(ctx context.Context, s section) error {
 	output = io.Discard
 	err := b.alternate(ctx, len(c.binaries), func(i int) error {
 		c.running, once.binary = i, c.binaries[i]
-		if err := s.measure(ctx, &once); err != nil {
-			return fmt.Errorf("with %s: %w", once.binary, err)
-		}
-		return nil
+		return named("with "+once.binary, s.run(ctx, once))
 	})
 	output = os.Stdout
 	if err != nil {

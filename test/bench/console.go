@@ -20,22 +20,26 @@ var consoleRequests = []string{
 	"/api/v1/streams/messages?name=telemetry&last=50&max_payload=2048", "/api/v1/streams/messages?name=sluice.ledger&last=200",
 }
 
+// A consoleRun is a load, what is asked meanwhile, and the figures taken.
+type consoleRun struct {
+	shape
+	requests  []string
+	rate, rss samples
+}
+
 // measureConsole shows what an open console costs a gateway under full load.
 func measureConsole(ctx context.Context, b *bench) error {
-	runs := []struct {
-		shape
-		requests  []string
-		rate, rss samples
-	}{{shape: pipelined}, {shape: pipelined, requests: consoleRequests}, {shape: crowd}, {shape: crowd, requests: consoleRequests}}
-	err := b.alternate(ctx, len(runs), func(i int) error {
-		return b.inScratch(func(dir string) error {
-			rate, rss, err := loadWhileAsked(ctx, b, dir, runs[i].shape, runs[i].requests)
-			runs[i].rate.add(rate)
-			runs[i].rss.add(float64(rss) / mib)
+	runs := []consoleRun{{shape: pipelined}, {shape: pipelined, requests: consoleRequests}, {shape: crowd}, {shape: crowd, requests: consoleRequests}}
+	if err := b.alternate(ctx, len(runs), func(i int) error {
+		r := &runs[i]
+		addr, err := loopback.Addr()
+		if err != nil {
 			return err
+		}
+		return b.withDaemon(streamConfig+fmt.Sprintf("[admin]\nlisten = ['tcp://%s']\n", addr), func(daemon *sluice.Daemon) error {
+			return r.loadWhileAsked(ctx, daemon, addr, scaled(b, 2*runTime))
 		})
-	})
-	if err != nil {
+	}); err != nil {
 		return err
 	}
 	table, worst := [][]string{{"Clients × in flight", "Console", "Acks a second", "Peak RSS, MiB"}}, 0.0
@@ -53,37 +57,24 @@ func measureConsole(ctx context.Context, b *bench) error {
 	return nil
 }
 
-func loadWhileAsked(ctx context.Context, b *bench, dir string, s shape, requests []string) (rate float64, rss int64, err error) {
-	addr, err := loopback.Addr()
-	if err != nil {
-		return 0, 0, err
-	}
-	daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: streamConfig + fmt.Sprintf("[admin]\nlisten = ['tcp://%s']\n", addr)})
-	if err != nil {
-		return 0, 0, err
-	}
-	defer daemon.Close()
-	if err := daemon.Start(); err != nil {
-		return 0, 0, err
-	}
+func (r *consoleRun) loadWhileAsked(ctx context.Context, daemon *sluice.Daemon, addr string, duration time.Duration) error {
 	if err := daemon.Await("the HTTP listener", func() error { return loopback.Answers(addr) }); err != nil {
-		return 0, 0, err
+		return err
 	}
-	fleet, began := s.fleet(), time.Now()
-	run, err := fleet.Start(daemon.Addr, s.options(0))
+	fleet, began := r.fleet(), time.Now()
+	run, err := fleet.Start(daemon.Addr, r.options(0))
 	if err != nil {
-		return 0, 0, err
+		return err
 	}
-	ctx, stop := context.WithTimeout(ctx, scaled(b, 2*runTime))
+	ctx, stop := context.WithTimeout(ctx, duration)
 	defer stop()
 	var askers errgroup.Group
-	for _, path := range requests {
+	for _, path := range r.requests {
 		askers.Go(func() error { return keepAsking(ctx, "http://"+addr+path) })
 	}
 	<-ctx.Done()
-	rate = float64(fleet.Acked()) / time.Since(began).Seconds()
-	rss, err = daemon.PeakRSS()
-	return rate, rss, errors.Join(err, askers.Wait(), run.Finish())
+	r.rate.add(float64(fleet.Acked()) / time.Since(began).Seconds())
+	return errors.Join(r.rss.addPeak(daemon.Process), askers.Wait(), run.Finish())
 }
 
 // keepAsking asks twice as often as the console does.

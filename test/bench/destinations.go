@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -21,51 +22,49 @@ type crowdedGateway struct {
 // measureDestinations shows that memory does not depend on how much the Destinations hold.
 // It runs once, since a peak hardly varies and each run is long.
 func measureDestinations(ctx context.Context, b *bench) error {
-	return b.inScratch(func(dir string) error {
-		daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: queueConfig})
+	daemon, err := sluice.New(b.dir, sluice.Options{Command: []string{b.binary}, TOML: queueConfig})
+	if err != nil {
+		return err
+	}
+	defer daemon.Close()
+	g := &crowdedGateway{
+		Daemon: daemon, sessions: scaled(b, 500),
+		jobs: load.NewFleet("jobs", pipelined.clients), states: load.NewFleet("state", pipelined.clients), orders: load.NewFleet("orders", pipelined.clients),
+	}
+
+	table := [][]string{{"Stage", "Seconds", "Peak RSS since the start, MiB"}}
+	var worst float64
+	for _, stage := range []struct {
+		name string
+		do   func() error
+	}{
+		{"Start and fill", func() error { return g.fill(b) }},
+		{"SIGKILL and restart", g.restart},
+		{"Read the retained Topics", g.readRetained},
+		{"Resume each session", g.readSessions},
+		{"Empty the Queue", g.readQueue},
+	} {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		began := time.Now()
+		if err := stage.do(); err != nil {
+			return fmt.Errorf("%s: %w", stage.name, err)
+		}
+		b.lower(stage.name+", ms", time.Since(began).Seconds()*1000)
+		peak, err := inMiB(g.PeakRSS())
 		if err != nil {
 			return err
 		}
-		defer daemon.Close()
-		g := &crowdedGateway{
-			Daemon: daemon, sessions: scaled(b, 500),
-			jobs: load.NewFleet("jobs", pipelined.clients), states: load.NewFleet("state", pipelined.clients), orders: load.NewFleet("orders", pipelined.clients),
-		}
-
-		table := [][]string{{"Stage", "Seconds", "Peak RSS since the start, MiB"}}
-		var worst float64
-		for _, stage := range []struct {
-			name string
-			do   func() error
-		}{
-			{"Start and fill", func() error { return g.fill(b) }},
-			{"SIGKILL and restart", g.restart},
-			{"Read the retained Topics", g.readRetained},
-			{"Resume each session", g.readSessions},
-			{"Empty the Queue", g.readQueue},
-		} {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			began := time.Now()
-			if err := stage.do(); err != nil {
-				return fmt.Errorf("%s: %w", stage.name, err)
-			}
-			b.lower(stage.name+", ms", time.Since(began).Seconds()*1000)
-			peak, err := g.PeakRSS()
-			if err != nil {
-				return err
-			}
-			table = append(table, []string{stage.name, fmt.Sprintf("%.1f", time.Since(began).Seconds()), fmt.Sprintf("%.1f", float64(peak)/mib)})
-			b.lower(stage.name+", peak RSS in MiB", float64(peak)/mib)
-			worst = max(worst, float64(peak)/mib)
-		}
-		fmt.Fprintf(output, "\nA Queue of %d messages, %d retained Topics, and %d offline sessions with %d messages each.\n",
-			g.jobs.Acked(), g.states.Acked(), g.sessions, g.orders.Acked())
-		printTable(table)
-		wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)
-		return nil
-	})
+		table = append(table, []string{stage.name, fmt.Sprintf("%.1f", time.Since(began).Seconds()), fmt.Sprintf("%.1f", peak)})
+		b.lower(stage.name+", peak RSS in MiB", peak)
+		worst = max(worst, peak)
+	}
+	fmt.Fprintf(output, "\nA Queue of %d messages, %d retained Topics, and %d offline sessions with %d messages each.\n",
+		g.jobs.Acked(), g.states.Acked(), g.sessions, g.orders.Acked())
+	printTable(table)
+	wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)
+	return nil
 }
 
 func sessionID(i int) string { return fmt.Sprint("terminal-", i) }
@@ -101,19 +100,13 @@ func (g *crowdedGateway) restart() error {
 
 func (g *crowdedGateway) readRetained() error {
 	counts, err := g.subscribe("state/#", g.states)
-	if err != nil {
-		return err
-	}
 	counts.Reordered = 0 // each is on a Topic of its own
-	return counts.ExactlyOnce()
+	return cmp.Or(err, counts.ExactlyOnce())
 }
 
 func (g *crowdedGateway) readQueue() error {
 	counts, err := g.subscribe("$queue/jobs", g.jobs)
-	if err != nil {
-		return err
-	}
-	return counts.ExactlyOnce()
+	return cmp.Or(err, counts.ExactlyOnce())
 }
 
 func (g *crowdedGateway) subscribe(filter string, from *load.Fleet) (load.Counts, error) {
@@ -130,10 +123,8 @@ func (g *crowdedGateway) subscribe(filter string, from *load.Fleet) (load.Counts
 func (g *crowdedGateway) readSessions() error {
 	for i := range g.sessions {
 		tally := g.orders.Tally()
-		if err := load.ResumeSession(g.Addr, sessionID(i), g.orders.Acked(), tally.Add); err != nil {
-			return fmt.Errorf("%s: %w", sessionID(i), err)
-		}
-		if err := tally.Counts().ExactlyOnce(); err != nil {
+		err := load.ResumeSession(g.Addr, sessionID(i), g.orders.Acked(), tally.Add)
+		if err := cmp.Or(err, tally.Counts().ExactlyOnce()); err != nil {
 			return fmt.Errorf("%s: %w", sessionID(i), err)
 		}
 	}

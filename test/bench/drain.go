@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,49 +16,40 @@ import (
 
 // measureDrain times a backlog's way into real Kafka while devices go on publishing. It runs once.
 func measureDrain(ctx context.Context, b *bench) error {
-	return b.inScratch(func(dir string) error {
-		cloud, err := kafka.New(dir)
-		if err != nil {
-			return err
-		}
-		defer cloud.Close()
-		if err := cloud.Start(); err != nil {
-			return err
-		}
+	cloud, err := kafka.New(b.dir)
+	if err != nil {
+		return err
+	}
+	defer cloud.Close()
+	if err := cloud.Start(); err != nil {
+		return err
+	}
 
-		table := [][]string{{"Delivery", "Records a second", "Peak RSS, MiB"}}
-		var worst float64
-		for _, delivery := range []string{"at_least_once", "exactly_once"} {
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-			if err := b.inScratch(func(dir string) error {
-				rate, rss, err := timeDrain(b, dir, cloud, delivery)
-				b.higher("Records a second, "+delivery, rate)
-				b.lower("Peak RSS in MiB, "+delivery, rss)
-				table, worst = append(table, []string{delivery, fmt.Sprintf("%.0f", rate), fmt.Sprintf("%.1f", rss)}), max(worst, rss)
-				return errors.Join(err, cloud.Wipe())
-			}); err != nil {
-				return fmt.Errorf("%s: %w", delivery, err)
-			}
+	table := [][]string{{"Delivery", "Records a second", "Peak RSS, MiB"}}
+	var worst float64
+	for _, delivery := range []string{"at_least_once", "exactly_once"} {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
 		}
-		printTable(table)
-		wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)
-		return nil
-	})
+		cloud.Link.Cut()
+		uplink := fmt.Sprintf("[uplinks.cloud]\nbrokers = [%q]\ndelivery = %q\n[[uplinks.cloud.forward]]\nstream = 'telemetry'\n", cloud.Link.Addr(), delivery)
+		err := b.withDaemon(streamConfig+uplink, func(daemon *sluice.Daemon) error {
+			rate, rss, err := timeDrain(b, daemon, cloud)
+			b.higher("Records a second, "+delivery, rate)
+			b.lower("Peak RSS in MiB, "+delivery, rss)
+			table, worst = append(table, []string{delivery, fmt.Sprintf("%.0f", rate), fmt.Sprintf("%.1f", rss)}), max(worst, rss)
+			return err
+		})
+		if err := errors.Join(err, cloud.Wipe()); err != nil {
+			return fmt.Errorf("%s: %w", delivery, err)
+		}
+	}
+	printTable(table)
+	wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)
+	return nil
 }
 
-func timeDrain(b *bench, dir string, cloud *kafka.Broker, delivery string) (rate, rss float64, err error) {
-	cloud.Link.Cut()
-	uplink := fmt.Sprintf("[uplinks.cloud]\nbrokers = [%q]\ndelivery = %q\n[[uplinks.cloud.forward]]\nstream = 'telemetry'\n", cloud.Link.Addr(), delivery)
-	daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: streamConfig + uplink})
-	if err != nil {
-		return 0, 0, err
-	}
-	defer daemon.Close()
-	if err := daemon.Start(); err != nil {
-		return 0, 0, err
-	}
+func timeDrain(b *bench, daemon *sluice.Daemon, cloud *kafka.Broker) (rate, rss float64, err error) {
 	fleet := crowd.fleet()
 	if err := fleet.Publish(daemon.Addr, shape{crowd.clients, 8}.options(scaled(b, 500_000))); err != nil {
 		return 0, 0, err
@@ -73,15 +65,15 @@ func timeDrain(b *bench, dir string, cloud *kafka.Broker, delivery string) (rate
 	if err := errors.Join(err, run.Finish(), daemon.AwaitDrained()); err != nil {
 		return 0, 0, err
 	}
-	peak, err := daemon.PeakRSS()
-	if err != nil {
-		return 0, 0, err
-	}
+	rss, err = inMiB(daemon.PeakRSS())
+	return rate, rss, errors.Join(err, checkSent(cloud, fleet))
+}
+
+// checkSent fails unless Kafka has exactly what was acknowledged to the fleet.
+func checkSent(cloud *kafka.Broker, fleet *load.Fleet) error {
 	tally := fleet.Tally()
-	if err := kafka.Read(cloud.Addr, "telemetry", func(record *kgo.Record) { tally.Add(record.Value) }); err != nil {
-		return 0, 0, err
-	}
-	return rate, float64(peak) / mib, tally.Counts().ExactlyOnce()
+	err := kafka.Read(cloud.Addr, "telemetry", func(record *kgo.Record) { tally.Add(record.Value) })
+	return cmp.Or(err, tally.Counts().ExactlyOnce())
 }
 
 // timeSending returns records a second, from when the link is up until that many have been sent.

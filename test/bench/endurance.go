@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/sluice-mq/sluice/test/rig/kafka"
 	"github.com/sluice-mq/sluice/test/rig/load"
 	"github.com/sluice-mq/sluice/test/rig/loopback"
@@ -37,31 +35,29 @@ forward = [{ stream = "telemetry" }]
 
 // measureEndurance looks for leaks. Each cycle has churn and an outage, and ends with a reading.
 func measureEndurance(ctx context.Context, b *bench) error {
-	return b.inScratch(func(dir string) error {
-		cgroup, err := newCgroup(64 * mib)
-		if err != nil {
-			return err
-		}
-		defer os.Remove(cgroup)
-		cloud, err := kafka.New(dir)
-		if err != nil {
-			return err
-		}
-		defer cloud.Close()
-		kafkaAddr, kafkaErr := loopback.Addr()
-		amqpAddr, amqpErr := loopback.Addr()
-		daemon, err := sluice.New(dir, sluice.Options{
-			Command: inCgroup(cgroup, b.binary), TOML: fmt.Sprintf(enduranceConfig, kafkaAddr, amqpAddr, cloud.Link.Addr()),
-		})
-		if err := errors.Join(err, kafkaErr, amqpErr, cloud.Start()); err != nil {
-			return err
-		}
-		defer daemon.Close()
-		if err := daemon.Start(); err != nil {
-			return err
-		}
-		return endure(ctx, cloud, churn{daemon, kafkaAddr, amqpAddr}, scaled(b, 30*time.Minute))
+	cgroup, err := newCgroup(64 * mib)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(cgroup)
+	cloud, err := kafka.New(b.dir)
+	if err != nil {
+		return err
+	}
+	defer cloud.Close()
+	kafkaAddr, kafkaErr := loopback.Addr()
+	amqpAddr, amqpErr := loopback.Addr()
+	daemon, err := sluice.New(b.dir, sluice.Options{
+		Command: inCgroup(cgroup, b.binary), TOML: fmt.Sprintf(enduranceConfig, kafkaAddr, amqpAddr, cloud.Link.Addr()),
 	})
+	if err := errors.Join(err, kafkaErr, amqpErr, cloud.Start()); err != nil {
+		return err
+	}
+	defer daemon.Close()
+	if err := daemon.Start(); err != nil {
+		return err
+	}
+	return endure(ctx, cloud, churn{daemon, kafkaAddr, amqpAddr}, scaled(b, 30*time.Minute))
 }
 
 func endure(ctx context.Context, cloud *kafka.Broker, c churn, duration time.Duration) error {
@@ -88,17 +84,16 @@ func endure(ctx context.Context, cloud *kafka.Broker, c churn, duration time.Dur
 	if err := errors.Join(err, run.Finish()); err != nil {
 		return err
 	}
-	tally := fleet.Tally()
 	if err := c.AwaitDrained(); err != nil {
 		return err
 	}
 	_, auditErr := c.Audit()
-	err = kafka.Read(cloud.Addr, "telemetry", func(record *kgo.Record) { tally.Add(record.Value) })
-	peak, peakErr := c.PeakRSS()
-	if err := errors.Join(err, auditErr, peakErr, tally.Counts().ExactlyOnce()); err != nil {
+	sentErr := checkSent(cloud, fleet)
+	peak, peakErr := inMiB(c.PeakRSS())
+	if err := errors.Join(sentErr, auditErr, peakErr); err != nil {
 		return err
 	}
-	fmt.Printf("\n%d outages, and %d messages in Kafka once each. Peak RSS was %.1f MiB.\n", len(readings[0]), fleet.Acked(), float64(peak)/mib)
+	fmt.Printf("\n%d outages, and %d messages in Kafka once each. Peak RSS was %.1f MiB.\n", len(readings[0]), fleet.Acked(), peak)
 	printDrift(readings)
 	return nil
 }
@@ -108,10 +103,10 @@ func takeReadings(daemon *sluice.Daemon, into *[4]samples) error {
 	status, err := daemon.AwaitStatus("the uplink to catch up", func(s sluice.Status) bool {
 		return s.Uplinks[0].State == "up" && s.Backlog() < 500
 	})
-	rss, rssErr := daemon.RSS()
+	rss, rssErr := inMiB(daemon.RSS())
 	descriptors, descriptorErr := daemon.Descriptors()
 	mappings, mappingErr := daemon.Mappings()
-	for i, value := range []float64{float64(rss) / mib, float64(status.Process.Goroutines), float64(descriptors), float64(mappings)} {
+	for i, value := range []float64{rss, float64(status.Process.Goroutines), float64(descriptors), float64(mappings)} {
 		into[i].add(value)
 	}
 	return errors.Join(err, rssErr, descriptorErr, mappingErr)

@@ -30,17 +30,10 @@ func measureFanOut(ctx context.Context, b *bench) error {
 	var leads [2]float64
 	for qos := range byte(len(leads)) {
 		rates, rss := make([]samples, len(rivals)), make([]samples, len(rivals))
-		if err := b.alternate(ctx, b.withPeers(len(rates)), func(i int) error {
-			return b.onFresh(rivals[i], func(broker *broker) error {
-				rate, err := timeFanOut(broker, qos, scaled(b, runTime))
-				if err != nil {
-					return err
-				}
-				peak, err := broker.PeakRSS()
-				rates[i].add(rate)
-				rss[i].add(float64(peak) / mib)
-				return err
-			})
+		if err := b.onFresh(ctx, rivals, func(i int, broker *broker) error {
+			rate, err := timeFanOut(broker, qos, scaled(b, runTime))
+			rates[i].add(rate)
+			return errors.Join(err, rss[i].addPeak(broker.Process))
 		}); err != nil {
 			return fmt.Errorf("at QoS %d: %w", qos, err)
 		}
@@ -59,7 +52,8 @@ func measureFanOut(ctx context.Context, b *bench) error {
 }
 
 func timeFanOut(broker *broker, qos byte, duration time.Duration) (float64, error) {
-	all := newSubscriberGroup()
+	var all subscriberGroup
+	all.failed, all.fail = context.WithCancelCause(context.Background())
 	defer all.close()
 	for range listeners {
 		if err := all.join(broker.addr, qos); err != nil {
@@ -84,12 +78,6 @@ type subscriberGroup struct {
 	receiving sync.WaitGroup
 	failed    context.Context
 	fail      context.CancelCauseFunc
-}
-
-func newSubscriberGroup() *subscriberGroup {
-	g := &subscriberGroup{}
-	g.failed, g.fail = context.WithCancelCause(context.Background())
-	return g
 }
 
 func (g *subscriberGroup) join(addr string, qos byte) error {

@@ -27,33 +27,31 @@ const (
 // measureKafka produces to a fresh topic of one partition and fetches it back. Both brokers run
 // throughout and have a round first that does not count, so that the JVM is warm.
 func measureKafka(ctx context.Context, b *bench) error {
-	return b.inScratch(func(dir string) error {
-		addr, err := loopback.Addr()
-		if err != nil {
-			return err
-		}
-		gateway, err := startSluiceWith(b, dir, sluice.Options{
-			DataDir: filepath.Join(dir, "sluice"), // "data" is Kafka's
-			TOML:    fmt.Sprintf("[kafka]\nlisten = ['tcp://%s']\n[runtime_streams]\nmax_size = '64GiB'\n", addr),
-		})
-		if err != nil {
-			return err
-		}
-		defer gateway.Kill()
-		if b.comparison != nil {
-			return compareKafka(ctx, b, []string{addr}, []*process.Process{gateway.Process})
-		}
-		apache, err := kafka.New(dir, "log.flush.interval.messages=1", "num.network.threads=3", "num.io.threads=8")
-		if err != nil {
-			return err
-		}
-		defer apache.Close()
-		jvm, err := apache.StartAtFullSpeed()
-		if err != nil {
-			return err
-		}
-		return compareKafka(ctx, b, []string{addr, apache.Addr}, []*process.Process{gateway.Process, jvm})
+	addr, err := loopback.Addr()
+	if err != nil {
+		return err
+	}
+	gateway, err := b.startDaemon(b.dir, sluice.Options{
+		DataDir: filepath.Join(b.dir, "sluice"), // "data" is Kafka's
+		TOML:    fmt.Sprintf("[kafka]\nlisten = ['tcp://%s']\n[runtime_streams]\nmax_size = '64GiB'\n", addr),
 	})
+	if err != nil {
+		return err
+	}
+	defer gateway.Kill()
+	if b.comparison != nil {
+		return compareKafka(ctx, b, []string{addr}, []*process.Process{gateway.Process})
+	}
+	apache, err := kafka.New(b.dir, "log.flush.interval.messages=1", "num.network.threads=3", "num.io.threads=8")
+	if err != nil {
+		return err
+	}
+	defer apache.Close()
+	jvm, err := apache.StartAtFullSpeed()
+	if err != nil {
+		return err
+	}
+	return compareKafka(ctx, b, []string{addr, apache.Addr}, []*process.Process{gateway.Process, jvm})
 }
 
 func compareKafka(ctx context.Context, b *bench, addrs []string, brokers []*process.Process) error {
@@ -62,10 +60,7 @@ func compareKafka(ctx context.Context, b *bench, addrs []string, brokers []*proc
 	topics := 0
 	turn := func(i int, produced, fetched *samples) error {
 		topics++
-		if err := timeKafka(ctx, addrs[i], fmt.Sprint("bench", topics), scaled(b, kafkaRecords), produced, fetched); err != nil {
-			return fmt.Errorf("%s: %w", names[i], err)
-		}
-		return nil
+		return named(names[i], timeKafka(ctx, addrs[i], fmt.Sprint("bench", topics), scaled(b, kafkaRecords), produced, fetched))
 	}
 	for i := range names {
 		if err := turn(i, new(samples), new(samples)); err != nil {
@@ -79,11 +74,11 @@ func compareKafka(ctx context.Context, b *bench, addrs []string, brokers []*proc
 	table := [][]string{{"In 16 KiB batches", "Produced a second", "Fetched a second", "Peak RSS, MiB"}}
 	rss := make([]float64, len(names))
 	for i, name := range names {
-		peak, err := brokers[i].PeakRSS()
+		peak, err := inMiB(brokers[i].PeakRSS())
 		if err != nil {
 			return err
 		}
-		rss[i] = float64(peak) / mib
+		rss[i] = peak
 		table = append(table, []string{name, produced[i].text(0), fetched[i].text(0), fmt.Sprintf("%.1f", rss[i])})
 	}
 	b.higher("Produced a second", produced[ours]...)

@@ -31,12 +31,10 @@ func measureLatency(ctx context.Context, b *bench) error {
 func (b *bench) compareTimes(ctx context.Context, heading string, peer contender, measure func(*broker) (float64, error)) (float64, error) {
 	both := []contender{contenders[ours], peer}
 	var times [2]samples
-	if err := b.alternate(ctx, b.withPeers(len(both)), func(i int) error {
-		return b.onFresh(both[i], func(broker *broker) error {
-			figure, err := measure(broker)
-			times[i].add(figure)
-			return err
-		})
+	if err := b.onFresh(ctx, both, func(i int, broker *broker) error {
+		figure, err := measure(broker)
+		times[i].add(figure)
+		return err
 	}); err != nil {
 		return 0, err
 	}

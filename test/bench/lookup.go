@@ -33,52 +33,50 @@ type indexedGateway struct {
 
 // measureLookup shows that neither a lookup's time nor memory follows the size of the Stream.
 func measureLookup(ctx context.Context, b *bench) error {
-	return b.inScratch(func(dir string) error {
-		var gateways []*indexedGateway
-		for _, records := range []int{1_000_000, 10_000_000} {
-			g, err := newIndexedGateway(b, dir)
-			if err != nil {
-				return err
-			}
-			defer g.Close()
-			if err := g.fill(scaled(b, records)); err != nil {
-				return err
-			}
-			gateways = append(gateways, g)
+	var gateways []*indexedGateway
+	for _, records := range []int{1_000_000, 10_000_000} {
+		g, err := startIndexedGateway(b)
+		if err != nil {
+			return err
 		}
-		rng := rand.New(rand.NewPCG(1, 0))
-		// The cold rounds come last, as they empty the cache.
-		for _, cold := range []bool{false, true} {
-			if err := b.alternate(ctx, len(gateways), func(i int) error { return gateways[i].time(b, rng, cold) }); err != nil {
-				return err
-			}
+		defer g.Close()
+		if err := g.fill(scaled(b, records)); err != nil {
+			return err
 		}
-		table, worst := [][]string{{"Records", "Acks a second while filling", "Lookup from the page cache, ms", "Lookup from the disk, ms", "Peak RSS, MiB"}}, 0.0
-		for _, g := range gateways {
-			peak, err := g.PeakRSS()
-			if err != nil {
-				return err
-			}
-			records := fmt.Sprintf("%d records: ", g.fleet.Acked())
-			b.higher(records+"acks a second while filling", g.rate)
-			b.lower(records+"lookup from the page cache, ms", g.cached...)
-			b.lower(records+"lookup from the disk, ms", g.cold...)
-			b.lower(records+"peak RSS, MiB", float64(peak)/mib)
-			worst = max(worst, float64(peak)/mib)
-			table = append(table, []string{fmt.Sprint(g.fleet.Acked()), fmt.Sprintf("%.0f", g.rate), g.cached.text(3), g.cold.text(2), fmt.Sprintf("%.1f", float64(peak)/mib)})
+		gateways = append(gateways, g)
+	}
+	rng := rand.New(rand.NewPCG(1, 0))
+	// The cold rounds come last, as they empty the cache.
+	for _, cold := range []bool{false, true} {
+		if err := b.alternate(ctx, len(gateways), func(i int) error { return gateways[i].time(b, rng, cold) }); err != nil {
+			return err
 		}
-		fmt.Fprintf(output, "\nThe payloads here are %d bytes.\n", keyedPayloadBytes)
-		printTable(table)
-		small, large := gateways[0], gateways[1]
-		wantAtMost("a cached lookup's time among ten times the records, as a ratio", large.cached.median()/small.cached.median(), 2)
-		wantAtMost("the same from the disk", large.cold.median()/small.cold.median(), 2)
-		wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)
-		return nil
-	})
+	}
+	table, worst := [][]string{{"Records", "Acks a second while filling", "Lookup from the page cache, ms", "Lookup from the disk, ms", "Peak RSS, MiB"}}, 0.0
+	for _, g := range gateways {
+		peak, err := inMiB(g.PeakRSS())
+		if err != nil {
+			return err
+		}
+		records := fmt.Sprintf("%d records: ", g.fleet.Acked())
+		b.higher(records+"acks a second while filling", g.rate)
+		b.lower(records+"lookup from the page cache, ms", g.cached...)
+		b.lower(records+"lookup from the disk, ms", g.cold...)
+		b.lower(records+"peak RSS, MiB", peak)
+		worst = max(worst, peak)
+		table = append(table, []string{fmt.Sprint(g.fleet.Acked()), fmt.Sprintf("%.0f", g.rate), g.cached.text(3), g.cold.text(2), fmt.Sprintf("%.1f", peak)})
+	}
+	fmt.Fprintf(output, "\nThe payloads here are %d bytes.\n", keyedPayloadBytes)
+	printTable(table)
+	small, large := gateways[0], gateways[1]
+	wantAtMost("a cached lookup's time among ten times the records, as a ratio", large.cached.median()/small.cached.median(), 2)
+	wantAtMost("the same from the disk", large.cold.median()/small.cold.median(), 2)
+	wantAtMost("peak RSS in MiB", worst, maxRSSInMiB)
+	return nil
 }
 
-func newIndexedGateway(b *bench, parent string) (*indexedGateway, error) {
-	dir, err := os.MkdirTemp(parent, "")
+func startIndexedGateway(b *bench) (*indexedGateway, error) {
+	dir, err := os.MkdirTemp(b.dir, "")
 	if err != nil {
 		return nil, err
 	}
@@ -86,14 +84,11 @@ func newIndexedGateway(b *bench, parent string) (*indexedGateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: fmt.Sprintf(indexedConfig, addr)})
+	daemon, err := b.startDaemon(dir, sluice.Options{TOML: fmt.Sprintf(indexedConfig, addr)})
 	return &indexedGateway{Daemon: daemon, api: "http://" + addr + "/api/v1/", fleet: load.NewFleet("parts", pipelined.clients)}, err
 }
 
 func (g *indexedGateway) fill(records int) error {
-	if err := g.Start(); err != nil {
-		return err
-	}
 	options, began := pipelined.options(records), time.Now()
 	options.V5, options.Keyed, options.Size = true, true, keyedPayloadBytes
 	if err := g.fleet.Publish(g.Addr, options); err != nil {

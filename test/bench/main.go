@@ -50,9 +50,17 @@ var sections = []section{
 	{endurance, measureEndurance},
 }
 
+// run gives the section a folder of its own, in its copy of the bench.
+func (s section) run(ctx context.Context, b bench) error {
+	return b.inScratch(func(dir string) error {
+		b.dir = dir
+		return s.measure(ctx, &b)
+	})
+}
+
 // bench is what every section works with.
 type bench struct {
-	dir    string // removed at the end
+	dir    string // empty when a section begins, and removed when it ends
 	binary string
 	chart  string
 	rounds int
@@ -70,7 +78,7 @@ func main() {
 	for _, s := range sections {
 		names = append(names, s.name)
 	}
-	var b bench
+	b := bench{cloud: &distantKafka{}}
 	only := flag.String("only", strings.Replace(strings.Join(names, ","), ","+endurance, "", 1), "the sections to run; also "+endurance)
 	parent := flag.String("dir", "/var/tmp", "a folder on the disk to measure, with 3 GiB free; not on tmpfs")
 	flag.IntVar(&b.rounds, "rounds", 3, "how often to repeat each measurement")
@@ -121,7 +129,6 @@ func (b *bench) run(parent string, chosen []string) (err error) {
 			return err
 		}
 	}
-	b.cloud = &distantKafka{}
 	defer b.cloud.close()
 	// A gateway reads its program from flash. As the linker leaves it in the page cache, 2 MiB more count as resident.
 	if err := evict(b.dir); err != nil {
@@ -138,7 +145,7 @@ func (b *bench) run(parent string, chosen []string) (err error) {
 		if b.comparison != nil {
 			err = b.compare(ctx, s)
 		} else {
-			err = s.measure(ctx, b)
+			err = s.run(ctx, *b)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sluice-mq/sluice/test/rig/load"
@@ -10,24 +11,18 @@ import (
 // measureMemory weighs each broker when idle, and with 1,000 devices that each send once a second.
 func measureMemory(ctx context.Context, b *bench) error {
 	idle, busy := make([]samples, len(contenders)), make([]samples, len(contenders))
-	if err := b.alternate(ctx, b.withPeers(len(contenders)), func(i int) error {
-		return b.onFresh(contenders[i], func(broker *broker) error {
-			time.Sleep(scaled(b, time.Second))
-			rss, err := broker.RSS()
-			if err != nil {
-				return err
-			}
-			idle[i].add(float64(rss) / mib)
-			fleet := load.NewFleet("factory", scaled(b, 1000))
-			if err := fleet.Publish(broker.addr, load.Options{Each: 3, Size: payloadBytes, Every: scaled(b, time.Second)}); err != nil {
-				return err
-			}
-			if rss, err = broker.PeakRSS(); err != nil {
-				return err
-			}
-			busy[i].add(float64(rss) / mib)
-			return broker.checkStored(fleet)
-		})
+	if err := b.onFresh(ctx, contenders, func(i int, broker *broker) error {
+		time.Sleep(scaled(b, time.Second))
+		rss, err := inMiB(broker.RSS())
+		if err != nil {
+			return err
+		}
+		idle[i].add(rss)
+		fleet := load.NewFleet("factory", scaled(b, 1000))
+		if err := fleet.Publish(broker.addr, load.Options{Each: 3, Size: payloadBytes, Every: scaled(b, time.Second)}); err != nil {
+			return err
+		}
+		return errors.Join(busy[i].addPeak(broker.Process), broker.checkStored(fleet))
 	}); err != nil {
 		return err
 	}

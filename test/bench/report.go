@@ -8,9 +8,13 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/sluice-mq/sluice/test/rig/process"
 )
 
 const mib = 1 << 20
+
+func inMiB(bytes int64, err error) (float64, error) { return float64(bytes) / mib, err }
 
 // output takes the sections' tables and targets.
 var output io.Writer = os.Stdout
@@ -19,6 +23,13 @@ var output io.Writer = os.Stdout
 type samples []float64
 
 func (s *samples) add(value float64) { *s = append(*s, value) }
+
+// addPeak adds the most MiB that were ever resident in a process.
+func (s *samples) addPeak(p *process.Process) error {
+	peak, err := inMiB(p.PeakRSS())
+	s.add(peak)
+	return err
+}
 
 // median is NaN for a peer that was left out.
 func (s samples) median() float64 {

@@ -26,12 +26,10 @@ var routings = []routing{
 func measureRoutes(ctx context.Context, b *bench) error {
 	rates, rss := make([]samples, len(routings)), make([]samples, len(routings))
 	if err := b.alternate(ctx, len(routings), func(i int) error {
-		return b.inScratch(func(dir string) error {
-			if err := timeRouting(b, dir, routings[i], &rates[i], &rss[i]); err != nil {
-				return fmt.Errorf("%s: %w", routings[i].name, err)
-			}
-			return nil
-		})
+		r := routings[i]
+		return named(r.name, b.withDaemon(r.config(), func(daemon *sluice.Daemon) error {
+			return timeRouting(b, daemon, r, &rates[i], &rss[i])
+		}))
 	}); err != nil {
 		return err
 	}
@@ -47,21 +45,16 @@ func measureRoutes(ctx context.Context, b *bench) error {
 	return nil
 }
 
+func (r routing) config() string {
+	if r.oneIn == 0 {
+		return streamConfig
+	}
+	return streamConfig + "[streams.routed]\nfilters = ['routed/#']\nmax_size = '64GiB'\n" +
+		"[routes.r]\nfrom = ['factory/#']\nto = 'routed/{topic}'\n" + r.stages
+}
+
 // timeRouting stops the clock only once the route has caught up.
-func timeRouting(b *bench, dir string, r routing, rates, rss *samples) error {
-	config := streamConfig
-	if r.oneIn > 0 {
-		config += "[streams.routed]\nfilters = ['routed/#']\nmax_size = '64GiB'\n" +
-			"[routes.r]\nfrom = ['factory/#']\nto = 'routed/{topic}'\n" + r.stages
-	}
-	daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: config})
-	if err != nil {
-		return err
-	}
-	defer daemon.Close()
-	if err := daemon.Start(); err != nil {
-		return err
-	}
+func timeRouting(b *bench, daemon *sluice.Daemon, r routing, rates, rss *samples) error {
 	fleet, options := pipelined.fleet(), pipelined.options(scaled(b, 300_000))
 	began := time.Now()
 	if err := fleet.Publish(daemon.Addr, options); err != nil {
@@ -77,15 +70,13 @@ func timeRouting(b *bench, dir string, r routing, rates, rss *samples) error {
 		acked = time.Now()
 	}
 	rates.add(float64(fleet.Acked()) / acked.Sub(began).Seconds())
-	peak, err := daemon.PeakRSS()
-	rss.add(float64(peak) / mib)
-	if err != nil || r.oneIn == 0 {
+	if err := rss.addPeak(daemon.Process); err != nil || r.oneIn == 0 {
 		return err
 	}
 
 	daemon.Kill()
 	tally, unwanted := fleet.Tally(), 0
-	err = daemon.Export("routed", func(record sluice.Record) {
+	err := daemon.Export("routed", func(record sluice.Record) {
 		if _, seq, _ := load.Identify(record.Bytes()); seq%r.oneIn != 0 {
 			unwanted++
 		}

@@ -25,8 +25,8 @@ func measureScaling(ctx context.Context, b *bench) error {
 		{name: "ten times the subscriptions", size: size{100_000, 10_000, 10_000}},
 	}
 	if err := b.alternate(ctx, len(cases), func(i int) error {
-		return b.inScratch(func(dir string) error {
-			return costAt(b, dir, cases[i].size, &cases[i].cost, &cases[i].rss)
+		return b.withDaemon(streamConfig, func(daemon *sluice.Daemon) error {
+			return costAt(b, daemon, cases[i].size, &cases[i].cost, &cases[i].rss)
 		})
 	}); err != nil {
 		return err
@@ -48,15 +48,7 @@ func measureScaling(ctx context.Context, b *bench) error {
 	return nil
 }
 
-func costAt(b *bench, dir string, s size, cost, rss *samples) error {
-	daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: streamConfig})
-	if err != nil {
-		return err
-	}
-	defer daemon.Close()
-	if err := daemon.Start(); err != nil {
-		return err
-	}
+func costAt(b *bench, daemon *sluice.Daemon, s size, cost, rss *samples) error {
 	// The filters lie along the Topics' own paths, so they are searched, but none matches.
 	screen, err := load.Subscribe(daemon.Addr, "screen", "factory/+/+/alarm", 1)
 	if err != nil {
@@ -82,7 +74,7 @@ func costAt(b *bench, dir string, s size, cost, rss *samples) error {
 	}
 	waiting := fleet.Acked()
 	after, err := send(300_000)
-	peak, peakErr := daemon.PeakRSS()
+	peakErr := rss.addPeak(daemon.Process)
 	status, statusErr := daemon.Status()
 	if err := errors.Join(err, peakErr, statusErr); err != nil {
 		return err
@@ -91,6 +83,5 @@ func costAt(b *bench, dir string, s size, cost, rss *samples) error {
 		return fmt.Errorf("%d records are stored, but %d were acknowledged", stored, fleet.Acked())
 	}
 	cost.add((after - before) * 1e6 / float64(fleet.Acked()-waiting))
-	rss.add(float64(peak) / mib)
 	return nil
 }

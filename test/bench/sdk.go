@@ -29,15 +29,13 @@ func measureSDK(ctx context.Context, b *bench) error {
 		payloads[i] = load.Payload(0, i, payloadBytes)
 	}
 	rates := make([]samples, len(senders))
-	if err := b.alternate(ctx, b.withPeers(len(senders)), func(i int) error {
-		return b.onFresh(contenders[ours], func(broker *broker) error {
-			began := time.Now()
-			if err := senders[i](ctx, broker.addr, payloads); err != nil {
-				return fmt.Errorf("%s: %w", names[i], err)
-			}
-			rates[i].add(float64(len(payloads)) / time.Since(began).Seconds())
-			return checkPayloads(broker, payloads)
-		})
+	if err := b.onFresh(ctx, []contender{contenders[ours], contenders[ours]}, func(i int, broker *broker) error {
+		began := time.Now()
+		if err := senders[i](ctx, broker.addr, payloads); err != nil {
+			return fmt.Errorf("%s: %w", names[i], err)
+		}
+		rates[i].add(float64(len(payloads)) / time.Since(began).Seconds())
+		return checkPayloads(broker, payloads)
 	}); err != nil {
 		return err
 	}

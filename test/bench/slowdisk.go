@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/test/rig/disk"
-	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
 // flushDelay makes a sync take about 7 ms, as one that commits the journal flushes twice.
@@ -30,7 +29,7 @@ func measureSlowDisk(ctx context.Context, b *bench) error {
 				return err
 			}
 			syncs.add(took)
-			broker, err := startSluiceWith(b, dir, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: streamConfig})
+			broker, err := startSluiceOn(b, dir, volume.Dir)
 			if err != nil {
 				return err
 			}

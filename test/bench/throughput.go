@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -47,10 +48,8 @@ func measureThroughput(ctx context.Context, b *bench) error {
 
 	for _, shape := range shapes {
 		rates, rss := make([]samples, len(contenders)), make([]samples, len(contenders))
-		if err := b.alternate(ctx, b.withPeers(len(contenders)), func(i int) error {
-			return b.onFresh(contenders[i], func(broker *broker) error {
-				return timeLoad(broker, shape, scaled(b, runTime), &rates[i], &rss[i])
-			})
+		if err := b.onFresh(ctx, contenders, func(i int, broker *broker) error {
+			return timeLoad(broker, shape, scaled(b, runTime), &rates[i], &rss[i])
 		}); err != nil {
 			return fmt.Errorf("at %v: %w", shape, err)
 		}
@@ -93,10 +92,5 @@ func timeLoad(broker *broker, shape shape, duration time.Duration, rates, rss *s
 		return err
 	}
 	rates.add(float64(fleet.Acked()-before) / time.Since(began).Seconds())
-	peak, err := broker.PeakRSS()
-	if err != nil {
-		return err
-	}
-	rss.add(float64(peak) / mib)
-	return broker.checkStored(fleet)
+	return errors.Join(rss.addPeak(broker.Process), broker.checkStored(fleet))
 }

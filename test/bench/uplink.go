@@ -245,17 +245,9 @@ func (b *bench) afterOutage(cloud *kafka.Broker, backlog int, use func(*outage) 
 		return err
 	}
 	cloud.Link.Cut()
-	return b.inScratch(func(dir string) error {
-		daemon, err := sluice.New(dir, sluice.Options{Command: []string{b.binary}, TOML: fmt.Sprintf(
-			"[streams.telemetry]\nfilters = ['factory/#', 'live/#']\nmax_size = '64GiB'\n"+
-				"[uplinks.cloud]\nbrokers = [%q]\ndelivery = 'exactly_once'\nforward = [{ stream = 'telemetry' }]\n", cloud.Link.Addr())})
-		if err != nil {
-			return err
-		}
-		defer daemon.Close()
-		if err := daemon.Start(); err != nil {
-			return err
-		}
+	config := fmt.Sprintf("[streams.telemetry]\nfilters = ['factory/#', 'live/#']\nmax_size = '64GiB'\n"+
+		"[uplinks.cloud]\nbrokers = [%q]\ndelivery = 'exactly_once'\nforward = [{ stream = 'telemetry' }]\n", cloud.Link.Addr())
+	return b.withDaemon(config, func(daemon *sluice.Daemon) error {
 		fleet := crowd.fleet()
 		if err := fleet.Publish(daemon.Addr, shape{crowd.clients, 16}.options(backlog)); err != nil {
 			return err

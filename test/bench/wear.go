@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/sluice-mq/sluice/test/rig/disk"
-	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
 // measureWear counts the bytes that reach a block device for each message. It needs root.
@@ -46,7 +44,7 @@ func measureWear(ctx context.Context, b *bench) error {
 }
 
 func writtenForEach(b *bench, dir string, volume *disk.Disk, shape shape, messages int) (float64, error) {
-	broker, err := startSluiceWith(b, dir, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: streamConfig})
+	broker, err := startSluiceOn(b, dir, volume.Dir)
 	if err != nil {
 		return 0, err
 	}
