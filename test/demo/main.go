@@ -29,11 +29,11 @@ func main() {
 
 func run(ctx context.Context, in io.Reader, out io.Writer, step time.Duration, keep bool) error {
 	fmt.Fprintln(out, "Building Sluice...")
-	plant, err := newPlant()
-	if err != nil {
+	plant := new(plant)
+	defer plant.close()
+	if err := plant.start(); err != nil {
 		return err
 	}
-	defer plant.close()
 
 	if err := (&story{plant: plant, out: out, step: step}).tell(ctx); err != nil {
 		return err

@@ -33,20 +33,11 @@ type plant struct {
 	cloud   *kfake.Cluster
 }
 
-func newPlant() (*plant, error) {
-	dir, err := os.MkdirTemp("", "sluice-demo")
-	if err != nil {
-		return nil, err
+// start leaves what it has begun to close, even if it fails.
+func (p *plant) start() (err error) {
+	if p.dir, err = os.MkdirTemp("", "sluice-demo"); err != nil {
+		return err
 	}
-	p := &plant{dir: dir}
-	if err := p.start(); err != nil {
-		p.close()
-		return nil, err
-	}
-	return p, nil
-}
-
-func (p *plant) start() error {
 	binary, err := sluice.Build(p.dir)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"crypto"
+	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
@@ -15,8 +16,10 @@ import (
 
 // A Holder has a certificate and its key. It may be a device or an authority.
 type Holder struct {
-	*identity
-	dir string
+	cert  *x509.Certificate
+	key   *ecdsa.PrivateKey
+	files Pair
+	dir   string
 	// chain leads from its own certificate up to the root, which it leaves out.
 	chain [][]byte
 }
@@ -25,24 +28,17 @@ var authorityTemplate = x509.Certificate{IsCA: true, KeyUsage: x509.KeyUsageCert
 
 // NewRoot makes a self-signed authority, whose files and those of all it signs go into dir.
 func NewRoot(dir, name string) (*Holder, error) {
-	id, err := issue(dir, name, nil, authorityTemplate)
-	return &Holder{identity: id, dir: dir}, err
+	return issue(dir, name, nil, authorityTemplate)
 }
 
 // Intermediate signs another authority.
-func (h *Holder) Intermediate(name string) (*Holder, error) { return h.sign(name, authorityTemplate) }
+func (h *Holder) Intermediate(name string) (*Holder, error) {
+	return issue(h.dir, name, h, authorityTemplate)
+}
 
 // Device signs a client certificate with a common name.
 func (h *Holder) Device(name string) (*Holder, error) {
-	return h.sign(name, x509.Certificate{KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
-}
-
-func (h *Holder) sign(name string, template x509.Certificate) (*Holder, error) {
-	id, err := issue(h.dir, name, h.identity, template)
-	if err != nil {
-		return nil, err
-	}
-	return &Holder{id, h.dir, append([][]byte{id.cert.Raw}, h.chain...)}, nil
+	return issue(h.dir, name, h, x509.Certificate{KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 }
 
 // PEM is the certificate alone.

@@ -39,24 +39,15 @@ func New(dir string) (Set, error) {
 	if err != nil {
 		return Set{}, err
 	}
-	client, err := issue(dir, "client", ca, x509.Certificate{
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
+	client, err := ca.Device("client")
 	if err != nil {
 		return Set{}, err
 	}
 	return Set{CA: ca.files.Cert, Server: server.files, Client: client.files}, nil
 }
 
-type identity struct {
-	cert  *x509.Certificate
-	key   *ecdsa.PrivateKey
-	files Pair
-}
-
 // issue signs cert by signer, or by its own key if signer is nil.
-func issue(dir, name string, signer *identity, cert x509.Certificate) (*identity, error) {
+func issue(dir, name string, signer *Holder, cert x509.Certificate) (*Holder, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -64,7 +55,7 @@ func issue(dir, name string, signer *identity, cert x509.Certificate) (*identity
 	cert.Subject = pkix.Name{CommonName: name}
 	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
 	cert.BasicConstraintsValid = true
-	id := &identity{&cert, key, Pair{filepath.Join(dir, name+".crt"), filepath.Join(dir, name+".key")}}
+	id := &Holder{cert: &cert, key: key, dir: dir, files: Pair{filepath.Join(dir, name+".crt"), filepath.Join(dir, name+".key")}}
 	if signer == nil {
 		signer = id
 	}
@@ -74,6 +65,9 @@ func issue(dir, name string, signer *identity, cert x509.Certificate) (*identity
 	}
 	if id.cert, err = x509.ParseCertificate(certDER); err != nil {
 		return nil, err
+	}
+	if signer != id {
+		id.chain = append([][]byte{certDER}, signer.chain...)
 	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
 	if err != nil {

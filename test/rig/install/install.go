@@ -3,6 +3,7 @@ package install
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -53,11 +54,16 @@ func Programs(programs ...string) error {
 
 var aptUpdate = sync.OnceValue(func() error { return process.Run("apt-get", "update", "-qq") })
 
-// Debian installs a package unless it is there already, which needs root.
-func Debian(pkg string) error {
+// Debian installs the packages that are not there already, which needs root.
+func Debian(pkgs ...string) error {
 	installing.Lock()
 	defer installing.Unlock()
-	return debian(pkg)
+	for _, pkg := range pkgs {
+		if err := debian(pkg); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func debian(pkg string) error {
@@ -78,7 +84,7 @@ func debian(pkg string) error {
 // NATS returns the path of nats-server, building the pinned version if need be.
 func NATS() (string, error) {
 	const version = "v2.15.3"
-	bin, err := CacheDir("bin")
+	bin, err := cacheDir("bin")
 	if err != nil {
 		return "", err
 	}
@@ -89,8 +95,37 @@ func NATS() (string, error) {
 	return path, process.Run("env", "GOBIN="+bin, "go", "install", "github.com/nats-io/nats-server/v2@"+version)
 }
 
-// CacheDir returns the path of a folder in the user's cache, which outlives the run.
-func CacheDir(name string) (string, error) {
+// Cached returns a folder in the user's cache, which fill makes once for each recipe. It is filled
+// under another name, so that an interrupted download is never used.
+func Cached(name, recipe string, fill func(dir string) error) (string, error) {
+	cache, err := cacheDir(name)
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(cache, fmt.Sprintf("%.6x", sha256.Sum256([]byte(recipe))))
+	if _, err := os.Stat(dir); err == nil {
+		return dir, nil
+	}
+	scratch, err := os.MkdirTemp(cache, "fetch")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(scratch)
+	if err := os.Chmod(scratch, 0o755); err != nil { // apt downloads as a user of its own
+		return "", err
+	}
+	if err := fill(scratch); err != nil {
+		return "", err
+	}
+	// Another test binary may have got there first.
+	if err := os.Rename(scratch, dir); err != nil && !os.IsExist(err) {
+		return "", err
+	}
+	return dir, nil
+}
+
+// cacheDir returns the path of a folder in the user's cache, which outlives the run.
+func cacheDir(name string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err

@@ -188,10 +188,10 @@ func (b *Broker) start(argv []string) (err error) {
 		if err := loopback.Answers(b.Addr); err != nil {
 			return err
 		}
-		return withClient(b.Addr, func(ctx context.Context, client *kgo.Client) error {
+		return b.Admin(func(ctx context.Context, admin *kadm.Client) error {
 			ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 			defer cancel()
-			meta, err := kadm.NewClient(client).BrokerMetadata(ctx)
+			meta, err := admin.BrokerMetadata(ctx)
 			if err == nil && len(meta.Brokers) == 0 {
 				return errors.New("the broker is still fenced")
 			}

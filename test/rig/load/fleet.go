@@ -6,6 +6,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,9 +97,7 @@ func (f *Fleet) Publish(addr string, options Options) error {
 // The caller must end the Run with Wait, Finish or Stop.
 func (f *Fleet) Start(addr string, options Options) (*Run, error) {
 	options.InFlight = max(options.InFlight, 1)
-	if options.Size == 0 {
-		options.Size = 200
-	}
+	options.Size = cmp.Or(options.Size, 200)
 	if options.Size < MinSize || options.Size > MaxSize {
 		return nil, fmt.Errorf("a payload of %d bytes is outside %d to %d", options.Size, MinSize, MaxSize)
 	}

@@ -3,7 +3,6 @@ package mariadb
 
 import (
 	"database/sql"
-	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -38,7 +37,7 @@ type Server struct {
 // New makes a server in an empty folder, and starts it with any more flags.
 func New(dir string, flags ...string) (*Server, error) {
 	// These packages have the programs alone, and start no service.
-	if err := errors.Join(install.Debian("mariadb-server-core"), install.Debian("mariadb-client-core")); err != nil {
+	if err := install.Debian("mariadb-server-core", "mariadb-client-core"); err != nil {
 		return nil, err
 	}
 	me, err := user.Current()

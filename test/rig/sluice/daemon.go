@@ -119,9 +119,9 @@ type Accounts struct {
 // AuditTotals runs `sluice audit --json` on a gateway with one uplink. An audit that fails gives
 // both its totals and an error.
 func (d *Daemon) AuditTotals() (Accounts, error) {
-	out, err := process.Output(d.CLI("audit", "--json", "--config", d.Config))
+	out, err := d.Run("audit", "--json")
 	var uplinks [1]struct{ Total Accounts }
-	err = errors.Join(err, json.Unmarshal(out, &uplinks))
+	err = errors.Join(err, json.Unmarshal([]byte(out), &uplinks))
 	return uplinks[0].Total, err
 }
 

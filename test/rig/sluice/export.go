@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 )
 
 // Record is one line of `sluice export`.
@@ -33,21 +32,15 @@ func (d *Daemon) Export(stream string, visit func(Record)) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	err = decodeRecords(out, visit)
+	for lines := json.NewDecoder(out); err == nil && lines.More(); {
+		var record Record
+		if err = lines.Decode(&record); err == nil {
+			visit(record)
+		}
+	}
 	out.Close() // after a bad line, this ends the command
 	if err := errors.Join(err, cmd.Wait()); err != nil {
 		return fmt.Errorf("exporting %s: %w\n%s", stream, err, &stderr)
-	}
-	return nil
-}
-
-func decodeRecords(in io.Reader, visit func(Record)) error {
-	for lines := json.NewDecoder(in); lines.More(); {
-		var record Record
-		if err := lines.Decode(&record); err != nil {
-			return err
-		}
-		visit(record)
 	}
 	return nil
 }
