@@ -19,7 +19,7 @@ import (
 
 // Damage tests an engine that keeps records in files against flash that goes bad.
 func Damage(t *testing.T, newEngine NewEngine) {
-	for name, test := range map[string]func(*testing.T, *Rig){
+	runEach(t, newEngine, map[string]func(*testing.T, *Rig){
 		"BadByteLosesOneRecord":             badByteLosesOneRecord,
 		"BadByteInLastRoundAfterCleanStop":  badByteInLastRound,
 		"BadByteInAnEarlierRoundsFrame":     badByteInAnEarlierRoundsFrame,
@@ -31,9 +31,7 @@ func Damage(t *testing.T, newEngine NewEngine) {
 		"FileCutUnderAMappingIsAGap":        fileCutUnderAMapping,
 		"PayloadCannotPassForARecord":       payloadCannotPassForARecord,
 		"AnyDamageSparesAllThatItDidNotHit": anyDamageSparesTheRest,
-	} {
-		t.Run(name, func(t *testing.T) { test(t, Open(t, t.TempDir(), newEngine, wal.Options{})) })
-	}
+	})
 }
 
 // Files lists a data folder's segment files, oldest first within a Shard.

@@ -29,16 +29,14 @@ var losses = map[string]func(path string) error{
 
 // LostSegments tests an engine that keeps segments against the loss of a whole one after a kill.
 func LostSegments(t *testing.T, newEngine NewEngine) {
-	for name, test := range map[string]func(*testing.T, *Rig){
+	runEach(t, newEngine, map[string]func(*testing.T, *Rig){
 		"AnyOneIsDamage":                  anyLostSegmentIsDamage,
 		"TheOnlyOneIsDamage":              theOnlySegmentIsDamage,
 		"PeersKeepTheLastRound":           peersOfALostSegmentKeepTheLastRound,
 		"ACleanStopGivesTheExactLoss":     aCleanStopGivesTheExactLoss,
 		"EmptyAndTrimmedSegmentsAreWhole": emptyAndTrimmedSegmentsAreWhole,
 		"MarkersLeftBehindAreNoDamage":    markersLeftBehindAreNoDamage,
-	} {
-		t.Run(name, func(t *testing.T) { test(t, Open(t, t.TempDir(), newEngine, wal.Options{})) })
-	}
+	})
 }
 
 // copied is the data folder as a kill leaves it, with all that is in the page cache.
@@ -46,6 +44,13 @@ func (r *Rig) copied() string {
 	dir := filepath.Join(r.T.TempDir(), "data")
 	r.Must(os.CopyFS(dir, os.DirFS(r.Dir)))
 	return dir
+}
+
+// openWithout opens a copy of the data folder that has lost its i'th segment.
+func (r *Rig) openWithout(t *testing.T, i int, lose func(path string) error, o wal.Options) *Rig {
+	dir := r.copied()
+	r.Must(lose(Files(dir)[i]))
+	return Open(t, dir, r.newEngine, o)
 }
 
 func (r *Rig) findDamage(l *wal.Log) (offsets []uint64) {
@@ -64,9 +69,8 @@ func anyLostSegmentIsDamage(t *testing.T, r *Rig) {
 	for how, lose := range losses {
 		for where, i := range map[string]int{"first": 0, "middle": 1, "last": len(files) - 1} {
 			t.Run(where+" "+how, func(t *testing.T) {
-				dir, lost, next := r.copied(), held(r, files[i], total), uint64(total)
-				r.Must(lose(Files(dir)[i]))
-				after := Open(t, dir, r.newEngine, wal.Options{Unclean: true})
+				lost, next := held(r, files[i], total), uint64(total)
+				after := r.openWithout(t, i, lose, wal.Options{Unclean: true})
 				if where == "last" {
 					next = after.wantOpenLoss("a", lost[0], total)
 					lost = span(lost[0], next)
@@ -97,9 +101,7 @@ func theOnlySegmentIsDamage(t *testing.T, r *Rig) {
 	ends := r.Ends()
 	r.Fill(r.Shard("a"), 20)
 	for _, lose := range losses {
-		dir := r.copied()
-		r.Must(lose(Files(dir)[0]))
-		after := Open(t, dir, r.newEngine, wal.Options{Ends: ends, Unclean: true})
+		after := r.openWithout(t, 0, lose, wal.Options{Ends: ends, Unclean: true})
 		next := after.wantOpenLoss("a", 0, 30)
 		after.Expect(after.Shard("a"), 0, next, span(0, next)...)
 	}
@@ -109,9 +111,7 @@ func peersOfALostSegmentKeepTheLastRound(t *testing.T, r *Rig) {
 	ticket, err := r.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: r.Shard("a"), Body: Data(0)}, {Log: r.Shard("b"), Body: Data(0)}}})
 	r.Must(errors.Join(err, ticket.Wait()))
 	for _, lose := range losses {
-		dir := r.copied()
-		r.Must(lose(Files(dir)[0]))
-		after := Open(t, dir, r.newEngine, wal.Options{Unclean: true})
+		after := r.openWithout(t, 0, lose, wal.Options{Unclean: true})
 		after.Expect(after.Shard("b"), 0, 1)
 	}
 }
@@ -121,9 +121,7 @@ func aCleanStopGivesTheExactLoss(t *testing.T, r *Rig) {
 	ends := r.Ends()
 	r.Must(r.Stop())
 	for _, lose := range losses {
-		dir := r.copied()
-		r.Must(lose(Files(dir)[0]))
-		after := Open(t, dir, r.newEngine, wal.Options{Ends: ends})
+		after := r.openWithout(t, 0, lose, wal.Options{Ends: ends})
 		after.Expect(after.Shard("a"), 0, 30, span(0, 30)...)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // Run tests the Shard contract, and for a durable engine what it keeps across restarts.
@@ -35,6 +36,11 @@ func Run(t *testing.T, newEngine NewEngine) {
 		tests["RecordsKeepTheirIDsAcrossRestarts"] = recordsKeepTheirIDs
 		tests["EmptiedShardKeepsItsEnd"] = emptiedShardKeepsItsEnd
 	}
+	runEach(t, newEngine, tests)
+}
+
+// runEach gives each test a fresh Rig.
+func runEach(t *testing.T, newEngine NewEngine, tests map[string]func(*testing.T, *Rig)) {
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) { test(t, Open(t, t.TempDir(), newEngine, wal.Options{})) })
 	}
@@ -77,9 +83,7 @@ func (r *Rig) Expect(l *wal.Log, first, next uint64, damaged ...uint64) {
 	records, spans := r.ReadAll(l)
 	var declared []uint64
 	for _, s := range spans {
-		for offset := s.First; offset < s.Next; offset++ {
-			declared = append(declared, offset)
-		}
+		declared = append(declared, span(s.First, s.Next)...)
 	}
 	if !slices.Equal(declared, damaged) {
 		r.T.Fatalf("damaged offsets are %v, want %v", declared, damaged)
@@ -194,13 +198,8 @@ func readersKeepUpWithWriteAndTrim(t *testing.T, r *Rig) {
 	l := r.Small("a")
 	var readers sync.WaitGroup
 	for range 3 {
-		grew := make(chan struct{}, 1)
-		defer l.Watch(func() {
-			select {
-			case grew <- struct{}{}:
-			default:
-			}
-		})()
+		grew := worker.NewSignal()
+		defer l.Watch(grew.Send)()
 		readers.Go(func() {
 			var page wal.Page
 			for from := uint64(0); from < total; from = page.Next {

@@ -57,13 +57,13 @@ func Start(t testing.TB, o Options) *Gateway {
 	}
 	g := &Gateway{t: t, options: o, Dir: o.Dir, Disk: shardtest.NewDisk(t, o.Dir), log: new(lockedBuffer)}
 	v, err := wal.OpenVolume(o.Dir, wal.VolumeOptions{Disk: g.Disk})
-	g.must(err)
+	must(g.t, err)
 	st, err := storage.Open(v, storage.Options{
 		Store:  wal.Options{Engines: append([]wal.Engine{wal.NewEngine(v), file.New(v), memory.New()}, o.Engines...), FullWait: o.FullWait},
 		Logger: slog.New(slog.NewTextHandler(g.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Wall:   o.Wall,
 	})
-	g.must(err)
+	must(g.t, err)
 	g.open(st, namespace.Default)
 	g.stop = sync.OnceFunc(func() {
 		g.Close()
@@ -104,10 +104,10 @@ func (g *Gateway) Trusted() *access.Handle { return access.Trusted(g.Namespace) 
 // Stats counts the Namespace's Messages.
 func (g *Gateway) Stats() router.Stats { return g.Router().Stats() }
 
-func (g *Gateway) must(err error) {
-	g.t.Helper()
+func must(t testing.TB, err error) {
+	t.Helper()
 	if err != nil {
-		g.t.Fatal(err)
+		t.Fatal(err)
 	}
 }
 
@@ -144,7 +144,7 @@ func (g *Gateway) Try(messages ...*router.Message) error {
 // Send publishes a payload, and waits for the sync.
 func (g *Gateway) Send(topic, payload string) {
 	g.t.Helper()
-	g.must(g.Try(&router.Message{Topic: topic, Payload: []byte(payload)}))
+	must(g.t, g.Try(&router.Message{Topic: topic, Payload: []byte(payload)}))
 }
 
 // Stored returns the Messages in a Stream, Shard after Shard.
@@ -154,7 +154,7 @@ func (g *Gateway) Stored(s *stream.Stream) (messages []router.Message) {
 		records, _ := (&shardtest.Rig{T: g.t}).ReadAll(l)
 		for _, r := range records {
 			var m router.Message
-			g.must(m.Decode(r.Data))
+			must(g.t, m.Decode(r.Data))
 			messages = append(messages, m)
 		}
 	}

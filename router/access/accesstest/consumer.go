@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // timeout is how long a Consumer waits for a Wake that must come.
@@ -17,21 +18,16 @@ const timeout = 30 * time.Second
 type Consumer struct {
 	feed.Feed
 	t    testing.TB
-	wake chan struct{}
+	wake worker.Signal
 }
 
 // Consume opens a Feed, which is closed when the test ends.
 func (g *Gateway) Consume(prefetch int, open func(feed.Options) (feed.Feed, error)) *Consumer {
 	g.t.Helper()
-	c := &Consumer{t: g.t, wake: make(chan struct{}, 1)}
+	c := &Consumer{t: g.t, wake: worker.NewSignal()}
 	var err error
-	c.Feed, err = open(feed.Options{Prefetch: prefetch, Wake: func() {
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
-	}})
-	g.must(err)
+	c.Feed, err = open(feed.Options{Prefetch: prefetch, Wake: c.wake.Send})
+	must(g.t, err)
 	g.t.Cleanup(c.Close)
 	return c
 }
@@ -55,9 +51,7 @@ func (c *Consumer) Await() (*feed.Delivery, error) {
 func (c *Consumer) Take() *feed.Delivery {
 	c.t.Helper()
 	d, err := c.Await()
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	must(c.t, err)
 	return d
 }
 
@@ -98,9 +92,7 @@ func (c *Consumer) Rows() map[string]string {
 // Answer settles a Delivery.
 func (c *Consumer) Answer(d *feed.Delivery, o feed.Outcome) {
 	c.t.Helper()
-	if err := c.Settle(d.Receipt, o); err != nil {
-		c.t.Fatal(err)
-	}
+	must(c.t, c.Settle(d.Receipt, o))
 }
 
 // Until waits for a condition that comes about in the background.

@@ -59,14 +59,14 @@ func (g *Gateway) OpenStream(o stream.Options) (*stream.Stream, error) {
 func (g *Gateway) AddStream(o stream.Options) *stream.Stream {
 	g.t.Helper()
 	s, err := g.OpenStream(o)
-	g.must(err)
+	must(g.t, err)
 	return s
 }
 
 // CloseStream takes a Stream out of the config.
 func (g *Gateway) CloseStream(name string) {
 	g.t.Helper()
-	g.must(Reload(g.Streams(), g.streams, except(g.Streams(), name)...))
+	must(g.t, Reload(g.Streams(), g.streams, except(g.Streams(), name)...))
 }
 
 // SetStreams replaces the configured Streams, and says which ones clients may make.
@@ -93,21 +93,21 @@ func (g *Gateway) OpenQueue(o queue.Options) (*queue.Queue, error) {
 func (g *Gateway) AddQueue(o queue.Options) *queue.Queue {
 	g.t.Helper()
 	q, err := g.OpenQueue(o)
-	g.must(err)
+	must(g.t, err)
 	return q
 }
 
 // CloseQueue takes a Queue out of the config.
 func (g *Gateway) CloseQueue(name string) {
 	g.t.Helper()
-	g.must(Reload(g.Queues(), g.queues, except(g.Queues(), name)...))
+	must(g.t, Reload(g.Queues(), g.queues, except(g.Queues(), name)...))
 }
 
 // AllowQueues lets clients make this many Queues from a template, and opens those that they made.
 func (g *Gateway) AllowQueues(template queue.Options, limit int) {
 	g.t.Helper()
 	g.queues = namespace.Allowance[queue.Options]{Template: queueDefaults(template), MaxCount: limit}
-	g.must(Reload(g.Queues(), g.queues, except(g.Queues(), "")...))
+	must(g.t, Reload(g.Queues(), g.queues, except(g.Queues(), "")...))
 }
 
 // AllowCreated lets clients make this many Queues and this many groups.
@@ -125,7 +125,7 @@ func (g *Gateway) AddTable(o table.Options) *table.Table {
 	g.t.Helper()
 	o.Engine, o.MaxBytes = cmp.Or(o.Engine, "wal"), cmp.Or(o.MaxBytes, 64<<20)
 	t, err := put(table.Kind.In(g.Namespace), namespace.Allowance[table.Options]{}, o)
-	g.must(err)
+	must(g.t, err)
 	return t
 }
 
@@ -133,7 +133,7 @@ func (g *Gateway) AddTable(o table.Options) *table.Table {
 func (g *Gateway) CloseTable(name string) {
 	g.t.Helper()
 	set := table.Kind.In(g.Namespace)
-	g.must(Reload(set, namespace.Allowance[table.Options]{}, except(set, name)...))
+	must(g.t, Reload(set, namespace.Allowance[table.Options]{}, except(set, name)...))
 }
 
 // OpenRetained starts keeping retained Messages.
@@ -145,7 +145,7 @@ func (g *Gateway) OpenRetained(engine string, maxBytes int64) (*table.Table, err
 func (g *Gateway) AddRetained() *table.Table {
 	g.t.Helper()
 	t, err := g.OpenRetained("wal", 64<<20)
-	g.must(err)
+	must(g.t, err)
 	return t
 }
 
