@@ -81,9 +81,6 @@ func (d *Daemon) storeTrusts(p *access.Policy) {
 			changes = append(changes, change)
 		}
 	}
-	if len(changes) == 0 {
-		return
-	}
 	if err := d.storage.Control.Commit(context.Background(), changes...); err != nil {
 		d.log.Warn("cannot store which certificates are revoked", "cause", err)
 	}

@@ -144,7 +144,7 @@ func (d *Daemon) bridgeClientID(c *config.Config, b config.Bridge) (string, erro
 	}
 	if adopted != "" || name != string(names[b.Name]) {
 		changes = append(changes, control.Change{Key: bridgeNamePrefix + b.Name, Value: []byte(name)})
-		_ = d.storage.Control.Commit(context.Background(), changes...) // on a failing disk, the next start comes to the same
 	}
+	_ = d.storage.Control.Commit(context.Background(), changes...) // on a failing disk, the next start comes to the same
 	return c.BridgeClientID(name), nil
 }

@@ -48,8 +48,10 @@ func printStatus(p Process, s *daemon.Status) {
 	for _, t := range s.Hardware.Temperatures {
 		p.printf("board     %s is at %.0f °C\n", plain(t.Sensor), t.Celsius)
 	}
-	section(p, s.Losses, printLosses)
-	section(p, forwardsOf(s), printForwards)
+	tableSection(p, "LOST SINCE THE START\tCAUSE\tMESSAGES", s.Losses, func(l loss.Total) []any { return []any{l.Where, l.Cause, l.Count} })
+	tableSection(p, "LINK\tSTATE\tSTREAM\tBACKLOG\tSENT\tSET ASIDE", forwardsOf(s), func(f forward) []any {
+		return []any{f.link, f.state, f.Stream, f.Backlog, f.Sent, f.SetAside}
+	})
 	for _, printSection := range linkSections {
 		printSection(p, s)
 	}
@@ -58,17 +60,10 @@ func printStatus(p Process, s *daemon.Status) {
 	section(p, slices.DeleteFunc(slices.Concat(s.Tables, s.Retained), func(t daemon.TableStatus) bool { return t.Name == "" && t.Rows == 0 }), printTables)
 	section(p, s.Routes, printRoutes)
 	section(p, s.Groups, printGroups)
-	section(p, slices.DeleteFunc(s.Transactions, func(t daemon.TransactionStatus) bool {
+	used := slices.DeleteFunc(s.Transactions, func(t daemon.TransactionStatus) bool {
 		return t == daemon.TransactionStatus{Namespace: t.Namespace, MaxOpen: t.MaxOpen}
-	}), printTransactions)
-}
-
-func printLosses(p Process, all []loss.Total) {
-	printTable(p, "LOST SINCE THE START\tCAUSE\tMESSAGES", all, func(l loss.Total) []any { return []any{l.Where, l.Cause, l.Count} })
-}
-
-func printTransactions(p Process, all []daemon.TransactionStatus) {
-	printTable(p, "TRANSACTIONS IN\tOPEN\tOLDEST\tCOMMITTED\tROLLED BACK\tTIMED OUT\tDAMAGED", all, func(t daemon.TransactionStatus) []any {
+	})
+	tableSection(p, "TRANSACTIONS IN\tOPEN\tOLDEST\tCOMMITTED\tROLLED BACK\tTIMED OUT\tDAMAGED", used, func(t daemon.TransactionStatus) []any {
 		return []any{t.Namespace, t.Open, span(t.OldestSeconds), t.Committed, t.RolledBack, t.TimedOut, t.Damaged}
 	})
 }
@@ -84,6 +79,10 @@ func section[T any](p Process, items []T, show func(Process, []T)) {
 		p.printf("\n")
 		show(p, items)
 	}
+}
+
+func tableSection[T any](p Process, headings string, items []T, row func(T) []any) {
+	section(p, items, func(p Process, items []T) { printTable(p, headings, items, row) })
 }
 
 func span(seconds int64) string {
@@ -112,10 +111,4 @@ func forwardsOf(s *daemon.Status) (all []forward) {
 		}
 	}
 	return all
-}
-
-func printForwards(p Process, forwards []forward) {
-	printTable(p, "LINK\tSTATE\tSTREAM\tBACKLOG\tSENT\tSET ASIDE", forwards, func(f forward) []any {
-		return []any{f.link, f.state, f.Stream, f.Backlog, f.Sent, f.SetAside}
-	})
 }

@@ -66,8 +66,11 @@ func (m *Map) Entry(changes ...Change) wal.Entry {
 	return wal.Entry{Log: m.log, Body: encodeChanges(changes)}
 }
 
-// Apply stores changes, all or none. They show once the Ticket has succeeded.
+// Apply stores changes, all or none. They show once the Ticket has succeeded. With none, it writes nothing.
 func (m *Map) Apply(ctx context.Context, changes ...Change) (wal.Ticket, error) {
+	if len(changes) == 0 {
+		return wal.Ticket{}, nil
+	}
 	return m.store.Append(ctx, &wal.Write{Entries: []wal.Entry{m.Entry(changes...)}})
 }
 

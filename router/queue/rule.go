@@ -143,7 +143,7 @@ func (q *Queue) startRules(predecessor *Queue) {
 	q.storedRules, q.staleRules = nil, nil
 	if predecessor != nil {
 		rules = predecessor.Rules()
-	} else if len(stale) > 0 {
+	} else {
 		_ = q.storage.Control.Commit(context.Background(), stale...) // or else at the next start
 	}
 	for _, r := range rules {
@@ -195,9 +195,6 @@ func removeRules(ctx context.Context, set *Set, match func(queue, label string) 
 					labels[q], changes = append(labels[q], label), append(changes, control.Change{Key: q.ruleKey(label)})
 				}
 			}
-		}
-		if len(changes) == 0 {
-			return nil
 		}
 		if err := set.Namespace().Storage().Control.Commit(ctx, changes...); err != nil {
 			return err

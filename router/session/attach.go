@@ -115,9 +115,6 @@ func (k *Store) lockVacant(ctx context.Context, id string, allow func(*Session) 
 
 // apply stores changes. It takes no context, because memory has changed already.
 func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
-	if len(changes) == 0 {
-		return wal.Ticket{}, nil
-	}
 	return k.storage.Control.Apply(context.Background(), changes...)
 }
 
