@@ -93,7 +93,9 @@ func (k *configCopies) remember(c *config.Config) {
 func (k *configCopies) copyConfig(c *config.Config) {
 	switch err := c.Remember(string(k.d.config.Gateway.DataDir)); {
 	case errors.Is(err, config.ErrChanged):
-		k.noteCopy(nil) // the reload that follows makes one
+		// The reload that follows makes a copy or, if it is refused, is itself a problem.
+		k.noteCopy(nil)
+		k.copyAgain = time.Now().Add(copyRetry)
 	case err != nil:
 		k.noteCopy(err)
 	default:

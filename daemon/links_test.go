@@ -80,19 +80,6 @@ func TestLinkThatAReloadRestartsIsInEveryStatus(t *testing.T) {
 	}
 }
 
-// An onlooker calls a function in each step of a reload.
-type onlooker struct {
-	base
-	look func()
-}
-
-func (o *onlooker) prepare(r *reload) (change, error) {
-	if r.isStart() {
-		return change{}, nil
-	}
-	return change{retire: o.look, commit: o.look}, nil
-}
-
 func TestReloadIsRefusedIfAnUplinkCannotReadWhatIsStoredForIt(t *testing.T) {
 	r := newReloadRig(t)
 	file := filepath.Join(t.TempDir(), "sluice.toml")

@@ -355,3 +355,40 @@ func TestStatusCanBeReadBetweenCommits(t *testing.T) {
 		t.Error("there is no hardware component")
 	}
 }
+
+// An onlooker calls a function in each step of a reload.
+type onlooker struct {
+	base
+	look func()
+}
+
+func (o *onlooker) prepare(r *reload) (change, error) {
+	if r.isStart() {
+		return change{}, nil
+	}
+	return change{retire: o.look, commit: o.look}, nil
+}
+
+func TestAcceptedConfigIsKeptThoughItsFileIsBrokenDuringTheReload(t *testing.T) {
+	r := newReloadRig(t)
+	file := filepath.Join(t.TempDir(), "sluice.toml")
+	const before = "gateway = {id = 'g', data_dir = 'data'}\nmqtt.listen = ['tcp://{mqtt}']\n"
+	r.write(file, before)
+	c, err := config.Load(file)
+	r.must(err)
+	d := offline(c)
+	d.components = append(d.components, &onlooker{look: func() { r.write(file, "[[[ half saved") }})
+	r.must(d.start())
+	t.Cleanup(func() { r.must(d.Stop()) })
+
+	r.write(file, before+"auth.allow_anonymous = false")
+	r.must(d.Reload())
+	accepted := d.reloader.live.Load().Digest()
+	for _, load := range []func(dataDir, path string) (*config.Config, error){config.LastRunIn, config.LastGoodIn} {
+		kept, err := load(string(c.Gateway.DataDir), file)
+		r.must(err)
+		if kept.Digest() != accepted || accepted == c.Digest() {
+			t.Errorf("the copy is %s, after a reload from %s to %s", kept.Digest(), c.Digest(), accepted)
+		}
+	}
+}

@@ -47,7 +47,7 @@ type Config struct {
 
 	warnings []string
 	files    []string
-	textHash string // of the file, as it was loaded
+	text     Secret // the file, as it was loaded
 }
 
 // Load reads the file at path. Its error has one line for each problem. With an empty path
@@ -125,7 +125,7 @@ func open(path string) (place, error) {
 	if len(bytes.TrimSpace(text)) == 0 { // as a save that was cut short leaves it
 		return place{}, fmt.Errorf("%s: the file is empty; write one with sluice init", path)
 	}
-	return parse(&document{name: path, path: abs, files: []string{abs}, textHash: hashOf(text)}, text)
+	return parse(&document{name: path, path: abs, files: []string{abs}, text: Secret{new(string(text))}}, text)
 }
 
 func resolve(root place) (*Config, error) {
@@ -141,7 +141,7 @@ func resolve(root place) (*Config, error) {
 	if err := root.doc.err(); err != nil {
 		return nil, err
 	}
-	c.files, c.textHash = root.doc.files, root.doc.textHash
+	c.files, c.text = root.doc.files, root.doc.text
 	c.warnings = root.doc.format(root.doc.warnings)
 	return c, nil
 }

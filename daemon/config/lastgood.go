@@ -29,7 +29,7 @@ const (
 	defaultDataDir  = "/var/lib/sluice"
 )
 
-// ErrChanged says that a config's files are no longer as they were loaded.
+// ErrChanged says that a file which a config names has changed since it was loaded, and will no longer do.
 var ErrChanged = errors.New("the config's files have changed again")
 
 type manifest struct {
@@ -55,9 +55,10 @@ func pointerFile(file string) string {
 	return filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".data_dir")
 }
 
-// Remember keeps the config's files in a data folder, for LastRunIn.
+// Remember keeps the config's files in a data folder, for LastRunIn. The
+// config file is kept as it was loaded, since a later edit may yet be refused.
 func (c *Config) Remember(dataDir string) error {
-	if err := keep(filepath.Join(dataDir, lastRunFolder), c.File, c.files, nil, c.textHash); err != nil {
+	if err := keep(filepath.Join(dataDir, lastRunFolder), c.File, []byte(c.text.Reveal()), c.files, nil); err != nil {
 		return err
 	}
 	if _, err := os.Stat(pointerFile(c.File)); err == nil || dataDir != defaultDataDir {
@@ -78,7 +79,11 @@ func Approve(dataDir, file string) error {
 	if last == nil {
 		return fmt.Errorf("no copy of %s: %w", file, fs.ErrNotExist)
 	}
-	return keep(filepath.Join(dataDir, lastGoodFolder), file, slices.Collect(maps.Keys(last.Copies)), last, last.Copies[file])
+	text, err := ReadText(last.copyOf(file))
+	if err != nil || hashOf(text) != last.Copies[file] {
+		return errors.Join(ErrChanged, err)
+	}
+	return keep(filepath.Join(dataDir, lastGoodFolder), file, text, slices.Collect(maps.Keys(last.Copies)), last)
 }
 
 func hashOf(text []byte) string {
@@ -86,9 +91,9 @@ func hashOf(text []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// keep copies a config file, which must have this hash, and the files that it names into
-// a folder. It reads them from another manifest's copies, unless that is nil.
-func keep(dir, file string, files []string, from *manifest, hash string) error {
+// keep copies a config file's text, and the files that it names, into a
+// folder. It reads those from another manifest's copies, unless that is nil.
+func keep(dir, file string, fileText []byte, files []string, from *manifest) error {
 	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: dir}
 	// The copies hold secrets.
 	if err := os.MkdirAll(m.dir, 0o700); err != nil {
@@ -96,7 +101,9 @@ func keep(dir, file string, files []string, from *manifest, hash string) error {
 	}
 	for _, path := range files {
 		text, err := ReadText(from.copyOf(path))
-		if err != nil {
+		if path == file {
+			text = fileText
+		} else if err != nil {
 			continue // a file that is named and not used; the load below tells
 		}
 		m.Copies[path] = hashOf(text)
@@ -104,7 +111,7 @@ func keep(dir, file string, files []string, from *manifest, hash string) error {
 			return err
 		}
 	}
-	if _, err := m.load(); err != nil || m.Copies[file] != hash {
+	if _, err := m.load(); err != nil {
 		return errors.Join(ErrChanged, err)
 	}
 	text, _ := json.Marshal(m) // it is all strings

@@ -19,7 +19,7 @@ type document struct {
 	path     string // absolute; empty if there is no file
 	root     place
 	files    []string // itself, and those that it names
-	textHash string
+	text     Secret
 	copies   *manifest // where those are read from instead, if not nil
 	problems []note
 	warnings []note
