@@ -28,7 +28,8 @@ type Write struct {
 	Entries []Entry
 	// Time is the records' time. It is raised, if need be, to the last Write's.
 	Time int64
-	// Later raises it past the last Write's, so that time orders the two even if their Logs differ.
+	// Later raises it past the last Write's, and again from one Log's entries to the next's,
+	// so that time orders the records of different Logs.
 	Later bool
 	// Lazy forces no sync of its own. It is on flash within a second.
 	Lazy bool
@@ -150,6 +151,9 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	for i := range w.Entries {
 		e := &w.Entries[i]
 		l := e.Log
+		if w.Later && i > 0 && l != w.Entries[i-1].Log {
+			s.time++
+		}
 		joined := l.batch != nil && l.lastWrite == r.writes
 		b := s.join(r, l)
 		if shared != nil {

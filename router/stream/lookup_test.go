@@ -53,9 +53,13 @@ func TestRecordsOfOneMicrosecondAreFoundNewestFirstAcrossShards(t *testing.T) {
 		o.Shards, o.Index = 3, lookup.Fields{Tags: true}
 		s := g.AddStream(o)
 		var want, got []string
-		for i := range 30 { // the clock stands still meanwhile
-			want = slices.Insert(want, 0, fmt.Sprint(i))
-			if err := g.Try(&router.Message{Topic: "t", Key: []byte(want[0]), Tags: []string{"lot"}, QoS: router.AtLeastOnce}); err != nil {
+		for _, count := range []int{1, 1, 1, 1, 1, 1, 10, 1, 10} { // the clock stands still meanwhile
+			var batch []*router.Message
+			for range count {
+				want = slices.Insert(want, 0, fmt.Sprint(len(want)))
+				batch = append(batch, &router.Message{Topic: "t", Key: []byte(want[0]), Tags: []string{"lot"}, QoS: router.AtLeastOnce})
+			}
+			if err := g.Try(batch...); err != nil {
 				t.Fatal(err)
 			}
 		}
