@@ -27,8 +27,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 func Checksum(batch []byte) uint32 { return crc32.Checksum(batch[ChecksumEnd:], castagnoli) }
 
 // AddHeader gives a Message a header of its record, which it then points into.
-// It reports whether that was one of the properties that [CheckProperties] looks at.
-func AddHeader(m *router.Message, name string, value []byte) (isProperty bool) {
+func AddHeader(m *router.Message, name string, value []byte) {
 	text := kbin.UnsafeString(value)
 	switch {
 	case strings.EqualFold(name, ContentTypeHeader):
@@ -38,16 +37,13 @@ func AddHeader(m *router.Message, name string, value []byte) (isProperty bool) {
 	case strings.EqualFold(name, CorrelationHeader):
 		m.Correlation = value
 	case strings.EqualFold(name, router.KeyHeader): // the record has a key of its own
-		return false
 	default:
 		index := len(m.Headers)
 		m.AddHeader(name, text)
 		if value == nil && len(m.Headers) > index {
 			m.NullHeaders = append(m.NullHeaders, index)
 		}
-		return false
 	}
-	return true
 }
 
 // CheckProperties refuses those that no other protocol could carry.

@@ -95,12 +95,10 @@ func (r *Records) Next(m *router.Message) error {
 		return fmt.Errorf("%w: a record has over %d headers", ErrInvalid, record.MaxHeaders)
 	}
 	for range count {
-		if !record.AddHeader(m, in.UnsafeVarintString(), in.VarintBytes()) {
-			continue
-		}
-		if err := record.CheckProperties(m); err != nil {
-			return fmt.Errorf("%w: %w", ErrInvalid, err)
-		}
+		record.AddHeader(m, in.UnsafeVarintString(), in.VarintBytes())
+	}
+	if err := record.CheckProperties(m); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	if !in.Ok() || len(in.Src) > 0 {
 		return fmt.Errorf("%w: a record's length is wrong", ErrInvalid)
