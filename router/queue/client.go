@@ -52,7 +52,11 @@ func Consume(ctx context.Context, c Client, name, filter string, o feed.Options)
 		if err := q.checkHolder(0); err != nil {
 			return nil, err
 		}
-		return q.Join(o, Shared)
+		consumer, err := q.Join(o, Shared)
+		if err != nil {
+			return nil, err
+		}
+		return consumer, nil
 	})
 }
 

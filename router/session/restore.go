@@ -45,9 +45,10 @@ func (s *Session) key(rest string) string {
 
 // changes stores the record and the progress. The caller holds changing.
 func (s *Session) changes() []control.Change {
+	record := control.SetJSON(s.key(""), s.record)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return []control.Change{control.SetJSON(s.key(""), s.record), {Key: s.key(progressKey), Value: s.encode()}}
+	return []control.Change{record, {Key: s.key(progressKey), Value: s.encode()}}
 }
 
 // scan reads what is stored of each Session, by number and then by the rest of the key.
