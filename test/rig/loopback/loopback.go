@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"syscall"
 )
 
 // Ports come from below the kernel's ephemeral range, so that no outgoing connection takes one
@@ -16,6 +17,9 @@ var given sync.Map
 
 // Addr returns a host:port that is free now and that this process has not been given before.
 func Addr() (string, error) {
+	// A child that started during the trial would keep its socket open for a moment, and the port with it.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
 	var err error
 	for range 100 {
 		addr := fmt.Sprintf("127.0.0.1:%d", firstPort+rand.IntN(ports))
