@@ -34,7 +34,8 @@ var arrivals = sync.Pool{New: func() any {
 }}
 
 func (a *arrival) release() {
-	a.packet, a.message = packets.Packet{}, router.Message{}
+	a.packet = packets.Packet{}
+	a.message = router.Message{}
 	arrivals.Put(a)
 }
 
@@ -65,7 +66,8 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 			return r, err
 		}
 	}
-	*m = router.Message{Topic: pk.TopicName, Payload: pk.Payload, QoS: router.QoS(h.Qos), Retain: h.Retain, Sender: c.id}
+	// Field by field, since a literal would be built on the stack. A publish must fit in 4 KiB of that, or each client's doubles.
+	m.Topic, m.Payload, m.QoS, m.Retain, m.Sender = pk.TopicName, pk.Payload, router.QoS(h.Qos), h.Retain, c.id
 	mqttwire.SetProperties(m, &pk.Properties)
 	if seconds := pk.Properties.MessageExpiryInterval; seconds > 0 {
 		m.Expires = c.now() + int64(seconds)*1e6
