@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -43,8 +44,9 @@ type Daemon struct {
 // If the file will not do, its last good copy runs. Once Start returns, clients can connect.
 func Start(file string, logs io.Writer) (*Daemon, error) {
 	// Before too, so that the peak is not that of loading the program and of starting together.
-	releaseStartupMemory()
-	defer releaseStartupMemory()
+	releaseProgramPages()
+	defer releaseProgramPages()
+	defer debug.FreeOSMemory()
 	if file == "" {
 		return startOn(file, logs)
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"sync"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/dustin/go-humanize"
@@ -39,18 +40,20 @@ func runtimeLimit(configured int64, cgroup uint64) int64 {
 	return min(limit/4*3, max(limit-codeBytes, limit/2))
 }
 
-// releaseStartupMemory gives up the memory that only the start needed. The kernel maps the
-// program in runs of pages around each one touched, so by now most of it counts
-// as resident. What is still needed comes back from the page cache.
-func releaseStartupMemory() {
-	debug.FreeOSMemory()
-	program, _ := os.Executable()
-	smaps, _ := os.ReadFile("/proc/self/smaps")
-	maps, _ := os.ReadFile("/proc/self/maps")
-	for _, m := range cleanMappings(string(smaps), string(maps), program) {
+// releaseProgramPages gives up the program's own pages. The kernel maps them in runs around each one
+// touched, so after a start most count as resident. What is still needed comes back from the page cache.
+func releaseProgramPages() {
+	for _, m := range programMappings() {
 		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED) // it is only a saving
 	}
 }
+
+var programMappings = sync.OnceValue(func() []mapping {
+	program, _ := os.Executable()
+	smaps, _ := os.ReadFile("/proc/self/smaps")
+	maps, _ := os.ReadFile("/proc/self/maps")
+	return cleanMappings(string(smaps), string(maps), program)
+})
 
 type mapping struct{ start, end uintptr }
 
@@ -62,13 +65,15 @@ func cleanMappings(smaps, maps, file string) (clean []mapping) {
 	var m mapping
 	wanted := false
 	for line := range strings.Lines(smaps) {
-		var start, end uintptr
-		var mode string
-		if n, _ := fmt.Sscanf(line, "%x-%x %s", &start, &end, &mode); n == 3 {
-			m, wanted = mapping{start, end}, !strings.Contains(mode, "w") && file != "" && strings.HasSuffix(line, " "+file+"\n")
-			wanted = wanted && strings.Contains("\n"+maps, fmt.Sprintf("\n%08x-%08x %s ", start, end, mode))
-		} else if size, ok := strings.CutPrefix(line, "Anonymous:"); ok && wanted && strings.TrimSpace(size) == "0 kB" {
-			clean = append(clean, m)
+		if file != "" && strings.HasSuffix(line, " "+file+"\n") {
+			var mode string
+			_, _ = fmt.Sscanf(line, "%x-%x %s", &m.start, &m.end, &mode) // or else maps does not have it
+			wanted = !strings.Contains(mode, "w") && strings.Contains("\n"+maps, fmt.Sprintf("\n%08x-%08x %s ", m.start, m.end, mode))
+		} else if size, ok := strings.CutPrefix(line, "Anonymous:"); ok {
+			if wanted && strings.TrimSpace(size) == "0 kB" {
+				clean = append(clean, m)
+			}
+			wanted = false
 		}
 	}
 	return clean

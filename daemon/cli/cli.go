@@ -35,8 +35,12 @@ type Process struct {
 	Hangups        <-chan os.Signal
 }
 
+type runOnly struct {
+	Run runCommand `cmd:"" help:"Run the gateway until SIGTERM or Ctrl-C. It reloads when its files change, and on SIGHUP."`
+}
+
 type commands struct {
-	Run        runCommand        `cmd:"" help:"Run the gateway until SIGTERM or Ctrl-C. It reloads when its files change, and on SIGHUP."`
+	runOnly
 	Init       initCommand       `cmd:"" help:"Write a commented config file, also from a mosquitto.conf."`
 	Check      checkCommand      `cmd:"" help:"Check a config file without running it."`
 	Status     statusCommand     `cmd:"" help:"Show links, backlog, clients, drops and disk."`
@@ -66,8 +70,12 @@ type commands struct {
 
 // Main runs a command line, and returns its exit code.
 func Main(ctx context.Context, args []string, p Process) int {
+	var grammar any = &commands{}
+	if len(args) > 0 && args[0] == "run" { // to parse for every command would take a sixth of the time to the first ack
+		grammar = &runOnly{}
+	}
 	helped, engines := false, config.Engines()
-	parser := kong.Must(&commands{},
+	parser := kong.Must(grammar,
 		kong.Name("sluice"),
 		kong.Description("Keeps factory messages on flash and forwards them to Kafka."),
 		kong.Writers(p.Stdout, p.Stderr),
