@@ -168,7 +168,7 @@ func (d *Daemon) answer(t *testing.T, method, target, body string) []byte {
 
 func TestOpenAPIFileIsInStep(t *testing.T) {
 	d := startServing(t)
-	want, err := json.MarshalIndent(describe(t, d.api.Routes()), "", " ")
+	want, err := json.MarshalIndent(describe(t, d.api.Routes), "", " ")
 	want = append(want, '\n')
 	if err == nil && *updateOpenAPI {
 		err = os.WriteFile("admin/openapi.json", want, 0o644)

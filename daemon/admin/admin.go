@@ -23,7 +23,7 @@ const writeWait = 30 * time.Second
 // other method from a JSON body.
 type API struct {
 	*http.ServeMux
-	routes []Route
+	Routes []Route // those that Handle and HandleLines have added
 }
 
 // A Route describes one, such as "POST /api/v1/thing".
@@ -36,9 +36,6 @@ type Route struct {
 
 // NewAPI returns an API with no routes.
 func NewAPI() *API { return &API{ServeMux: http.NewServeMux()} }
-
-// Routes lists those that were added by Handle and HandleLines.
-func (a *API) Routes() []Route { return a.routes }
 
 // ServeHTTP answers a request that no route takes as it does any other failure.
 func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -61,7 +58,7 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // SendsLines reports whether a request is for a route that HandleLines added.
 func (a *API) SendsLines(r *http.Request) bool {
 	_, pattern := a.Handler(r)
-	return slices.ContainsFunc(a.routes, func(route Route) bool { return route.Lines && route.Pattern == pattern })
+	return slices.ContainsFunc(a.Routes, func(route Route) bool { return route.Lines && route.Pattern == pattern })
 }
 
 // Handle serves a route by a function from its arguments to its response.
@@ -99,7 +96,7 @@ func HandleLines[In, Out any](a *API, pattern string, call func(ctx context.Cont
 }
 
 func add[In, Out any](a *API, pattern string, lines bool, serve func(http.ResponseWriter, *http.Request, In) error) {
-	a.routes = append(a.routes, Route{pattern, reflect.TypeFor[In](), reflect.TypeFor[Out](), lines})
+	a.Routes = append(a.Routes, Route{pattern, reflect.TypeFor[In](), reflect.TypeFor[Out](), lines})
 	a.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		var in In
 		err := decode(w, r, &in)
