@@ -169,7 +169,8 @@ func (s *segmentShard) roll(epoch Epoch) error {
 	old, exists := s.last()
 	g := segment{serial: old.serial + 1, base: s.next, epoch: epoch}
 	s.mu.Unlock()
-	if exists && s.keyed == nil && old.end < old.size && os.Truncate(s.medium.File(s.path(old)), old.end) == nil {
+	// Cutting off less than a block would write to the flash, and free nothing.
+	if exists && s.keyed == nil && roundUp(old.end, BlockBytes) < old.size && os.Truncate(s.medium.File(s.path(old)), old.end) == nil {
 		s.mu.Lock()
 		s.resize(old.end)
 		s.mu.Unlock()
