@@ -25,7 +25,8 @@ type UplinkName struct {
 	Uplink string `json:"uplink"`
 }
 
-func (n UplinkName) link() (kind, name string) { return "uplink", n.Uplink }
+// Link gives the kind and the name.
+func (n UplinkName) Link() (kind, name string) { return "uplink", n.Uplink }
 
 // A ForwardName names a forward.
 type ForwardName struct {
@@ -45,11 +46,12 @@ type AsideName struct {
 	Bridge string `json:"bridge,omitempty"`
 }
 
-func (n AsideName) link() (kind, name string) {
+// Link gives the kind and the name.
+func (n AsideName) Link() (kind, name string) {
 	if n.Bridge != "" {
 		return "bridge", n.Bridge
 	}
-	return n.ForwardName.link()
+	return n.ForwardName.Link()
 }
 
 // An AsideList holds the oldest records that are set aside, and counts them all.
@@ -94,12 +96,12 @@ func (d *Daemon) serveLinks() {
 }
 
 // A linkRequest names the link that it is for.
-type linkRequest interface{ link() (kind, name string) }
+type linkRequest interface{ Link() (kind, name string) }
 
 // serveLink adds a route whose handler is given the running link, as the type that it needs.
 func serveLink[L any, In linkRequest, Out any](d *Daemon, route string, handle func(context.Context, L, In) (Out, error)) {
 	admin.Handle(d.api, route, func(ctx context.Context, in In) (none Out, _ error) {
-		kind, name := in.link()
+		kind, name := in.Link()
 		for l := range each[*links](d) {
 			for _, e := range l.snapshot() {
 				if found, ok := e.link().(L); ok && l.kind == kind && e.name == name && !e.closed.Load() {

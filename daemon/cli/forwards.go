@@ -22,10 +22,8 @@ type forwardFlags struct {
 }
 
 func forwardLabel(f daemon.AsideName) string {
-	if f.Bridge != "" {
-		return fmt.Sprintf("bridge %s, Stream %s", f.Bridge, f.Stream)
-	}
-	return fmt.Sprintf("uplink %s, Stream %s", f.Uplink, f.Stream)
+	kind, name := f.Link()
+	return fmt.Sprintf("%s %s, Stream %s", kind, name, f.Stream)
 }
 
 // onlyForward takes what forwards returns, and insists on one.
@@ -65,11 +63,8 @@ func (c forwardFlags) forwards(ctx context.Context) (chosen []daemon.AsideName, 
 func chooseAmong(why string, forwards []daemon.AsideName) error {
 	var b strings.Builder
 	for _, f := range forwards {
-		link := "--uplink " + f.Uplink
-		if f.Bridge != "" {
-			link = "--bridge " + f.Bridge
-		}
-		fmt.Fprintf(&b, "\n  %s --stream %s", link, f.Stream)
+		kind, name := f.Link()
+		fmt.Fprintf(&b, "\n  --%s %s --stream %s", kind, name, f.Stream)
 	}
 	return fmt.Errorf("%s; give one of:%s", why, b.String())
 }
