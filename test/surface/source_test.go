@@ -155,6 +155,9 @@ func TestNamesThatAreHardToProvoke(t *testing.T) {
 				seen.imply("JSON key " + key)
 			case *ast.CallExpr:
 				args = node.Args
+				if types.ExprString(node.Fun) == "link.NewFault" { // which logs that event with a cause
+					args = []ast.Expr{&ast.BasicLit{Kind: token.STRING, Value: `"event"`}, args[1], &ast.BasicLit{Kind: token.STRING, Value: `"cause"`}}
+				}
 			case *ast.CompositeLit:
 				args = node.Elts
 			}
