@@ -194,9 +194,9 @@ func (s *Storage) Close() error {
 }
 
 // searchForDamage reports lost segments that recovery does not read, and that may have
-// no reader to come upon them. It runs in the background, so as not to slow the start.
+// no reader to come upon them. It waits until the start is over, which its reads would slow.
 func (s *Storage) searchForDamage(ctx context.Context) {
-	if s.Store.Volume().ReadOnly() {
+	if s.Store.Volume().ReadOnly() || !worker.Sleep(ctx, time.Second) {
 		return
 	}
 	for _, l := range s.Store.Logs() {
