@@ -3,6 +3,7 @@ package surface
 import (
 	"archive/zip"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,7 +17,22 @@ import (
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
+// readEstimates asks until no record is on its way to the cloud, since the time to catch up is unknown while one is.
+func readEstimates(g *gateway) {
+	must(g.T, g.daemon.Await("each report to have the time to catch up", func() error {
+		g.report("doctor")
+		g.report("status")
+		g.readMetrics()
+		if !g.output["doctor: $.status.outlook.catch_up_seconds number"] || !g.output["status: $.outlook.catch_up_seconds number"] ||
+			!g.metrics["sluice_outlook_catch_up_seconds{} gauge"] {
+			return errors.New("one of them lacks it")
+		}
+		return nil
+	}))
+}
+
 func readReports(g *gateway) {
+	readEstimates(g)
 	g.connect("reader").mustSubscribe("factory/#")
 	g.connect("").send(&paho.Publish{Topic: "parts/a", Payload: []byte("\xff"), Properties: &paho.PublishProperties{CorrelationData: []byte("\xff")}})
 	for _, command := range []string{
