@@ -105,7 +105,7 @@ func (f *dataFolder) noteStart(c *config.Config) {
 		f.d.log.Info("the config has changed since the last start", "event", "config", "from", last, "to", c.Digest())
 	}
 	state.Put(configKey, []byte(c.Digest()))
-	state.Put(idKey, []byte(c.Gateway.ID)) // the retentionCheck saves both next
+	state.Put(idKey, []byte(c.Gateway.ID)) // the retentionCheck's commit saves the state
 }
 
 func (f *dataFolder) report(s *Status) {

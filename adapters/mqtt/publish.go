@@ -66,7 +66,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 			return r, err
 		}
 	}
-	// Field by field, since a literal would be built on the stack. A publish must fit in 4 KiB of that, or each client's doubles.
+	// A literal would be built on the stack. If a publish needs more than 4 KiB there, every client's stack doubles.
 	m.Topic, m.Payload, m.QoS, m.Retain, m.Sender = pk.TopicName, pk.Payload, router.QoS(h.Qos), h.Retain, c.id
 	mqttwire.SetProperties(m, &pk.Properties)
 	if seconds := pk.Properties.MessageExpiryInterval; seconds > 0 {

@@ -194,7 +194,7 @@ func (s *Storage) Close() error {
 }
 
 // searchForDamage reports lost segments that recovery does not read, and that may have
-// no reader to come upon them. It waits until the start is over, which its reads would slow.
+// no reader to come upon them. It first waits a second, so that its reads do not slow the start.
 func (s *Storage) searchForDamage(ctx context.Context) {
 	if s.Store.Volume().ReadOnly() || !worker.Sleep(ctx, time.Second) {
 		return
