@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agnivade/levenshtein"
 
@@ -28,8 +29,16 @@ import (
 
 // keyFields lists the fields of a table that are keys. Those of an embedded struct count as its own.
 func keyFields(table reflect.Type) []reflect.StructField {
-	return slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return f.Tag.Get("toml") == "" })
+	fields, known := keyFieldsByTable.Load(table)
+	if !known {
+		fields = slices.DeleteFunc(reflect.VisibleFields(table), func(f reflect.StructField) bool { return f.Tag.Get("toml") == "" })
+		keyFieldsByTable.Store(table, fields)
+	}
+	return fields.([]reflect.StructField)
 }
+
+// keyFieldsByTable is kept because every load and every Digest asks for each table's.
+var keyFieldsByTable sync.Map
 
 // A section has rules that join several keys. check runs once the section and all
 // before it are decoded. A value that could not be read is zero by then.

@@ -111,6 +111,9 @@ func keep(dir, file string, fileText []byte, files []string, from *manifest) err
 			return err
 		}
 	}
+	if old := readManifest(dir, file, "."); old != nil && maps.Equal(old.Copies, m.Copies) {
+		return m.removeUnusedCopies() // these very files were loaded before that manifest was written
+	}
 	if _, err := m.load(); err != nil {
 		return errors.Join(ErrChanged, err)
 	}
