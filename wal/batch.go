@@ -22,8 +22,13 @@ type Batch struct {
 	last   int   // where the last frame starts
 	time   int64 // of the last record
 	// later holds the records of one Write that follow the frames, and laterBytes is their size.
-	later      []Entry
+	later      []timedEntry
 	laterBytes int64
+}
+
+type timedEntry struct {
+	Entry
+	time int64
 }
 
 // Records yields each record with its Offset, Time and Data. The data is valid
@@ -55,7 +60,7 @@ func (b *Batch) add(e *Entry, time int64, joined bool) {
 
 // addLater is add for a Write that fills its round, and whose Entries stay as they are.
 func (b *Batch) addLater(e Entry, time int64) {
-	b.later, b.laterBytes, b.time = append(b.later, e), b.laterBytes+e.size(), time
+	b.later, b.laterBytes, b.time = append(b.later, timedEntry{e, time}), b.laterBytes+e.size(), time
 }
 
 // writeTo frames the later records only for as long as the Shard needs them.
@@ -65,8 +70,8 @@ func (b *Batch) writeTo(s Shard) error {
 	}
 	// The spare room is for the frame that an engine puts in front.
 	b.frames = slices.Grow(b.frames, int(b.laterBytes)+BlockBytes)
-	for i := range b.later {
-		b.add(&b.later[i], b.time, i > 0)
+	for i, e := range b.later {
+		b.add(&e.Entry, e.time, i > 0)
 	}
 	defer func() { b.frames, b.later = nil, nil }()
 	return s.Write(b)

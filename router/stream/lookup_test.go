@@ -51,13 +51,20 @@ func TestRecordsOfOneMicrosecondAreFoundNewestFirstAcrossShards(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, o := accesstest.Start(t, accesstest.Options{}), options()
 		o.Shards, o.Index = 3, lookup.Fields{Tags: true}
+		o.MaxBytes = 64 << 20
 		s := g.AddStream(o)
+		o.Name = "second" // the log keeps one copy of large payloads that two Streams take, on a path of its own
+		g.AddStream(o)
 		var want, got []string
-		for _, count := range []int{1, 1, 1, 1, 1, 1, 10, 1, 10} { // the clock stands still meanwhile
+		for i, count := range []int{1, 1, 1, 1, 1, 1, 10, 1, 10, 10} { // the clock stands still meanwhile
+			payloadBytes := 0
+			if i == 9 {
+				payloadBytes = 60 << 10
+			}
 			var batch []*router.Message
 			for range count {
 				want = slices.Insert(want, 0, fmt.Sprint(len(want)))
-				batch = append(batch, &router.Message{Topic: "t", Key: []byte(want[0]), Tags: []string{"lot"}, QoS: router.AtLeastOnce})
+				batch = append(batch, &router.Message{Topic: "t", Payload: make([]byte, payloadBytes), Key: []byte(want[0]), Tags: []string{"lot"}, QoS: router.AtLeastOnce})
 			}
 			if err := g.Try(batch...); err != nil {
 				t.Fatal(err)
