@@ -18,7 +18,7 @@ func TestRuntimeGetsMostOfTheLowerMemoryLimit(t *testing.T) {
 	}
 }
 
-func TestOnlyUnchangedPagesOfTheProgramAreShed(t *testing.T) {
+func TestOnlyUnchangedPagesOfTheProgramAreReleased(t *testing.T) {
 	const smaps = `00400000-00500000 r-xp 00000000 fe:00 7    /usr/bin/sluice
 Anonymous:             0 kB
 00500000-00600000 r--p 00100000 fe:00 7    /usr/bin/sluice

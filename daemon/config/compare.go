@@ -67,8 +67,9 @@ func differences(a, b reflect.Value, key string) []string {
 		keys = append(keys, key)
 	default:
 		for _, field := range keyFields(a.Type()) {
-			if name := field.Tag.Get("toml"); field.Tag.Get("reload") == "" {
-				keys = append(keys, differences(a.FieldByIndex(field.Index), b.FieldByIndex(field.Index), strings.TrimPrefix(key+"."+name, "."))...)
+			if field.Tag.Get("reload") == "" {
+				name := strings.TrimPrefix(key+"."+field.Tag.Get("toml"), ".")
+				keys = append(keys, differences(a.FieldByIndex(field.Index), b.FieldByIndex(field.Index), name)...)
 			}
 		}
 	}
