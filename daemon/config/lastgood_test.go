@@ -1,0 +1,112 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// A remembered config names the file "secret", and has been copied into a data folder.
+type remembered struct {
+	*testing.T
+	config  *Config
+	dataDir string
+}
+
+func remember(t *testing.T) remembered {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	write(t, "secret", "first")
+	r := remembered{t, mustLoad(t, uplink+sasl+"password_file = 'secret'"), t.TempDir()}
+	r.must(r.config.Remember(r.dataDir))
+	return r
+}
+
+func (r remembered) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r remembered) lastRun(name string) string { return filepath.Join(r.dataDir, lastRunFolder, name) }
+
+// wantCopy checks that the copy loads, with that secret.
+func (r remembered) wantCopy(secret string) {
+	r.Helper()
+	c, err := LastRunIn(r.dataDir, r.config.File)
+	r.must(err)
+	if got := c.Uplinks[0].SASL.Password.Reveal(); got != secret {
+		r.Errorf("the copy has the secret %q, want %q", got, secret)
+	}
+}
+
+func TestRememberingUnchangedFilesWritesNothing(t *testing.T) {
+	r := remember(t)
+	paths, err := filepath.Glob(r.lastRun("*"))
+	r.must(err)
+	// A folder's time also shows a file that was made and then removed or renamed.
+	paths = append(paths, r.lastRun("."), pointerFile(r.config.File))
+	longAgo := time.Date(2001, 1, 1, 0, 0, 0, 0, time.UTC)
+	for _, path := range paths {
+		r.must(os.Chtimes(path, longAgo, longAgo))
+	}
+	r.must(r.config.Remember(r.dataDir))
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		r.must(err)
+		if !info.ModTime().Equal(longAgo) {
+			t.Errorf("%s was written", path)
+		}
+	}
+	r.wantCopy("first")
+}
+
+func TestRememberingAgainMendsWhatIsDamaged(t *testing.T) {
+	for what, name := range map[string]func(*Config) string{
+		"the config's copy":   func(c *Config) string { return hashOf([]byte(c.text.Reveal())) },
+		"a named file's copy": func(*Config) string { return hashOf([]byte("first")) },
+		"the manifest":        func(*Config) string { return manifestName },
+	} {
+		for how, damage := range map[string]func(path string) error{
+			"removed": os.Remove,
+			"zeroed": func(path string) error {
+				text, err := os.ReadFile(path)
+				return errors.Join(err, os.WriteFile(path, make([]byte, len(text)), 0))
+			},
+		} {
+			t.Run(what+" is "+how, func(t *testing.T) {
+				r := remember(t)
+				r.must(damage(r.lastRun(name(r.config))))
+				if _, err := LastRunIn(r.dataDir, r.config.File); err == nil {
+					t.Fatal("the copy loads in spite of the damage")
+				}
+				r.must(r.config.Remember(r.dataDir))
+				r.wantCopy("first")
+			})
+		}
+	}
+}
+
+func TestNamedFileThatNoLongerLoadsLeavesTheEarlierCopy(t *testing.T) {
+	for how, spoil := range map[string]func(path string) error{
+		"removed": os.Remove,
+		"emptied": func(path string) error { return os.Truncate(path, 0) },
+	} {
+		t.Run(how, func(t *testing.T) {
+			r := remember(t)
+			r.must(spoil("secret"))
+			for try := range 2 { // the second must not trust what the first left behind
+				if err := r.config.Remember(r.dataDir); !errors.Is(err, ErrChanged) {
+					t.Errorf("try %d gave %v, want ErrChanged", try+1, err)
+				}
+				r.wantCopy("first")
+			}
+			write(t, "secret", "second")
+			r.must(r.config.Remember(r.dataDir))
+			r.wantCopy("second")
+		})
+	}
+}
