@@ -150,6 +150,24 @@ func TestABacklogGivesWhatLiveTrafficWould(t *testing.T) {
 	}
 }
 
+func TestRecordsOfOneMicrosecondKeepTheirOrderAcrossShards(t *testing.T) {
+	bubble(t, Options{FromStream: "s"}, func(r *rig) {
+		r.route.Stop() // so that every Shard has a backlog to merge
+		var want []string
+		for i := range 30 { // the clock stands still meanwhile
+			want = append(want, fmt.Sprint(i))
+			r.send("in/"+want[i], want[i])
+		}
+		for i, l := range r.Stream("s").Shards() {
+			if l.Bounds().Next == 0 {
+				r.t.Fatalf("Shard %d got no record", i)
+			}
+		}
+		r.route.Start()
+		r.sent(want...)
+	})
+}
+
 func TestEnrichTakesThePresentRow(t *testing.T) {
 	bubble(t, stages(Stage{Enrich: &Enrich{Table: "rows", By: `"rows/" + levels[1]`, Into: "row", Missing: DeadLetter}}), func(r *rig) {
 		for _, row := range []string{`{"n":1}`, "text", ""} {
