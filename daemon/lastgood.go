@@ -61,6 +61,8 @@ func (k *configCopies) prepare(r *reload) (change, error) {
 	return change{commit: func() {
 		if k.d.fileFault == nil {
 			k.remember(r.config)
+		} else {
+			k.d.rememberAccounts()
 		}
 		k.run(func(ctx context.Context) {
 			for worker.Sleep(ctx, watchEvery) {
@@ -102,6 +104,13 @@ func (k *configCopies) copyConfig(c *config.Config) {
 		k.noteCopy(nil)
 		k.pending = len(k.d.config.RestartKeys(c)) == 0
 		k.lookAtLinks()
+	}
+}
+
+// rememberAccounts keeps a restart from bringing back a right that was taken away while the config was refused.
+func (d *Daemon) rememberAccounts() {
+	if err := d.reloader.live.Load().RememberAccounts(string(d.config.Gateway.DataDir)); err != nil {
+		d.log.Warn("cannot copy the password and ACL files", "cause", err)
 	}
 }
 

@@ -71,6 +71,7 @@ func (d *Daemon) Reload() error {
 		// A fault elsewhere must not keep a revoked right alive.
 		r.live.Store(running.WithFreshAccounts())
 		d.admit(r.live.Load())
+		d.rememberAccounts()
 		r.update(func(s *ConfigStatus) { s.Error = err.Error() })
 		d.log.Error("the config was refused, and the running one stays in force", "event", "config", "cause", err)
 		return err

@@ -94,6 +94,22 @@ func (c Config) WithFreshAccounts() *Config {
 	return &c
 }
 
+// soundTexts has the password and ACL files as they are now, by path, but for one that is bad.
+func (a Auth) soundTexts() map[string][]byte {
+	texts := map[string][]byte{}
+	if text, err := ReadText(string(a.PasswordFile)); err == nil {
+		if _, err := passwd.Parse(string(text)); err == nil {
+			texts[string(a.PasswordFile)] = text
+		}
+	}
+	if text, err := ReadText(string(a.ACLFile)); err == nil {
+		if _, err := acl.Parse(string(text)); err == nil {
+			texts[string(a.ACLFile)] = text
+		}
+	}
+	return texts
+}
+
 // TakesCertificates reports whether a client of any protocol can log in with a certificate alone.
 func (c *Config) TakesCertificates() bool {
 	return slices.ContainsFunc(c.ListenerTables(), func(t ListenerTable) bool { return t.TLS.ClientCAFile != "" })

@@ -26,6 +26,9 @@ const (
 	lastGoodFolder  = "last-good"
 	manifestName    = "manifest.json"
 	manifestVersion = 1
+	// lastRunMarker, in lastGoodFolder, says that lastRunFolder is no older. An earlier
+	// release, which keeps only lastGoodFolder, removes it when it accepts a config.
+	lastRunMarker = "see-last-run"
 	defaultDataDir  = "/var/lib/sluice"
 )
 
@@ -58,7 +61,14 @@ func pointerFile(file string) string {
 // Remember keeps the config's files in a data folder, for LastRunIn. The
 // config file is kept as it was loaded, since a later edit may yet be refused.
 func (c *Config) Remember(dataDir string) error {
-	if err := keep(filepath.Join(dataDir, lastRunFolder), c.File, []byte(c.text.Reveal()), c.files, nil); err != nil {
+	texts := map[string][]byte{}
+	for _, path := range c.files {
+		if text, err := ReadText(path); err == nil { // or else it is not used, or keep tells
+			texts[path] = text
+		}
+	}
+	texts[c.File] = []byte(c.text.Reveal())
+	if err := keep(filepath.Join(dataDir, lastRunFolder), c.File, texts); err != nil {
 		return err
 	}
 	if _, err := os.Stat(pointerFile(c.File)); err == nil || dataDir != defaultDataDir {
@@ -70,20 +80,30 @@ func (c *Config) Remember(dataDir string) error {
 			_ = os.Remove(filepath.Join(old.dir, manifestName))
 		}
 	}
-	return nil
+	return writeIfChanged(filepath.Join(dataDir, lastGoodFolder, lastRunMarker), nil)
+}
+
+// RememberAccounts renews the copies of the password and ACL files, which stay in
+// force while the config itself is refused. One that is bad keeps its copy.
+func (c *Config) RememberAccounts(dataDir string) (err error) {
+	fresh := c.Auth.soundTexts()
+	for _, folder := range []string{lastRunFolder, lastGoodFolder} {
+		m := readManifest(dataDir, c.File, folder)
+		if texts, unusable := m.texts(); unusable == nil {
+			maps.Copy(texts, fresh)
+			err = errors.Join(err, keep(m.dir, c.File, texts))
+		}
+	}
+	return err
 }
 
 // Approve makes what was last remembered of a config file the last good one.
 func Approve(dataDir, file string) error {
-	last := readManifest(dataDir, file, lastRunFolder)
-	if last == nil {
-		return fmt.Errorf("no copy of %s: %w", file, fs.ErrNotExist)
+	texts, err := readManifest(dataDir, file, lastRunFolder).texts()
+	if err != nil {
+		return err
 	}
-	text, err := ReadText(last.copyOf(file))
-	if err != nil || hashOf(text) != last.Copies[file] {
-		return errors.Join(ErrChanged, err)
-	}
-	return keep(filepath.Join(dataDir, lastGoodFolder), file, text, slices.Collect(maps.Keys(last.Copies)), last)
+	return keep(filepath.Join(dataDir, lastGoodFolder), file, texts)
 }
 
 func hashOf(text []byte) string {
@@ -91,21 +111,10 @@ func hashOf(text []byte) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// keep copies a config file's text, and the files that it names, into a
-// folder. It reads those from another manifest's copies, unless that is nil.
-func keep(dir, file string, fileText []byte, files []string, from *manifest) error {
+// keep copies the texts of a config file and of the files that it names, by path, into a folder.
+func keep(dir, file string, texts map[string][]byte) error {
 	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: dir}
-	// The copies hold secrets.
-	if err := os.MkdirAll(m.dir, 0o700); err != nil {
-		return err
-	}
-	for _, path := range files {
-		text, err := ReadText(from.copyOf(path))
-		if path == file {
-			text = fileText
-		} else if err != nil {
-			continue // a file that is named and not used; the load below tells
-		}
+	for path, text := range texts {
 		m.Copies[path] = hashOf(text)
 		if err := writeIfChanged(m.copyOf(path), text); err != nil {
 			return err
@@ -129,6 +138,9 @@ func writeIfChanged(path string, text []byte) error {
 	if old, err := os.ReadFile(path); err == nil && slices.Equal(old, text) {
 		return nil
 	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil { // the copies hold secrets
+		return err
+	}
 	if err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
 	}
@@ -140,7 +152,7 @@ func writeIfChanged(path string, text []byte) error {
 }
 
 func (m *manifest) removeUnusedCopies() error {
-	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName)
+	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName, lastRunMarker)
 	entries, err := os.ReadDir(m.dir)
 	for _, e := range entries {
 		if !slices.Contains(keep, e.Name()) {
@@ -150,16 +162,35 @@ func (m *manifest) removeUnusedCopies() error {
 	return err
 }
 
+// texts reads the copies, by path. It checks them, since a damaged one may well parse, and then store nothing.
+func (m *manifest) texts() (map[string][]byte, error) {
+	if m == nil {
+		return nil, fmt.Errorf("no copy of the config: %w", fs.ErrNotExist)
+	}
+	texts := map[string][]byte{}
+	for path, hash := range m.Copies {
+		text, err := os.ReadFile(m.copyOf(path))
+		if err != nil || hashOf(text) != hash {
+			return nil, errors.Join(fmt.Errorf("the copy of %s in %s is damaged", path, m.dir), err)
+		}
+		texts[path] = text
+	}
+	return texts, nil
+}
+
 func (m *manifest) load() (*Config, error) {
-	text, err := ReadText(m.copyOf(m.File))
+	texts, err := m.texts()
 	if err != nil {
 		return nil, err
 	}
-	return loadText(&document{name: "last good " + m.File, path: m.File, copies: m}, text)
+	return loadText(&document{name: "last good " + m.File, path: m.File, copies: m}, texts[m.File])
 }
 
 // LastRunIn loads what was last remembered, in a data folder, of the config file at path.
 func LastRunIn(dataDir, path string) (*Config, error) {
+	if _, err := os.Stat(filepath.Join(dataDir, lastGoodFolder, lastRunMarker)); err != nil {
+		return loadCopy(path, dataDir, lastGoodFolder, lastRunFolder)
+	}
 	return loadCopy(path, dataDir, lastRunFolder, lastGoodFolder)
 }
 
@@ -181,19 +212,14 @@ func LastDataDir(path string) string {
 	return ""
 }
 
-func loadCopy(path, dataDir string, folders ...string) (*Config, error) {
-	abs, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	m := readManifest(dataDir, abs, folders...)
-	if m == nil {
-		return nil, fmt.Errorf("no last good copy of %s: %w", path, fs.ErrNotExist)
-	}
-	c, err := m.load()
-	if err == nil {
-		// Another may have been asked for, and be waiting for a restart.
-		c.Gateway.DataDir = Path(filepath.Dir(m.dir))
+// loadCopy loads the first of those copies that is sound.
+func loadCopy(path, dataDir string, folders ...string) (c *Config, err error) {
+	abs, _ := filepath.Abs(path) // on a failure no copy matches
+	for _, folder := range folders {
+		if c, err = readManifest(dataDir, abs, folder).load(); err == nil {
+			c.Gateway.DataDir = Path(filepath.Clean(dataDir)) // another may have been asked for, and be waiting for a restart
+			break
+		}
 	}
 	return c, err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -107,6 +108,31 @@ func TestNamedFileThatNoLongerLoadsLeavesTheEarlierCopy(t *testing.T) {
 			write(t, "secret", "second")
 			r.must(r.config.Remember(r.dataDir))
 			r.wantCopy("second")
+		})
+	}
+}
+
+func TestDamagedCopyThatStillParsesIsNotUsed(t *testing.T) {
+	for what, text := range map[string]func(*Config) string{
+		"the config's copy":   func(c *Config) string { return c.text.Reveal() },
+		"a named file's copy": func(*Config) string { return "first" },
+	} {
+		t.Run(what, func(t *testing.T) {
+			r := remember(t)
+			r.must(Approve(r.dataDir, r.config.File))
+			sound := text(r.config)
+			damage := func(folder string) {
+				r.must(os.WriteFile(filepath.Join(r.dataDir, folder, hashOf([]byte(sound))), []byte(sound+" "), 0))
+			}
+			damage(lastRunFolder)
+			if err := Approve(r.dataDir, r.config.File); err == nil {
+				t.Error("the damaged copy became the last good one")
+			}
+			r.wantCopy("first")
+			damage(lastGoodFolder)
+			if _, err := LastRunIn(r.dataDir, r.config.File); err == nil || !strings.Contains(err.Error(), "is damaged") {
+				t.Errorf("with both copies damaged, loading gives %v", err)
+			}
 		})
 	}
 }

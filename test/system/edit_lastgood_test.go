@@ -105,3 +105,55 @@ func TestALastGoodCopyThatCannotBeKeptIsAProblem(t *testing.T) {
 	awaitStatus(t, daemon, "the copy to be made", func(s sluice.Status) bool { return len(s.Problems) == 0 })
 	runOnTheCopy(t, daemon)
 }
+
+func TestAnAccountDeletedWhileTheConfigIsRefusedStaysDeletedOnTheCopy(t *testing.T) {
+	t.Parallel()
+	daemon := newDaemon(t, sluice.Options{TOML: ownerPasswords})
+	passwords := filepath.Join(filepath.Dir(daemon.Config), "passwd")
+	useOnly := func(account string) {
+		accessWrite(t, daemon, "passwd", "")
+		accessAccounts(t, daemon, account)
+	}
+	wantOnlyAfterTheFileIsLost := func(admitted, deleted string) {
+		t.Helper()
+		must(t, daemon.Stop())
+		must(t, os.Remove(passwords))
+		must(t, daemon.Start())
+		accessLogin{account: admitted}.connect(t, daemon)
+		accessLogin{account: deleted}.wantRefused(t, daemon)
+	}
+	useOnly("first")
+	must(t, daemon.Start())
+
+	tryEdit(t, daemon, "[[[ half saved")
+	useOnly("second")
+	if tryEdit(t, daemon, "[[[ half saved") == "" {
+		t.Fatal("a broken file was taken")
+	}
+	wantOnlyAfterTheFileIsLost("second", "first")
+
+	must(t, daemon.Stop())
+	useOnly("third")
+	must(t, daemon.Start())
+	wantOnlyAfterTheFileIsLost("third", "second")
+}
+
+func TestFallingBackUndoesNoEditThatTheLastReleaseAcceptedAfterARollback(t *testing.T) {
+	t.Parallel()
+	released, err := releasedBinary()
+	must(t, err)
+	binary, err := hostBinary()
+	must(t, err)
+	daemon := startDaemon(t, sluice.Options{TOML: unforwarded("")})
+	must(t, daemon.Stop())
+
+	must(t, daemon.Configure(unforwarded("")+"[streams.added]\nfilters = ['added/#']"))
+	daemon.UseBinary(released)
+	must(t, daemon.Start())
+	accessRun(t, daemon, "reload") // it has kept its last good copy by then
+	daemon.UseBinary(binary)
+	runOnTheCopy(t, daemon)
+
+	accessRun(t, daemon, "pub", "added/x", "stored")
+	wantRecords(t, daemon, "added", 1)
+}
