@@ -49,12 +49,7 @@ func (c churn) throughQueue() error {
 	if err := errors.Join(jobs.Publish(c.Addr, shape{1, 64}.options(messagesEachCycle)), states.Publish(c.Addr, load.Options{Each: 100, InFlight: 8, Retained: true})); err != nil {
 		return err
 	}
-	worker, err := load.Subscribe(c.Addr, "worker", "$queue/jobs", 1)
-	if err != nil {
-		return err
-	}
-	defer worker.Close()
-	return worker.Receive(jobs.Acked(), func([]byte) {})
+	return load.Take(c.Addr, "worker", "$queue/jobs", jobs.Acked(), func([]byte) {})
 }
 
 func (c churn) overKafka(ctx context.Context) error {

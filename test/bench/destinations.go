@@ -110,13 +110,8 @@ func (g *crowdedGateway) readQueue() error {
 }
 
 func (g *crowdedGateway) subscribe(filter string, from *load.Fleet) (load.Counts, error) {
-	subscriber, err := load.Subscribe(g.Addr, "reader", filter, 1)
-	if err != nil {
-		return load.Counts{}, err
-	}
-	defer subscriber.Close()
 	tally := from.Tally()
-	err = subscriber.Receive(from.Acked(), tally.Add)
+	err := load.Take(g.Addr, "reader", filter, from.Acked(), tally.Add)
 	return tally.Counts(), err
 }
 

@@ -49,10 +49,7 @@ func awaitDestinations(t *testing.T, daemon *sluice.Daemon, what string, ok func
 // receiveInto takes a number of messages through a filter, and leaves.
 func receiveInto(t *testing.T, daemon *sluice.Daemon, filter string, count int, tally *load.Tally) {
 	t.Helper()
-	subscriber, err := load.Subscribe(daemon.Addr, "reader", filter, 1)
-	must(t, err)
-	defer subscriber.Close()
-	must(t, subscriber.Receive(count, tally.Add))
+	must(t, load.Take(daemon.Addr, "reader", filter, count, tally.Add))
 }
 
 func wantEveryRow(t *testing.T, daemon *sluice.Daemon, states *load.Fleet) {

@@ -85,6 +85,16 @@ func (s *Subscriber) Received() int { return int(s.received.Load()) }
 // Close drops the connection, which ends a Receive.
 func (s *Subscriber) Close() { s.cancel() }
 
+// Take subscribes at QoS 1 with a clean session, receives count messages, and leaves.
+func Take(addr, clientID, filter string, count int, visit func(payload []byte)) error {
+	s, err := Subscribe(addr, clientID, filter, 1)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.Receive(count, visit)
+}
+
 // LeaveSession subscribes a persistent session to filter at QoS 1 and goes offline, which makes
 // any MQTT broker keep what matches.
 func LeaveSession(addr, clientID, filter string) error {
