@@ -43,9 +43,9 @@ var sections = []section{
 	{"lookup", measureLookup},
 	{"console", measureConsole},
 	{"drain", measureDrain},
-	{"producer", measureProducer},
-	{"farlink", measureFarLink},
-	{"drainacks", measureDrainAcks},
+	{"producer", withKafka(measureProducer)},
+	{"farlink", withKafka(measureFarLink)},
+	{"drainacks", withKafka(measureDrainAcks)},
 	{"wear", measureWear},
 	{endurance, measureEndurance},
 }

@@ -22,30 +22,28 @@ import (
 
 // measureProducer sets an exactly-once drain beside the library alone, with its
 // defaults, no transactions, and the same records ready in memory.
-func measureProducer(ctx context.Context, b *bench) error {
-	return b.withKafka(ctx, func(cloud *kafka.Broker) error {
-		var rates [2]samples
-		var records []*kgo.Record
-		if err := b.alternate(ctx, b.withPeers(2), func(contender int) error {
-			if contender != ours {
-				f, err := produceBare(ctx, cloud, records)
-				rates[contender].add(f.rate())
-				return err
-			}
-			records = nil
-			return b.afterOutage(cloud, scaled(b, 500_000), func(o *outage) error {
-				f, err := o.drain(ctx)
-				rates[contender].add(f.rate())
-				return err
-			}, func(r *kgo.Record) { records = append(records, r) })
-		}); err != nil {
+func measureProducer(ctx context.Context, b *bench, cloud *kafka.Broker) error {
+	var rates [2]samples
+	var records []*kgo.Record
+	if err := b.alternate(ctx, b.withPeers(2), func(contender int) error {
+		if contender != ours {
+			f, err := produceBare(ctx, cloud, records)
+			rates[contender].add(f.rate())
 			return err
 		}
-		b.higher("Records a second, exactly once", rates[ours]...)
-		printTable([][]string{{"", "Records a second"}, {"Sluice, exactly once", rates[0].text(0)}, {"franz-go alone", rates[1].text(0)}})
-		wantAtLeast("the drain's share of the bare rate", rates[0].median()/rates[1].median(), 0.7)
-		return nil
-	})
+		records = nil
+		return b.afterOutage(cloud, scaled(b, 500_000), func(o *outage) error {
+			f, err := o.drain(ctx)
+			rates[contender].add(f.rate())
+			return err
+		}, func(r *kgo.Record) { records = append(records, r) })
+	}); err != nil {
+		return err
+	}
+	b.higher("Records a second, exactly once", rates[ours]...)
+	printTable([][]string{{"", "Records a second"}, {"Sluice, exactly once", rates[0].text(0)}, {"franz-go alone", rates[1].text(0)}})
+	wantAtLeast("the drain's share of the bare rate", rates[0].median()/rates[1].median(), 0.7)
+	return nil
 }
 
 func produceBare(ctx context.Context, cloud *kafka.Broker, records []*kgo.Record) (flow, error) {
@@ -89,60 +87,56 @@ func makeFar(cloud *kafka.Broker) {
 }
 
 // measureFarLink shows how much of such a link an exactly-once drain fills.
-func measureFarLink(ctx context.Context, b *bench) error {
-	return b.withKafka(ctx, func(cloud *kafka.Broker) error {
-		var rates, sizes, shares samples
-		if err := b.alternate(ctx, 1, func(int) error {
-			return b.afterOutage(cloud, scaled(b, 120_000), func(o *outage) error {
-				makeFar(cloud)
-				f, err := o.drain(ctx)
-				rates.add(f.rate())
-				sizes.add(float64(f.bytes) / float64(f.records))
-				shares.add(float64(f.bytes) / f.ended.Sub(f.began).Seconds() / farBytesPerSecond)
-				return err
-			}, nil)
-		}); err != nil {
+func measureFarLink(ctx context.Context, b *bench, cloud *kafka.Broker) error {
+	var rates, sizes, shares samples
+	if err := b.alternate(ctx, 1, func(int) error {
+		return b.afterOutage(cloud, scaled(b, 120_000), func(o *outage) error {
+			makeFar(cloud)
+			f, err := o.drain(ctx)
+			rates.add(f.rate())
+			sizes.add(float64(f.bytes) / float64(f.records))
+			shares.add(float64(f.bytes) / f.ended.Sub(f.began).Seconds() / farBytesPerSecond)
 			return err
-		}
-		b.higher("Records a second", rates...)
-		b.lower("Bytes a record", sizes...)
-		b.higher("Share of the link", shares...)
-		printTable([][]string{{"Records a second", "Bytes a record", "Share of the link"}, {rates.text(0), sizes.text(0), shares.text(2)}})
-		wantAtLeast("the share of the link", shares.median(), 0.8)
-		return nil
-	})
+		}, nil)
+	}); err != nil {
+		return err
+	}
+	b.higher("Records a second", rates...)
+	b.lower("Bytes a record", sizes...)
+	b.higher("Share of the link", shares...)
+	printTable([][]string{{"Records a second", "Bytes a record", "Share of the link"}, {rates.text(0), sizes.text(0), shares.text(2)}})
+	wantAtLeast("the share of the link", shares.median(), 0.8)
+	return nil
 }
 
 // measureDrainAcks has 50 devices send 1,000 messages a second, in an outage and then through the drain.
-func measureDrainAcks(ctx context.Context, b *bench) error {
+func measureDrainAcks(ctx context.Context, b *bench, cloud *kafka.Broker) error {
 	links := []struct {
 		name    string
 		backlog int
 		shape   func(*kafka.Broker)
 	}{{"a 20 Mbit/s link", 60_000, makeFar}, {"loopback", 600_000, func(*kafka.Broker) {}}}
-	return b.withKafka(ctx, func(cloud *kafka.Broker) error {
-		calm, draining, rates := make([]samples, len(links)), make([]samples, len(links)), make([]samples, len(links))
-		if err := b.alternate(ctx, len(links), func(i int) error {
-			return b.afterOutage(cloud, scaled(b, links[i].backlog), func(o *outage) error {
-				links[i].shape(cloud)
-				return o.timeAcks(ctx, scaled(b, 3*time.Second), &calm[i], &draining[i], &rates[i])
-			}, nil)
-		}); err != nil {
-			return err
-		}
-		table := [][]string{{"Over", "Ack p99 with no drain, µs", "In the drain", "Records drained a second"}}
-		for i, link := range links {
-			table = append(table, []string{link.name, calm[i].text(0), draining[i].text(0), rates[i].text(0)})
-			b.lower("Ack p99 with no drain, µs: "+link.name, calm[i]...)
-			b.lower("Ack p99 in the drain, µs: "+link.name, draining[i]...)
-			b.higher("Records drained a second: "+link.name, rates[i]...)
-		}
-		printTable(table)
-		for i, link := range links {
-			wantAtMost("ack p99 in a drain over "+link.name+", over that with none,", draining[i].median()/calm[i].median(), 3)
-		}
-		return nil
-	})
+	calm, draining, rates := make([]samples, len(links)), make([]samples, len(links)), make([]samples, len(links))
+	if err := b.alternate(ctx, len(links), func(i int) error {
+		return b.afterOutage(cloud, scaled(b, links[i].backlog), func(o *outage) error {
+			links[i].shape(cloud)
+			return o.timeAcks(ctx, scaled(b, 3*time.Second), &calm[i], &draining[i], &rates[i])
+		}, nil)
+	}); err != nil {
+		return err
+	}
+	table := [][]string{{"Over", "Ack p99 with no drain, µs", "In the drain", "Records drained a second"}}
+	for i, link := range links {
+		table = append(table, []string{link.name, calm[i].text(0), draining[i].text(0), rates[i].text(0)})
+		b.lower("Ack p99 with no drain, µs: "+link.name, calm[i]...)
+		b.lower("Ack p99 in the drain, µs: "+link.name, draining[i]...)
+		b.higher("Records drained a second: "+link.name, rates[i]...)
+	}
+	printTable(table)
+	for i, link := range links {
+		wantAtMost("ack p99 in a drain over "+link.name+", over that with none,", draining[i].median()/calm[i].median(), 3)
+	}
+	return nil
 }
 
 func (o *outage) timeAcks(ctx context.Context, calmTime time.Duration, calm, draining, rates *samples) error {
@@ -198,12 +192,20 @@ func (k *distantKafka) close() {
 	os.RemoveAll(k.dir)
 }
 
-// withKafka starts the broker if it is the first to need it, and warms its JVM with a drain.
-func (b *bench) withKafka(ctx context.Context, use func(*kafka.Broker) error) (err error) {
-	k := b.cloud
-	if k.broker != nil {
-		return use(k.broker)
+// withKafka gives a section the distant Kafka, which the first to need it starts.
+func withKafka(measure func(context.Context, *bench, *kafka.Broker) error) func(context.Context, *bench) error {
+	return func(ctx context.Context, b *bench) error {
+		if b.cloud.broker == nil {
+			if err := b.cloud.start(ctx, b); err != nil {
+				return err
+			}
+		}
+		return measure(ctx, b, b.cloud.broker)
 	}
+}
+
+// start also warms the JVM with a drain.
+func (k *distantKafka) start(ctx context.Context, b *bench) (err error) {
 	if k.dir, err = os.MkdirTemp("/dev/shm", "sluice-bench"); err != nil {
 		return err
 	}
@@ -213,13 +215,10 @@ func (b *bench) withKafka(ctx context.Context, use func(*kafka.Broker) error) (e
 	if _, err := k.broker.StartAtFullSpeed("chrt", "--idle", "0"); err != nil {
 		return err
 	}
-	if err := b.afterOutage(k.broker, scaled(b, 1_000_000), func(o *outage) error {
+	return b.afterOutage(k.broker, scaled(b, 1_000_000), func(o *outage) error {
 		_, err := o.drain(ctx)
 		return err
-	}, nil); err != nil {
-		return err
-	}
-	return use(k.broker)
+	}, nil)
 }
 
 func freshTopic(cloud *kafka.Broker) error {
