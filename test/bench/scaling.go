@@ -61,12 +61,12 @@ func costAt(b *bench, daemon *sluice.Daemon, s size, cost, rss *samples) error {
 		}
 	}
 	fleet := pipelined.fleet()
-	send := func(messages int) (cpuSeconds float64, err error) {
+	send := func(messages int) (sluice.Status, error) {
 		options := pipelined.options(scaled(b, messages))
 		options.Topics = s.topics / pipelined.clients
-		err = fleet.Publish(daemon.Addr, options)
+		err := fleet.Publish(daemon.Addr, options)
 		status, statusErr := daemon.Status()
-		return status.Process.CPUSeconds, errors.Join(err, statusErr)
+		return status, errors.Join(err, statusErr)
 	}
 	before, err := send(s.backlog)
 	if err != nil {
@@ -74,14 +74,12 @@ func costAt(b *bench, daemon *sluice.Daemon, s size, cost, rss *samples) error {
 	}
 	waiting := fleet.Acked()
 	after, err := send(300_000)
-	peakErr := rss.addPeak(daemon.Process)
-	status, statusErr := daemon.Status()
-	if err := errors.Join(err, peakErr, statusErr); err != nil {
+	if err := errors.Join(err, rss.addPeak(daemon.Process)); err != nil {
 		return err
 	}
-	if stored := status.Stream("telemetry").Records; stored != int64(fleet.Acked()) {
+	if stored := after.Stream("telemetry").Records; stored != int64(fleet.Acked()) {
 		return fmt.Errorf("%d records are stored, but %d were acknowledged", stored, fleet.Acked())
 	}
-	cost.add((after - before) * 1e6 / float64(fleet.Acked()-waiting))
+	cost.add((after.Process.CPUSeconds - before.Process.CPUSeconds) * 1e6 / float64(fleet.Acked()-waiting))
 	return nil
 }
