@@ -153,9 +153,7 @@ func (g *Guest) argv() []string {
 
 // Close cuts the power if it is on. Whatever the guest has not synced is lost.
 func (g *Guest) Close() {
-	if g.Process != nil {
-		g.Kill()
-	}
+	g.Kill()
 	for _, c := range []*channel{g.shell, g.qemu} {
 		if c != nil {
 			c.conn.Close()

@@ -234,9 +234,7 @@ func (b *Broker) betweenMarkers(end func()) error {
 
 // Close ends the broker and its link.
 func (b *Broker) Close() {
-	if b.process != nil {
-		b.process.Kill()
-	}
+	b.process.Kill()
 	b.Link.Close()
 }
 

@@ -105,8 +105,6 @@ func TOML(addr, database string) string {
 
 // Close kills the server.
 func (s *Server) Close() {
-	if s.Process != nil {
-		s.Kill()
-	}
+	s.Kill()
 	_ = s.root.Close() // its connections are dead
 }

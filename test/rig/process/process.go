@@ -92,8 +92,12 @@ func (p *Process) Alive() error {
 // Signal sends sig to the process.
 func (p *Process) Signal(sig os.Signal) error { return p.cmd.Process.Signal(sig) }
 
-// Kill ends the process without warning and waits until it is gone. It may be called twice.
+// Kill ends the process without warning and waits until it is gone. It may be called twice,
+// and on the nil Process of a rig that was never started.
 func (p *Process) Kill() {
+	if p == nil {
+		return
+	}
 	_ = p.cmd.Process.Kill() // it fails only if the process has already ended
 	<-p.done
 }

@@ -87,11 +87,7 @@ func (d *Daemon) Start() error {
 }
 
 // Close kills the daemon if it runs.
-func (d *Daemon) Close() {
-	if d.Process != nil {
-		d.Kill()
-	}
-}
+func (d *Daemon) Close() { d.Kill() }
 
 // CLI prepares a command of the same binary.
 func (d *Daemon) CLI(args ...string) *exec.Cmd { return process.Command(d.argv(args...)...) }
