@@ -22,7 +22,6 @@ type Options struct {
 	Command []string // the binary, after an emulator and its flags if there is one
 	ID      string   // "line-1" by default
 	DataDir string   // a folder beside the config file by default
-	MQTT    string   // more keys for [mqtt]
 	TOML    string   // the rest of the config file
 
 	NeedsFlash bool // otherwise the config allows a data folder that is in RAM
@@ -62,8 +61,8 @@ func (d *Daemon) Configure(toml string) error {
 	if !d.options.NeedsFlash && ram.Backing(d.DataDir) != "" {
 		inRAM = "data_in_ram = true\n"
 	}
-	return os.WriteFile(d.Config, fmt.Appendf(nil, "[gateway]\nid = %q\ndata_dir = %q\n%s\n[mqtt]\nlisten = [%q]\n%s\n%s\n",
-		cmp.Or(d.options.ID, "line-1"), d.DataDir, inRAM, "tcp://"+d.Addr, d.options.MQTT, toml), 0o600)
+	return os.WriteFile(d.Config, fmt.Appendf(nil, "[gateway]\nid = %q\ndata_dir = %q\n%s\n[mqtt]\nlisten = [%q]\n\n%s\n",
+		cmp.Or(d.options.ID, "line-1"), d.DataDir, inRAM, "tcp://"+d.Addr, toml), 0o600)
 }
 
 // Launch starts the daemon and does not wait for it.
