@@ -65,7 +65,7 @@ func measureBacklog(ctx context.Context, b *bench) error {
 // fill publishes until the Stream holds l.bytes, then kills the daemon.
 func (l *backlog) fill(ctx context.Context, b *bench, dir string) error {
 	nowhere, err := loopback.Addr()
-	if err := errors.Join(err, os.Mkdir(dir, 0o755)); err != nil {
+	if err != nil {
 		return err
 	}
 	uplink := fmt.Sprintf("[uplinks.cloud]\nbrokers = [%q]\n[[uplinks.cloud.forward]]\nstream = 'telemetry'\n", nowhere)

@@ -8,7 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/sluice-mq/sluice/test/rig/load"
@@ -35,7 +35,7 @@ type indexedGateway struct {
 func measureLookup(ctx context.Context, b *bench) error {
 	var gateways []*indexedGateway
 	for _, records := range []int{1_000_000, 10_000_000} {
-		g, err := startIndexedGateway(b)
+		g, err := startIndexedGateway(b, filepath.Join(b.dir, fmt.Sprint(records)))
 		if err != nil {
 			return err
 		}
@@ -75,11 +75,7 @@ func measureLookup(ctx context.Context, b *bench) error {
 	return nil
 }
 
-func startIndexedGateway(b *bench) (*indexedGateway, error) {
-	dir, err := os.MkdirTemp(b.dir, "")
-	if err != nil {
-		return nil, err
-	}
+func startIndexedGateway(b *bench, dir string) (*indexedGateway, error) {
 	addr, err := loopback.Addr()
 	if err != nil {
 		return nil, err

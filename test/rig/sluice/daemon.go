@@ -39,7 +39,7 @@ type Daemon struct {
 	options Options
 }
 
-// New writes a config file into dir, and starts nothing.
+// New writes a config file into dir, which it makes if need be, and starts nothing.
 func New(dir string, options Options) (*Daemon, error) {
 	addr, err := loopback.Addr()
 	if err != nil {
@@ -52,7 +52,7 @@ func New(dir string, options Options) (*Daemon, error) {
 		Log:     filepath.Join(dir, "sluice.log"),
 		options: options,
 	}
-	return d, d.Configure(options.TOML)
+	return d, errors.Join(os.MkdirAll(dir, 0o755), d.Configure(options.TOML))
 }
 
 // Configure writes the config file again, with toml in the place of Options.TOML.
