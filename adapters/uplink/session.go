@@ -161,18 +161,16 @@ func (s *session) open() error {
 
 // close fails what is still in flight, learns from it, and takes the senders back.
 func (s *session) close() {
+	defer s.rewind()
 	s.client.Close()
 	for deadline := time.After(time.Second); s.collect() > 0; {
 		select {
 		case <-s.link.Woken():
 		case <-deadline:
-			s.failed = nil // classifying them needs every answer
-			s.rewind()
-			return
+			return // classifying the failures needs every answer
 		}
 	}
 	_ = s.classifyFailures() // the session is over whatever it says
-	s.rewind()
 }
 
 // guardOrder keeps a record from being written after an earlier one has failed.
