@@ -219,7 +219,7 @@ type Place struct {
 
 // Fetch asks a broker for committed records, which it may wait for. They come
 // packed, as the library's consumer would unpack all of an answer at once.
-func (c *Client) Fetch(ctx context.Context, l Layout, broker int32, from []Place, wait time.Duration) ([]kmsg.FetchResponseTopicPartition, error) {
+func (c *Client) Fetch(l Layout, broker int32, from []Place, wait time.Duration) ([]kmsg.FetchResponseTopicPartition, error) {
 	topic := kmsg.FetchRequestTopic{Topic: l.Name, TopicID: l.ID}
 	for _, place := range from {
 		p := kmsg.NewFetchRequestTopicPartition()
@@ -230,7 +230,7 @@ func (c *Client) Fetch(ctx context.Context, l Layout, broker int32, from []Place
 	req.Topics, req.IsolationLevel = []kmsg.FetchRequestTopic{topic}, 1
 	req.MinBytes, req.MaxBytes, req.MaxWaitMillis = 1, fetchBytes, int32(wait.Milliseconds())
 	c.Progress()
-	resp, err := req.RequestWith(ctx, c.Broker(int(broker)))
+	resp, err := req.RequestWith(c.ctx, c.Broker(int(broker)))
 	if err != nil {
 		if strings.Contains(err.Error(), "BrokerMaxReadBytes") { // the library does not export it
 			return nil, ErrBatchTooLarge

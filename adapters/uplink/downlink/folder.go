@@ -1,6 +1,7 @@
 package downlink
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -100,12 +101,9 @@ func isUnusedCopy(st *storage.Storage, started time.Time) bool {
 // What is not in the data folder says nothing about that folder.
 func mayHaveRecord(l *wal.Log, from, to int64) bool {
 	// In this order, a record that is appended meanwhile does not count.
-	end, err := l.FindTime(wal.NoWait, to)
-	if err != nil {
-		return !errors.Is(err, wal.ErrNotYet)
-	}
-	first, err := l.FindTime(wal.NoWait, from)
-	if err != nil {
+	end, endErr := l.FindTime(wal.NoWait, to)
+	first, firstErr := l.FindTime(wal.NoWait, from)
+	if err := cmp.Or(endErr, firstErr); err != nil {
 		return !errors.Is(err, wal.ErrNotYet)
 	}
 	return first < end

@@ -114,7 +114,7 @@ func (s *session) follow(broker int32, places []cluster.Place, until time.Time, 
 		return fmt.Errorf("partition %d: %w", places[0].Partition, kerr.LeaderNotAvailable)
 	}
 	for wait := time.Duration(0); ; {
-		answers, err := s.client.Fetch(s.client.Context(), s.layout, broker, places, wait)
+		answers, err := s.client.Fetch(s.layout, broker, places, wait)
 		for i := range answers {
 			a := &answers[i]
 			if at := slices.IndexFunc(places, func(p cluster.Place) bool { return p.Partition == a.Partition }); at >= 0 {

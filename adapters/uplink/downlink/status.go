@@ -28,7 +28,7 @@ func (d *Downlink) Status() Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := Status{
-		Uplink: d.options.Uplink, Namespace: d.options.Handle.Namespace().Name(), Topic: d.options.Topic,
+		Uplink: d.options.Uplink, Namespace: d.namespace(), Topic: d.options.Topic,
 		Paused: d.link.Fault.Cause(), StateError: d.stateFault.Cause(),
 		Received: d.received.Load(), Expired: d.expired.Load(), Refused: d.refused.Load(),
 		Echoed: d.echoed.Load(), Missed: d.missed.Load(),
