@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"sync"
+	"unicode/utf8"
 )
 
 const protocolHeader = "AMQP\x00\x00\x09\x01"
@@ -201,7 +202,7 @@ func (e encoder) bit(v bool) encoder {
 // shortstr cuts what is too long, between two characters.
 func (e encoder) shortstr(v string) encoder {
 	n := min(len(v), maxShortstr)
-	for n < len(v) && n > 0 && v[n]&0xC0 == 0x80 {
+	for n < len(v) && n > 0 && !utf8.RuneStart(v[n]) {
 		n--
 	}
 	return append(append(e, byte(n)), v[:n]...)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -68,10 +69,8 @@ func (s sequence) encode(now int64) []byte {
 		for _, n := range [...]int32{one.first, one.count, one.done} {
 			b = binary.LittleEndian.AppendUint32(b, uint32(n))
 		}
-		b = append(binary.LittleEndian.AppendUint64(b, one.offset), 0)
-		if one.exact {
-			b[len(b)-1] = 1
-		}
+		b = binary.LittleEndian.AppendUint64(b, one.offset)
+		b = kbin.AppendBool(b, one.exact)
 	}
 	return b
 }
