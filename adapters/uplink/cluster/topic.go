@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -178,17 +179,15 @@ func (c *Client) create(name string, settings map[string]string, onlyAsk bool) e
 	}
 	c.Progress()
 	for _, t := range resp.Topics {
-		if err := kerr.TypedErrorForCode(t.ErrorCode); err != nil && err != kerr.TopicAlreadyExists {
-			if t.ErrorMessage != nil {
-				return fmt.Errorf("%w (%w)", ErrNotCreated, &answer{err, *t.ErrorMessage})
-			}
-			return fmt.Errorf("%w (%w)", ErrNotCreated, err)
+		if code := kerr.TypedErrorForCode(t.ErrorCode); code != nil && code != kerr.TopicAlreadyExists {
+			text := cmp.Or(t.ErrorMessage, &code.Description)
+			return fmt.Errorf("%w (%w)", ErrNotCreated, &answer{code, *text})
 		}
 	}
 	return nil
 }
 
-// An answer is an error code with the broker's own words in place of the stock ones.
+// An answer is an error code with the broker's own words, if it gave any, in place of the stock ones.
 type answer struct {
 	code *kerr.Error
 	text string
