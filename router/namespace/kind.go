@@ -51,8 +51,9 @@ type Kind[O Options, D Destination[O, D]] struct {
 	Open func(s *Set[O, D], o O, logs []*wal.Log) (D, error)
 	// NeedsReopen reports whether a change is more than Reconfigure can make.
 	NeedsReopen func(from, to O) bool
-	// Unfinished counts the Messages that one which is not open still holds. The default counts its records.
-	Unfinished func(st *storage.Storage, o storage.Owner, logs []*wal.Log) uint64
+	// Unfinished counts the Messages that one which is not open still holds. It is given the
+	// default, a Leftover whose Messages are all the records of its Logs.
+	Unfinished func(st *storage.Storage, left Leftover) uint64
 	// Erase removes what is stored of one besides its Logs, which are gone. The
 	// Changes that it returns are committed with the removal of its definition.
 	Erase func(ctx context.Context, n *Namespace, name string, logs []*wal.Log, created bool) ([]control.Change, error)
@@ -115,14 +116,14 @@ func (k *Kind[O, D]) stored(st *storage.Storage, o storage.Owner) Leftover {
 	left := Leftover{Owner: o, Logs: st.LogsOf(o)}
 	for _, l := range left.Logs {
 		b := l.Bounds()
-		if left.Engine == "" || b.First < b.Next { // an earlier engine may have left an empty one
+		if left.Engine == "" || b.Len() > 0 { // an earlier engine may have left an empty one
 			left.Engine = l.Engine()
 		}
-		left.Messages += b.Next - b.First
+		left.Messages += b.Len()
 		left.Bytes += b.Bytes
 	}
 	if k.Unfinished != nil {
-		left.Messages = k.Unfinished(st, o, left.Logs)
+		left.Messages = k.Unfinished(st, left)
 	}
 	return left
 }

@@ -224,9 +224,9 @@ func (q *Queue) Reconfigure(o Options) {
 	q.worker.Wake()
 }
 
-func unfinished(st *storage.Storage, owner storage.Owner, logs []*wal.Log) (count uint64) {
-	for _, l := range logs {
-		q, _ := inspect(st, owner, Options{}, l) // without its progress, every record counts
+func unfinished(st *storage.Storage, left namespace.Leftover) (count uint64) {
+	for _, l := range left.Logs {
+		q, _ := inspect(st, left.Owner, Options{}, l) // without its progress, every record counts
 		count += q.unread() + uint64(len(q.open))
 	}
 	return count

@@ -68,12 +68,8 @@ var Kind = &namespace.Kind[Options, *Stream]{
 	Name: kindName, Open: open, Erase: erase, Define: define, SkipBroken: true,
 	// Whatever reads a Stream has a place in each Shard.
 	NeedsReopen: func(from, to Options) bool { return from.Shards != to.Shards },
-	Unfinished: func(st *storage.Storage, o storage.Owner, logs []*wal.Log) uint64 {
-		records := CountAside(st, o.Namespace, o.Name)
-		for _, l := range logs {
-			records += l.Bounds().Len()
-		}
-		return records
+	Unfinished: func(st *storage.Storage, left namespace.Leftover) uint64 {
+		return left.Messages + CountAside(st, left.Namespace, left.Name)
 	},
 }
 
