@@ -52,11 +52,7 @@ func Consume(ctx context.Context, c Client, name, filter string, o feed.Options)
 		if err := q.checkHolder(0); err != nil {
 			return nil, err
 		}
-		consumer, err := q.Join(o, Shared)
-		if err != nil {
-			return nil, err
-		}
-		return consumer, nil
+		return q.Join(o, Shared)
 	})
 }
 
