@@ -84,7 +84,7 @@ func (k *Store) newGeneration() (archive, error) {
 	if err != nil {
 		return p, err
 	}
-	if b := p.log.Bounds(); b.First == b.Next {
+	if p.log.Bounds().Len() == 0 {
 		return p, nil
 	}
 	if err := p.delete(); err != nil {
@@ -175,7 +175,7 @@ func (k *Store) moveToArchive(ctx context.Context) bool {
 // much, the Sessions that have more than an even share lose their oldest.
 func (k *Store) rewrite(ctx context.Context) error {
 	old, b, e := k.archive.log, k.archive.log.Bounds(), k.newEviction()
-	if err := eachEntry(ctx, old, true, b.First, b.Next, func(l *entry) error { e.measure(l); return nil }); err != nil {
+	if err := k.eachEntry(ctx, old, b.First, b.Next, func(l *entry) error { e.measure(l); return nil }); err != nil {
 		return err
 	}
 	e.lose = (*Session).evict
@@ -237,7 +237,7 @@ func (e *eviction) apply(l *entry) []byte {
 func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64, to *archive, e *eviction) error {
 	var copier wal.Copier
 	var head []byte
-	err := eachEntry(ctx, from, from != k.log, first, end, func(l *entry) error {
+	err := k.eachEntry(ctx, from, first, end, func(l *entry) error {
 		label := e.apply(l)
 		if len(label) == 0 {
 			return nil
@@ -268,10 +268,10 @@ func (p *archive) findEnd() error {
 	return nil
 }
 
-func eachEntry(ctx context.Context, log *wal.Log, archived bool, first, end uint64, visit func(*entry) error) error {
+func (k *Store) eachEntry(ctx context.Context, log *wal.Log, first, end uint64, visit func(*entry) error) error {
 	return log.Scan(ctx, first, end, func(page *wal.Page) error {
 		for i := range page.Records {
-			l := readEntry(&page.Records[i], archived)
+			l := readEntry(&page.Records[i], log != k.log)
 			if err := visit(&l); err != nil {
 				return err
 			}

@@ -120,7 +120,7 @@ func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
 
 // begin makes a new Session. The caller holds changing.
 func (k *Store) begin(id, account string, expiry time.Duration) (*Session, error) {
-	if expiry > 0 && k.persistent.Load() >= int64(k.options.MaxSessions) {
+	if expiry > 0 && k.persistent >= k.options.MaxSessions {
 		return nil, fmt.Errorf("%w: there are %d persistent sessions already", ErrLimit, k.options.MaxSessions)
 	}
 	k.lastNumber++
@@ -132,7 +132,7 @@ func (k *Store) add(number uint64, r record, persistent bool, p progress) *Sessi
 	s := &Session{store: k, number: number, id: r.ID, persistent: persistent, record: r, progress: p}
 	s.subscriber = k.hub.NewSubscriber(s.id, s)
 	if persistent {
-		k.persistent.Add(1)
+		k.persistent++
 	}
 	k.owning.Lock()
 	k.byID[s.id] = s
@@ -243,7 +243,7 @@ func (s *Session) forget() (changes []control.Change) {
 	delete(k.byNumber, s.number)
 	k.mu.Unlock()
 	if s.persistent {
-		k.persistent.Add(-1)
+		k.persistent--
 		s.mu.Lock()
 		s.gone = true
 		s.mu.Unlock()

@@ -11,8 +11,7 @@ import (
 // reads the Shard only when and where something is waiting for it.
 type tail struct {
 	page  wal.Page
-	next  uint64
-	place place
+	place place // its seq is the next to read
 	woken map[*Session]struct{}
 }
 
@@ -30,10 +29,10 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 	k.following.Lock()
 	defer k.following.Unlock()
 	t := &k.tail
-	for goal := k.log.Bounds().Next; t.next < goal; {
-		log, end, err := k.read(t.next, t.place, &t.page)
+	for goal := k.log.Bounds().Next; t.place.seq < goal; {
+		log, end, err := k.read(t.place.seq, t.place, &t.page)
 		if err != nil || ctx.Err() != nil {
-			return t.next, cmp.Or(err, ctx.Err())
+			return t.place.seq, cmp.Or(err, ctx.Err())
 		}
 		if lost := t.page.Damaged.Len(); lost > 0 {
 			k.storage.Logger.Error("records that were kept for sessions are damaged", "event", "repair", "records", lost)
@@ -50,7 +49,7 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 			}
 		}
 		k.mu.RUnlock()
-		t.next, t.place = end, place{log: log, seq: end, offset: t.page.Next, hint: t.page.Hint}
+		t.place = place{log: log, seq: end, offset: t.page.Next, hint: t.page.Hint}
 		for s := range t.woken {
 			if c := s.client.Load(); c != nil {
 				(*c).Wake()
@@ -58,7 +57,7 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 		}
 		clear(t.woken)
 	}
-	return t.next, nil
+	return t.place.seq, nil
 }
 
 // read fills the page from whichever Shard has a sequence number. Nothing is

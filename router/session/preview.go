@@ -67,10 +67,10 @@ func (k *Store) eachStored(visit func(*entry) error) error {
 		if err := k.archive.findEnd(); err != nil {
 			return err
 		}
-		if err := eachEntry(ctx, old, true, old.Bounds().First, old.Bounds().Next, visit); err != nil {
+		if err := k.eachEntry(ctx, old, old.Bounds().First, old.Bounds().Next, visit); err != nil {
 			return err
 		}
 	}
 	b := k.log.Bounds()
-	return eachEntry(ctx, k.log, false, max(b.First, k.archive.end), b.Next, visit)
+	return k.eachEntry(ctx, k.log, max(b.First, k.archive.end), b.Next, visit)
 }

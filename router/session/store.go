@@ -91,7 +91,7 @@ type Store struct {
 	byID       map[string]*Session
 	lastNumber uint64
 	closed     bool
-	persistent atomic.Int64
+	persistent int
 
 	// compacting lets one goroutine trim, archive or rewrite.
 	compacting sync.Mutex
