@@ -121,8 +121,8 @@ func movesUnderLoad(t *testing.T, r *Rig) {
 // shares with a peer. It cuts the power at each sync of that, and fails each in turn.
 func MoveCuts(t *testing.T, newEngine NewEngine) {
 	syncs := moveThrough(t, newEngine, -1)
-	for failing := range syncs {
-		if Soak() || failing%9 == 0 {
+	for failing := 1; failing <= syncs; failing++ {
+		if Soak() || failing%9 == 0 || failing == syncs {
 			moveThrough(t, newEngine, failing)
 		}
 	}
