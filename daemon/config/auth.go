@@ -94,20 +94,12 @@ func (c Config) WithFreshAccounts() *Config {
 	return &c
 }
 
-// soundTexts has the password and ACL files as they are now, by path, but for one that is bad.
-func (a Auth) soundTexts() map[string][]byte {
-	texts := map[string][]byte{}
-	if text, err := ReadText(string(a.PasswordFile)); err == nil {
-		if _, err := passwd.Parse(string(text)); err == nil {
-			texts[string(a.PasswordFile)] = text
-		}
+// addIfSound adds a password or ACL file's text under its path, unless the file is bad.
+func addIfSound[T any](texts map[string][]byte, path Path, parse func(string) (T, error)) {
+	text, unread := ReadText(string(path))
+	if _, err := parse(string(text)); unread == nil && err == nil {
+		texts[string(path)] = text
 	}
-	if text, err := ReadText(string(a.ACLFile)); err == nil {
-		if _, err := acl.Parse(string(text)); err == nil {
-			texts[string(a.ACLFile)] = text
-		}
-	}
-	return texts
 }
 
 // TakesCertificates reports whether a client of any protocol can log in with a certificate alone.

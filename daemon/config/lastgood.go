@@ -15,6 +15,9 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/passwd"
 )
 
 // A copy of a config is a folder in the data folder. It holds a copy of the
@@ -28,8 +31,8 @@ const (
 	manifestVersion = 1
 	// lastRunMarker, in lastGoodFolder, says that lastRunFolder is no older. An earlier
 	// release, which keeps only lastGoodFolder, removes it when it accepts a config.
-	lastRunMarker = "see-last-run"
-	defaultDataDir  = "/var/lib/sluice"
+	lastRunMarker  = "see-last-run"
+	defaultDataDir = "/var/lib/sluice"
 )
 
 // ErrChanged says that a file which a config names has changed since it was loaded, and will no longer do.
@@ -68,7 +71,7 @@ func (c *Config) Remember(dataDir string) error {
 		}
 	}
 	texts[c.File] = []byte(c.text.Reveal())
-	if err := keep(filepath.Join(dataDir, lastRunFolder), c.File, texts); err != nil {
+	if err := keep(dataDir, c.File, lastRunFolder, texts); err != nil {
 		return err
 	}
 	if _, err := os.Stat(pointerFile(c.File)); err == nil || dataDir != defaultDataDir {
@@ -86,12 +89,11 @@ func (c *Config) Remember(dataDir string) error {
 // RememberAccounts renews the copies of the password and ACL files, which stay in
 // force while the config itself is refused. One that is bad keeps its copy.
 func (c *Config) RememberAccounts(dataDir string) (err error) {
-	fresh := c.Auth.soundTexts()
 	for _, folder := range []string{lastRunFolder, lastGoodFolder} {
-		m := readManifest(dataDir, c.File, folder)
-		if texts, unusable := m.texts(); unusable == nil {
-			maps.Copy(texts, fresh)
-			err = errors.Join(err, keep(m.dir, c.File, texts))
+		if texts, unusable := readManifest(dataDir, c.File, folder).texts(); unusable == nil {
+			addIfSound(texts, c.Auth.PasswordFile, passwd.Parse)
+			addIfSound(texts, c.Auth.ACLFile, acl.Parse)
+			err = errors.Join(err, keep(dataDir, c.File, folder, texts))
 		}
 	}
 	return err
@@ -103,7 +105,7 @@ func Approve(dataDir, file string) error {
 	if err != nil {
 		return err
 	}
-	return keep(filepath.Join(dataDir, lastGoodFolder), file, texts)
+	return keep(dataDir, file, lastGoodFolder, texts)
 }
 
 func hashOf(text []byte) string {
@@ -112,15 +114,15 @@ func hashOf(text []byte) string {
 }
 
 // keep copies the texts of a config file and of the files that it names, by path, into a folder.
-func keep(dir, file string, texts map[string][]byte) error {
-	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: dir}
+func keep(dataDir, file, folder string, texts map[string][]byte) error {
+	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: filepath.Join(dataDir, folder)}
 	for path, text := range texts {
 		m.Copies[path] = hashOf(text)
 		if err := writeIfChanged(m.copyOf(path), text); err != nil {
 			return err
 		}
 	}
-	if old := readManifest(dir, file, "."); old != nil && maps.Equal(old.Copies, m.Copies) {
+	if old := readManifest(dataDir, file, folder); old != nil && maps.Equal(old.Copies, m.Copies) {
 		return m.removeUnusedCopies() // these very files were loaded before that manifest was written
 	}
 	if _, err := m.load(); err != nil {
@@ -205,8 +207,8 @@ func LastDataDir(path string) string {
 	pointed, _ := os.ReadFile(pointerFile(abs))
 	named, _ := namedDataDir(path)
 	for _, dataDir := range []string{strings.TrimSpace(string(pointed)), named, defaultDataDir} {
-		if m := readManifest(dataDir, abs, lastRunFolder, lastGoodFolder); m != nil {
-			return filepath.Dir(m.dir)
+		if cmp.Or(readManifest(dataDir, abs, lastRunFolder), readManifest(dataDir, abs, lastGoodFolder)) != nil {
+			return filepath.Clean(dataDir)
 		}
 	}
 	return ""
@@ -224,16 +226,14 @@ func loadCopy(path, dataDir string, folders ...string) (c *Config, err error) {
 	return c, err
 }
 
-// readManifest returns the first of those copies of a config file that the data folder has, or nil.
-func readManifest(dataDir, file string, folders ...string) *manifest {
-	for _, folder := range folders {
-		m := &manifest{dir: filepath.Join(dataDir, folder)}
-		text, err := os.ReadFile(filepath.Join(m.dir, manifestName))
-		if dataDir != "" && err == nil && json.Unmarshal(text, m) == nil && m.Version == manifestVersion && m.File == file {
-			return m
-		}
+// readManifest returns nil unless the folder has a copy of this config file.
+func readManifest(dataDir, file, folder string) *manifest {
+	m := &manifest{dir: filepath.Join(dataDir, folder)}
+	text, err := os.ReadFile(filepath.Join(m.dir, manifestName))
+	if dataDir == "" || err != nil || json.Unmarshal(text, m) != nil || m.Version != manifestVersion || m.File != file {
+		return nil
 	}
-	return nil
+	return m
 }
 
 func sameFolder(a, b string) bool {
