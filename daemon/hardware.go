@@ -63,7 +63,7 @@ func (h *hardware) open(c config.Hardware) {
 	if c.Watchdog != nil {
 		h.startWatchdog(*c.Watchdog)
 	}
-	h.run(func(ctx context.Context) { h.readSensors(ctx, c.SensorsEvery()) })
+	h.run(func(ctx context.Context) { h.readSensors(ctx, c.SensorInterval) })
 }
 
 func (h *hardware) report(s *Status) {

@@ -70,6 +70,7 @@ func defaults(t *testing.T) *Config {
 
 		Transactions: Transactions{1000, 32 << 20, time.Hour, 30 * time.Second},
 		Heartbeat:    Heartbeat{time.Minute},
+		Hardware:     Hardware{SensorInterval: time.Minute},
 		AMQP: AMQP{
 			MaxMessageSize: 1 << 20, MaxConnections: 200, MaxChannels: 128, MaxConsumers: 128, MaxExchanges: 256, MaxBindings: 2000,
 			ConnectTimeout: 10 * time.Second, Heartbeat: time.Minute,

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,20 +8,17 @@ import (
 	"time"
 )
 
-const (
-	// maxLines is more than a gateway has terminals. Each costs a goroutine or two.
-	maxLines              = 256
-	defaultSensorInterval = time.Minute
-)
+// maxLines is more than a gateway has terminals. Each costs a goroutine or two.
+const maxLines = 256
 
 // Hardware is [hardware].
 type Hardware struct {
-	SensorInterval *time.Duration `toml:"sensor_interval" default:"1m" min:"1s" max:"1d"`
-	LEDs           []LED          `toml:"leds" named:"true"`
-	Inputs         []Input        `toml:"inputs" named:"true"`
-	Outputs        []Output       `toml:"outputs" named:"true"`
-	PowerFail      *PowerFail     `toml:"power_fail"`
-	Watchdog       *Watchdog      `toml:"watchdog"`
+	SensorInterval time.Duration `toml:"sensor_interval" default:"1m" min:"1s" max:"1d"`
+	LEDs           []LED         `toml:"leds" named:"true"`
+	Inputs         []Input       `toml:"inputs" named:"true"`
+	Outputs        []Output      `toml:"outputs" named:"true"`
+	PowerFail      *PowerFail    `toml:"power_fail"`
+	Watchdog       *Watchdog     `toml:"watchdog"`
 }
 
 // LED is [hardware.leds.NAME].
@@ -68,11 +64,6 @@ type PowerFail struct {
 type Watchdog struct {
 	Device  Path          `toml:"device" default:"/dev/watchdog"`
 	Timeout time.Duration `toml:"timeout" default:"1m" min:"5s" max:"1h"`
-}
-
-// SensorsEvery is sensor_interval, or its default.
-func (h Hardware) SensorsEvery() time.Duration {
-	return *cmp.Or(h.SensorInterval, new(defaultSensorInterval))
 }
 
 // A lineUse is a line, and the table that names it.

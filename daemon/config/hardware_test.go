@@ -18,16 +18,17 @@ func TestHardwareResolves(t *testing.T) {
 	t.Chdir(t.TempDir())
 	got := mustLoad(t, door+horn+"safe = 'ON'\n[hardware.leds.s]\nline = 'led:ACT'\n[hardware.watchdog]\n").Hardware
 	want := Hardware{
-		LEDs:     []LED{{Name: "s", Line: "led:ACT", Shows: "all"}},
-		Inputs:   []Input{{Name: "door", Line: "GPIO5", Namespace: "default", Topic: "a/door", Pull: "keep", Debounce: 20 * time.Millisecond, Mode: "state", Interval: 10 * time.Second}},
-		Outputs:  []Output{{Name: "horn", Line: "GPIO6", Namespace: "default", Topic: "a/horn", Safe: "on"}},
-		Watchdog: &Watchdog{"/dev/watchdog", time.Minute},
+		SensorInterval: time.Minute,
+		LEDs:           []LED{{Name: "s", Line: "led:ACT", Shows: "all"}},
+		Inputs:         []Input{{Name: "door", Line: "GPIO5", Namespace: "default", Topic: "a/door", Pull: "keep", Debounce: 20 * time.Millisecond, Mode: "state", Interval: 10 * time.Second}},
+		Outputs:        []Output{{Name: "horn", Line: "GPIO6", Namespace: "default", Topic: "a/horn", Safe: "on"}},
+		Watchdog:       &Watchdog{"/dev/watchdog", time.Minute},
 	}
-	if diff := cmp.Diff(want, got); diff != "" || !got.UsesGPIO() || got.SensorsEvery() != time.Minute {
+	if diff := cmp.Diff(want, got); diff != "" || !got.UsesGPIO() {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 	got = mustLoad(t, "[hardware]\nsensor_interval = '5s'\nleds.s.line = 'led:ACT'").Hardware
-	if got.UsesGPIO() || got.SensorsEvery() != 5*time.Second {
+	if got.UsesGPIO() || got.SensorInterval != 5*time.Second {
 		t.Errorf("got %+v", got)
 	}
 }
