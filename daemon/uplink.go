@@ -57,7 +57,7 @@ func checkUplink(st *storage.Storage, c *config.Config, u config.Uplink) error {
 func Cluster(c config.Uplink) cluster.Options {
 	o := cluster.Options{Brokers: c.Brokers}
 	if c.TLS != nil {
-		o.TLS = lastLoaded(c.TLSConfig)
+		o.TLS = lastLoaded(c.TLS.Config)
 	}
 	if s := c.SASL; s != nil {
 		o.SASL = &cluster.Account{Mechanism: s.Mechanism, Username: s.Username, Password: s.Password.Reveal()}

@@ -61,7 +61,7 @@ func (b *Bridge) check(c *Config, at place) {
 	if at.child("tls").isSet() && b.URL.Scheme != "" && !b.URL.TLS() {
 		at.child("tls").fail("the url is %s://, so nothing would be encrypted; use tls:// or wss://, or remove the table", b.URL.Scheme)
 	}
-	b.checkRename(c, at.child("renamed_from"))
+	checkRename(at.child("renamed_from"), "a", "bridge", b.RenamedFrom, c.Bridges, Bridge.names)
 	if !at.child("forward").isSet() && !at.child("subscribe").isSet() {
 		at.warn("the bridge carries nothing; add [[%[1]s.forward]] with a stream, or [[%[1]s.subscribe]] with a filter", at.key)
 	}
@@ -91,19 +91,7 @@ func (b *Bridge) checkLogin(c *Config, at place) {
 	}
 }
 
-// checkRename makes sure that one bridge alone owns the cursors of the old name.
-func (b *Bridge) checkRename(c *Config, at place) {
-	adopter := slices.IndexFunc(c.Bridges, func(other Bridge) bool { return other.RenamedFrom == b.RenamedFrom })
-	switch err := topic.CheckName(b.RenamedFrom); {
-	case b.RenamedFrom == "":
-	case err != nil:
-		at.refuse(err)
-	case at.doc.root.child("bridges").child(b.RenamedFrom).isSet():
-		at.refuse(errors.New("a bridge still has this name; give the name that this bridge had before, or remove the key"))
-	case adopter >= 0:
-		at.refuse(fmt.Errorf("bridge %s adopts these cursors too; keep the key in one of the two", joinKey(c.Bridges[adopter].Name)))
-	}
-}
+func (b Bridge) names() (name, renamedFrom string) { return b.Name, b.RenamedFrom }
 
 // Remote is a parsed URL of an MQTT broker, in the terms of a Listener.
 type Remote struct{ Listener }

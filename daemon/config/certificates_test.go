@@ -37,7 +37,7 @@ func issue(t *testing.T, name string) {
 func handshake(t *testing.T, c *Config) error {
 	t.Helper()
 	server := c.MQTT.TLS.Config()
-	client, err := c.Uplinks[0].TLSConfig()
+	client, err := c.Uplinks[0].TLS.Config()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,7 +79,7 @@ func TestTLSConfigsAuthenticateBothSides(t *testing.T) {
 func TestUplinkTLSIsOnWhenItsTableIsThere(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for table, want := range map[string]bool{"": false, "[uplinks.c.tls]": true, "tls = {enabled = false, ca_file = 'gone'}": false} {
-		cfg, err := mustLoad(t, uplink+table).Uplinks[0].TLSConfig()
+		cfg, err := mustLoad(t, uplink+table).Uplinks[0].TLS.Config()
 		if err != nil || (cfg != nil) != want {
 			t.Errorf("%q: %v, %v", table, cfg, err)
 		}

@@ -247,7 +247,7 @@ func sameFolder(a, b string) bool {
 func (c *Config) WithConnectionsOf(good *Config) *Config {
 	mixed := *c
 	mixed.Uplinks, mixed.Bridges = slices.Clone(c.Uplinks), slices.Clone(c.Bridges)
-	for i, old := range predecessors(c.Uplinks, good.Uplinks, func(u Uplink) (string, string) { return u.Name, u.RenamedFrom }) {
+	for i, old := range predecessors(c.Uplinks, good.Uplinks, Uplink.names) {
 		u := c.Uplinks[i]
 		forwards := slices.Clone(u.Forwards)
 		for j, f := range forwards {
@@ -258,7 +258,7 @@ func (c *Config) WithConnectionsOf(good *Config) *Config {
 		old.Name, old.RenamedFrom, old.Forwards, old.Downlinks = u.Name, u.RenamedFrom, forwards, u.Downlinks
 		mixed.Uplinks[i] = old
 	}
-	for i, old := range predecessors(c.Bridges, good.Bridges, func(b Bridge) (string, string) { return b.Name, b.RenamedFrom }) {
+	for i, old := range predecessors(c.Bridges, good.Bridges, Bridge.names) {
 		b := &mixed.Bridges[i]
 		b.URL, b.Protocol, b.TLS, b.Username, b.Password = old.URL, old.Protocol, old.TLS, old.Username, old.Password
 		if old.ClientID != good.BridgeClientID(old.Name) || old.Name == b.Name {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"crypto/tls"
 	"errors"
 	"maps"
 	"slices"
@@ -45,9 +44,6 @@ type MySQL struct {
 	MaxBuffer    Size          `toml:"max_buffer" default:"16MiB" min:"256KiB"`
 	TLS          *UplinkTLS    `toml:"tls"` // nil if off
 }
-
-// TLSConfig is as for an Uplink.
-func (m MySQL) TLSConfig() (*tls.Config, error) { return Uplink{TLS: m.TLS}.TLSConfig() }
 
 func (m *MySQL) check(_ *Config, at place) {
 	address, socket := at.child("address"), strings.HasPrefix(m.Address, "/")

@@ -43,6 +43,15 @@ func (t *UplinkTLS) checked(at place) *UplinkTLS {
 	return t
 }
 
+// Config reads the certificate files afresh and returns the config for dialling, or nil if TLS
+// is off. Its ServerName is empty unless the file sets one, so the dialler must fill in the host.
+func (t *UplinkTLS) Config() (*tls.Config, error) {
+	if t == nil {
+		return nil, nil
+	}
+	return t.load()
+}
+
 // SASL is [uplinks.NAME.sasl].
 type SASL struct {
 	Mechanism    string `toml:"mechanism" required:"\"scram-sha-512\"" oneof:"plain scram-sha-256 scram-sha-512"`
@@ -53,16 +62,6 @@ type SASL struct {
 
 func (s *SASL) check(_ *Config, at place) { s.Password.resolve(at, "password", s.PasswordFile) }
 
-// TLSConfig reads the certificate files afresh and returns the config for
-// dialling brokers, or nil if TLS is off. Its ServerName is empty unless the file
-// sets one, so the dialler must fill in each broker's host.
-func (u Uplink) TLSConfig() (*tls.Config, error) {
-	if u.TLS == nil {
-		return nil, nil
-	}
-	return u.TLS.load()
-}
-
 func (u *Uplink) check(c *Config, at place) {
 	for i, broker := range u.Brokers {
 		at.child("brokers").item(i).refuse(checkBroker(broker))
@@ -72,22 +71,25 @@ func (u *Uplink) check(c *Config, at place) {
 	if u.SASL != nil && u.SASL.Mechanism == "plain" && u.TLS == nil {
 		at.child("sasl").child("mechanism").warn("PLAIN without TLS lets the network read the password; add [%s.tls]", at.key)
 	}
-	u.checkRename(c, at.child("renamed_from"))
+	checkRename(at.child("renamed_from"), "an", "uplink", u.RenamedFrom, c.Uplinks, Uplink.names)
 	u.checkForwards(c, at.child("forward"))
 	u.checkDownlinks(c, at.child("downlink"))
 }
 
-// checkRename makes sure that one uplink alone owns the cursors of the old name.
-func (u *Uplink) checkRename(c *Config, at place) {
-	adopter := slices.IndexFunc(c.Uplinks, func(other Uplink) bool { return strings.EqualFold(other.RenamedFrom, u.RenamedFrom) })
-	switch err := topic.CheckName(u.RenamedFrom); {
-	case u.RenamedFrom == "":
+func (u Uplink) names() (name, renamedFrom string) { return u.Name, u.RenamedFrom }
+
+// checkRename makes sure that one uplink, or one bridge, alone owns the cursors of an old name.
+func checkRename[L any](at place, article, kind, oldName string, others []L, names func(L) (name, renamedFrom string)) {
+	adopter := slices.IndexFunc(others, func(other L) bool { _, from := names(other); return strings.EqualFold(from, oldName) })
+	switch err := topic.CheckName(oldName); {
+	case oldName == "":
 	case err != nil:
 		at.refuse(err)
-	case at.doc.root.child("uplinks").child(u.RenamedFrom).isSet():
-		at.refuse(errors.New("an uplink still has this name; give the name that this uplink had before, or remove the key"))
+	case at.doc.root.child(kind + "s").child(oldName).isSet():
+		at.refuse(fmt.Errorf("%s %s still has this name; give the name that this %[2]s had before, or remove the key", article, kind))
 	case adopter >= 0:
-		at.refuse(fmt.Errorf("uplink %s adopts these cursors too; keep the key in one of the two", joinKey(c.Uplinks[adopter].Name)))
+		name, _ := names(others[adopter])
+		at.refuse(fmt.Errorf("%s %s adopts these cursors too; keep the key in one of the two", kind, joinKey(name)))
 	}
 }
 
