@@ -10,21 +10,17 @@ import (
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
-// table takes no name for the retained Messages.
-func (r *Routes) table(in Target) (t *table.Table, err error) {
-	if in.Name != "" {
-		_, t, err = find(r, table.Kind, in)
-		return t, err
-	}
-	n, err := r.namespace(in.Namespace)
-	if err == nil {
-		_, t, err = find(r, table.RetainedKind, Target{Namespace: n.Name()})
-	}
-	return t, err
-}
-
+// readTable takes no name for the retained Messages.
 func (r *Routes) readTable(ctx context.Context, in Read, send sender) error {
-	t, err := r.table(in.Target)
+	kind := table.Kind
+	if in.Name == "" {
+		n, err := r.namespace(in.Namespace)
+		if err != nil {
+			return err
+		}
+		kind, in.Namespace = table.RetainedKind, n.Name()
+	}
+	_, t, err := find(r, kind, in.Target)
 	if err != nil {
 		return err
 	}
