@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
@@ -20,11 +19,6 @@ type AccessStatus struct {
 
 // accounts puts a config's accounts and rights in force.
 type accounts struct{ base }
-
-func newAccounts(d *Daemon) component {
-	admin.Handle(d.api, "GET "+ClientsPath, d.listClients)
-	return &accounts{base{d: d}}
-}
 
 func (a *accounts) prepare(r *reload) (change, error) {
 	return change{commit: func() { a.d.admit(r.config) }}, nil

@@ -21,6 +21,7 @@ func newAdminSocket(d *Daemon) component {
 		err := d.Reload()
 		return d.reloader.status.Load(), err
 	})
+	admin.Handle(d.api, "GET "+ClientsPath, d.listClients)
 	admin.Handle(d.api, "GET "+ExplainPath, d.explain)
 	admin.Handle(d.api, "POST "+DoctorPath, d.diagnose)
 	return &adminSocket{base{d: d}}
