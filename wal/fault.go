@@ -4,33 +4,26 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"sync"
 	"syscall"
 )
-
-// faults holds the background work on a Volume that is failing, and has no caller to tell.
-type faults struct {
-	mu     sync.Mutex
-	causes map[string]error
-}
 
 // NoteOutcome records how a job last ended. The job is worded as what is wrong while
 // it fails, as in "state.db cannot be saved". A nil error ends its fault.
 func (v *Volume) NoteOutcome(job string, err error) {
-	v.faults.mu.Lock()
-	defer v.faults.mu.Unlock()
+	v.faultsMu.Lock()
+	defer v.faultsMu.Unlock()
 	if err == nil {
-		delete(v.faults.causes, job)
+		delete(v.faults, job)
 	} else {
-		v.faults.causes[job] = err
+		v.faults[job] = err
 	}
 }
 
 // Faults gives the cause for each job whose last try failed.
 func (v *Volume) Faults() map[string]error {
-	v.faults.mu.Lock()
-	defer v.faults.mu.Unlock()
-	return maps.Clone(v.faults.causes)
+	v.faultsMu.Lock()
+	defer v.faultsMu.Unlock()
+	return maps.Clone(v.faults)
 }
 
 // RetryTrims tries again each Trim that failed, and notes a fault on the Volume while one still does.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,13 +51,15 @@ type Volume struct {
 	lock     *os.File
 	wear     wear
 	space    space
-	faults   faults
+
+	faultsMu sync.Mutex
+	faults   map[string]error // the background work that is failing, and has no caller to tell
 }
 
 // OpenVolume creates the data folder if need be, and locks it.
 func OpenVolume(dir string, o VolumeOptions) (*Volume, error) {
 	v := &Volume{dir: filepath.Clean(dir), readOnly: o.ReadOnly, disk: cmp.Or[Disk](o.Disk, osDisk{})}
-	v.faults.causes = map[string]error{}
+	v.faults = map[string]error{}
 	v.wear = wear{perDay: o.BudgetPerDay, started: time.Now()}
 	if err := v.open(); err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
