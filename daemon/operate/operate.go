@@ -62,8 +62,8 @@ func Register(a *admin.API, namespaces func() []*namespace.Namespace, reloads sy
 	admin.Handle(a, "POST "+GroupDeletePath, r.deleteGroup)
 
 	admin.HandleLines(a, "GET "+QueueMessagesPath, counted(r, r.peekQueue))
-	admin.Handle(a, "POST "+QueuePurgePath, r.purgeQueue)
-	admin.Handle(a, "POST "+QueueRequeuePath, r.requeue)
+	admin.Handle(a, "POST "+QueuePurgePath, r.changeQueue("purged a Queue", func(q *queue.Queue, _ context.Context) (uint64, error) { return q.Purge() }))
+	admin.Handle(a, "POST "+QueueRequeuePath, r.changeQueue("requeued dead letters", (*queue.Queue).Requeue))
 	admin.Handle(a, "POST "+QueueDeletePath, func(ctx context.Context, in Target) (*Count, error) {
 		return remove(ctx, r, queue.Kind, in, "messages")
 	})

@@ -22,23 +22,17 @@ func (r *Routes) peekQueue(ctx context.Context, in Read, send sender) error {
 	})
 }
 
-// change applies an operator's change to a Queue, and puts it in the ledger.
-func (r *Routes) change(t Target, done string, apply func(*queue.Queue) (uint64, error)) (*Count, error) {
-	n, q, err := find(r, queue.Kind, t)
-	if err != nil {
-		return nil, err
+// changeQueue gives the route that applies an operator's change to a Queue, and puts it in the ledger.
+func (r *Routes) changeQueue(done string, apply func(*queue.Queue, context.Context) (uint64, error)) func(context.Context, Target) (*Count, error) {
+	return func(ctx context.Context, t Target) (*Count, error) {
+		n, q, err := find(r, queue.Kind, t)
+		if err != nil {
+			return nil, err
+		}
+		count, err := apply(q, ctx)
+		if err == nil || count > 0 {
+			n.Storage().Logger.Warn("an operator "+done, "event", "operator", "namespace", n.Name(), "queue", t.Name, "messages", count)
+		}
+		return &Count{count}, err
 	}
-	count, err := apply(q)
-	if err == nil || count > 0 {
-		n.Storage().Logger.Warn("an operator "+done, "event", "operator", "namespace", n.Name(), "queue", t.Name, "messages", count)
-	}
-	return &Count{count}, err
-}
-
-func (r *Routes) purgeQueue(_ context.Context, in Target) (*Count, error) {
-	return r.change(in, "purged a Queue", (*queue.Queue).Purge)
-}
-
-func (r *Routes) requeue(ctx context.Context, in Target) (*Count, error) {
-	return r.change(in, "requeued dead letters", func(q *queue.Queue) (uint64, error) { return q.Requeue(ctx) })
 }
