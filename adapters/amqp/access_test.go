@@ -7,12 +7,13 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/queue"
 )
 
 func (r *rig) setPolicy(hash passwd.Hash, rights string) {
-	file, err := acl.Parse(rights)
+	file, err := acl.Parse(rights, lines.Check)
 	must(r.t, err)
 	r.gate.SetPolicy(&access.Policy{
 		Passwords: map[string]passwd.Hash{"boss": hash, "ann": hash, "tenant": hash}, ACL: file,

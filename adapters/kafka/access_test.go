@@ -16,6 +16,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/replay"
@@ -31,7 +32,7 @@ func (r *rig) guard(rights string, accounts ...string) *access.Policy {
 	}
 	if rights != "" {
 		var err error
-		p.ACL, err = acl.Parse(rights)
+		p.ACL, err = acl.Parse(rights, lines.Check)
 		must(r.t, err)
 	}
 	r.gate.SetPolicy(p)

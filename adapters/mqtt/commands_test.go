@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -117,7 +118,7 @@ func TestCommandsNeedTheirRights(t *testing.T) {
 }
 
 func (r *rig) withACL(text string) *rig {
-	rules, err := acl.Parse(text)
+	rules, err := acl.Parse(text, lines.Check)
 	must(r.t, err)
 	r.gate.SetPolicy(&access.Policy{ACL: rules})
 	return r

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/namespace"
 )
@@ -305,7 +306,7 @@ func TestRightsFollowThePolicy(t *testing.T) {
 	p.publish("secret", "stored before", 1, retain)
 	p.publish("open", "allowed", 1)
 
-	rules, err := acl.Parse("topic readwrite open\n")
+	rules, err := acl.Parse("topic readwrite open\n", lines.Check)
 	must(t, err)
 	r.gate.SetPolicy(&access.Policy{ACL: rules})
 	away = r.connect(v5, "away", persistent)
@@ -327,7 +328,7 @@ func TestRightsFollowThePolicy(t *testing.T) {
 
 func TestFilterThatIsWhollyDeniedIsRefused(t *testing.T) {
 	r := start(t)
-	rules, err := acl.Parse("topic readwrite #\ntopic deny secret/#\n")
+	rules, err := acl.Parse("topic readwrite #\ntopic deny secret/#\n", lines.Check)
 	must(t, err)
 	r.gate.SetPolicy(&access.Policy{ACL: rules})
 	for version, code := range map[byte]byte{v311: codeFailed, v5: codeDenied} {

@@ -129,7 +129,7 @@ func TestDaemonRunsAloneAndRecordsItsLife(t *testing.T) {
 	_, stop = start(t, writeConfig(t, dir, testConfig+"shards = 2\n"))
 	stop().expect(t, 0)
 	var kinds []string
-	for _, e := range lines(t, sluice(t, "export", "--config", config, "--stream", "sluice.ledger").expect(t, 0)) {
+	for _, e := range linesOf(t, sluice(t, "export", "--config", config, "--stream", "sluice.ledger").expect(t, 0)) {
 		kinds = append(kinds, strings.TrimPrefix(e.Topic, "$SYS/sluice/events/"))
 	}
 	if got := strings.Join(kinds, " "); got != "start stop start config stop" {

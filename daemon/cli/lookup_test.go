@@ -20,7 +20,7 @@ func TestLookup(t *testing.T) {
 	lookup := func(args ...string) outcome {
 		return p.sluice(append([]string{"lookup", "parts", "--json"}, args...)...)
 	}
-	second := lines(t, lookup("--key", "SN-3").expect(t, 0))[0].Time.Format("2006-01-02T15:04:05.999999Z07:00")
+	second := linesOf(t, lookup("--key", "SN-3").expect(t, 0))[0].Time.Format("2006-01-02T15:04:05.999999Z07:00")
 	for want, got := range map[string]outcome{
 		"three one":     lookup("--key", "SN 1&2"),
 		"two":           lookup("--key-base64", "U04tMw=="),

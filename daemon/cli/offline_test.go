@@ -20,7 +20,7 @@ import (
 	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
-func lines(t *testing.T, o outcome) (all []admin.Message) {
+func linesOf(t *testing.T, o outcome) (all []admin.Message) {
 	t.Helper()
 	for line := range strings.Lines(o.stdout) {
 		all = append(all, admin.Message{})
@@ -55,7 +55,7 @@ func digests(t *testing.T, dir string) map[string][32]byte {
 func TestExportWritesEveryByteAndChangesNothing(t *testing.T) {
 	dir := card(t)
 	before := digests(t, dir)
-	got := lines(t, sluice(t, "export", "--data-dir", dir, "--stream", "old").expect(t, 0, "read 3 of 3 records (100%)"))
+	got := linesOf(t, sluice(t, "export", "--data-dir", dir, "--stream", "old").expect(t, 0, "read 3 of 3 records (100%)"))
 	for i := range got {
 		if parts := strings.Split(got[i].ID, "/"); len(parts) != 6 || parts[2] != "old" || time.Since(got[i].Time) > time.Hour {
 			t.Errorf("id %s at %v", got[i].ID, got[i].Time)
@@ -80,7 +80,7 @@ func TestDamageIsNamedAndTheRestIsSaved(t *testing.T) {
 	shardtest.Spoil(t, dir, []byte("unlucky"), shardtest.Flip)
 	sluice(t, "verify", "--data-dir", dir).expect(t, 1, "2 intact records", "damaged: offset 1 of epoch")
 	sluice(t, "verify", "--data-dir", dir, "--json").expect(t, 1, `"ok": false`)
-	if got := lines(t, sluice(t, "export", "--data-dir", dir, "--stream", "old").expect(t, 1, "skipped damaged offset 1")); len(got) != 2 {
+	if got := linesOf(t, sluice(t, "export", "--data-dir", dir, "--stream", "old").expect(t, 1, "skipped damaged offset 1")); len(got) != 2 {
 		t.Errorf("it wrote %+v", got)
 	}
 }

@@ -15,7 +15,7 @@ import (
 func payloads(t *testing.T, o outcome) string {
 	t.Helper()
 	var all []string
-	for _, m := range lines(t, o.expect(t, 0)) {
+	for _, m := range linesOf(t, o.expect(t, 0)) {
 		all = append(all, string(m.Body()))
 	}
 	return strings.Join(all, " ")
@@ -33,7 +33,7 @@ func TestPubAndTailAStream(t *testing.T) {
 	tail := func(args ...string) outcome {
 		return p.sluice(append([]string{"tail", "--stream", "telemetry", "--no-follow", "--json"}, args...)...)
 	}
-	second := lines(t, tail().expect(t, 0, `"key":"k"`, `[["unit","°C,K"]]`))[1].Time.Format("2006-01-02T15:04:05.999999Z07:00")
+	second := linesOf(t, tail().expect(t, 0, `"key":"k"`, `[["unit","°C,K"]]`))[1].Time.Format("2006-01-02T15:04:05.999999Z07:00")
 	for want, got := range map[string]outcome{
 		"one two three": tail("--since", "1h"),
 		"two three":     tail("--since", second),

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 )
 
@@ -57,7 +58,7 @@ func (c passwdCommand) Run(p Process) error {
 		return fmt.Errorf("%s has no account %s", c.File, c.Account)
 	}
 	// A file that is something else must not be written to; one with other bad lines must be mendable.
-	_, fault := passwd.Parse(edited)
+	_, fault := passwd.Parse(edited, lines.Check)
 	if fault != nil && !found {
 		return fmt.Errorf("%s: %w", c.File, fault)
 	}

@@ -155,7 +155,7 @@ func TestReloadsUnderLoadLoseNothing(t *testing.T) {
 
 	for _, read := range [][]string{{"tail", "--stream", "telemetry", "--offset", "0", "--no-follow"}, {"queues", "peek", "jobs", "--limit", "0"}} {
 		tally := fleet.Tally()
-		for _, m := range lines(t, p.sluice(append(read, "--json")...).expect(t, 0)) {
+		for _, m := range linesOf(t, p.sluice(append(read, "--json")...).expect(t, 0)) {
 			tally.Add(m.Body())
 		}
 		must(t, tally.Counts().ExactlyOnce())

@@ -40,8 +40,8 @@ func (a Auth) AllowsAnonymous(l Listener) bool { return *cmp.Or(a.AllowAnonymous
 
 func (a *Auth) check(_ *Config, at place) {
 	a.fallback = at.doc.copies != nil
-	a.passwords = parseFile(at.child("password_file"), a.PasswordFile, passwd.ParseWith)
-	a.acl = parseFile(at.child("acl_file"), a.ACLFile, acl.ParseWith)
+	a.passwords = parseFile(at.child("password_file"), a.PasswordFile, passwd.Parse)
+	a.acl = parseFile(at.child("acl_file"), a.ACLFile, acl.Parse)
 }
 
 // bearsOnAccess reports whether a last good config reads a key's file itself, in preference to its copy.
@@ -85,19 +85,19 @@ func (c Config) WithFreshAccounts() *Config {
 	for _, t := range c.ListenerTables() {
 		t.TLS.refreshClients()
 	}
-	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.ParseWith, lines.Check); err == nil {
+	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.Parse, lines.Check); err == nil {
 		c.Auth.passwords = passwords
 	}
-	if rights, err := readParsed(c.Auth.ACLFile, acl.ParseWith, lines.Check); err == nil {
+	if rights, err := readParsed(c.Auth.ACLFile, acl.Parse, lines.Check); err == nil {
 		c.Auth.acl = rights
 	}
 	return &c
 }
 
 // addIfSound adds a password or ACL file's text under its path, unless the file is bad.
-func addIfSound[T any](texts map[string][]byte, path Path, parse func(string) (T, error)) {
+func addIfSound[T any](texts map[string][]byte, path Path, parse accountParser[T]) {
 	text, unread := ReadText(string(path))
-	if _, err := parse(string(text)); unread == nil && err == nil {
+	if _, err := parse(string(text), lines.Check); unread == nil && err == nil {
 		texts[string(path)] = text
 	}
 }

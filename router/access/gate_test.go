@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/access/passwd"
 )
 
@@ -21,7 +22,7 @@ var secret = passwd.New([]byte("secret"))
 
 func policy(t *testing.T, rules string) *access.Policy {
 	t.Helper()
-	file, err := acl.Parse(rules)
+	file, err := acl.Parse(rules, lines.Check)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -196,7 +197,7 @@ func TestAFastClientIsSlowedAlone(t *testing.T) {
 func TestGuessesArePacedAndOthersAreNot(t *testing.T) {
 	n := accesstest.Start(t, accesstest.Options{}).Namespace
 	synctest.Test(t, func(t *testing.T) {
-		hashes, err := passwd.Parse("mes:$6$AAAAAAAAAAAAAAAA$" + string(slices.Repeat([]byte("A"), 86)) + "==")
+		hashes, err := passwd.Parse("mes:$6$AAAAAAAAAAAAAAAA$"+string(slices.Repeat([]byte("A"), 86))+"==", lines.Check)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/access/acl"
+	"github.com/sluice-mq/sluice/router/access/lines"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -47,7 +48,7 @@ func newPlant(t *testing.T) *plant {
 }
 
 func (p *plant) policy(rights string) *access.Policy {
-	file, err := acl.Parse(rights)
+	file, err := acl.Parse(rights, lines.Check)
 	if err != nil {
 		p.t.Fatal(err)
 	}

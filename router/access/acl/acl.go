@@ -37,11 +37,8 @@ type File struct {
 	doubts   []string
 }
 
-// Parse reads a file's text. Its error starts with the line's number.
-func Parse(text string) (*File, error) { return ParseWith(text, lines.Check) }
-
-// ParseWith is Parse with another check of each line's characters.
-func ParseWith(text string, check func(line string) error) (*File, error) {
+// Parse reads a file's text, and checks each line's characters with check. Its error starts with the line's number.
+func Parse(text string, check func(line string) error) (*File, error) {
 	f := &File{users: map[string][]rule{}}
 	user, number := "", 0
 	for line := range strings.Lines(lines.Clean(text)) {

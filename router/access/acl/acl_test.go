@@ -3,6 +3,8 @@ package acl
 import (
 	"strings"
 	"testing"
+
+	"github.com/sluice-mq/sluice/router/access/lines"
 )
 
 const plant = `
@@ -29,7 +31,7 @@ pattern deny vault/#
 func TestRights(t *testing.T) {
 	sloppy := strings.NewReplacer("\n", "  \r\n\t", "topic ", "topic\t ").Replace(plant)
 	for _, text := range []string{plant, sloppy, strings.ReplaceAll(plant, "\n", "\r"), strings.ReplaceAll(plant, "\n", "\r\r\n\ufeff")} {
-		f, err := Parse(text)
+		f, err := Parse(text, lines.Check)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -87,7 +89,7 @@ func TestMistakesAreNamedByLine(t *testing.T) {
 		"topic deny a\u200b":    "U+200B",
 		"User mes":              "lower case",
 	} {
-		if _, err := Parse("\n" + line); err == nil || !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), want) {
+		if _, err := Parse("\n"+line, lines.Check); err == nil || !strings.HasPrefix(err.Error(), "line 2: ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", line, err)
 		}
 	}
@@ -103,7 +105,7 @@ func TestLikelyMistakesAreDoubted(t *testing.T) {
 		"topic read devices/%u":    "pattern",
 		plant + "# a * b // c":     "",
 	} {
-		f, err := Parse(text)
+		f, err := Parse(text, lines.Check)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -83,12 +83,9 @@ func parseHash(text string) (h Hash, err error) {
 	return h, nil
 }
 
-// Parse returns the accounts in a file's text. Its error starts with the line's
-// number, and shows nothing of the line, which may hold a password.
-func Parse(text string) (map[string]Hash, error) { return ParseWith(text, lines.Check) }
-
-// ParseWith is Parse with another check of each line's characters.
-func ParseWith(text string, check func(line string) error) (map[string]Hash, error) {
+// Parse returns the accounts in a file's text, and checks each line's characters with check. Its
+// error starts with the line's number, and shows nothing of the line, which may hold a password.
+func Parse(text string, check func(line string) error) (map[string]Hash, error) {
 	text = lines.Clean(text)
 	hashes, number := map[string]Hash{}, 0
 	for line := range strings.Lines(text) {

@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"strings"
 	"testing"
+
+	"github.com/sluice-mq/sluice/router/access/lines"
 )
 
 // Made by mosquitto_passwd 2.0.11.
@@ -13,7 +15,7 @@ six:$6$DEYe1X2awO/L0cr1$Flk5VFha7FWh5f9cO0fv/A51OmWQf67MtuW1jgvji0494RXxWYYNr3FU
 
 func mustParse(t *testing.T, text string) map[string]Hash {
 	t.Helper()
-	hashes, err := Parse(text)
+	hashes, err := Parse(text, lines.Check)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -40,7 +42,7 @@ func TestMistakesAreNamedByLineAndNotShown(t *testing.T) {
 		"b" + first[:60]:     "cut short",
 		"bob:$7$0$AAAA$AAAA": "rounds",
 	} {
-		_, err := Parse(mosquittos + line)
+		_, err := Parse(mosquittos+line, lines.Check)
 		if err == nil || !strings.HasPrefix(err.Error(), "line 3: ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", line, err)
 		}
@@ -96,18 +98,18 @@ func TestVerifiersLapseWhenAnotherToolChangesThePassword(t *testing.T) {
 func TestLineEndsHideNoAccount(t *testing.T) {
 	clean, _ := Edit("# accounts\n", "press", new(New([]byte("one"))))
 	clean, _ = Edit(clean, "mes", new(New([]byte("two"))))
-	want, _ := Parse(clean)
+	want, _ := Parse(clean, lines.Check)
 	for _, end := range []string{"\r", "\r\n", "\r\r\n", "\n\ufeff"} {
 		saved := strings.ReplaceAll(clean, "\n", end)
-		if got, err := Parse(saved); err != nil || len(got) != 2 || got["mes"] != want["mes"] {
+		if got, err := Parse(saved, lines.Check); err != nil || len(got) != 2 || got["mes"] != want["mes"] {
 			t.Errorf("%q: %d accounts, %v", end, len(got), err)
 		}
 		edited, found := Edit(saved, "press", nil)
-		if got, err := Parse(edited); !found || err != nil || len(got) != 1 || got["mes"] != want["mes"] {
+		if got, err := Parse(edited, lines.Check); !found || err != nil || len(got) != 1 || got["mes"] != want["mes"] {
 			t.Errorf("%q: removing one account left %d, %v", end, len(got), err)
 		}
 	}
-	if _, err := Parse(strings.Replace(clean, "press", "M\xfcller", 1)); err == nil || !strings.Contains(err.Error(), "line 2: it is not UTF-8") {
+	if _, err := Parse(strings.Replace(clean, "press", "M\xfcller", 1), lines.Check); err == nil || !strings.Contains(err.Error(), "line 2: it is not UTF-8") {
 		t.Error(err)
 	}
 }
