@@ -68,7 +68,7 @@ func (s *segmentShard) Restart(next, settled uint64) error {
 	if !w.dirty {
 		return nil
 	}
-	if err := s.roll(s.epoch); err != nil {
+	if err := s.roll(s.epoch, BlockBytes); err != nil {
 		return err
 	}
 	w.dirty = false
@@ -96,7 +96,7 @@ func (s *segmentShard) Write(b *Batch) error {
 	// A round stays within one segment, so that recovery reads only the last.
 	limit, epoch := min(b.PieceBytes, s.medium.SegmentBytes()), cmp.Or(b.Epoch, s.epoch)
 	if w.appender == nil || w.epoch != epoch || w.base < b.First && w.end+size > limit {
-		if err := s.roll(epoch); err != nil {
+		if err := s.roll(epoch, growthStep(limit)); err != nil {
 			return err
 		}
 	}
@@ -158,11 +158,11 @@ func (s *segmentShard) retire() error {
 	if !spent || w.dirty || w.unsynced {
 		return nil
 	}
-	return s.roll(s.epoch)
+	return s.roll(s.epoch, BlockBytes)
 }
 
-// roll starts a segment at next. The caller holds the writer's mutex.
-func (s *segmentShard) roll(epoch Epoch) error {
+// roll starts a segment at next, and allocates its first step with it. The caller holds the writer's mutex.
+func (s *segmentShard) roll(epoch Epoch, step int64) error {
 	w := &s.writer
 	_ = w.close() // what was committed is synced, and the rest is to be superseded
 	s.mu.Lock()
@@ -176,7 +176,7 @@ func (s *segmentShard) roll(epoch Epoch) error {
 		s.mu.Unlock()
 	}
 
-	if err := s.create(&g); err != nil {
+	if err := s.create(&g, step); err != nil {
 		_ = w.close()
 		return err
 	}
@@ -198,7 +198,7 @@ func (s *segmentShard) roll(epoch Epoch) error {
 
 // create gives a segment its name only once its header is durable. Without the
 // header, the Shard would seem to lack the round before.
-func (s *segmentShard) create(g *segment) (err error) {
+func (s *segmentShard) create(g *segment, step int64) (err error) {
 	w := &s.writer
 	scrap := filepath.Join(s.dir, scrapSuffix)
 	if err := os.RemoveAll(scrap); err != nil {
@@ -212,7 +212,7 @@ func (s *segmentShard) create(g *segment) (err error) {
 		return err
 	}
 	g.end = w.appender.Position(segmentHeaderBytes) + segmentHeaderBytes
-	if g.size, err = w.appender.Append(encodeSegmentHeader(g.base, g.epoch, w.settled), BlockBytes); err != nil {
+	if g.size, err = w.appender.Append(encodeSegmentHeader(g.base, g.epoch, w.settled), step); err != nil {
 		return err
 	}
 	s.volume.Charge(BlockBytes + JournalBytes)
