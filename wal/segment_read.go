@@ -53,7 +53,7 @@ func (w *window) seek(index uint32, hint int64) int64 {
 		return f.pos
 	}
 	low, high := int64(0), w.end
-	for high-low > near {
+	for index > 0 && high-low > near { // each step may read the flash, and the first record needs none
 		mid := low + (high-low)/2
 		if f, ok := w.frame(mid, high); ok && f.index <= index {
 			low = f.pos
