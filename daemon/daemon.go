@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -46,7 +45,6 @@ func Start(file string, logs io.Writer) (*Daemon, error) {
 	// Before too, so that the peak is not that of loading the program and of starting together.
 	releaseProgramPages()
 	defer releaseProgramPages()
-	defer debug.FreeOSMemory()
 	if file == "" {
 		return startOn(file, logs)
 	}
