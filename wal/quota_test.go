@@ -220,3 +220,15 @@ func TestWriteFindsRoomThatAnOwnerMadeByItself(t *testing.T) {
 		r.Must(try(r, write(chunk, a)))
 	}
 }
+
+func TestAQuietShardStaysSmallAcrossRestarts(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	for run := int64(1); run <= 3; run++ {
+		l := r.Shard("quiet")
+		r.Put(l, run, []byte("hi"))
+		if got, want := l.Bounds().Bytes, (run+1)*wal.BlockBytes; got > want {
+			t.Fatalf("after one record in each of %d runs the Shard takes %d bytes, want at most %d", run, got, want)
+		}
+		r = r.Reopen()
+	}
+}

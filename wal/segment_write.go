@@ -96,7 +96,8 @@ func (s *segmentShard) Write(b *Batch) error {
 	// A round stays within one segment, so that recovery reads only the last.
 	limit, epoch := min(b.PieceBytes, s.medium.SegmentBytes()), cmp.Or(b.Epoch, s.epoch)
 	if w.appender == nil || w.epoch != epoch || w.base < b.First && w.end+size > limit {
-		if err := s.roll(epoch, growthStep(limit)); err != nil {
+		// It starts no larger than this run's last, so that a quiet Shard stays small.
+		if err := s.roll(epoch, min(growthStep(limit), roundUp(w.end+1, BlockBytes))); err != nil {
 			return err
 		}
 	}
