@@ -81,3 +81,11 @@ func TestDoubtfulBridgesGetAWarning(t *testing.T) {
 		}
 	}
 }
+
+func TestOldNamesThatDifferInCaseAreTwoBridges(t *testing.T) {
+	t.Chdir(t.TempDir())
+	c := mustLoad(t, bridged+"renamed_from = 'Old'\n[bridges.c]\nurl = 'tcp://m'\nrenamed_from = 'old'")
+	if b, c := c.Bridges[0].RenamedFrom, c.Bridges[1].RenamedFrom; b != "Old" || c != "old" {
+		t.Errorf("the old names are %q and %q", b, c)
+	}
+}

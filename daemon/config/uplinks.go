@@ -80,7 +80,7 @@ func (u Uplink) names() (name, renamedFrom string) { return u.Name, u.RenamedFro
 
 // checkRename makes sure that one uplink, or one bridge, alone owns the cursors of an old name.
 func checkRename[L any](at place, article, kind, oldName string, others []L, names func(L) (name, renamedFrom string)) {
-	adopter := slices.IndexFunc(others, func(other L) bool { _, from := names(other); return strings.EqualFold(from, oldName) })
+	adopter := slices.IndexFunc(others, func(other L) bool { _, from := names(other); return from == oldName })
 	switch err := topic.CheckName(oldName); {
 	case oldName == "":
 	case err != nil:
