@@ -54,24 +54,22 @@ type Index struct {
 	// The follower reads new records. The maintainer does the long jobs, so that no
 	// lookup waits for a merge.
 	follower, maintainer job
-	unwatch              []func()
-	stop                 context.CancelFunc
+	stops                []func()
 	stopped              <-chan struct{}
-	running              sync.WaitGroup
 }
 
 // Open starts an Index, which catches up with its Logs in the background.
 func Open(o Options) *Index {
 	ctx, stop := context.WithCancel(context.Background())
-	x := &Index{options: o, follower: newJob(), maintainer: newJob(), stop: stop, stopped: ctx.Done()}
+	x := &Index{options: o, follower: newJob(), maintainer: newJob(), stops: []func(){stop}, stopped: ctx.Done()}
 	for _, l := range o.Logs {
 		x.shards = append(x.shards, &shard{
 			index: x, log: l, dir: folder(o.Volume, l.Name()), tailCap: max(cmp.Or(o.TailEntries, tailEntries)/len(o.Logs), minTailEntries),
 		})
-		x.unwatch = append(x.unwatch, l.Watch(x.follower.soon.Send))
+		x.stops = append(x.stops, l.Watch(x.follower.soon.Send))
 	}
-	x.running.Go(func() { x.work(ctx, &x.follower, (*shard).follow) })
-	x.running.Go(func() { x.work(ctx, &x.maintainer, (*shard).maintain) })
+	x.stops = append(x.stops, worker.Go(func(context.Context) { x.work(ctx, &x.follower, (*shard).follow) }))
+	x.stops = append(x.stops, worker.Go(func(context.Context) { x.work(ctx, &x.maintainer, (*shard).maintain) }))
 	return x
 }
 
@@ -119,11 +117,9 @@ func (x *Index) Status() (st Status) {
 
 // Close stops the Index. The tails are not saved: they are short, and are read again.
 func (x *Index) Close() {
-	for _, unwatch := range x.unwatch {
-		unwatch()
+	for _, stop := range x.stops {
+		stop()
 	}
-	x.stop()
-	x.running.Wait()
 	x.options.Quota.Charge(-x.Status().Bytes)
 }
 
