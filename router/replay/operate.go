@@ -152,10 +152,5 @@ func (g *Groups) Delete(ctx context.Context, streamName, name string) error {
 func (g *Groups) inUse(key string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, active := range g.active {
-		if active.key == key {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(slices.Collect(maps.Values(g.active)), func(active *group) bool { return active.key == key })
 }

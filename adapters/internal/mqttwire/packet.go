@@ -3,6 +3,7 @@
 package mqttwire
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -80,12 +81,7 @@ type Cursor struct {
 }
 
 // Fail ends the walk. The first error stands.
-func (c *Cursor) Fail(err error) {
-	c.Rest = nil
-	if c.Err == nil {
-		c.Err = err
-	}
-}
+func (c *Cursor) Fail(err error) { c.Rest, c.Err = nil, cmp.Or(c.Err, err) }
 
 // Take gives the next n bytes, which point into the body.
 func (c *Cursor) Take(n int) (b []byte) {

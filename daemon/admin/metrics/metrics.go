@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -14,10 +15,7 @@ import (
 const ContentType = "text/plain; version=0.0.4; charset=utf-8"
 
 // A Page collects samples in any order, and writes each metric's together.
-type Page struct {
-	order  []*family
-	byName map[string]*family
-}
+type Page struct{ families []*family }
 
 type family struct {
 	name, help string
@@ -49,14 +47,11 @@ func (p *Page) About(labels ...string) Subject {
 // _total. Two of one series are summed, since Prometheus would refuse the second.
 func (s Subject) Add(name string, value float64, help string) {
 	p := s.page
-	f := p.byName[name]
-	if f == nil {
-		if p.byName == nil {
-			p.byName = map[string]*family{}
-		}
-		f = &family{name: "sluice_" + name, help: help, values: map[string]float64{}}
-		p.byName[name], p.order = f, append(p.order, f)
+	i := slices.IndexFunc(p.families, func(f *family) bool { return f.name == name })
+	if i < 0 {
+		i, p.families = len(p.families), append(p.families, &family{name: name, help: help, values: map[string]float64{}})
 	}
+	f := p.families[i]
 	if _, seen := f.values[s.labels]; !seen {
 		f.series = append(f.series, s.labels)
 	}
@@ -75,14 +70,14 @@ func (s Subject) Flag(name string, is bool, help string) {
 // Write writes the Page.
 func (p *Page) Write(to io.Writer) error {
 	w := bufio.NewWriter(to)
-	for _, f := range p.order {
+	for _, f := range p.families {
 		kind := "gauge"
 		if strings.HasSuffix(f.name, "_total") {
 			kind = "counter"
 		}
-		fmt.Fprintf(w, "# HELP %s %s\n# TYPE %[1]s %[3]s\n", f.name, f.help, kind)
+		fmt.Fprintf(w, "# HELP sluice_%s %s\n# TYPE sluice_%[1]s %[3]s\n", f.name, f.help, kind)
 		for _, labels := range f.series {
-			fmt.Fprintf(w, "%s%s %s\n", f.name, labels, strconv.FormatFloat(f.values[labels], 'f', -1, 64))
+			fmt.Fprintf(w, "sluice_%s%s %s\n", f.name, labels, strconv.FormatFloat(f.values[labels], 'f', -1, 64))
 		}
 	}
 	return w.Flush()
