@@ -76,13 +76,16 @@ func startOn(file string, logs io.Writer) (*Daemon, error) {
 			return nil, err
 		}
 	}
-	var copyFault error
-	for _, copied := range fallbacks(file) {
+	copies, copyFault := copiesIn(config.LastDataDir(file), file)
+	for _, copied := range copies {
 		// The same settings would fail in the same way, unless their limits were the cause.
 		if c != nil && c.Digest() == copied.Digest() && !errors.As(err, new(*RemovalError)) {
 			continue
 		}
 		d := newDaemon(copied, err, events, logs)
+		if copyFault != nil {
+			d.fileFault = fmt.Errorf("%w\nthe config that ran last cannot be used either, so later Streams and access rules may be missing: %s", err, copyFault.Error())
+		}
 		if copyFault = d.start(); copyFault == nil {
 			return d, nil
 		}

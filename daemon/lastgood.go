@@ -36,20 +36,19 @@ type linkCheck struct {
 	copyAgain time.Time
 }
 
-// fallbacks lists the configs to try, in order, for a file that will not do. The first is the
-// one that ran last, so that no accepted edit is undone, with the connections that last worked.
-func fallbacks(file string) (copies []*config.Config) {
-	dir := config.LastDataDir(file)
-	good, noneGood := config.LastGoodIn(dir, file)
-	if last, err := config.LastRunIn(dir, file); err == nil && noneGood == nil {
-		copies = append(copies, last.WithConnectionsOf(good))
-	} else if err == nil {
-		copies = append(copies, last)
+// copiesIn lists the configs to try, in order, for a file that will not do. The first is the one that ran
+// last, so that no accepted edit is undone, with the connections that last worked. If only an older one is left, it says why.
+func copiesIn(dir, file string) (_ []*config.Config, lastRunFault error) {
+	good, _ := config.LastGoodIn(dir, file)
+	switch last, err := config.LastRunIn(dir, file); {
+	case err == nil && good != nil:
+		return []*config.Config{last.WithConnectionsOf(good), good}, nil
+	case err == nil:
+		return []*config.Config{last}, nil
+	case good != nil:
+		return []*config.Config{good}, err
 	}
-	if noneGood == nil {
-		copies = append(copies, good)
-	}
-	return copies
+	return nil, nil
 }
 
 func (k *configCopies) prepare(r *reload) (change, error) {
@@ -87,7 +86,7 @@ func (k *configCopies) remember(c *config.Config) {
 	k.d.reloader.update(func(s *ConfigStatus) { s.AwaitedLinks = nil })
 	if len(k.d.config.RestartKeys(c)) == 0 { // otherwise a part of it has yet to be tried
 		k.d.endConfirmation("")
-		k.d.storage.State.Put(configKey, []byte(c.Digest()))
+		k.d.noteDigest(c)
 	}
 	k.copyConfig(c)
 }

@@ -157,14 +157,14 @@ func (d *Daemon) noteRetention(c *config.Config) {
 	}
 }
 
-// recallRetention takes what was in force from the copy of the config that last ran,
-// where the state has none of it.
-func recallRetention(st *storage.Storage, file string) {
-	if len(st.State.Scan(retentionPrefix)) > 0 {
+// RecallRetention follows the opening of a data folder. Where the state's Retention is missing
+// or out of date, it takes what was in force from the copy of the config that last ran.
+func RecallRetention(st *storage.Storage, file string) {
+	if len(st.State.Scan(retentionPrefix)) > 0 && slices.Equal(st.State.Get(configKey), st.State.Get(retainedKey)) {
 		return
 	}
-	if last, err := config.LastRunIn(st.Store.Volume().Dir(), file); err == nil {
-		for _, r := range RetentionOf(last) {
+	if copies, _ := copiesIn(st.Store.Volume().Dir(), file); len(copies) > 0 {
+		for _, r := range RetentionOf(copies[0]) {
 			r.note(st)
 		}
 	}
@@ -172,7 +172,6 @@ func recallRetention(st *storage.Storage, file string) {
 
 // useRetentionInForce gives a copy of an earlier config the limits that last applied, so that it deletes nothing.
 func useRetentionInForce(st *storage.Storage, c *config.Config) {
-	recallRetention(st, c.File)
 	for _, rule := range retentionRules() {
 		for _, r := range rule.list(c) {
 			if was, known := r.inForce(st); known && (r.Name != "" || r.Namespace == namespace.Default) {
@@ -221,8 +220,7 @@ func MayRemove(c *config.Config) bool {
 
 // Removals compares the tables of a config file with those that were last in force,
 // and says what they would delete. It changes no Destination, open or not.
-func Removals(st *storage.Storage, file string, tables []Retention) ([]Removal, error) {
-	recallRetention(st, file)
+func Removals(st *storage.Storage, tables []Retention) ([]Removal, error) {
 	_ = st.Store.Flush() // so that all that was published counts; what fails is no record
 	f := &removalFinder{storage: st, tables: tables, found: []Removal{}}
 	rules := retentionRules()

@@ -24,13 +24,16 @@ type retentionCheck struct{ base }
 
 func newRetentionCheck(d *Daemon) component {
 	admin.Handle(d.api, "POST "+RemovalsPath, func(_ context.Context, p Proposal) ([]Removal, error) {
-		return Removals(d.storage, d.config.File, p.Tables)
+		return Removals(d.storage, p.Tables)
 	})
 	return &retentionCheck{base{d: d}}
 }
 
 func (k *retentionCheck) prepare(r *reload) (_ change, err error) {
 	d, isCopy := k.d, r.isStart() && k.d.fileFault != nil
+	if r.isStart() {
+		RecallRetention(d.storage, r.config.File)
+	}
 	if isCopy {
 		// It must start whatever has been stored since, and nobody is there to confirm a removal.
 		useRetentionInForce(d.storage, r.config)
@@ -42,7 +45,7 @@ func (k *retentionCheck) prepare(r *reload) (_ change, err error) {
 	}
 	var confirmed []Removal
 	if !isCopy {
-		confirmed, err = Removals(d.storage, r.config.File, RetentionOf(r.config))
+		confirmed, err = Removals(d.storage, RetentionOf(r.config))
 		if err != nil {
 			return change{}, fmt.Errorf("cannot tell what the config would delete: %w", err)
 		}

@@ -23,7 +23,9 @@ import (
 // Keys in the state.
 const (
 	configKey = "config"
-	idKey     = "gateway"
+	// retainedKey repeats configKey. They differ after an earlier release, which keeps no Retention, has run another config.
+	retainedKey = "retention-config"
+	idKey       = "gateway"
 )
 
 // A DatabaseStatus is the condition of the mysql engine.
@@ -104,8 +106,14 @@ func (f *dataFolder) noteStart(c *config.Config) {
 	if last := string(state.Get(configKey)); last != "" && last != c.Digest() {
 		f.d.log.Info("the config has changed since the last start", "event", "config", "from", last, "to", c.Digest())
 	}
-	state.Put(configKey, []byte(c.Digest()))
+	f.d.noteDigest(c)
 	state.Put(idKey, []byte(c.Gateway.ID)) // the retentionCheck's commit saves the state
+}
+
+func (d *Daemon) noteDigest(c *config.Config) {
+	digest := []byte(c.Digest())
+	d.storage.State.Put(configKey, digest)
+	d.storage.State.Put(retainedKey, digest)
 }
 
 func (f *dataFolder) report(s *Status) {

@@ -122,7 +122,8 @@ func findRemovals(ctx context.Context, c *config.Config) (removals []daemon.Remo
 		return removals, nil
 	}
 	err = daemon.Inspect(dir, nil, slog.New(slog.DiscardHandler), func(st *storage.Storage) (err error) {
-		removals, err = daemon.Removals(st, c.File, proposal.Tables)
+		daemon.RecallRetention(st, c.File)
+		removals, err = daemon.Removals(st, proposal.Tables)
 		return err
 	})
 	return removals, err

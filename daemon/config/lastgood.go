@@ -164,28 +164,34 @@ func (m *manifest) removeUnusedCopies() error {
 	return err
 }
 
-// texts reads the copies, by path. It checks them, since a damaged one may well parse, and then store nothing.
-func (m *manifest) texts() (map[string][]byte, error) {
+// texts reads the copies, by path. One that is damaged may well parse, and then store nothing, so it leaves the manifest.
+func (m *manifest) texts() (_ map[string][]byte, damage error) {
 	if m == nil {
 		return nil, fmt.Errorf("no copy of the config: %w", fs.ErrNotExist)
 	}
 	texts := map[string][]byte{}
 	for path, hash := range m.Copies {
-		text, err := os.ReadFile(m.copyOf(path))
-		if err != nil || hashOf(text) != hash {
-			return nil, errors.Join(fmt.Errorf("the copy of %s in %s is damaged", path, m.dir), err)
+		if text, err := os.ReadFile(m.copyOf(path)); err == nil && hashOf(text) == hash {
+			texts[path] = text
+		} else {
+			damage = errors.Join(damage, fmt.Errorf("the copy of %s in %s is damaged", path, m.dir), err)
+			delete(m.Copies, path)
 		}
-		texts[path] = text
 	}
-	return texts, nil
+	return texts, damage
 }
 
+// load fails only for damage to a copy that is needed. That of a password file seldom is.
 func (m *manifest) load() (*Config, error) {
-	texts, err := m.texts()
-	if err != nil {
-		return nil, err
+	texts, damage := m.texts()
+	if m == nil || texts[m.File] == nil {
+		return nil, cmp.Or(damage, fs.ErrNotExist)
 	}
-	return loadText(&document{name: "last good " + m.File, path: m.File, copies: m}, texts[m.File])
+	c, err := loadText(&document{name: "last good " + m.File, path: m.File, copies: m}, texts[m.File])
+	if err != nil {
+		return nil, errors.Join(damage, err)
+	}
+	return c, nil
 }
 
 // LastRunIn loads what was last remembered, in a data folder, of the config file at path.
@@ -193,7 +199,7 @@ func LastRunIn(dataDir, path string) (*Config, error) {
 	if _, err := os.Stat(filepath.Join(dataDir, lastGoodFolder, lastRunMarker)); err != nil {
 		return loadCopy(path, dataDir, lastGoodFolder, lastRunFolder)
 	}
-	return loadCopy(path, dataDir, lastRunFolder, lastGoodFolder)
+	return loadCopy(path, dataDir, lastRunFolder)
 }
 
 // LastGoodIn loads what was last approved, in a data folder, of the config file at path.

@@ -128,11 +128,33 @@ func TestDamagedCopyThatStillParsesIsNotUsed(t *testing.T) {
 			if err := Approve(r.dataDir, r.config.File); err == nil {
 				t.Error("the damaged copy became the last good one")
 			}
-			r.wantCopy("first")
+			good, err := LastGoodIn(r.dataDir, r.config.File)
+			r.must(err)
+			if got := good.Uplinks[0].SASL.Password.Reveal(); got != "first" {
+				t.Errorf("the last good copy has the secret %q", got)
+			}
 			damage(lastGoodFolder)
-			if _, err := LastRunIn(r.dataDir, r.config.File); err == nil || !strings.Contains(err.Error(), "is damaged") {
-				t.Errorf("with both copies damaged, loading gives %v", err)
+			for _, load := range []func(dataDir, path string) (*Config, error){LastRunIn, LastGoodIn} {
+				if _, err := load(r.dataDir, r.config.File); err == nil || !strings.Contains(err.Error(), "is damaged") {
+					t.Errorf("loading a damaged copy gives %v", err)
+				}
 			}
 		})
+	}
+}
+
+func TestDamagedCopyOfAnACLFileMattersOnlyOnceTheFileIsBad(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const rules = "topic read a\n"
+	write(t, "acl", rules)
+	r := remembered{t, mustLoad(t, "[auth]\nacl_file = 'acl'"), t.TempDir()}
+	r.must(r.config.Remember(r.dataDir))
+	r.must(os.WriteFile(r.lastRun(hashOf([]byte(rules))), []byte("topic read #\n"), 0))
+	_, err := LastRunIn(r.dataDir, r.config.File)
+	r.must(err)
+
+	r.must(os.Remove("acl"))
+	if _, err := LastRunIn(r.dataDir, r.config.File); err == nil || !strings.Contains(err.Error(), "is damaged") {
+		t.Errorf("with the file gone too, loading gives %v", err)
 	}
 }

@@ -157,3 +157,70 @@ func TestFallingBackUndoesNoEditThatTheLastReleaseAcceptedAfterARollback(t *test
 	accessRun(t, daemon, "pub", "added/x", "stored")
 	wantRecords(t, daemon, "added", 1)
 }
+
+// wantCheckToRefuse runs `sluice check` while the gateway is stopped.
+func wantCheckToRefuse(t *testing.T, daemon *sluice.Daemon, toml string) {
+	t.Helper()
+	must(t, daemon.Configure(toml))
+	if _, err := daemon.Run("check"); err == nil || removalsIn(err.Error()) == 0 {
+		t.Errorf("check gives %v", err)
+	}
+}
+
+func TestLimitsThatTheLastReleaseRaisedAfterARollbackStayInForce(t *testing.T) {
+	t.Parallel()
+	released, err := releasedBinary()
+	must(t, err)
+	binary, err := hostBinary()
+	must(t, err)
+	sized := func(size string) string { return unforwarded("when_full = 'drop_oldest'\nmax_size = '" + size + "'") }
+	for name, toml := range map[string]string{"a broken file": "[[[ half saved", "the old limit": sized("4MiB")} {
+		t.Run(name, func(t *testing.T) {
+			daemon := startDaemon(t, sluice.Options{TOML: sized("4MiB")})
+			must(t, daemon.Stop())
+
+			must(t, daemon.Configure(sized("1GiB")))
+			daemon.UseBinary(released)
+			must(t, daemon.Start())
+			accessRun(t, daemon, "reload") // it has kept its last good copy by then
+			fleet := load.NewFleet("factory", 2)
+			publishMiB(t, daemon, fleet, 2, 10)
+			must(t, daemon.Stop())
+
+			daemon.UseBinary(binary)
+			wantCheckToRefuse(t, daemon, sized("4MiB"))
+			must(t, daemon.Configure(toml))
+			for range 2 { // the second start goes by what the first has stored
+				must(t, daemon.Start())
+				wantProblem(t, daemon, "the config was refused")
+				publishMiB(t, daemon, fleet, 2, 1)
+				wantRecords(t, daemon, "telemetry", fleet.Acked())
+				must(t, daemon.Stop())
+			}
+		})
+	}
+}
+
+func TestADamagedCopyOfTheLastConfigIsReportedAndHidesNoRemoval(t *testing.T) {
+	t.Parallel()
+	broker := startKafka(t)
+	sized := func(size string) string {
+		return forwarding(broker.Link.Addr(), "at_least_once", "when_full = 'drop_oldest'\nmax_size = '"+size+"'")
+	}
+	daemon := startDaemon(t, sluice.Options{TOML: sized("4MiB")})
+	awaitLastGood(t, daemon)
+	broker.Link.Cut()
+	awaitStatus(t, daemon, "the link to be down", func(s sluice.Status) bool { return s.Uplinks[0].State == "down" })
+	edit(t, daemon, sized("1GiB"))
+	fleet := load.NewFleet("factory", 2)
+	publishMiB(t, daemon, fleet, 2, 10)
+	must(t, daemon.Stop())
+	must(t, os.Truncate(filepath.Join(daemon.DataDir, "last-run", "manifest.json"), 10))
+
+	wantCheckToRefuse(t, daemon, sized("4MiB"))
+	must(t, daemon.Configure("[[[ half saved"))
+	must(t, daemon.Start())
+	wantProblem(t, daemon, "the config that ran last cannot be used")
+	publishMiB(t, daemon, fleet, 2, 1)
+	wantRecords(t, daemon, "telemetry", fleet.Acked())
+}
