@@ -167,7 +167,7 @@ retain = true
 	p := newPlant(t, fmt.Sprintf(config, "json.ok"), nil)
 	p.sluice("pub", "jobs/1", "plain").expect(t, 0)
 	p.sluice("tables", "rows", "--namespace", "office").expect(t, 0, "last", "plain")
-	p.await("the dead letter", func(s daemon.Status) bool { return s.Routes[0].DeadLetters == 1 && s.Routes[0].Backlog == 0 })
+	p.awaitDeadLetter()
 	p.sluice("routes").expect(t, 0, "labels has dead letters in queue failed; the last failed at where: the payload is not JSON")
 
 	p.replace("sluice.toml", testConfig+fmt.Sprintf(config, "true"))

@@ -3,9 +3,17 @@ package cli
 import (
 	"strings"
 	"testing"
+
+	"github.com/sluice-mq/sluice/daemon"
 )
 
 const scanning = "[routes.scans]\nfrom = ['scan/#']\nto = 'seen'\nstage = [{where = 'json.ok'}, {deduplicate = {by = 'payload', window = '1m'}}]\n"
+
+// awaitDeadLetter follows a publish, whose ack says only that the route's inbox has the message.
+func (p *plant) awaitDeadLetter() {
+	p.Helper()
+	p.await("the dead letter", func(s daemon.Status) bool { return s.Routes[0].DeadLetters == 1 && s.Routes[0].Backlog == 0 })
+}
 
 func TestPubAndTailSayWhatARouteDid(t *testing.T) {
 	t.Parallel()
@@ -13,6 +21,7 @@ func TestPubAndTailSayWhatARouteDid(t *testing.T) {
 	if said := p.sluice("pub", "scan/1", "n/a").expect(t, 0, "taken by route scans").stdout; strings.Contains(said, "stored in no") {
 		t.Errorf("it said %s", said)
 	}
+	p.awaitDeadLetter()
 	p.sluice("tail", "--stream", "routes.dead", "--no-follow").expect(t, 0, "scan/1 n/a (dead letter: scans: where: the payload is not JSON)")
 }
 
@@ -29,6 +38,7 @@ func TestRequeueSaysWhyADeadLetterStays(t *testing.T) {
 	t.Parallel()
 	p := newPlant(t, scanning+"dead_letter = 'failed'\n[queues.failed]\n", nil)
 	p.sluice("pub", "scan/1", "n/a").expect(t, 0)
+	p.awaitDeadLetter()
 	p.sluice("queues", "requeue", "failed", "--yes").expect(t, 0, "requeued: 0; only a dead letter that came from a Queue")
 	p.sluice("queues", "peek", "failed").expect(t, 0, "n/a")
 }
