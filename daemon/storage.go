@@ -23,9 +23,9 @@ import (
 // Keys in the state.
 const (
 	configKey = "config"
-	// retainedKey repeats configKey. They differ after an earlier release, which keeps no Retention, has run another config.
-	retainedKey = "retention-config"
-	idKey       = "gateway"
+	// retentionConfigKey repeats configKey. They differ after an earlier release, which keeps no Retention, has run another config.
+	retentionConfigKey = "retention-config"
+	idKey              = "gateway"
 )
 
 // A DatabaseStatus is the condition of the mysql engine.
@@ -113,7 +113,7 @@ func (f *dataFolder) noteStart(c *config.Config) {
 func (d *Daemon) noteDigest(c *config.Config) {
 	digest := []byte(c.Digest())
 	d.storage.State.Put(configKey, digest)
-	d.storage.State.Put(retainedKey, digest)
+	d.storage.State.Put(retentionConfigKey, digest)
 }
 
 func (f *dataFolder) report(s *Status) {

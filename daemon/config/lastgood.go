@@ -90,7 +90,7 @@ func (c *Config) Remember(dataDir string) error {
 // force while the config itself is refused. One that is bad keeps its copy.
 func (c *Config) RememberAccounts(dataDir string) (err error) {
 	for _, folder := range []string{lastRunFolder, lastGoodFolder} {
-		if texts, unusable := readManifest(dataDir, c.File, folder).texts(); unusable == nil {
+		if texts, _ := readManifest(dataDir, c.File, folder).texts(); texts[c.File] != nil { // another copy may be damaged, and the set still run
 			addIfSound(texts, c.Auth.PasswordFile, passwd.Parse)
 			addIfSound(texts, c.Auth.ACLFile, acl.Parse)
 			err = errors.Join(err, keep(dataDir, c.File, folder, texts))
@@ -164,7 +164,7 @@ func (m *manifest) removeUnusedCopies() error {
 	return err
 }
 
-// texts reads the copies, by path. One that is damaged may well parse, and then store nothing, so it leaves the manifest.
+// texts reads the copies, by path. One that is damaged may well parse, and then store nothing, so m forgets it.
 func (m *manifest) texts() (_ map[string][]byte, damage error) {
 	if m == nil {
 		return nil, fmt.Errorf("no copy of the config: %w", fs.ErrNotExist)

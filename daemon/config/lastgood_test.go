@@ -158,3 +158,20 @@ func TestDamagedCopyOfAnACLFileMattersOnlyOnceTheFileIsBad(t *testing.T) {
 		t.Errorf("with the file gone too, loading gives %v", err)
 	}
 }
+
+func TestAccountsAreRenewedBesideADamagedCopy(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const wide, narrow = "topic read #\n", "topic read a\n"
+	write(t, "acl", wide)
+	write(t, "passwd", "# nobody\n")
+	r := remembered{t, mustLoad(t, "[auth]\nacl_file = 'acl'\npassword_file = 'passwd'"), t.TempDir()}
+	r.must(r.config.Remember(r.dataDir))
+	r.must(os.Truncate(r.lastRun(hashOf([]byte("# nobody\n"))), 0))
+
+	write(t, "acl", narrow)
+	r.must(r.config.RememberAccounts(r.dataDir))
+	texts, damage := readManifest(r.dataDir, r.config.File, lastRunFolder).texts()
+	if got := string(texts[string(r.config.Auth.ACLFile)]); got != narrow || damage != nil {
+		t.Errorf("the copy of the ACL is %q, and the damage is %v", got, damage)
+	}
+}
