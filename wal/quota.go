@@ -50,6 +50,7 @@ type Quota struct {
 
 	stored atomic.Int64
 	used   atomic.Int64 // stored and admitted
+	wanted atomic.Int64 // see Log.Room
 	full   stall
 	// reclaiming orders the calls to reclaim.
 	reclaiming sync.Mutex
@@ -134,6 +135,17 @@ func (q *Quota) Charge(bytes int64) {
 
 // PieceBytes is about how much one Trim frees.
 func (q *Quota) PieceBytes() int64 { return q.limits.Load().piece }
+
+// fits reports whether so many more bytes are within the cap.
+func (q *Quota) fits(bytes int64) bool { return q.Used()+bytes <= q.limits.Load().usable }
+
+func (q *Quota) errFull() error {
+	return CapError(q.name + " is full; try again later, or raise its max_size")
+}
+
+func (q *Quota) errTooLarge(bytes int64) error {
+	return SizeError{CapError(fmt.Sprintf("a publish of %d bytes is too large for %s; raise its max_size", bytes, q.name))}
+}
 
 func (q *Quota) isRemote() bool {
 	return slices.ContainsFunc(q.logs, func(l *Log) bool { return l.at().remote != nil })
@@ -239,17 +251,17 @@ func reserve(w *Write, e *Entry) (time.Time, error) {
 	}
 	if usable := q.limits.Load().usable; used > usable {
 		if whole := w.bytesUnder(q); whole > usable/2 {
-			return time.Time{}, SizeError{CapError(fmt.Sprintf("a publish of %d bytes is too large for %s; raise its max_size", whole, q.name))}
+			return time.Time{}, q.errTooLarge(whole)
 		}
 		if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= usable }) {
-			return q.full.mark(), CapError(q.name + " is full; try again later, or raise its max_size")
+			return q.full.mark(), q.errFull()
 		}
 	}
 	q.full.clear()
 	if !h.durable || q.essential {
 		return time.Time{}, nil
 	}
-	if !s.volume.fits() && !s.freeDisk(s.fitsNow) && !q.reclaimUntil(DiskFull, s.fitsNow) {
+	if !s.volume.fitsAsMeasured(0) && !s.freeDisk(s.fitsNow) && !q.reclaimUntil(DiskFull, s.fitsNow) {
 		s.volume.space.refused.Store(bytes)
 		return s.volume.space.short.mark(), s.errDiskFull()
 	}
@@ -285,12 +297,16 @@ func (s *Store) fitsNow() bool { return s.volume.Fits(0) }
 
 // freeDisk takes back what can go without loss, until enough holds.
 func (s *Store) freeDisk(enough func() bool) bool {
-	s.mu.Lock()
-	quotas := s.quotas
-	s.mu.Unlock()
-	return enough() || slices.ContainsFunc(quotas, func(q *Quota) bool {
+	return enough() || slices.ContainsFunc(s.openQuotas(), func(q *Quota) bool {
 		return !q.essential && q.reclaimUntil(DiskLow, enough)
 	})
+}
+
+// openQuotas gives a list that is never changed.
+func (s *Store) openQuotas() []*Quota {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.quotas
 }
 
 // watchDisk notices a disk that fills or empties while nothing is being written.
@@ -302,6 +318,10 @@ func (s *Store) watchDisk() {
 		case <-tick.C:
 			s.volume.maintainReserve()
 			s.freeDisk(func() bool { return s.fitsNow() && !s.volume.isFull() })
+		case <-s.roomWanted:
+			for _, q := range s.openQuotas() {
+				q.makeWantedRoom()
+			}
 		case <-s.stop:
 			return
 		}

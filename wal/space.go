@@ -41,9 +41,9 @@ func (v *Volume) Fits(bytes int64) bool {
 	return v.measure()-v.space.promised.Load()-bytes >= floorBytes
 }
 
-// fits reports whether all that was admitted can be written, by the last measure.
-func (v *Volume) fits() bool {
-	return v.Free()-v.space.promised.Load() >= floorBytes
+// fitsAsMeasured is Fits by the last measure.
+func (v *Volume) fitsAsMeasured(bytes int64) bool {
+	return v.Free()-v.space.promised.Load()-bytes >= floorBytes
 }
 
 // isFull reports whether messages like the last would be refused.

@@ -59,11 +59,13 @@ type Store struct {
 	options Options
 	repairs []Repair
 
-	wake    worker.Signal // to the committer
-	stop    chan struct{}
-	workers sync.WaitGroup
-	failing stall
-	turns   atomic.Uint64
+	wake worker.Signal // to the committer
+	// roomWanted tells watchDisk that a Quota has been asked for room that it lacks.
+	roomWanted worker.Signal
+	stop       chan struct{}
+	workers    sync.WaitGroup
+	failing    stall
+	turns      atomic.Uint64
 	// opening orders the making and deleting of Logs, and is taken before mu.
 	opening sync.Mutex
 	// Guarded by opening, as is options.Ends, and by the Log's name. move.go explains them.
@@ -103,16 +105,17 @@ func Open(v *Volume, o Options) (*Store, error) {
 	o.Syncers = cmp.Or(o.Syncers, 4)
 	o.Ends = maps.Collect(maps.All(o.Ends)) // a copy that is never nil
 	s := &Store{
-		volume:    v,
-		options:   o,
-		wake:      worker.NewSignal(),
-		stop:      make(chan struct{}),
-		moving:    map[string]bool{},
-		stale:     map[string]Engine{},
-		logs:      map[string]*Log{},
-		unsettled: map[*Log]struct{}{},
-		filling:   newRound(),
-		closed:    v.readOnly,
+		volume:     v,
+		options:    o,
+		wake:       worker.NewSignal(),
+		roomWanted: worker.NewSignal(),
+		stop:       make(chan struct{}),
+		moving:     map[string]bool{},
+		stale:      map[string]Engine{},
+		logs:       map[string]*Log{},
+		unsettled:  map[*Log]struct{}{},
+		filling:    newRound(),
+		closed:     v.readOnly,
 	}
 	if !v.readOnly {
 		v.maintainReserve()
