@@ -56,7 +56,7 @@ func (h *hardware) startInput(c config.Input) {
 	}
 	status := &InputStatus{Name: c.Name}
 	h.update(func() { h.inputs = append(h.inputs, status) })
-	dropped := h.d.storage.Losses.Counter("input "+c.Name, loss.Dropped)
+	dropped := h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.NoRoom)
 	watched, done := context.WithCancel(context.Background())
 
 	var changes chan statePayload

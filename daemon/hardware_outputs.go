@@ -51,7 +51,7 @@ func (o *output) Deliver(m *router.Message, _ []*router.Binding) {
 		return
 	}
 	if on, ok := parseCommand(m.Payload); ok {
-		o.ignore(loss.Dropped, pushNewest(o.commands, on))
+		o.ignore(loss.NoRoom, pushNewest(o.commands, on))
 	} else {
 		o.invalid.Send()
 		o.ignore(loss.Invalid, 1)
@@ -60,7 +60,7 @@ func (o *output) Deliver(m *router.Message, _ []*router.Binding) {
 
 func (o *output) ignore(cause loss.Cause, messages uint64) {
 	if messages > 0 {
-		o.hardware.d.storage.Losses.Counter("output "+o.status.Name, cause).Add(messages)
+		o.hardware.d.storage.Losses.Counter("output "+o.status.Name, loss.Lost, cause).Add(messages)
 		o.hardware.update(func() { o.status.Ignored += messages })
 	}
 }

@@ -225,7 +225,8 @@ func TestOutputFollowsItsTopicAndFallsBackToSafe(t *testing.T) {
 		c.gateway.Send("out/fan", "off")
 		c.pass(2 * time.Second)
 		c.want("status", c.d.Status().Hardware.Outputs, []OutputStatus{{"fan", false, 0}, {"horn", true, 1}})
-		c.want("losses", c.d.Status().Losses, "[{output horn invalid 1}]")
+		losses := c.d.Status().Losses
+		c.want("losses", fmt.Sprint(len(losses), losses[0].Kind, losses[0].Count), "1 {output horn lost invalid} 1")
 		c.want("warned", strings.Contains(c.gateway.Log(), "send on or off"), true)
 		c.gateway.Send("out/horn", "on")
 		c.pass(2 * time.Second)

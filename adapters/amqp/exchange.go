@@ -57,7 +57,7 @@ func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
 	}
 	v := &vhost{
 		used: map[string]bool{}, exchanges: map[string]exchange{},
-		invalid: s.LossCounter(n, "publishers", loss.Invalid),
+		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid),
 	}
 	for name, value := range stored {
 		var x exchange

@@ -142,7 +142,7 @@ func Start(o Options) (*Bridge, error) {
 		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
 		inwardFault: link.NewFault(log, "inward", "cannot store the remote's messages, which are left waiting there", "taking the remote's messages again"),
 	}
-	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Invalid), b.link.NewBackoff(maxDelay)
+	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Lost, loss.Invalid), b.link.NewBackoff(maxDelay)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {
 			b.Close()

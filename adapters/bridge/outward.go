@@ -76,7 +76,7 @@ func (b *Bridge) addForward(o Forward) error {
 	if err != nil {
 		return err
 	}
-	f := &forwarder{Forward: shared, options: o, expired: b.storage.Losses.Counter(b.Where, loss.Expired)}
+	f := &forwarder{Forward: shared, options: o, expired: b.storage.Losses.Counter(b.Where, loss.Lost, loss.Expired)}
 	for _, shard := range f.Shards() {
 		b.senders = append(b.senders, &sender{Sender: forward.NewSender[*pending](shard, f.NewPause(maxDelay)), forward: f, shard: shard})
 	}

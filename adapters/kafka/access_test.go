@@ -111,7 +111,7 @@ func TestAConsumerPassesOverWhatItMayNotRead(t *testing.T) {
 		dropped += c.Dropped
 	}
 	equal(t, "records counted as dropped", dropped, uint64(len(messages)-1))
-	equal(t, "lost", r.lost(), fmt.Sprint("kafka consumers without the right dropped ", dropped))
+	equal(t, "lost", r.lost(), fmt.Sprint("kafka consumers denied ", dropped))
 	equal(t, "warnings", strings.Count(r.Log(), "passing over records\" topic=factory/secret"), 1)
 }
 

@@ -293,5 +293,5 @@ func TestOnlyRecordsThatTheRouterNeverSawAreTheListenersLosses(t *testing.T) {
 	wantCode(t, "a forbidden topic", p.produce("other", numbered(-1, -1, 0, 1)).ErrorCode, kerr.TopicAuthorizationFailed)
 	p.wantOffset("plant", numbered(7, 0, 0, 1), 0)
 	wantCode(t, "a gap", p.produce("plant", numbered(7, 0, 5, 3)).ErrorCode, kerr.OutOfOrderSequenceNumber)
-	equal(t, "lost", r.lost(), "kafka producers refused 3")
+	equal(t, "lost", r.lost(), "kafka producers invalid 3")
 }

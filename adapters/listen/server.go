@@ -98,8 +98,8 @@ func NewServer(o Options, p Protocol) *Server {
 
 // LossCounter counts what is lost in the protocol's own code, at a place such as "mqtt publishers".
 // Whatever the router, storage or an ACL refuses is counted there.
-func (s *Server) LossCounter(n *namespace.Namespace, who string, cause loss.Cause) *loss.Counter {
-	return n.Storage().Losses.Counter(strings.ToLower(s.protocol.Name)+" "+namespace.Qualified(n.Name(), who), cause)
+func (s *Server) LossCounter(n *namespace.Namespace, who string, outcome loss.Outcome, cause loss.Cause) *loss.Counter {
+	return n.Storage().Losses.Counter(strings.ToLower(s.protocol.Name)+" "+namespace.Qualified(n.Name(), who), outcome, cause)
 }
 
 // Context ends when Close begins.

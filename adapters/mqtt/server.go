@@ -134,7 +134,7 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	sessions, err := session.Open(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
 	return &tenant{
 		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
-		invalid: s.LossCounter(n, "publishers", loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Expired),
+		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Lost, loss.Expired),
 	}, err
 }
 

@@ -96,7 +96,7 @@ func realmOf(n *namespace.Namespace) *realm {
 	if r := namespace.Part[*realm](n); r != nil {
 		return r
 	}
-	denied := n.Storage().Losses.Counter(namespace.Qualified(n.Name(), "publishers without the right"), loss.Refused)
+	denied := n.Storage().Losses.Counter(namespace.Qualified(n.Name(), "publishers"), loss.Refused, loss.Denied)
 	return namespace.Attach(n, &realm{namespace: n, denied: denied})
 }
 

@@ -1,5 +1,5 @@
-// Package loss counts the Messages that did not get where they were bound, by place and cause.
-// Whatever refuses, drops or skips a Message counts it on a Counter, and every view reads the Totals.
+// Package loss keeps the account of the Messages that did not get where they were bound, by place, outcome
+// and cause. Whatever refuses, drops or skips a Message counts it on a Counter, and every view reads the Account.
 package loss
 
 import (
@@ -7,77 +7,56 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
-// A Cause says what became of a Message.
-type Cause string
-
-// The Causes.
-const (
-	// Refused Messages were not acknowledged, so their sender may try again.
-	Refused Cause = "refused"
-	// NotStored Messages asked for no ack, and reached only live subscribers.
-	NotStored Cause = "not_stored"
-	// Dropped Messages were pushed out or passed over for want of room.
-	Dropped Cause = "dropped"
-	// Expired Messages outlived their time before they were delivered.
-	Expired Cause = "expired"
-	// DeadLettered Messages failed, and are kept in a dead-letter Stream or Queue.
-	DeadLettered Cause = "dead_lettered"
-	// SetAside records were rejected by a remote, and are kept for an operator.
-	SetAside Cause = "set_aside"
-	// Invalid ones could not be made into a Message, or sent as one.
-	Invalid Cause = "invalid"
-	// Missed records were deleted at their source before they were read.
-	Missed Cause = "missed"
-	// Damaged records could not be read back from storage.
-	Damaged Cause = "damaged"
-)
-
-// A Total is all that one place has lost to one Cause.
+// A Total is all that was ever counted of one Kind.
 type Total struct {
-	Where string `json:"where"`
-	Cause Cause  `json:"cause"`
+	Kind
 	Count uint64 `json:"count"`
+	// First and Last are zero if the wall clock was not set at the time.
+	First time.Time `json:"first,omitzero"`
+	Last  time.Time `json:"last,omitzero"`
 }
 
-type key struct {
-	where string
-	cause Cause
-}
-
-// Totals hold a gateway's losses. The zero value is ready.
-type Totals struct {
+// An Account holds a gateway's losses. The zero value is ready.
+type Account struct {
 	mu     sync.Mutex
-	counts map[key]*atomic.Uint64
+	counts map[Kind]*atomic.Uint64
 }
 
 // Counter returns a new Counter that adds to the Total of a place, such as "queue jobs".
 // A Total is kept for good, so what clients make and name must share one place.
-func (t *Totals) Counter(where string, cause Cause) *Counter {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	k := key{where, cause}
-	if t.counts[k] == nil {
-		if t.counts == nil {
-			t.counts = map[key]*atomic.Uint64{}
-		}
-		t.counts[k] = new(atomic.Uint64)
+func (a *Account) Counter(where string, outcome Outcome, causes ...Cause) *Counter {
+	if len(causes) == 0 { // until the Table gives its Outcome
+		outcome, causes = Lost, []Cause{Cause(outcome)}
 	}
-	return &Counter{total: t.counts[k]}
+	cause := causes[0]
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	k := Kind{where, outcome, cause}
+	if a.counts[k] == nil {
+		if a.counts == nil {
+			a.counts = map[Kind]*atomic.Uint64{}
+		}
+		a.counts[k] = new(atomic.Uint64)
+	}
+	return &Counter{total: a.counts[k]}
 }
 
 // List returns the Totals above zero, in the order of their places.
-func (t *Totals) List() []Total {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (a *Account) List() []Total {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	list := []Total{}
-	for k, count := range t.counts {
+	for k, count := range a.counts {
 		if n := count.Load(); n > 0 {
-			list = append(list, Total{k.where, k.cause, n})
+			list = append(list, Total{Kind: k, Count: n})
 		}
 	}
-	slices.SortFunc(list, func(a, b Total) int { return cmp.Or(cmp.Compare(a.Where, b.Where), cmp.Compare(a.Cause, b.Cause)) })
+	slices.SortFunc(list, func(a, b Total) int {
+		return cmp.Or(cmp.Compare(a.Where, b.Where), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Cause, b.Cause))
+	})
 	return list
 }
 
@@ -87,7 +66,7 @@ type Counter struct {
 	total *atomic.Uint64
 }
 
-// Add counts lost Messages.
+// Add counts Messages.
 func (c *Counter) Add(n uint64) {
 	c.own.Add(n)
 	c.total.Add(n)

@@ -200,7 +200,7 @@ func (s *Set[O, D]) deleteStale(name string) {
 	case err != nil:
 		st.Logger.Warn("cannot delete a "+s.kind.Title()+" that was not to outlast a restart", kind, name, "cause", err)
 	case dropped > 0:
-		st.Losses.Counter(s.Place(Spec{Created: true}), loss.Dropped).Add(dropped)
+		st.Losses.Counter(s.Place(Spec{Created: true}), loss.Lost, loss.SessionEnded).Add(dropped)
 		st.Logger.Warn("a "+s.kind.Title()+" that was not to outlast a restart still had messages", "event", kind+"_loss", kind, name, "dropped", dropped)
 	}
 }

@@ -40,7 +40,7 @@ func New(st *storage.Storage, name string, limits topic.Limits) *Namespace {
 	where := Qualified(name, "publishers")
 	n.router = router.New(router.Options{
 		Store: st.Store, Clock: st.Clock, Limits: limits,
-		Refused: st.Losses.Counter(where, loss.Refused), NotStored: st.Losses.Counter(where, loss.NotStored),
+		Refused: st.Losses.Counter(where, loss.Refused, loss.NoRoom), NotStored: st.Losses.Counter(where, loss.Lost, loss.NoRoom),
 	})
 	n.parts.Store(new([]any))
 	return n

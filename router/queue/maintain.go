@@ -71,8 +71,9 @@ type losses struct{ expired, undeliverable, dropped, damaged, deadLettered *loss
 func (q *Queue) initLosses() {
 	where, all := q.set.Place(q.Options().Spec()), &q.storage.Losses
 	q.losses = losses{
-		expired: all.Counter(where, loss.Expired), undeliverable: all.Counter(where, loss.Dropped), dropped: all.Counter(where, loss.Dropped),
-		damaged: all.Counter(where, loss.Damaged), deadLettered: all.Counter(where, loss.DeadLettered),
+		expired: all.Counter(where, loss.Lost, loss.Expired), undeliverable: all.Counter(where, loss.Lost, loss.Rejected),
+		dropped: all.Counter(where, loss.Lost, loss.NoRoom), damaged: all.Counter(where, loss.Lost, loss.Damaged),
+		deadLettered: all.Counter(where, loss.SetAside, loss.Rejected),
 	}
 }
 

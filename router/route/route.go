@@ -79,7 +79,7 @@ func Open(home, away *namespace.Namespace, o Options, namesake *Route) (_ *Route
 	if namesake != nil && namesake.home == home {
 		r.counters = namesake.counters
 	} else {
-		r.counters = &counters{dead: r.storage.Losses.Counter("route "+namespace.Qualified(home.Name(), o.Name), loss.DeadLettered)}
+		r.counters = &counters{dead: r.storage.Losses.Counter("route "+namespace.Qualified(home.Name(), o.Name), loss.SetAside, loss.Rejected)}
 	}
 	r.pipeline, err = newPipeline(&r.options, home.Limits(), r)
 	for filter := range r.filters {

@@ -127,8 +127,8 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	if n.Name() != namespace.Default {
 		where += " " + n.Name()
 	}
-	k.dropped, k.damaged = st.Losses.Counter(where, loss.Dropped), st.Losses.Counter(where, loss.Damaged)
-	k.timedOut = st.Losses.Counter(where, loss.Expired)
+	k.dropped, k.damaged = st.Losses.Counter(where, loss.Lost, loss.NoRoom), st.Losses.Counter(where, loss.Lost, loss.Damaged)
+	k.timedOut = st.Losses.Counter(where, loss.Lost, loss.Expired)
 	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
 	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
 	recent, generations := k.findShards()

@@ -51,7 +51,7 @@ type Storage struct {
 	Control *control.Map
 	Clock   *clock.Clock
 	Logger  *slog.Logger
-	Losses  loss.Totals
+	Losses  loss.Account
 
 	// unopened are the ends in the state whose Shards this run has yet to see.
 	unopened   map[string]uint64
@@ -71,7 +71,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 		o.Store.Ends[key], _ = binary.Uvarint(value)
 	}
 	o.Store.Unclean = s.State.Get(runningKey) != nil
-	refused, notStored := s.Losses.Counter("storage", loss.Refused), s.Losses.Counter("storage", loss.NotStored)
+	refused, notStored := s.Losses.Counter("storage", loss.Refused, loss.DiskFault), s.Losses.Counter("storage", loss.Lost, loss.DiskFault)
 	o.Store.OnFailed = func(awaited, lazy uint64) {
 		refused.Add(awaited)
 		notStored.Add(lazy)

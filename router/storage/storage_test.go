@@ -58,7 +58,7 @@ func TestWritesThatFailAfterTheyWereAcceptedAreCountedAsLosses(t *testing.T) {
 		t.Fatalf("Append gave %v, and its Ticket %v", err, ticket.Wait())
 	}
 	_ = st.Store.Stats() // it waits until the failure is noted
-	if got, want := st.Losses.List(), []loss.Total{{Where: "storage", Cause: loss.Refused, Count: 1}}; !slices.Equal(got, want) {
+	if got, want := st.Losses.List(), (loss.Kind{Where: "storage", Outcome: loss.Refused, Cause: loss.DiskFault}); len(got) != 1 || got[0].Kind != want || got[0].Count != 1 {
 		t.Errorf("the losses are %v", got)
 	}
 }

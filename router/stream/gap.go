@@ -36,10 +36,10 @@ const (
 )
 
 // lossOf leaves out SetAside, which the reader counts.
-var lossOf = map[Cause]loss.Cause{Dropped: loss.Dropped, Damaged: loss.Damaged, Missing: loss.Missed}
+var lossOf = map[Cause]loss.Cause{Dropped: loss.NoRoom, Damaged: loss.Damaged, Missing: loss.Missing}
 
 func (c *Cursor) countLoss(cause loss.Cause, records uint64) {
-	c.stream.storage.Losses.Counter(c.stream.place+", for "+c.name, cause).Add(records)
+	c.stream.storage.Losses.Counter(c.stream.place+", for "+c.name, loss.Lost, cause).Add(records)
 }
 
 // A Gap declares that records of a Shard may never reach a reader. Some may have

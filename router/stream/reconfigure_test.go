@@ -160,7 +160,7 @@ func TestAFullStreamKeepsWhatAReaderThatLeftHadSetAside(t *testing.T) {
 			t.Errorf("%v, and %d are left", err, stream.CountAside(g.Storage(), "default", "s"))
 		}
 		losses := g.Storage().Losses.List()
-		if len(losses) != 2 || losses[0].Where != "stream s, for other" || losses[0].Cause != loss.Dropped {
+		if len(losses) != 2 || losses[0].Where != "stream s, for other" || losses[0].Cause != loss.NoRoom {
 			t.Errorf("the losses are %+v", losses)
 		}
 	})

@@ -112,7 +112,7 @@ func (s *Stream) dropForDisk() bool {
 	if !s.trim(shard, cut) {
 		return false
 	}
-	s.storage.Losses.Counter(s.place, loss.Dropped).Add(cut - min(first, cut))
+	s.storage.Losses.Counter(s.place, loss.Lost, loss.NoRoom).Add(cut - min(first, cut))
 	s.dropping.Do(func() {
 		s.storage.Logger.Warn("the disk is full, so a Stream that a client made is giving up its oldest records",
 			"event", "drop", "namespace", s.namespace, "stream", s.name)

@@ -120,7 +120,7 @@ func OpenSet(st *storage.Storage, o Options) (*Set, error) {
 	if o.Namespace != "default" {
 		where += " " + o.Namespace
 	}
-	s.timedOut, s.damaged = st.Losses.Counter(where, loss.Expired), st.Losses.Counter(where, loss.Damaged)
+	s.timedOut, s.damaged = st.Losses.Counter(where, loss.Lost, loss.Expired), st.Losses.Counter(where, loss.Lost, loss.Damaged)
 	s.worker = worker.New(worker.Options{Every: min(time.Second, o.CheckEvery/2, o.Timeout/2)}, s.maintain)
 	return s, nil
 }

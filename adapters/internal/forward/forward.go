@@ -23,7 +23,7 @@ type Options struct {
 	Gateway string
 	// Reader names the link's Cursor, and Where is the link's place in the Losses.
 	Reader, Where string
-	Losses        *loss.Totals
+	Losses        *loss.Account
 	// A higher Priority goes first.
 	Priority int
 	// LogEachCause logs each new reason for a pause, and not only the first.
@@ -55,7 +55,7 @@ func Open(s *stream.Stream, o Options) (*Forward, error) {
 	}
 	return &Forward{
 		Namespace: so.Namespace, Name: so.Name, Priority: o.Priority, Cursor: cursor, Aside: s.OpenAside(o.Reader), options: o,
-		SetAside: o.Losses.Counter(o.Where, loss.SetAside),
+		SetAside: o.Losses.Counter(o.Where, loss.SetAside, loss.Rejected),
 		paused: link.Fault{
 			LogCause: func(cause string) {
 				o.Link.Log.Warn("a forward is paused, and keeps its backlog", "event", "forward", "stream", so.Name, "cause", cause)

@@ -23,7 +23,7 @@ func openForward(t *testing.T) (*Forward, *Sender[*sentRecord], []wal.Record) {
 	}
 	l := link.New(link.Options{Log: g.Storage().Logger})
 	t.Cleanup(l.Close)
-	f, err := Open(all, Options{Link: l, Gateway: "g", Reader: "out", Where: "uplink out", Losses: new(loss.Totals)})
+	f, err := Open(all, Options{Link: l, Gateway: "g", Reader: "out", Where: "uplink out", Losses: new(loss.Account)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -67,7 +67,7 @@ func TestRecordThatIsSetAsideTwiceIsOneLoss(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got := f.options.Losses.List(); !slices.Equal(got, []loss.Total{{Where: "uplink out", Cause: loss.SetAside, Count: 2}}) || f.Aside.Span().Len() != 2 {
+	if got := f.options.Losses.List(); len(got) != 1 || got[0].Kind != (loss.Kind{Where: "uplink out", Outcome: loss.SetAside, Cause: loss.Rejected}) || got[0].Count != 2 || f.Aside.Span().Len() != 2 {
 		t.Errorf("losses %v, and %d kept", got, f.Aside.Span().Len())
 	}
 }

@@ -98,7 +98,8 @@ func Start(o Options) *Downlink {
 	where := "downlink " + o.Uplink + "/" + namespace.Qualified(o.Handle.Namespace().Name(), o.Topic)
 	d := &Downlink{
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), lags: map[int32]int64{},
-		expired: st.Losses.Counter(where, loss.Expired), refused: st.Losses.Counter(where, loss.Invalid), missed: st.Losses.Counter(where, loss.Missed),
+		expired: st.Losses.Counter(where, loss.Lost, loss.Expired), refused: st.Losses.Counter(where, loss.Lost, loss.Invalid),
+		missed: st.Losses.Counter(where, loss.Lost, loss.Missing),
 		stateFault: link.NewFault(log, "state_topic",
 			"a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it", ""),
 	}
