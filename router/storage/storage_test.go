@@ -2,7 +2,6 @@ package storage_test
 
 import (
 	"encoding/json"
-	"slices"
 	"syscall"
 	"testing"
 

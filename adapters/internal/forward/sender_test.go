@@ -2,7 +2,6 @@ package forward
 
 import (
 	"errors"
-	"slices"
 	"testing"
 
 	"github.com/sluice-mq/sluice/adapters/internal/link"
