@@ -40,6 +40,8 @@ func (d *Daemon) metrics(s *Status) *metrics.Page {
 	m.Add("process_goroutines", float64(s.Process.Goroutines), "Goroutines.")
 	for _, l := range s.Losses {
 		p.About("where", l.Where, "cause", string(l.Cause)).Add(string(l.Outcome)+"_messages_total", float64(l.Count), outcomeHelp[l.Outcome])
+		p.About("where", l.Where, "outcome", string(l.Outcome), "cause", string(l.Cause)).
+			Add("unacknowledged_messages", float64(l.Unacknowledged), "Messages that are a problem until sluice losses ack.")
 	}
 	for source := range each[metricsSource](d) {
 		source.metrics(s, p)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // populate gives each list one element and each pointer a value, and collects the numbers by path.
@@ -46,6 +47,9 @@ func scrape(t *testing.T, s *Status) string {
 func TestEachMetricThatIsUsedExists(t *testing.T) {
 	var s Status
 	populate(reflect.ValueOf(&s).Elem(), "", map[string]reflect.Value{})
+	for outcome := range outcomeHelp {
+		s.Losses = append(s.Losses, loss.Total{Kind: loss.Kind{Outcome: outcome}})
+	}
 	page := scrape(t, &s)
 	for _, file := range []string{"../monitoring/alerts.yml", "../monitoring/alerts_test.yml", "../monitoring/dashboard.json", "../docs/monitoring.md"} {
 		text, err := os.ReadFile(file)

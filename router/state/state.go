@@ -117,6 +117,13 @@ func (db *DB) BeforeSave(hook func()) {
 	db.hooks = append(db.hooks, hook)
 }
 
+// Changed reports whether a save has anything to write.
+func (db *DB) Changed() bool {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return len(db.changes) > 0
+}
+
 // Save writes the changes now. If that fails they are kept for the next try, and
 // the Volume has a fault until one succeeds.
 func (db *DB) Save() error {
@@ -153,10 +160,7 @@ func (db *DB) Save() error {
 func (db *DB) saveWhenDue() worker.Step {
 	pace, last := rate.NewLimiter(rate.Every(saveEvery), saveBurst), time.Now()
 	return func(context.Context, bool) error {
-		db.mu.Lock()
-		changed := len(db.changes) > 0
-		db.mu.Unlock()
-		if time.Since(last) >= maxUnsaved || changed && db.volume.PacingDelay() == 0 && pace.Allow() {
+		if time.Since(last) >= maxUnsaved || db.Changed() && db.volume.PacingDelay() == 0 && pace.Allow() {
 			_ = db.Save() // it notes its own failure
 			last = time.Now()
 		}

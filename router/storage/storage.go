@@ -94,7 +94,9 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 		return nil, errors.Join(fmt.Errorf("control Shard: %w", err), s.Store.Close(), s.State.Close())
 	}
 	s.report(used)
-	s.startClock(o.Wall)
+	past := loss.Past{Used: used, StateLost: s.State.Lost() != nil || used && s.State.Get(clockKey) == nil}
+	past.SavedAt = s.startClock(o.Wall)
+	s.Losses.Open(loss.Options{State: s.State, Stamp: s.Clock.Stamp, Logger: s.Logger, Past: past})
 	opened := time.Now()
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
@@ -131,13 +133,14 @@ func (s *Storage) report(used bool) {
 	}
 }
 
-func (s *Storage) startClock(wall func() time.Time) {
+// startClock returns the steady time that the state had.
+func (s *Storage) startClock(wall func() time.Time) (savedAt int64) {
 	var saved clock.Saved
 	_ = json.Unmarshal(s.State.Get(clockKey), &saved) // without it, the records give the time
 	s.Clock = clock.New(clock.Options{Saved: saved, Floor: s.Store.Time(), Wall: wall, OnStep: func(step time.Duration) {
 		s.Logger.Warn("the wall clock stepped", "event", "clock_step", "by", step.Round(time.Millisecond).String())
 	}})
-	saved = clock.Saved{}
+	savedAt, saved = saved.Steady, clock.Saved{}
 	s.State.BeforeSave(func() {
 		now := s.Clock.Save()
 		stopping := s.State.Get(runningKey) == nil
@@ -148,6 +151,7 @@ func (s *Storage) startClock(wall func() time.Time) {
 			s.State.Put(clockKey, value)
 		}
 	})
+	return savedAt
 }
 
 func (s *Storage) noteEnds(forgetOthers bool) {
@@ -187,6 +191,7 @@ func (s *Storage) Close() error {
 	s.stopMigrations()
 	s.Control.Close()
 	err := s.Store.Close()
+	s.Losses.Close() // last, since all that closes may count
 	if err == nil {
 		s.State.Put(runningKey, nil)
 	}

@@ -1,0 +1,92 @@
+package loss
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// maxStretches caps the list. Past it, the two oldest are joined.
+const maxStretches = 128
+
+// A Reason says why some Messages may not have been counted.
+type Reason string
+
+// The Reasons.
+const (
+	// UncleanStop is a crash, a power cut, or a stop on a disk that could not be written.
+	UncleanStop Reason = "unclean_stop"
+	// StateLost is a state file that was damaged or missing, and had the counts until then.
+	StateLost Reason = "state_lost"
+	// EarlierRelease is a release that kept no account.
+	EarlierRelease Reason = "earlier_release"
+)
+
+// A Stretch is a time in which the counts are only a lower bound.
+type Stretch struct {
+	// From is zero if it is not known. To is zero until the wall clock is set.
+	From   time.Time `json:"from,omitzero"`
+	To     time.Time `json:"to,omitzero"`
+	Reason Reason    `json:"reason"`
+}
+
+// A Past is what the data folder shows of earlier runs, apart from the Account.
+type Past struct {
+	Used, StateLost bool
+	// SavedAt is a steady time that every release renews in each run.
+	SavedAt int64
+}
+
+// noteStretch adds the one that ends with this start, if there is one.
+func (a *Account) noteStretch(last head, found bool) {
+	var reason Reason
+	switch past := a.options.Past; {
+	case past.StateLost:
+		reason, a.head.Reset = StateLost, true
+	case !found && past.Used, found && past.SavedAt > last.Steady:
+		reason = EarlierRelease
+	case last.Running:
+		reason = UncleanStop
+	default:
+		return
+	}
+	a.stretches = append(a.stretches, Stretch{From: timeOf(last.Wall), Reason: reason})
+	if s := a.stretches; len(s) > maxStretches {
+		s[0].To = cmp.Or(s[1].To, s[0].To)
+		a.stretches = slices.Delete(s, 1, 2)
+	}
+	a.stretchesChanged = true
+}
+
+// endStretches ends the open ones at this run's start. The wall clock is set.
+func (a *Account) endStretches(now moment) {
+	for i := len(a.stretches) - 1; i >= 0 && a.stretches[i].To.IsZero(); i-- {
+		s := &a.stretches[i]
+		s.To = timeOf(now.wallAt(a.startedAt))
+		if s.To.Before(s.From) { // the clock is behind
+			s.To = s.From
+		}
+		a.stretchesChanged = true
+	}
+}
+
+// Incomplete returns the Stretches, oldest first.
+func (a *Account) Incomplete() []Stretch {
+	a.lock()
+	defer a.mu.Unlock()
+	return append([]Stretch{}, a.stretches...)
+}
+
+// Reset reports whether earlier counts went with the state file, and no operator has acknowledged that.
+func (a *Account) Reset() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.head.Reset
+}
+
+// AcknowledgeReset ends what Reset reports. The Stretch stays. The caller saves the state.
+func (a *Account) AcknowledgeReset() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.head.Reset = false
+}
