@@ -18,16 +18,19 @@ const (
 	sweepEvery = 10 * time.Second
 	// maintainEvery is the pace of all that no commit sets off, such as tries on a failing disk.
 	maintainEvery = time.Second
+	// delayedAfter is how long a step may keep readers waiting before they are told so.
+	delayedAfter = 100 * time.Millisecond
 	// spareBytes is what compaction leaves free on the disk.
 	spareBytes = 1 << 20
 )
-
-var errRebuilding = errors.New("the key index is being rebuilt")
 
 // upkeep is what the Table's worker remembers between steps.
 type upkeep struct {
 	sealed, swept time.Time
 	sealErr       error
+	failed        failedRebuild
+	// overdue fires when a step has taken delayedAfter.
+	overdue *time.Timer
 	// fault is what the Volume is told while the index fails.
 	fault string
 }
@@ -35,21 +38,28 @@ type upkeep struct {
 // maintain is the step of the Table's worker.
 func (t *Table) maintain(ctx context.Context, _ bool) error {
 	u := &t.upkeep
+	u.overdue.Reset(delayedAfter)
+	defer t.endStep()
 	t.arrivals.settle(t.storage.Store)
-	err := t.catchUp(ctx)
+	err := t.openIndex(ctx)
+	if err == nil {
+		err = t.catchUp(ctx)
+	}
 	t.mu.Lock()
 	t.failure = nil
-	if !errors.Is(err, index.ErrDamaged) {
+	if u.failed.err != nil || !errors.Is(err, index.ErrDamaged) && !errors.Is(err, errIndexBusy) {
 		t.failure = err
 	}
+	failure := t.failure
+	t.failing.Store(err != nil)
 	sweep := t.sweepAt <= t.storage.Clock.Now() && time.Since(u.swept) >= sweepEvery
-	if t.whole && time.Since(u.sealed) >= sealEvery && (u.sealErr != nil || t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
-		u.sealed, u.sealErr = time.Now(), t.seal() // without it the next start rebuilds
-	}
-	if ctx.Err() == nil {
-		t.storage.Store.Volume().NoteOutcome(u.fault, cmp.Or(t.failure, u.sealErr))
-	}
+	t.announceIndex()
 	t.mu.Unlock()
+	t.sealIfDue()
+	if ctx.Err() == nil {
+		t.storage.Store.Volume().NoteOutcome(u.fault, cmp.Or(failure, u.sealErr))
+	}
+	t.searchShard(ctx)
 	t.wakeReaders()
 	if err == nil && sweep {
 		err, u.swept = t.sweep(ctx), time.Now()
@@ -57,7 +67,39 @@ func (t *Table) maintain(ctx context.Context, _ bool) error {
 	if err == nil && t.compact(ctx, false) {
 		t.worker.Wake()
 	}
+	if u.failed.err != nil {
+		return nil // it has its own pause, and searches must not wait for the worker's
+	}
 	return err
+}
+
+func (t *Table) sealIfDue() {
+	u := &t.upkeep
+	if time.Since(u.sealed) < sealEvery {
+		return
+	}
+	t.compacting.Lock()
+	defer t.compacting.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.whole && (u.sealErr != nil || t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
+		u.sealed, u.sealErr = time.Now(), t.seal() // without it the next start rebuilds
+		t.announceIndex()
+	}
+}
+
+// Delayed reports whether a Feed that has nothing may be waiting for more than a moment: for the
+// index, for a slow disk or for a publisher that is held back. Feeds are woken when that begins.
+func (t *Table) Delayed() bool { return t.overdue.Load() || t.failing.Load() }
+
+func (t *Table) noteOverdue() {
+	t.overdue.Store(true)
+	t.wakeReaders()
+}
+
+func (t *Table) endStep() {
+	t.upkeep.overdue.Stop()
+	t.overdue.Store(false)
 }
 
 // compact frees the oldest piece if enough of the Shard is dead, and reports
@@ -95,8 +137,8 @@ func (t *Table) worthCompacting(urgent bool) bool {
 func (t *Table) survivors(page *wal.Page) (copies []wal.Entry, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.whole {
-		return nil, errRebuilding
+	if !t.indexFree() {
+		return nil, errIndexBusy
 	}
 	if page.Damaged.Len() > 0 {
 		t.noteDamage(page.Damaged)

@@ -42,6 +42,7 @@ type reader struct {
 	after          string
 	page           wal.Page
 	unread         []wal.Record
+	search         *search
 
 	serial    uint64
 	unsettled map[uint64]struct{}
@@ -150,44 +151,55 @@ func (r *reader) fill(d *feed.Delivery, record wal.Record) bool {
 		r.terms.Allows(d.Message.Topic)
 }
 
-// indexReady reports whether the index covers the pass. The caller holds the Table's mu.
-func (r *reader) indexReady() (bool, error) {
+// advance finds the next row as nextRow does, in the index or else in the Shard. It
+// reports false if it must wait for the worker. The caller holds the Table's mu.
+func (r *reader) advance() (next row, last string, ready bool, err error) {
 	t := r.table
 	if t.closed.Load() {
-		return false, fmt.Errorf("%w: %s was closed", feed.ErrEnded, t.title)
+		return row{}, "", true, fmt.Errorf("%w: %s was closed", feed.ErrEnded, t.title)
 	}
 	if r.arrivals != 0 {
 		if t.arrivals.settled.Load() < r.arrivals {
 			t.worker.Wake()
-			return false, nil
+			return row{}, "", false, nil
 		}
 		r.arrivals, r.next = 0, t.log.Bounds().Next
 	}
 	// An index that is a page behind, as is usual, is not worth a wait.
-	if t.whole && t.indexed < r.next {
+	if t.indexFree() && t.indexed < r.next {
 		_, _ = t.step() // the Table meets the same error, and reports it
 	}
-	if t.whole && t.indexed >= r.next {
-		return true, nil
+	switch {
+	case t.indexFree() && t.indexed >= r.next:
+		r.endSearch()
+		next, last, err = r.nextRow()
+		return next, last, true, err
+	case t.failure == nil:
+		t.worker.Wake()
+		return row{}, "", false, nil
+	case t.retained:
+		return r.nextSearchedRow()
 	}
-	t.worker.Wake()
-	if t.failure != nil {
-		return false, fmt.Errorf("%s cannot be read: %w", t.title, t.failure)
-	}
-	return false, nil
+	// Not wrapped, as a reader must not start the rebuild again.
+	return row{}, "", true, fmt.Errorf("%s cannot be read: %s", t.title, t.failure.Error())
+}
+
+// covers reports whether the pass is for a row.
+func (r *reader) covers(candidate row) bool {
+	return r.low <= candidate.serial && candidate.serial < r.next && (candidate.live() || !r.first)
 }
 
 func (r *reader) pass(d *feed.Delivery) (turn, error) {
 	t := r.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if ready, err := r.indexReady(); !ready {
-		return idle, err
+	next, last, ready, err := r.advance()
+	if !ready {
+		return idle, nil
 	}
 	if !r.first && t.forgotten > r.low {
 		return idle, fmt.Errorf("%w: the consumer fell so far behind %s that deletions were lost; subscribe again for the current rows", feed.ErrEnded, t.title)
 	}
-	next, last, err := r.nextRow()
 	switch {
 	case errors.Is(t.noteFault(err), index.ErrDamaged):
 		return idle, nil
@@ -204,7 +216,7 @@ func (r *reader) pass(d *feed.Delivery) (turn, error) {
 		if err != nil {
 			return idle, err
 		}
-		if t.page.Damaged.Len() > 0 {
+		if t.page.Damaged.Len() > 0 && r.search == nil {
 			t.replace(last, next, row{})
 			_ = t.noteFault(t.index.MakeRoom()) // the Table meets the same error, and reports it
 		} else if ok && r.fill(d, record) {
@@ -224,8 +236,7 @@ func (r *reader) nextRow() (next row, last string, err error) {
 		candidate := decodeRow(value)
 		topicName, _, whole := parsePlace(place)
 		seen++
-		if r.low <= candidate.serial && candidate.serial < r.next && (candidate.live() || !r.first) &&
-			(r.filter == "" || !whole || topic.Match(r.filter, topicName)) {
+		if r.covers(candidate) && (r.filter == "" || !whole || topic.Match(r.filter, topicName)) {
 			next, last = candidate, place
 		} else if seen == keysPerTurn {
 			last = place
@@ -283,6 +294,7 @@ func (r *reader) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed, r.unsettled, r.unread, r.page = true, nil, nil, wal.Page{}
+	r.endSearch()
 	r.notifier.Stop()
 	r.table.readersMu.Lock()
 	defer r.table.readersMu.Unlock()

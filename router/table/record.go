@@ -3,6 +3,7 @@ package table
 import (
 	"math"
 
+	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -40,6 +41,24 @@ type row struct {
 	serial, offset uint64
 	hint, size     uint32
 	expires        int64
+}
+
+// rowOf decodes a record into the Message, and gives the row that it would make.
+func rowOf(record wal.Record, m *router.Message) (r row, ok bool) {
+	serial, stored := split(record)
+	if m.Decode(stored) != nil {
+		return row{}, false
+	}
+	r = row{flagKnown, serial, record.Offset, record.Hint, uint32(len(stored) + recordOverhead), m.Expires}
+	if len(m.Payload) == 0 {
+		r.flags |= flagGone
+	}
+	return r, true
+}
+
+func (r row) shadowed() row {
+	r.flags |= flagShadowed
+	return r
 }
 
 func (r row) known() bool { return r.flags&flagKnown != 0 }

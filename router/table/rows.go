@@ -66,10 +66,9 @@ func (t *Table) recordOf(r row) (record wal.Record, ok bool, err error) {
 
 // Get returns a key's row as of all that is committed, or nil if it has none.
 func (t *Table) Get(ctx context.Context, key string) (*router.Message, error) {
-	if err := t.catchUp(ctx); err != nil {
+	if err := t.lockIndex(ctx); err != nil {
 		return nil, err
 	}
-	t.mu.Lock()
 	defer t.mu.Unlock()
 	_, r, err := t.find(key)
 	if t.noteFault(err) != nil || !r.live() {
@@ -109,8 +108,8 @@ func (t *Table) replace(place string, old, r row) {
 // apply brings one record into the index. The caller holds mu.
 func (t *Table) apply(record wal.Record) error {
 	var m router.Message
-	serial, stored := split(record)
-	if m.Decode(stored) != nil {
+	r, ok := rowOf(record, &m)
+	if !ok {
 		return nil
 	}
 	if err := t.index.MakeRoom(); err != nil {
@@ -121,15 +120,9 @@ func (t *Table) apply(record wal.Record) error {
 	if err != nil {
 		return err
 	}
-	if old.known() && serial < old.serial {
-		shadowed := old
-		shadowed.flags |= flagShadowed
-		t.replace(oldPlace, old, shadowed)
+	if old.known() && r.serial < old.serial {
+		t.replace(oldPlace, old, old.shadowed())
 		return nil
-	}
-	r := row{flagKnown, serial, record.Offset, record.Hint, uint32(len(stored) + recordOverhead), m.Expires}
-	if len(m.Payload) == 0 {
-		r.flags |= flagGone
 	}
 	topicName := index.Name(m.Topic)
 	place := t.placeOf(topicName, key)
@@ -149,8 +142,8 @@ func (t *Table) step() (bool, error) {
 	if t.closed.Load() {
 		return false, wal.ErrClosed
 	}
-	if !t.loaded {
-		t.load()
+	if !t.indexFree() {
+		return false, errIndexBusy
 	}
 	if t.indexed < t.log.Bounds().Next {
 		t.page.MaxBytes, t.page.MaxRecords = pageBytes, 0
@@ -168,47 +161,22 @@ func (t *Table) step() (bool, error) {
 			return false, nil
 		}
 		t.unindexed.Store(0)
-	} else if !t.whole {
-		t.unindexed.Store(0)
 	}
-	t.whole = true
 	return true, nil
 }
 
-// catchUp brings the index to at least what is committed now.
+// catchUp brings the index to at least what is committed now. It does not wait for one that is busy.
 func (t *Table) catchUp(ctx context.Context) error {
 	for end := t.log.Bounds().Next; ctx.Err() == nil; {
 		t.mu.Lock()
 		done, err := t.step()
-		done = done || t.whole && t.indexed >= end
+		done = done || t.indexed >= end
 		t.mu.Unlock()
 		if done || err != nil {
 			return err
 		}
 	}
 	return ctx.Err()
-}
-
-// load takes up the sealed index if the Shard still has all that follows it. The caller holds mu.
-func (t *Table) load() {
-	t.loaded = true
-	mark, err := t.index.Load()
-	at, ok := wal.ParsePosition(mark)
-	first := t.log.Bounds().First
-	if err != nil || !ok || t.log.Resolve(at) != at.Offset || at.Offset < first {
-		t.reset(err)
-		return
-	}
-	t.indexed, t.sealed, t.sweepAt = at.Offset, at.Offset, math.MaxInt64
-	_ = t.noteFault(t.index.Scan(rowPrefix, "", func(_, value string) bool {
-		r := decodeRow(value)
-		t.count(r, 1)
-		t.sweepAt = min(t.sweepAt, r.due())
-		if r.offset < first {
-			t.sweepAt = 0 // compaction dropped it after the seal, or has moved it
-		}
-		return true
-	}))
 }
 
 // noteDamage reports records that cannot be read, unless it has lately. The caller holds mu.
@@ -232,20 +200,22 @@ func (t *Table) noteFault(err error) error {
 }
 
 func (t *Table) reset(cause error) {
-	if cause != nil {
-		t.storage.Logger.Warn("a key index is damaged, and is being rebuilt from its Shard", "event", "repair", "shard", t.log.Name(), "cause", cause)
-	}
+	t.logRepair(cause)
 	t.index.Reset()
-	b := t.log.Bounds()
-	t.indexed, t.sealed, t.whole, t.sweepAt = b.First, b.First, false, math.MaxInt64
-	t.unindexed.Store(b.Bytes)
+	t.whole = false
+	t.unindexed.Store(t.log.Bounds().Bytes)
 	t.rows.Store(0)
 	t.rowBytes.Store(0)
 }
 
-// seal makes the index durable. The caller holds mu.
+// seal makes the index durable. The caller holds compacting and mu, and seal lets go of mu meanwhile.
 func (t *Table) seal() error {
-	err := t.index.Seal(t.log.Position(t.indexed).Append(nil))
+	mark := t.log.Position(t.indexed).Append(nil)
+	t.sealing = true
+	t.mu.Unlock()
+	err := t.index.Seal(mark)
+	t.mu.Lock()
+	t.sealing = false
 	if err == nil {
 		t.sealed = t.indexed
 	}
@@ -277,6 +247,9 @@ func (t *Table) sweep(ctx context.Context) error {
 func (t *Table) sweepFrom(after string) (last string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if !t.indexFree() {
+		return "", errIndexBusy
+	}
 	now, first := t.storage.Clock.Now(), t.log.Bounds().First
 	stale, seen := map[string]row{}, 0
 	err = t.index.Scan(rowPrefix, after, func(place, value string) bool {

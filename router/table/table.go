@@ -55,9 +55,11 @@ type Table struct {
 
 	damaged *loss.Counter
 	closed  atomic.Bool
-	worker  *worker.Worker
-	upkeep  upkeep
-	unwatch func()
+	// overdue and failing are for Delayed.
+	overdue, failing atomic.Bool
+	worker           *worker.Worker
+	upkeep           upkeep
+	unwatch          func()
 
 	compacting sync.Mutex // guards spared; taken after the Quota's lock and before mu
 	spared     int64
@@ -66,8 +68,12 @@ type Table struct {
 	index *index.Index
 	// indexed is the offset up to which the index has read, and sealed the same for its file.
 	indexed, sealed uint64
-	// loaded says that the file was looked for, and whole that the index has since reached the end.
-	loaded, whole bool
+	// whole says that the index is loaded or rebuilt, and sealing that it is being synced.
+	whole, sealing bool
+	indexAwaited   chan struct{}
+	// unchecked is the bytes that were admitted while the index was not whole.
+	unchecked int64
+	searches  []*search
 	// sweepAt is the steady time at which a row is next due to be dropped.
 	sweepAt int64
 	// forgotten is one past the last deletion that compaction has dropped.
@@ -97,7 +103,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Table, error) {
 	n := set.Namespace()
 	t := &Table{
 		title: "Table " + o.Name, retained: o.Name == "", router: n.Router(), storage: n.Storage(), log: logs[0],
-		damaged: n.Storage().Losses.Counter(set.Place(o.Spec()), loss.Damaged), readers: map[*reader]struct{}{},
+		damaged: n.Storage().Losses.Counter(set.Place(o.Spec()), loss.Lost, loss.Damaged), readers: map[*reader]struct{}{},
 	}
 	if t.retained {
 		t.title = "the Table of retained messages"
@@ -112,6 +118,7 @@ func (t *Table) Start(*Table) {
 	t.index = index.New(st.Store.Volume(), t.log.Name())
 	t.worker = worker.New(worker.Options{Every: maintainEvery, Retry: maintainEvery}, t.maintain)
 	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + t.log.Name() + " cannot be kept up to date"}
+	t.upkeep.overdue = time.AfterFunc(delayedAfter, t.noteOverdue)
 	t.unindexed.Store(t.log.Bounds().Bytes)
 	reclaim := func(wal.Shortage) bool { return t.compact(context.Background(), true) }
 	t.compacting.Lock()
@@ -191,10 +198,12 @@ func (t *Table) Stage(p *router.Publish, m *router.Message, _ []*router.Binding)
 // admit decides for a Table that is nearly full, which takes a look at the index.
 // A row can always be deleted, and rows that exist have some room to grow.
 func (t *Table) admit(m *router.Message) (overdraw bool, err error) {
-	if err := t.catchUp(context.Background()); err != nil {
+	if t.admitUnchecked(estimate(m)) {
+		return false, nil
+	}
+	if err := t.lockIndex(context.Background()); err != nil {
 		return false, fmt.Errorf("%w: %w", wal.ErrFailed, err)
 	}
-	t.mu.Lock()
 	defer t.mu.Unlock()
 	_, old, err := t.find(t.keyOf(m))
 	if t.noteFault(err) != nil {
@@ -213,6 +222,17 @@ func (t *Table) admit(m *router.Message) (overdraw bool, err error) {
 	return false, nil
 }
 
+// admitUnchecked spares publishers the wait for a long rebuild, for as many bytes as still leave room to compact in.
+func (t *Table) admitUnchecked(bytes int64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.whole || t.unchecked+bytes > t.options.Load().MaxBytes/32 {
+		return false
+	}
+	t.unchecked += bytes
+	return true
+}
+
 // Deliver implements [router.Destination]. A Table's readers wait for the sync.
 func (t *Table) Deliver(m *router.Message, _ []*router.Binding) { t.unindexed.Add(estimate(m)) }
 
@@ -221,6 +241,7 @@ func (t *Table) Close(bool) {
 	t.quota.Close()
 	t.unwatch()
 	t.worker.Stop()
+	t.upkeep.overdue.Stop()
 	t.storage.Store.Volume().NoteOutcome(t.upkeep.fault, nil)
 	t.compacting.Lock()
 	defer t.compacting.Unlock()
@@ -231,4 +252,5 @@ func (t *Table) Close(bool) {
 		_ = t.seal() // without it the next start rebuilds
 	}
 	t.index.Close()
+	t.announceIndex()
 }

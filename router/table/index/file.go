@@ -23,6 +23,9 @@ const (
 	// markKey holds the format, the count of the other keys, and the user's mark.
 	markKey = "\x00"
 
+	// floorShare is how much a rebuild may take of the free space that Messages must leave.
+	floorShare = 1 << 20
+
 	// nodesPerCommit bounds the heap that one transaction takes.
 	nodesPerCommit = 48
 	// One touch of the mapping can make 64 KiB resident, so it is emptied this often.
@@ -257,15 +260,45 @@ func (f *file) seal(mark []byte) error {
 	if err != nil {
 		return err
 	}
+	if err := f.sync(); err != nil {
+		return err
+	}
+	err = os.Rename(f.path+openSuffix, f.path+sealedSuffix)
+	f.sealed = err == nil
+	return err
+}
+
+func (f *file) sync() error {
 	f.volume.Charge(wal.JournalBytes)
 	f.written, f.charged = 0, 0
 	if err := f.db.Sync(); err != nil {
 		// The kernel may have dropped the pages that it could not write.
 		return errors.Join(ErrDamaged, err)
 	}
-	err = os.Rename(f.path+openSuffix, f.path+sealedSuffix)
-	f.sealed = err == nil
-	return err
+	return nil
+}
+
+// roomFor keeps a rebuild from taking the last of the disk, which saves progress.
+func (f *file) roomFor(bytes int64) error {
+	if !f.volume.Fits(bytes - floorShare) {
+		return errors.New("the disk has no room to rebuild it")
+	}
+	return nil
+}
+
+// temporary makes a file beside the index that is gone once it is closed.
+func (f *file) temporary() (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(f.path), 0o750); err != nil {
+		return nil, err
+	}
+	created, err := os.OpenFile(f.path+sortSuffix, os.O_CREATE|os.O_TRUNC|os.O_RDWR, 0o640)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(created.Name()); err != nil {
+		return nil, errors.Join(err, created.Close())
+	}
+	return created, nil
 }
 
 func (f *file) close() {
@@ -280,4 +313,5 @@ func (f *file) remove() {
 	// A file that cannot be removed is refused by the next open, or checked by the next load.
 	_ = os.Remove(f.path + sealedSuffix)
 	_ = os.Remove(f.path + openSuffix)
+	_ = os.Remove(f.path + sortSuffix)
 }

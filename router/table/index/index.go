@@ -20,6 +20,8 @@ const (
 	// recentBytes caps the changes held in memory, each costing recentOverhead more.
 	recentBytes    = 384 << 10
 	recentOverhead = 80
+	// syncBytes is how much Append writes between syncs.
+	syncBytes = 4 << 20
 	// NameBytes is how much of a long text Name keeps.
 	NameBytes = 256
 )
@@ -83,6 +85,22 @@ func (x *Index) MakeRoom() error {
 		return nil
 	}
 	return x.flush()
+}
+
+// Append fills an empty Index, given its keys in order. It writes each page once, and
+// syncs as it goes, so that no other file's sync has to wait for all of this one.
+func (x *Index) Append(key, value string) error {
+	x.Put(key, value)
+	if x.bytes < recentBytes {
+		return nil
+	}
+	if err := x.file.roomFor(recentBytes); err != nil {
+		return err
+	}
+	if err := x.flush(); err != nil || x.file.written < syncBytes {
+		return err
+	}
+	return x.file.sync()
 }
 
 func (x *Index) flush() error {
