@@ -30,7 +30,7 @@ const (
 )
 
 // A scan is a source that sends one subscription the retained Messages. Scans
-// take turns, and live Messages wait behind them.
+// take turns, and live Messages wait behind them unless they are deferred.
 
 // scanSize is about the memory that a scan takes.
 func scanSize(s *source) int { return 640 + 2*len(s.options.Filter) }
@@ -57,7 +57,7 @@ func (c *conn) awaitRetained() {
 	ctx, cancel := context.WithTimeout(c.ctx, retainedTimeout)
 	defer cancel()
 	for d := new(feed.Delivery); ctx.Err() == nil; {
-		if found, err := probe.Next(d); found || err != nil {
+		if found, err := probe.Next(d); found || err != nil || c.retainedDelayed() {
 			return
 		}
 		worker.Wait(ctx, woken)
@@ -76,7 +76,7 @@ func (c *conn) addRetainedScan(o subscription.Options, d *pendingRetained) {
 	if strings.HasPrefix(o.Filter, access.SystemPrefix) && c.server.options.SystemInterval > 0 && (d == nil || d.Whole) {
 		add(&source{conn: c, options: o, due: true, feed: &systemFeed{conn: c, filter: o.Filter}})
 	}
-	s := &source{conn: c, options: o, due: true, resend: d}
+	s := &source{conn: c, options: o, due: true, resend: d, number: c.numberScan()}
 	var err error
 	if s.feed, err = table.ReadRetained(c.handle, o.Filter, feed.Options{Wake: s.wake}); err == nil { // or else none are kept
 		add(s)
@@ -85,9 +85,13 @@ func (c *conn) addRetainedScan(o subscription.Options, d *pendingRetained) {
 
 // pullRetained carries the scans as far as there is room. The caller holds mu.
 func (c *conn) pullRetained() {
+	c.resumeScans()
 	for c.scans.len() > 0 {
 		s := *c.scans.first()
-		more, err := c.pullOne(s)
+		more, err := false, io.EOF
+		if !s.cancelled {
+			more, err = c.pullOne(s)
+		}
 		switch {
 		case more:
 			continue
@@ -105,6 +109,9 @@ func (c *conn) pullRetained() {
 		c.mu.Lock()
 		c.scans.pop()
 		c.scanBytes -= scanSize(s)
+	}
+	if c.deferred.len() == 0 {
+		c.forgetSent()
 	}
 }
 

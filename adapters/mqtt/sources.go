@@ -32,6 +32,7 @@ const turnLength = 16
 type sources struct {
 	scans     fifo[*source]
 	scanBytes int
+	deferral
 	// due is the sources of feedSubs that may have something.
 	due fifo[*source]
 
@@ -49,11 +50,15 @@ type source struct {
 	options subscription.Options
 	sub     *feedSubscription // nil for a scan of retained Messages
 	resend  *pendingRetained  // set for a scan that a resumed session has yet to finish
+	// number orders a scan among the live Messages.
+	number uint32
 	// stream is set if the source waits while the account may read none of it.
 	stream *stream.Stream
 
 	// Guarded by conn.mu. A feedSubscription's source is live from when its Feed is set until it is closed.
 	due, queued, live bool
+	// cancelled says that a scan's subscription has ended.
+	cancelled bool
 	// bulky says that its last Message was large, so the next may be.
 	bulky bool
 }
@@ -203,7 +208,7 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 	if (t == nil || t.kind != queuePrefix) && (c.expired(m) || o.NoLocal && m.Sender == c.id) || t != nil && d.Current && t.NoRows {
 		return feed.Ack, true
 	}
-	if s.resend != nil && !c.takeForResend(s.resend, d.Offset, &l) {
+	if t == nil && c.superseded(s, m) || s.resend != nil && !c.takeForResend(s.resend, d.Offset, &l) {
 		return feed.Ack, true
 	}
 	if s.bulky {
@@ -272,6 +277,10 @@ func (c *conn) closeSources() (note []byte) {
 			_, _, _ = c.session.Subscribe(t.stored()) // or else it resumes from further back
 		}
 	}
+	c.mu.Lock()
+	c.undefer()
+	c.forgetSent()
+	c.mu.Unlock()
 	for _, s := range c.scans.all() {
 		s.feed.Close()
 	}

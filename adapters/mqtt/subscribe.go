@@ -131,6 +131,7 @@ func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) error {
 			return err
 		case existed:
 			c.closeFeedSub(f.Filter)
+			c.cancelScans(f.Filter)
 			r.add(codeOK, ticket, nil)
 		default:
 			r.add(codeNoSubscription, ticket, topic.CheckFilter(f.Filter))
