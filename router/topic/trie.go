@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"maps"
 	"slices"
 	"strings"
 )
@@ -10,17 +11,33 @@ import (
 // It has no lock. Any number of Match calls may run together, but Add and Remove
 // need the Trie to themselves.
 type Trie[V comparable] struct {
-	root node[V]
+	root  node[V]
+	bytes int
 }
 
 // A node is one level of a filter. Most nodes have one child and no value, or
-// one value and no child, so neither costs a map until there are more.
+// one value and no child, and a gateway may have a hundred thousand of them.
 type node[V comparable] struct {
 	level    string
-	only     *node[V]            // the child, while there is just one
-	children map[string]*node[V] // the children, while there are more
-	values   set[V]
+	only     *node[V] // one of the children
+	value    V        // one of the values, if hasValue
+	hasValue bool
+	more     *overflow[V] // nil while there are no others
 }
+
+// An overflow is a node's other children and values.
+type overflow[V comparable] struct {
+	// The children are in the list until it has indexAbove, and then in the map.
+	list    []*node[V]
+	byLevel map[string]*node[V]
+	values  set[V]
+}
+
+// nodeBytes is about what a node takes with its share of its parent's overflow.
+const nodeBytes = 80
+
+// Bytes is about the memory that the levels take.
+func (t *Trie[V]) Bytes() int { return t.bytes }
 
 // Add files v under filter, which must have passed CheckFilter. Adding the same
 // pair again changes nothing.
@@ -32,14 +49,15 @@ func (t *Trie[V]) Add(filter string, v V) {
 			// The copy keeps a shared node from pinning the caller's buffer.
 			next = &node[V]{level: strings.Clone(level)}
 			n.attach(next)
+			t.bytes += nodeBytes + len(level)
 		}
 		n = next
 	}
-	n.values.add(v)
+	n.addValue(v)
 }
 
 // Remove undoes Add, and frees the levels that no other filter uses.
-func (t *Trie[V]) Remove(filter string, v V) { t.root.remove(filter, v) }
+func (t *Trie[V]) Remove(filter string, v V) { t.bytes -= t.root.remove(filter, v) }
 
 // Match appends to into the values of every filter that matches topic, in no
 // set order. A value comes once for each of its filters that matches. Match
@@ -62,7 +80,7 @@ func (n *node[V]) match(topic string, wild bool, into []V) []V {
 		case more:
 			into = c.match(rest, true, into)
 		default:
-			into = c.appendRest(append(into, c.values.items...))
+			into = c.appendRest(c.appendValues(into))
 		}
 	}
 	return into
@@ -71,59 +89,122 @@ func (n *node[V]) match(topic string, wild bool, into []V) []V {
 // appendRest appends the values of the filter that ends in "#" just below n.
 func (n *node[V]) appendRest(into []V) []V {
 	if c := n.child("#"); c != nil {
-		return append(into, c.values.items...)
+		return c.appendValues(into)
 	}
 	return into
 }
 
-func (n *node[V]) remove(filter string, v V) {
+func (n *node[V]) appendValues(into []V) []V {
+	if n.hasValue {
+		into = append(into, n.value)
+	}
+	if n.more != nil {
+		into = append(into, n.more.values.items...)
+	}
+	return into
+}
+
+// remove returns the bytes of the levels that it frees.
+func (n *node[V]) remove(filter string, v V) (freed int) {
 	level, rest, more := strings.Cut(filter, "/")
 	c := n.child(level)
 	if c == nil {
-		return
+		return 0
 	}
 	if more {
-		c.remove(rest, v)
+		freed = c.remove(rest, v)
 	} else {
-		c.values.remove(v)
+		c.removeValue(v)
 	}
 	if c.empty() {
 		n.detach(c)
+		freed += nodeBytes + len(level)
+	}
+	return freed
+}
+
+func (n *node[V]) empty() bool { return n.only == nil && !n.hasValue && n.more == nil }
+
+func (n *node[V]) overflow() *overflow[V] {
+	if n.more == nil {
+		n.more = new(overflow[V])
+	}
+	return n.more
+}
+
+func (n *node[V]) dropEmptyOverflow() {
+	if m := n.more; len(m.list)+len(m.byLevel)+len(m.values.items) == 0 {
+		n.more = nil
 	}
 }
 
-func (n *node[V]) empty() bool {
-	return n.only == nil && n.children == nil && len(n.values.items) == 0
+func (n *node[V]) addValue(v V) {
+	switch {
+	case n.hasValue && n.value == v:
+	case n.hasValue || n.more != nil:
+		n.overflow().values.add(v)
+	default:
+		n.value, n.hasValue = v, true
+	}
+}
+
+func (n *node[V]) removeValue(v V) {
+	if n.hasValue && n.value == v {
+		n.value, n.hasValue = *new(V), false
+	}
+	if n.more != nil {
+		n.more.values.remove(v)
+		n.dropEmptyOverflow()
+	}
 }
 
 func (n *node[V]) child(level string) *node[V] {
 	if n.only != nil && n.only.level == level {
 		return n.only
 	}
-	return n.children[level]
+	if n.more == nil {
+		return nil
+	}
+	for _, c := range n.more.list {
+		if c.level == level {
+			return c
+		}
+	}
+	return n.more.byLevel[level]
 }
 
 func (n *node[V]) attach(c *node[V]) {
-	switch {
-	case n.children != nil:
-		n.children[c.level] = c
-	case n.only != nil:
-		n.children = map[string]*node[V]{n.only.level: n.only, c.level: c}
-		n.only = nil
-	default:
+	if n.only == nil {
 		n.only = c
+		return
 	}
+	m := n.overflow()
+	if m.byLevel == nil && len(m.list) < indexAbove {
+		m.list = append(m.list, c)
+		return
+	}
+	if m.byLevel == nil {
+		m.byLevel = map[string]*node[V]{}
+	}
+	for _, other := range m.list {
+		m.byLevel[other.level] = other
+	}
+	m.list, m.byLevel[c.level] = nil, c
 }
 
 func (n *node[V]) detach(c *node[V]) {
-	n.only = nil
-	delete(n.children, c.level)
-	if len(n.children) == 1 {
-		for _, last := range n.children {
-			n.only = last
-		}
-		n.children = nil
+	if n.only == c {
+		n.only = nil
+		return
 	}
+	m := n.more
+	m.list = slices.DeleteFunc(m.list, func(other *node[V]) bool { return other == c })
+	delete(m.byLevel, c.level)
+	// A map does not shrink by itself after a crowd has left.
+	if m.byLevel != nil && len(m.byLevel) <= indexAbove/2 {
+		m.list, m.byLevel = slices.Collect(maps.Values(m.byLevel)), nil
+	}
+	n.dropEmptyOverflow()
 }
 
 // indexAbove is the size up to which scanning a set beats keeping a map for it.

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -70,7 +71,7 @@ func TestTrieAgreesWithMatch(t *testing.T) {
 		for _, e := range model {
 			trie.Remove(e.filter, e.value)
 		}
-		if !trie.root.empty() {
+		if !trie.root.empty() || trie.Bytes() != 0 {
 			t.Fatal("nodes outlive their filters")
 		}
 	})
@@ -93,8 +94,33 @@ func TestCrowdedFilterKeepsEachValueOnceAndShrinks(t *testing.T) {
 			t.Fatalf("after %d removals: %v", i+1, got)
 		}
 	}
-	if s := trie.root.child("a").values; s.index != nil || cap(s.items) > indexAbove {
+	if s := trie.root.child("a").more.values; s.index != nil || cap(s.items) > indexAbove {
 		t.Errorf("one value holds room for %d, and an index of %d", cap(s.items), len(s.index))
+	}
+}
+
+func TestManySiblingsAreFoundAsTheyComeAndGo(t *testing.T) {
+	const siblings = 3 * indexAbove
+	var trie Trie[int]
+	expect := func(first, end int) {
+		t.Helper()
+		for i := range siblings {
+			got := trie.Match("a/"+strconv.Itoa(i), nil)
+			if want := first <= i && i < end; slices.Equal(got, []int{i}) != want {
+				t.Fatalf("with %d to %d, level %d matches %v", first, end, i, got)
+			}
+		}
+	}
+	for i := range siblings {
+		trie.Add("a/"+strconv.Itoa(i), i)
+		expect(0, i+1)
+	}
+	for i := range siblings {
+		trie.Remove("a/"+strconv.Itoa(i), i)
+		expect(i+1, siblings)
+	}
+	if !trie.root.empty() {
+		t.Error("nodes outlive their filters")
 	}
 }
 
