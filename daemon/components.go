@@ -14,6 +14,7 @@ import (
 // order, and retired and closed in reverse, so publishers stop first and the disk last.
 func components(d *Daemon) []component {
 	return []component{
+		&memoryWatch{base: base{d: d}},
 		&dataFolder{base: base{d: d}},
 		optional(d, "the mysql engine", func(c *config.Config) bool { return c.Storage.MySQL != nil }),
 		newRetentionCheck(d), // before anything opens a Destination

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/ledger"
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -30,6 +31,7 @@ type Daemon struct {
 	log       *slog.Logger
 	ledger    *ledger.Ledger
 	started   time.Time
+	memory    *budget.Budget
 	storage   *storage.Storage
 	gate      *access.Gate
 	api       *admin.API
@@ -97,7 +99,7 @@ func startOn(file string, logs io.Writer) (*Daemon, error) {
 }
 
 func newDaemon(c *config.Config, fileFault error, events *ledger.Ledger, logs io.Writer) *Daemon {
-	d := &Daemon{config: c, fileFault: fileFault, ledger: events, started: time.Now(), api: admin.NewAPI()}
+	d := &Daemon{config: c, fileFault: fileFault, ledger: events, started: time.Now(), memory: new(budget.Budget), api: admin.NewAPI()}
 	d.log = slog.New(events.Handler(logHandler(c.Log, logs, &d.level)))
 	d.reloader.live.Store(c)
 	d.reloader.status.Store(&ConfigStatus{File: c.File, RestartNeeded: []string{}})
@@ -120,11 +122,10 @@ func (d *Daemon) start() error {
 	} else if c.File == "" {
 		d.log.Info(`no config file was given, so every Topic is kept in the Stream "all"`, "data_dir", string(c.Gateway.DataDir))
 	}
-	// These two concern the whole process, and come before any component opens a file, as hw.Local asks.
+	// This concerns the whole process, and comes before any component opens a file, as hw.Local asks.
 	if c.Hardware.UsesGPIO() {
 		_, _ = hw.Local().Lines() // each user of a line reports the trouble
 	}
-	d.limitMemory()
 	d.reloader.mu.Lock()
 	err := d.apply(&reload{config: c})
 	d.reloader.mu.Unlock()

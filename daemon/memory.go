@@ -1,80 +1,157 @@
 package daemon
 
 import (
+	"context"
 	"fmt"
-	"math"
 	"os"
+	"runtime"
 	"runtime/debug"
-	"strings"
-	"sync"
+	runtimemetrics "runtime/metrics"
+	"sync/atomic"
+	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/dustin/go-humanize"
-	"golang.org/x/sys/unix"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
+	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
-// garbagePercent is a quarter of Go's default. The write path allocates almost
-// nothing, so collecting more often costs little and lowers every peak.
-const garbagePercent = 25
+const (
+	// garbagePercent is a quarter of Go's default. The write path allocates almost
+	// nothing, so collecting more often costs little and lowers every peak.
+	garbagePercent = 25
+	// ownHeapBytes is the live memory that storage and the links are expected to take.
+	ownHeapBytes = 8 << 20
+	// limitEvery is how often the limit is read again, since a cgroup's can change.
+	limitEvery = time.Minute
+)
 
-// limitMemory tells the Go runtime how much memory to use, unless GOGC and GOMEMLIMIT have.
-func (d *Daemon) limitMemory() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(garbagePercent)
+// A MemoryStatus says how much memory the gateway has, and how much its clients take.
+type MemoryStatus struct {
+	LimitBytes int64 `json:"limit_bytes"`
+	// Source is "max_memory", "cgroup" or "machine".
+	Source string `json:"source"`
+	// BudgetBytes is the part of the limit that clients share, and UsedBytes an estimate of what they take.
+	BudgetBytes int64 `json:"budget_bytes"`
+	UsedBytes   int64 `json:"used_bytes"`
+	// Refusals count what was turned away for lack of it.
+	Refusals []budget.Refusal `json:"refusals"`
+}
+
+// A memoryWatch sizes the Budget, corrects it by what the runtime measures, and reports its refusals.
+type memoryWatch struct {
+	base
+	limit atomic.Pointer[memoryLimit]
+
+	// These are the watching goroutine's. mostCounted is since the last collection that it asked for.
+	mostCounted int64
+	logged      map[string]uint64
+	loggedAt    time.Time
+}
+
+// prepare sets the limits at once, since the components that follow read what is stored.
+func (w *memoryWatch) prepare(r *reload) (change, error) {
+	if r.isStart() {
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(garbagePercent)
+		}
+		w.followLimit()
 	}
-	cgroup, _ := memlimit.FromCgroup() // without a cgroup there is no limit to follow
-	if limit := runtimeLimit(int64(d.config.Limits.MaxMemory), cgroup); limit > 0 && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(limit)
-		d.log.Info("limiting the Go runtime's memory", "limit", humanize.IBytes(uint64(limit)))
+	return r.atStart(func() {
+		w.d.memory.NoteRestored()
+		w.run(w.watch)
+	})
+}
+
+func (w *memoryWatch) followLimit() {
+	limit := findMemoryLimit(int64(w.d.config.Limits.MaxMemory))
+	if old := w.limit.Swap(&limit); old != nil && *old == limit {
+		return
+	}
+	w.d.memory.Resize(limit.forClients())
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(limit.forRuntime())
+	}
+	w.d.log.Info("limiting memory", "limit", humanize.IBytes(uint64(limit.bytes)), "source", limit.source, "for_clients", humanize.IBytes(uint64(limit.forClients())))
+}
+
+func (w *memoryWatch) watch(ctx context.Context) {
+	defer w.logRefusals(0)
+	for limitAt := time.Now(); worker.Sleep(ctx, watchEvery); {
+		if time.Since(limitAt) >= limitEvery {
+			limitAt = time.Now()
+			w.followLimit()
+		}
+		w.measure()
+		w.d.memory.Overfilled()
+		w.logRefusals(refusalsEvery)
 	}
 }
 
-// runtimeLimit is the runtime's share of the lower limit, or 0 if there is none.
-// The rest is for the program's code and the kernel's buffers, which it does not count.
-func runtimeLimit(configured int64, cgroup uint64) int64 {
-	limit := configured
-	if cgroup > 0 && cgroup < math.MaxInt64 && (limit == 0 || int64(cgroup) < limit) {
-		limit = int64(cgroup)
+// measure tells the Budget of memory that is in use and that nothing has counted.
+func (w *memoryWatch) measure() {
+	memory := w.d.memory
+	counted := memory.Total()
+	uncounted := func() int64 { return max(liveBytes()-ownHeapBytes-counted, 0) }
+	w.mostCounted = max(w.mostCounted, counted)
+	// The measure is that of the last collection, and after a crowd has left nothing prompts another.
+	if slack := memory.Size() / 32; uncounted() > slack && w.mostCounted-counted > slack {
+		runtime.GC()
+		w.mostCounted = counted
 	}
-	const codeBytes = 14 << 20
-	return min(limit/4*3, max(limit-codeBytes, limit/2))
+	memory.SetUncounted(uncounted())
 }
 
-// releaseProgramPages gives up the program's own pages. The kernel maps them in runs around each one
-// touched, so after a start most count as resident. What is still needed comes back from the page cache.
-func releaseProgramPages() {
-	for _, m := range programMappings() {
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED) // it is only a saving
-	}
+func liveBytes() int64 {
+	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	runtimemetrics.Read(samples)
+	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 }
 
-var programMappings = sync.OnceValue(func() []mapping {
-	program, _ := os.Executable()
-	smaps, _ := os.ReadFile("/proc/self/smaps")
-	maps, _ := os.ReadFile("/proc/self/maps")
-	return cleanMappings(string(smaps), string(maps), program)
-})
-
-type mapping struct{ start, end uintptr }
-
-// cleanMappings lists a file's read-only mappings in which no page was ever
-// changed, as by relocation, and which therefore lose nothing by being dropped.
-// Each must be in maps too: under user-mode QEMU, smaps has the emulator's addresses,
-// at which the program may keep its variables.
-func cleanMappings(smaps, maps, file string) (clean []mapping) {
-	var m mapping
-	wanted := false
-	for line := range strings.Lines(smaps) {
-		if file != "" && strings.HasSuffix(line, " "+file+"\n") {
-			var mode string
-			_, _ = fmt.Sscanf(line, "%x-%x %s", &m.start, &m.end, &mode) // or else maps does not have it
-			wanted = !strings.Contains(mode, "w") && strings.Contains("\n"+maps, fmt.Sprintf("\n%08x-%08x %s ", m.start, m.end, mode))
-		} else if size, ok := strings.CutPrefix(line, "Anonymous:"); ok {
-			if wanted && strings.TrimSpace(size) == "0 kB" {
-				clean = append(clean, m)
-			}
-			wanted = false
+func (w *memoryWatch) logRefusals(every time.Duration) {
+	if time.Since(w.loggedAt) < every {
+		return
+	}
+	counts := map[string]uint64{}
+	for _, r := range w.d.memory.Refusals() {
+		counts[r.What] = r.Count
+		if n := r.Count - w.logged[r.What]; n > 0 {
+			w.d.log.Warn("refused clients for lack of memory", "event", "memory", "what", r.What, "count", n, "limit", humanize.IBytes(uint64(w.limit.Load().bytes)))
+			w.loggedAt = time.Now()
 		}
 	}
-	return clean
+	w.logged = counts
+}
+
+func (w *memoryWatch) report(s *Status) {
+	memory, limit := w.d.memory, w.limit.Load()
+	s.Memory = MemoryStatus{LimitBytes: limit.bytes, Source: limit.source, BudgetBytes: memory.Size(), UsedBytes: memory.Total(), Refusals: memory.Refusals()}
+	var refused []string
+	for _, r := range s.Memory.Refusals {
+		if time.Since(r.Last) < refusalShownFor {
+			refused = append(refused, fmt.Sprintf("%s (%s)", r.What, some(r.Count, "time")))
+		}
+	}
+	size := humanize.IBytes(uint64(limit.bytes))
+	if len(refused) > 0 {
+		s.addProblem("clients are refused, as %s of memory has no room for another %s; look for the cause in sluice clients and sluice sessions, or %s",
+			size, english.WordSeries(refused, "or"), limit.remedy())
+	}
+	if memory.Overfilled() {
+		s.addProblem("more is stored than %s of memory is meant for, so new sessions are refused until some expire; %s", size, limit.remedy())
+	}
+}
+
+func (*memoryWatch) metrics(s *Status, p *metrics.Page) {
+	m := p.About()
+	m.Add("memory_limit_bytes", float64(s.Memory.LimitBytes), "The memory that the daemon has, from max_memory, its cgroup or the machine.")
+	m.Add("memory_budget_bytes", float64(s.Memory.BudgetBytes), "The part of the limit that clients share.")
+	m.Add("memory_used_bytes", float64(s.Memory.UsedBytes), "An estimate of what clients take of the budget.")
+	var refused uint64
+	for _, r := range s.Memory.Refusals {
+		refused += r.Count
+	}
+	m.Add("memory_refusals_total", float64(refused), "Connections, sessions, subscriptions and the like that were refused for lack of memory.")
 }

@@ -6,14 +6,25 @@ import (
 	"testing"
 )
 
-func TestRuntimeGetsMostOfTheLowerMemoryLimit(t *testing.T) {
+func TestMemoryLimitIsTheLowestThatIsSetOrElseHalfTheMachine(t *testing.T) {
+	const machine = 512 << 20
 	for _, c := range []struct {
 		configured int64
 		cgroup     uint64
-		want       int64
-	}{{0, 0, 0}, {0, math.MaxUint64, 0}, {0, 64 << 20, 48 << 20}, {32 << 20, 64 << 20, 18 << 20}, {1 << 30, 64 << 20, 48 << 20}, {16 << 20, 0, 8 << 20}} {
-		if got := runtimeLimit(c.configured, c.cgroup); got != c.want {
-			t.Errorf("%+v: got %d", c, got)
+		want       memoryLimit
+		forRuntime int64
+	}{
+		{0, 0, memoryLimit{256 << 20, fromMachine}, 192 << 20},
+		{0, math.MaxUint64, memoryLimit{256 << 20, fromMachine}, 192 << 20},
+		{1 << 30, 1 << 30, memoryLimit{256 << 20, fromMachine}, 192 << 20},
+		{400 << 20, 0, memoryLimit{400 << 20, fromConfig}, 300 << 20},
+		{0, 64 << 20, memoryLimit{64 << 20, fromCgroup}, 48 << 20},
+		{32 << 20, 64 << 20, memoryLimit{32 << 20, fromConfig}, 18 << 20},
+		{1 << 30, 64 << 20, memoryLimit{64 << 20, fromCgroup}, 48 << 20},
+		{16 << 20, 0, memoryLimit{16 << 20, fromConfig}, 8 << 20},
+	} {
+		if got := chooseMemoryLimit(c.configured, c.cgroup, machine); got != c.want || got.forRuntime() != c.forRuntime {
+			t.Errorf("%+v: got %+v, and %d for the runtime", c, got, got.forRuntime())
 		}
 	}
 }

@@ -53,6 +53,7 @@ type Status struct {
 	Bridges   []BridgeStatus   `json:"bridges"`
 	Hardware  HardwareStatus   `json:"hardware"`
 	Admin     AdminStatus      `json:"admin"`
+	Memory    MemoryStatus     `json:"memory"`
 	Process   ProcessStatus    `json:"process"`
 
 	problems [severities][]string // see addProblem

@@ -93,6 +93,7 @@ func (f *dataFolder) prepare(r *reload) (_ change, err error) {
 		d.storage, err = storage.Open(f.volume, storage.Options{
 			Store:  wal.Options{Engines: engines, FullWait: c.Storage.FullWait, MaxDelay: c.Storage.MaxAckDelay},
 			Logger: d.log,
+			Memory: d.memory,
 		})
 	}
 	if errors.Is(err, fs.ErrPermission) {

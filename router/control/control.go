@@ -2,10 +2,12 @@
 // lost: definitions made at run time, protocol steps and declared gaps. A change
 // can be stored in the same round as a publish.
 //
-// The facts are held in memory, so each user caps its own.
+// The facts are held in memory and count as stored in the Budget, so each user caps its own.
+// Those of sessions are many and are read only at a start, so memory has just an index of them.
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -37,17 +40,29 @@ type Map struct {
 	damaged   uint64
 	compactor *worker.Worker
 	unwatch   func()
+	memory    *budget.Budget
+	onDamage  func(records uint64)
 
-	mu     sync.Mutex // guards the rest
+	mu     sync.Mutex // guards the rest, and is held to trim the Log
 	values map[string][]byte
+	index  index
 	bytes  int64
 	next   uint64
 	page   wal.Page
 }
 
+// Options configure a Map. Each may be left out.
+type Options struct {
+	Memory *budget.Budget
+	// OnDisk is the prefix of the keys whose values are not held in memory. To read any of them reads the whole Log.
+	OnDisk string
+	// OnDamage is told of records that compaction cannot read, whose facts are lost if they were not in memory.
+	OnDamage func(records uint64)
+}
+
 // Open reads the Map from its Log, and starts compacting it.
-func Open(store *wal.Store, log *wal.Log) (*Map, error) {
-	m := &Map{store: store, log: log, values: map[string][]byte{}}
+func Open(store *wal.Store, log *wal.Log, o Options) (*Map, error) {
+	m := &Map{store: store, log: log, memory: cmp.Or(o.Memory, new(budget.Budget)), onDamage: o.OnDamage, values: map[string][]byte{}, index: newIndex(o.OnDisk)}
 	m.page.MaxBytes = 16 << 10
 	if err := m.replay(); err != nil {
 		return nil, err
@@ -84,22 +99,51 @@ func (m *Map) Get(key string) ([]byte, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := m.catchUp()
-	return m.values[key], err
+	value := m.values[key]
+	if err == nil && m.index.covers(key) {
+		err = m.eachOnDisk(key, func(rest string, found []byte) {
+			if rest == "" {
+				value = found
+			}
+		})
+	}
+	return value, err
 }
 
 // Scan returns the values whose keys have a prefix, by the rest of the key. It
 // visits every key, so it is for start-up.
 func (m *Map) Scan(prefix string) (map[string][]byte, error) {
+	found := map[string][]byte{}
+	return found, m.Each(prefix, func(rest string, value []byte) { found[rest] = value })
+}
+
+// Each is Scan for more facts than should be in memory at once. It may visit a
+// key again, and the last value counts. visit must not read the Map.
+func (m *Map) Each(prefix string, visit func(rest string, value []byte)) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := m.catchUp()
-	found := map[string][]byte{}
 	for key, value := range m.values {
 		if rest, ok := strings.CutPrefix(key, prefix); ok {
-			found[rest] = value
+			visit(rest, value)
 		}
 	}
-	return found, err
+	if err == nil && m.index.overlaps(prefix) {
+		err = m.eachOnDisk(prefix, visit)
+	}
+	return err
+}
+
+// eachOnDisk needs mu, and a Map that has caught up.
+func (m *Map) eachOnDisk(prefix string, visit func(rest string, value []byte)) error {
+	return m.log.Scan(context.Background(), m.log.Bounds().First, m.next, func(page *wal.Page) error {
+		for _, c := range m.index.current(page) {
+			if rest, ok := strings.CutPrefix(c.Key, prefix); ok {
+				visit(rest, c.Value)
+			}
+		}
+		return nil
+	})
 }
 
 // Close stops the compacting.
@@ -111,9 +155,11 @@ func (m *Map) Close() {
 // catchUp applies what was committed since. The Map learns of changes only by
 // reading its Log, so a failed round leaves nothing to undo. The caller holds mu.
 func (m *Map) catchUp() error {
-	_, err := m.each(func(_ uint64, r record) {
-		if r.kind == kindChanges { // a snapshot tells a running Map nothing new
-			for _, c := range r.changes {
+	_, err := m.each(func(r record) {
+		for _, c := range r.changes {
+			if m.index.covers(c.Key) {
+				m.index.note(c, r)
+			} else if r.kind == kindChanges { // a snapshot tells a running Map no new value
 				m.set(c)
 			}
 		}
@@ -122,15 +168,15 @@ func (m *Map) catchUp() error {
 }
 
 // each visits the unread records, and counts those that it cannot read.
-func (m *Map) each(visit func(offset uint64, r record)) (damaged uint64, err error) {
+func (m *Map) each(visit func(record)) (damaged uint64, err error) {
 	for end := m.log.Bounds().Next; m.next < end; m.next = m.page.Next {
 		if err := m.log.Read(m.next, &m.page); err != nil {
 			return damaged, err
 		}
 		damaged += m.page.Damaged.Len()
 		for _, stored := range m.page.Records {
-			if r, ok := decode(stored.Data); ok {
-				visit(stored.Offset, r)
+			if r, ok := decodeAt(&stored); ok {
+				visit(r)
 			} else {
 				damaged++
 			}
@@ -139,13 +185,18 @@ func (m *Map) each(visit func(offset uint64, r record)) (damaged uint64, err err
 	return damaged, nil
 }
 
+// factOverhead is about what a fact costs in memory beyond its key and value.
+const factOverhead = 96
+
 func (m *Map) set(c Change) {
 	if old, ok := m.values[c.Key]; ok {
 		m.bytes -= int64(len(c.Key) + len(old))
+		m.memory.Release(budget.Stored, int64(factOverhead+len(c.Key)+len(old)))
 		delete(m.values, c.Key)
 	}
 	if len(c.Value) > 0 {
 		m.bytes += int64(len(c.Key) + len(c.Value))
+		m.memory.Charge(budget.Stored, int64(factOverhead+len(c.Key)+len(c.Value)))
 		m.values[c.Key] = c.Value
 	}
 }
@@ -154,18 +205,18 @@ func (m *Map) set(c Change) {
 // each key notes how recent its value is, and the more recent one wins.
 func (m *Map) replay() (err error) {
 	asOf := map[string]uint64{}
-	m.damaged, err = m.each(func(offset uint64, r record) {
-		if r.kind == kindChanges {
-			r.asOf = offset + 1
-		}
+	m.damaged, err = m.each(func(r record) {
 		for _, c := range r.changes {
-			if asOf[c.Key] <= r.asOf {
+			if m.index.covers(c.Key) {
+				m.index.replay(c, r.asOf)
+			} else if asOf[c.Key] <= r.asOf {
 				asOf[c.Key] = r.asOf
 				m.set(c)
 			}
 		}
 		if r.kind == kindSnapshotEnd {
 			// What the snapshot lacks was deleted, by a record that may be trimmed.
+			m.index.forgetBefore(r.asOf)
 			for key, at := range asOf {
 				if at < r.asOf {
 					delete(asOf, key)
@@ -174,6 +225,7 @@ func (m *Map) replay() (err error) {
 			}
 		}
 	})
+	m.index.forgetDeleted()
 	return err
 }
 
@@ -191,7 +243,7 @@ const (
 func (m *Map) compact(ctx context.Context, _ bool) error {
 	m.mu.Lock()
 	err := m.catchUp()
-	if err != nil || m.log.Bounds().Bytes < 2*(m.bytes+int64(len(m.values))*recordOverhead)+slackBytes {
+	if err != nil || m.log.Bounds().Bytes < 2*(m.bytes+m.index.bytes+int64(len(m.values)+len(m.index.entries))*recordOverhead)+slackBytes {
 		m.mu.Unlock()
 		return err
 	}
@@ -205,8 +257,27 @@ func (m *Map) compact(ctx context.Context, _ bool) error {
 			return err
 		}
 	}
+	err = m.log.Scan(ctx, m.log.Bounds().First, asOf, func(page *wal.Page) error {
+		if n := page.Damaged.Len(); n > 0 && m.onDamage != nil {
+			m.onDamage(n)
+		}
+		m.mu.Lock()
+		current := m.index.current(page)
+		m.mu.Unlock()
+		for _, c := range current {
+			if err := write(record{kindSnapshot, asOf, []Change{c}}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
 	if err := errors.Join(write(record{kind: kindSnapshotEnd, asOf: asOf}), copier.Sync()); err != nil {
 		return err
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return m.log.Trim(asOf)
 }

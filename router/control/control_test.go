@@ -9,12 +9,14 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
+// open keeps on disk the facts whose keys start with 1, which is about half of those in these tests.
 func open(r *shardtest.Rig) *Map {
-	m, err := Open(r.Store, r.Shard("control"))
+	m, err := Open(r.Store, r.Shard("control"), Options{OnDisk: "1"})
 	r.Must(err)
 	r.T.Cleanup(m.Close)
 	return m
@@ -55,15 +57,32 @@ func TestFactsSurviveCompactionAndPowerCuts(t *testing.T) {
 }
 
 func TestSnapshotNeverBeatsALaterChange(t *testing.T) {
+	for _, p := range []string{"in memory ", "1 on disk "} {
+		r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+		one, two := []byte("1"), []byte("2")
+		r.Put(r.Shard("control"), 0,
+			record{kindSnapshot, 0, []Change{{p + "deleted before the trim", one}}}.encode(),
+			encodeChanges([]Change{{p + "changed", two}, {p + "deleted", nil}}),
+			record{kindSnapshot, 1, []Change{{p + "changed", one}, {p + "deleted", one}, {p + "kept", one}}}.encode(),
+			record{kind: kindSnapshotEnd, asOf: 1}.encode(),
+		)
+		expect(t, open(r), map[string][]byte{p + "changed": two, p + "kept": one})
+	}
+}
+
+func TestOnlyFactsInMemoryCountInTheBudget(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
-	one, two := []byte("1"), []byte("2")
-	r.Put(r.Shard("control"), 0,
-		record{kindSnapshot, 0, []Change{{"deleted before the trim", one}}}.encode(),
-		encodeChanges([]Change{{"changed", two}, {"deleted", nil}}),
-		record{kindSnapshot, 1, []Change{{"changed", one}, {"deleted", one}, {"kept", one}}}.encode(),
-		record{kind: kindSnapshotEnd, asOf: 1}.encode(),
-	)
-	expect(t, open(r), map[string][]byte{"changed": two, "kept": one})
+	m, value := open(r), make([]byte, 1000)
+	for _, step := range []struct {
+		change Change
+		want   int64
+	}{{Change{"1", value}, 0}, {Change{"2", value}, factOverhead + 1001}, {Change{Key: "2"}, 0}} {
+		r.Must(m.Commit(t.Context(), step.change))
+		got, err := m.Get(step.change.Key)
+		if used := m.memory.Used(budget.Stored); err != nil || !bytes.Equal(got, step.change.Value) || used != step.want {
+			t.Errorf("key %s has %d bytes (%v), and %d are counted", step.change.Key, len(got), err, used)
+		}
+	}
 }
 
 func TestDamageLosesOnlyItsFactAndIsCounted(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/sluice-mq/sluice/router/uvarint"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 const (
@@ -29,6 +30,15 @@ func (r record) encode() []byte {
 		b = uvarint.AppendSized(b, c.Value)
 	}
 	return b
+}
+
+// decodeAt gives changes the asOf that ranks them with snapshots.
+func decodeAt(stored *wal.Record) (r record, ok bool) {
+	r, ok = decode(stored.Data)
+	if r.kind == kindChanges {
+		r.asOf = stored.Offset + 1
+	}
+	return r, ok
 }
 
 func decode(b []byte) (r record, ok bool) {

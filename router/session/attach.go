@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
@@ -38,6 +39,8 @@ type Disconnect struct {
 	// Will is due after WillDelay or when the Session ends, unless a Client resumes it first.
 	Will      Will
 	WillDelay time.Duration
+	// WillBytes is the memory that the Will holds.
+	WillBytes int
 	// Note is kept for the next Client. It must be small.
 	Note []byte
 }
@@ -71,6 +74,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 		if s.persistent {
 			s.record.Expiry, s.record.Left = c.Expiry.Microseconds(), 0
 			s.record.Will, s.record.Login, s.record.WillDelay = c.Will, c.Login, c.WillDelay.Microseconds()
+			s.recount(0)
 			changes = append(changes, s.changes()...)
 		}
 	}
@@ -123,6 +127,11 @@ func (k *Store) begin(id, account string, expiry time.Duration) (*Session, error
 	if expiry > 0 && k.persistent >= k.options.MaxSessions {
 		return nil, fmt.Errorf("%w: there are %d persistent sessions already", ErrLimit, k.options.MaxSessions)
 	}
+	if expiry > 0 { // any other is part of its connection
+		if err := k.storage.Memory.Check(budget.Session, sessionBytes); err != nil {
+			return nil, err
+		}
+	}
 	k.lastNumber++
 	// Earlier records may name the same number, for a Session of an earlier run.
 	return k.add(k.lastNumber, record{ID: id, Account: account}, expiry > 0, progress{sent: k.log.Bounds().Next}), nil
@@ -134,6 +143,7 @@ func (k *Store) add(number uint64, r record, persistent bool, p progress) *Sessi
 	if persistent {
 		k.persistent++
 	}
+	s.recount(0)
 	k.owning.Lock()
 	k.byID[s.id] = s
 	k.owning.Unlock()
@@ -160,6 +170,7 @@ func (s *Session) Detach(d Disconnect) {
 		} else {
 			s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
 		}
+		s.recount(d.WillBytes)
 		_, _ = k.apply(s.changes()...) // without it the next start takes this for a power cut
 		s.arm(d.WillDelay)
 	}
@@ -203,6 +214,7 @@ func (s *Session) timeUp(absence int) {
 	will := s.disarm()
 	if s.timeLeft() > 0 {
 		s.forgetWill()
+		s.recount(0)
 		s.arm(0)
 	} else {
 		k.expired.Add(1)
@@ -248,13 +260,14 @@ func (s *Session) forget() (changes []control.Change) {
 		s.gone = true
 		s.mu.Unlock()
 		changes = []control.Change{{Key: s.key("")}, {Key: s.key(progressKey)}}
-		for name := range s.subscriptions {
-			changes = append(changes, control.Change{Key: s.key(subscriptionKey + name)})
+		for sub := range s.Subscriptions() {
+			changes = append(changes, control.Change{Key: s.key(subscriptionKey + sub.Name)})
 		}
 		for block := range s.receipts.blocks {
 			changes = append(changes, control.Change{Key: s.receiptKey(block)})
 		}
 	}
 	s.unbindAll()
+	s.charge(-s.recordBytes - s.receipts.bytes())
 	return changes
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -86,11 +84,7 @@ func (s *Session) moveTo(o Owner) {
 		return
 	}
 	s.refusal.Store(nil)
-	for _, h := range slices.Collect(maps.Values(s.subscriptions)) {
-		if h.bound != nil {
-			_, _ = s.bind(h.Subscription) // the same filter was bound before
-		}
-	}
+	s.rebind()
 }
 
 // HandOver gives a Session, with all that waits for it, to an account, and

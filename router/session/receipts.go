@@ -15,6 +15,8 @@ import (
 type receipts struct {
 	blocks map[uint8]*[32]byte
 	count  int
+	// counted is how many of the blocks the Budget has counted.
+	counted int
 	// unsure lists the flips whose Tickets have not resolved, to be undone if they fail.
 	unsure []flip
 }
@@ -52,8 +54,9 @@ func (r *receipts) flip(id uint16) {
 func (r *receipts) restore(block string, bits []byte) {
 	high, _ := strconv.ParseUint(block, 10, 8)
 	for low := range min(256, 8*len(bits)) {
-		if bits[low/8]&(1<<(low%8)) != 0 {
-			r.flip(uint16(high)<<8 | uint16(low))
+		id := uint16(high)<<8 | uint16(low)
+		if bits[low/8]&(1<<(low%8)) != 0 && !r.has(id) {
+			r.flip(id)
 		}
 	}
 }
@@ -105,6 +108,9 @@ func (s *Session) IsRepeat(id uint16) bool {
 // PublishOnce publishes a Message that is not a repeat, and stores its id in the same round.
 func (s *Session) PublishOnce(id uint16, p *router.Publish, publish func() (wal.Ticket, error)) (wal.Ticket, error) {
 	r := &s.receipts
+	if err := s.admitReceipt(id); err != nil {
+		return wal.Ticket{}, err
+	}
 	// A block holds other ids too, so it must not be stored after a failed write of theirs.
 	last := r.settle(false)
 	if p.After == (wal.Ticket{}) {
@@ -136,6 +142,7 @@ func (s *Session) ReleaseReceipt(ctx context.Context, id uint16) (known bool, t 
 	}
 	last := r.settle(false)
 	r.flip(id)
+	s.recountReceipts()
 	if s.persistent {
 		t, err = s.store.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{s.receiptEntry(id)}, After: last})
 		r.note(id, t, err)

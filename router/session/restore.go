@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/storage"
 )
 
 // A Session's keys are session/<namespace>/<number>, and that with these after it.
@@ -37,7 +38,7 @@ type record struct {
 	Reserved bool `json:"reserved,omitempty"`
 }
 
-func (k *Store) prefix() string { return "session/" + k.namespace + "/" }
+func (k *Store) prefix() string { return storage.SessionPrefix + k.namespace + "/" }
 
 func (s *Session) key(rest string) string {
 	return s.store.prefix() + strconv.FormatUint(s.number, 10) + rest
@@ -51,24 +52,39 @@ func (s *Session) changes() []control.Change {
 	return []control.Change{record, {Key: s.key(progressKey), Value: s.encode()}}
 }
 
-// scan reads what is stored of each Session, by number and then by the rest of the key.
-func (k *Store) scan() (map[uint64]map[string][]byte, error) {
-	facts, err := k.storage.Control.Scan(k.prefix())
-	bySession := map[uint64]map[string][]byte{}
-	for key, value := range facts {
+// restoreChunk is how many changes a start stores at a time, since it may have one for every fact.
+const restoreChunk = 256
+
+// eachFact visits what is stored of the Sessions, with the rest of each key. It holds none of it.
+func (k *Store) eachFact(visit func(number uint64, rest string, value []byte)) error {
+	return k.storage.Control.Each(k.prefix(), func(key string, value []byte) {
 		digits, _, _ := strings.Cut(key, "/")
 		number, _ := strconv.ParseUint(digits, 10, 64)
-		if bySession[number] == nil {
-			bySession[number] = map[string][]byte{}
+		visit(number, key[len(digits):], value)
+	})
+}
+
+// A storedSession is a Session's facts, other than its subscriptions and receipts.
+type storedSession struct{ record, progress []byte }
+
+// scan reads each Session that has any fact, by number.
+func (k *Store) scan() (map[uint64]storedSession, error) {
+	found := map[uint64]storedSession{}
+	return found, k.eachFact(func(number uint64, rest string, value []byte) {
+		stored := found[number]
+		switch rest {
+		case "":
+			stored.record = value
+		case progressKey:
+			stored.progress = value
 		}
-		bySession[number][key[len(digits):]] = value
-	}
-	return bySession, err
+		found[number] = stored
+	})
 }
 
 // storedProgress is the newer of the two copies.
-func (k *Store) storedProgress(number uint64, facts map[string][]byte) progress {
-	p := decodeProgress(facts[progressKey])
+func (k *Store) storedProgress(number uint64, stored storedSession) progress {
+	p := decodeProgress(stored.progress)
 	saved := decodeProgress(k.storage.State.Get(k.prefix() + strconv.FormatUint(number, 10)))
 	if saved.version > p.version {
 		return saved
@@ -88,36 +104,58 @@ func (k *Store) restore() error {
 		number, _ := strconv.ParseUint(key, 10, 64)
 		k.lastNumber = max(k.lastNumber, number)
 	}
-	var changes []control.Change
+	var changed []*Session
 	for _, number := range slices.Sorted(maps.Keys(bySession)) {
 		k.lastNumber = max(k.lastNumber, number)
-		changes = append(changes, k.restoreSession(number, bySession[number])...)
-	}
-	k.atStart = append(k.atStart, func() {
-		for key := range k.storage.State.Scan(k.prefix()) {
-			if number, _ := strconv.ParseUint(key, 10, 64); k.byNumber[number] == nil {
-				k.storage.State.Put(k.prefix()+key, nil)
-			}
+		if s, outdated := k.restoreSession(number, bySession[number]); outdated {
+			changed = append(changed, s)
 		}
-		_, _ = k.apply(changes...) // the next start comes to the same conclusions
+		delete(bySession, number)
+	}
+	var deleted []control.Change
+	err = k.eachFact(func(number uint64, rest string, value []byte) {
+		if s := k.byNumber[number]; s == nil || !s.restoreFact(rest, value) {
+			deleted = append(deleted, control.Change{Key: k.prefix() + strconv.FormatUint(number, 10) + rest})
+		}
 	})
-	return nil
+	k.atStart = append(k.atStart, func() { k.storeRestored(changed, deleted) })
+	return err
 }
 
-// restoreSession returns the changes that bring the stored facts up to date.
-func (k *Store) restoreSession(number uint64, facts map[string][]byte) (changes []control.Change) {
-	var r record
-	key := k.prefix() + strconv.FormatUint(number, 10)
-	if json.Unmarshal(facts[""], &r) != nil || r.Expiry == 0 {
-		for rest := range facts {
-			changes = append(changes, control.Change{Key: key + rest})
+// storeRestored ignores errors, as the next start comes to the same conclusions.
+func (k *Store) storeRestored(changed []*Session, deleted []control.Change) {
+	k.changing.Lock()
+	defer k.changing.Unlock()
+	for key := range k.storage.State.Scan(k.prefix()) {
+		if number, _ := strconv.ParseUint(key, 10, 64); k.byNumber[number] == nil {
+			k.storage.State.Put(k.prefix()+key, nil)
 		}
-		return changes
+	}
+	for some := range slices.Chunk(deleted, restoreChunk) {
+		if _, err := k.apply(some...); err != nil {
+			return
+		}
+	}
+	for _, s := range changed {
+		if k.byNumber[s.number] != s {
+			continue
+		}
+		if _, err := k.apply(s.changes()...); err != nil {
+			return
+		}
+	}
+}
+
+// restoreSession reports whether what is stored must be brought up to date.
+func (k *Store) restoreSession(number uint64, stored storedSession) (s *Session, outdated bool) {
+	var r record
+	if json.Unmarshal(stored.record, &r) != nil || r.Expiry == 0 {
+		return nil, false
 	}
 	if old := k.byID[r.ID]; old != nil { // its end was not stored
-		changes = old.forget()
+		old.forget()
 	}
-	p := k.storedProgress(number, facts)
+	p := k.storedProgress(number, stored)
 	end, cut := k.log.Bounds().Next, r.Left == 0
 	if cut {
 		// The client was attached, and may have been sent anything that is stored.
@@ -125,31 +163,43 @@ func (k *Store) restoreSession(number uint64, facts map[string][]byte) (changes 
 	}
 	mended := p.clamp(end)
 	p.version++
-	s := k.add(number, r, true, p)
+	s = k.add(number, r, true, p)
 	s.saved = p.version
-	if cut || mended {
-		changes = append(changes, s.changes()...)
+	return s, cut || mended
+}
+
+// restoreFact takes up a subscription or a block of receipts, and reports whether the fact is to be kept.
+func (s *Session) restoreFact(rest string, value []byte) (keep bool) {
+	if block, ok := strings.CutPrefix(rest, receiptsKey); ok {
+		s.receipts.restore(block, value)
+		s.recountReceipts()
 	}
-	for rest, value := range facts {
-		if block, ok := strings.CutPrefix(rest, receiptsKey); ok {
-			s.receipts.restore(block, value)
-		} else if name, ok := strings.CutPrefix(rest, subscriptionKey); ok {
-			sub := Subscription{Name: name}
-			if err := json.Unmarshal(value, &sub); err != nil {
-				k.atStart = append(k.atStart, func() {
-					k.storage.Logger.Warn("a stored subscription was ended", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
-				})
-				changes = append(changes, control.Change{Key: key + rest})
-			} else if _, err := s.bind(sub); err != nil {
-				// The limits may be mistyped, and the client will not know to subscribe again.
-				k.atStart = append(k.atStart, func() {
-					k.storage.Logger.Warn("a stored subscription gets nothing until [limits] allows its filter again", "event", "refusal", "client", r.ID, "filter", name, "cause", err)
-				})
-				s.keep(&heldSubscription{Subscription: sub})
-			}
-		}
+	name, ok := strings.CutPrefix(rest, subscriptionKey)
+	if !ok {
+		return true
 	}
-	return changes
+	var sub Subscription
+	if err := json.Unmarshal(value, &sub); err != nil {
+		s.warnAtStart("a stored subscription was ended", name, err)
+		return false
+	}
+	sub.Name = sub.Filter // or it would be a second copy, and hold on to its key
+	if name != sub.Filter {
+		sub.Name = strings.Clone(name)
+	}
+	if _, err := s.bind(sub); err != nil {
+		// The limits may be mistyped, and the client will not know to subscribe again.
+		s.warnAtStart("a stored subscription gets nothing until [limits] allows its filter again", sub.Name, err)
+		s.keep(sub, nil)
+	}
+	return true
+}
+
+func (s *Session) warnAtStart(text, filter string, cause error) {
+	k := s.store
+	k.atStart = append(k.atStart, func() {
+		k.storage.Logger.Warn(text, "event", "refusal", "client", s.id, "filter", filter, "cause", cause)
+	})
 }
 
 // armRestored starts the clocks of the restored Sessions, once the Store can take their wills.

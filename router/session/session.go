@@ -41,9 +41,11 @@ type Session struct {
 	will     Will
 	timer    *time.Timer
 	absences int // tells a timer that fires late from the present one
+	// recordBytes is what the Budget has counted for the record and the will.
+	recordBytes int64
 
 	// The attached Client's.
-	subscriptions map[string]*heldSubscription
+	subscriptions subscriptions
 	receipts      receipts
 
 	// waitingBytes is what is stored for the Session and has not been read.

@@ -79,12 +79,12 @@ type Store struct {
 	// isNew says that Open made the Shard.
 	isNew bool
 
-	subscriptions, subscriptionBytes atomic.Int64
-	expired                          atomic.Uint64
-	dropped, damaged, timedOut       *loss.Counter
-	lastDropped                      atomic.Pointer[string]
-	reported                         uint64
-	reportedAt                       time.Time
+	subscriptions              atomic.Int64
+	expired                    atomic.Uint64
+	dropped, damaged, timedOut *loss.Counter
+	lastDropped                atomic.Pointer[string]
+	reported                   uint64
+	reportedAt                 time.Time
 
 	// changing orders the beginning and ending of Sessions.
 	changing   sync.Mutex

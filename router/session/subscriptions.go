@@ -3,15 +3,13 @@ package session
 import (
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
 )
-
-// maxSubscriptionBytes caps the memory that all subscriptions take together.
-const maxSubscriptionBytes = 64 << 20
 
 // A Subscription is one of a Session's.
 type Subscription struct {
@@ -23,14 +21,34 @@ type Subscription struct {
 	Detail []byte `json:"detail,omitempty"`
 }
 
-// bytes is about the memory that it takes, here and in the Router.
-func (s *Subscription) bytes() int64 {
-	return int64(320 + 2*len(s.Name) + len(s.Detail) + 96*strings.Count(s.Filter, "/"))
+// isPlain reports whether the Subscription is no more than its filter's binding.
+func (s *Subscription) isPlain() bool {
+	return s.Name == s.Filter && s.Group == "" && len(s.Detail) == 0
 }
 
+// subscriptions are a Session's. Most are plain, and cost only a pointer here.
+type subscriptions struct {
+	plain  []*subscription.Subscription // by filter
+	others map[string]*heldSubscription
+	// binder is made for the first filter, and again for another account.
+	binder subscription.Binder
+}
+
+// A heldSubscription is not bound if it has no Filter, or one that the limits refuse.
 type heldSubscription struct {
 	Subscription
 	bound *subscription.Subscription
+}
+
+func (all *subscriptions) len() int { return len(all.plain) + len(all.others) }
+
+func (all *subscriptions) findPlain(name string) (int, bool) {
+	return slices.BinarySearchFunc(all.plain, name, func(s *subscription.Subscription, name string) int { return strings.Compare(s.Filter(), name) })
+}
+
+func (all *subscriptions) has(name string) bool {
+	_, found := all.findPlain(name)
+	return found || all.others[name] != nil
 }
 
 // Subscribe starts a Subscription, or replaces its namesake with no gap. Confirm
@@ -38,11 +56,13 @@ type heldSubscription struct {
 func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err error) {
 	k := s.store
 	switch {
-	case s.subscriptions[sub.Name] != nil:
-	case len(s.subscriptions) >= k.options.MaxSubscriptions:
-		return false, t, fmt.Errorf("%w: the client has %d subscriptions; use wildcards", ErrLimit, len(s.subscriptions))
-	case k.subscriptionBytes.Load() >= maxSubscriptionBytes:
-		return false, t, fmt.Errorf("%w: the gateway has no memory for more subscriptions; use wildcards", ErrLimit)
+	case s.subscriptions.has(sub.Name):
+	case s.subscriptions.len() >= k.options.MaxSubscriptions:
+		return false, t, fmt.Errorf("%w: the client has %d subscriptions; use wildcards", ErrLimit, s.subscriptions.len())
+	default:
+		if err := s.admitSubscription(&sub); err != nil {
+			return false, t, err
+		}
 	}
 	if replaced, err = s.bind(sub); err != nil || !s.persistent {
 		return replaced, t, err
@@ -67,7 +87,12 @@ func (s *Session) Unsubscribe(name string) (existed bool, t wal.Ticket, err erro
 // Subscriptions yields the Session's, in no set order.
 func (s *Session) Subscriptions() iter.Seq[Subscription] {
 	return func(yield func(Subscription) bool) {
-		for _, h := range s.subscriptions {
+		for _, bound := range s.subscriptions.plain {
+			if !yield(Subscription{Name: bound.Filter(), Options: bound.Options()}) {
+				return
+			}
+		}
+		for _, h := range s.subscriptions.others {
 			if !yield(h.Subscription) {
 				return
 			}
@@ -76,42 +101,70 @@ func (s *Session) Subscriptions() iter.Seq[Subscription] {
 }
 
 func (s *Session) bind(sub Subscription) (replaced bool, err error) {
-	h := &heldSubscription{Subscription: sub}
+	all := &s.subscriptions
+	var bound *subscription.Subscription
 	if sub.Filter != "" {
-		if h.bound, err = s.subscriber.Subscribe(s.store.binder(s.record.Account, s.id), sub.Options); err != nil {
+		if all.binder == nil {
+			all.binder = s.store.binder(s.record.Account, s.id)
+		}
+		if bound, err = s.subscriber.Subscribe(all.binder, sub.Options); err != nil {
 			return false, err
 		}
 	}
-	return s.keep(h), nil
+	return s.keep(sub, bound), nil
 }
 
-func (s *Session) keep(h *heldSubscription) (replaced bool) {
-	replaced = s.unbind(h.Name)
-	if s.subscriptions == nil {
-		s.subscriptions = map[string]*heldSubscription{}
+// rebind binds the filters again, with the rights of the Session's present account.
+func (s *Session) rebind() {
+	s.subscriptions.binder = nil
+	for _, sub := range slices.Collect(s.Subscriptions()) {
+		_, _ = s.bind(sub) // one that the limits refuse stays as it is
 	}
-	s.subscriptions[h.Name] = h
+}
+
+func (s *Session) keep(sub Subscription, bound *subscription.Subscription) (replaced bool) {
+	all := &s.subscriptions
+	replaced = s.unbind(sub.Name)
 	s.store.subscriptions.Add(1)
-	s.store.subscriptionBytes.Add(h.bytes())
+	if bound != nil && sub.isPlain() {
+		i, _ := all.findPlain(sub.Name)
+		all.plain = slices.Insert(all.plain, i, bound)
+		s.charge(plainBytes(sub.Name))
+		return replaced
+	}
+	if all.others == nil {
+		all.others = map[string]*heldSubscription{}
+	}
+	all.others[sub.Name] = &heldSubscription{sub, bound}
+	s.charge(sub.heldBytes())
 	return replaced
 }
 
 func (s *Session) unbind(name string) (existed bool) {
-	h := s.subscriptions[name]
-	if h == nil {
+	all := &s.subscriptions
+	if i, found := all.findPlain(name); found {
+		all.plain[i].Close()
+		all.plain = slices.Delete(all.plain, i, i+1)
+		s.charge(-plainBytes(name))
+	} else if h := all.others[name]; h != nil {
+		if h.bound != nil {
+			h.bound.Close()
+		}
+		delete(all.others, name)
+		s.charge(-h.heldBytes())
+	} else {
 		return false
 	}
-	if h.bound != nil {
-		h.bound.Close()
-	}
-	delete(s.subscriptions, name)
 	s.store.subscriptions.Add(-1)
-	s.store.subscriptionBytes.Add(-h.bytes())
 	return true
 }
 
 func (s *Session) unbindAll() {
-	for name := range s.subscriptions {
+	all := &s.subscriptions
+	for len(all.plain) > 0 {
+		s.unbind(all.plain[len(all.plain)-1].Filter())
+	}
+	for name := range all.others {
 		s.unbind(name)
 	}
 }

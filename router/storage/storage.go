@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/loss"
@@ -34,12 +35,17 @@ const (
 	keepEndsFor = time.Minute
 )
 
+// SessionPrefix starts the keys of sessions in the control Shard, which are too many to hold in memory.
+const SessionPrefix = "session/"
+
 // Options configure a Storage.
 type Options struct {
 	// Store's Ends are filled in. Its first engine keeps the control Shard.
 	Store wal.Options
 	// Logger defaults to none. A record with an "event" attribute is one for the ledger.
 	Logger *slog.Logger
+	// Memory defaults to one with no limit.
+	Memory *budget.Budget
 	// Wall reads the wall clock (default time.Now).
 	Wall func() time.Time
 }
@@ -50,6 +56,7 @@ type Storage struct {
 	State   *state.DB
 	Control *control.Map
 	Clock   *clock.Clock
+	Memory  *budget.Budget
 	Logger  *slog.Logger
 	Losses  loss.Account
 
@@ -61,7 +68,7 @@ type Storage struct {
 
 // Open recovers the Volume's contents, and logs what it had to mend.
 func Open(v *wal.Volume, o Options) (*Storage, error) {
-	s := &Storage{Logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler))}
+	s := &Storage{Logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), Memory: cmp.Or(o.Memory, new(budget.Budget))}
 	var err error
 	if s.State, err = state.Open(v); err != nil {
 		return nil, err
@@ -83,7 +90,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	used := len(s.Store.Logs()) > 0
 	log, err := s.Store.Log(o.Store.Engines[0].Name(), "control")
 	if err == nil {
-		s.Control, err = control.Open(s.Store, log)
+		s.Control, err = control.Open(s.Store, log, control.Options{Memory: s.Memory, OnDisk: SessionPrefix, OnDamage: s.reportControlDamage})
 	}
 	if err == nil {
 		if err = s.loadMigrations(); err != nil {
@@ -129,8 +136,12 @@ func (s *Storage) report(used bool) {
 		}
 	}
 	if n := s.Control.Damaged(); n > 0 {
-		s.Logger.Error("records of the control Shard are damaged", "event", "repair", "records", n)
+		s.reportControlDamage(n)
 	}
+}
+
+func (s *Storage) reportControlDamage(records uint64) {
+	s.Logger.Error("records of the control Shard are damaged", "event", "repair", "records", records)
 }
 
 // startClock returns the steady time that the state had.

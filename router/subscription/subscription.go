@@ -55,6 +55,7 @@ type Hub struct {
 type groupKey struct{ name, filter string }
 
 type group struct {
+	groupKey
 	serial  uint64
 	turn    atomic.Uint64
 	members int // guarded by Hub.mu
@@ -78,9 +79,9 @@ func (h *Hub) NewSubscriber(name string, sink Sink) *Subscriber {
 	return &Subscriber{hub: h, name: name, serial: h.serial.Add(1), sink: sink}
 }
 
-// A Subscription is one filter of a Subscriber.
+// A Subscription is one filter of a Subscriber. A gateway may have a hundred thousand, so it is kept small.
 type Subscription struct {
-	options    Options
+	options    terms
 	subscriber *Subscriber
 	group      *group
 	// recipient is the serial of the group, or else of the Subscriber. Each gets one delivery.
@@ -88,9 +89,16 @@ type Subscription struct {
 	binding   *router.Binding
 }
 
+// terms are the Options that neither the Binding nor the group has.
+type terms struct {
+	ID                  uint32
+	QoS                 router.QoS
+	NoLocal, KeepRetain bool
+}
+
 // Subscribe starts a Subscription.
 func (s *Subscriber) Subscribe(b Binder, o Options) (*Subscription, error) {
-	sub := &Subscription{options: o, subscriber: s, recipient: s.serial}
+	sub := &Subscription{options: terms{o.ID, o.QoS, o.NoLocal, o.KeepRetain}, subscriber: s, recipient: s.serial}
 	if o.Group != "" {
 		sub.group = s.hub.join(groupKey{o.Group, o.Filter})
 		sub.recipient = sub.group.serial
@@ -101,6 +109,19 @@ func (s *Subscriber) Subscribe(b Binder, o Options) (*Subscription, error) {
 		return nil, err
 	}
 	return sub, nil
+}
+
+// Filter is that of the Options.
+func (s *Subscription) Filter() string { return s.binding.Filter }
+
+// Options are those that the Subscription was started with.
+func (s *Subscription) Options() Options {
+	t := s.options
+	o := Options{Filter: s.Filter(), QoS: t.QoS, ID: t.ID, NoLocal: t.NoLocal, KeepRetain: t.KeepRetain}
+	if s.group != nil {
+		o.Group = s.group.name
+	}
+	return o
 }
 
 // Close ends the Subscription. It is called once, and a delivery may just follow it.
@@ -114,7 +135,7 @@ func (h *Hub) join(key groupKey) *group {
 	defer h.mu.Unlock()
 	g := h.groups[key]
 	if g == nil {
-		g = &group{serial: h.serial.Add(1)}
+		g = &group{groupKey: key, serial: h.serial.Add(1)}
 		h.groups[key] = g
 	}
 	g.members++
@@ -129,6 +150,6 @@ func (s *Subscription) leaveGroup() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if s.group.members--; s.group.members == 0 {
-		delete(h.groups, groupKey{s.options.Group, s.options.Filter})
+		delete(h.groups, s.group.groupKey)
 	}
 }

@@ -1,0 +1,49 @@
+package daemon
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// releaseProgramPages gives up the program's own pages. The kernel maps them in runs around each one
+// touched, so after a start most count as resident. What is still needed comes back from the page cache.
+func releaseProgramPages() {
+	for _, m := range programMappings() {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED) // it is only a saving
+	}
+}
+
+var programMappings = sync.OnceValue(func() []mapping {
+	program, _ := os.Executable()
+	smaps, _ := os.ReadFile("/proc/self/smaps")
+	maps, _ := os.ReadFile("/proc/self/maps")
+	return cleanMappings(string(smaps), string(maps), program)
+})
+
+type mapping struct{ start, end uintptr }
+
+// cleanMappings lists a file's read-only mappings in which no page was ever
+// changed, as by relocation, and which therefore lose nothing by being dropped.
+// Each must be in maps too: under user-mode QEMU, smaps has the emulator's addresses,
+// at which the program may keep its variables.
+func cleanMappings(smaps, maps, file string) (clean []mapping) {
+	var m mapping
+	wanted := false
+	for line := range strings.Lines(smaps) {
+		if file != "" && strings.HasSuffix(line, " "+file+"\n") {
+			var mode string
+			_, _ = fmt.Sscanf(line, "%x-%x %s", &m.start, &m.end, &mode) // or else maps does not have it
+			wanted = !strings.Contains(mode, "w") && strings.Contains("\n"+maps, fmt.Sprintf("\n%08x-%08x %s ", m.start, m.end, mode))
+		} else if size, ok := strings.CutPrefix(line, "Anonymous:"); ok {
+			if wanted && strings.TrimSpace(size) == "0 kB" {
+				clean = append(clean, m)
+			}
+			wanted = false
+		}
+	}
+	return clean
+}
