@@ -2,6 +2,7 @@ package wal
 
 import (
 	"errors"
+	"math/bits"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -30,10 +31,15 @@ func (m preallocated) Create(path string) (Appender, error) {
 	return &preallocatedFile{File: f, volume: m.volume}, nil
 }
 
-// growthStep is how much of a segment is allocated at a time, so that a quiet
-// Shard holds little.
+// growthStep is the most of a segment that is allocated at a time.
 func growthStep(segmentBytes int64) int64 {
 	return roundUp(max(segmentBytes/4, 1), BlockBytes)
+}
+
+// stepAt doubles a file until it grows by whole steps, so that a quiet Shard takes at most twice its data.
+// That costs no wear: the first write to a block goes through the journal whether or not it was allocated ahead.
+func stepAt(end, segmentBytes int64) int64 {
+	return min(growthStep(segmentBytes), max(BlockBytes, int64(1)<<bits.Len64(uint64(end))/2))
 }
 
 type preallocatedFile struct {

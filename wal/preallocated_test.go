@@ -1,0 +1,26 @@
+package wal_test
+
+import (
+	"testing"
+
+	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/shardtest"
+)
+
+func TestAShardsSpaceIsInStepWithItsData(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	a := r.Shard("a")
+	r.NewQuota(wal.QuotaOptions{MaxBytes: 1 << 30}, a)
+	record, sizes := make([]byte, 3000), map[int64]bool{}
+	for data := int64(0); data < 1<<20; data += int64(len(record)) {
+		r.Must(try(r, write(record, a)))
+		bytes := a.Bounds().Bytes
+		if bytes > 2*data+data/8+2*wal.BlockBytes {
+			t.Fatalf("%d bytes of records take %d", data, bytes)
+		}
+		sizes[bytes] = true
+	}
+	if len(sizes) > 10 {
+		t.Errorf("the file grew %d times in its first MiB", len(sizes))
+	}
+}
