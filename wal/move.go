@@ -140,7 +140,7 @@ func (m *move) copyTo(end uint64, waitForRoom bool) (copied int, err error) {
 		if err := m.await(func(r Remote) bool { return !waitForRoom || r.Room() == nil }); err != nil {
 			return copied, err
 		}
-		if v := l.store.volume; m.to.durable && v.measure() < floorBytes+moveMarginBytes {
+		if v := l.store.volume; m.to.durable && v.measure() < FloorBytes+moveMarginBytes {
 			return copied, l.store.errDiskFull()
 		}
 		if err := l.ReadContext(m.ctx, m.next, p); err != nil {

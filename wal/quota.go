@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"sync"
@@ -48,6 +49,11 @@ type Quota struct {
 	logs      []*Log
 	limits    atomic.Pointer[limits]
 
+	// These two are 0 unless the owner has set them. See Allow and SizePiecesFor.
+	allowed, piece atomic.Int64
+	// written and allocated count from the Quota's start. See Intake.
+	written, allocated atomic.Int64
+
 	stored atomic.Int64
 	used   atomic.Int64 // stored and admitted
 	wanted atomic.Int64 // see Log.Room
@@ -74,6 +80,7 @@ func (s *Store) NewQuota(o QuotaOptions, logs ...*Log) *Quota {
 	for _, l := range logs {
 		q.Join(l)
 	}
+	q.allocated.Store(0)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.quotas = append(slices.Clip(s.quotas), q)
@@ -100,6 +107,24 @@ func (q *Quota) Leave(l *Log) {
 func (q *Quota) SetMaxBytes(bytes int64) {
 	q.limits.Store(&limits{max: bytes, piece: pieceWithin(bytes, len(q.logs)), usable: Usable(bytes, len(q.logs))})
 }
+
+// Usable is the space above which the cap makes a Write reclaim.
+func (q *Quota) Usable() int64 { return q.limits.Load().usable }
+
+// Allow replaces Usable with a figure that the owner works out, for example from the room on the disk.
+// Reclaim may raise it instead of trimming. 0 goes back to Usable.
+func (q *Quota) Allow(bytes int64) { q.allowed.Store(bytes) }
+
+// Allowed is the space above which a Write reclaims.
+func (q *Quota) Allowed() int64 {
+	if bytes := q.allowed.Load(); bytes > 0 {
+		return bytes
+	}
+	return q.Usable()
+}
+
+// SizePiecesFor makes new pieces as small as they would be under a lower cap.
+func (q *Quota) SizePiecesFor(maxBytes int64) { q.piece.Store(pieceWithin(maxBytes, len(q.logs))) }
 
 func pieceWithin(maxBytes int64, logs int) int64 {
 	return min(max(maxBytes/(16*int64(logs))/BlockBytes*BlockBytes, 4*BlockBytes), maxSegmentBytes)
@@ -131,15 +156,30 @@ func (q *Quota) Stored() int64 { return q.stored.Load() }
 func (q *Quota) Charge(bytes int64) {
 	q.stored.Add(bytes)
 	q.used.Add(bytes)
+	q.allocated.Add(max(bytes, 0))
+}
+
+// Intake counts the bytes that have been written since the Quota was made, and gives the
+// space that one of them takes, which an index or an engine's pages put above 1.
+func (q *Quota) Intake() (bytes int64, expansion float64) {
+	bytes = q.written.Load()
+	preallocated := int64(len(q.logs)) * growthStep(q.PieceBytes())
+	return bytes, max(1, float64(q.allocated.Load()-preallocated)/float64(max(bytes, preallocated)))
 }
 
 // PieceBytes is about how much one Trim frees.
-func (q *Quota) PieceBytes() int64 { return q.limits.Load().piece }
+func (q *Quota) PieceBytes() int64 {
+	piece := q.limits.Load().piece
+	return min(piece, cmp.Or(q.piece.Load(), piece))
+}
 
 // fits reports whether so many more bytes are within the cap.
-func (q *Quota) fits(bytes int64) bool { return q.Used()+bytes <= q.limits.Load().usable }
+func (q *Quota) fits(bytes int64) bool { return q.Used()+bytes <= q.Allowed() }
 
 func (q *Quota) errFull() error {
+	if q.Allowed() != q.Usable() {
+		return CapError(q.name + " is full, as it has all its share of the disk; try again later, or make room on the disk")
+	}
 	return CapError(q.name + " is full; try again later, or raise its max_size")
 }
 
@@ -193,17 +233,20 @@ func (l *Log) leaveQuota() {
 	l.bytes = 0
 }
 
-// unreserve gives the Quota back the room for bytes that are now written, or never will be.
+// unreserve gives the Quota back the room for the Log's part of a round that has ended.
 func (l *Log) unreserve(bytes int64) {
 	if q := l.quota.Load(); q != nil {
 		q.used.Add(-bytes)
+		q.written.Add(bytes + frameHeaderBytes + roundFixedBytes)
 	}
 }
 
 func (s *Store) release(entries []Entry) {
 	for i := range entries {
 		bytes := entries[i].size()
-		entries[i].Log.unreserve(bytes)
+		if q := entries[i].Log.quota.Load(); q != nil {
+			q.used.Add(-bytes)
+		}
 		s.volume.space.promised.Add(-bytes)
 	}
 }
@@ -249,12 +292,9 @@ func reserve(w *Write, e *Entry) (time.Time, error) {
 		}
 		l.backedUp.clear()
 	}
-	if usable := q.limits.Load().usable; used > usable {
-		if whole := w.bytesUnder(q); whole > usable/2 {
-			return time.Time{}, q.errTooLarge(whole)
-		}
-		if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= usable }) {
-			return q.full.mark(), q.errFull()
+	if used > q.Allowed() {
+		if since, err := q.makeRoom(w.bytesUnder(q)); err != nil {
+			return since, err
 		}
 	}
 	q.full.clear()
@@ -270,12 +310,26 @@ func reserve(w *Write, e *Entry) (time.Time, error) {
 	return time.Time{}, nil
 }
 
+// makeRoom reclaims for a Write that has so many bytes under the Quota, and counts in it already.
+func (q *Quota) makeRoom(bytes int64) (time.Time, error) {
+	if bytes > q.Usable()/2 {
+		return time.Time{}, q.errTooLarge(bytes)
+	}
+	if !q.reclaimUntil(QuotaFull, func() bool { return q.fits(0) }) {
+		return q.full.mark(), q.errFull()
+	}
+	return time.Time{}, nil
+}
+
 // RoomToMove reports, without waiting, why a record cannot be copied within the
 // Quota by an Overdraw. The original is freed only with its whole piece, so a
 // copy may pass the cap by an eighth, and may take most of the disk's floor.
 func (q *Quota) RoomToMove(bytes int64) error {
-	limit := q.limits.Load().max
-	if !q.reclaimUntil(QuotaFull, func() bool { return q.Used() <= limit+limit/8 }) {
+	withinAnEighth := func() bool {
+		limit := max(q.limits.Load().max, q.Allowed())
+		return q.Used() <= limit+limit/8
+	}
+	if !q.reclaimUntil(QuotaFull, withinAnEighth) {
 		return CapError(q.name + " is full")
 	}
 	s := q.store
@@ -283,7 +337,7 @@ func (q *Quota) RoomToMove(bytes int64) error {
 	if s.freeDisk(func() bool { return s.volume.Fits(bytes) }) {
 		return nil
 	}
-	if !q.reclaimUntil(DiskFull, func() bool { return s.volume.Fits(bytes - floorBytes*3/4) }) {
+	if !q.reclaimUntil(DiskFull, func() bool { return s.volume.Fits(bytes - FloorBytes*3/4) }) {
 		return s.errDiskFull()
 	}
 	return nil

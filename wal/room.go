@@ -1,6 +1,9 @@
 package wal
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // maxRoomMargin is enough for the resends of a device's whole window, as a rule.
 const maxRoomMargin = 256 << 10
@@ -28,7 +31,7 @@ func (l *Log) Room(bytes int) error {
 		}
 	}
 	size := frameHeaderBytes + int64(bytes)
-	if size > q.limits.Load().usable/2 {
+	if size > q.Usable()/2 {
 		if q.fits(size) {
 			return nil
 		}
@@ -47,6 +50,19 @@ func (l *Log) Room(bytes int) error {
 	q.wanted.Store(max(q.wanted.Load(), want))
 	s.roomWanted.Send()
 	return err
+}
+
+// Full reports whether the Log's Quota refused the last Write, and has had no room since.
+func (l *Log) Full() bool {
+	q := l.quota.Load()
+	if q == nil || q.full.since.Load() == nil {
+		return false
+	}
+	_, capped := errors.AsType[CapError](l.Room(0))
+	if !capped {
+		q.full.clear()
+	}
+	return capped
 }
 
 // makeWantedRoom reclaims what [Log.Room] was last asked for, as a Write would.

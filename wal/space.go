@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// floorBytes is the free space below which only essential Logs are written.
-	floorBytes = 2 << 20
+	// FloorBytes is the free space below which only essential Logs are written.
+	FloorBytes = 2 << 20
 	// reserveBytes is held in a file, and given up when another program fills the
-	// disk. It is below floorBytes, so that messages cannot take it.
+	// disk. It is below FloorBytes, so that messages cannot take it.
 	reserveBytes = 1 << 20
 	reserveName  = "reserve"
 	// ampleBytes is the free space above which space is taken before it is needed.
@@ -28,6 +28,9 @@ type space struct {
 // Free is the space left on the disk when it was last measured.
 func (v *Volume) Free() int64 { return v.space.free.Load() }
 
+// FreeNow measures it again.
+func (v *Volume) FreeNow() int64 { return v.measure() }
+
 func (v *Volume) measure() int64 {
 	// A failing disk keeps its last figure, and is caught by the next write.
 	if free, err := v.disk.Free(v.dir); err == nil {
@@ -38,16 +41,16 @@ func (v *Volume) measure() int64 {
 
 // Fits reports whether so many bytes can be written, and leave the disk's floor free.
 func (v *Volume) Fits(bytes int64) bool {
-	return v.measure()-v.space.promised.Load()-bytes >= floorBytes
+	return v.measure()-v.space.promised.Load()-bytes >= FloorBytes
 }
 
 // fitsAsMeasured is Fits by the last measure.
 func (v *Volume) fitsAsMeasured(bytes int64) bool {
-	return v.Free()-v.space.promised.Load()-bytes >= floorBytes
+	return v.Free()-v.space.promised.Load()-bytes >= FloorBytes
 }
 
 // isFull reports whether messages like the last would be refused.
-func (v *Volume) isFull() bool { return v.Free()-v.space.refused.Load() < floorBytes }
+func (v *Volume) isFull() bool { return v.Free()-v.space.refused.Load() < FloorBytes }
 
 // maintainReserve gives up the reserve on a full disk and takes it back on a roomy
 // one. It does its best: without a reserve, progress is only saved later.

@@ -12,6 +12,16 @@ import (
 // indexBytes is what a key or a tag counts against MaxBytes. A record is taken to have one of each.
 const indexBytes = 15
 
+// indexBytesEach is about what one record adds to the index.
+func (o Options) indexBytesEach() (bytes int64) {
+	for _, on := range []bool{o.Index.Keys, o.Index.Tags} {
+		if on {
+			bytes += indexBytes
+		}
+	}
+	return bytes
+}
+
 // inspect gives the Stream as Start would have it, with the Shards that exist.
 // It changes nothing, and the Stream may be open meanwhile.
 func inspect(st *storage.Storage, o Options) (*Stream, error) {
@@ -131,15 +141,10 @@ func simulateTrim(logs []*simulatedLog, before func(int) uint64, excess int64) i
 // removedBySize works out what reclaim would do.
 func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 	o := s.Options()
-	var indexed, total int64
-	for _, on := range []bool{o.Index.Keys, o.Index.Tags} {
-		if on {
-			indexed += indexBytes
-		}
-	}
+	var total int64
 	var shards, asides []*simulatedLog
 	for shard, l := range s.logs {
-		shards = append(shards, newSimulatedLog(l, needed[shard], indexed))
+		shards = append(shards, newSimulatedLog(l, needed[shard], o.indexBytesEach()))
 	}
 	for _, r := range o.Readers {
 		for _, name := range []string{r.Name, r.RenamedFrom} {
@@ -154,7 +159,7 @@ func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 
 	var removal storage.Removal
 	switch {
-	case o.MaxBytes < was.MaxBytes:
+	case o.MaxBytes < was.MaxBytes, was.SharesDisk && !o.SharesDisk && total > o.MaxBytes:
 		removal.Setting = "max_size"
 	case o.Index.Keys && !was.Index.Keys:
 		removal.Setting = "index_keys"
@@ -168,6 +173,9 @@ func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 	}
 	excess := total - wal.Usable(o.MaxBytes, max(o.Shards, len(s.logs)))
 	excess = simulateTrim(shards, s.sent, excess)
+	if o.SharesDisk {
+		excess = 0 // it keeps all the unsent records that it has
+	}
 	excess = simulateTrim(shards, s.unprotected, excess)
 	if o.DropOldest {
 		simulateTrim(shards, everything, simulateTrim(asides, everything, excess))

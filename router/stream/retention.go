@@ -41,8 +41,11 @@ func (s *Stream) unprotected(shard int) uint64 {
 
 func everything(int) uint64 { return math.MaxUint64 }
 
-// reclaim frees the oldest piece that may go.
+// reclaim frees the oldest piece that may go, unless there is room to be had without that.
 func (s *Stream) reclaim(why wal.Shortage) bool {
+	if why == wal.QuotaFull && s.findRoom() {
+		return true
+	}
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
 	switch now := s.current(); {

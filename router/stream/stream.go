@@ -36,6 +36,8 @@ type Options struct {
 	// MaxBytes caps all Shards together. MaxAge is 0 for none.
 	MaxBytes int64
 	MaxAge   time.Duration
+	// SharesDisk lets unsent records pass MaxBytes, as far as the [Space] allows. Sent ones still roll there.
+	SharesDisk bool
 	// DropOldest makes room by dropping unsent records, where the default is to refuse new ones.
 	DropOldest bool
 	// Essential is as in [wal.QuotaOptions].
@@ -89,6 +91,7 @@ type Stream struct {
 	trimming sync.Mutex
 	settings atomic.Pointer[settings]
 
+	room     atomic.Pointer[room] // nil unless a Space has the Stream
 	index    atomic.Pointer[lookup.Index]
 	closed   atomic.Bool
 	dropping rate.Sometimes
@@ -144,6 +147,7 @@ func (s *Stream) Start(predecessor *Stream) {
 	s.quota = s.storage.Store.NewQuota(wal.QuotaOptions{
 		Name: "Stream " + o.Name, MaxBytes: o.MaxBytes, Reclaim: s.reclaim, Essential: o.Essential,
 	}, s.logs...)
+	s.allowWhatItHolds(o)
 	s.openIndex()
 	s.startExpiry()
 }
@@ -155,6 +159,9 @@ func (s *Stream) Reconfigure(o Options) {
 	// The readers come before a lower cap, since they decide what it may remove.
 	s.quota.SetMaxBytes(max(o.MaxBytes, was.MaxBytes))
 	s.setReaders(o, was.all(), historyOf(was.all()))
+	if o.MaxBytes != was.MaxBytes || o.SharesDisk != was.SharesDisk {
+		s.allowWhatItHolds(o)
+	}
 	s.quota.SetMaxBytes(o.MaxBytes)
 	if o.Index != was.Index {
 		s.closeIndex()
