@@ -107,7 +107,7 @@ func (s *segmentShard) Write(b *Batch) error {
 	}
 	pos := w.appender.Position(len(b.frames))
 	stampFrames(b.frames, w.seed, pos, uint32(b.First-w.base))
-	fileSize, err := w.appender.Append(b.frames, stepAt(pos, limit))
+	fileSize, err := w.appender.Append(b.frames, stepAt(pos+size, limit))
 
 	s.mu.Lock()
 	grew := s.resize(fileSize)
