@@ -59,7 +59,7 @@ func (l *listener[S]) prepare(r *reload) (change, error) {
 	d, table := l.d, r.config.ListenerTable(l.name)
 	if r.isStart() {
 		l.server = l.newServer(listen.Options{
-			Ports: &d.ports, Gate: d.gate, MaxConnections: table.MaxConnections, MaxClients: d.maxClients, TLS: l.tls.Load, Logger: d.log,
+			Ports: &d.ports, Gate: d.gate, MaxConnections: table.MaxConnections, MaxClients: d.maxClients, TLS: l.tls.Load, Logger: d.log, Memory: d.memory,
 		})
 		l.onClose(l.server.Close)
 	}

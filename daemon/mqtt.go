@@ -27,7 +27,7 @@ func newMQTT(d *Daemon) component {
 		c := d.config.MQTT
 		return mqtt.New(mqtt.Options{
 			Options: o, Mark: d.mark, Version: Build().Version, MaxPacketBytes: int(c.MaxPacketSize), ConnectTimeout: c.ConnectTimeout,
-			MaxUnackedBytes: int(c.MaxUnacked), MaxInFlight: c.MaxInflight, MaxPendingBytes: int64(c.MaxPending),
+			MaxUnackedBytes: int(c.MaxUnacked), MaxInFlight: c.MaxInflight, MaxPendingBytes: min(int64(c.MaxPending), o.Memory.Size()/6),
 			MaxKeepAlive: c.MaxKeepalive, SystemInterval: c.SysInterval, SessionExpiry: c.Sessions.Expiry,
 			Sessions: session.Options{
 				MaxBytes: int64(c.Sessions.MaxSize), MaxSessionBytes: int64(c.Sessions.MaxSizeEach),

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -64,6 +65,8 @@ type Options struct {
 	Store  *wal.Store
 	Clock  *clock.Clock
 	Limits topic.Limits
+	// Memory, if set, counts the Bindings and their filters.
+	Memory *budget.Budget
 	// Refused and NotStored count what the Stats of those names do.
 	Refused, NotStored *loss.Counter
 }
@@ -85,7 +88,10 @@ type Router struct {
 }
 
 // New returns a Router with no Destinations.
-func New(o Options) *Router { return &Router{options: o, owners: map[Destination]*owner{}} }
+func New(o Options) *Router {
+	o.Memory = cmp.Or(o.Memory, new(budget.Budget))
+	return &Router{options: o, owners: map[Destination]*owner{}}
+}
 
 // SetRetainer sets the Retainer, before any publish.
 func (r *Router) SetRetainer(k Retainer) { r.retainer = k }
@@ -113,16 +119,23 @@ func (r *Router) BindFor(reader Reader, d Destination, filter string, data any) 
 	}
 	o.bindings++
 	b := &Binding{Filter: filter, Data: data, router: r, owner: o, reader: reader}
+	before := r.filters.Bytes()
 	r.filters.Add(filter, b)
+	r.options.Memory.Charge(budget.Stored, int64(b.bytes()+r.filters.Bytes()-before))
 	return b, nil
 }
+
+// bytes is about the memory that it takes, without its levels.
+func (b *Binding) bytes() int { return 80 + len(b.Filter) }
 
 // Remove ends the Binding. It is called once.
 func (b *Binding) Remove() {
 	r := b.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	before := r.filters.Bytes()
 	r.filters.Remove(b.Filter, b)
+	r.options.Memory.Release(budget.Stored, int64(b.bytes()+before-r.filters.Bytes()))
 	if b.owner.bindings--; b.owner.bindings == 0 {
 		delete(r.owners, b.owner.Destination)
 	}

@@ -3,6 +3,7 @@ package amqp
 import (
 	"cmp"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -39,8 +40,18 @@ func (c *conn) openChannel(id uint16) error {
 	case id > c.maxChannel || len(c.channels) >= c.server.options.MaxChannels:
 		return fatal(codeNotAllowed, "channel %d is past channel-max; close some, or raise amqp.max_channels", id)
 	}
+	if err := c.socket.Reserve(budget.Addition("channel"), channelBytes); err != nil {
+		return c.refuseChannel(id, err)
+	}
 	c.channels[id] = &channel{conn: c, id: id, consumers: map[string]*consumer{}, getters: map[string]*consumer{}}
 	c.send(id, begin(channelOpen.ok()).longstr(nil))
+	return nil
+}
+
+// refuseChannel closes it in answer to channel.open, so that the connection's other channels go on.
+func (c *conn) refuseChannel(id uint16, cause error) error {
+	c.socket.Complain("refused an AMQP channel", cause)
+	c.send(id, explain(cause).closing(channelClose, channelOpen))
 	return nil
 }
 
@@ -54,6 +65,7 @@ func (ch *channel) onFrame(f frame, d *decoder) error {
 		}
 		ch.release()
 		delete(c.channels, ch.id)
+		c.socket.Release(channelBytes)
 		if c.method == channelClose {
 			c.send(ch.id, begin(channelClose.ok()))
 		}

@@ -163,7 +163,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	if err := c.ctx.Err(); err != nil { // looked at second, since the deadline may have undone its own
 		return 0, err
 	}
-	n, err := c.link.Read(p)
+	n, err := c.readLink(p)
 	c.socket.Counts.BytesReceived.Add(uint64(n))
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -172,6 +172,13 @@ func (c *conn) Read(p []byte) (int, error) {
 		err = errGone
 	}
 	return n, err
+}
+
+func (c *conn) readLink(p []byte) (int, error) {
+	if c.large > 0 {
+		return c.socket.ReadHolding(c.server.arriving, c.link, p)
+	}
+	return c.link.Read(p)
 }
 
 func (c *conn) readLoop() error {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 )
@@ -30,6 +31,8 @@ type consumer struct {
 	limit, unacked int
 	due            atomic.Bool
 	paused, closed bool
+	// resumed says that it follows a Queue that a reload has replaced.
+	resumed bool
 }
 
 type unacked struct {
@@ -50,11 +53,12 @@ func recycle(d *feed.Delivery) {
 func (c *conn) makeRoom(bytes int) bool {
 	for leaving := &c.server.leaving; bytes > batchBytes; {
 		switch now := leaving.Load(); {
-		case now >= largeBytes:
+		case now >= largeBytes, now > 0 && c.server.Memory().Short(budget.Output):
 			c.crowded = true
 			return false
 		case leaving.CompareAndSwap(now, now+int64(bytes)):
 			c.charged += int64(bytes)
+			c.server.Memory().Charge(budget.Output, int64(bytes))
 			return true
 		}
 	}
@@ -72,7 +76,13 @@ func (k *consumer) open() (err error) {
 	if c.feeds >= c.server.options.MaxConsumers {
 		return refusal(codeResource, "the connection has %d consumers already; cancel some, or raise amqp.max_consumers", c.feeds)
 	}
+	if k.role == queue.Poller || k.resumed { // its client was served until now
+		c.socket.Charge(consumerBytes)
+	} else if err := c.socket.Reserve(budget.Addition("consumer"), consumerBytes); err != nil {
+		return err
+	}
 	if k.feed, err = c.queues.Consume(k.queue, feed.Options{Wake: k.wake, Prefetch: k.limit, Room: c.makeRoom}, k.role); err != nil {
+		c.socket.Release(consumerBytes)
 		return err
 	}
 	c.feeds++
@@ -108,6 +118,7 @@ func (k *consumer) close() {
 	k.closed = true
 	k.feed.Close()
 	k.channel.conn.feeds--
+	k.channel.conn.socket.Release(consumerBytes)
 	if k.channel.getters[k.queue] == k {
 		delete(k.channel.getters, k.queue)
 	}
@@ -181,7 +192,7 @@ func (k *consumer) put(e encoder, d *feed.Delivery, needsAck bool, last encoder)
 // lost follows a Queue that a reload has replaced, or else tells the client that its consumer has ended.
 func (k *consumer) lost(cause error) {
 	ch, c := k.channel, k.channel.conn
-	next := &consumer{channel: ch, tag: k.tag, queue: k.queue, role: k.role, limit: k.limit}
+	next := &consumer{channel: ch, tag: k.tag, queue: k.queue, role: k.role, limit: k.limit, resumed: true}
 	k.leave()
 	k.close()
 	if errors.Is(cause, feed.ErrEnded) && !errors.Is(cause, feed.ErrNotFound) {

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -36,6 +37,8 @@ type vhost struct {
 	// The latter is no loss, as with a Topic that nobody wants over MQTT.
 	invalid    *loss.Counter
 	unroutable atomic.Uint64
+	// noMemory counts the large publishes that could not even wait for memory.
+	noMemory *loss.Counter
 
 	// defining is held while exchanges or bindings change, and is taken before mu.
 	defining sync.Mutex
@@ -57,7 +60,7 @@ func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
 	}
 	v := &vhost{
 		used: map[string]bool{}, exchanges: map[string]exchange{},
-		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid),
+		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid), noMemory: s.LossCounter(n, "publishers", loss.Refused, loss.NoMemory),
 	}
 	for name, value := range stored {
 		var x exchange
@@ -103,6 +106,9 @@ func (v *vhost) declare(c *conn, name string, want exchange) error {
 		return refusal(codeResource, "there are %d exchanges already; delete some, or raise amqp.max_exchanges", len(v.exchanges))
 	}
 	if err := c.handle.MayDefine(under(name, "#")); err != nil {
+		return err
+	}
+	if err := c.server.Memory().Check(budget.Definition("exchange"), definitionBytes); err != nil {
 		return err
 	}
 	if !want.transient {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -76,7 +77,7 @@ func explain(err error) *replyError {
 		c = codeLocked
 	case errors.Is(err, feed.ErrConflict), errors.Is(err, topic.ErrInvalid):
 		c = codePrecondition
-	case errors.Is(err, feed.ErrLimit), errors.Is(err, wal.ErrFull), errors.Is(err, access.ErrBusy):
+	case errors.Is(err, feed.ErrLimit), errors.Is(err, wal.ErrFull), errors.Is(err, access.ErrBusy), errors.Is(err, budget.ErrNoMemory):
 		c = codeResource
 	}
 	return &replyError{code: c, text: err.Error()}

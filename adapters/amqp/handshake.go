@@ -143,7 +143,7 @@ func (c *conn) open() error {
 	}
 	v, err := c.server.vhostOf(c.handle)
 	if err == nil {
-		err = c.socket.Admit(c.handle, false)
+		err = c.socket.Admit(c.handle, listen.Admission{})
 	}
 	if err != nil {
 		return explain(err)

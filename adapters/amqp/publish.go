@@ -5,9 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -24,7 +23,7 @@ type arrival struct {
 	body          []byte
 	// reserved bytes are of the pool, or else of the connection's smallBytes.
 	reserved int
-	pool     *semaphore.Weighted
+	pool     *budget.Pool
 }
 
 func (ch *channel) onPublish(d *decoder) error {
@@ -74,13 +73,16 @@ func (ch *channel) reserve(n int) error {
 		c.smallBytes, a.reserved = c.smallBytes+n, n
 		return nil
 	case c.large == 0:
-		if err := s.arriving.Acquire(c.ctx, int64(n)); err != nil {
+		if err := c.socket.Take(c.ctx, s.arriving, int64(n)); err != nil {
+			if errors.Is(err, budget.ErrNoMemory) {
+				c.vhost.noMemory.Add(1)
+			}
 			return err
 		}
 		a.pool, c.due = s.arriving, time.Now().Add(stallTime)
-	case s.arriving.TryAcquire(int64(n)):
+	case s.arriving.Try(int64(n)):
 		a.pool = s.arriving
-	case s.spare.TryAcquire(int64(n)):
+	case s.spare.Try(int64(n)):
 		a.pool = s.spare
 	default:
 		return refusal(codeResource, "too many large messages are arriving at once; send them on fewer channels")
@@ -94,7 +96,7 @@ func (ch *channel) endArrival() {
 	if a.pool == nil {
 		c.smallBytes -= a.reserved
 	} else {
-		a.pool.Release(int64(a.reserved))
+		a.pool.Give(int64(a.reserved))
 		c.large, c.due = c.large-1, time.Now().Add(stallTime)
 		if c.large == 0 {
 			c.due = time.Time{}

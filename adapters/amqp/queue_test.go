@@ -250,5 +250,5 @@ func TestLargeMessagesOnManyChannelsOfOneConnection(t *testing.T) {
 		want(t, "whole", string(receive(t, from).Body) == body, true)
 	}
 	r.server.Close()
-	want(t, "all room is given back", r.server.arriving.TryAcquire(largeBytes) && r.server.spare.TryAcquire(largeBytes) && r.server.leaving.Load() == 0, true)
+	want(t, "all room is given back", r.server.arriving.Try(largeBytes) && r.server.spare.Try(largeBytes) && r.server.leaving.Load() == 0, true)
 }

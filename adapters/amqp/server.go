@@ -12,9 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/sluice-mq/sluice/adapters/listen"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/namespace"
 )
 
@@ -23,6 +22,8 @@ const (
 	spareSockets = 32
 	// largeBytes caps the large messages that are arriving at one time, and also those that are leaving.
 	largeBytes = 4 << 20
+	// These are about the memory that each takes. A connection's is mostly its frames, in and out.
+	connBytes, channelBytes, consumerBytes, definitionBytes = 96 << 10, 1 << 10, 1 << 10, 1 << 10
 )
 
 // Options configure a Server. Every limit must be set, unless it says otherwise.
@@ -46,15 +47,16 @@ type Server struct {
 	options Options
 
 	// arriving is waited for. spare is for a connection that holds some already, and so must not wait.
-	arriving, spare *semaphore.Weighted
+	arriving, spare *budget.Pool
 	leaving         atomic.Int64
 }
 
 // New returns a Server with no Address.
 func New(o Options) *Server {
 	room := int64(max(largeBytes, o.MaxMessageBytes+maxFrameBytes))
-	s := &Server{options: o, arriving: semaphore.NewWeighted(room), spare: semaphore.NewWeighted(room)}
-	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "AMQP", SpareSockets: spareSockets, SharedIDs: true, Open: s.newConn})
+	s := &Server{options: o}
+	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "AMQP", SpareSockets: spareSockets, ConnBytes: connBytes, SharedIDs: true, Open: s.newConn})
+	s.arriving, s.spare = s.Memory().NewPool(budget.Input, room), s.Memory().NewPool(budget.Input, room)
 	return s
 }
 

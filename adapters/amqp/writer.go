@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -163,6 +164,7 @@ func (c *conn) writeLoop() {
 			}
 		}
 		c.server.leaving.Add(-charged)
+		c.server.Memory().Release(budget.Output, charged)
 		if finished {
 			return
 		}

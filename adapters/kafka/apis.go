@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 // An api is a request that is served, and in which versions.
@@ -24,7 +25,9 @@ func serving[In kmsg.Request, Out kmsg.Response](key kmsg.Key, minVersion, maxVe
 		response := request.ResponseKind()
 		err := fill(c, request.(In), response.(Out))
 		// A failed login is told why, unless it was only too soon: clients give up on that error, and retry after silence.
-		if login := key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate; err != nil && (!login || errors.Is(err, access.ErrBusy)) {
+		login := key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate
+		told := key == kmsg.ApiVersions || login && !errors.Is(err, access.ErrBusy) && !errors.Is(err, budget.ErrNoMemory)
+		if err != nil && !told {
 			return nil, err
 		}
 		return response, err
@@ -68,9 +71,16 @@ func (s *Server) findAPI(key kmsg.Key, version int16) (api, bool) {
 	return api{}, false
 }
 
-func (c *call) apiVersions(_ *kmsg.ApiVersionsRequest, out *kmsg.ApiVersionsResponse) error {
+// apiVersions is every client's first request, and the only one whose error refuses a connection and is retried.
+func (c *call) apiVersions(_ *kmsg.ApiVersionsRequest, out *kmsg.ApiVersionsResponse) (err error) {
 	out.ApiKeys = c.server.versions()
-	return nil
+	if c.handle == nil {
+		err = c.socket.HasRoom()
+	}
+	if err != nil {
+		out.ErrorCode = kerr.ThrottlingQuotaExceeded.Code
+	}
+	return err
 }
 
 func (s *Server) versions() (keys []kmsg.ApiVersionsResponseApiKey) {

@@ -4,56 +4,54 @@ import (
 	"context"
 	"math/bits"
 	"sync"
-	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 // budgets cap what all connections hold together. One that is spent makes
 // requests wait their turn. They are taken in this order, so none waits on another.
 type budgets struct {
 	// wide is for what a Produce keeps about each partition, once it names many.
-	wide *budget
+	wide *pool
 	// incoming is for batches as they are sent, and staged for them as Messages.
-	incoming, staged *budget
+	incoming, staged *pool
 	// decoded is for other requests, and for the structures that answer them.
-	decoded *budget
+	decoded *pool
 	// polling is for fetches that wait for records. It is never waited for.
-	polling *budget
+	polling *pool
 	// fetching and searching each let one request at a time read the disk.
-	fetching, searching *budget
+	fetching, searching *pool
 	// outgoing is for responses on their way out.
-	outgoing *budget
+	outgoing *pool
 }
 
-func newBudgets(maxBatchBytes int) budgets {
+func newBudgets(memory *budget.Budget, maxBatchBytes int) budgets {
+	of := func(k budget.Kind, size, free int) *pool { return &pool{memory.NewPool(k, int64(size)), size, free} }
 	return budgets{
-		wide:     newBudget(2*wideBytes, 0),
-		incoming: newBudget(maxBatchBytes*3/2, 20<<10), staged: newBudget(3<<20, 0),
-		decoded:  newBudget(maxRequestBytes*decodedFactor, 32<<10),
-		polling:  newBudget(2<<20, 8<<10),
-		fetching: newBudget(1, 0), searching: newBudget(1, 0),
-		outgoing: newBudget(2<<20, 8<<10),
+		wide:     of(budget.Input, 2*wideBytes, 0),
+		incoming: of(budget.Input, maxBatchBytes*3/2, 20<<10), staged: of(budget.Input, 3<<20, 0),
+		decoded:  of(budget.Input, maxRequestBytes*decodedFactor, 32<<10),
+		polling:  of(budget.Output, 2<<20, 8<<10),
+		fetching: of(budget.Output, 1, 0), searching: of(budget.Output, 1, 0),
+		outgoing: of(budget.Output, 2<<20, 8<<10),
 	}
 }
 
-type budget struct {
-	*semaphore.Weighted
-	// Amounts up to free are not counted, so that a stalled peer cannot hold up small
-	// requests. The cap on connections bounds them.
-	size, free int
-	waiting    atomic.Int32
-}
+// connBytes is about what a connection takes: two stacks, and the amounts that are free.
+const connBytes = 80 << 10
 
-func newBudget(size, free int) *budget {
-	return &budget{Weighted: semaphore.NewWeighted(int64(size)), size: size, free: free}
+type pool struct {
+	*budget.Pool
+	// Amounts up to free are not counted, so that a stalled peer cannot hold up small
+	// requests. They are part of connBytes.
+	size, free int
 }
 
 // wanted reports whether anyone waits for it. It may be nil.
-func (b *budget) wanted() bool { return b != nil && b.waiting.Load() > 0 }
+func (b *pool) wanted() bool { return b != nil && b.Wanted() }
 
 // ifCounted is nil for an amount that is free.
-func (b *budget) ifCounted(amount int) *budget {
+func (b *pool) ifCounted(amount int) *pool {
 	if amount <= b.free {
 		return nil
 	}
@@ -61,11 +59,11 @@ func (b *budget) ifCounted(amount int) *budget {
 }
 
 // try takes an amount only if that needs no wait.
-func (b *budget) try(amount int) (giveBack func(), ok bool) {
+func (b *pool) try(amount int) (giveBack func(), ok bool) {
 	if amount <= b.free {
 		return func() {}, true
 	}
-	return func() { b.Release(int64(amount)) }, b.TryAcquire(int64(amount))
+	return func() { b.Give(int64(amount)) }, b.Try(int64(amount))
 }
 
 // Buffers from 4 KiB to 512 KiB are reused, in powers of two.
@@ -77,19 +75,15 @@ var buffers [maxBufferBits + 1]sync.Pool
 type reservations []func()
 
 // take lets one that wants more than there is have it all.
-func (h *reservations) take(ctx context.Context, b *budget, amount int) error {
+func (h *reservations) take(ctx context.Context, b *pool, amount int) error {
 	if amount <= b.free {
 		return nil
 	}
 	n := int64(min(amount, b.size))
-	if !b.TryAcquire(n) { // which, unlike Acquire, lets a stopping connection send what is due
-		b.waiting.Add(1)
-		defer b.waiting.Add(-1)
-		if err := b.Acquire(ctx, n); err != nil {
-			return err
-		}
+	if err := b.Take(ctx, n, budget.Taker{}); err != nil { // what is there at once is also given to a connection that is stopping
+		return err
 	}
-	*h = append(*h, func() { b.Release(n) })
+	*h = append(*h, func() { b.Give(n) })
 	return nil
 }
 

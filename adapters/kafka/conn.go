@@ -56,7 +56,7 @@ type conn struct {
 	// unansweredItems counts the topics and partitions of the Produces that are unanswered.
 	unansweredItems atomic.Int32
 	// requestHolds is the budget that the last request has part of, if any.
-	requestHolds atomic.Pointer[budget]
+	requestHolds atomic.Pointer[pool]
 
 	stream  net.Conn
 	frame   frame

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/replay"
@@ -45,6 +46,7 @@ func codeOf(err error) int16 {
 		{namespace.ErrExists, kerr.TopicAlreadyExists},
 		{feed.ErrNotFound, kerr.UnknownTopicOrPartition},
 		{feed.ErrLimit, kerr.PolicyViolation},
+		{budget.ErrNoMemory, kerr.PolicyViolation},
 		{feed.ErrConflict, kerr.PolicyViolation},
 		{topic.ErrInvalid, kerr.InvalidTopicException},
 		{replay.ErrNotes, kerr.OffsetMetadataTooLarge},

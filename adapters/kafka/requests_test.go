@@ -114,9 +114,9 @@ func FuzzConnection(f *testing.F) {
 		_, _ = socket.Write(data)
 		_ = socket.(*net.TCPConn).CloseWrite()
 		_, _ = io.Copy(io.Discard, socket)
-		for _, b := range []*budget{r.server.wide, r.server.incoming, r.server.staged, r.server.decoded, r.server.fetching, r.server.outgoing} {
-			eventually(t, "a budget to be whole", func() bool { return b.TryAcquire(int64(b.size)) })
-			b.Release(int64(b.size))
+		for _, b := range []*pool{r.server.wide, r.server.incoming, r.server.staged, r.server.decoded, r.server.fetching, r.server.outgoing} {
+			eventually(t, "a budget to be whole", func() bool { return b.Try(int64(b.size)) })
+			b.Give(int64(b.size))
 		}
 	})
 }

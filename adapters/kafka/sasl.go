@@ -53,7 +53,7 @@ func (c *conn) admit(h *access.Handle, refused error) error {
 	}
 	t, err := c.server.tenantOf(h.Namespace())
 	if err == nil {
-		err = c.socket.Admit(h, false)
+		err = c.socket.Admit(h, listen.Admission{})
 	}
 	if err == nil {
 		c.handle, c.tenant = h, t

@@ -57,10 +57,11 @@ type tenant struct {
 // New returns a Server with no Address.
 func New(o Options) *Server {
 	s := &Server{
-		options: o, apis: apis(), budgets: newBudgets(o.MaxBatchBytes),
+		options: o, apis: apis(),
 		timeIndexes: map[*wal.Log]*timeIndex{},
 	}
-	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "Kafka", SharedIDs: true, Open: s.newConn})
+	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "Kafka", ConnBytes: connBytes, SharedIDs: true, Open: s.newConn})
+	s.budgets = newBudgets(s.Memory(), o.MaxBatchBytes)
 	s.Advertise(nil)
 	return s
 }

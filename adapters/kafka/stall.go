@@ -21,7 +21,7 @@ var errStalled = errors.New("it stalled in the middle of a large request or resp
 // A transfer is the progress of a read or a write.
 type transfer struct {
 	// holds is the budget that the transfer has part of, if any.
-	holds  *budget
+	holds  *pool
 	moved  int
 	waited time.Duration
 }
@@ -74,7 +74,7 @@ func (c *conn) Read(b []byte) (int, error) {
 }
 
 // write is watched even if it holds nothing, since a request behind it may.
-func (c *conn) write(b []byte, holds *budget) error {
+func (c *conn) write(b []byte, holds *pool) error {
 	for p := (transfer{holds: holds}); len(b) > 0; {
 		n, err := c.watchStall(&p, c.stream.Write, b[:min(len(b), strideBytes)])
 		b = b[n:]
@@ -86,7 +86,7 @@ func (c *conn) write(b []byte, holds *budget) error {
 }
 
 // holdForRequest takes what a request keeps until it is answered. No other is read meanwhile.
-func (c *conn) holdForRequest(held *reservations, b *budget, amount int) error {
+func (c *conn) holdForRequest(held *reservations, b *pool, amount int) error {
 	if err := held.take(c.ctx, b, amount); err != nil {
 		return err
 	}

@@ -21,11 +21,17 @@ type Conn struct {
 
 	server  *Server
 	handler Handler
+	// bytes is what the Budget counts for it under Clients.
+	bytes    atomic.Int64
+	transfer transfer
 
 	// Guarded by Server.mu. The handle is set once, by Admit.
 	identity Identity
 	handle   *access.Handle
 	left     bool
+	// Until it is admitted it holds loginBytes of the Server's logins, which others may claim after loginDue.
+	loginBytes int64
+	loginDue   time.Time
 }
 
 // Counts are what a protocol counts for one connection. Each is as in [Client].
@@ -47,11 +53,17 @@ func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
 	if !c.Port.TLS() {
 		return c.Conn, who, nil
 	}
-	secure := tls.Server(c.Conn, c.server.options.TLS())
+	records := &recordReader{Conn: c.Conn}
+	secure := tls.Server(records, c.server.options.TLS())
 	if err := secure.Handshake(); err != nil {
 		return nil, who, fmt.Errorf("TLS: %w", err)
 	}
-	who.TLS, who.Chains = c.server.protocol.Name, secure.ConnectionState().VerifiedChains
+	state := secure.ConnectionState()
+	if len(state.PeerCertificates) > 0 {
+		c.Charge(int64(certificateBytes + records.total))
+	}
+	records.total = -1
+	who.TLS, who.Chains = c.server.protocol.Name, state.VerifiedChains
 	if len(who.Chains) > 0 {
 		who.Certificate = who.Chains[0][0]
 	}
@@ -85,9 +97,18 @@ type LimitError struct {
 	OfNamespace bool
 }
 
-// Admit counts a client in, or returns a RevokedError or a LimitError. One that
-// replaces a connection of its own always has room.
-func (c *Conn) Admit(h *access.Handle, replacesOwn bool) error {
+// An Admission is what a protocol knows of a client that asks to be admitted.
+type Admission struct {
+	// ReplacesOwn says that a connection of its own will end, so that no cap on clients applies.
+	ReplacesOwn bool
+	// HasSession lets it in while new clients are refused for lack of memory.
+	HasSession bool
+	// Bytes is the memory that it brings, such as a will.
+	Bytes int64
+}
+
+// Admit counts a client in, or returns a RevokedError, a LimitError or budget.ErrNoMemory.
+func (c *Conn) Admit(h *access.Handle, a Admission) error {
 	s, n, share := c.server, h.Namespace(), 0
 	if s.options.MaxClients != nil {
 		share = s.options.MaxClients(n.Name())
@@ -101,11 +122,14 @@ func (c *Conn) Admit(h *access.Handle, replacesOwn bool) error {
 	switch why := h.Revocation(); {
 	case why != nil: // by a reload whose Recheck came too soon to see this client
 		return RevokedError{why}
-	case replacesOwn:
+	case a.ReplacesOwn:
 	case len(s.clients) >= s.options.MaxConnections:
 		return LimitError{fmt.Errorf("there are %d clients already; raise %s", len(s.clients), s.limitKey), false}
 	case share > 0 && stats.Clients >= share:
 		return LimitError{fmt.Errorf("the namespace has %d clients already; raise its max_connections", stats.Clients), true}
+	}
+	if err := c.admitMemory(a); err != nil {
+		return err
 	}
 	s.clients[c] = struct{}{}
 	stats.Clients++
@@ -127,6 +151,9 @@ func (c *Conn) Leave(cause error) {
 		return
 	}
 	c.left = true
+	if c.loginBytes > 0 {
+		c.loginDue = time.Now().Add(sweepEvery)
+	}
 	gone := c.describe()
 	s.remember(gone, cmp.Or(cause, io.EOF).Error())
 	if c.handle != nil {

@@ -1,5 +1,5 @@
 // Package listen owns what all listeners have in common: their sockets, TLS, the caps on
-// connections, the list of clients and their counts. A protocol only serves each [Conn].
+// connections and their memory, the list of clients and their counts. A protocol only serves each [Conn].
 //
 // Addresses change in two steps. [Group.Prepare] binds the new ones and may fail;
 // [Change.Commit] accepts on them and closes those that left, and cannot.
@@ -8,6 +8,7 @@
 package listen
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -21,8 +22,10 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // ErrStopping ends every connection when its Server closes.
@@ -39,6 +42,8 @@ type Options struct {
 	// TLS is asked for each connection that needs it, so a new certificate applies at once.
 	TLS    func() *tls.Config
 	Logger *slog.Logger
+	// Memory defaults to one with no limit.
+	Memory *budget.Budget
 }
 
 // A Protocol is what a listener adds.
@@ -47,6 +52,8 @@ type Protocol struct {
 	Name string
 	// SpareSockets are accepted past MaxConnections, to be told why they are refused. One more is closed at once.
 	SpareSockets int
+	// ConnBytes is about the memory that the Handler of an admitted client takes, with its stacks.
+	ConnBytes int64
 	// SharedIDs says that many clients have one id, so that their host and account must tell them apart.
 	SharedIDs bool
 	// Open returns the Handler of a new connection. It must not wait.
@@ -74,6 +81,10 @@ type Server struct {
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	refused  atomic.Uint64
+	logins   *budget.Pool
+	// waiting counts those who wait for memory, for whose sake the sweeper ends connections that stall.
+	waiting atomic.Int32
+	sweeper *worker.Worker
 
 	mu         sync.Mutex // guards these, and each Conn's identity and admission
 	conns      map[*Conn]struct{}
@@ -82,13 +93,17 @@ type Server struct {
 	departed   []Client // oldest first
 }
 
-// NewServer returns a Server with no Address. It has no goroutine until it has one.
+// NewServer returns a Server with no Address.
 func NewServer(o Options, p Protocol) *Server {
+	o.Memory = cmp.Or(o.Memory, new(budget.Budget))
 	s := &Server{
 		options: o, protocol: p, limitKey: strings.ToLower(p.Name) + ".max_connections",
 		conns: map[*Conn]struct{}{}, clients: map[*Conn]struct{}{}, namespaces: map[*namespace.Namespace]*NamespaceStats{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.logins = o.Memory.NewPool(budget.Logins, o.Memory.Ceiling(budget.Logins)/3*2) // the rest is for other protocols
+	s.sweeper = worker.New(worker.Options{}, s.sweep)
+	s.sweeper.Start()
 	s.Group = NewGroup(o.Ports, p.Name, o.Logger, func(port *Port) {
 		o.Logger.Info("listening for "+p.Name, "address", port.String())
 		s.running.Go(func() { s.acceptLoop(port) })
@@ -116,12 +131,21 @@ func (s *Server) acceptLoop(port *Port) {
 }
 
 func (s *Server) accept(port *Port, socket net.Conn) {
-	c := &Conn{Conn: socket, Port: port, Since: time.Now(), server: s}
+	bytes, stopping := s.awaitLoginMemory(port)
+	if stopping != nil {
+		_ = socket.Close()
+		return
+	}
+	c := &Conn{Conn: socket, Port: port, Since: time.Now(), server: s, loginBytes: bytes}
+	c.loginDue = c.Since.Add(loginWait)
 	c.handler = s.protocol.Open(c)
 	s.mu.Lock()
-	room := s.ctx.Err() == nil && len(s.conns) < s.options.MaxConnections+s.protocol.SpareSockets
+	open := len(s.conns)
+	room := s.ctx.Err() == nil && open < s.options.MaxConnections+s.protocol.SpareSockets
 	if room {
 		s.conns[c] = struct{}{}
+	} else {
+		c.endLogin()
 	}
 	s.mu.Unlock()
 	if !room {
@@ -130,11 +154,16 @@ func (s *Server) accept(port *Port, socket net.Conn) {
 		_ = socket.Close()
 		return
 	}
+	if int64(open) >= s.options.Memory.Size()/bytesPerLargeSocket {
+		c.shrinkBuffers()
+	}
 	s.running.Go(func() {
 		c.Leave(c.handler.Serve())
 		_ = socket.Close()
+		c.Release(c.bytes.Load())
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		c.endLogin()
 		delete(s.conns, c)
 	})
 }
@@ -172,6 +201,7 @@ func (s *Server) Close() {
 		c.handler.End(ErrStopping)
 	}
 	s.running.Wait()
+	s.sweeper.Stop()
 }
 
 // Stats describe a Server. Counts run from its start.

@@ -196,6 +196,7 @@ func (c *conn) leave() {
 		c.transactions.Close()
 	}
 	if c.will != nil {
+		disconnect.WillBytes = len(c.will.stored)
 		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
 	}
 	c.session.Detach(disconnect)

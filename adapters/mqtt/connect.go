@@ -105,14 +105,22 @@ func (c *conn) identify() {
 	}
 }
 
-// admit counts a client in. One that takes over its own session always has room.
+// admit counts a client in. One that has a session comes before those that have none.
 func (c *conn) admit() error {
 	c.tenant = namespace.Part[*tenant](c.handle.Namespace())
 	if c.tenant == nil {
 		return refusal(codeUnavailable, "the account's namespace is not open")
 	}
 	c.identify()
-	return c.socket.Admit(c.handle, c.tenant.sessions.Online(c.id))
+	a := listen.Admission{ReplacesOwn: c.tenant.sessions.Online(c.id), Bytes: int64(len(c.id))}
+	_, a.HasSession = c.tenant.sessions.Owner(c.id)
+	if c.will != nil {
+		a.Bytes += int64(len(c.will.stored))
+		if err := c.checkDelayedWill(); err != nil {
+			return err
+		}
+	}
+	return c.socket.Admit(c.handle, a)
 }
 
 // checkClientID gives the id's last connection a moment, since its DISCONNECT may yet be unread.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -90,7 +91,7 @@ func explain(err error) *refusalError {
 		{access.ErrLogin, codeBadLogin}, {access.ErrDenied, codeDenied}, {access.ErrBusy, codeBusy}, {session.ErrOwned, codeDenied},
 		{topic.ErrInvalid, codeBadTopic}, {session.ErrLimit, codeQuota}, {feed.ErrLimit, codeQuota},
 		{feed.ErrNotFound, codeBadFilter}, {feed.ErrConflict, codeNotAccepted}, {feed.ErrReceipt, codeNotAccepted},
-		{feed.ErrEnded, codeNotAccepted}, {listen.ErrStopping, codeShuttingDown},
+		{feed.ErrEnded, codeNotAccepted}, {listen.ErrStopping, codeShuttingDown}, {budget.ErrNoMemory, codeQuota},
 	} {
 		if errors.Is(err, kind.is) {
 			return &refusalError{kind.code, err.Error()}

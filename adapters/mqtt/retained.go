@@ -72,6 +72,7 @@ func (c *conn) addRetainedScan(o subscription.Options, d *pendingRetained) {
 		defer c.mu.Unlock()
 		c.scans.push(s)
 		c.scanBytes += scanSize(s)
+		c.socket.Charge(int64(scanSize(s)))
 	}
 	if strings.HasPrefix(o.Filter, access.SystemPrefix) && c.server.options.SystemInterval > 0 && (d == nil || d.Whole) {
 		add(&source{conn: c, options: o, due: true, feed: &systemFeed{conn: c, filter: o.Filter}})
@@ -109,6 +110,7 @@ func (c *conn) pullRetained() {
 		c.mu.Lock()
 		c.scans.pop()
 		c.scanBytes -= scanSize(s)
+		c.socket.Release(int64(scanSize(s)))
 	}
 	if c.deferred.len() == 0 {
 		c.forgetSent()

@@ -34,8 +34,8 @@ func (c *conn) handshake() (access.Credentials, error) {
 		return who, err
 	}
 	c.link = stream.(link)
-	if u := c.socket.Port.URL; u.Scheme == "ws" || u.Scheme == "wss" {
-		ws, origin, err := upgrade(stream, u.Path)
+	if port := c.socket.Port; port.WebSocket() {
+		ws, origin, err := upgrade(stream, port.URL.Path)
 		if err != nil {
 			return who, fmt.Errorf("WebSocket: %w", err)
 		}

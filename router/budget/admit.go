@@ -28,6 +28,10 @@ var (
 	StoredSubscription = Request{"subscription", Stored, 72, 50}
 	Connection         = Request{"connection", Clients, 68, 0}
 	Reconnection       = Request{"connection", Clients, 78, 0}
+	// Takeover is for a connection whose predecessor is about to end.
+	Takeover = Request{"connection", Clients, 82, 0}
+	// Alias is refused last, since that ends a connection.
+	Alias = Request{"Topic Alias", Clients, 86, 0}
 )
 
 // Addition is the Request for something that a connected client adds, and that ends with it.
@@ -44,7 +48,7 @@ func (b *Budget) Admit(r Request, bytes int64) error {
 		return nil
 	case b.sum(Logins)+correction > b.percent(r.limit):
 	case r.storedLimit > 0 && b.Used(Stored) > b.percent(r.storedLimit):
-	case r != Reconnection && b.Total()+correction > b.Size():
+	case r.limit < Reconnection.limit && b.Total()+correction > b.Size():
 	default:
 		return nil
 	}

@@ -24,7 +24,8 @@ const (
 	Routes
 	// Logins is connections that have yet to be admitted.
 	Logins
-	// Input is packets that are arriving.
+	// Buffers are borrowed for small packets that are arriving, and Input is for large ones.
+	Buffers
 	Input
 	// Waiting is the kernel's buffers of the connections that wait for Input.
 	Waiting
@@ -41,7 +42,8 @@ var shares = [kinds]struct{ floor, ceiling int64 }{
 	Clients:  {floor: 8},
 	Routes:   {12, 12},
 	Logins:   {5, 15},
-	Input:    {10, 30},
+	Buffers:  {8, 25},
+	Input:    {8, 25},
 	Waiting:  {4, 25},
 	Output:   {6, 25},
 	Messages: {6, 25},
@@ -116,6 +118,9 @@ func (b *Budget) Short(k Kind) bool { return !b.allows(k, b.Used(k)) }
 func (b *Budget) allows(k Kind, used int64) bool {
 	return used <= b.percent(shares[k].floor) || used <= b.Ceiling(k) && b.Total()+b.correction() <= b.Size()
 }
+
+// Roomy reports whether memory may be spent on what is only a saving.
+func (b *Budget) Roomy() bool { return b.Total()+b.correction() <= b.percent(50) }
 
 // Charge counts bytes that cannot be refused. They may be negative.
 func (b *Budget) Charge(k Kind, bytes int64) { b.used[k].Add(bytes) }

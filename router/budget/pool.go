@@ -49,7 +49,7 @@ func (p *Pool) Try(bytes int64) bool {
 	return len(p.waiters) == 0 && p.take(bytes)
 }
 
-// TrySpare is Try for bytes that the caller can do without. It leaves half the room to those who cannot.
+// TrySpare is Try for bytes that the caller can do without. It leaves half the floor to those who cannot.
 func (p *Pool) TrySpare(bytes int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

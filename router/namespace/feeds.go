@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -41,6 +42,9 @@ type feeds struct {
 	open map[uint64]*guardedFeed
 }
 
+// feedBytes is about the memory that an open Feed takes, with its consumer.
+const feedBytes = 1536
+
 // A guardedFeed lasts only as long as its account's right to it.
 type guardedFeed struct {
 	inner  feed.Feed
@@ -68,6 +72,7 @@ func (s *Set[O, D]) OpenFeed(c Client, source D, o feed.Options, permit func() e
 	all.mu.Lock()
 	all.open[f.id] = f
 	all.mu.Unlock()
+	s.namespace.storage.Memory.Charge(budget.Clients, feedBytes)
 	if s.Get(source.Options().Spec().Name) != source {
 		all.end(source) // it was closed meanwhile
 	}
@@ -127,5 +132,8 @@ func (f *guardedFeed) Close() {
 	all := &f.client.Namespace().feeds
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	delete(all.open, f.id)
+	if all.open[f.id] != nil {
+		delete(all.open, f.id)
+		f.client.Namespace().storage.Memory.Release(budget.Clients, feedBytes)
+	}
 }

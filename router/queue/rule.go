@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -172,6 +173,9 @@ func AddRule(ctx context.Context, set *Set, name string, r Rule, limit int) erro
 			return nil
 		case count >= limit:
 			return fmt.Errorf("%w: the Queues have %d bindings already", feed.ErrLimit, count)
+		}
+		if err := q.storage.Memory.Check(budget.Definition("binding"), int64(4*len(r.Filter()))); err != nil {
+			return err
 		}
 		stored := storedRule{Pattern: r.Pattern}
 		if r.Transient || q.current().Terms.Transient {

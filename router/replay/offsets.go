@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -117,6 +118,12 @@ func (g *Groups) CommitOffsets(ctx context.Context, s *stream.Stream, group stri
 		began, newNotes = nil, nil
 	case old == nil:
 		if err := g.mayAdd(); err != nil {
+			return err
+		}
+	}
+	// A note that only changes a little must not stop a consumer that has long committed.
+	if growth := len(newNotes) - len(oldNotes); growth > maxNoteBytes/16 {
+		if err := g.storage.Memory.Check(budget.Definition("note on an offset"), int64(growth)); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 // copyOverhead is about what a SharedCopy costs beyond the Message's own bytes.
@@ -13,7 +14,9 @@ const copyOverhead = 288
 
 // A Budget counts the bytes in SharedCopies.
 type Budget struct {
-	used atomic.Int64
+	// Memory, if set, counts them too.
+	Memory *budget.Budget
+	used   atomic.Int64
 
 	mu      sync.Mutex
 	adopted map[arrival]*SharedCopy
@@ -28,9 +31,16 @@ type arrival struct {
 // Used is the bytes in SharedCopies that have not been released.
 func (b *Budget) Used() int64 { return b.used.Load() }
 
+func (b *Budget) add(bytes int64) int64 {
+	if b.Memory != nil {
+		b.Memory.Charge(budget.Output, bytes)
+	}
+	return b.used.Add(bytes)
+}
+
 // Charge counts bytes that are in no SharedCopy, unless that would pass the limit.
 func (b *Budget) Charge(bytes, limit int64) bool {
-	if b.used.Add(bytes) > limit {
+	if b.add(bytes) > limit {
 		b.Refund(bytes)
 		return false
 	}
@@ -38,7 +48,7 @@ func (b *Budget) Charge(bytes, limit int64) bool {
 }
 
 // Refund undoes Charge.
-func (b *Budget) Refund(bytes int64) { b.used.Add(-bytes) }
+func (b *Budget) Refund(bytes int64) { b.add(-bytes) }
 
 // A SharedCopy is a copy of a Message, shared by the Sinks that could not send it at once.
 type SharedCopy struct {
@@ -67,8 +77,8 @@ func Size(m *router.Message) int64 {
 // Budget past the limit. An unused Budget has room for any one Message.
 func (b *Budget) Pack(m *router.Message, limit int64) *SharedCopy {
 	size := Size(m)
-	if used := b.used.Add(size); used > limit && used != size {
-		b.used.Add(-size)
+	if used := b.add(size); used > limit && used != size {
+		b.add(-size)
 		return nil
 	}
 	p := &SharedCopy{Bytes: size, budget: b}
@@ -94,7 +104,7 @@ func (b *Budget) Adopt(m *router.Message) *SharedCopy {
 		b.adopted = map[arrival]*SharedCopy{}
 	}
 	b.adopted[key] = p
-	b.used.Add(p.Bytes)
+	b.add(p.Bytes)
 	return p
 }
 
@@ -119,7 +129,7 @@ func (p *SharedCopy) Release() {
 	if p.holders.Add(-1) > 0 {
 		return
 	}
-	b.used.Add(-p.Bytes)
+	b.add(-p.Bytes)
 	if key := (arrival{p.Topic, p.Arrived}); p.adopted && b.adopted[key] == p {
 		delete(b.adopted, key)
 	}

@@ -1,0 +1,40 @@
+package listen
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// The kernel lets a socket's buffers grow to megabytes, and they count against a cgroup v2. So only
+	// one connection for each bytesPerLargeSocket of the Budget keeps that freedom. The buffers of
+	// the others hold about smallSocketBytes each way, which is plenty on a LAN.
+	bytesPerLargeSocket = 2 << 20
+	smallSocketBytes    = 32 << 10
+)
+
+func (c *Conn) control(f func(fd int)) {
+	if socket, ok := c.Conn.(syscall.Conn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // it fails only for a closed socket
+		}
+	}
+}
+
+// shrinkBuffers is only a saving, so it ignores errors.
+func (c *Conn) shrinkBuffers() {
+	c.control(func(fd int) {
+		// TCP crawls with room for only a segment or two, and those of loopback are large.
+		segment, _ := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG)
+		size := max(smallSocketBytes, 8*segment)
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, size/2) // the kernel doubles it
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, size/2)
+	})
+}
+
+// unreadBytes is what the kernel has received and the Handler has yet to read.
+func (c *Conn) unreadBytes() (n int) {
+	c.control(func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
+	return n
+}
