@@ -3,8 +3,7 @@ package daemon
 import (
 	"context"
 	"slices"
-
-	"github.com/dustin/go-humanize"
+	"sync"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
@@ -14,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/replay"
 	"github.com/sluice-mq/sluice/router/route"
+	"github.com/sluice-mq/sluice/router/stream"
 )
 
 // destinations has the Namespaces, their Destinations of every kind, and the filters of the Routes.
@@ -21,6 +21,9 @@ import (
 type destinations struct {
 	base
 	routes routeSet
+	space  stream.Space
+	// committing keeps the disk from being divided among Streams that are being changed.
+	committing sync.Mutex
 	// altering says that the prepared change touches a Destination or a Route.
 	altering bool
 }
@@ -80,6 +83,9 @@ func (ds *destinations) prepare(r *reload) (change, error) {
 		if ds.altering {
 			d.warnOfDestinations()
 		}
+		if r.isStart() {
+			ds.run(ds.followDisk)
+		}
 	}}, nil
 }
 
@@ -113,6 +119,8 @@ func (ds *destinations) commit(c *config.Config, namespaces []*namespace.Namespa
 		}
 		ds.routes.replace(routes)
 	}
+	ds.committing.Lock()
+	defer ds.committing.Unlock()
 	for _, change := range changes {
 		change.Commit()
 	}
@@ -120,26 +128,11 @@ func (ds *destinations) commit(c *config.Config, namespaces []*namespace.Namespa
 		replay.In(n).SetLimit(c.Limits.MaxGroups)
 		ds.d.gate.Add(n)
 	}
+	ds.divideDisk()
 }
 
 func (d *Daemon) warnOfDestinations() {
-	var room int64
-	for _, n := range d.namespaces() {
-		for _, open := range n.Destinations() {
-			if !open.Logs[0].Traits().OnDisk() {
-				continue
-			}
-			unused := open.MaxBytes
-			for _, l := range open.Logs {
-				unused -= l.Bounds().Bytes
-			}
-			room += max(0, unused)
-		}
-	}
-	if free := d.storage.Store.Volume().Free(); room > free {
-		d.log.Warn("the disk will fill before the Streams, Queues and Tables do; lower their max_size",
-			"free", humanize.IBytes(uint64(free)), "they_may_take", humanize.IBytes(uint64(room)))
-	}
+	d.warnOfCaps()
 	for _, k := range kinds() {
 		if k.warn != nil {
 			k.warn(d)
@@ -160,6 +153,7 @@ func (*destinations) metrics(s *Status, p *metrics.Page) {
 }
 
 func (ds *destinations) close() error {
+	_ = ds.base.close() // which cannot fail
 	ds.routes.replace(nil)
 	for _, n := range ds.d.namespaces() {
 		n.Close()

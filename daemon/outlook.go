@@ -2,16 +2,13 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"math"
+	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
-	"github.com/sluice-mq/sluice/router/stream"
-	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -21,16 +18,12 @@ const HistoryPath = "/api/v1/history"
 const (
 	sampleEvery = 10 * time.Second
 	maxSamples  = int(time.Hour / sampleEvery)
-	// The load is averaged over one to two of these.
-	loadWindow = 30 * time.Minute
 	// drainBacklog is enough of a backlog for its draining to show the link's speed.
 	drainBacklog = 1000
 	// Flash is taken to last this many rewrites of the whole file system: 3,000
 	// cycles, less a write amplification of 4.
 	flashRewrites = 750
 	secondsPerDay = 24 * 60 * 60
-	// recordOverhead is what a record takes on flash besides its data.
-	recordOverhead = 25
 )
 
 // An Outlook estimates from the real load. What cannot be estimated is nil.
@@ -59,16 +52,10 @@ type Sample struct {
 type reading struct {
 	at                       time.Time
 	published, sent, backlog uint64
-	stored                   map[string]uint64 // for each Stream, all the records that it ever took
 }
 
 func read(s *Status, at time.Time) reading {
-	r := reading{at: at, published: s.Messages.Published, stored: map[string]uint64{}}
-	for _, st := range s.Streams {
-		for _, shard := range st.Shards {
-			r.stored[st.Namespace+"/"+st.Name] += shard.Next
-		}
-	}
+	r := reading{at: at, published: s.Messages.Published}
 	for _, l := range s.Links {
 		for _, f := range l.Forwards {
 			r.sent, r.backlog = r.sent+f.Sent, r.backlog+f.Backlog
@@ -86,37 +73,31 @@ type history struct {
 	mu      sync.Mutex
 	samples []Sample
 	last    reading
-	loads   map[string]window // for each Stream, since a reload may add one
+	intakes map[string]*intake // for each Stream, since a reload may add one
 	drain   *float64
 }
 
-// A window has two earlier counts of a Stream's records. Its load is measured from the older.
-type window struct{ older, newer tally }
-
-type tally struct {
-	at      time.Time
-	records uint64
-}
-
-func (h *history) moveWindows(now reading) {
-	loads := map[string]window{}
-	for name, records := range now.stored {
-		w, known := h.loads[name]
-		t := tally{now.at, records}
-		if !known || records < w.newer.records { // deleted, and made again
-			w = window{t, t}
-		} else if now.at.Sub(w.newer.at) >= loadWindow {
-			w = window{w.newer, t}
+func (h *history) addIntakes(at time.Time, buffers []*buffer) {
+	intakes := map[string]*intake{}
+	for _, b := range buffers {
+		in := h.intakes[b.key()]
+		switch {
+		case len(b.Readers) == 0 && !b.forwarded: // it only rolls
+			continue
+		case in == nil || b.Records < in.last.Records: // or deleted, and made again
+			in = &intake{at: at, last: b.Usage}
+		default:
+			in.add(at, b.Usage)
 		}
-		loads[name] = w
+		intakes[b.key()] = in
 	}
-	h.loads = loads
+	h.intakes = intakes
 }
 
-func (h *history) add(now reading) {
+func (h *history) add(now reading, buffers []*buffer) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.moveWindows(now)
+	h.addIntakes(now.at, buffers)
 	last := h.last
 	h.last = now
 	if last.at.IsZero() {
@@ -133,38 +114,21 @@ func (h *history) add(now reading) {
 	}
 }
 
-// A bufferUsage is how full a forwarded Stream is.
-type bufferUsage struct {
-	name                       string
-	readers                    int
-	bytes, maxBytes, perRecord float64
-	unsent                     uint64
-	onDisk                     bool
-}
-
-func (h *history) outlook(now reading, streams []bufferUsage, freeBytes int64) (o Outlook) {
+func (h *history) outlook(now reading, buffers []*buffer, freeBytes int64) (o Outlook) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	buffer, diskRoom, diskRate, toSend := math.Inf(1), float64(freeBytes), 0.0, 0.0
-	for _, s := range streams {
-		w, known := h.loads[s.name]
-		if !known {
-			continue
-		}
-		rate := perSecond(w.older.records, now.stored[s.name], now.at.Sub(w.older.at))
-		bytes, unsent := rate*s.perRecord, min(s.bytes, float64(s.unsent)*s.perRecord)
-		o.MessagesPerSecond, o.BytesPerSecond, toSend = o.MessagesPerSecond+rate, o.BytesPerSecond+bytes, toSend+rate*float64(s.readers)
-		if bytes > 0 {
-			buffer = min(buffer, (s.maxBytes-unsent)/bytes)
-		}
-		if s.onDisk { // sent records give way
-			diskRoom, diskRate = diskRoom+s.bytes-unsent, diskRate+bytes
+	rates, toSend := make([]float64, len(buffers)), 0.0
+	for i, b := range buffers {
+		if in := h.intakes[b.key()]; in != nil && b.forwarded && !b.wraps() {
+			load := in.load(now.at, b.Usage)
+			o.MessagesPerSecond += load.recordsPerSecond()
+			o.BytesPerSecond += load.bytesPerSecond()
+			toSend += load.recordsPerSecond() * float64(len(b.Links()))
+			rates[i] = load.bytesPerSecond() * b.Expansion
 		}
 	}
-	if diskRate > 0 {
-		buffer = min(buffer, diskRoom/diskRate)
-	}
-	o.BufferSeconds, o.DrainPerSecond = whole(buffer), h.drain
+	o.BufferSeconds = whole(slices.Min(append(secondsToFill(buffers, rates, freeBytes), math.Inf(1))))
+	o.DrainPerSecond = h.drain
 	if now.backlog == 0 {
 		o.CatchUpSeconds = whole(0)
 	} else if h.drain != nil && *h.drain > toSend {
@@ -197,59 +161,32 @@ func newOutlook(d *Daemon) component {
 }
 
 func (k *outlook) prepare(r *reload) (change, error) {
-	sample := func() { k.history.add(read(k.d.counts(), time.Now())) }
 	return r.atStart(func() {
-		sample()
+		k.sample()
 		k.run(func(ctx context.Context) {
 			for worker.Sleep(ctx, sampleEvery) {
-				sample()
+				k.sample()
 			}
 		})
 	})
 }
 
-// estimate is apart from report, since it reads records, and needs the rest of the Status.
+func (k *outlook) sample() { k.history.add(read(k.d.counts(), time.Now()), k.d.buffers()) }
+
+// estimate adds each Stream's room, and its problems. It is apart from report, since it needs the rest of the Status.
 func (k *outlook) estimate(s *Status) Outlook {
-	d := k.d
-	var streams []bufferUsage
-	for _, st := range d.bufferStreams() {
-		o := st.Options()
-		streams = append(streams, bufferUsage{
-			name: o.Namespace + "/" + o.Name, readers: len(o.Links()), bytes: float64(st.Bytes()), maxBytes: float64(o.MaxBytes),
-			perRecord: recordBytes(st), unsent: backlog(st), onDisk: st.Shards()[0].Traits().OnDisk(),
-		})
-	}
-	o := k.history.outlook(read(s, time.Now()), streams, s.Storage.FreeBytes)
-	var fs syscall.Statfs_t
-	if syscall.Statfs(s.Storage.Dir, &fs) == nil {
+	now, buffers := read(s, time.Now()), k.d.buffers()
+	k.history.forecast(now.at, buffers, s.Storage.FreeBytes)
+	s.reportBuffers(buffers)
+	o := k.history.outlook(now, buffers, s.Storage.FreeBytes)
+	if size := diskSize(s.Storage.Dir); size > 0 {
 		left := 1.0
 		for _, chip := range s.Hardware.EMMC {
 			left = min(left, 1-float64(chip.LifeUsedPercent-5)/100) // the middle of its band
 		}
-		o.FlashLifeDays = whole(float64(fs.Blocks) * float64(fs.Bsize) * flashRewrites * left / float64(s.Storage.BytesPerDay))
+		o.FlashLifeDays = whole(float64(size) * flashRewrites * left / float64(s.Storage.BytesPerDay))
 	}
 	return o
-}
-
-// recordBytes is the mean size of a Stream's newest records.
-func recordBytes(s *stream.Stream) float64 {
-	const sample = 64
-	bytes, records, page := 0, 0, wal.Page{MaxBytes: 16 << 10}
-	for _, l := range s.Shards() {
-		if records >= sample {
-			break
-		}
-		b := l.Bounds()
-		err := l.ReadContext(wal.NoWait, b.Next-min(sample, b.Next-b.First), &page)
-		if errors.Is(err, wal.ErrNotYet) { // the Status must not wait for another machine
-			bytes, records = bytes+int(b.Bytes/int64(max(b.Next-b.First, 1))), records+1
-		} else if err == nil {
-			for _, r := range page.Records {
-				bytes, records = bytes+len(r.Data)+recordOverhead, records+1
-			}
-		}
-	}
-	return float64(bytes) / float64(max(records, 1))
 }
 
 // metrics leaves out an estimate that cannot be made, since 0 would raise an alarm.

@@ -124,6 +124,7 @@ func reportQueues(d *Daemon, s *Status) {
 		for _, q := range queue.Kind.In(n).List() {
 			status := queueStatus(n.Name(), q)
 			s.Queues = append(s.Queues, status)
+			s.addFullQueueProblem(n.Name(), q)
 			s.addProblemIf(status.Error != "", "the Queue %s is held up: %s", status.Name, status.Error)
 		}
 	}

@@ -40,11 +40,13 @@ type Retention struct {
 	MaxAge     time.Duration `json:"max_age,omitempty"`
 	DropOldest bool          `json:"drop_oldest,omitempty"`
 
-	Shards    int             `json:"shards,omitempty"`
-	IndexKeys bool            `json:"index_keys,omitempty"`
-	IndexTags bool            `json:"index_tags,omitempty"`
-	Inbox     bool            `json:"inbox,omitempty"`
-	Readers   []stream.Reader `json:"readers,omitempty"`
+	// SharesDisk says that a Stream has no max_size, so that its unsent records may pass MaxBytes.
+	SharesDisk bool            `json:"shares_disk,omitempty"`
+	Shards     int             `json:"shards,omitempty"`
+	IndexKeys  bool            `json:"index_keys,omitempty"`
+	IndexTags  bool            `json:"index_tags,omitempty"`
+	Inbox      bool            `json:"inbox,omitempty"`
+	Readers    []stream.Reader `json:"readers,omitempty"`
 
 	MaxDeliveries int    `json:"max_deliveries,omitempty"`
 	DeadLetter    string `json:"dead_letter,omitempty"`

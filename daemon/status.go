@@ -87,10 +87,8 @@ type MessageStatus struct {
 // Status reports the gateway's condition.
 func (d *Daemon) Status() *Status {
 	s := d.counts()
-	if what := d.nearlyFull(s); what != "" {
-		s.addProblemAt(urgent, "unsent records have nearly filled %s", what)
-	}
-	s.Problems, s.Outlook = s.sortedProblems(), only[*outlook](d).estimate(s)
+	s.Outlook = only[*outlook](d).estimate(s)
+	s.Problems = s.sortedProblems()
 	return s
 }
 

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/namespace"
@@ -18,7 +17,7 @@ func TestRecordsOnAnotherMachineDoNotCountAsDisk(t *testing.T) {
 	inCabinet(t, func(_ *testing.T, c *cabinet) {
 		s := c.gateway.AddStream(stream.Options{Name: "far", Engine: "remote", Filters: []string{"far"}, MaxBytes: 1 << 30, Readers: cabinetStream.Readers})
 		c.gateway.CloseStream(cabinetStream.Name)
-		only[*outlook](c.d).history.add(read(c.d.counts(), time.Now()))
+		only[*outlook](c.d).sample()
 		for range 600 {
 			m := &router.Message{Topic: "far", Payload: make([]byte, 64<<10), QoS: router.AtLeastOnce}
 			ticket, err := c.d.system(namespace.Default).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})

@@ -38,7 +38,7 @@ func streamOptions(c *config.Config) []stream.Options {
 	for _, s := range c.Streams {
 		all = append(all, stream.Options{
 			Namespace: s.Namespace, Name: s.Name, Filters: s.Filters, Shards: s.Shards, Engine: s.Engine,
-			MaxBytes: int64(s.MaxSize), MaxAge: s.MaxAge, DropOldest: s.WhenFull == "drop_oldest",
+			MaxBytes: int64(s.MaxSize), SharesDisk: s.SharesDisk, MaxAge: s.MaxAge, DropOldest: s.WhenFull == "drop_oldest",
 			Index: lookup.Fields{Keys: s.IndexKeys, Tags: s.IndexTags}, Internal: s.Internal,
 		})
 	}
@@ -103,7 +103,7 @@ func streamRetention(c *config.Config) (all []Retention) {
 	for _, o := range streamOptions(c) {
 		all = append(all, Retention{
 			Namespace: o.Namespace, Kind: "stream", Name: o.Name, MaxBytes: o.MaxBytes, MaxAge: o.MaxAge, DropOldest: o.DropOldest,
-			Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags, Readers: o.Readers,
+			SharesDisk: o.SharesDisk, Shards: o.Shards, IndexKeys: o.Index.Keys, IndexTags: o.Index.Tags, Readers: o.Readers,
 			Inbox: slices.ContainsFunc(routes, func(r route.Options) bool { return r.Inbox == o.Name }),
 		})
 	}
@@ -113,7 +113,7 @@ func streamRetention(c *config.Config) (all []Retention) {
 func (r Retention) stream() stream.Options {
 	return stream.Options{
 		Namespace: r.Namespace, Name: r.Name, Shards: min(r.Shards, maxShards), MaxBytes: r.MaxBytes, MaxAge: r.MaxAge, DropOldest: r.DropOldest,
-		Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags}, Readers: r.Readers,
+		SharesDisk: r.SharesDisk, Index: lookup.Fields{Keys: r.IndexKeys, Tags: r.IndexTags}, Readers: r.Readers,
 	}
 }
 
@@ -137,20 +137,30 @@ func restoreStreamRetention(c *config.Config, r Retention) {
 	case i >= 0:
 		s := &c.Streams[i]
 		s.MaxSize, s.MaxAge, s.WhenFull, s.IndexKeys, s.IndexTags = size, r.MaxAge, r.whenFull(), r.IndexKeys, r.IndexTags
+		s.SharesDisk = r.SharesDisk
 	}
 }
 
 // A StreamStatus says what a Stream holds.
 type StreamStatus struct {
-	Namespace string        `json:"namespace"`
-	Name      string        `json:"name"`
-	Filters   []string      `json:"filters,omitempty"`
-	Engine    string        `json:"engine"`
-	Records   uint64        `json:"records"`
-	Bytes     int64         `json:"bytes"`
-	MaxBytes  int64         `json:"max_bytes"`
-	Shards    []ShardStatus `json:"shards"`
-	Index     *IndexStatus  `json:"index,omitempty"`
+	Namespace string   `json:"namespace"`
+	Name      string   `json:"name"`
+	Filters   []string `json:"filters,omitempty"`
+	Engine    string   `json:"engine"`
+	Records   uint64   `json:"records"`
+	Bytes     int64    `json:"bytes"`
+	MaxBytes  int64    `json:"max_bytes"`
+	// SharesDisk says that it has no max_size. MaxBytes is then where sent records roll, unless a backlog has outgrown that.
+	SharesDisk bool `json:"shares_disk"`
+	// RollsAtBytes is where sent records give way. It is below the cap if the disk cannot give that.
+	RollsAtBytes int64 `json:"rolls_at_bytes"`
+	// UnsentBytes may grow to CapacityBytes, as things stand. The Stream then refuses or drops.
+	UnsentBytes   int64 `json:"unsent_bytes"`
+	CapacityBytes int64 `json:"capacity_bytes"`
+	// FullInSeconds is nil unless the backlog is growing.
+	FullInSeconds *int64        `json:"full_in_seconds"`
+	Shards        []ShardStatus `json:"shards"`
+	Index         *IndexStatus  `json:"index,omitempty"`
 	// Held counts the records that are kept for each reader that was taken out of the config, and not released.
 	Held map[string]uint64 `json:"held,omitempty"`
 	// Abandoned counts those among them that the reader left as a backlog, and that no link has sent.
@@ -265,6 +275,12 @@ func streamMetrics(s *Status, p *metrics.Page) {
 		m.Add("stream_stored_records_total", float64(ever), "Records ever stored, across restarts.")
 		m.Add("stream_bytes", float64(st.Bytes), "Space taken.")
 		m.Add("stream_max_bytes", float64(st.MaxBytes), "The size cap, or 0 if the Stream is no longer in the config.")
+		m.Add("stream_rolls_at_bytes", float64(st.RollsAtBytes), "Where sent records give way: the cap, or the size that fits the disk.")
+		m.Add("stream_unsent_bytes", float64(st.UnsentBytes), "The space of the records that do not give way to new ones.")
+		m.Add("stream_capacity_bytes", float64(st.CapacityBytes), "The space that those may take, by the cap and by the disk.")
+		if st.FullInSeconds != nil {
+			m.Add("stream_full_in_seconds", float64(*st.FullInSeconds), "How long a growing backlog will take to fill that.")
+		}
 		m.Add("stream_abandoned_records", float64(abandoned), "The backlog that readers left when they were taken out of the config, and that no link has sent.")
 		m.Add("stream_holds", float64(len(st.Held)), "Readers that were taken out of the config, and for which records are still kept.")
 		if x := st.Index; x != nil {

@@ -81,8 +81,20 @@ func list[T any](ctx context.Context, p Process, f liveFlags, part func(*daemon.
 
 func printStreams(p Process, streams []daemon.StreamStatus) {
 	printTable(p, "STREAM\tRECORDS\tSIZE\tFILTERS", streams, func(s daemon.StreamStatus) []any {
-		return []any{namespace.Qualified(s.Namespace, s.Name), s.Records, usage(s.Bytes, s.MaxBytes), unconfigured(s.Unconfigured, strings.Join(s.Filters, " "))}
+		return []any{namespace.Qualified(s.Namespace, s.Name), s.Records, streamSize(s), unconfigured(s.Unconfigured, strings.Join(s.Filters, " "))}
 	})
+}
+
+// streamSize also says where the disk, and not the cap, decides.
+func streamSize(s daemon.StreamStatus) string {
+	text := usage(s.Bytes, s.MaxBytes)
+	if s.RollsAtBytes > 0 && s.RollsAtBytes < s.MaxBytes && s.Bytes <= s.RollsAtBytes+s.RollsAtBytes/8 {
+		text += "; rolls at " + size(s.RollsAtBytes) + ", which fits the disk"
+	}
+	if s.SharesDisk && s.UnsentBytes > 0 {
+		text += "; room for " + size(s.CapacityBytes) + " unsent"
+	}
+	return text
 }
 
 // stream finds the Stream that the flags name, in the daemon's Status.

@@ -19,6 +19,11 @@ const DigestBytes = 8
 func (c *Config) Digest() string {
 	sum := sha256.New()
 	writeSettings(sum, reflect.ValueOf(*c), "", "")
+	for _, s := range c.Streams {
+		if !s.SharesDisk && !s.Internal { // a max_size that is spelled out counts, even at its default
+			_, _ = fmt.Fprintf(sum, "capped %q\n", s.Name)
+		}
+	}
 	return hex.EncodeToString(sum.Sum(nil)[:DigestBytes])
 }
 

@@ -99,8 +99,8 @@ func TestFileResolvesToPlainValues(t *testing.T) {
 	want.MQTT.Listen = []Listener{{"tcp", "0.0.0.0:1883", ""}, {"ws", "[::1]:8080", "/mqtt"}}
 	want.MQTT.MaxPacketSize = 256 << 10
 	want.Streams = []Stream{
-		{"alarms", "default", []string{"alarms/#"}, 1, "file", 1 << 30, 0, "drop_oldest", false, false, false},
-		{"telemetry", "default", []string{"factory/#", "größe/+"}, 4, "wal", 1536 << 20, 168 * time.Hour, "reject", false, false, false},
+		{"alarms", "default", []string{"alarms/#"}, 1, "file", 1 << 30, 0, "drop_oldest", false, false, true, false},
+		{"telemetry", "default", []string{"factory/#", "größe/+"}, 4, "wal", 1536 << 20, 168 * time.Hour, "reject", false, false, false, false},
 	}
 	want.Uplinks = []Uplink{{
 		Name: "cloud", Brokers: []string{"kafka.example.com:9093"}, Delivery: "exactly_once",
@@ -122,7 +122,7 @@ func TestNoFileKeepsEverythingInTheStateFolder(t *testing.T) {
 		t.Setenv("XDG_STATE_HOME", xdg)
 		want := defaults(t)
 		want.Gateway.DataDir = Path(dir)
-		want.Streams = []Stream{{"all", "default", []string{"#"}, 1, "wal", 1 << 30, 0, "reject", false, false, false}}
+		want.Streams = []Stream{{"all", "default", []string{"#"}, 1, "wal", 1 << 30, 0, "reject", false, false, true, false}}
 		got, err := Load("")
 		if err != nil {
 			t.Fatal(err)

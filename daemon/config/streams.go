@@ -22,6 +22,8 @@ type Stream struct {
 	WhenFull  string        `toml:"when_full" default:"reject" oneof:"reject drop_oldest"`
 	IndexKeys bool          `toml:"index_keys"`
 	IndexTags bool          `toml:"index_tags"`
+	// SharesDisk says that max_size is not set, so that MaxSize bounds only the records that are sent.
+	SharesDisk bool
 	// Internal marks one that routes have added, and alone write to.
 	Internal bool
 }
@@ -32,6 +34,7 @@ func (s *Stream) check(c *Config, at place) {
 	}
 	c.chooseEngine(at, &s.Engine)
 	shrinkInMemory(at, s.Engine, &s.MaxSize)
+	s.SharesDisk = s.Engine != "memory" && !at.child("max_size").isSet()
 	if err := CheckShardSize(s.Engine, int64(s.MaxSize), s.Shards); err != nil && s.MaxSize > 0 {
 		at.child("max_size").refuse(err)
 	}
