@@ -80,7 +80,7 @@ func (r runningBridge) report(s *Status) {
 	s.addLink(l)
 	s.addProblemIf(b.InwardPaused != "", "bridge %s takes nothing in: %s", b.Name, b.InwardPaused)
 	for _, sub := range b.Subscriptions {
-		s.addProblemIf(sub.Error != "", "bridge %s is not subscribed to %s: %s", b.Name, sub.Filter, sub.Error)
+		s.addProblemIf(b.Error == "" && sub.Error != "", "bridge %s is not subscribed to %s: %s", b.Name, sub.Filter, sub.Error)
 	}
 }
 

@@ -35,6 +35,7 @@ func components(d *Daemon) []component {
 			return slices.ContainsFunc(c.Uplinks, func(u config.Uplink) bool { return len(u.Downlinks) > 0 })
 		}),
 		newRoutes(d), // once stored sessions can get what they send
+		newLossAccount(d),
 		newOutlook(d),
 		newAdminSocket(d),
 		newWeb(d),

@@ -78,7 +78,7 @@ type runningDownlink struct{ *downlink.Downlink }
 func (r runningDownlink) report(s *Status) {
 	l := r.Status()
 	s.Downlinks = append(s.Downlinks, l)
-	told := slices.ContainsFunc(s.Uplinks, func(u UplinkStatus) bool { return u.Name == l.Uplink && u.Error == l.Paused })
+	told := slices.ContainsFunc(s.Uplinks, func(u UplinkStatus) bool { return u.Name == l.Uplink && u.Error != "" })
 	s.addProblemIf(l.Paused != "" && !told, "uplink %s takes nothing in from %s: %s", l.Uplink, l.Topic, l.Paused)
 }
 

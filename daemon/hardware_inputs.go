@@ -129,6 +129,7 @@ func (h *hardware) publishStates(ctx context.Context, c config.Input, changes ch
 		if err := h.storeInput(c, batch...); err == nil {
 			batch = nil
 		} else if !going {
+			h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(uint64(len(batch)))
 			h.d.log.Warn("an input's last changes were not stored", "event", "hardware", "input", c.Name, "changes", len(batch), "cause", err)
 		}
 	}
@@ -145,6 +146,7 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 			if err := h.storeInput(c, jsonMessage(c.Topic, countPayload{count, count - stored, payloadTime()})); err == nil {
 				stored, told = count, true
 			} else if !going {
+				h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(min(count-stored, 1)) // one message would have had them all
 				h.d.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)
 			}
 		}

@@ -171,7 +171,7 @@ func (h *hardware) startLEDs(leds []config.LED) {
 		for going := true; going; going = worker.Sleep(ctx, conditionEvery) {
 			if h.d.awaitCommitter(ctx) == nil {
 				s := h.d.Status()
-				now := hw.Condition{Offline: len(linksDown(s)) > 0, NearlyFull: h.d.nearlyFull(s) != "", Fault: fault(s) != ""}
+				now := hw.Condition{Offline: len(linksDown(s)) > 0, NearlyFull: len(s.problems[urgent]) > 0, Fault: fault(s) != ""}
 				last.Store(&reading{now, time.Now()})
 			}
 		}

@@ -54,7 +54,7 @@ func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
 		c := &cabinet{t: t, gateway: g, board: hwtest.New(t, "A", "B", "C", "D"), stream: g.AddStream(cabinetStream), links: func(*Status) {}}
 		c.hardware = &hardware{base: base{d: d}, board: c.board.Board}
 		d.components = []component{
-			&dataFolder{base: base{d: d}, volume: g.Storage().Store.Volume()}, newOutlook(d),
+			&dataFolder{base: base{d: d}, volume: g.Storage().Store.Volume()}, newOutlook(d), newLossAccount(d),
 			&reporter{add: func(s *Status) {
 				reportStreams(d, s)
 				c.report(s)
@@ -269,7 +269,7 @@ func TestMissingHardwareIsAWarningAndTheRestWorks(t *testing.T) {
 		}
 		c.want("problems", tables, "[hardware.leds.status hardware.inputs.lost hardware.power_fail hardware.watchdog hardware.outputs.horn]")
 		c.want("the door", c.stored("in/door", "on"), "false")
-		if line := c.d.statusLine(); !strings.HasPrefix(line, "running; ") || !strings.HasSuffix(line, "hardware problems: 5") {
+		if line := c.d.statusLine(); !strings.HasPrefix(line, "fault: hardware.leds.status: ") || !strings.HasSuffix(line, "hardware problems: 5") {
 			t.Errorf("the status line is %q", line)
 		}
 	})
@@ -334,7 +334,12 @@ func TestLEDsAndTheStatusLineFollowTheGateway(t *testing.T) {
 			}
 		}
 		expect("", "running; backlog 0; ")
-		link(`{"links": [{"kind": "uplink", "name": "cloud", "state": "down"}, {"kind": "uplink", "name": "near", "state": "up"}]}`)
+		c.update(func() {
+			c.links = func(s *Status) {
+				s.addLink(LinkStatus{Kind: "uplink", Name: "cloud", State: linkDown, Error: "no route"})
+				s.addLink(LinkStatus{Kind: "uplink", Name: "near", State: linkUp})
+			}
+		})
 		fill(3 << 10)
 		expect("A", "offline: cloud; backlog 48; ")
 		fill(512)
@@ -363,6 +368,10 @@ func TestLEDsAndTheStatusLineFollowTheGateway(t *testing.T) {
 		_ = c.gateway.Try(&router.Message{Topic: "in/x"})
 		expect("C", "fault: storage failed")
 		mend()
+		expect("C", "fault: storage: 1 message refused because the disk could not be written")
+		for _, l := range c.d.Status().Losses {
+			c.d.storage.Losses.Acknowledge(l.Kind, l.Count)
+		}
 		expect("", "running")
 	})
 }

@@ -272,11 +272,13 @@ type LinkForwardStatus struct {
 	asideDropped uint64
 }
 
+func (l LinkStatus) downProblem() string { return l.Kind + " " + l.Name + " is down: " + l.Error }
+
 // addLink also adds the problems that any link can have.
 func (s *Status) addLink(l LinkStatus) {
 	s.Links = append(s.Links, l)
 	link := l.Kind + " " + l.Name
-	s.addProblemIf(l.Error != "", "%s is down: %s", link, l.Error)
+	s.addProblemIf(l.Error != "", "%s", l.downProblem())
 	for _, f := range l.Forwards {
 		s.addProblemIf(f.Paused != "", "%s has paused %s: %s", link, f.Stream, f.Paused)
 		s.addProblemIf(f.KeptAside > 0, "%s has set aside %s of %s; see sluice aside", link, some(f.KeptAside, "record"), f.Stream)

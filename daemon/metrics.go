@@ -4,18 +4,11 @@ import (
 	"net/http"
 
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
-	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // A metricsSource is a component that turns its part of the Status into metrics. It labels only with
 // names that the config gives or caps in number: never with a Topic, a client id or an error's text.
 type metricsSource interface{ metrics(*Status, *metrics.Page) }
-
-var outcomeHelp = map[loss.Outcome]string{
-	loss.Lost:     "Messages that are gone, by place and cause. Restarts keep the count.",
-	loss.Refused:  "Messages that were not acknowledged, by place and cause. Restarts keep the count.",
-	loss.SetAside: "Messages that were kept for an operator, by place and cause. Restarts keep the count.",
-}
 
 func (d *Daemon) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", metrics.ContentType)
@@ -38,11 +31,6 @@ func (d *Daemon) metrics(s *Status) *metrics.Page {
 	m.Add("process_resident_memory_bytes", float64(s.Process.ResidentBytes), "The daemon's RSS.")
 	m.Add("process_cpu_seconds_total", s.Process.CPUSeconds, "CPU time, user and system.")
 	m.Add("process_goroutines", float64(s.Process.Goroutines), "Goroutines.")
-	for _, l := range s.Losses {
-		p.About("where", l.Where, "cause", string(l.Cause)).Add(string(l.Outcome)+"_messages_total", float64(l.Count), outcomeHelp[l.Outcome])
-		p.About("where", l.Where, "outcome", string(l.Outcome), "cause", string(l.Cause)).
-			Add("unacknowledged_messages", float64(l.Unacknowledged), "Messages that are a problem until sluice losses ack.")
-	}
 	for source := range each[metricsSource](d) {
 		source.metrics(s, p)
 	}

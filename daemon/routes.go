@@ -147,6 +147,7 @@ func (w *routeWorkers) report(s *Status) {
 	s.Routes = w.statuses()
 	for _, r := range s.Routes {
 		s.addProblemIf(r.Error != "", "route %s is held up: %s", r.Name, r.Error)
+		s.addProblemIf(r.StateFull, "the state of route %s is full, so duplicates may pass and joins end early; raise its max_state, or shorten its windows", r.Name)
 	}
 }
 

@@ -121,7 +121,6 @@ func (f *dataFolder) report(s *Status) {
 	s.Storage = f.d.storageStatus()
 	s.Storage.InRAM = f.inRAM
 	s.Healthy = s.Storage.Error == ""
-	s.Losses = f.d.storage.Losses.List()
 	if !s.Healthy {
 		s.addProblemAt(grave, "messages cannot be stored: %s", s.Storage.Error)
 	}

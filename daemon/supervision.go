@@ -156,7 +156,8 @@ func (d *Daemon) statusLine() string {
 	}, strings.Join(parts, "; "))
 }
 
-// fault says what needs a person, or is empty.
+// fault gives a problem, or is empty. It leaves out a link that is down and
+// room that is running out, which the LEDs and the status line show apart.
 func fault(s *Status) string {
 	switch {
 	case s.Hardware.PowerFailing:
@@ -170,6 +171,13 @@ func fault(s *Status) string {
 		for _, f := range l.Forwards {
 			if f.Paused != "" {
 				return fmt.Sprintf("%s %s has paused Stream %s: %s", l.Kind, l.Name, f.Stream, f.Paused)
+			}
+		}
+	}
+	for level, problems := range s.problems {
+		for _, problem := range problems {
+			if severity(level) != urgent && !slices.ContainsFunc(s.Links, func(l LinkStatus) bool { return l.downProblem() == problem }) {
+				return problem
 			}
 		}
 	}

@@ -25,7 +25,9 @@ var updateOpenAPI = flag.Bool("update", false, "write admin/openapi.json afresh"
 
 // summaries has a line for each route, by its path below /api/v1/.
 var summaries = map[string]string{
-	"status":                 "The gateway's condition. Counts run from the daemon's start.",
+	"status":                 "The gateway's condition. Counts run from the daemon's start, but for the losses.",
+	"losses":                 "What was refused, lost or set aside, by place and cause, and the stretches in which more may be uncounted.",
+	"losses/ack":             "Mark the given counts as seen, which ends their problem and keeps them.",
 	"history":                "Rates a second and the backlog, every 10 s over the last hour.",
 	"clients":                "Who is connected, and then how each recent connection ended.",
 	"sessions":               "Each MQTT session, with its account and what waits for it.",

@@ -22,6 +22,12 @@ groups:
         annotations:
           summary: Messages were refused or not stored
           description: A Destination or the disk is full. The ledger names it.
+      - alert: SluiceLossesUnacknowledged
+        expr: sluice_unacknowledged_messages > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Messages were refused, lost or set aside
+          description: sluice losses says where and why. The alert lasts, also across restarts, until sluice losses ack.
       - alert: SluiceBufferRunningOut
         expr: >-
           sluice_outlook_buffer_seconds < 4 * 3600
@@ -155,8 +161,8 @@ groups:
           description: A device has a wrong password, or someone is guessing. The console's Clients view has the address.
       - alert: SluiceNeedsAPerson
         expr: sluice_problems > 0
-        for: 1h
-        labels: {severity: info}
+        for: 10m
+        labels: {severity: warning}
         annotations:
-          summary: The gateway has reported a problem for an hour
+          summary: The gateway has reported a problem for ten minutes
           description: The console and sluice status word it.

@@ -40,6 +40,18 @@ tests:
               description: A Destination or the disk is full. The ledger names it.
   - interval: 1m
     input_series:
+      - {series: 'sluice_unacknowledged_messages{where="queue jobs",outcome="lost",cause="expired"}', values: 0x30 7x30}
+    alert_rule_test:
+      - {alertname: SluiceLossesUnacknowledged, eval_time: 30m}
+      - alertname: SluiceLossesUnacknowledged
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, where: queue jobs, outcome: lost, cause: expired}
+            exp_annotations:
+              summary: Messages were refused, lost or set aside
+              description: sluice losses says where and why. The alert lasts, also across restarts, until sluice losses ack.
+  - interval: 1m
+    input_series:
       - {series: 'sluice_outlook_buffer_seconds', values: 3600x30 3600x30}
       - {series: 'sluice_uplink_up{uplink="cloud"}', values: 1x30 0x30}
     alert_rule_test:
@@ -274,9 +286,9 @@ tests:
     alert_rule_test:
       - {alertname: SluiceNeedsAPerson, eval_time: 30m}
       - alertname: SluiceNeedsAPerson
-        eval_time: 100m
+        eval_time: 45m
         exp_alerts:
-          - exp_labels: {severity: info}
+          - exp_labels: {severity: warning}
             exp_annotations:
-              summary: The gateway has reported a problem for an hour
+              summary: The gateway has reported a problem for ten minutes
               description: The console and sluice status word it.

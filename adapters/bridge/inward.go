@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,8 +10,6 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -56,7 +55,7 @@ func (s *session) take(d *wire.Packet) {
 	err := s.store(d, &r)
 	switch {
 	case err == nil:
-	case d.FixedHeader.Qos == 0, errors.Is(err, errUnusable), errors.Is(err, topic.ErrInvalid), errors.Is(err, access.ErrDenied):
+	case d.FixedHeader.Qos == 0, errors.Is(err, errUnusable):
 		r.code, r.sources = packets.ErrImplementationSpecificError.Code, nil
 		s.noteRefusal(d.TopicName, err)
 	default:
@@ -99,6 +98,10 @@ func (s *session) store(d *wire.Packet, r *pendingAck) (err error) {
 		}
 		local := m
 		local.Topic = src.Remap.apply(d.TopicName)
+		// The remote gets an ack all the same, so this is a loss, where the Router would count a refusal.
+		if err := cmp.Or(s.options.Handle.Namespace().Limits().Check(local.Topic), s.options.Handle.MayWrite(local.Topic)); err != nil {
+			return fmt.Errorf("%w: %w", errUnusable, err)
+		}
 		r.sources = append(r.sources, src)
 		if !slices.ContainsFunc(p.Messages, func(other *router.Message) bool { return other.Topic == local.Topic }) {
 			p.Messages = append(p.Messages, &local)

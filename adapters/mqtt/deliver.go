@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -96,8 +97,9 @@ func (c *conn) Deliver(d *subscription.Delivery) {
 // queueLive keeps a Message for later, or drops it. As memory runs short, those who
 // have the most waiting are the first to go without.
 func (c *conn) queueLive(d *subscription.Delivery, size int64) {
-	limit := c.server.options.MaxPendingBytes
+	limit, cause := c.server.options.MaxPendingBytes, loss.SlowSubscriber
 	if d.QoS > router.AtMostOnce {
+		cause = loss.NoMemory
 		limit *= 2 // it was not lagging a moment ago, or the disk is in trouble
 	}
 	limit -= c.waitingBytes
@@ -106,7 +108,7 @@ func (c *conn) queueLive(d *subscription.Delivery, size int64) {
 		if p != nil {
 			p.Release()
 		}
-		c.drop(1)
+		c.drop(cause, 1)
 		return
 	}
 	grant := d.Grant
@@ -134,21 +136,21 @@ func (c *conn) dequeueLive() queuedMessage {
 }
 
 // drop counts Messages that the client missed.
-func (c *conn) drop(n int) {
+func (c *conn) drop(cause loss.Cause, n int) {
 	c.socket.Counts.Dropped.Add(uint64(n))
-	c.tenant.sessions.Dropped(c.id, n)
+	c.tenant.sessions.CountLoss(c.id, cause, n)
 }
 
 // dropPending lets go of what an ended connection had yet to send.
 func (c *conn) dropPending() {
 	var onDisk int64
-	if c.expiry == 0 { // its session ends with it
+	if !c.session.Persistent() { // a persistent one that ends counts its own
 		onDisk = c.session.Waiting()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !errors.Is(context.Cause(c.ctx), errDisconnected) {
-		c.drop(c.waiting.len() + int(onDisk))
+		c.drop(loss.SlowSubscriber, c.waiting.len()+int(onDisk))
 	}
 	for c.waiting.len() > 0 {
 		c.dequeueLive().Release()
@@ -345,7 +347,7 @@ func (c *conn) put(l *outgoing) bool {
 		l.shared.Release() // which only stops counting it
 	}
 	if !fits {
-		c.drop(1)
+		c.drop(loss.TooLarge, 1)
 		return false
 	}
 	if newAlias {

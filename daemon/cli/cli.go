@@ -43,7 +43,8 @@ type commands struct {
 	runOnly
 	Init       initCommand       `cmd:"" help:"Write a commented config file, also from a mosquitto.conf."`
 	Check      checkCommand      `cmd:"" help:"Check a config file without running it."`
-	Status     statusCommand     `cmd:"" help:"Show links, backlog, clients, drops and disk."`
+	Status     statusCommand     `cmd:"" help:"Show problems, links, backlog, clients, losses and disk."`
+	Losses     lossesCommand     `cmd:"" help:"List the messages that were refused, lost or set aside, or acknowledge them."`
 	Streams    streamsCommand    `cmd:"" aliases:"stream" help:"List, show, migrate or delete Streams."`
 	Queues     queuesCommand     `cmd:"" aliases:"queue" help:"List, show, purge, migrate or delete Queues, and requeue dead letters."`
 	Tables     tablesCommand     `cmd:"" help:"List Tables, or show their rows or the retained messages."`

@@ -7,14 +7,28 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/sluice-mq/sluice/daemon"
-	"github.com/sluice-mq/sluice/router/loss"
 )
 
-type statusCommand struct{ liveFlags }
+type statusCommand struct {
+	liveFlags
+	Check bool `help:"Exit with 1 if there is a problem."`
+}
 
 func (c statusCommand) Run(ctx context.Context, p Process) error {
-	return get(ctx, p, c.liveFlags, daemon.StatusPath, nil, printStatus)
+	s, err := c.status(ctx)
+	if err != nil {
+		return err
+	}
+	if err := output(p, c.JSON, s, printStatus); err != nil {
+		return err
+	}
+	if c.Check && len(s.Problems) > 0 {
+		return fmt.Errorf("the gateway has %s", english.Plural(len(s.Problems), "problem", ""))
+	}
+	return nil
 }
 
 func printStatus(p Process, s *daemon.Status) {
@@ -48,7 +62,7 @@ func printStatus(p Process, s *daemon.Status) {
 	for _, t := range s.Hardware.Temperatures {
 		p.printf("board     %s is at %.0f °C\n", plain(t.Sensor), t.Celsius)
 	}
-	tableSection(p, "LOST SINCE THE START\tCAUSE\tMESSAGES", s.Losses, func(l loss.Total) []any { return []any{l.Where, l.Cause, l.Count} })
+	section(p, s.Losses, printTotals)
 	tableSection(p, "LINK\tSTATE\tSTREAM\tBACKLOG\tSENT\tSET ASIDE", forwardsOf(s), func(f forward) []any {
 		return []any{f.link, f.state, f.Stream, f.Backlog, f.Sent, f.SetAside}
 	})

@@ -93,11 +93,7 @@ type Counter struct {
 
 // Counter returns a new Counter that adds to the Total of a place, such as "queue jobs".
 // A Total is kept for good, so what clients make and name must share one place.
-func (a *Account) Counter(where string, outcome Outcome, causes ...Cause) *Counter {
-	if len(causes) == 0 { // until the Table gives its Outcome
-		outcome, causes = Lost, []Cause{Cause(outcome)}
-	}
-	cause := causes[0]
+func (a *Account) Counter(where string, outcome Outcome, cause Cause) *Counter {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	k := Kind{where, outcome, cause}

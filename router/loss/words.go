@@ -1,6 +1,11 @@
 package loss
 
-import "cmp"
+import (
+	"cmp"
+	"errors"
+
+	"github.com/sluice-mq/sluice/wal"
+)
 
 // An Outcome says what became of a Message.
 type Outcome string
@@ -43,12 +48,23 @@ const (
 	// NoDestination is a command that nothing was there to take.
 	NoDestination Cause = "no_destination"
 	// Damaged is a record that could not be read back.
-	Damaged = "damaged"
+	Damaged Cause = "damaged"
 	// Missing is a record that was gone from its source when its reader came to it.
 	Missing Cause = "missing"
 	// Discarded is a purge or a deletion that an operator or a client asked for. It is never a problem.
 	Discarded Cause = "discarded"
 )
+
+// CauseOf says why storage gave an error.
+func CauseOf(err error) Cause {
+	switch {
+	case errors.As(err, new(wal.SizeError)):
+		return TooLarge
+	case errors.Is(err, wal.ErrFull):
+		return NoRoom
+	}
+	return DiskFault
+}
 
 // A Kind is what the Account keeps one count of.
 type Kind struct {

@@ -143,7 +143,9 @@ func (s *Set[O, D]) Delete(ctx context.Context, name string) (messages uint64, e
 	s.defining.Lock()
 	defer s.defining.Unlock()
 	if s.member(name) == nil && !slices.Contains(s.reserved, name) && topic.CheckName(name) == nil && len(s.namespace.storage.LogsOf(s.Owner(name))) > 0 {
-		return s.erase(ctx, name, false)
+		messages, err = s.erase(ctx, name, false)
+		s.countDeleted(Spec{Name: name}, loss.Discarded, messages)
+		return messages, err
 	}
 	return s.deleteOpen(ctx, name, func(D) error { return nil })
 }
@@ -171,7 +173,12 @@ func (s *Set[O, D]) deleteOpen(ctx context.Context, name string, check func(D) e
 	if messages, err = s.erase(ctx, name, true); err != nil {
 		return 0, errors.Join(fmt.Errorf("deleting %s %s: %w", s.kind.Title(), name, err), s.openNow(name, m.definition))
 	}
+	s.countDeleted(Spec{Created: true}, loss.Discarded, messages)
 	return messages, nil
+}
+
+func (s *Set[O, D]) countDeleted(spec Spec, cause loss.Cause, messages uint64) {
+	s.namespace.storage.Losses.Counter(s.Place(spec), loss.Lost, cause).Add(messages)
 }
 
 // erase removes all that is stored of a Destination that is not open. Its definition
@@ -200,7 +207,7 @@ func (s *Set[O, D]) deleteStale(name string) {
 	case err != nil:
 		st.Logger.Warn("cannot delete a "+s.kind.Title()+" that was not to outlast a restart", kind, name, "cause", err)
 	case dropped > 0:
-		st.Losses.Counter(s.Place(Spec{Created: true}), loss.Lost, loss.SessionEnded).Add(dropped)
+		s.countDeleted(Spec{Created: true}, loss.SessionEnded, dropped)
 		st.Logger.Warn("a "+s.kind.Title()+" that was not to outlast a restart still had messages", "event", kind+"_loss", kind, name, "dropped", dropped)
 	}
 }

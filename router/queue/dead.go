@@ -123,10 +123,17 @@ func (q *Queue) storeDead(ctx context.Context) error {
 	if err != nil || len(mv.entries) == 0 {
 		return err
 	}
-	if err = q.storeMove(ctx, mv); err == nil {
-		q.losses.deadLettered.Add(uint64(len(mv.entries)))
+	if err := q.storeMove(ctx, mv); err != nil {
+		return err
 	}
-	return err
+	for _, e := range mv.entries {
+		if e.reason == expired {
+			q.losses.deadExpired.Add(1)
+		} else {
+			q.losses.deadRejected.Add(1)
+		}
+	}
+	return nil
 }
 
 // stripDeadLetter takes away a dead letter's headers, and returns the Queue that it came from.

@@ -66,20 +66,27 @@ type Losses struct {
 	Damaged       uint64 `json:"damaged"`
 }
 
-type losses struct{ expired, undeliverable, dropped, damaged, deadLettered *loss.Counter }
+type losses struct {
+	expired, undeliverable, dropped, damaged, purged *loss.Counter
+	// These two count dead letters.
+	deadExpired, deadRejected *loss.Counter
+}
 
 func (q *Queue) initLosses() {
 	where, all := q.set.Place(q.Options().Spec()), &q.storage.Losses
 	q.losses = losses{
 		expired: all.Counter(where, loss.Lost, loss.Expired), undeliverable: all.Counter(where, loss.Lost, loss.Rejected),
 		dropped: all.Counter(where, loss.Lost, loss.NoRoom), damaged: all.Counter(where, loss.Lost, loss.Damaged),
-		deadLettered: all.Counter(where, loss.SetAside, loss.Rejected),
+		purged:      all.Counter(where, loss.Lost, loss.Discarded),
+		deadExpired: all.Counter(where, loss.SetAside, loss.Expired), deadRejected: all.Counter(where, loss.SetAside, loss.Rejected),
 	}
 }
 
 func (l *losses) counts() Losses {
 	return Losses{l.expired.Load(), l.undeliverable.Load(), l.dropped.Load(), l.damaged.Load()}
 }
+
+func (l *losses) deadLettered() uint64 { return l.deadExpired.Load() + l.deadRejected.Load() }
 
 // reportLosses logs those since the last report. Only the worker calls it, and close once that has stopped.
 func (q *Queue) reportLosses() {

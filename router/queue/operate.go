@@ -90,6 +90,7 @@ func (q *Queue) Purge() (purged uint64, err error) {
 				purged++
 			}
 		}
+		q.losses.purged.Add(purged)
 		q.save()
 	}
 	q.mu.Unlock()

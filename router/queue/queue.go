@@ -278,7 +278,7 @@ func (q *Queue) Stats() Stats {
 	defer q.mu.Unlock()
 	s := Stats{Messages: q.unread() + uint64(len(q.open)), Consumers: q.consumerCount(), Bytes: q.quota.Stored(), Counts: q.counts, Err: q.readErr}
 	s.MaxBytes = q.current().MaxBytes
-	s.DeadLettered, s.Losses = q.losses.deadLettered.Load(), q.losses.counts()
+	s.DeadLettered, s.Losses = q.losses.deadLettered(), q.losses.counts()
 	s.InFlight = q.countOpen(func(e *entry) bool { return e.state == unacked })
 	if s.Err == nil && q.current().DeadLetter != "" {
 		s.Err = q.moveErr

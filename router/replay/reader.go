@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -207,11 +208,25 @@ func (r *reader) Next(d *feed.Delivery) (bool, error) {
 // fill loads a record into the Delivery, and reports whether the consumer wants it.
 func (r *reader) fill(d *feed.Delivery, shard int, record wal.Record) bool {
 	if d.Load(record.Data) != nil {
+		r.countLoss(loss.Damaged, 1)
 		return false
 	}
 	d.Shard, d.Offset, d.Epoch = shard, record.Offset, record.Epoch
-	return !d.Message.Expired(r.groups.storage.Clock.Now()) && (r.filter == "" || topic.Match(r.filter, d.Message.Topic)) &&
-		r.terms.Allows(d.Message.Topic)
+	if r.filter != "" && !topic.Match(r.filter, d.Message.Topic) || !r.terms.Allows(d.Message.Topic) {
+		return false
+	}
+	if d.Message.Expired(r.groups.storage.Clock.Now()) {
+		r.countLoss(loss.Expired, 1)
+		return false
+	}
+	return true
+}
+
+// countLoss leaves out a reader with no group, which only looks at the records.
+func (r *reader) countLoss(cause loss.Cause, records uint64) {
+	if r.group != nil {
+		r.stream.CountLoss("groups", cause, records)
+	}
 }
 
 func (r *reader) takeUnread(d *feed.Delivery) bool {
@@ -249,6 +264,7 @@ func (r *reader) turnPage() (bool, error) {
 		}
 		first := r.page.Next - uint64(len(r.page.Records))
 		p.missed += first - p.next
+		r.countLoss(loss.Damaged, r.page.Damaged.Len()) // the Stream has counted those that it removed
 		r.unread, p.hint, p.next = r.page.Records, r.page.Hint, first
 		return true, nil
 	}

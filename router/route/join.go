@@ -84,6 +84,9 @@ func (p *pipeline) join(o *Join) stage {
 			j.open.evict(func(e *entry) {
 				early, why := j.onExpiry(e, "when max_state was reached")
 				early.time = it.time
+				if errors.Is(why, errDropped) {
+					j.open.cutShort += uint64(len(decodeSet(e.value).parts))
+				}
 				verdict(early, why)
 			})
 		}

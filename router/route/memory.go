@@ -31,7 +31,8 @@ type memory struct {
 	bytes   int
 	// changed says, for each id that has, whether an entry was stored under it before.
 	changed map[string]bool
-	evicted uint64
+	// cutShort counts the Messages that were dropped with the evicted entries.
+	evicted, cutShort uint64
 }
 
 type entry struct {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
@@ -22,11 +23,17 @@ import (
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
+// stateFullFor is how long after an eviction the state counts as full.
+const stateFullFor = time.Hour
+
 // counters outlast a Route, so that one that is reopened goes on counting.
 type counters struct {
 	received, sent, dropped, evicted router.Total
-	dead                             *loss.Counter
-	failure                          atomic.Pointer[string]
+	// cutShort counts the parts of the sets that max_state ended, and that were dropped.
+	dead, cutShort *loss.Counter
+	// evictedAt is the steady time of the last eviction, or 0.
+	evictedAt atomic.Int64
+	failure   atomic.Pointer[string]
 }
 
 // A failure becomes the last one when it is counted.
@@ -49,6 +56,8 @@ type Stats struct {
 	StateBytes int64  `json:"state_bytes"`
 	// Evicted counts the entries of state that gave way to newer ones.
 	Evicted uint64 `json:"evicted"`
+	// StateFull says that one has lately.
+	StateFull bool `json:"-"`
 	// LastFailure is the stage and the reason of the last dead letter.
 	LastFailure string `json:"last_failure"`
 	// Err is why the Route is held up, if it is.
@@ -79,7 +88,8 @@ func Open(home, away *namespace.Namespace, o Options, namesake *Route) (_ *Route
 	if namesake != nil && namesake.home == home {
 		r.counters = namesake.counters
 	} else {
-		r.counters = &counters{dead: r.storage.Losses.Counter("route "+namespace.Qualified(home.Name(), o.Name), loss.SetAside, loss.Rejected)}
+		where, all := "route "+namespace.Qualified(home.Name(), o.Name), &r.storage.Losses
+		r.counters = &counters{dead: all.Counter(where, loss.SetAside, loss.Rejected), cutShort: all.Counter(where, loss.Lost, loss.NoRoom)}
 	}
 	r.pipeline, err = newPipeline(&r.options, home.Limits(), r)
 	for filter := range r.filters {
@@ -236,6 +246,9 @@ func (r *Route) Stats() Stats {
 	}
 	s.Received, s.Sent, s.Dropped, s.DeadLetters, s.Evicted = c.received.Load(), c.sent.Load(), c.dropped.Load(), c.dead.Load(), c.evicted.Load()
 	s.OpenSets, s.StateBytes = uint64(r.openSets.Load()), r.stateBytes.Load()
+	if at := c.evictedAt.Load(); at != 0 {
+		s.StateFull = r.storage.Clock.Now()-at < stateFullFor.Microseconds()
+	}
 	if failure := c.failure.Load(); failure != nil {
 		s.LastFailure = *failure
 	}

@@ -78,7 +78,7 @@ func TestStateIsCappedAndWhatIsForgottenPasses(t *testing.T) {
 		r.send("in/a", "a", "b", "c", "c", "a")
 		r.sent("a", "b", "c", "a")
 		stored, _ := r.Storage().Control.Scan(statePrefix)
-		if s := r.route.Stats(); s.Evicted != 2 || s.StateBytes != 2*entryOverhead || len(stored) != 2 {
+		if s := r.route.Stats(); s.Evicted != 2 || !s.StateFull || s.StateBytes != 2*entryOverhead || len(stored) != 2 {
 			t.Errorf("%+v, with %d stored", s, len(stored))
 		}
 	})
@@ -130,6 +130,19 @@ func TestAJoinOverItsCapEndsTheOldestSet(t *testing.T) {
 		r.send("in/b", "2")
 		r.sent(`{"a":2,"b":2}`)
 		r.deadLettered(`{"a":1}`, "join", "the set lacked b when max_state was reached")
+	})
+}
+
+func TestASetThatTheCapEndsAndItsRuleDropsIsLost(t *testing.T) {
+	o := stages(pairing(Drop))
+	o.MaxStateBytes = 2 * entryOverhead
+	bubble(t, o, func(r *rig) {
+		r.send("in/a", "1", "2")
+		time.Sleep(2 * stateFullFor) // the second set's window ends, which is no loss
+		r.AwaitLosses("route " + r.route.options.Name + " lost no_room 1")
+		if r.route.Stats().StateFull {
+			t.Error("the state still counts as full")
+		}
 	})
 }
 

@@ -76,8 +76,12 @@ func (a *attempt) noteState() {
 		if s.onExpiry != nil {
 			sets += len(s.memory.entries)
 		}
+		if s.memory.evicted > 0 {
+			a.counters.evictedAt.Store(a.storage.Clock.Now())
+		}
 		a.counters.evicted.Add(s.memory.evicted)
-		s.memory.evicted = 0
+		a.counters.cutShort.Add(s.memory.cutShort)
+		s.memory.evicted, s.memory.cutShort = 0, 0
 	}
 	a.openSets.Store(int64(sets))
 	a.stateBytes.Store(int64(bytes))

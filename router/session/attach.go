@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -61,6 +62,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 			k.storage.Logger.Info("an account took over a session", "event", "session", "client", s.id, "from", s.record.Account, "to", h.Account())
 		}
 		if !resumed {
+			s.countEnd()
 			will, changes = delayed, s.end()
 		}
 	}
@@ -162,6 +164,7 @@ func (s *Session) Detach(d Disconnect) {
 	k.changing.Lock()
 	s.client.Store(nil)
 	if !s.persistent || d.Expiry == 0 {
+		s.countEnd()
 		_, _ = k.apply(s.end()...) // what is left on a failing disk expires later
 	} else {
 		s.record.Expiry, s.record.Left, s.record.Note = d.Expiry.Microseconds(), k.storage.Clock.Now(), d.Note
@@ -173,6 +176,7 @@ func (s *Session) Detach(d Disconnect) {
 		s.recount(d.WillBytes)
 		_, _ = k.apply(s.changes()...) // without it the next start takes this for a power cut
 		s.arm(d.WillDelay)
+		s.keepWithheld()
 	}
 	k.changing.Unlock()
 	d.Will.publish()
@@ -219,7 +223,7 @@ func (s *Session) timeUp(absence int) {
 	} else {
 		k.expired.Add(1)
 		if waiting := s.Waiting(); waiting > 0 {
-			k.count(k.timedOut, s.id, int(waiting))
+			k.CountLoss(s.id, loss.Expired, int(waiting))
 			k.storage.Logger.Warn("a session expired with messages waiting", "event", "drop", "client", s.id, "messages", waiting)
 		}
 		_, _ = k.apply(s.end()...) // or else it expires again at the next start

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -36,6 +37,7 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 		}
 		if lost := t.page.Damaged.Len(); lost > 0 {
 			k.storage.Logger.Error("records that were kept for sessions are damaged", "event", "repair", "records", lost)
+			k.countDamage(log, t.page.Damaged)
 		}
 		k.mu.RLock()
 		for i := range t.page.Records {
@@ -58,6 +60,14 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 		clear(t.woken)
 	}
 	return t.place.seq, nil
+}
+
+// countDamage counts records that never joined a backlog, unless no Session can have been waiting for them.
+// Which Sessions they named went with them.
+func (k *Store) countDamage(log *wal.Log, damaged wal.Span) {
+	if log != k.log || slices.ContainsFunc(k.all(), func(s *Session) bool { return s.wants(damaged.Next - 1) }) {
+		k.storage.CountDamage(k.place, log, damaged)
+	}
 }
 
 // read fills the page from whichever Shard has a sequence number. Nothing is

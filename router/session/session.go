@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/subscription"
 )
 
@@ -98,10 +99,10 @@ func (s *Session) Deliver(d *subscription.Delivery) {
 	}
 }
 
-// Dropped counts Messages that the Session missed.
-func (s *Session) Dropped(n int) { s.store.Dropped(s.id, n) }
+// Dropped counts Messages that the Session missed for want of room.
+func (s *Session) Dropped(n int) { s.store.CountLoss(s.id, loss.NoRoom, n) }
 
-func (s *Session) countDamaged(n int) { s.store.count(s.store.damaged, s.id, n) }
+func (s *Session) countDamaged(n int) { s.store.CountLoss(s.id, loss.Damaged, n) }
 
 // Resending reports whether Read has yet to repeat what an earlier Client left open.
 func (s *Session) Resending() bool {

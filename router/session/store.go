@@ -79,12 +79,14 @@ type Store struct {
 	// isNew says that Open made the Shard.
 	isNew bool
 
-	subscriptions              atomic.Int64
-	expired                    atomic.Uint64
-	dropped, damaged, timedOut *loss.Counter
-	lastDropped                atomic.Pointer[string]
-	reported                   uint64
-	reportedAt                 time.Time
+	subscriptions atomic.Int64
+	expired       atomic.Uint64
+	rightsChanged atomic.Bool
+	place         string // at which losses are counted
+	losses        map[loss.Cause]*loss.Counter
+	lastDropped   atomic.Pointer[string]
+	reported      uint64
+	reportedAt    time.Time
 
 	// changing orders the beginning and ending of Sessions.
 	changing   sync.Mutex
@@ -123,12 +125,7 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	for range readers {
 		k.readers <- new(reader)
 	}
-	where := "sessions"
-	if n.Name() != namespace.Default {
-		where += " " + n.Name()
-	}
-	k.dropped, k.damaged = st.Losses.Counter(where, loss.Lost, loss.NoRoom), st.Losses.Counter(where, loss.Lost, loss.Damaged)
-	k.timedOut = st.Losses.Counter(where, loss.Lost, loss.Expired)
+	k.initLosses()
 	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
 	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
 	recent, generations := k.findShards()
@@ -182,31 +179,13 @@ func (k *Store) maintain(ctx context.Context, tick bool) error {
 		again = k.trim(ctx) || k.crowded() && k.moveToArchive(ctx)
 		k.compacting.Unlock()
 	}
+	if k.rightsChanged.Swap(false) && k.checkRights(ctx) != nil {
+		k.rightsChanged.Store(true)
+	}
 	if time.Since(k.reportedAt) >= reportDropEvery {
 		k.reportLosses()
 	}
 	return nil
-}
-
-func (k *Store) lost() uint64 { return k.dropped.Load() + k.damaged.Load() + k.timedOut.Load() }
-
-// reportLosses logs those since the last report. Only the maintainer calls it, and Close once that has stopped.
-func (k *Store) reportLosses() {
-	if total := k.lost(); total != k.reported {
-		k.storage.Logger.Warn("dropped messages for subscribers that are slow or away",
-			"event", "drop", "messages", total-k.reported, "last_client", *k.lastDropped.Load())
-		k.reported, k.reportedAt = total, time.Now()
-	}
-}
-
-// Dropped counts Messages that a client missed for want of room.
-func (k *Store) Dropped(id string, n int) { k.count(k.dropped, id, n) }
-
-func (k *Store) count(c *loss.Counter, id string, n int) {
-	if n > 0 {
-		k.lastDropped.Store(new(id))
-		c.Add(uint64(n))
-	}
 }
 
 // Online reports whether a Client has the Session with this id.
@@ -289,7 +268,7 @@ func (k *Store) List(keep func(Info) bool) (list []Info) {
 			Online: s.Online(), Persistent: s.persistent, Waiting: s.Waiting(), Refused: s.refusal.Load(),
 		}
 		s.mu.Lock()
-		info.Withheld, info.Blocked = len(s.withheld), s.blocked
+		info.Withheld, info.Blocked = s.countWithheld(), s.blocked
 		s.mu.Unlock()
 		if keep(info) {
 			list = append(list, info)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // A Message that the account has lost the right to read stays open, unsent, in
@@ -18,6 +20,10 @@ const (
 type withholding struct {
 	withheld      map[uint64]withheld
 	withheldBytes int64
+	// unreadable counts the waiting Messages that would be withheld, while the Session is away.
+	unreadable int
+	// unchecked says that rights changed while it had a Client, and Messages waiting.
+	unchecked bool
 	// blocked says that the next Message is to be withheld too, and there is no room.
 	blocked bool
 	// reconsider has the next Read offer the withheld Messages again.
@@ -51,8 +57,11 @@ func (s *Session) offerWithheld() {
 // withhold says what becomes of an entry that the Client may not be given. The caller holds mu.
 func (s *Session) withhold(l *entry, again, open bool) Verdict {
 	switch {
-	case !s.persistent || l.seq < s.discardBefore:
-		s.Dropped(1)
+	case l.seq < s.discardBefore:
+		s.store.CountLoss(s.id, loss.Discarded, 1)
+		return Skipped
+	case !s.persistent:
+		s.store.CountLoss(s.id, loss.Denied, 1)
 		return Skipped
 	case !open && (len(s.withheld) >= maxWithheld || s.withheldBytes >= maxWithheldBytes):
 		s.blocked = true
@@ -65,6 +74,14 @@ func (s *Session) withhold(l *entry, again, open bool) Verdict {
 	return Withheld
 }
 
+// countWithheld needs mu.
+func (s *Session) countWithheld() int {
+	if s.Online() {
+		return len(s.withheld)
+	}
+	return s.unreadable
+}
+
 // stopWithholding needs mu.
 func (s *Session) stopWithholding(seq uint64) (w withheld, was bool) {
 	w, was = s.withheld[seq]
@@ -74,7 +91,7 @@ func (s *Session) stopWithholding(seq uint64) (w withheld, was bool) {
 }
 
 // DiscardWithheld drops the Messages that a Session's account may not read, and
-// returns how many it had come to. Any more that wait now go as they are read.
+// returns how many it knows of. Those that it had not come to go as they are read.
 func (k *Store) DiscardWithheld(id string) (int, error) {
 	k.changing.Lock()
 	s := k.byID[id]
@@ -83,16 +100,16 @@ func (k *Store) DiscardWithheld(id string) (int, error) {
 		return 0, fmt.Errorf("%w: %q", ErrNotFound, id)
 	}
 	s.mu.Lock()
-	count := len(s.withheld)
+	count, known := len(s.withheld), s.countWithheld()
 	s.resend = slices.DeleteFunc(s.resend, func(seq uint64) bool { _, is := s.withheld[seq]; return is })
 	for seq := range s.withheld {
 		s.settle(seq)
 	}
 	s.withholding = withholding{discardBefore: k.log.Bounds().Next}
 	s.mu.Unlock()
-	s.Dropped(count)
+	k.CountLoss(id, loss.Discarded, count)
 	if c := s.client.Load(); c != nil {
 		(*c).Wake()
 	}
-	return count, nil
+	return max(count, known), nil
 }

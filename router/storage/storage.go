@@ -13,6 +13,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice-mq/sluice/router/budget"
@@ -64,6 +65,10 @@ type Storage struct {
 	unopened   map[string]uint64
 	migrations migrations
 	stopSearch func()
+	// damage is what the search found. It may be read once searched is closed.
+	damage         []Damage
+	searched       chan struct{}
+	countingDamage sync.Mutex
 }
 
 // Open recovers the Volume's contents, and logs what it had to mend.
@@ -108,6 +113,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
 	_ = s.State.Save() // a disk that cannot be written must not stop the start
+	s.searched = make(chan struct{})
 	s.stopSearch = worker.Go(s.searchForDamage)
 	return s, nil
 }
@@ -212,6 +218,7 @@ func (s *Storage) Close() error {
 // searchForDamage reports lost segments that recovery does not read, and that may have
 // no reader to come upon them. It first waits a second, so that its reads do not slow the start.
 func (s *Storage) searchForDamage(ctx context.Context) {
+	defer close(s.searched)
 	if s.Store.Volume().ReadOnly() || !worker.Sleep(ctx, time.Second) {
 		return
 	}
@@ -219,6 +226,7 @@ func (s *Storage) searchForDamage(ctx context.Context) {
 		err := l.FindDamage(ctx, func(span wal.Span) {
 			reported := func(r wal.Repair) bool { return r.Log == l.Name() && r.Missing > 0 && r.Next == span.Next }
 			if !slices.ContainsFunc(s.Store.Repairs(), reported) {
+				s.damage = append(s.damage, Damage{l, span})
 				s.Logger.Error("a segment of a Shard is damaged or gone, so its records cannot be read",
 					"event", "repair", "shard", l.Name(), "first", span.First, "next", span.Next)
 			}

@@ -145,7 +145,7 @@ func (c *Cursor) dropAside() bool {
 	if dropped > 0 {
 		st.Logger.Warn("a full Stream dropped the oldest records that were set aside", "event", "drop",
 			"namespace", c.stream.namespace, "stream", c.stream.name, "reader", c.name, "records", dropped)
-		c.countLoss(loss.NoRoom, dropped)
+		c.stream.CountLoss(c.name, loss.NoRoom, dropped)
 	}
 	removeAsides(st, l, cut, dropped)
 	return l.Bounds().Cut != cut

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
-	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -34,13 +33,6 @@ const (
 	// Downlinked records came from the reader's far end, so they are no loss to it.
 	Downlinked Cause = "downlinked"
 )
-
-// lossOf leaves out SetAside, which the reader counts.
-var lossOf = map[Cause]loss.Cause{Dropped: loss.NoRoom, Damaged: loss.Damaged, Missing: loss.Missing}
-
-func (c *Cursor) countLoss(cause loss.Cause, records uint64) {
-	c.stream.storage.Losses.Counter(c.stream.place+", for "+c.name, loss.Lost, cause).Add(records)
-}
 
 // A Gap declares that records of a Shard may never reach a reader. Some may have
 // reached it all the same, having been on their way.
@@ -130,9 +122,7 @@ func (c *Cursor) Declare(ctx context.Context, g Gap) error {
 		if g.Cause == Downlinked {
 			continue
 		}
-		if cause, counted := lossOf[g.Cause]; counted {
-			c.countLoss(cause, g.Len())
-		}
+		c.countGap(g)
 		st.Logger.Warn("declared a gap", "event", "gap", "stream", c.stream.name, "reader", c.name, "shard", g.Shard,
 			"epoch", g.Epoch.String(), "first", g.First, "next", g.Next, "cause", string(g.Cause), "detail", g.Detail)
 	}

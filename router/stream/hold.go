@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
@@ -28,13 +29,16 @@ type Hold struct {
 // Holds lists them by reader.
 func (s *Stream) Holds() (holds []Hold) {
 	for _, c := range s.held() {
-		h := Hold{Reader: c.name, Records: c.Backlog() + s.setAside(c.name).Len()}
-		for shard := range s.logs {
-			h.Backlog += c.leftBehind(shard).Len()
-		}
-		holds = append(holds, h)
+		holds = append(holds, Hold{Reader: c.name, Records: c.Backlog() + s.setAside(c.name).Len(), Backlog: c.backlogLeft()})
 	}
 	return holds
+}
+
+func (c *Cursor) backlogLeft() (records uint64) {
+	for shard := range c.stream.logs {
+		records += c.leftBehind(shard).Len()
+	}
+	return records
 }
 
 // setAside gives the offsets that are kept in a reader's Aside, whether or not that is open.
@@ -93,7 +97,12 @@ func (s *Stream) Release(ctx context.Context, reader string) error {
 	if i < 0 {
 		return fmt.Errorf("%w: the Stream %s is not held for %q", feed.ErrNotFound, s.name, reader)
 	}
-	return s.release(ctx, held[i])
+	given := s.setAside(reader).Len() + held[i].backlogLeft()
+	if err := s.release(ctx, held[i]); err != nil {
+		return err
+	}
+	s.CountLoss(reader, loss.Discarded, given)
+	return nil
 }
 
 func (s *Stream) release(ctx context.Context, cursors ...*Cursor) error {

@@ -154,7 +154,10 @@ func firstTime(l *wal.Log, b wal.Bounds) int64 {
 }
 
 // trim reports whether it freed a piece. The caller holds trimming.
-func (s *Stream) trim(shard int, before uint64) bool {
+func (s *Stream) trim(shard int, before uint64) bool { return s.trimFor(loss.NoRoom, shard, before) }
+
+// trimFor is trim with the cause for which a group would lose the records.
+func (s *Stream) trimFor(cause loss.Cause, shard int, before uint64) bool {
 	l := s.logs[shard]
 	cut := l.Bounds().Cut
 	// After a power cut, a Cursor behind the first record would report them lost.
@@ -165,7 +168,7 @@ func (s *Stream) trim(shard int, before uint64) bool {
 	if x := s.Index(); x != nil {
 		defer x.Trimmed()
 	}
-	return l.Trim(before) == nil && l.Bounds().Cut != cut
+	return s.trimAndCount(shard, before, cause) == nil && l.Bounds().Cut != cut
 }
 
 // TrimSent removes the records that every reader is done with, whatever their age.
@@ -204,7 +207,7 @@ func (s *Stream) expire(ctx context.Context) {
 		young, err := l.FindTime(ctx, oldest)
 		s.trimming.Lock()
 		if before := min(young, s.sent(shard), s.KeptFrom(shard)); err == nil && before > l.Bounds().First {
-			s.trim(shard, before)
+			s.trimFor(loss.Expired, shard, before)
 		}
 		s.trimming.Unlock()
 	}
@@ -242,6 +245,8 @@ func (s *Stream) Discard(ctx context.Context) error {
 	if x := s.Index(); x != nil {
 		defer x.Trimmed()
 	}
+	s.discarding.Store(true)
+	defer s.discarding.Store(false)
 	for shard, l := range s.logs {
 		end := l.Bounds().Next
 		if err := s.skip(ctx, shard, end); err != nil {
@@ -250,7 +255,7 @@ func (s *Stream) Discard(ctx context.Context) error {
 		if err := s.storage.State.Save(); err != nil {
 			return err
 		}
-		if err := l.Trim(end); err != nil {
+		if err := s.trimAndCount(shard, end, loss.Discarded); err != nil {
 			return err
 		}
 	}

@@ -80,6 +80,7 @@ type Stream struct {
 	namespace, name string
 	place           string // at which its losses are counted
 	storage         *storage.Storage
+	home            *namespace.Namespace
 	// These two are fixed by Start.
 	logs  []*wal.Log
 	quota *wal.Quota
@@ -91,10 +92,12 @@ type Stream struct {
 	trimming sync.Mutex
 	settings atomic.Pointer[settings]
 
-	room     atomic.Pointer[room] // nil unless a Space has the Stream
-	index    atomic.Pointer[lookup.Index]
-	closed   atomic.Bool
-	dropping rate.Sometimes
+	room   atomic.Pointer[room] // nil unless a Space has the Stream
+	index  atomic.Pointer[lookup.Index]
+	closed atomic.Bool
+	// discarding says that the Gaps being declared are an operator's doing.
+	discarding atomic.Bool
+	dropping   rate.Sometimes
 
 	expiry *worker.Worker // nil unless records expire
 }
@@ -127,7 +130,7 @@ func newStream(st *storage.Storage, o Options, logs []*wal.Log) (s *Stream, err 
 
 func open(set *Set, o Options, logs []*wal.Log) (*Stream, error) {
 	s, err := newStream(set.Namespace().Storage(), o, logs)
-	s.place = set.Place(o.Spec())
+	s.home, s.place = set.Namespace(), set.Place(o.Spec())
 	return s, err
 }
 
@@ -194,6 +197,7 @@ func erase(ctx context.Context, n *namespace.Namespace, name string, logs []*wal
 // groups is the part of a Namespace that knows where consumers are in its Streams.
 type groups interface {
 	DeleteAll(ctx context.Context, stream string) error
+	NoteRemoved(stream string, l *wal.Log, shard int, removed wal.Span) (unacked uint64)
 }
 
 // Owner names the Stream to the Storage.

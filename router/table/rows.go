@@ -186,6 +186,7 @@ func (t *Table) noteDamage(s wal.Span) {
 	}
 	t.reported = append(t.reported[max(0, len(t.reported)-maxReported+1):], s)
 	t.damaged.Add(s.Len())
+	t.storage.CountDamage(t.place, t.log, s)
 	t.storage.Logger.Error("records of a Table are damaged; their values are lost",
 		"event", "gap", "shard", t.log.Name(), "first", s.First, "next", s.Next, "cause", "damaged")
 }

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/table/index"
@@ -53,7 +52,8 @@ type Table struct {
 	// were accepted and are not yet counted in them.
 	rows, rowBytes, unindexed atomic.Int64
 
-	damaged *loss.Counter
+	damaged atomic.Uint64
+	place   string // at which its losses are counted
 	closed  atomic.Bool
 	// overdue and failing are for Delayed.
 	overdue, failing atomic.Bool
@@ -103,7 +103,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Table, error) {
 	n := set.Namespace()
 	t := &Table{
 		title: "Table " + o.Name, retained: o.Name == "", router: n.Router(), storage: n.Storage(), log: logs[0],
-		damaged: n.Storage().Losses.Counter(set.Place(o.Spec()), loss.Lost, loss.Damaged), readers: map[*reader]struct{}{},
+		place: set.Place(o.Spec()), readers: map[*reader]struct{}{},
 	}
 	if t.retained {
 		t.title = "the Table of retained messages"

@@ -56,7 +56,7 @@ func (b *bodies) close() {
 }
 
 // restore finds the wanted records, and of a copied one the last copy.
-func (b *bodies) restore(wanted map[uint64]bool) error {
+func (b *bodies) restore(wanted map[uint64]*transaction) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if err := b.openLog(); err != nil {
@@ -67,7 +67,8 @@ func (b *bodies) restore(wanted map[uint64]bool) error {
 	}
 	err := b.log.Scan(context.Background(), 0, math.MaxUint64, func(page *wal.Page) error {
 		for _, r := range page.Records {
-			if body, ok := bodyOf(r.Data); ok && wanted[body] {
+			if body, ok := bodyOf(r.Data); ok && wanted[body] != nil {
+				wanted[body].messages = countMessages(r.Data)
 				b.places[body] = &place{r.Offset, int64(len(r.Data)), true}
 			}
 		}

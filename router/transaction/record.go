@@ -61,6 +61,13 @@ func bodyOf(record []byte) (body uint64, ok bool) {
 	return binary.LittleEndian.Uint64(record), true
 }
 
+func countMessages(record []byte) (messages int) {
+	for in := (uvarint.Reader{Rest: record[wordBytes:]}); len(in.Rest) > 0; in.Sized() {
+		messages++
+	}
+	return messages
+}
+
 func decodeBody(record []byte) (messages []*router.Message, err error) {
 	in := uvarint.Reader{Rest: record[wordBytes:]}
 	for len(in.Rest) > 0 {
@@ -78,14 +85,15 @@ func (s *Set) restore() error {
 	if err != nil {
 		return err
 	}
-	wanted := map[uint64]bool{}
+	wanted := map[uint64]*transaction{}
 	for key, value := range facts {
 		if len(value) <= wordBytes {
 			continue
 		}
 		first, rest := binary.LittleEndian.Uint64(value), value[wordBytes:]
 		if text, open := strings.CutPrefix(key, openKeys); open && len(rest) >= wordBytes {
-			s.open[decodeName(text)], wanted[first] = &transaction{body: first, prepared: int64(binary.LittleEndian.Uint64(rest))}, true
+			wanted[first] = &transaction{body: first, prepared: int64(binary.LittleEndian.Uint64(rest))}
+			s.open[decodeName(text)] = wanted[first]
 		} else if state := State(rest[0]); strings.HasPrefix(key, outcomeKeys) && state > Open && state <= Damaged {
 			s.outcomes.add(outcome{decodeName(string(rest[1:])), first, state})
 		}

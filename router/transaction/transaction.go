@@ -67,6 +67,8 @@ type name struct{ account, producer, id string }
 // A transaction is an open one.
 type transaction struct {
 	body uint64
+	// messages is 0 if the body could not be read at the start.
+	messages int
 	// prepared and askAt are on the steady clock.
 	prepared, askAt int64
 	// owner prepared it, and is nil once that has gone.
@@ -100,7 +102,7 @@ type Set struct {
 	opening  int // steps that will add to open
 	outcomes outcomes
 	askers   map[*asker]struct{}
-	counts   struct{ Prepared, Committed, RolledBack uint64 }
+	counts   struct{ Prepared, Committed, RolledBack, TimedOut, Damaged uint64 }
 }
 
 // startGrace is the least that a transaction is given after a start, if its Timeout is not less.
@@ -163,7 +165,7 @@ func (s *Set) Stats() Stats {
 	stats := Stats{
 		Namespace: s.options.Namespace, Open: len(s.open), MaxOpen: s.options.MaxOpen, Bytes: s.bodies.liveBytes(),
 		Prepared: s.counts.Prepared, Committed: s.counts.Committed, RolledBack: s.counts.RolledBack,
-		TimedOut: s.timedOut.Load(), Damaged: s.damaged.Load(),
+		TimedOut: s.counts.TimedOut, Damaged: s.counts.Damaged,
 	}
 	now := s.storage.Clock.Now()
 	for _, t := range s.open {

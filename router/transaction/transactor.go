@@ -81,7 +81,7 @@ func (c *Transactor) Prepare(ctx context.Context, producer, id string, messages 
 		return wal.Ticket{}, err
 	}
 	s := c.set
-	t := &transaction{body: rand.Uint64(), prepared: s.storage.Clock.Now(), owner: c}
+	t := &transaction{body: rand.Uint64(), messages: len(messages), prepared: s.storage.Clock.Now(), owner: c}
 	t.askAt = t.prepared + s.options.CheckEvery.Microseconds()
 	record := encodeBody(t.body, messages)
 	n, err := c.lock(ctx, producer, id)
@@ -201,9 +201,11 @@ func (s *Set) decide(n name, state State, write func(outcome wal.Entry) (wal.Tic
 		case Committed:
 			s.counts.Committed++
 		case TimedOut:
-			s.timedOut.Add(1)
+			s.counts.TimedOut++
+			s.timedOut.Add(uint64(max(t.messages, 1)))
 		case Damaged:
-			s.damaged.Add(1)
+			s.counts.Damaged++
+			s.damaged.Add(uint64(max(t.messages, 1)))
 			s.storage.Logger.Error("rolled back a transaction whose messages are damaged", "event", "transaction",
 				"namespace", s.options.Namespace, "account", n.account, "producer", n.producer, "ids", []string{n.id})
 		default:

@@ -106,6 +106,7 @@ func (s *Set[F]) DiscardAsides(name string) (uint64, error) {
 	f := found.base()
 	discarded := f.Aside.Discard()
 	if discarded > 0 {
+		f.options.Losses.Counter(f.options.Where, loss.Lost, loss.Discarded).Add(discarded)
 		f.options.Link.Log.Warn("discarded what was set aside", "event", "discard", "stream", f.Name, "records", discarded)
 	}
 	return discarded, nil

@@ -67,6 +67,8 @@ type Downlink struct {
 
 	received, echoed         atomic.Uint64
 	expired, refused, missed *loss.Counter
+	// unreached counts those of the received that no Destination took.
+	unreached *loss.Counter
 	// worked says that all has gone well since the last failure.
 	worked atomic.Bool
 
@@ -99,7 +101,7 @@ func Start(o Options) *Downlink {
 	d := &Downlink{
 		options: o, storage: st, link: link.New(link.Options{Log: log, TimeScale: o.timeScale}), lags: map[int32]int64{},
 		expired: st.Losses.Counter(where, loss.Lost, loss.Expired), refused: st.Losses.Counter(where, loss.Lost, loss.Invalid),
-		missed: st.Losses.Counter(where, loss.Lost, loss.Missing),
+		missed: st.Losses.Counter(where, loss.Lost, loss.Missing), unreached: st.Losses.Counter(where, loss.Lost, loss.NoDestination),
 		stateFault: link.NewFault(log, "state_topic",
 			"a downlink cannot use the state topic, so a spare gateway would not know where it was; grant this account Read and Write on it", ""),
 	}

@@ -3,6 +3,7 @@ package downlink
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/internal/link"
@@ -20,6 +21,8 @@ const (
 	expired
 	refused
 	echoed
+	// unreached is also received.
+	unreached
 	outcomeKinds
 )
 
@@ -97,7 +100,12 @@ func (in *batcher) publish(ctx context.Context, records []fetched, next int64) e
 		tally[f]++
 		if f == received {
 			p.Messages = append(p.Messages, m)
-		} else if cause != "" && notes[f] == nil {
+			if !in.options.Handle.Namespace().Router().Reaches(m) {
+				f, cause = unreached, fmt.Sprintf("no subscriber or other Destination takes %.256q", m.Topic)
+				tally[f]++
+			}
+		}
+		if cause != "" && notes[f] == nil {
 			notes[f] = []any{"event", "downlink", "partition", to.Partition, "offset", r.offset, "cause", cause}
 		}
 	}
@@ -121,12 +129,13 @@ func (in *batcher) publish(ctx context.Context, records []fetched, next int64) e
 	for f := range notes {
 		if notes[f] != nil && time.Since(in.skipLogged[f]) > logSkipEvery {
 			in.skipLogged[f] = time.Now()
-			in.link.Log.Warn("a downlink skipped a record; sluice status counts all", notes[f]...)
+			in.link.Log.Warn("a downlink skipped a record; sluice losses counts all", notes[f]...)
 		}
 	}
 	in.received.Add(tally[received])
 	in.expired.Add(tally[expired])
 	in.refused.Add(tally[refused])
+	in.unreached.Add(tally[unreached])
 	in.echoed.Add(tally[echoed])
 	return nil
 }

@@ -2,6 +2,18 @@
 
 let samples = [], sampledAt = -Infinity;
 
+const spaced = word => word.replaceAll('_', ' ');
+
+// unacknowledged words the losses that pass a test and await an operator, the largest first.
+function unacknowledged(test) {
+  const open = status.losses.filter(l => l.unacknowledged && test(l)).sort((a, b) => b.unacknowledged - a.unacknowledged);
+  const words = open.slice(0, 2).map(l => `${plural(l.unacknowledged, 'message')} ${spaced(l.outcome)} at ${l.where} (${spaced(l.cause)})`);
+  return open.length ? words.join(', ') + (open.length > 2 ? ', and more.' : '.') : '';
+}
+
+// A Stream counts what a reader missed at "stream NAME, for READER".
+const missedByLink = l => /, for (?!route:|groups$)/.test(l.where);
+
 function gettingOut() {
   const forwards = forwardsOf(status), backlog = sum(forwards, f => f.backlog), waiting = `${plural(backlog, 'record')} waiting`;
   const stuck = forwards.filter(f => toneOf(f) !== 'good'), {messages_per_second: load, catch_up_seconds: catchUp} = status.outlook;
@@ -13,6 +25,7 @@ function gettingOut() {
     const detail = `${[...causes].join(', ')}, with ${waiting} here.`;
     return stuck.length === forwards.length ? ['bad', 'No', detail] : ['warn', 'Partly', detail];
   }
+  if (unacknowledged(missedByLink)) return ['bad', 'Not all', unacknowledged(missedByLink)];
   // A link that keeps up still has a few seconds' worth on the way.
   if (backlog > Math.max(100, 5 * load)) {
     if (samples.length > 2 && backlog > samples.at(-1).backlog && samples.slice(-3).every((s, i, last) => s.sent > 0 && (!i || s.backlog > last[i - 1].backlog))) {
@@ -36,8 +49,10 @@ function beingStored() {
   const failures = s => s.messages.refused + s.messages.not_stored, arriving = perSecond(s => s.messages.published);
   if (!status.healthy) return ['bad', 'No', status.storage.error];
   if (perSecond(failures)) return ['bad', 'Not all', status.messages.last_cause];
+  const unstored = unacknowledged(l => ['no_room', 'no_memory', 'disk_fault', 'damaged'].includes(l.cause));
+  if (unstored) return ['bad', 'Not all', unstored];
   return ['good', 'Yes', (arriving == null ? `${plural(status.messages.published, 'message')} so far.` : `${rate(arriving)} messages a second are arriving.`) +
-    (failures(status) ? ` ${count(failures(status))} could not be stored earlier.` : ' None has been refused.')];
+    (failures(status) ? ` ${count(failures(status))} could not be stored earlier.` : ' None has been refused since the start.')];
 }
 
 function facts() {
@@ -53,15 +68,41 @@ function facts() {
   ].filter(([, value]) => value);
 }
 
+// acknowledge marks only the counts that were on the screen at the click.
+async function acknowledge(losses, reset) {
+  if (!await agreed('Mark these losses as seen? The counts are kept.', 'Acknowledge')) return;
+  try {
+    await post('losses/ack', {losses: losses.map(({where, outcome, cause, count}) => ({where, outcome, cause, count})), reset});
+    say('acknowledge-note', '');
+  } catch (error) {
+    say('acknowledge-note', error.message, true);
+  }
+}
+
+async function drawProblems() {
+  const {problems, losses} = status, open = losses.filter(l => l.unacknowledged), time = at => at ? moment(at) : 'unknown';
+  $('problems').hidden = !problems.length;
+  fill($('problem-list'), problems.map(p => h('li', {}, h('pre', {}, p))));
+  $('losses').hidden = !losses.length;
+  fill($('loss-list'), table([
+    ['Where', l => h('span', {class: `dot ${l.problem ? 'bad' : 'idle'}`}, l.where)],
+    ['Outcome', l => [spaced(l.outcome), h('small', {}, spaced(l.cause))]],
+    ['Messages', l => [count(l.count), l.unacknowledged > 0 && h('small', {}, `${count(l.unacknowledged)} unacknowledged`)], 'number'],
+    ['Last', l => [time(l.last), h('small', {}, `first ${time(l.first)}`)], 'number'],
+  ], losses, ''));
+  const reset = problems.length > 0 && (await get('losses')).reset;
+  $('acknowledge').hidden = !open.length && !reset;
+  $('acknowledge').onclick = () => acknowledge(open, reset);
+}
+
 views.overview = {
   async draw() {
     fill($('answers'), [
       ['Is my data getting out?', ...gettingOut()], ['How long can I last offline?', ...lastingOffline()], ['Is it being stored?', ...beingStored()],
     ].map(([question, tone, headline, detail]) => h('div', {class: `card ${tone}`}, h('h2', {}, question), h('strong', {}, headline), h('p', {}, detail))));
-    $('problems').hidden = !status.problems.length;
-    fill($('problems').lastChild, status.problems.map(p => h('li', {}, h('pre', {}, p))));
     fill($('facts'), facts().map(([name, value]) => h('div', {}, h('dt', {}, name), h('dd', {}, value))));
     drawFlow();
+    await drawProblems();
     if (status.at - sampledAt >= sampleSeconds * 1000 / 2) {
       sampledAt = status.at;
       samples = await get('history');

@@ -1,0 +1,179 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/daemon/admin/metrics"
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/wal/worker"
+)
+
+// Routes of the API.
+const (
+	LossesPath    = "/api/v1/losses"
+	LossesAckPath = "/api/v1/losses/ack"
+)
+
+// maxLossProblems caps the lines that losses add to the problems. One more sums up the rest.
+const maxLossProblems = 6
+
+// Losses is the account of the Messages that did not get where they were bound.
+type Losses struct {
+	Losses []loss.Total `json:"losses"`
+	// Incomplete lists the stretches in which the counts are only a lower bound.
+	Incomplete []loss.Stretch `json:"incomplete"`
+	// Reset says that earlier counts went with the state file, and that nobody has acknowledged that.
+	Reset bool `json:"reset"`
+}
+
+// A LossesAck repeats the Losses that an operator was shown. What was counted since stays a problem.
+type LossesAck struct {
+	Losses []ShownLoss `json:"losses"`
+	Reset  bool        `json:"reset,omitempty"`
+}
+
+// A ShownLoss is a count as an operator saw it.
+type ShownLoss struct {
+	loss.Kind
+	Count uint64 `json:"count"`
+}
+
+// Acknowledged counts the Messages that an ack marked, and those that came after they were shown.
+type Acknowledged struct {
+	Messages       uint64 `json:"messages"`
+	Unacknowledged uint64 `json:"unacknowledged"`
+}
+
+// A CauseText words a [loss.Cause] for an operator.
+type CauseText struct{ Why, Remedy string }
+
+// CauseTexts has one for each Cause.
+var CauseTexts = map[loss.Cause]CauseText{
+	loss.NoRoom:         {"there was no room", "mend what should take the messages away, raise max_size, or free the disk"},
+	loss.NoMemory:       {"there was no memory", "give Sluice more memory, or fewer clients"},
+	loss.DiskFault:      {"the disk could not be written", "run sluice doctor, and replace the card if it recurs"},
+	loss.Denied:         {"an account lacked the right", "see the ledger's denied events, and auth.acl_file"},
+	loss.SlowSubscriber: {"a subscriber did not keep up", "find it with sluice clients; QoS 1 and a persistent session would wait for it"},
+	loss.Expired:        {"time ran out before delivery", "bring the receiver back sooner, or raise max_age or the expiry"},
+	loss.SessionEnded:   {"a client gave up its session or temporary Queue", "have it resume its session instead of starting clean"},
+	loss.Invalid:        {"the content was not valid", "mend the sender; the log gives the reason"},
+	loss.TooLarge:       {"the size was over a limit", "send less at once, or raise the receiver's limit"},
+	loss.Rejected:       {"a consumer, a route's stage or a remote rejected it", "see sluice queues, sluice routes or sluice aside"},
+	loss.NoDestination:  {"nothing was there to take it", "check the Topic, and give the device a persistent session or a Queue"},
+	loss.Damaged:        {"the stored record was damaged", "run sluice verify, and replace the card if it recurs"},
+	loss.Missing:        {"the record was gone before it was read", "see the ledger's gap and downlink events"},
+	loss.Discarded:      {"an operator or a client deleted it", "none is needed"},
+}
+
+// lossAccount shows the Storage's account of losses, and takes an operator's acks.
+type lossAccount struct{ base }
+
+func newLossAccount(d *Daemon) component {
+	a := &lossAccount{base{d: d}}
+	admin.Handle(d.api, "GET "+LossesPath, func(context.Context, struct{}) (*Losses, error) {
+		account := &d.storage.Losses
+		return &Losses{account.List(), account.Incomplete(), account.Reset()}, nil
+	})
+	admin.Handle(d.api, "POST "+LossesAckPath, a.acknowledge)
+	return a
+}
+
+func (a *lossAccount) prepare(r *reload) (change, error) {
+	return r.atStart(func() { a.run(a.countDamage) })
+}
+
+// countDamage counts what the start found gone from the Streams that have no reader to miss it.
+func (a *lossAccount) countDamage(ctx context.Context) {
+	if !worker.Wait(ctx, a.d.storage.Searched()) {
+		return
+	}
+	for _, found := range a.d.storage.Damage() {
+		for _, s := range a.d.streams() {
+			s.CountDamage(found.Log, found.Span)
+		}
+	}
+}
+
+// recheck has the sessions find what new rights withhold from clients that are away.
+func (a *lossAccount) recheck() {
+	for _, n := range a.d.gate.Namespaces() {
+		if sessions := session.In(n); sessions != nil {
+			sessions.RightsChanged()
+		}
+	}
+}
+
+func (a *lossAccount) acknowledge(_ context.Context, in LossesAck) (*Acknowledged, error) {
+	account, out := &a.d.storage.Losses, new(Acknowledged)
+	for _, l := range in.Losses {
+		if marked := account.Acknowledge(l.Kind, l.Count); marked > 0 {
+			out.Messages += marked
+			a.d.log.Info("an operator acknowledged losses",
+				"event", "operator", "where", l.Where, "outcome", string(l.Outcome), "cause", string(l.Cause), "messages", marked)
+		}
+	}
+	if in.Reset && account.Reset() {
+		account.AcknowledgeReset()
+		a.d.log.Info("an operator acknowledged that earlier counts of losses are gone", "event", "operator")
+	}
+	for _, l := range account.List() {
+		out.Unacknowledged += l.Unacknowledged
+	}
+	if err := a.d.storage.State.Save(); err != nil {
+		return nil, fmt.Errorf("the losses are acknowledged, but a restart would undo that until the disk can be written: %w", err)
+	}
+	return out, nil
+}
+
+func (a *lossAccount) report(s *Status) {
+	account, ack := &a.d.storage.Losses, "sluice losses ack"+configFlag(s.Config.File)
+	s.Losses = account.List()
+	s.addProblemIf(account.Reset(), "the state file was damaged or missing, so what was lost before is no longer known; the ledger may tell. Then run: %s", ack)
+
+	problems := slices.DeleteFunc(slices.Clone(s.Losses), func(l loss.Total) bool { return !l.Problem })
+	slices.SortStableFunc(problems, func(a, b loss.Total) int { return cmp.Compare(b.Unacknowledged, a.Unacknowledged) })
+	for i, l := range problems {
+		outcome, why := strings.ReplaceAll(string(l.Outcome), "_", " "), cmp.Or(CauseTexts[l.Cause].Why, string(l.Cause))
+		switch {
+		case i == maxLossProblems:
+			s.addProblem("sluice losses shows %s", english.Plural(len(problems)-i, "more kind of loss", "more kinds of loss"))
+			return
+		case l.Unacknowledged == 0:
+			s.addProblemAt(minor, "%s: messages are being %s because %s; %s", l.Where, outcome, why, CauseTexts[l.Cause].Remedy)
+		default:
+			s.addProblem("%s: %s %s %s because %s%s; see sluice losses, and then run: %s",
+				l.Where, humanize.Comma(int64(l.Unacknowledged)), english.PluralWord(int(min(l.Unacknowledged, 2)), "message", ""), outcome, why, lastAt(l), ack)
+		}
+	}
+}
+
+func lastAt(l loss.Total) string {
+	if l.Last.IsZero() {
+		return ""
+	}
+	return ", last at " + l.Last.Format(time.RFC3339)
+}
+
+var outcomeHelp = map[loss.Outcome]string{
+	loss.Lost:     "Messages that are gone, by place and cause. Restarts keep the count.",
+	loss.Refused:  "Messages that were not acknowledged, by place and cause. Restarts keep the count.",
+	loss.SetAside: "Messages that were kept for an operator, by place and cause. Restarts keep the count.",
+}
+
+func (*lossAccount) metrics(s *Status, p *metrics.Page) {
+	for _, l := range s.Losses {
+		p.About("where", l.Where, "cause", string(l.Cause)).Add(string(l.Outcome)+"_messages_total", float64(l.Count), outcomeHelp[l.Outcome])
+		p.About("where", l.Where, "outcome", string(l.Outcome), "cause", string(l.Cause)).
+			Add("unacknowledged_messages", float64(l.Unacknowledged), "Messages that are a problem until sluice losses ack.")
+	}
+}

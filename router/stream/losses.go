@@ -1,0 +1,82 @@
+package stream
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/topic"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// RollsByDesign reports whether the Stream holds only the gateway's reports on itself, and is set to
+// drop the oldest, as the ledger and a heartbeat's Stream are. What rolls out of it is no loss.
+func (o Options) RollsByDesign() bool {
+	fromClients := func(filter string) bool { return !strings.HasPrefix(filter, "$SYS/") }
+	return o.DropOldest && len(o.Filters) > 0 && !slices.ContainsFunc(o.Filters, fromClients)
+}
+
+// CountLoss counts records that a reader will never get. All groups are the one reader "groups", since clients name them.
+func (s *Stream) CountLoss(reader string, cause loss.Cause, records uint64) {
+	rolled := cause == loss.NoRoom || cause == loss.Expired
+	if records > 0 && (!rolled || !s.current().RollsByDesign()) {
+		s.storage.Losses.Counter(s.place+", for "+reader, loss.Lost, cause).Add(records)
+	}
+}
+
+// countGap counts a new Gap. The reader counts what it sets aside.
+func (c *Cursor) countGap(g Gap) {
+	switch s := c.stream; g.Cause {
+	case Dropped:
+		cause := loss.NoRoom
+		if s.discarding.Load() {
+			cause = loss.Discarded
+		}
+		s.CountLoss(c.name, cause, c.wanted(g))
+	case Damaged:
+		s.CountLoss(c.name, loss.Damaged, g.Len())
+	case Missing:
+		s.CountLoss(c.name, loss.Missing, g.Len())
+	}
+}
+
+// wanted counts the records of a Gap that the reader's filters take. Any that cannot be read at once count too.
+func (c *Cursor) wanted(g Gap) uint64 {
+	filters, wanted := c.record.Load().Filters, g.Len()
+	if len(filters) == 0 {
+		return wanted
+	}
+	var m router.Message
+	page := wal.Page{MaxBytes: 16 << 10}
+	for from := g.First; from < g.Next; from = page.Next {
+		if c.stream.logs[g.Shard].ReadContext(wal.NoWait, from, &page) != nil || page.Next <= from {
+			break
+		}
+		for _, r := range page.Records {
+			if r.Offset < g.Next && m.Decode(r.Data) == nil && !slices.ContainsFunc(filters, func(f string) bool { return topic.Match(f, m.Topic) }) {
+				wanted--
+			}
+		}
+	}
+	return wanted
+}
+
+// trimAndCount is [wal.Log.Trim] that counts what the slowest group had yet to read. Groups hold nothing back.
+func (s *Stream) trimAndCount(shard int, before uint64, cause loss.Cause) error {
+	l := s.logs[shard]
+	first := l.Bounds().First
+	err := l.Trim(before)
+	if groups := namespace.Part[groups](s.home); groups != nil {
+		s.CountLoss("groups", cause, groups.NoteRemoved(s.name, l, shard, wal.Span{First: first, Next: l.Bounds().First}))
+	}
+	return err
+}
+
+// CountDamage counts damaged records of one of the Stream's Logs, unless it has a reader, which will come upon them.
+func (s *Stream) CountDamage(l *wal.Log, span wal.Span) {
+	if slices.Contains(s.logs, l) && len(s.holders()) == 0 {
+		s.storage.CountDamage(s.place, l, span)
+	}
+}

@@ -1,0 +1,66 @@
+package stream_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+func TestADropCountsOnlyWhatTheReaderWanted(t *testing.T) {
+	g, o := accesstest.Start(t, accesstest.Options{}), options("all")
+	o.DropOldest = true
+	o.Readers = append(o.Readers, stream.Reader{Name: "few", Filters: []string{"t/0"}}, stream.Reader{Name: "none", Filters: []string{"other"}})
+	s := g.AddStream(o)
+	if err := flood(g, 2, func() {}); err != nil {
+		t.Fatal(err)
+	}
+	g.Stop()
+	gone := s.Shards()[0].Bounds().First
+	g.AwaitLosses(fmt.Sprintf("stream s, for all lost no_room %d; stream s, for few lost no_room %d", gone, (gone+6)/7))
+}
+
+func TestRollingThatTheConfigAsksForIsNoLoss(t *testing.T) {
+	reports := options("up")
+	reports.Filters, reports.DropOldest = []string{"$SYS/sluice/heartbeat"}, true
+	for topic, o := range map[string]stream.Options{"t": options(), "$SYS/sluice/heartbeat": reports} {
+		g := accesstest.Start(t, accesstest.Options{})
+		s := g.AddStream(o)
+		for range 2 * quota / len(padding) {
+			m := &router.Message{Topic: topic, Payload: []byte(padding), QoS: router.AtLeastOnce}
+			if err := wal.Await(g.System().Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if first := s.Shards()[0].Bounds().First; first == 0 || g.Losses() != "" {
+			t.Errorf("%s: %d rolled, and the losses are %q", topic, first, g.Losses())
+		}
+	}
+}
+
+func TestWhatAnOperatorGivesUpIsCountedAsDiscarded(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	s := g.AddStream(options("up"))
+	send(g, 0, 3)
+	if err := s.Discard(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	send(g, 3, 5)
+	if err := g.AddStream(options()).Release(t.Context(), "up"); err != nil {
+		t.Fatal(err)
+	}
+	g.AwaitLosses("stream s, for up lost discarded 5")
+}
+
+func TestDamageWithNoReaderIsCountedOnceAcrossRestarts(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	for _, next := range []uint64{10, 10, 12} {
+		s := g.AddStream(options())
+		s.CountDamage(s.Shards()[0], wal.Span{First: 3, Next: next})
+		g = g.Restart()
+	}
+	g.AwaitLosses("stream s lost damaged 9")
+}
