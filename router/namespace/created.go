@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/loss"
@@ -103,9 +104,14 @@ func (s *Set[O, D]) mayCreate(name string, definition []byte) (O, error) {
 		err = fmt.Errorf("%w: clients may create %d more Shards; ask for fewer, or raise runtime_%ss.max_shards", feed.ErrLimit, max(allowed.MaxShards-shards, 0), kind)
 	case slices.ContainsFunc(s.kind.Leftovers(s.namespace.storage, s.namespace), isLeftover): // the template's limits could drop them
 		err = fmt.Errorf("%w: %s %s was taken out of the config and still has messages; put it back, delete it, or use another name", feed.ErrConflict, title, name)
+	default:
+		err = s.namespace.storage.Memory.Check(budget.Definition(title), createdBytes(o.Spec()))
 	}
 	return o, err
 }
+
+// createdBytes is about the memory that a Destination takes while it is in use.
+func createdBytes(spec Spec) int64 { return 24<<10 + int64(spec.Shards)*8<<10 }
 
 // Create makes a Destination durably. With ErrExists, it returns the one that has the name.
 func (s *Set[O, D]) Create(ctx context.Context, name string, definition []byte) (D, error) {

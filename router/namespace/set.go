@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -34,6 +35,8 @@ type member[O Options, D Destination[O, D]] struct {
 	destination D
 	definition  []byte
 	bindings    []*router.Binding
+	// bytes is what the Budget counts for one that a client made.
+	bytes int64
 }
 
 // Namespace is the one that the Set belongs to.
@@ -91,11 +94,16 @@ func (s *Set[O, D]) start(m *member[O, D]) {
 		predecessor = old.destination
 		s.bind(old, nil)
 		predecessor.Close(false)
+		st.Memory.Release(budget.Stored, old.bytes)
 	}
 	// What is buffered has its room in an earlier Quota, and must not give that back to the new one.
 	_ = st.Store.Flush()
 	st.UseEngine(s.Owner(spec.Name), m.destination.Shards(), spec.Engine)
 	m.destination.Start(predecessor)
+	if spec.Created {
+		m.bytes = createdBytes(spec)
+		st.Memory.Charge(budget.Stored, m.bytes)
+	}
 	s.bind(m, spec.Filters)
 	s.mu.Lock()
 	s.open[spec.Name] = m
@@ -141,6 +149,7 @@ func (s *Set[O, D]) close(name string, deleted bool) {
 	s.mu.Unlock()
 	s.bind(m, nil)
 	m.destination.Close(deleted)
+	s.namespace.storage.Memory.Release(budget.Stored, m.bytes)
 	s.namespace.feeds.end(m.destination)
 }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -69,10 +70,13 @@ func (g *Groups) offset(key string, began []byte, l *wal.Log, shard int) uint64 
 
 func (g *Groups) mayAdd() error {
 	all, err := g.storage.Control.Scan(g.prefix)
-	if err == nil && len(all) >= g.limit {
-		err = fmt.Errorf("%w: there are %d groups already; use one of them, or raise limits.max_groups", feed.ErrLimit, len(all))
+	switch {
+	case err != nil:
+		return err
+	case len(all) >= g.limit:
+		return fmt.Errorf("%w: there are %d groups already; use one of them, or raise limits.max_groups", feed.ErrLimit, len(all))
 	}
-	return err
+	return g.storage.Memory.Check(budget.Definition("group"), 0) // the control Shard counts its facts
 }
 
 // define returns where a group began, having stored that if the group is new. The caller holds defining.

@@ -23,8 +23,9 @@ const (
 // A memory is a stage's state: entries in the order in which their windows
 // began. Its changes are stored with what the Route sends, so the two always agree.
 type memory struct {
-	window   int64 // 0 for none
-	maxBytes int
+	window int64 // 0 for none
+	// limit is maxBytes, or less while the gateway is short of memory.
+	maxBytes, limit int
 
 	entries map[string]*list.Element
 	order   list.List
@@ -42,7 +43,7 @@ type entry struct {
 }
 
 func newMemory(window int64, maxBytes int) *memory {
-	return &memory{window: window, maxBytes: maxBytes, entries: map[string]*list.Element{}, changed: map[string]bool{}}
+	return &memory{window: window, maxBytes: maxBytes, limit: maxBytes, entries: map[string]*list.Element{}, changed: map[string]bool{}}
 }
 
 // digest is short whatever a device sends.
@@ -97,9 +98,18 @@ func (m *memory) remove(e *entry) {
 	m.bytes -= e.cost()
 }
 
+// allowGrowth lets the state grow to its cap, or else stops one that is large at its present size.
+func (m *memory) allowGrowth(allowed bool) {
+	const alwaysBytes = 256 << 10
+	m.limit = m.maxBytes
+	if !allowed {
+		m.limit = min(m.maxBytes, max(m.bytes, alwaysBytes))
+	}
+}
+
 // evict removes the oldest entries until the rest fit. onExpiry may be nil.
 func (m *memory) evict(onExpiry func(*entry)) {
-	for m.bytes > m.maxBytes {
+	for m.bytes > m.limit {
 		e := m.oldest()
 		if onExpiry != nil {
 			onExpiry(e)

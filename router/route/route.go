@@ -143,6 +143,7 @@ func (r *Route) Stop() {
 // Close stops the Route and removes its filters.
 func (r *Route) Close() {
 	r.Stop()
+	r.countState(0)
 	for _, b := range r.bindings {
 		b.Remove()
 	}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/storage"
 )
@@ -84,7 +85,18 @@ func (a *attempt) noteState() {
 		s.memory.evicted, s.memory.cutShort = 0, 0
 	}
 	a.openSets.Store(int64(sets))
-	a.stateBytes.Store(int64(bytes))
+	a.countState(int64(bytes))
+	short := a.storage.Memory.Short(budget.Routes)
+	for _, s := range a.pipeline.stages {
+		if s.memory != nil {
+			s.memory.allowGrowth(!short)
+		}
+	}
+}
+
+// countState gives the Budget half, since the control Map counts its own copy.
+func (r *Route) countState(bytes int64) {
+	r.storage.Memory.Charge(budget.Routes, bytes/2-r.stateBytes.Swap(bytes)/2)
 }
 
 // keepStateFor is the age up to which a removed Route's state is kept. One that was

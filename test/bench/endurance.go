@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/test/rig/cgroup"
 	"github.com/sluice-mq/sluice/test/rig/kafka"
 	"github.com/sluice-mq/sluice/test/rig/load"
 	"github.com/sluice-mq/sluice/test/rig/loopback"
@@ -35,11 +35,11 @@ forward = [{ stream = "telemetry" }]
 
 // measureEndurance looks for leaks. Each cycle has churn and an outage, and ends with a reading.
 func measureEndurance(ctx context.Context, b *bench) error {
-	cgroup, err := newCgroup(64 * mib)
+	capped, err := cgroup.New(64 * mib)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(cgroup)
+	defer func() { _ = capped.Remove() }() // an empty one that stays does no harm
 	cloud, err := kafka.New(b.dir)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func measureEndurance(ctx context.Context, b *bench) error {
 	kafkaAddr, kafkaErr := loopback.Addr()
 	amqpAddr, amqpErr := loopback.Addr()
 	daemon, err := sluice.New(b.dir, sluice.Options{
-		Command: inCgroup(cgroup, b.binary), TOML: fmt.Sprintf(enduranceConfig, kafkaAddr, amqpAddr, cloud.Link.Addr()),
+		Command: capped.Command(b.binary), TOML: fmt.Sprintf(enduranceConfig, kafkaAddr, amqpAddr, cloud.Link.Addr()),
 	})
 	if err := errors.Join(err, kafkaErr, amqpErr, cloud.Start()); err != nil {
 		return err

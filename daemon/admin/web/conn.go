@@ -3,11 +3,13 @@ package web
 import (
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"slices"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 const (
@@ -15,6 +17,11 @@ const (
 	maxConns = 32
 	// maxLingering counts also those that were cut and whose handlers have yet to notice.
 	maxLingering = 2 * maxConns
+	// connBytes is about what one takes. It is never refused, since the operator needs a way in most of all then.
+	connBytes = 64 << 10
+	// busyResponse is for a connection past the cap.
+	busyResponse = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 5\r\nConnection: close\r\nContent-Type: application/json\r\n\r\n" +
+		`{"error":"too many requests are under way; try again shortly"}` + "\n"
 )
 
 type conn struct {
@@ -30,7 +37,9 @@ type conn struct {
 // Close is net/http's, once it has finished with the conn.
 func (c *conn) Close() error {
 	c.server.mu.Lock()
-	c.server.remove(c)
+	if c.server.remove(c) {
+		c.server.options.Memory.Release(budget.Clients, connBytes)
+	}
 	c.server.mu.Unlock()
 	return c.Conn.Close()
 }
@@ -94,6 +103,7 @@ func (s *Server) makeRoom(c *conn) bool {
 		open[resting].cut()
 	}
 	s.conns = append(s.conns, c)
+	s.options.Memory.Charge(budget.Clients, connBytes)
 	return true
 }
 
@@ -111,6 +121,9 @@ func (a *acceptor) Accept() (net.Conn, error) {
 		c, certificates := &conn{Conn: socket, server: a.server, port: a.Port}, a.server.settings.Load().TLS
 		switch secure := a.TLS(); {
 		case secure && certificates == nil || !a.server.makeRoom(c):
+			if !secure {
+				_, _ = io.WriteString(socket, busyResponse) // a new socket has room for it
+			}
 			_ = socket.Close()
 		case secure:
 			return tls.Server(c, certificates), nil

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 // HealthPath is the one route that is open to all.
@@ -23,6 +24,8 @@ const (
 	// maxTurns caps the requests whose answers are in memory. One with a large body takes them all.
 	maxTurns       = 4
 	smallBodyBytes = 64 << 10
+	// largeBodyBytes is what the Budget counts for a body over smallBodyBytes.
+	largeBodyBytes = 1 << 20
 	turnWait       = 10 * time.Second
 )
 
@@ -137,6 +140,14 @@ func (s *Server) takeTurn(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		defer s.turns.Release(turns)
+		if turns == maxTurns {
+			if !s.options.Memory.Reserve(budget.Input, largeBodyBytes) {
+				w.Header().Set("Retry-After", "5")
+				admin.Fail(w, http.StatusServiceUnavailable, s.options.Memory.Refuse("large HTTP request").Error())
+				return
+			}
+			defer s.options.Memory.Release(budget.Input, largeBodyBytes)
+		}
 	}
 	api.ServeHTTP(w, r)
 }

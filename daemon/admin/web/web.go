@@ -3,6 +3,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -36,6 +38,8 @@ type Options struct {
 	Login  func(access.Credentials) (*access.Handle, error)
 	Ports  *listen.Ports
 	Logger *slog.Logger
+	// Memory defaults to one with no limit.
+	Memory *budget.Budget
 }
 
 // Settings may change while a Server runs.
@@ -64,6 +68,7 @@ type Server struct {
 
 // New returns a Server with no listeners.
 func New(o Options) *Server {
+	o.Memory = cmp.Or(o.Memory, new(budget.Budget))
 	s := &Server{options: o, turns: semaphore.NewWeighted(maxTurns), refusals: rate.Sometimes{Interval: time.Minute}}
 	s.group = listen.NewGroup(o.Ports, "HTTP", o.Logger, s.start)
 	s.http = &http.Server{

@@ -19,8 +19,12 @@ type Status struct {
 		AwaitedLinks []string `json:"awaited_links"`
 	}
 	Storage struct{ Error string }
-	MQTT    struct{ Clients, Waiting int }
-	Process struct {
+	MQTT    struct {
+		Clients, Waiting, Subscriptions int
+		OfflineSessions                 int `json:"offline_sessions"`
+	}
+	Kafka, AMQP struct{ Clients int }
+	Process     struct {
 		Goroutines int
 		CPUSeconds float64 `json:"cpu_seconds"`
 	}

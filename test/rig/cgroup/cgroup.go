@@ -1,0 +1,41 @@
+// Package cgroup caps the daemon's memory as systemd does, in a child of this process's own cgroup.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+)
+
+// ErrUnavailable says that this machine lets no such child be made. Under cgroup v2, one that has processes cannot have it.
+var ErrUnavailable = errors.New("this needs a writable memory controller of cgroup v1")
+
+// A Cgroup is the path of its folder.
+type Cgroup string
+
+// New makes one with a limit on its memory.
+func New(limitBytes int) (Cgroup, error) {
+	own, err := os.ReadFile("/proc/self/cgroup")
+	path := regexp.MustCompile(`(?m):memory:(.*)$`).FindSubmatch(own)
+	if path == nil {
+		return "", errors.Join(ErrUnavailable, err)
+	}
+	dir, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup/memory", string(path[1])), "sluice")
+	if err != nil {
+		return "", errors.Join(ErrUnavailable, err)
+	}
+	if err := os.WriteFile(filepath.Join(dir, "memory.limit_in_bytes"), fmt.Append(nil, limitBytes), 0o644); err != nil {
+		return "", errors.Join(err, os.Remove(dir))
+	}
+	return Cgroup(dir), nil
+}
+
+// Command puts `sluice run`, and no other use of the binary, into the Cgroup.
+func (c Cgroup) Command(binary string) []string {
+	return []string{"sh", "-ec", `[ "$2" != run ] || echo $$ >"$0/cgroup.procs"; exec "$@"`, string(c), binary}
+}
+
+// Remove is called once its processes have ended.
+func (c Cgroup) Remove() error { return os.Remove(string(c)) }
