@@ -94,6 +94,11 @@ func (c *Change) Abandon() {
 func (c *Change) Commit() {
 	g := c.group
 	g.ports.mu.Lock()
+	for _, p := range c.added {
+		if p.boundOnly && p.Listener != nil {
+			g.ports.listenLate(p)
+		}
+	}
 	for _, p := range g.list {
 		if !p.claimed {
 			g.ports.close(p)

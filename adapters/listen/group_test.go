@@ -120,3 +120,18 @@ func TestAWiderHostIsRefusedIfAnotherProgramHasPartOfIt(t *testing.T) {
 	wantGreeting(t, "127.0.0.1"+port, "A tcp")
 	wantGreeting(t, spare, "")
 }
+
+func TestAnAbandonedMoveToANarrowerAddressTakesNoConnection(t *testing.T) {
+	for _, to := range []string{"127.0.0.1", "[::ffff:0.0.0.0]"} {
+		port := freePort(t)
+		s := startServer(t, new(Ports), "A", 99, "tcp://0.0.0.0"+port)
+		change := prepare(t, s, "tcp://"+to+port)
+		meanwhile, err := net.Dial("tcp", "127.0.0.1"+port)
+		must(t, err)
+		change.Abandon()
+		if got, err := readGreeting(meanwhile); got != "A tcp" {
+			t.Errorf("during a move to %s, a client got %q and %v", to, got, err)
+		}
+		must(t, meanwhile.Close())
+	}
+}

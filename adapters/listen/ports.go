@@ -2,7 +2,6 @@ package listen
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -61,6 +60,8 @@ type Port struct {
 	// local has no IP address if the socket takes all of them.
 	local netip.AddrPort
 
+	// boundOnly says that it is to listen from its Change's commit on.
+	boundOnly bool
 	// claimed says that a Change, which is neither committed nor abandoned yet, counts on it.
 	claimed bool
 	// fault is why it cannot be bound or cannot accept.
@@ -144,6 +145,9 @@ func (ps *Ports) bind(p *Port, inReload bool) (err error) {
 		socket, err = net.Listen(p.network(), p.URL.Host)
 	case leaving[0].local == local && leaving[0].network() == p.network():
 		socket, err = duplicate(leaving[0].socket)
+	case ip.IsValid() || p.network() == "tcp4":
+		socket, err = bindBeside(leaving, local)
+		p.boundOnly = true
 	default:
 		socket, err = listenBeside(leaving, p.Address)
 	}
@@ -177,25 +181,6 @@ func duplicate(socket net.Listener) (_ net.Listener, err error) {
 	file := os.NewFile(uintptr(second), "socket")
 	defer file.Close()
 	return net.FileListener(file)
-}
-
-// listenBeside binds an address that overlaps those of Ports, as 0.0.0.0 does 127.0.0.1. They share
-// the port number for this one call, so another program's socket is still found to be in the way.
-func listenBeside(others []*Port, a Address) (net.Listener, error) {
-	reusePort := func(on int) func(uintptr) {
-		return func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, on) }
-	}
-	// Where the option cannot be set, the bind fails and says that the address is in use.
-	for _, p := range others {
-		_ = control(p.socket, reusePort(1))
-		defer func() { _ = control(p.socket, reusePort(0)) }()
-	}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error { return raw.Control(reusePort(1)) }}
-	socket, err := config.Listen(context.Background(), a.network(), a.URL.Host)
-	if err == nil {
-		_ = control(socket, reusePort(0))
-	}
-	return socket, err
 }
 
 func control(socket net.Listener, f func(fd uintptr)) error {
