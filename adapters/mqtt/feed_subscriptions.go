@@ -31,7 +31,7 @@ const (
 	maxFeedSubs     = 256
 	defaultPrefetch = 64
 	maxPrefetch     = 1000
-	// A Feed that ends twice within reopenEvery is not going to stay open.
+	// A Feed that ends twice within reopenEvery, on the same Destination, is not going to stay open.
 	reopenEvery = time.Second
 	// reloadTimeout is how long a reload may take between closing a Destination and opening it again.
 	reloadTimeout = 3 * time.Second
@@ -58,6 +58,8 @@ type feedSubscription struct {
 	sources  []*source
 	resumed  bool
 	reopened time.Time
+	// destination is the one that the name stood for at the last reopening.
+	destination router.Destination
 }
 
 // A feedDetail is the Detail of a feedSubscription's Subscription.
@@ -281,6 +283,19 @@ func (c *conn) closeFeedSub(name string) {
 	}
 }
 
+func (c *conn) destinationOf(t *feedSubscription) router.Destination {
+	name, _, _ := strings.Cut(t.Name[len(t.kind):], "/")
+	switch t.kind {
+	case streamPrefix:
+		return c.tenant.streams.Get(name)
+	case queuePrefix:
+		return queue.Kind.In(c.tenant.namespace).Get(name)
+	case tablePrefix:
+		return table.Kind.In(c.tenant.namespace).Get(name)
+	}
+	return nil
+}
+
 // reopen follows a Destination through a reload. If that fails the connection
 // ends, since MQTT has no way to end one subscription.
 func (c *conn) reopen(t *feedSubscription, err error) {
@@ -289,8 +304,9 @@ func (c *conn) reopen(t *feedSubscription, err error) {
 	if c.feedSubs[t.Name] != t {
 		return
 	}
-	if errors.Is(err, feed.ErrEnded) && time.Since(t.reopened) > reopenEvery {
+	if now := c.destinationOf(t); errors.Is(err, feed.ErrEnded) && (now != t.destination || time.Since(t.reopened) > reopenEvery) {
 		c.closeFeeds(t)
+		t.destination = now
 		t.reopened, err = time.Now(), c.open(t, false)
 		for errors.Is(err, feed.ErrNotFound) && time.Since(t.reopened) < reloadTimeout && c.ctx.Err() == nil {
 			time.Sleep(reloadPoll)

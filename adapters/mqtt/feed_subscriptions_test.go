@@ -214,6 +214,18 @@ func TestSubscriptionFollowsAStreamThatIsReopened(t *testing.T) {
 	s.receive("after")
 }
 
+func TestSubscriptionFollowsEditsOfShardsInQuickSuccession(t *testing.T) {
+	r := start(t)
+	s := r.connect(v5, "s").subscribe("$stream/kept", 1)
+	for o := r.kept.Options(); o.Shards < 5; {
+		o.Shards++
+		r.AddStream(o)
+		r.Send("kept/a", "after an edit")
+		s.receive("after an edit")
+		s.ping()
+	}
+}
+
 func TestSubscriptionToARemovedQueueEndsTheConnectionWithAReason(t *testing.T) {
 	t.Parallel()
 	r := start(t).addJobs()
