@@ -86,7 +86,7 @@ func startOn(file string, logs io.Writer) (*Daemon, error) {
 		}
 		d := newDaemon(copied, err, events, logs)
 		if copyFault != nil {
-			d.fileFault = fmt.Errorf("%w\nthe config that ran last cannot be used either, so later Streams and access rules may be missing: %s", err, copyFault.Error())
+			d.fileFault = fmt.Errorf("%w\nthe config that ran last cannot be used either, so the latest edits may be missing: %s", err, copyFault.Error())
 		}
 		if copyFault = d.start(); copyFault == nil {
 			return d, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -17,16 +18,22 @@ const workedPrefix = "worked/"
 
 const copyRetry = 10 * time.Second
 
-// A configCopies keeps the copies of the config that a start falls back on. The running config becomes
-// the last good one once the links that worked before work again. The reloader's lock guards it.
+const accountsFault = "the password and ACL files cannot be copied, so a restart could bring back an older version"
+
+// A configCopies keeps the copies of the config that a start falls back on. The running config becomes the last
+// good one at once, but for the links that worked before and have yet to work again. The reloader's lock guards it.
 type configCopies struct {
 	base
 	linkCheck
+	// accessTried is when what could not be stored of the access rules was last tried again.
+	accessTried time.Time
 }
 
 type linkCheck struct {
 	// pending says that the running config waits for that, and lastGood that it has passed.
 	pending, lastGood bool
+	// unproven is what the last good copy was made without, if it was made.
+	unproven *config.Unproven
 	// allWorked says that every link of the running config is known to have worked.
 	allWorked bool
 	// before is the last look. A link works once two in a row say so, since a
@@ -101,15 +108,25 @@ func (k *configCopies) copyConfig(c *config.Config) {
 		k.noteCopy(err)
 	default:
 		k.noteCopy(nil)
-		k.pending = len(k.d.config.RestartKeys(c)) == 0
+		k.pending, k.unproven = true, nil
 		k.lookAtLinks()
 	}
 }
 
 // rememberAccounts keeps a restart from bringing back a right that was taken away while the config was refused.
 func (d *Daemon) rememberAccounts() {
-	if err := d.reloader.live.Load().RememberAccounts(string(d.config.Gateway.DataDir)); err != nil {
-		d.log.Warn("cannot copy the password and ACL files", "cause", err)
+	d.storage.Store.Volume().NoteOutcome(accountsFault, d.reloader.live.Load().RememberAccounts(string(d.config.Gateway.DataDir)))
+}
+
+// retryAccess tries again to store the access rules, where that has failed.
+func (k *configCopies) retryAccess() {
+	k.accessTried = time.Now()
+	d, faults := k.d, k.d.storage.Store.Volume().Faults()
+	if faults[accountsFault] != nil {
+		d.rememberAccounts()
+	}
+	if faults[trustFault] != nil {
+		d.storeTrusts(d.policy(d.reloader.live.Load()))
 	}
 }
 
@@ -135,6 +152,9 @@ func (k *configCopies) checkLinks() {
 		k.copyConfig(r.live.Load())
 	case k.pending || !k.allWorked:
 		k.lookAtLinks()
+	}
+	if !r.stopped && time.Since(k.accessTried) >= copyRetry {
+		k.retryAccess()
 	}
 }
 
@@ -174,10 +194,14 @@ func (k *configCopies) lookAtLinks() {
 	}
 	k.before = now
 	k.d.reloader.update(func(s *ConfigStatus) { s.AwaitedLinks = awaited })
-	if !k.pending || len(awaited) > 0 {
+	if !k.pending {
 		return
 	}
-	k.pending = false
+	k.pending = len(awaited) > 0
+	if restart := len(k.d.config.RestartKeys(k.d.reloader.live.Load())) > 0; restart || k.pending {
+		k.approveExcept(unprovenOf(awaited, restart))
+		return
+	}
 	if err := config.Approve(string(k.d.config.Gateway.DataDir), k.d.config.File); err != nil {
 		k.noteCopy(err)
 		return
@@ -187,6 +211,34 @@ func (k *configCopies) lookAtLinks() {
 		db.Put(workedPrefix+link, nil)
 	}
 	k.d.forgetMigrations()
+}
+
+// approveExcept writes only when another link has been proven, or has failed again.
+func (k *configCopies) approveExcept(u config.Unproven) {
+	if reflect.DeepEqual(k.unproven, &u) {
+		return
+	}
+	k.unproven = &u
+	if err := config.ApproveExcept(string(k.d.config.Gateway.DataDir), k.d.config.File, u); err != nil {
+		k.noteCopy(err)
+	}
+}
+
+func unprovenOf(awaited []string, restart bool) config.Unproven {
+	u := config.Unproven{Uplinks: map[string]bool{}, Bridges: map[string]bool{}, RestartKeys: restart}
+	for _, link := range awaited {
+		kind, name, _ := strings.Cut(link, " ")
+		name, _, _ = strings.Cut(name, "/")
+		switch kind {
+		case "uplink", "forward", "downlink":
+			u.Uplinks[name] = true
+		case "bridge":
+			u.Bridges[name] = true
+		case "database":
+			u.Database = true
+		}
+	}
+	return u
 }
 
 func kindOfLink(link string) string {

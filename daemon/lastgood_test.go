@@ -1,11 +1,14 @@
 package daemon
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -52,4 +55,32 @@ func TestCopyIsTriedAgainIfANamedFileChangedAfterTheLoad(t *testing.T) {
 			t.Errorf("the copy did not become the last good one: %v", err)
 		}
 	})
+}
+
+func TestAccountsThatCannotBeCopiedAreAProblemUntilTheyCan(t *testing.T) {
+	f := newConfigFile(t)
+	acl := filepath.Join(filepath.Dir(f.path), "acl")
+	f.must(os.WriteFile(acl, []byte("topic read #\n"), 0o600))
+	d := f.start("auth.acl_file = 'acl'")
+	isProblem := func() bool {
+		return slices.ContainsFunc(d.Status().Problems, func(p string) bool { return strings.HasPrefix(p, accountsFault) })
+	}
+
+	const narrow = "topic read a\n"
+	sum := sha256.Sum256([]byte(narrow))
+	copied := filepath.Join(string(d.config.Gateway.DataDir), "last-run", hex.EncodeToString(sum[:16]))
+	f.must(os.MkdirAll(filepath.Join(copied, "in the way"), 0o700))
+	f.must(os.WriteFile(f.path, []byte("[[[ half saved"), 0o600))
+	f.must(os.WriteFile(acl, []byte(narrow), 0o600))
+	if d.Reload() == nil || !isProblem() {
+		t.Fatalf("the problems are %q", d.Status().Problems)
+	}
+
+	f.must(os.RemoveAll(copied))
+	d.reloader.mu.Lock()
+	only[*configCopies](d).retryAccess()
+	d.reloader.mu.Unlock()
+	if text, err := os.ReadFile(copied); string(text) != narrow || isProblem() {
+		t.Errorf("the copy is %q, %v, and the problems are %q", text, err, d.Status().Problems)
+	}
 }

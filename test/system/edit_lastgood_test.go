@@ -93,6 +93,43 @@ func TestFallingBackUndoesNoEditThatWasAcceptedDuringAnOutage(t *testing.T) {
 	wantRecords(t, daemon, "telemetry", fleet.Acked()+1)
 }
 
+func TestTheLastGoodCopyAloneHasTheEditsOfAnOutage(t *testing.T) {
+	t.Parallel()
+	released, err := releasedBinary()
+	must(t, err)
+	binary, err := hostBinary()
+	must(t, err)
+	broker := startKafka(t)
+	sized := func(addr, size string) string {
+		return forwarding(addr, "at_least_once", "when_full = 'drop_oldest'\nmax_size = '"+size+"'")
+	}
+	daemon := startDaemon(t, sluice.Options{TOML: sized(broker.Link.Addr(), "4MiB")})
+	awaitLastGood(t, daemon)
+	broker.Link.Cut()
+	edit(t, daemon, sized(deadBroker, "1GiB"))
+	fleet := load.NewFleet("factory", 2)
+	publishMiB(t, daemon, fleet, 2, 10)
+	edit(t, daemon, sized(deadBroker, "1GiB")+"[auth]\nallow_anonymous = false\n[streams.added]\nfilters = ['factory/#']")
+	must(t, daemon.Stop())
+	must(t, os.RemoveAll(filepath.Join(daemon.DataDir, "last-run")))
+	must(t, daemon.Configure("[[[ half saved"))
+
+	for i, build := range []string{released, binary} {
+		daemon.UseBinary(build)
+		must(t, daemon.Start())
+		if load.NewFleet("stranger", 1).Publish(daemon.Addr, load.Options{Each: 1}) == nil {
+			t.Error("anonymous clients are let in again")
+		}
+		accessRun(t, daemon, "pub", "factory/x", "makes room, if the Stream is small again")
+		wantRecords(t, daemon, "added", i+1)
+		wantRecords(t, daemon, "telemetry", fleet.Acked()+i+1)
+		must(t, daemon.Stop())
+	}
+	broker.Link.Restore()
+	must(t, daemon.Start())
+	awaitLastGood(t, daemon)
+}
+
 func TestALastGoodCopyThatCannotBeKeptIsAProblem(t *testing.T) {
 	t.Parallel()
 	daemon := newDaemon(t, sluice.Options{TOML: unforwarded("")})
