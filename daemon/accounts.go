@@ -4,6 +4,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
@@ -18,7 +22,11 @@ type AccessStatus struct {
 }
 
 // accounts puts a config's accounts and rights in force.
-type accounts struct{ base }
+type accounts struct {
+	base
+	// replacedLists are the revocation lists whose place in the files an older one has taken.
+	replacedLists atomic.Pointer[[]access.ListVersion]
+}
 
 func (a *accounts) prepare(r *reload) (change, error) {
 	return change{commit: func() { a.d.admit(r.config) }}, nil
@@ -26,6 +34,12 @@ func (a *accounts) prepare(r *reload) (change, error) {
 
 func (a *accounts) report(s *Status) {
 	s.Access.FailedLogins, s.Access.DeniedPublishes = a.d.gate.Refusals()
+	if lists := a.replacedLists.Load(); lists != nil {
+		for _, l := range *lists {
+			s.addProblem("the revocation list of %q is older than the one of %s that it replaced, whose revocations still apply; put that back, or issue a new one",
+				l.Issuer, time.Unix(l.Issued, 0).UTC().Format(time.DateTime+" MST"))
+		}
+	}
 }
 
 func (*accounts) metrics(s *Status, p *metrics.Page) {
@@ -37,7 +51,10 @@ func (*accounts) metrics(s *Status, p *metrics.Page) {
 type rechecker interface{ recheck() }
 
 func (d *Daemon) admit(c *config.Config) {
-	p := d.policy(c)
+	p, replaced := d.policyAndReplacedLists(c)
+	for a := range each[*accounts](d) {
+		a.replacedLists.Store(&replaced)
+	}
 	d.gate.SetPolicy(p)
 	for r := range each[rechecker](d) {
 		r.recheck()
@@ -48,18 +65,30 @@ func (d *Daemon) admit(c *config.Config) {
 // trustKey, with a protocol's name, has the access.Trust that was last in force.
 const trustKey = "trust/"
 
-// policy is a config's, but one that stands in for a refused file also keeps
-// every revocation that was in force. It may be older than those.
+const trustFault = "the revoked certificates cannot be stored, so a restart could let one back in"
+
 func (d *Daemon) policy(c *config.Config) *access.Policy {
-	p := c.Policy()
+	p, _ := d.policyAndReplacedLists(c)
+	return p
+}
+
+// policyAndReplacedLists gives a config's Policy, in which no older revocation list undoes a newer one.
+// A config that stands in for a refused file keeps every revocation that was in force, as it may be older than those.
+func (d *Daemon) policyAndReplacedLists(c *config.Config) (p *access.Policy, replaced []access.ListVersion) {
+	p = c.Policy()
 	for protocol, trust := range p.Trusts {
 		var earlier access.Trust
 		stored, _ := d.storage.Control.Get(trustKey + protocol) // without it the files alone count
-		if trust != nil && c.IsFallback() && json.Unmarshal(stored, &earlier) == nil {
+		if trust == nil || json.Unmarshal(stored, &earlier) != nil {
+			continue
+		}
+		replaced = append(replaced, trust.KeepNewerLists(&earlier)...)
+		if c.IsFallback() {
 			p.Trusts[protocol] = trust.Narrowed(&earlier)
 		}
 	}
-	return p
+	slices.SortFunc(replaced, func(a, b access.ListVersion) int { return strings.Compare(a.Issuer, b.Issuer) })
+	return p, slices.CompactFunc(replaced, func(a, b access.ListVersion) bool { return a.Issuer == b.Issuer })
 }
 
 // storeTrusts writes only what has changed.
@@ -75,7 +104,5 @@ func (d *Daemon) storeTrusts(p *access.Policy) {
 			changes = append(changes, change)
 		}
 	}
-	if err := d.storage.Control.Commit(context.Background(), changes...); err != nil {
-		d.log.Warn("cannot store which certificates are revoked", "cause", err)
-	}
+	d.storage.Store.Volume().NoteOutcome(trustFault, d.storage.Control.Commit(context.Background(), changes...))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -173,9 +174,13 @@ func (c *clientCAs) trust(settings ListenerTLS, lists []*revocationList) *access
 		Authorities: map[access.KeyID]bool{}, RevokedAuthorities: map[access.KeyID]bool{},
 		Revoked: map[access.CertificateID]bool{}, Stale: c.stale,
 		NeedsList: settings.RequireCRL, Listed: map[access.KeyID]bool{}, FirstName: settings.FirstCommonName,
+		Lists: map[access.KeyID]access.ListVersion{},
 	}
 	for _, list := range lists {
 		for _, signer := range c.signersOf(list) {
+			if version := versionOf(list); !t.Listed[signer] || t.Lists[signer].Before(version) {
+				t.Lists[signer] = version
+			}
 			t.Listed[signer] = true
 			for _, entry := range list.TBSCertList.RevokedCertificates {
 				t.Revoked[access.IssuedBy(signer, entry.SerialNumber)] = true
@@ -196,6 +201,18 @@ func (c *clientCAs) trust(settings ListenerTLS, lists []*revocationList) *access
 		}
 	}
 	return t
+}
+
+var listNumberID = asn1.ObjectIdentifier{2, 5, 29, 20}
+
+func versionOf(list *revocationList) access.ListVersion {
+	v := access.ListVersion{Issuer: list.TBSCertList.Issuer.String(), Issued: list.TBSCertList.ThisUpdate.Unix()}
+	for _, extension := range list.TBSCertList.Extensions {
+		if extension.Id.Equal(listNumberID) {
+			_, _ = asn1.Unmarshal(extension.Value, &v.Number) // without it the date alone counts
+		}
+	}
+	return v
 }
 
 func (c *clientCAs) isRevoked(certificate *x509.Certificate, t *access.Trust) bool {

@@ -64,10 +64,51 @@ type Trust struct {
 	// NeedsList refuses a certificate unless its issuer is one of Listed, the authorities that have a revocation list.
 	NeedsList bool           `json:"-"`
 	Listed    map[KeyID]bool `json:"listed"`
+	// Lists has the newest revocation list of each of those.
+	Lists map[KeyID]ListVersion `json:"lists,omitempty"`
 	// FirstName takes the first of several common names for the account, and not the last.
 	FirstName bool `json:"-"`
 	// Stale says that client_ca_file is bad, and Authorities come from an older copy.
 	Stale bool `json:"-"`
+}
+
+// A ListVersion orders the revocation lists of one authority.
+type ListVersion struct {
+	Issuer string `json:"issuer"`
+	// Issued is in Unix seconds. Number is nil if the list has none.
+	Issued int64    `json:"issued"`
+	Number *big.Int `json:"number,omitempty"`
+}
+
+// Before goes by the date first, as an authority that was restored or moved may start its numbers again.
+func (v ListVersion) Before(other ListVersion) bool {
+	if v.Issued != other.Issued || v.Number == nil || other.Number == nil {
+		return v.Issued < other.Issued
+	}
+	return v.Number.Cmp(other.Number) < 0
+}
+
+// KeepNewerLists keeps in force what an earlier Trust had revoked, wherever its list
+// was the newer one. It returns those lists if the older ones would have lifted anything.
+func (t *Trust) KeepNewerLists(earlier *Trust) (kept []ListVersion) {
+	for _, authority := range slices.Sorted(maps.Keys(t.Lists)) {
+		newer, ok := earlier.Lists[authority]
+		if !ok || !t.Lists[authority].Before(newer) {
+			continue
+		}
+		before := len(t.Revoked)
+		for id := range earlier.Revoked {
+			if strings.HasPrefix(string(id), string(authority)+"/") {
+				t.Revoked[id] = true
+			}
+		}
+		t.Lists[authority] = newer
+		if len(t.Revoked) > before {
+			maps.Copy(t.RevokedAuthorities, earlier.RevokedAuthorities)
+			kept = append(kept, newer)
+		}
+	}
+	return kept
 }
 
 // Narrowed returns a Trust that also refuses what an earlier one had revoked,
@@ -75,8 +116,10 @@ type Trust struct {
 func (t *Trust) Narrowed(earlier *Trust) *Trust {
 	n := &Trust{
 		Authorities: maps.Clone(t.Authorities), RevokedAuthorities: maps.Clone(t.RevokedAuthorities), Revoked: maps.Clone(t.Revoked),
-		NeedsList: t.NeedsList, Listed: maps.Clone(t.Listed), FirstName: t.FirstName,
+		NeedsList: t.NeedsList, Listed: maps.Clone(t.Listed), FirstName: t.FirstName, Lists: map[KeyID]ListVersion{},
 	}
+	maps.Copy(n.Lists, earlier.Lists)
+	maps.Copy(n.Lists, t.Lists)
 	maps.Copy(n.Listed, earlier.Listed) // their lists still apply
 	maps.Copy(n.RevokedAuthorities, earlier.RevokedAuthorities)
 	maps.Copy(n.Revoked, earlier.Revoked)

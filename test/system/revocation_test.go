@@ -177,6 +177,36 @@ func TestRevokingDisconnectsAtOnceOnEveryListener(t *testing.T) {
 	watcher.want("no will came first")
 }
 
+func TestAnOlderRevocationListLiftsNothing(t *testing.T) {
+	t.Parallel()
+	p := newRevocationPlant(t)
+	device := p.must(p.root.Device("stolen"))
+	listDueIn := func(days int, revoked ...*certs.Holder) {
+		list, err := p.root.Revoke(time.Now().AddDate(0, 0, days), revoked...)
+		must(t, err)
+		accessWrite(t, p.Daemon, "revoked", list.PEM())
+	}
+	listDueIn(2, device)
+	p.configure("crl_file = 'revoked'")
+	must(t, p.Start())
+
+	listDueIn(1)
+	accessRun(t, p.Daemon, "reload")
+	for range 2 {
+		p.wantAdmitted(false, p.tlsOf(device))
+		wantProblem(t, p.Daemon, "revocation list", "is older")
+		p.Kill()
+		must(t, p.Start())
+	}
+
+	listDueIn(3)
+	accessRun(t, p.Daemon, "reload")
+	p.wantAdmitted(true, p.tlsOf(device))
+	if problems := statusOf(t, p.Daemon).Problems; len(problems) > 0 {
+		t.Errorf("the problems are %q", problems)
+	}
+}
+
 func TestRevocationHoldsWhileTheConfigIsRefused(t *testing.T) {
 	t.Parallel()
 	p := newRevocationPlant(t)
