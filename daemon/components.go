@@ -24,12 +24,13 @@ func components(d *Daemon) []component {
 		&ledgerWriter{base{d: d}},
 		&transactions{base{d: d}}, // after the ledger, so that no rollback comes after that has stopped
 		&storageEvents{base: base{d: d}},
+		&slowAcks{base: base{d: d}},
 		newUplinks(d),
 		newMQTT(d), // before the bridges, so that stored sessions miss nothing that those bring in
 		optional(d, "the Kafka listener", func(c *config.Config) bool { return len(c.Kafka.Listen) > 0 }),
 		optional(d, "bridges", func(c *config.Config) bool { return len(c.Bridges) > 0 }),
 		optional(d, "the AMQP listener", func(c *config.Config) bool { return len(c.AMQP.Listen) > 0 }),
-		&accounts{base{d: d}}, // after all that serves a new namespace
+		&accounts{base: base{d: d}}, // after all that serves a new namespace
 		&hardware{base: base{d: d}, board: hw.Local()},
 		optional(d, "downlinks", func(c *config.Config) bool { // after all that takes Messages, so that no command is passed by
 			return slices.ContainsFunc(c.Uplinks, func(u config.Uplink) bool { return len(u.Downlinks) > 0 })
@@ -40,6 +41,7 @@ func components(d *Daemon) []component {
 		newAdminSocket(d),
 		newWeb(d),
 		newHeartbeat(d),
+		&certificates{base: base{d: d}},
 		&configCopies{base: base{d: d}},
 		&supervision{base{d: d}},
 	}

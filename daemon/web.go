@@ -64,5 +64,11 @@ func (d *Daemon) serveHealth(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "messages cannot be stored", http.StatusServiceUnavailable)
 		return
 	}
+	for acks := range each[*slowAcks](d) {
+		if acks.isUnusable() {
+			http.Error(w, "messages are stored too slowly", http.StatusServiceUnavailable)
+			return
+		}
+	}
 	_, _ = io.WriteString(w, "ok\n")
 }

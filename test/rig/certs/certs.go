@@ -25,7 +25,10 @@ type Set struct {
 }
 
 // New writes a fresh Set into dir.
-func New(dir string) (Set, error) {
+func New(dir string) (Set, error) { return NewUntil(dir, time.Time{}) }
+
+// NewUntil is New with a server certificate that ends at a given time, and not in a year.
+func NewUntil(dir string, end time.Time) (Set, error) {
 	ca, err := issue(dir, "ca", nil, x509.Certificate{IsCA: true, KeyUsage: x509.KeyUsageCertSign})
 	if err != nil {
 		return Set{}, err
@@ -33,6 +36,7 @@ func New(dir string) (Set, error) {
 	server, err := issue(dir, "server", ca, x509.Certificate{
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		NotAfter:    end,
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 	})
@@ -53,7 +57,10 @@ func issue(dir, name string, signer *Holder, cert x509.Certificate) (*Holder, er
 		return nil, err
 	}
 	cert.Subject = pkix.Name{CommonName: name}
-	cert.NotBefore, cert.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	cert.NotBefore = time.Now().Add(-time.Hour)
+	if cert.NotAfter.IsZero() {
+		cert.NotAfter = time.Now().AddDate(1, 0, 0)
+	}
 	cert.BasicConstraintsValid = true
 	id := &Holder{cert: &cert, key: key, dir: dir, files: Pair{filepath.Join(dir, name+".crt"), filepath.Join(dir, name+".key")}}
 	if signer == nil {

@@ -1,0 +1,122 @@
+package config
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"slices"
+	"strings"
+	"time"
+)
+
+// maxOwnAuthorities is the most that a plant's own CA file has. One with more is a public
+// bundle, in which some authority that nobody here uses is always about to expire.
+const maxOwnAuthorities = 10
+
+// An Expiry is the end of a certificate that the gateway relies on.
+type Expiry struct {
+	// Key names the file's key, as in mqtt.tls.cert_file.
+	Key, Subject string
+	At           time.Time
+	// Replaceable says that another authority in the file outlasts this one, and may have taken its place.
+	Replaceable bool
+}
+
+// Expiries lists those of the listeners' certificates that are in use, and reads the links' afresh, as each dial does.
+func (c *Config) Expiries() (all []Expiry) {
+	for _, t := range c.ListenerTables() {
+		if !slices.ContainsFunc(t.Listen, Listener.TLS) || t.TLS.config == nil {
+			continue
+		}
+		table := strings.ToLower(t.Protocol) + ".tls"
+		all = append(all, chainExpiries(table+".cert_file", t.TLS.config.Certificates)...)
+		if t.TLS.clients != nil {
+			// Devices that an expired authority has locked out show nowhere else.
+			all = append(all, authorityExpiries(table+".client_ca_file", t.TLS.clients.certificates, false)...)
+		}
+	}
+	if slices.ContainsFunc(c.Admin.Listen, Listener.TLS) && c.Admin.certificates != nil {
+		all = append(all, chainExpiries("admin.tls.cert_file", c.Admin.certificates.Certificates)...)
+	}
+	for _, u := range c.Uplinks {
+		if u.TLS != nil {
+			all = append(all, u.TLS.expiries(joinKey("uplinks", u.Name, "tls"))...)
+		}
+	}
+	for _, b := range c.Bridges {
+		all = append(all, b.TLS.expiries(joinKey("bridges", b.Name, "tls"))...)
+	}
+	if m := c.Storage.MySQL; m != nil && m.TLS != nil {
+		all = append(all, m.TLS.expiries("storage.mysql.tls")...)
+	}
+	return all
+}
+
+// expiries passes over a file that cannot be read, for which the config is refused.
+func (t RemoteTLS) expiries(table string) []Expiry {
+	pair, _ := loadPair(t.CertFile, t.KeyFile)
+	all := chainExpiries(table+".cert_file", pair)
+	if t.CAFile != "" {
+		text, _ := t.CAFile.read("ca_file")
+		all = append(all, authorityExpiries(table+".ca_file", ParseAuthorities(PEMBlocks(text, "CERTIFICATE")), true)...)
+	}
+	return all
+}
+
+// chainExpiries follows a certificate to its issuers in the same file. It stops before a
+// root, and ignores the rest, since the peer goes by its own copy of that.
+func chainExpiries(key string, pair []tls.Certificate) (all []Expiry) {
+	if len(pair) == 0 {
+		return nil
+	}
+	chain := ParseAuthorities(pair[0].Certificate)
+	if len(chain) == 0 {
+		return nil
+	}
+	for link, issuers := chain[0], newestOfEach(chain[1:]); ; {
+		all = append(all, expiryOf(key, link))
+		i := slices.IndexFunc(issuers, func(c *x509.Certificate) bool {
+			return bytes.Equal(c.RawSubject, link.RawIssuer) && !bytes.Equal(c.RawSubject, c.RawIssuer)
+		})
+		if i < 0 {
+			return all
+		}
+		link = issuers[i]
+		issuers = slices.Delete(issuers, i, i+1)
+	}
+}
+
+// authorityExpiries gives each authority of a CA file, or of a public bundle only the last to expire.
+func authorityExpiries(key string, certificates []*x509.Certificate, replaceable bool) (all []Expiry) {
+	authorities := newestOfEach(certificates)
+	if len(authorities) > maxOwnAuthorities {
+		authorities = authorities[:1]
+	}
+	for _, c := range authorities {
+		e := expiryOf(key, c)
+		e.Replaceable = replaceable && c.NotAfter.Before(authorities[0].NotAfter)
+		all = append(all, e)
+	}
+	return all
+}
+
+// newestOfEach leaves out the certificates that were renewed under the same name, and puts the last to expire first.
+func newestOfEach(certificates []*x509.Certificate) []*x509.Certificate {
+	seen := map[string]bool{}
+	sorted := slices.SortedFunc(slices.Values(certificates), func(a, b *x509.Certificate) int { return b.NotAfter.Compare(a.NotAfter) })
+	return slices.DeleteFunc(sorted, func(c *x509.Certificate) bool {
+		renewed := seen[string(c.RawSubject)]
+		seen[string(c.RawSubject)] = true
+		return renewed
+	})
+}
+
+func expiryOf(key string, c *x509.Certificate) Expiry {
+	subject := c.Subject.CommonName
+	if subject == "" && len(c.DNSNames) > 0 {
+		subject = c.DNSNames[0]
+	} else if subject == "" {
+		subject = c.Subject.String()
+	}
+	return Expiry{Key: key, Subject: subject, At: c.NotAfter}
+}
