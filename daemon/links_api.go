@@ -28,6 +28,12 @@ type UplinkName struct {
 // Link gives the kind and the name.
 func (n UplinkName) Link() (kind, name string) { return "uplink", n.Uplink }
 
+// A HoldingsRequest asks what the gateway has for an uplink and, with Arrivals, when that came.
+type HoldingsRequest struct {
+	UplinkName
+	Arrivals bool `json:"arrivals,omitempty"`
+}
+
 // A ForwardName names a forward.
 type ForwardName struct {
 	UplinkName
@@ -73,8 +79,8 @@ type asideLink interface {
 }
 
 func (d *Daemon) serveLinks() {
-	serveLink(d, "GET "+HoldingsPath, func(_ context.Context, u runningUplink, _ UplinkName) (audit.Holdings, error) {
-		return u.Holdings(), nil
+	serveLink(d, "GET "+HoldingsPath, func(ctx context.Context, u runningUplink, in HoldingsRequest) (audit.Holdings, error) {
+		return u.Holdings(ctx, in.Arrivals), nil
 	})
 	serveLink(d, "POST "+ResendPath, func(ctx context.Context, u runningUplink, in ResendRequest) ([]uplink.Resent, error) {
 		return u.Resend(ctx, in.Selection)

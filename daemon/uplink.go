@@ -141,7 +141,7 @@ func uplinkMetrics(s *Status, p *metrics.Page) {
 }
 
 // StoppedHoldings reads what a gateway that is not running has for one of its uplinks.
-func StoppedHoldings(c *config.Config, u config.Uplink) (h audit.Holdings, err error) {
+func StoppedHoldings(ctx context.Context, c *config.Config, u config.Uplink, withArrivals bool) (h audit.Holdings, err error) {
 	err = Inspect(string(c.Gateway.DataDir), c, slog.New(slog.DiscardHandler), func(st *storage.Storage) error {
 		o := uplink.Options{Gateway: c.Gateway.ID, Name: u.Name, RenamedFrom: u.RenamedFrom}
 		for _, f := range u.Forwards {
@@ -165,7 +165,7 @@ func StoppedHoldings(c *config.Config, u config.Uplink) (h audit.Holdings, err e
 			change.Commit() // on a folder that is read-only
 			o.Forwards = append(o.Forwards, uplink.Forward{Stream: set.Get(f.Stream), Topic: f.Topic})
 		}
-		h = uplink.Holdings(st, o)
+		h = uplink.Holdings(ctx, st, o, withArrivals)
 		return nil
 	})
 	return h, err

@@ -30,7 +30,7 @@ func (r *rig) auditWith(o audit.Options) *audit.Report {
 
 func (r *rig) auditGateway() *audit.Report {
 	r.t.Helper()
-	return r.auditWith(audit.Options{Holdings: func() (audit.Holdings, error) { return Holdings(r.Storage(), r.options), nil }})
+	return r.auditWith(audit.Options{Holdings: func() (audit.Holdings, error) { return Holdings(r.t.Context(), r.Storage(), r.options, true), nil }})
 }
 
 func (r *rig) wantCounts(report *audit.Report, want audit.Counts) {
@@ -97,7 +97,7 @@ func TestAuditFindsARecordRemovedFromAnywhereAndResendMendsIt(t *testing.T) {
 		r.remove(0, 50, 51, 99)
 		report := r.wantAudit(audit.Counts{Stored: 100, Arrived: 96, Unexplained: 4})
 		holes := report.Accounts[0].Holes
-		if report.Total.OK() || len(holes) != 3 || holes[1].First != 50 || holes[1].Next != 52 || !holes[1].Held {
+		if report.Total.Explained() || len(holes) != 3 || holes[1].First != 50 || holes[1].Next != 52 || !holes[1].Held {
 			t.Fatalf("holes are %+v", holes)
 		}
 
@@ -135,7 +135,7 @@ func TestAuditForbidsDuplicatesOnlyUnderExactlyOnce(t *testing.T) {
 		if r.options.ExactlyOnce {
 			want.Forbidden = 1
 		}
-		if r.wantAudit(want).Total.OK() == r.options.ExactlyOnce {
+		if r.wantAudit(want).Total.Explained() == r.options.ExactlyOnce {
 			t.Error("the verdict is wrong")
 		}
 	})
@@ -176,7 +176,7 @@ func TestAuditKnowsDroppedRecordsBeforeAndAfterTheyAreReported(t *testing.T) {
 		r.uplink.Close()
 		r.Compact()
 		report := r.wantAudit(audit.Counts{Stored: 400, InGaps: dropped, Arrived: 400 - dropped})
-		if gaps := report.Accounts[0].Gaps; dropped == 0 || len(gaps) != 1 || gaps[0].Cause != "dropped" || len(r.uplink.Holdings().Gaps) != 0 {
+		if gaps := report.Accounts[0].Gaps; dropped == 0 || len(gaps) != 1 || gaps[0].Cause != "dropped" || len(r.uplink.Holdings(t.Context(), false).Gaps) != 0 {
 			t.Errorf("%d dropped, and the gaps are %+v", dropped, gaps)
 		}
 	})
@@ -263,9 +263,9 @@ func TestAuditRaisesNoAlarmWhileTheGatewaySends(t *testing.T) {
 			report := r.auditWith(audit.Options{Holdings: func() (audit.Holdings, error) {
 				r.publish(500, 50)
 				defer r.publish(500, 50)
-				return r.uplink.Holdings(), nil
+				return r.uplink.Holdings(t.Context(), false), nil
 			}})
-			if c := report.Total; !c.OK() || c.Arrived+c.Pending != c.Stored || c.Stored < uint64(r.published-1500) {
+			if c := report.Total; !c.Explained() || c.Arrived+c.Pending != c.Stored || c.Stored < uint64(r.published-1500) {
 				t.Fatalf("%+v", report)
 			}
 		}

@@ -112,7 +112,7 @@ func TestGatewaysWithOneIDAreReportedAndNeitherLosesAnything(t *testing.T) {
 	// The second is quiet, so the first goes on.
 	first.drain()
 	first.checkDelivered()
-	if report := first.auditWith(audit.Options{}); !report.Total.OK() || len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], "two gateways") {
+	if report := first.auditWith(audit.Options{}); !report.Total.Explained() || len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], "two gateways") {
 		t.Errorf("%+v", report)
 	}
 }

@@ -64,6 +64,7 @@ func (u *Uplink) addForward(o Forward) error {
 		s.sender = newSender(f, s)
 		s.sender.bounds = &s.bounds
 		s.bounds.open(u, s)
+		s.arrivals = openArrivals(u.storage, u.options, s.bounds.template.Range, s.Log(), s.sender.NextOffset())
 		f.shards, u.senders = append(f.shards, s), append(u.senders, s.sender)
 	}
 	u.Forwards = append(u.Forwards, f)
@@ -85,9 +86,10 @@ func (f *forwarder) resume() {
 // A shard is the source that follows a Cursor through one Shard.
 type shard struct {
 	*forward.Shard
-	forward *forwarder
-	sender  *sender
-	bounds  boundsReporter
+	forward  *forwarder
+	sender   *sender
+	bounds   boundsReporter
+	arrivals *arrivals
 }
 
 func (s *shard) reject(ctx context.Context, r wal.Record, cause stream.Cause, detail string) error {

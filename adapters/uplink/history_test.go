@@ -79,7 +79,7 @@ func TestAuditFailsWhileAnotherClusterLacksWhatWasSent(t *testing.T) {
 		r.drain()
 		r.stop()
 		r.start().drain()
-		if total := r.auditWith(audit.Options{Holdings: func() (audit.Holdings, error) { return r.uplink.Holdings(), nil }}).Total; total.Unexplained != 10 {
+		if total := r.auditWith(audit.Options{Holdings: func() (audit.Holdings, error) { return r.uplink.Holdings(t.Context(), false), nil }}).Total; total.Unexplained != 10 {
 			t.Errorf("%+v", total)
 		}
 		// A resend of a range counts too.

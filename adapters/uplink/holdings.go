@@ -1,6 +1,8 @@
 package uplink
 
 import (
+	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -13,10 +15,12 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// Holdings says what a gateway has for an Uplink, which need not be running.
-func Holdings(st *storage.Storage, o Options) audit.Holdings {
+// Holdings says what a gateway has for an Uplink, which need not be running. Only an
+// audit of a period needs the arrivals, which take some reads for each half hour of backlog.
+func Holdings(ctx context.Context, st *storage.Storage, o Options, withArrivals bool) audit.Holdings {
 	folder, _ := st.Control.Get(folderKey)
-	h := audit.Holdings{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: string(folder)}
+	h := audit.Holdings{Gateway: o.Gateway, Uplink: o.Name, RenamedFrom: o.RenamedFrom, Folder: string(folder), KeepsAccount: true}
+	h.Losses, h.Stretches = readAccount(st, o)
 	for _, f := range o.Forwards {
 		so, cursor := f.Stream.Options(), f.Stream.Cursor(o.Name)
 		missing := storedMissing(st, so.Namespace+"/"+so.Name+"/"+o.Name)
@@ -33,6 +37,13 @@ func Holdings(st *storage.Storage, o Options) audit.Holdings {
 			held.Sent, held.Age = cursor.Position(number).Offset, oldestAge(st, log)
 			if i := slices.IndexFunc(missing, func(r offsetRange) bool { return r.Shard == number }); i >= 0 {
 				held.MissingFrom = &missing[i].First
+			}
+			if withArrivals {
+				a := openArrivals(st, o, held.Range, log, held.Sent)
+				a.update(ctx, math.MaxInt)
+				for _, day := range a.days {
+					held.Arrivals = append(held.Arrivals, day.Arrivals)
+				}
 			}
 			h.Shards = append(h.Shards, held)
 		}
@@ -55,4 +66,6 @@ func oldestAge(st *storage.Storage, log *wal.Log) time.Duration {
 }
 
 // Holdings says what the gateway has for the Uplink.
-func (u *Uplink) Holdings() audit.Holdings { return Holdings(u.storage, u.options) }
+func (u *Uplink) Holdings(ctx context.Context, withArrivals bool) audit.Holdings {
+	return Holdings(ctx, u.storage, u.options, withArrivals)
+}

@@ -26,6 +26,7 @@ const (
 	reportEvery = 10 * time.Second
 	reportBurst = 6
 	reportGap   = 250 * time.Millisecond
+	pollEvery   = 5 * time.Second
 	// maxStatePause spaces out the tries of an account that may never get the state topic.
 	maxStatePause = 5 * time.Minute
 	// maxUnreportedGaps is well below the count at which a Cursor widens its Gaps,
@@ -37,7 +38,7 @@ const (
 	folderKey = "uplink/folder"
 )
 
-// A reporter paces the reports of bounds and gaps to the state topic, across sessions.
+// A reporter paces the reports to the state topic, across sessions.
 type reporter struct {
 	// found is the state topic that any session last found.
 	found   target
@@ -45,7 +46,9 @@ type reporter struct {
 	backoff *backoff.ExponentialBackOff
 	// notBefore is the earliest time for the next report.
 	notBefore time.Time
-	warned    bool
+	// pollAt is when to look at what does not wake the Uplink.
+	pollAt time.Time
+	warned bool
 }
 
 // A report is records for the state topic, and what to do once they are in it.
@@ -72,8 +75,20 @@ func (s *session) statePartition() int32 {
 	return state.Partition(s.options.Gateway, s.stateTopic.Partitions)
 }
 
+// pollIfDue looks for new losses, which therefore cost their counters nothing, and notes when records came.
+func (u *Uplink) pollIfDue() {
+	if now := time.Now(); len(u.Forwards) > 0 && !now.Before(u.reports.pollAt) {
+		u.reports.pollAt = now.Add(u.link.Scaled(pollEvery))
+		u.noteLosses()
+		u.noteArrivals(false)
+	}
+}
+
 // unreported reports whether the state topic lacks anything.
 func (u *Uplink) unreported() bool {
+	if u.accountIsDue() {
+		return true
+	}
 	for _, f := range u.Forwards {
 		if len(f.Cursor.Gaps()) > 0 {
 			return true
@@ -117,7 +132,7 @@ func (s *session) findStateTopic() error {
 	return nil
 }
 
-// startReport sends every Gap, then the Bounds if they are wanted, then the other Entries.
+// startReport sends every Gap, then the account and the Bounds if they are wanted, then the other Entries.
 func (s *session) startReport(bounds bool, others ...state.Entry) {
 	rep := &report{}
 	var entries []state.Entry
@@ -125,7 +140,7 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 	if bounds {
 		s.reports.pace.Allow()
 		s.reports.notBefore = time.Now().Add(s.link.Scaled(reportGap))
-		others = append(s.boundsEntries(rep), others...)
+		others = slices.Concat(s.accountEntries(rep), s.arrivalEntries(rep), s.boundsEntries(rep), others)
 	}
 	for _, f := range s.Forwards {
 		for _, g := range f.Cursor.Gaps() {

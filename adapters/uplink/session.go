@@ -202,6 +202,7 @@ func (s *session) step() error {
 	if err := s.checkTopics(); err != nil {
 		return err
 	}
+	s.pollIfDue()
 	l := forward.Next(s.senders)
 	reportAt, err := s.reportIfDue(l == nil)
 	if err != nil {
@@ -214,7 +215,7 @@ func (s *session) step() error {
 		s.client.Idle()
 		defer s.client.Progress()
 	}
-	alarm := earliest(reportAt, s.verifyDue())
+	alarm := earliest(earliest(reportAt, s.verifyDue()), s.reports.pollAt)
 	select {
 	case <-s.link.Woken():
 	case <-time.After(time.Until(alarm)):
@@ -335,6 +336,7 @@ func (s *session) rewind() {
 
 // finish is the clean stop.
 func (s *session) finish() error {
+	s.losses.stoppedAt = time.Now()
 	if s.options.ExactlyOnce {
 		if s.txn.open || s.unreported() {
 			return s.commit(true)

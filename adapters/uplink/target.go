@@ -197,8 +197,12 @@ func (u *Uplink) noteStateTopic(t cluster.Topic) (remade bool) {
 	}
 	u.link.Log.Warn("the state topic is not the one that was written before, so an audit knows less of what was sent until now",
 		"event", "state_topic", "topic", t.Name)
+	u.losses.reset()
 	for _, f := range u.Forwards {
 		for _, s := range f.shards {
+			for _, day := range s.arrivals.days {
+				day.reportedSlots = 0
+			}
 			for _, b := range s.bounds.epochs {
 				b.reportedNext, b.reportedSent = 0, 0
 			}

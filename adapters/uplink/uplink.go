@@ -14,6 +14,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,7 +42,7 @@ type Options struct {
 	Forwards    []Forward
 
 	// For tests, timeScale divides every pause, and the others replace the usual times.
-	timeScale, transactionTimeout, verifyAllEvery, announceWait time.Duration
+	timeScale, transactionTimeout, verifyAllEvery, announceWait, accountEvery time.Duration
 }
 
 // A Forward sends one Stream, which has the Uplink's Name among its Readers.
@@ -68,13 +69,15 @@ type Uplink struct {
 	// stateFault is why the state topic cannot be written.
 	stateFault *link.Fault
 	// skew is the cluster's time less the steady time, in microseconds, or 0 if unknown.
-	skew atomic.Int64
+	skew    atomic.Int64
+	closing sync.Once
 
 	// Only the Uplink's goroutine uses these.
 	senders   []*sender
 	page      wal.Page
 	topics    map[string]*topic
 	reports   reporter
+	losses    lossReporter
 	committed committedCursors
 
 	// replays wait to become senders. There is room for all, as a forward has one at a time.
@@ -101,15 +104,20 @@ func Start(st *storage.Storage, o Options) (*Uplink, error) {
 			return nil, err
 		}
 	}
+	u.losses.open(st, o.Name)
 	u.link.Start(u.runSession)
 	return u, nil
 }
 
 // Close lets what is in flight finish, for a few seconds at most.
-func (u *Uplink) Close() { u.link.Close() }
+func (u *Uplink) Close() {
+	u.link.Close()
+	u.closing.Do(func() { u.noteArrivals(true) })
+}
 
 // runSession returns nil if a new producer should follow at once.
 func (u *Uplink) runSession(ctx context.Context) error {
+	u.pollIfDue()
 	s := newSession(u)
 	err := s.run(ctx)
 	if u.link.Stopping().Err() != nil {

@@ -8,8 +8,6 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -21,23 +19,43 @@ import (
 
 type auditCommand struct {
 	configFlag
-	Uplink     string   `placeholder:"NAME" help:"Only this uplink's cluster."`
-	All        bool     `help:"Every gateway, from Kafka alone. This is the default where there is no data folder."`
-	Gateway    string   `placeholder:"ID" help:"Only this gateway, from Kafka alone."`
-	Topic      string   `help:"Only what is sent to this Kafka topic."`
-	Since      timeFlag `placeholder:"TIME" help:"Leave out epochs with no report since this time, such as 2026-03-01 or 30d."`
-	Brokers    []string `placeholder:"HOST:PORT" help:"Audit every gateway in a cluster that needs no TLS or SASL, with no config file."`
-	StateTopic string   `placeholder:"TOPIC" help:"The state topic, instead of the config's or sluice.state."`
-	JSON       bool     `help:"Print JSON."`
+	Uplink     string    `placeholder:"NAME" help:"Only this uplink's cluster."`
+	All        bool      `help:"Every gateway, from Kafka alone. This is the default where there is no data folder."`
+	Gateway    string    `placeholder:"ID" help:"Only this gateway, from Kafka alone."`
+	Topic      string    `help:"Only what is sent to this Kafka topic."`
+	Since      timeFlag  `placeholder:"TIME" help:"Report by Stream and day on what came since this time, such as 2026-03-01 or 30d."`
+	Until      untilFlag `placeholder:"TIME" help:"End the report's period at this time. A date alone includes that day."`
+	Strict     bool      `help:"Also exit 1 if anything was lost, set aside or refused for a known cause."`
+	Brokers    []string  `placeholder:"HOST:PORT" help:"Audit every gateway in a cluster that needs no TLS or SASL, with no config file."`
+	StateTopic string    `placeholder:"TOPIC" help:"The state topic, instead of the config's or sluice.state."`
+	JSON       bool      `help:"Print JSON."`
 }
 
 // An auditResult is the outcome for one uplink's cluster.
 type auditResult struct {
 	Uplink string `json:"uplink"`
-	OK     bool   `json:"ok"`
+	// OK says that nothing is known to be missing, and Explained that all that is has a known cause.
+	OK        bool `json:"ok"`
+	Explained bool `json:"explained"`
 	// Error says why the audit could not tell.
 	Error string `json:"error"`
+	// Made, Version and Commit say when, and by which program, the report was made.
+	Made           time.Time `json:"made"`
+	Version        string    `json:"version"`
+	Commit         string    `json:"commit"`
+	FromKafkaAlone bool      `json:"from_kafka_alone"`
 	*audit.Report
+}
+
+// Validate is called by the parser.
+func (c auditCommand) Validate() error {
+	switch {
+	case c.Since.at.After(time.Now()):
+		return errors.New("--since has yet to come")
+	case !c.Until.at.IsZero() && !c.Until.at.After(c.Since.at):
+		return errors.New("--until is not after --since")
+	}
+	return nil
 }
 
 func (c auditCommand) Run(ctx context.Context, p Process) error {
@@ -47,25 +65,31 @@ func (c auditCommand) Run(ctx context.Context, p Process) error {
 	}
 	var all []auditResult
 	var failures []error
+	zone, build := localZone(), daemon.Build()
 	for _, u := range uplinks {
 		o := audit.Options{
 			Cluster: daemon.Cluster(u), StateTopic: cmp.Or(c.StateTopic, u.StateTopic),
-			Gateway: c.Gateway, Topic: c.Topic, Since: c.Since.at, Progress: auditProgress(p),
+			Gateway: c.Gateway, Topic: c.Topic, Since: c.Since.at, Until: c.Until.at, Zone: zone, Progress: auditProgress(p),
 		}
 		if gateway != nil {
-			o.Holdings = func() (audit.Holdings, error) { return holdings(ctx, gateway, u) }
+			withArrivals := !c.Since.at.IsZero() || !c.Until.at.IsZero()
+			o.Holdings = func() (audit.Holdings, error) { return holdings(ctx, gateway, u, withArrivals) }
 		}
 		report, err := audit.Run(ctx, o)
-		a := auditResult{Uplink: u.Name, Report: report}
+		a := auditResult{
+			Uplink: u.Name, Made: time.Now().In(zone).Truncate(time.Second), Version: build.Version, Commit: build.Commit,
+			FromKafkaAlone: gateway == nil, Report: report,
+		}
 		if err != nil {
 			a.Error = err.Error()
 		} else {
-			err = auditFailure(report.Total)
+			a.OK, a.Explained = report.Verdict.OK(), report.Total.Explained()
+			err = c.failure(report)
 			if !c.JSON {
-				printAudit(p, report)
+				printAudit(p, a)
 			}
 		}
-		if a.OK = err == nil; !a.OK && u.Name != "" {
+		if err != nil && u.Name != "" {
 			err = fmt.Errorf("uplink %s: %w", u.Name, err)
 		}
 		all, failures = append(all, a), append(failures, err)
@@ -107,10 +131,11 @@ func (c auditCommand) targets(p Process) (uplinks []config.Uplink, gateway *conf
 	return uplinks, gateway, nil
 }
 
-func holdings(ctx context.Context, c *config.Config, u config.Uplink) (h audit.Holdings, err error) {
-	err = admin.Call(ctx, string(c.Gateway.DataDir), http.MethodGet, daemon.HoldingsPath, daemon.UplinkName{Uplink: u.Name}, &h)
+func holdings(ctx context.Context, c *config.Config, u config.Uplink, withArrivals bool) (h audit.Holdings, err error) {
+	request := daemon.HoldingsRequest{UplinkName: daemon.UplinkName{Uplink: u.Name}, Arrivals: withArrivals}
+	err = admin.Call(ctx, string(c.Gateway.DataDir), http.MethodGet, daemon.HoldingsPath, request, &h)
 	if errors.Is(err, admin.ErrNotRunning) {
-		h, err = daemon.StoppedHoldings(c, u)
+		h, err = daemon.StoppedHoldings(ctx, c, u, withArrivals)
 	}
 	if err != nil {
 		return h, fmt.Errorf("%w (or give --gateway %s to audit from Kafka alone)", err, c.Gateway.ID)
@@ -128,64 +153,16 @@ func auditProgress(p Process) func(string, int64, int64) {
 	}
 }
 
-func auditFailure(c audit.Counts) error {
-	switch {
-	case c.OK():
-		return nil
-	case c.Forbidden == 0:
-		return fmt.Errorf("the audit failed: %s unexplained", count(c.Unexplained))
+// failure gives the exit code. A stretch that cannot be vouched for is no failure even
+// under --strict, or one power cut would fail every later audit.
+func (c auditCommand) failure(r *audit.Report) error {
+	switch total := r.Total; {
+	case total.Forbidden > 0:
+		return fmt.Errorf("the audit failed: %s unexplained, and %s duplicated despite exactly_once", count(total.Unexplained), count(total.Forbidden))
+	case total.Unexplained > 0:
+		return fmt.Errorf("the audit failed: %s unexplained", count(total.Unexplained))
+	case c.Strict && !r.Verdict.OK():
+		return fmt.Errorf("the audit failed: %s", plain(whatIsMissing(r)))
 	}
-	return fmt.Errorf("the audit failed: %s unexplained, and %s duplicated despite exactly_once", count(c.Unexplained), count(c.Forbidden))
-}
-
-// maxPrinted caps the gaps, and the holes, that are printed for a Shard. JSON has more.
-const maxPrinted = 20
-
-func printAudit(p Process, r *audit.Report) {
-	rows := r.Accounts
-	if len(rows) > 1 {
-		rows = append(slices.Clip(rows), audit.Account{Counts: r.Total})
-	}
-	printTable(p, "SHARD\tUPLINK\tSTORED\tARRIVED\tPENDING\tIN GAPS\tAGED OUT\tUNEXPLAINED\tDUPLICATES\tRESENT", rows, func(a audit.Account) []any {
-		shard := "total"
-		if a.Gateway != "" {
-			shard = shardPath(a)
-		}
-		return []any{shard, a.Uplink, a.Stored, a.Arrived, a.Pending, a.InGaps, a.AgedOut, a.Unexplained, a.Duplicates, a.Resent}
-	})
-	for _, a := range r.Accounts {
-		if a.Downlinked > 0 {
-			p.printf("gap: %s: %s came by a downlink, and are not sent back\n", shardPath(a), count(a.Downlinked))
-		}
-		printFindings(p, a, "gap", a.Gaps)
-		printFindings(p, a, "UNEXPLAINED", a.Holes)
-	}
-	for _, warning := range r.Warnings {
-		p.printf("warning: %s\n", plain(warning))
-	}
-	if r.Total.OK() {
-		p.printf("ok: every record is accounted for\n")
-	}
-}
-
-// shardPath is how its records' ids begin.
-func shardPath(a audit.Account) string {
-	return plain(strings.Join([]string{a.Gateway, a.Namespace, a.Stream, strconv.Itoa(a.Shard)}, "/"))
-}
-
-func printFindings(p Process, a audit.Account, kind string, findings []audit.Finding) {
-	for _, f := range findings[:min(len(findings), maxPrinted)] {
-		cause := f.Cause
-		if f.Detail != "" {
-			cause += ": " + f.Detail
-		}
-		p.printf("%s: %s/%s, %s: %s\n", kind, shardPath(a), cmp.Or(f.Epoch, "?"), offsets(f.First, f.Next), plain(cause))
-		if kind != "gap" && f.Held {
-			p.printf("  the gateway can mend this: sluice resend --uplink %s --stream %s --shard %d --from %d --to %d\n",
-				a.Uplink, a.Stream, a.Shard, f.First, f.Next-1)
-		}
-	}
-	if len(findings) > maxPrinted {
-		p.printf("%s: %s has more; see --json\n", kind, shardPath(a))
-	}
+	return nil
 }

@@ -60,13 +60,31 @@ topic = "{namespace}.{stream}"
 
 func TestAuditNamesWhatIsMissingAndTheCommandThatMendsIt(t *testing.T) {
 	cloud, config, _ := forwarded(t)
-	sluice(t, "audit", "-c", config).expect(t, 0, "line-1/plant/telemetry/0", "offset 5: set_aside: too large", "every record is accounted for")
+	sluice(t, "audit", "-c", config).expect(t, 0, "line-1/plant/telemetry/0", "offset 5: set_aside: too large", "MISSING: 1 set_aside after storing (rejected)")
+
+	sluice(t, "audit", "--strict", "-c", config).expect(t, 1, "the audit failed: 1 set_aside")
 
 	must(t, cloud.DeleteRecords("plant.telemetry", 0, 2))
 	report := sluice(t, "audit", "-c", config).expect(t, 1, "UNEXPLAINED: ", "offsets 0 to 1", "the audit failed: 2 unexplained").stdout
 	_, remedy, _ := strings.Cut(report, "mend this: sluice ")
+	remedy, _, _ = strings.Cut(remedy, "\n")
 	sluice(t, append(strings.Fields(remedy), "-c", config)...).expect(t, 0, "Shard 0, offsets 0 to 1: 2 sent")
-	sluice(t, "audit", "--json", "-c", config).expect(t, 0, `"ok": true`, `"resent": 2`, `"in_gaps": 1`)
+	sluice(t, "audit", "--json", "-c", config).expect(t, 0, `"ok": false`, `"explained": true`, `"resent": 2`, `"in_gaps": 1`)
+}
+
+func TestAuditOfAPeriodIsAReportByStreamAndDay(t *testing.T) {
+	before := time.Now().Format(time.DateOnly)
+	_, config, _ := forwarded(t)
+	today, lastWeek := time.Now().Format(time.DateOnly), time.Now().AddDate(0, 0, -7).Format(time.DateOnly)
+	sluice(t, "audit", "--strict", "--since", before, "--until", today, "-c", config).expect(t, 1,
+		"Gateway    line-1", "from "+before+" 00:00:00 to "+today+" 24:00:00", "Time zone  ", "by sluice "+daemon.Build().Version,
+		"line-1/plant/telemetry  20", "set_aside after storing", "MISSING: 1 set_aside")
+	sluice(t, "audit", "--json", "--since", "1h", "-c", config).expect(t, 0, `"days": [`, `"day": "20`, `"verdict": "set_aside"`, `"made": "20`)
+	sluice(t, "audit", "--strict", "--until", lastWeek, "-c", config).expect(t, 0, "nothing is known to have come in this period", "ok: nothing is missing")
+
+	sluice(t, "audit", "--since", today, "--until", lastWeek, "-c", config).expect(t, exitUsage, "--until is not after --since")
+	sluice(t, "audit", "--since", "2999-01-01", "-c", config).expect(t, exitUsage, "--since has yet to come")
+	sluice(t, "audit", "--until", "2026-02-30", "-c", config).expect(t, exitUsage, "not a time")
 }
 
 func TestAuditNeedsNeitherTheDaemonNorItsDataNorItsConfig(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -21,11 +22,50 @@ const (
 	otherFolder  = "never sent, and the gateway now has another data folder (or two gateways share its id)"
 )
 
+// An entry is where an epoch's offsets are counted: in their Shard's Account, and under their Days.
+type entry struct {
+	*Account
+	days daySplit
+}
+
+func (e entry) count(offsets spans, head func(*Counts) *uint64) {
+	*head(&e.Counts) += offsets.count()
+	e.days.each(offsets, func(d *Day, n uint64) { *head(&d.Counts) += n })
+}
+
+// countGaps counts offsets under the causes of their Gaps, each under one.
+func (e entry) countGaps(offsets spans, byCause map[string][]span) {
+	count := func(offsets spans, outcome loss.Outcome, cause loss.Cause) {
+		e.Missing.add(Missing{outcome, cause, true, offsets.count()})
+		e.days.each(offsets, func(d *Day, n uint64) { d.Missing.add(Missing{outcome, cause, true, n}) })
+	}
+	for _, gap := range []stream.Cause{stream.SetAside, stream.Damaged, stream.Dropped} {
+		var in spans
+		in, offsets = offsets.split(union(byCause[string(gap)]...))
+		outcome, cause := Words(string(gap))
+		count(in, outcome, cause)
+	}
+	count(offsets, loss.Lost, loss.Missing)
+}
+
+// Words gives the cause of a declared gap as the loss account has it.
+func Words(gapCause string) (loss.Outcome, loss.Cause) {
+	switch stream.Cause(gapCause) {
+	case stream.SetAside:
+		return loss.SetAside, loss.Rejected
+	case stream.Damaged:
+		return loss.Lost, loss.Damaged
+	case stream.Dropped:
+		return loss.Lost, loss.NoRoom
+	}
+	return loss.Lost, loss.Missing
+}
+
 // account puts each of a Shard's offsets in one of the Counts.
 func (a *audit) account(b *shardAudit) Account {
 	account := Account{
 		Gateway: b.gateway, Uplink: b.uplink, Namespace: b.namespace, Stream: b.stream, Shard: b.shard,
-		Topics: []string{}, Gaps: []Finding{}, Holes: []Finding{},
+		Topics: []string{}, Gaps: []Finding{}, Holes: []Finding{}, Missing: MissingList{},
 	}
 	for _, t := range b.templates {
 		account.Topics = append(account.Topics, string(t))
@@ -47,12 +87,17 @@ func (a *audit) account(b *shardAudit) Account {
 		}
 	}
 	// A Shard's offsets run on from one epoch to the next, so those between belong to one that was never reported.
-	between := b.betweenEpochs()
-	account.Stored += between.count()
-	a.accountAbsent(&account, b, nil, &epoch{due: math.MaxUint64}, between)
+	unreported := b.betweenEpochs()
+	out := entry{Account: &account}
+	if a.hasPeriod() {
+		out.days, unreported = a.splitByDay(b, b.dateBetweenEpochs(unreported))
+	}
+	out.count(unreported, func(c *Counts) *uint64 { return &c.Stored })
+	a.accountAbsent(out, b, nil, &epoch{due: math.MaxUint64}, unreported)
 	if a.before != nil && b.held == nil && account.Pending > 0 {
 		a.warn("the gateway no longer has Shard %d of Stream %s among its forwards, so its %d pending records are not on their way", b.shard, b.stream, account.Pending)
 	}
+	account.Missing.sort()
 	return account
 }
 
@@ -75,8 +120,14 @@ func (b *shardAudit) betweenEpochs() spans {
 }
 
 func (a *audit) accountEpoch(account *Account, b *shardAudit, id state.Epoch, e *epoch) {
-	arrived, absent := union(e.span).split(union(append(e.originals.spans(), e.copies.spans()...)...))
-	account.add(Counts{Stored: e.next - e.first, Arrived: arrived.count(), Duplicates: e.duplicates, Resent: e.resent})
+	out, stored := entry{Account: account}, union(e.span)
+	if a.hasPeriod() {
+		out.days, stored = a.splitByDay(b, b.date(e))
+	}
+	arrived, absent := stored.split(union(append(e.originals.spans(), e.copies.spans()...)...))
+	out.count(stored, func(c *Counts) *uint64 { return &c.Stored })
+	out.count(arrived, func(c *Counts) *uint64 { return &c.Arrived })
+	account.add(Counts{Duplicates: e.duplicates, Resent: e.resent})
 	if e.once && !e.repeats {
 		account.Forbidden += e.duplicates
 	}
@@ -85,11 +136,11 @@ func (a *audit) accountEpoch(account *Account, b *shardAudit, id state.Epoch, e 
 		behind := slices.MinFunc(slices.Collect(maps.Values(e.seen)), func(x, y span) int { return cmp.Compare(x.next, y.next) })
 		e.due = max(e.due, behind.next)
 	}
-	a.accountAbsent(account, b, &id, e, absent)
+	a.accountAbsent(out, b, &id, e, absent)
 }
 
 // accountAbsent explains offsets that are not in Kafka. id is nil if their epoch is unknown.
-func (a *audit) accountAbsent(account *Account, b *shardAudit, id *state.Epoch, e *epoch, absent spans) {
+func (a *audit) accountAbsent(account entry, b *shardAudit, id *state.Epoch, e *epoch, absent spans) {
 	var name string
 	if id != nil {
 		name = wal.Epoch(*id).String()
@@ -105,16 +156,18 @@ func (a *audit) accountAbsent(account *Account, b *shardAudit, id *state.Epoch, 
 	ofOtherEpoch := func(g state.Gap) bool { return id != nil && g.Epoch != *id && g.Cause != string(stream.Missing) }
 	gaps := slices.DeleteFunc(slices.Clone(b.gaps), ofOtherEpoch)
 	var declared, cameDown []span
+	byCause := map[string][]span{}
 	for _, g := range gaps {
-		declared = append(declared, span{g.First, g.Next})
+		declared, byCause[g.Cause] = append(declared, span{g.First, g.Next}), append(byCause[g.Cause], span{g.First, g.Next})
 		if g.Cause == string(stream.Downlinked) && !g.Widened {
 			cameDown = append(cameDown, span{g.First, g.Next})
 		}
 	}
 	inGaps, absent := absent.split(union(declared...))
-	account.InGaps += inGaps.count()
+	account.count(inGaps, func(c *Counts) *uint64 { return &c.InGaps })
 	downlinked, inGaps := inGaps.split(union(cameDown...))
-	account.Downlinked += downlinked.count()
+	account.count(downlinked, func(c *Counts) *uint64 { return &c.Downlinked })
+	account.countGaps(inGaps, byCause)
 	// A Gap that grew was reported more than once, so the latest is asked first.
 	for _, g := range slices.Backward(gaps) {
 		if len(inGaps) > 0 && len(account.Gaps) < maxFindings {
@@ -129,7 +182,9 @@ func (a *audit) accountAbsent(account *Account, b *shardAudit, id *state.Epoch, 
 	pending, lost := unsent.split(a.mayStillCome(b, e, held))
 	aged, sent := sent.split(a.mayHaveAged(b, e, true))
 	early, sent := sent.split(a.mayHaveAged(b, e, false))
-	account.add(Counts{Pending: pending.count(), AgedOut: aged.count(), Unexplained: lost.count() + early.count() + sent.count()})
+	account.count(pending, func(c *Counts) *uint64 { return &c.Pending })
+	account.count(aged, func(c *Counts) *uint64 { return &c.AgedOut })
+	account.count(union(slices.Concat(lost, early, sent)...), func(c *Counts) *uint64 { return &c.Unexplained })
 	note(&account.Holes, early, deletedEarly, "")
 	note(&account.Holes, sent, notInKafka, "")
 	if a.replaced(b, e) {
@@ -178,7 +233,7 @@ func (a *audit) mayStillCome(b *shardAudit, e *epoch, held spans) spans {
 // partition. With dueTime, it is only those that the topic's settings let go.
 func (a *audit) mayHaveAged(b *shardAudit, e *epoch, dueTime bool) spans {
 	var aged []span
-	for _, l := range b.losses {
+	for _, l := range b.retentions {
 		if l.Compacted {
 			a.warn("topic %s is compacted, so any record that is absent from it counts as aged out", l.Name)
 			return spans{{0, math.MaxUint64}}

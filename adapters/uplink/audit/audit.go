@@ -1,5 +1,6 @@
 // Package audit owns the proof that nothing was lost. It reads Kafka back, and
-// accounts for every offset that a gateway has said it stored.
+// accounts for every offset that a gateway has said it stored, adds what the gateway
+// did not store, and names the times for which it cannot know.
 //
 // Gateways may be sending all the while, so the order of reading matters: the
 // gateway, then the state topic, then the records. Whatever one of them calls
@@ -11,9 +12,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 )
@@ -29,8 +32,10 @@ type Options struct {
 	Holdings func() (Holdings, error)
 	// Gateway and Topic, if set, limit the audit to that gateway, and to what is sent to that topic.
 	Gateway, Topic string
-	// Since, if set, leaves out epochs of which nothing was reported since then.
-	Since time.Time
+	// Since and Until, if set, limit the audit to what came to the gateway from Since and before Until.
+	Since, Until time.Time
+	// Zone is the time zone of days and times (default local).
+	Zone *time.Location
 	// Progress, if set, is told how many of a topic's offsets have been read.
 	Progress func(topic string, read, total int64)
 }
@@ -43,6 +48,10 @@ type Holdings struct {
 	Folder      string      `json:"folder"`
 	Shards      []Held      `json:"shards"`
 	Gaps        []state.Gap `json:"gaps"`
+	// KeepsAccount is false from a daemon of a release that had no Losses and Stretches.
+	KeepsAccount bool            `json:"keeps_account"`
+	Losses       []state.Loss    `json:"losses,omitempty"`
+	Stretches    []state.Stretch `json:"stretches,omitempty"`
 }
 
 // Held is one forwarded Shard. Its Range has no epoch; Epochs divide it.
@@ -54,14 +63,23 @@ type Held struct {
 	// MissingFrom, if set, is the first offset that was sent, but not to where the forward now sends.
 	MissingFrom *uint64 `json:"missing_from,omitempty"`
 	// Age is at least that of its oldest record.
-	Age time.Duration `json:"age_ns"`
+	Age      time.Duration    `json:"age_ns"`
+	Arrivals []state.Arrivals `json:"arrivals,omitempty"`
 }
 
 // A Report is an audit's outcome.
 type Report struct {
-	Accounts []Account `json:"accounts"`
-	Total    Counts    `json:"total"`
-	Warnings []string  `json:"warnings"`
+	Verdict Verdict `json:"verdict"`
+	// Gateways are those that were audited. Each has the time of its last report, unless it was asked.
+	Gateways  []Gateway   `json:"gateways"`
+	Accounts  []Account   `json:"accounts"`
+	Total     Counts      `json:"total"`
+	NotStored []NotStored `json:"not_stored"`
+	// Missing adds up that of the Accounts, and NotStored.
+	Missing   MissingList `json:"missing"`
+	Unvouched []Stretch   `json:"unvouched"`
+	Period    *Period     `json:"period,omitempty"`
+	Warnings  []string    `json:"warnings"`
 }
 
 // Counts put each stored offset under one of five heads, and count further copies.
@@ -83,8 +101,8 @@ type Counts struct {
 	Resent     uint64 `json:"resent"`
 }
 
-// OK reports whether everything is explained.
-func (c Counts) OK() bool { return c.Unexplained == 0 && c.Forbidden == 0 }
+// Explained reports whether each offset is, and no copy is forbidden.
+func (c Counts) Explained() bool { return c.Unexplained == 0 && c.Forbidden == 0 }
 
 func (c *Counts) add(o Counts) {
 	c.Stored += o.Stored
@@ -108,6 +126,8 @@ type Account struct {
 	Shard     int      `json:"shard"`
 	Topics    []string `json:"topics"`
 	Counts
+	// Missing divides those InGaps, but for the Downlinked.
+	Missing MissingList `json:"missing"`
 	// Gaps and Holes are the offsets that are InGaps and Unexplained, up to maxFindings of each.
 	Gaps  []Finding `json:"gaps"`
 	Holes []Finding `json:"holes"`
@@ -134,15 +154,23 @@ type audit struct {
 	// before and after are the gateway's Holdings on either side of the reading, or nil.
 	before, after *Holdings
 	// now is the later of this machine's time and the newest stamp in the state topic.
-	now      time.Time
-	gateways map[string]*gateway
-	shards   map[shardName][]*shardAudit
-	warnings []string
+	now          time.Time
+	gateways     map[string]*gateway
+	shards       map[shardName][]*shardAudit
+	datings      datings
+	days         map[dayName]*Day
+	wanted       map[record.Template]bool
+	warnings     []string
+	noStateTopic bool
 }
 
 // Run audits a cluster. An error means that it could not tell.
 func Run(ctx context.Context, o Options) (*Report, error) {
-	a := &audit{Options: o, now: time.Now(), gateways: map[string]*gateway{}, shards: map[shardName][]*shardAudit{}, warnings: []string{}}
+	o.Zone = cmp.Or(o.Zone, time.Local)
+	a := &audit{
+		Options: o, now: time.Now(), gateways: map[string]*gateway{}, shards: map[shardName][]*shardAudit{},
+		datings: datings{}, days: map[dayName]*Day{}, wanted: map[record.Template]bool{}, warnings: []string{},
+	}
 	var err error
 	if a.client, err = cluster.Connect(ctx, o.Cluster, cluster.Hooks{}, cluster.Reading(fetchBytes)...); err != nil {
 		return nil, err
@@ -160,11 +188,12 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if a.after, err = a.ask(); err != nil {
 		return nil, err
 	}
+	r := a.report()
 	// Having found nothing to check is no proof, unless the gateway says that there is nothing.
-	if len(a.shards) == 0 && (a.before == nil || a.Topic != "") {
+	if len(r.Gateways) == 0 {
 		return nil, errors.New(a.nothingFound())
 	}
-	return a.report(), nil
+	return r, nil
 }
 
 func (a *audit) ask() (*Holdings, error) {
@@ -194,11 +223,27 @@ func (a *audit) warn(format string, args ...any) {
 }
 
 func (a *audit) report() *Report {
-	r := &Report{Accounts: []Account{}}
+	r := &Report{Gateways: []Gateway{}, Accounts: []Account{}, NotStored: []NotStored{}, Missing: MissingList{}, Unvouched: []Stretch{}}
+	shards := map[string][]*shardAudit{}
 	for _, b := range a.allShards() {
+		g := a.gateway(b.gateway)
+		g.audited, g.busy, shards[b.gateway] = true, g.busy || b.hasUnsent(g.folder), append(shards[b.gateway], b)
 		account := a.account(b)
 		r.Accounts = append(r.Accounts, account)
 		r.Total.add(account.Counts)
+		for _, m := range account.Missing {
+			r.Missing.add(m)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(a.gateways)) {
+		if g := a.gateways[id]; g.audited {
+			a.reportGateway(r, id, g, shards[id])
+		}
+	}
+	r.Missing.sort()
+	r.Verdict = verdictOf(r.Total, r.Missing, len(r.Unvouched) > 0)
+	if a.hasPeriod() {
+		r.Period = a.period(r.Unvouched)
 	}
 	slices.SortFunc(r.Accounts, func(a, b Account) int {
 		return cmp.Or(cmp.Compare(a.Gateway, b.Gateway), cmp.Compare(a.Uplink, b.Uplink),
@@ -207,4 +252,19 @@ func (a *audit) report() *Report {
 	slices.Sort(a.warnings)
 	r.Warnings = slices.Compact(a.warnings)
 	return r
+}
+
+func (a *audit) reportGateway(r *Report, id string, g *gateway, shards []*shardAudit) {
+	audited := Gateway{ID: id}
+	if a.before == nil {
+		audited.LastReport = a.inZone(g.lastReport())
+	}
+	r.Gateways = append(r.Gateways, audited)
+	for _, n := range a.notStored(id, g) {
+		r.NotStored = append(r.NotStored, n)
+		if n.IsMissing() {
+			r.Missing.add(Missing{Outcome: n.Outcome, Cause: n.Cause, Count: n.Count})
+		}
+	}
+	r.Unvouched = append(r.Unvouched, a.unvouched(id, g, shards)...)
 }

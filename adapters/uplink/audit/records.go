@@ -17,12 +17,12 @@ import (
 
 // A partition is one of a topic that was read.
 type partition struct {
-	topic  *loss
+	topic  *retention
 	number int32
 }
 
-// A loss is what a topic may have let go in the ordinary way.
-type loss struct {
+// A retention is what a topic may have let go in the ordinary way.
+type retention struct {
 	cluster.Topic
 	// shortened are the partitions whose first records are gone.
 	shortened map[int32]cluster.Extent
@@ -63,7 +63,7 @@ func (a *audit) read(t cluster.Topic, visit func(*kgo.Record)) (map[int32]cluste
 // readRecords reads each topic that a shardAudit's records may be in.
 func (a *audit) readRecords() error {
 	if a.Topic != "" {
-		a.keepOnly(a.Topic)
+		a.keepOnlyWanted()
 	}
 	readers, named, err := a.findTopics()
 	if err != nil {
@@ -81,16 +81,17 @@ func (a *audit) readRecords() error {
 	return nil
 }
 
-func (a *audit) keepOnly(topic string) {
-	matches := map[record.Template]bool{} // a fleet shares a few Templates, and each Matcher compiles a regexp
-	wanted := func(t record.Template) bool {
-		if _, known := matches[t]; !known {
-			matches[t] = t.Matcher()(topic)
-		}
-		return matches[t]
+// isWanted reports whether a Template may give the one Topic that is audited.
+func (a *audit) isWanted(t record.Template) bool {
+	if _, known := a.wanted[t]; !known { // a fleet shares a few Templates, and each Matcher compiles a regexp
+		a.wanted[t] = t.Matcher()(a.Topic)
 	}
+	return a.wanted[t]
+}
+
+func (a *audit) keepOnlyWanted() {
 	for name, shards := range a.shards {
-		a.shards[name] = slices.DeleteFunc(shards, func(b *shardAudit) bool { return !slices.ContainsFunc(b.templates, wanted) })
+		a.shards[name] = slices.DeleteFunc(shards, func(b *shardAudit) bool { return !slices.ContainsFunc(b.templates, a.isWanted) })
 	}
 	maps.DeleteFunc(a.shards, func(_ shardName, shards []*shardAudit) bool { return len(shards) == 0 })
 }
@@ -135,7 +136,7 @@ func (a *audit) readTopic(name string, readers []*shardAudit, unknownGateways bo
 	if err != nil {
 		return err
 	}
-	l := &loss{Topic: t}
+	l := &retention{Topic: t}
 	holders := map[state.Epoch][]*shardAudit{}
 	for _, b := range a.allShards() {
 		for id := range b.epochs {
@@ -149,6 +150,7 @@ func (a *audit) readTopic(name string, readers []*shardAudit, unknownGateways bo
 			if e := b.epochs[state.Epoch(id.Epoch)]; ok && b.gateway != id.Gateway && e.first <= id.Offset && id.Offset < e.next &&
 				b.shardName == (shardName{b.gateway, id.Namespace, id.Stream, id.Shard}) {
 				e.copies.add(id.Offset)
+				a.dateRecord(e.dating, id.Offset, r)
 			}
 		}
 		if !ok || a.Gateway != "" && id.Gateway != a.Gateway {
@@ -158,13 +160,13 @@ func (a *audit) readTopic(name string, readers []*shardAudit, unknownGateways bo
 		for _, b := range a.shards[shardName{id.Gateway, id.Namespace, id.Stream, id.Shard}] {
 			if slices.ContainsFunc(b.templates, func(t record.Template) bool { return a.gives(t, r) }) {
 				known = true
-				b.enter(id, r, l)
+				a.enter(b, id, r, l)
 			}
 		}
 		if !known && unknownGateways && a.before == nil {
 			b := a.shardAudit(id.Gateway, "", state.Range{Namespace: id.Namespace, Stream: id.Stream, Shard: id.Shard})
 			b.sendsTo(name)
-			b.enter(id, r, l)
+			a.enter(b, id, r, l)
 			readers = append(readers, b)
 		}
 	})
@@ -173,7 +175,7 @@ func (a *audit) readTopic(name string, readers []*shardAudit, unknownGateways bo
 	}
 	maps.DeleteFunc(l.shortened, func(_ int32, e cluster.Extent) bool { return e.Start <= 0 })
 	for _, b := range readers {
-		b.losses = append(b.losses, l)
+		b.retentions = append(b.retentions, l)
 	}
 	return nil
 }
@@ -196,14 +198,17 @@ func header(r *kgo.Record, name string) []byte {
 	return nil
 }
 
-func (b *shardAudit) enter(id forward.ID, r *kgo.Record, topic *loss) {
+func (a *audit) enter(b *shardAudit, id forward.ID, r *kgo.Record, topic *retention) {
 	e := b.cover(state.Epoch(id.Epoch), id.Offset, id.Offset+1)
+	inPeriod := a.dateRecord(e.dating, id.Offset, r)
 	if header(r, record.ResendHeader) != nil {
 		e.copies.add(id.Offset)
-		e.resent++
+		if inPeriod {
+			e.resent++
+		}
 		return
 	}
-	if !e.originals.add(id.Offset) {
+	if !e.originals.add(id.Offset) && inPeriod {
 		e.duplicates++
 	}
 	p := partition{topic, r.Partition}

@@ -27,11 +27,23 @@ type gateway struct {
 	latest map[string]state.Entry
 	turns  map[string]int
 	twins  bool
+
+	folders map[string]*folder
+	losses  map[lossName]*lossAudit
+	// starts holds the runs that keep an account. lastRun is the latest to have reported, whether or not it does.
+	starts      map[string]time.Time
+	lastRun     string
+	lastAccount time.Time
+	// audited says that one of its Streams is, and busy that its last report left records to be sent.
+	audited, busy bool
 }
 
 func (a *audit) gateway(id string) *gateway {
 	if a.gateways[id] == nil {
-		a.gateways[id] = &gateway{renamed: map[string]string{}, latest: map[string]state.Entry{}, turns: map[string]int{}}
+		a.gateways[id] = &gateway{
+			renamed: map[string]string{}, latest: map[string]state.Entry{}, turns: map[string]int{},
+			folders: map[string]*folder{}, losses: map[lossName]*lossAudit{}, starts: map[string]time.Time{},
+		}
 	}
 	return a.gateways[id]
 }
@@ -82,8 +94,9 @@ type shardAudit struct {
 	committed []state.Position
 	// held is set if the gateway was asked, and forwards the Shard.
 	held *Held
-	// losses are the ways in which its topics have let records go.
-	losses []*loss
+	// retentions are the ways in which its topics have let records go.
+	retentions []*retention
+	datings    datings
 }
 
 // An epoch is the part of a shardAudit that one epoch holds.
@@ -97,6 +110,10 @@ type epoch struct {
 	// once and repeats say that some run sent it exactly once, and that some did not.
 	once, repeats bool
 	marks         []state.Mark
+	// reported is when the gateway first told of its last known record, or zero, and order that report's place among all.
+	reported time.Time
+	order    int
+	dating   *dating
 
 	originals, copies  tally
 	duplicates, resent uint64
@@ -111,7 +128,7 @@ func (a *audit) shardAudit(gateway, uplink string, r state.Range) *shardAudit {
 			return b
 		}
 	}
-	b := &shardAudit{shardName: name, uplink: uplink, epochs: map[state.Epoch]*epoch{}}
+	b := &shardAudit{shardName: name, uplink: uplink, epochs: map[state.Epoch]*epoch{}, datings: a.datings}
 	a.shards[name] = append(a.shards[name], b)
 	return b
 }
@@ -130,32 +147,51 @@ func (b *shardAudit) sendsTo(template string) {
 func (b *shardAudit) cover(id state.Epoch, first, next uint64) *epoch {
 	e := b.epochs[id]
 	if e == nil {
-		e = &epoch{span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[partition]span{}}
+		e = &epoch{span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[partition]span{}, dating: b.datings.of(b.shardName, id)}
 		b.epochs[id] = e
 	}
 	e.first, e.next = min(e.first, first), max(e.next, next)
 	return e
 }
 
-func (b *shardAudit) addBounds(folder string, bounds *state.Bounds, stale bool) {
+// A source is the report that told of some offsets.
+type source struct {
+	folder string
+	time   time.Time
+	order  int
+	stale  bool
+}
+
+// coverReported is cover for offsets that the gateway has told of.
+func (b *shardAudit) coverReported(from source, r state.Range) *epoch {
+	known := b.epochs[r.Epoch]
+	grows := known == nil || r.Next > known.next
+	e := b.cover(r.Epoch, r.First, r.Next)
+	if grows {
+		e.reported, e.order = from.time, from.order
+	}
+	e.folder, e.stale = from.folder, from.stale
+	return e
+}
+
+func (b *shardAudit) addBounds(from source, bounds *state.Bounds) {
 	b.sendsTo(bounds.Topic)
-	e := b.cover(bounds.Epoch, bounds.First, bounds.Next)
-	e.due, e.folder, e.bounded, e.stale = max(e.due, bounds.Sent), folder, true, stale
+	e := b.coverReported(from, bounds.Range)
+	e.due, e.bounded = max(e.due, bounds.Sent), true
 	e.once, e.repeats = e.once || bounds.ExactlyOnce, e.repeats || !bounds.ExactlyOnce
 	e.marks = append(e.marks, bounds.Marks...)
 	// A Shard is sent in order, so this says that earlier epochs are done, even if their last report was lost.
 	for _, earlier := range b.epochs {
-		if bounds.Sent > bounds.First && earlier != e && earlier.folder == folder && earlier.first <= bounds.First {
+		if bounds.Sent > bounds.First && earlier != e && earlier.folder == from.folder && earlier.first <= bounds.First {
 			earlier.due = earlier.next
 		}
 	}
 }
 
-func (b *shardAudit) addGap(folder string, g state.Gap, stale bool) {
+func (b *shardAudit) addGap(from source, g state.Gap) {
 	b.gaps = append(b.gaps, g)
 	if g.Cause != string(stream.Missing) { // whose epoch is a guess
-		e := b.cover(g.Epoch, g.First, g.Next)
-		e.folder, e.stale = folder, stale
+		b.coverReported(from, g.Range)
 	}
 }
 
@@ -165,7 +201,8 @@ type stateRecord struct {
 	// home is 0 in a partition that the gateway wrote before the topic was given more, and else 1.
 	home   int
 	offset int64
-	stamp  time.Time
+	// stamp is zero if the broker gave it none.
+	stamp time.Time
 }
 
 // readStateRecords returns what compaction would leave of the state topic, in the order written.
@@ -194,12 +231,19 @@ func (a *audit) readStateRecords() ([]stateRecord, error) {
 			}
 			return
 		}
-		c := stateRecord{Entry: e, offset: r.Offset, stamp: r.Timestamp}
+		c := stateRecord{Entry: e, offset: r.Offset}
+		if r.Timestamp.Unix() > 0 {
+			c.stamp = r.Timestamp
+		}
 		if r.Partition == state.Partition(e.Gateway, t.Partitions) {
 			c.home = 1
 			a.gateway(e.Gateway).watch(e)
 		}
-		latest[key] = c
+		if e.Arrivals != nil { // of which there are too many to keep
+			a.addArrivals(e.Gateway, e.Arrivals)
+		} else {
+			latest[key] = c
+		}
 	})
 	return slices.SortedFunc(maps.Values(latest), func(a, b stateRecord) int {
 		return cmp.Or(cmp.Compare(a.home, b.home), cmp.Compare(a.offset, b.offset))
@@ -212,6 +256,7 @@ func (a *audit) readState() error {
 	if errors.Is(err, kerr.UnknownTopicOrPartition) && (a.before != nil || a.Topic != "") ||
 		errors.Is(err, kerr.TopicAuthorizationFailed) && a.before != nil {
 		a.warn("the state topic %s %s, so only records that the gateway or Kafka still has are accounted for", a.StateTopic, explain(err))
+		a.noStateTopic = true
 	} else if err != nil {
 		return fmt.Errorf("the state topic %s %s", a.StateTopic, explain(a.client.Explain(err)))
 	}
@@ -221,19 +266,25 @@ func (a *audit) readState() error {
 	if h := a.before; h != nil {
 		a.gateway(h.Gateway).learn(h.Folder, h.RenamedFrom, h.Uplink)
 	}
-	for _, c := range records {
-		uplink := a.gateway(c.Gateway).current(c.Uplink)
-		stale := c.stamp.Unix() > 0 && c.stamp.Before(a.Since)
+	for i, c := range records {
+		g := a.gateway(c.Gateway)
+		g.noteReport(c)
+		uplink := g.current(c.Uplink)
+		from := source{c.Folder, c.stamp, i, !c.stamp.IsZero() && c.stamp.Before(a.Since)}
 		switch {
 		case a.before != nil && uplink != a.before.Uplink:
 		case c.Bounds != nil:
-			a.shardAudit(c.Gateway, uplink, c.Bounds.Range).addBounds(c.Folder, c.Bounds, stale)
+			a.shardAudit(c.Gateway, uplink, c.Bounds.Range).addBounds(from, c.Bounds)
 		case c.Gap != nil:
-			a.shardAudit(c.Gateway, uplink, c.Gap.Range).addGap(c.Folder, *c.Gap, stale)
+			a.shardAudit(c.Gateway, uplink, c.Gap.Range).addGap(from, *c.Gap)
+		case c.Loss != nil:
+			a.addLoss(c.Gateway, uplink, c.Folder, *c.Loss, c.stamp)
+		case c.Stretch != nil:
+			g.folderOf(c.Folder).addStretch(*c.Stretch)
 		}
 	}
 	if a.before != nil {
-		a.addHoldings(a.before)
+		a.addHoldings(a.before, source{folder: a.before.Folder, time: a.now, order: len(records)})
 	}
 	for _, c := range records {
 		a.addCursors(c.Entry)
@@ -259,11 +310,22 @@ func (a *audit) addCursors(e state.Entry) {
 	}
 }
 
-func (a *audit) addHoldings(h *Holdings) {
+func (a *audit) addHoldings(h *Holdings, from source) {
+	g := a.gateway(h.Gateway)
+	g.audited = g.audited || a.Topic == ""
+	for _, l := range h.Losses {
+		a.addLoss(h.Gateway, h.Uplink, h.Folder, l, time.Time{})
+	}
+	for _, s := range h.Stretches {
+		g.folderOf(h.Folder).addStretch(s)
+	}
 	for i, held := range h.Shards {
 		b := a.shardAudit(h.Gateway, h.Uplink, held.Range)
 		b.held = &h.Shards[i]
 		b.sendsTo(held.Topic)
+		for i := range held.Arrivals {
+			a.addArrivals(h.Gateway, &held.Arrivals[i])
+		}
 		// What was sent before the first report to this cluster went to another.
 		var lowest []uint64
 		for _, e := range b.epochs {
@@ -281,8 +343,8 @@ func (a *audit) addHoldings(h *Holdings) {
 		}
 		for _, r := range held.Epochs {
 			if r.Next > floor {
-				e := b.cover(r.Epoch, max(r.First, floor), r.Next)
-				e.folder, e.bounded, e.stale = h.Folder, true, false
+				e := b.coverReported(from, state.Range{Epoch: r.Epoch, First: max(r.First, floor), Next: r.Next})
+				e.bounded = true
 				if len(e.marks) == 0 {
 					e.marks = []state.Mark{{Offset: r.First, Time: a.now.Add(-held.Age).UnixMilli()}}
 				}
@@ -294,7 +356,7 @@ func (a *audit) addHoldings(h *Holdings) {
 			}
 		}
 	}
-	for _, g := range h.Gaps {
-		a.shardAudit(h.Gateway, h.Uplink, g.Range).addGap(h.Folder, g, false)
+	for _, gap := range h.Gaps {
+		a.shardAudit(h.Gateway, h.Uplink, gap.Range).addGap(from, gap)
 	}
 }

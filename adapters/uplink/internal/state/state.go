@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -47,8 +48,7 @@ func Partition(gateway string, partitions int) int32 {
 	return int32(crc32.ChecksumIEEE([]byte(gateway)) % uint32(partitions))
 }
 
-// An Entry is one record. With none of Cursors, Bounds, Gap and Downlink, it says only
-// that the gateway has connected.
+// An Entry is one record. With none of the fields after Run, it says only that the gateway has connected.
 type Entry struct {
 	Version     int    `json:"version"`
 	Gateway     string `json:"gateway"`
@@ -59,9 +59,13 @@ type Entry struct {
 	Run    string `json:"run"`
 
 	// Cursors holds a Position for each Shard, by "namespace/stream".
-	Cursors map[string][]Position `json:"cursors,omitempty"`
-	Bounds  *Bounds               `json:"bounds,omitempty"`
-	Gap     *Gap                  `json:"gap,omitempty"`
+	Cursors  map[string][]Position `json:"cursors,omitempty"`
+	Bounds   *Bounds               `json:"bounds,omitempty"`
+	Gap      *Gap                  `json:"gap,omitempty"`
+	Arrivals *Arrivals             `json:"arrivals,omitempty"`
+	Account  *Account              `json:"account,omitempty"`
+	Loss     *Loss                 `json:"loss,omitempty"`
+	Stretch  *Stretch              `json:"stretch,omitempty"`
 	// Downlink comes with no Uplink, Folder or Run, as it is no report of a forward's.
 	Downlink *Downlink `json:"downlink,omitempty"`
 }
@@ -161,6 +165,16 @@ func (e *Entry) key() string {
 		return fmt.Sprintf("%s/%s/downlink/%s/%s", e.Gateway, e.Downlink.Uplink, e.Downlink.Namespace, e.Downlink.Topic)
 	case e.Gap != nil:
 		return fmt.Sprintf("%s/%d-%d", within("gap", e.Gap.Range), e.Gap.First, e.Gap.Next)
+	case e.Arrivals != nil:
+		return fmt.Sprintf("%s/%d/%s", within("arrivals", e.Arrivals.Range), e.Arrivals.First, e.Run)
+	case e.Account != nil:
+		return fmt.Sprintf("%s/%s/account/%s", e.Gateway, e.Uplink, e.Run)
+	case e.Loss != nil:
+		// A crash may set a count back, so a later run must not replace it.
+		l := e.Loss
+		return fmt.Sprintf("%s/%s/loss/%s/%s/%s/%d/%s", e.Gateway, e.Uplink, url.PathEscape(l.Where), l.Outcome, l.Cause, l.Before, e.Run)
+	case e.Stretch != nil:
+		return fmt.Sprintf("%s/%s/stretch/%s/%s/%d", e.Gateway, e.Uplink, e.Folder, e.Stretch.Reason, e.Stretch.From)
 	}
 	return e.Gateway + "/" + e.Uplink + "/connected"
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // Kafka keeps these for ever, so every later version must write the same keys and read the same values.
@@ -32,6 +34,18 @@ func TestStoredForm(t *testing.T) {
 			"gap/default/telemetry/2/00000000000000ab/10-20",
 			`,"gap":` + where + `,"cause":"set_aside","detail":"why","widened":true,"declared":99}`,
 		},
+		{
+			Entry{Arrivals: &Arrivals{r, []Slot{{10, 20, 98, 99}}}},
+			"arrivals/default/telemetry/2/00000000000000ab/10/R",
+			`,"arrivals":` + where + `,"slots":[{"first":10,"next":20,"from":98,"to":99}]}`,
+		},
+		{Entry{Account: &Account{98, 99}}, "account/R", `,"account":{"started":98,"time":99}`},
+		{
+			Entry{Loss: &Loss{loss.Kind{Where: "stream a/b", Outcome: loss.Lost, Cause: loss.NoRoom}, "a", "b", "t", 98, 99, 5, 7}},
+			"loss/stream%20a%2Fb/lost/no_room/5/R",
+			`,"loss":{"where":"stream a/b","outcome":"lost","cause":"no_room","namespace":"a","stream":"b","topic":"t","first":98,"last":99,"before":5,"count":7}`,
+		},
+		{Entry{Stretch: &Stretch{98, 99, "unclean_stop"}}, "stretch/F/unclean_stop/98", `,"stretch":{"from":98,"to":99,"reason":"unclean_stop"}`},
 	} {
 		e := c.entry
 		e.Version, e.Gateway, e.Uplink, e.Folder, e.Run = 1, "line-1", "cloud", "F", "R"
