@@ -167,7 +167,7 @@ func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error
 	for _, m := range messages {
 		m.QoS, m.Retain = router.AtLeastOnce, true
 	}
-	return wal.Await(h.d.system(c.Namespace).Publish(context.Background(), &router.Publish{Messages: messages}))
+	return wal.Await(h.d.system(c.Namespace).Publish(context.Background(), &router.Publish{Messages: messages, AllOrNothing: true}))
 }
 
 // startPowerFail takes no time to debounce: a false alarm costs only a few commits.

@@ -26,7 +26,7 @@ func (l *ledgerWriter) store(events []ledger.Event) error {
 	if l.d.storage.Store.Volume().Free() < ledgerFloorBytes {
 		return errors.New("the disk is full")
 	}
-	var p router.Publish
+	p := router.Publish{AllOrNothing: true}
 	for _, e := range events {
 		p.Messages = append(p.Messages, &router.Message{
 			Topic: ledger.Prefix + e.Kind, Payload: e.JSON, ContentType: "application/json", Text: true, QoS: router.AtLeastOnce,

@@ -44,8 +44,7 @@ func (r *Router) Forward(p *Publish, h Hop) {
 func (p *Publish) stage(home *Router) error {
 	for depth, staged, planned := 0, 0, 0; depth <= maxHops; depth++ {
 		for ; staged < len(p.deliveries); staged++ {
-			v := p.deliveries[staged]
-			if err := v.to.Stage(p, v.message, v.matched); err != nil {
+			if err := p.stageOne(&p.deliveries[staged]); err != nil {
 				return err
 			}
 		}
@@ -85,12 +84,12 @@ func (p *Publish) planHop(h plannedHop) {
 		_, m.Arrived = r.options.Clock.Stamp()
 	}
 	if h.Target != nil {
-		p.deliveries = append(p.deliveries, delivery{h.Target, m, nil})
+		p.add(h.Target, m, nil).targeted = true
 		return
 	}
 	if m.Retain && r.retainer != nil {
 		p.retainers = append(p.retainers, retaining{r.retainer, r.retainer.Begin()})
-		p.deliveries = append(p.deliveries, delivery{r.retainer, m, nil})
+		p.add(r.retainer, m, nil)
 	}
 	r.addMatches(p, m, nil)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -23,6 +24,15 @@ type Publish struct {
 	After wal.Ticket
 	// Own marks the gateway's reports on itself, which are left out of the Stats.
 	Own bool
+	// AllOrNothing keeps a refused publish from Subscribers too. It is for a batch, and for a sender that
+	// will try again with no Resend, whose tries they would each get.
+	AllOrNothing bool
+	// Retried says that the gateway itself tries again, so a refusal is no loss. Final says that nobody does.
+	Retried, Final bool
+	// Sequence, if set, keeps the publish behind those of its sender that were refused.
+	Sequence *Sequence
+	// Resend, if set, is what TakeServed gave when this publish was last refused.
+	Resend *Served
 
 	write      wal.Write
 	heads      []byte
@@ -31,7 +41,11 @@ type Publish struct {
 	hops       []plannedHop
 	counts     []pendingCount
 	retainers  []retaining
-	reached    bool
+	served     *Served
+	// unawaited counts the records that no ack depends on.
+	unawaited int
+	// short says that some Destination is known to have no room.
+	short, reached bool
 }
 
 // A delivery is one Message at one Destination.
@@ -39,6 +53,33 @@ type delivery struct {
 	to      Destination
 	message *Message
 	matched []*Binding
+	// err is why the Destination has no room for it, if that is known before the write.
+	err error
+	// first and end enclose its records.
+	first, end int32
+	state      deliveryState
+	targeted   bool
+}
+
+type deliveryState uint8
+
+const (
+	due deliveryState = iota
+	// missed is by an Optional Destination that is full, and has yet to be counted.
+	missed
+	done
+)
+
+func (v *delivery) role() Role {
+	if v.targeted {
+		return Required
+	}
+	return roleOf(v.to, v.message)
+}
+
+func (v *delivery) deliver() {
+	v.state = done
+	v.to.Deliver(v.message, v.matched)
 }
 
 // Store is for [Destination.Stage]. It adds a record that holds the prefix and
@@ -47,6 +88,13 @@ func (p *Publish) Store(l *wal.Log, prefix []byte, m *Message) {
 	start := len(p.heads)
 	p.heads = m.AppendHead(append(p.heads, prefix...))
 	p.write.Entries = append(p.write.Entries, wal.Entry{Log: l, Head: p.heads[start:], Body: m.Payload})
+}
+
+// StoreUnawaited is Store for a record that only spares memory, so that its publisher need not
+// wait for the disk. The Log must have an Overflow.
+func (p *Publish) StoreUnawaited(l *wal.Log, prefix []byte, m *Message) {
+	p.Store(l, prefix, m)
+	p.unawaited++
 }
 
 // OrderByTime is for [Destination.Stage]. It gives the publish a later time than any before
@@ -71,9 +119,15 @@ func (p *Publish) Stored() []wal.Entry { return p.write.Entries }
 // Reached reports whether the last accepted publish had any Destination.
 func (p *Publish) Reached() bool { return p.reached }
 
+// TakeServed says who got the last publish, if it found no room and anybody did. A caller that resends calls it after each.
+func (p *Publish) TakeServed() (served *Served) {
+	served, p.served = p.served, nil
+	return served
+}
+
 // Publish routes the Messages. It keeps nothing of them, and returns without
 // waiting for the sync: acknowledge only once the Ticket has succeeded. It may
-// hold the caller back as [wal.Store.Append] does. After an error, nothing is stored.
+// hold the caller back as [wal.Store.Append] does. After an error no Required Destination has them.
 func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, err error) {
 	if err := r.gate.enter(ctx); err != nil {
 		return wal.Ticket{}, err
@@ -85,33 +139,76 @@ func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, er
 		defer func() { r.retainer.End(begun, ticket) }()
 	}
 	if err := r.plan(p); err != nil {
-		r.count(r.options.Refused, p, err)
+		r.countInvalid(p, err)
 		return wal.Ticket{}, err
 	}
 	p.reached = len(p.deliveries) > 0
 	ticket, err = r.storeAll(ctx, p)
-	switch {
-	case err == nil:
-		r.count(&r.published, p, nil)
-		for _, c := range p.counts {
-			c.counter.Add(c.n)
-		}
-	case p.write.Lazy:
-		r.count(r.options.NotStored, p, err)
-	default:
-		r.count(r.options.Refused, p, err)
+	if err != nil {
+		r.noteRefusal(p, err)
 		return ticket, r.conceal(p, err)
 	}
-	for _, v := range p.deliveries {
-		v.to.Deliver(v.message, v.matched)
+	if !p.Own {
+		r.published.Add(uint64(len(p.Messages)))
 	}
-	return ticket, r.conceal(p, err)
+	for _, c := range p.counts {
+		c.counter.Add(c.n)
+	}
+	p.deliverRest()
+	return ticket, nil
+}
+
+// deliverRest hands an accepted publish to those that have yet to get it.
+func (p *Publish) deliverRest() {
+	handed := p.Resend != nil && p.Resend.Accepted
+	for i := range p.deliveries {
+		if v := &p.deliveries[i]; v.state == due && !handed {
+			v.deliver()
+		}
+	}
+}
+
+// outcome is what a refusal means for the Messages.
+func (p *Publish) outcome() loss.Outcome {
+	if p.Final || p.write.Lazy {
+		return loss.Lost
+	}
+	return loss.Refused
+}
+
+// counted reports whether a refusal goes in the account of losses. One that was counted before does not.
+func (p *Publish) counted() bool { return !p.Own && !p.Retried && p.Resend == nil }
+
+func (r *Router) countInvalid(p *Publish, err error) {
+	if p.counted() {
+		r.options.Losses.Counter(r.options.Place, p.outcome(), loss.Invalid).Add(uint64(len(p.Messages)))
+		r.refused.Add(uint64(len(p.Messages)))
+		r.lastCause.Store(new(err))
+	}
+}
+
+func (r *Router) noteRefusal(p *Publish, err error) {
+	count := &r.refused
+	if p.write.Lazy {
+		count = &r.notStored
+		// Its sender cannot be told, so what stores nothing acts on it as if it had been accepted.
+		for i := range p.deliveries {
+			if v := &p.deliveries[i]; v.state == due && v.first == v.end && v.err == nil && !p.AllOrNothing {
+				v.deliver()
+			}
+		}
+	}
+	if !p.Own && !p.Retried {
+		count.Add(uint64(len(p.Messages)))
+		r.lastCause.Store(new(err))
+	}
 }
 
 // plan stamps the Messages and works out where each goes.
 func (r *Router) plan(p *Publish) error {
 	steady, wall := r.options.Clock.Stamp()
-	p.write = wal.Write{Entries: p.write.Entries[:0], Time: steady, Lazy: len(p.Also) == 0, After: p.After}
+	p.write = wal.Write{Entries: p.write.Entries[:0], Time: steady, Lazy: len(p.Also) == 0, After: p.After, Salvage: !p.AllOrNothing}
+	p.short, p.unawaited = false, 0
 	for _, m := range p.Messages {
 		if err := r.options.Limits.Check(m.Topic); err != nil {
 			return err
@@ -119,14 +216,21 @@ func (r *Router) plan(p *Publish) error {
 		m.Arrived = wall
 		p.write.Lazy = p.write.Lazy && m.QoS == AtMostOnce
 		if p.Target != nil {
-			p.deliveries = append(p.deliveries, delivery{p.Target, m, nil})
+			p.add(p.Target, m, nil).targeted = true
 		}
 		if m.Retain && r.retainer != nil {
-			p.deliveries = append(p.deliveries, delivery{r.retainer, m, nil})
+			p.add(r.retainer, m, nil)
 		}
 		r.addMatches(p, m, p.Target)
 	}
 	return nil
+}
+
+func (p *Publish) add(to Destination, m *Message, matched []*Binding) *delivery {
+	p.deliveries = append(p.deliveries, delivery{})
+	v := &p.deliveries[len(p.deliveries)-1]
+	v.to, v.message, v.matched = to, m, matched
+	return v
 }
 
 func (r *Router) addMatches(p *Publish, m *Message, except Destination) {
@@ -138,7 +242,7 @@ func (r *Router) addMatches(p *Publish, m *Message, except Destination) {
 			n++
 		}
 		if o.Destination != except {
-			p.deliveries = append(p.deliveries, delivery{o.Destination, m, rest[:n]})
+			p.add(o.Destination, m, rest[:n])
 		}
 		rest = rest[n:]
 	}
@@ -148,8 +252,45 @@ func (r *Router) storeAll(ctx context.Context, p *Publish) (wal.Ticket, error) {
 	if err := p.stage(r); err != nil {
 		return wal.Ticket{}, err
 	}
-	p.write.Entries = append(p.write.Entries, p.Also...)
-	return r.options.Store.Append(ctx, &p.write)
+	store, w := r.options.Store, &p.write
+	if p.short || p.Resend != nil {
+		return r.storeShort(ctx, p)
+	}
+	w.Entries, w.NoWait = append(w.Entries, p.Also...), true
+	w.Optional = p.unawaited > 0 && p.unawaited == len(w.Entries)
+	if w.Optional {
+		w.After, w.Salvage = wal.Ticket{}, true
+	}
+	ticket, err := store.AppendInOrder(ctx, w)
+	switch {
+	case w.Optional:
+		if err != nil {
+			keepInMemory(w.Entries)
+		}
+		return wal.Ticket{}, nil
+	case err != nil:
+		return r.storeShort(ctx, p)
+	}
+	return ticket, nil
+}
+
+// stageOne has a Destination stage a Message. Its lack of room is noted, and is no error yet.
+func (p *Publish) stageOne(v *delivery) error {
+	if p.Resend != nil && p.Resend.has(v) {
+		v.state = done
+		return nil
+	}
+	v.first = int32(len(p.write.Entries))
+	err := v.to.Stage(p, v.message, v.matched)
+	v.end = int32(len(p.write.Entries))
+	if err == nil && v.first < v.end {
+		err = p.Sequence.blocks(v.to)
+	}
+	if err == nil || !IsShortage(err) {
+		return err
+	}
+	v.err, p.short = err, true
+	return nil
 }
 
 // release lets go of the Messages and Destinations, and of outsized scratch space.
@@ -170,7 +311,7 @@ func (p *Publish) release(ticket wal.Ticket) {
 	}
 	p.heads = emptied(p.heads, keptScratchBytes)
 	p.matches = emptied(p.matches, keptScratchBytes/8)
-	p.deliveries = emptied(p.deliveries, keptScratchBytes/48)
+	p.deliveries = emptied(p.deliveries, keptScratchBytes/80)
 }
 
 func emptied[T any](s []T, keep int) []T {

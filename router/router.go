@@ -21,10 +21,10 @@ import (
 // They may still be called just after a Binding is removed.
 type Destination interface {
 	// Stage says, through [Publish.Store], what to store. It has no other effect,
-	// since the publish may yet be refused. An error refuses it for everyone.
+	// since the publish may yet be refused. An error refuses it, though [IsShortage] only as [Role] says.
 	Stage(p *Publish, m *Message, matched []*Binding) error
 	// Deliver hands over a Message whose publish was accepted, without waiting for
-	// the sync. It also gets a refused one that was sent AtMostOnce.
+	// the sync. It also gets a refused one if its Role says so, or if that was sent AtMostOnce and it stores nothing.
 	Deliver(m *Message, matched []*Binding)
 }
 
@@ -67,8 +67,9 @@ type Options struct {
 	Limits topic.Limits
 	// Memory, if set, counts the Bindings and their filters.
 	Memory *budget.Budget
-	// Refused and NotStored count what the Stats of those names do.
-	Refused, NotStored *loss.Counter
+	// Losses count a refusal at Place, unless a Destination that lacks the Message has a place of its own.
+	Losses *loss.Account
+	Place  string
 }
 
 // A Router routes within one namespace.
@@ -78,8 +79,8 @@ type Router struct {
 
 	gate gate
 
-	published Total
-	lastCause atomic.Pointer[error]
+	published, refused, notStored Total
+	lastCause                     atomic.Pointer[error]
 
 	mu      sync.RWMutex // guards the rest; nothing is taken under it
 	filters topic.Trie[*Binding]
@@ -167,8 +168,8 @@ func (t *Total) Load() uint64 { return t.count.Load() }
 // Stats count Messages from the Router's start.
 type Stats struct {
 	Published uint64
-	// Refused counts those that nobody got. NotStored counts those, sent
-	// AtMostOnce, that only live subscribers got.
+	// Refused counts those that got no ack. NotStored counts those, sent
+	// AtMostOnce, that would have got none.
 	Refused, NotStored uint64
 	// LastCause is why the last of either was not stored.
 	LastCause error
@@ -176,19 +177,9 @@ type Stats struct {
 
 // Stats returns the Router's counts.
 func (r *Router) Stats() Stats {
-	s := Stats{Published: r.published.Load(), Refused: r.options.Refused.Load(), NotStored: r.options.NotStored.Load()}
+	s := Stats{Published: r.published.Load(), Refused: r.refused.Load(), NotStored: r.notStored.Load()}
 	if cause := r.lastCause.Load(); cause != nil {
 		s.LastCause = *cause
 	}
 	return s
-}
-
-func (r *Router) count(counter Counter, p *Publish, cause error) {
-	if p.Own {
-		return
-	}
-	counter.Add(uint64(len(p.Messages)))
-	if cause != nil {
-		r.lastCause.Store(new(cause))
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice-mq/sluice/wal/worker"
@@ -36,7 +37,21 @@ type Write struct {
 	// After refuses the Write if that Ticket has failed. With each Write naming
 	// the last, a sender's messages can never be stored with one missing between.
 	After Ticket
+	// NoWait refuses the Write at once when there is no room.
+	NoWait bool
+	// Optional is NoWait for a Write that nobody waits for. It is also refused by a slow disk, and reclaims nothing.
+	Optional bool
+	// Salvage gives its records to the Overflows of their Logs if the round fails.
+	Salvage bool
+	// Refused is set with an error that one entry caused, to that entry's index.
+	Refused int
 }
+
+// ErrDeleted is the [ErrClosed] of a Log that was deleted.
+var ErrDeleted = fmt.Errorf("%w: the Shard was deleted", ErrClosed)
+
+// optionalWait is how long an Optional Write waits for the committer, before the disk counts as slow.
+const optionalWait = 500 * time.Millisecond
 
 // A Ticket is the outcome of a Write, once it is known. The zero Ticket has
 // succeeded. Tickets resolve in the order in which they were issued.
@@ -85,6 +100,9 @@ func (s *Store) Append(ctx context.Context, w *Write) (Ticket, error) {
 	if len(w.Entries) == 0 {
 		return Ticket{}, nil
 	}
+	if w.Optional && !s.hasSpareRoom(w) {
+		return Ticket{}, ErrFull
+	}
 	var began time.Time
 	for {
 		since, err := s.admit(w)
@@ -101,7 +119,7 @@ func (s *Store) Append(ctx context.Context, w *Write) (Ticket, error) {
 		if began.IsZero() {
 			began = since
 		}
-		if since.IsZero() || time.Since(began) >= s.options.FullWait {
+		if since.IsZero() || w.NoWait || w.Optional || time.Since(began) >= s.options.FullWait {
 			return Ticket{}, err
 		}
 		select {
@@ -120,8 +138,8 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	s.mu.Lock()
 	for gone := s.obstacle(w); gone != nil; gone = s.obstacle(w) {
 		s.mu.Unlock()
-		if !worker.Wait(ctx, gone) {
-			return Ticket{}, time.Time{}, ctx.Err()
+		if err := w.await(ctx, gone); err != nil {
+			return Ticket{}, time.Time{}, err
 		}
 		s.mu.Lock()
 	}
@@ -130,9 +148,14 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		return Ticket{}, time.Time{}, fmt.Errorf("an earlier message was not stored: %w", r.err)
 	}
 	for i := range w.Entries {
-		if l := w.Entries[i].Log; s.closed || l.deleted {
+		switch l := w.Entries[i].Log; {
+		case s.closed:
 			return Ticket{}, time.Time{}, ErrClosed
-		} else if l.at().durable && s.failure != nil {
+		case l.deleted:
+			w.Refused = i
+			return Ticket{}, time.Time{}, ErrDeleted
+		case l.at().durable && s.failure != nil:
+			w.Refused = i
 			return Ticket{}, s.failing.mark(), writerError{s.failure}
 		}
 	}
@@ -156,7 +179,11 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		}
 		joined := l.batch != nil && l.lastWrite == r.writes
 		b := s.join(r, l)
-		if shared != nil {
+		overflows := l.overflow.Load() != nil
+		if overflows && w.Salvage {
+			b.salvage = append(b.salvage, b.Count)
+		}
+		if shared != nil && !overflows { // what may be salvaged must outlast the write
 			b.addLater(shared[i], s.time)
 		} else {
 			b.add(e, s.time, joined)
@@ -173,6 +200,27 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		s.wake.Send()
 	}
 	return Ticket{r}, time.Time{}, nil
+}
+
+// hasSpareRoom reports whether a Write would be admitted with no Reclaim.
+func (s *Store) hasSpareRoom(w *Write) bool {
+	return !slices.ContainsFunc(w.Entries, func(e Entry) bool {
+		q := e.Log.quota.Load()
+		return q != nil && (!q.fits(w.bytesUnder(q)) || !s.volume.fitsAsMeasured(e.size()))
+	})
+}
+
+// await waits for an obstacle to go.
+func (w *Write) await(ctx context.Context, gone <-chan struct{}) error {
+	if w.Optional {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, optionalWait)
+		defer cancel()
+	}
+	if !worker.Wait(ctx, gone) {
+		return ctx.Err()
+	}
+	return nil
 }
 
 // share copies the Entries, with one copy of a Body that several in a row have, so that

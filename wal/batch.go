@@ -24,6 +24,8 @@ type Batch struct {
 	// later holds the records of one Write that follow the frames, and laterBytes is their size.
 	later      []timedEntry
 	laterBytes int64
+	// salvage has the indexes of the records that go to the Log's Overflow if the round fails.
+	salvage []int
 }
 
 type timedEntry struct {
@@ -101,7 +103,7 @@ func (p *batchPool) put(b *Batch) {
 	if p.bytes+cap(b.frames) > spareBatchBytes {
 		return
 	}
-	*b = Batch{frames: b.frames[:0], Peers: b.Peers[:0]}
+	*b = Batch{frames: b.frames[:0], Peers: b.Peers[:0], salvage: b.salvage[:0]}
 	p.spare = append(p.spare, b)
 	p.bytes += cap(b.frames)
 }

@@ -181,6 +181,7 @@ func (s *Store) write(r *round) error {
 }
 
 func (s *Store) fail(r *round, err error) {
+	s.salvaging.Lock()
 	s.mu.Lock()
 	behind := s.detach()
 	s.failure, s.stats.LastCause = err, err
@@ -203,6 +204,9 @@ func (s *Store) fail(r *round, err error) {
 		}
 	}
 	s.mu.Unlock()
+	r.salvage()
+	behind.salvage()
+	s.salvaging.Unlock()
 	s.failing.mark()
 	s.finish(r)
 	s.finish(behind)

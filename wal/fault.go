@@ -42,6 +42,14 @@ func (s *Store) RetryTrims() {
 	s.volume.NoteOutcome("old records cannot be removed, so their space is not freed", first)
 }
 
+// ForWriter gives an error of [Store.Err] as a writer may be told it.
+func ForWriter(err error) error {
+	if errors.Is(err, ErrFailed) {
+		return writerError{err}
+	}
+	return err
+}
+
 // A writerError is a failure of the disk as a writer is told it. The file that failed may be
 // another namespace's, so only [Store.Err] and [Stats] name it.
 type writerError struct{ cause error }

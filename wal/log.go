@@ -20,6 +20,7 @@ type Log struct {
 	name      string
 	placement atomic.Pointer[placement]
 	quota     atomic.Pointer[Quota]
+	overflow  atomic.Pointer[Overflow]
 	// backedUp is when a Remote ran out of room.
 	backedUp stall
 	// trimming keeps a Trim from falling between two placements.

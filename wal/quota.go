@@ -256,6 +256,7 @@ func (s *Store) release(entries []Entry) {
 func (s *Store) admit(w *Write) (since time.Time, err error) {
 	for i := range w.Entries {
 		if since, err = reserve(w, &w.Entries[i]); err != nil {
+			w.Refused = i
 			s.release(w.Entries[:i+1])
 			break
 		}

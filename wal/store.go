@@ -66,6 +66,9 @@ type Store struct {
 	workers    sync.WaitGroup
 	failing    stall
 	turns      atomic.Uint64
+	// salvaging orders what Overflows are given, and guards overflowing, the Logs that have one. It is taken before mu.
+	salvaging   sync.Mutex
+	overflowing []*Log
 	// opening orders the making and deleting of Logs, and is taken before mu.
 	opening sync.Mutex
 	// Guarded by opening, as is options.Ends, and by the Log's name. move.go explains them.

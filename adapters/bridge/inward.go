@@ -110,7 +110,7 @@ func (s *session) store(d *wire.Packet, r *pendingAck) (err error) {
 	if len(p.Messages) == 0 {
 		return nil
 	}
-	p.After = s.lastTicket
+	p.After, p.AllOrNothing = s.lastTicket, d.FixedHeader.Qos > 0
 	if d.FixedHeader.Qos == 0 {
 		p.After = wal.Ticket{}
 	}

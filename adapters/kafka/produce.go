@@ -336,6 +336,7 @@ func (p *batchWrite) publishPart(part *router.Publish, done int32, by *producer)
 		after.offset = p.log.Bounds().Next // at the least
 	}
 	part.Target, part.Shard, part.After, part.Also = p.stream, int(p.partition), p.ticket, nil
+	part.AllOrNothing = p.qos > router.AtMostOnce // a producer tries a batch again and again
 	if by != nil {
 		part.Also = []wal.Entry{by.entry(p.batch.ProducerEpoch, after)}
 	}

@@ -59,8 +59,9 @@ type conn struct {
 	inAliases map[uint16]string
 	will      *will
 	// lastTicket is that of an MQTT 3 client's last publish. It learns of a failure
-	// only by being disconnected, so nothing that it sent after one may be stored.
+	// only by the lack of an ack, so nothing that it sent after one may be stored.
 	lastTicket wal.Ticket
+	withheld   withholding
 	// transactions is nil until the client has to do with one.
 	transactions *transaction.Transactor
 	// acked says that the window has opened since the writer was last told.
@@ -86,6 +87,8 @@ type negotiated struct {
 	noReasons bool
 	// verbatim says that the client is a Sluice bridge or the SDK, which take any text that MQTT allows.
 	verbatim bool
+	// assignedID says that the client gave no id.
+	assignedID bool
 }
 
 func (s *Server) newConn(socket *listen.Conn) listen.Handler {
@@ -195,7 +198,7 @@ func (c *conn) leave() {
 	if c.transactions != nil {
 		c.transactions.Close()
 	}
-	if c.will != nil {
+	if c.will != nil && !errors.Is(context.Cause(c.ctx), errResend) { // its client is alive, and about to be back
 		disconnect.WillBytes = len(c.will.stored)
 		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
 	}

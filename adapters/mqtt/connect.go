@@ -151,7 +151,7 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 		return nil, refusal(codeBadClientID, "the client id is empty; give one, or use MQTT 3.1.1 with a clean session")
 	case c.id == "":
 		c.id = "auto" + rand.Text()[:19] // within what every broker must accept
-		granted.AssignedClientID = c.id
+		granted.AssignedClientID, c.assignedID = c.id, true
 	}
 	switch {
 	case asked.AuthenticationMethod != "":

@@ -222,6 +222,7 @@ func (c *conn) pull() {
 func (c *conn) expired(m *router.Message) bool { return m.Expires != 0 && m.Expired(c.now()) }
 
 func (c *conn) putLive(l *outgoing) {
+	c.noteSent(l.message.Topic, math.MaxInt64)
 	if l.grant.QoS > router.AtMostOnce {
 		l.id = c.freeID()
 	}
@@ -268,7 +269,7 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 		return session.Later
 	}
 	l := outgoing{message: &m.Message, grant: &m.Grant, again: m.Again}
-	if l.id = c.storedID(m.Seq); l.id == 0 {
+	if l.id = c.storedID(m); l.id == 0 {
 		return session.Later
 	}
 	if len(m.Payload) > bulkBytes {
@@ -281,6 +282,8 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 		return session.Skipped
 	}
 	c.addInflight(l.id, inflight{qos: m.Grant.QoS, seq: m.Seq})
+	m.PacketID = l.id
+	c.noteSent(m.Topic, m.Arrived)
 	return session.Sent
 }
 

@@ -85,11 +85,13 @@ func (c *conn) freeID() uint16 {
 }
 
 // storedID returns the id for a Message from the Session, or 0 if that is not free yet.
-func (c *conn) storedID(seq uint64) uint16 {
-	if !c.session.Persistent() {
+func (c *conn) storedID(m *session.Stored) uint16 {
+	id := uint16(1 + m.Seq%storedIDs)
+	if !c.session.Persistent() || m.InMemory && m.PacketID == 0 {
 		return c.freeID()
+	} else if m.InMemory {
+		id = m.PacketID
 	}
-	id := uint16(1 + seq%storedIDs)
 	if _, used := c.unacked[id]; used {
 		return 0
 	}
@@ -129,7 +131,7 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 	var ticket wal.Ticket
 	switch {
 	case f.released:
-		if ticket, err = c.session.Complete(c.ctx, id); err != nil {
+		if ticket, err = c.session.Complete(id); err != nil {
 			return err
 		}
 	case f.source != nil:
@@ -149,7 +151,7 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 
 // release answers PUBREC, once it is on flash that the Message must not be sent again.
 func (c *conn) release(id uint16, f inflight) error {
-	ticket, err := c.session.Release(c.ctx, f.seq, id)
+	ticket, err := c.session.Release(f.seq, id)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,8 @@ var arrivals = sync.Pool{New: func() any {
 func (a *arrival) release() {
 	a.packet = packets.Packet{}
 	a.message = router.Message{}
+	a.publish.After, a.publish.Sequence, a.publish.Resend = wal.Ticket{}, nil, nil
+	a.publish.TakeServed()
 	arrivals.Put(a)
 }
 
@@ -43,7 +45,7 @@ func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 	a := arrivals.Get().(*arrival)
 	r, err := c.route(h, body, a)
 	a.release()
-	if err != nil || h.Qos == 0 {
+	if err != nil || h.Qos == 0 || r.kind == 0 {
 		return err
 	}
 	if c.version < v5 && r.ticket != (wal.Ticket{}) {
@@ -52,7 +54,7 @@ func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 	return c.reply(r)
 }
 
-// route publishes, and returns the reply or else why the connection must end.
+// route publishes, and returns the reply or else why the connection must end. A reply with no kind is withheld.
 func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, err error) {
 	pk, m := &a.packet, &a.message
 	if err := decodePublish(c.version, h, body, pk); err != nil {
@@ -72,13 +74,20 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 	if seconds := pk.Properties.MessageExpiryInterval; seconds > 0 {
 		m.Expires = c.now() + int64(seconds)*1e6
 	}
-	a.publish.After = c.lastTicket
 	r = reply{kind: packets.Puback, id: pk.PacketID, bytes: int32(len(body))}
+	a.publish.AllOrNothing = c.version == v5 && m.QoS == router.ExactlyOnce // it is told no, and must not be delivered twice
+	cannotRefuse := c.version < v5 && m.QoS > router.AtMostOnce
+	if cannotRefuse {
+		c.identifyPublish(a, body, h.Dup, &r)
+	}
 	if m.QoS == router.ExactlyOnce {
 		r.kind = packets.Pubrec
 		r.ticket, err = c.publishOnce(a)
 	} else {
 		r.ticket, err = c.publish(a)
+	}
+	if cannotRefuse {
+		r.noteServed(a)
 	}
 	if err != nil {
 		err = c.refusePublish(err, h.Qos, pk.TopicName, &r)
@@ -89,13 +98,23 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 // refusePublish puts the error in the reply, or returns it if it ends the connection.
 func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 	c.socket.Counts.Refused.Add(1)
-	why := explain(err)
+	why, cannotRefuse := explain(err), c.version < v5 && qos > 0
+	var tries uint8
+	if cannotRefuse {
+		tries = c.expectResend(r, false)
+	}
 	switch {
 	case c.ctx.Err() != nil, why.code == codeReceiveMaximum:
 		return err
+	case cannotRefuse && router.IsShortage(err):
+		r.kind = 0
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.withhold(tries)
+		return nil
 	case name == "":
 		return refusal(codeProtocol, "a PUBLISH has neither a topic nor a Topic Alias")
-	case errors.Is(err, topic.ErrInvalid) && (qos == 0 || topic.Check(name) != nil), qos > 0 && c.version < v5:
+	case errors.Is(err, topic.ErrInvalid) && (qos == 0 || topic.Check(name) != nil), cannotRefuse:
 		return err
 	case why.code == codeBadFilter: // which no PUBACK may have
 		why.code = codeBadTopic
@@ -151,7 +170,12 @@ func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {
 
 func (c *conn) onPubrel(id uint16) error {
 	known, ticket, err := c.session.ReleaseReceipt(c.ctx, id)
-	if err != nil {
+	if errors.Is(err, wal.ErrFailed) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.withholdForDisk(0)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	r := reply{kind: packets.Pubcomp, id: id, ticket: ticket}

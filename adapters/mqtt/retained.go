@@ -179,7 +179,7 @@ func (c *conn) releaseIDs(d *pendingRetained) {
 	for _, r := range d.Rows {
 		if r.QoS == router.ExactlyOnce {
 			c.mu.Unlock()
-			ticket, err := c.session.Release(c.server.Context(), session.NoSeq, r.ID)
+			ticket, err := c.session.Release(session.NoSeq, r.ID)
 			c.mu.Lock()
 			if err != nil {
 				c.endLocked(err)

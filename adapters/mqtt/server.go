@@ -78,6 +78,7 @@ type tenant struct {
 	namespace *namespace.Namespace
 	sessions  *session.Store
 	streams   *stream.Set
+	resends   *resends
 	// invalid counts the publishes that never reached the router, and expired the deliveries that waited too long.
 	invalid, expired *loss.Counter
 	// published is the reporter's.
@@ -121,6 +122,7 @@ func (s *Server) PrepareNamespaces(all ...*namespace.Namespace) (commit, abandon
 	return func() {
 		for _, t := range added {
 			t.sessions.Start()
+			t.resends.restore()
 			namespace.Attach(t.namespace, t)
 		}
 	}, abandon, nil
@@ -134,6 +136,7 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	sessions, err := session.Open(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
 	return &tenant{
 		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
+		resends: &resends{namespace: n, byClient: map[clientKey]*clientResends{}},
 		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Lost, loss.Expired),
 	}, err
 }
@@ -154,6 +157,7 @@ func (s *Server) Close() {
 	s.running.Wait()
 	for _, t := range s.allTenants() {
 		t.sessions.Close()
+		t.resends.save()
 	}
 }
 

@@ -120,8 +120,12 @@ func TestSessionLimits(t *testing.T) {
 	r.connect(v5, "s", persistent).subscribe("a", 1).leave()
 	want(t, "code", r.try(v5, "second", persistent).connack.ReasonCode, codeQuota)
 	payloads := numbered(0, 50, 1000)
-	for _, payload := range payloads {
+	for i, payload := range payloads {
 		r.Send("a", payload)
+		r.Until("the session has heard of it", func() bool {
+			stats := r.server.SessionStats()
+			return int(stats.Waiting)+int(stats.Dropped) > i
+		})
 	}
 	dropped := r.server.SessionStats().Dropped
 	if dropped == 0 {

@@ -61,9 +61,11 @@ func (s *Server) publisher(h *access.Handle, stored []byte) session.Will {
 			m.Expires = h.Namespace().Storage().Clock.Now() + int64(seconds)*1e6
 		}
 		if err == nil {
-			_, err = h.Publish(context.Background(), &router.Publish{Messages: []*router.Message{&m}})
+			_, err = h.Publish(context.Background(), &router.Publish{Messages: []*router.Message{&m}, Final: true})
 		}
-		if err != nil {
+		if router.IsShortage(err) {
+			s.Complain("a will reached its subscribers, and was not stored", "client", listen.Clip(m.Sender), "cause", err)
+		} else if err != nil {
 			s.Complain("a will was not published", "client", listen.Clip(m.Sender), "cause", err)
 		}
 	}

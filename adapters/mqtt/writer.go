@@ -9,6 +9,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -26,6 +27,9 @@ const (
 type reply struct {
 	ticket wal.Ticket
 	detail *detail
+	// arrived and checksum are those of an MQTT 3 publish, by which its resend is known.
+	arrived  int64
+	checksum uint32
 	// bytes is the size of what it answers.
 	bytes      int32
 	id         uint16
@@ -39,6 +43,9 @@ type detail struct {
 	properties []byte
 	// codes are those of a SUBACK or an UNSUBACK.
 	codes []byte
+	// served says who has an MQTT 3 publish that found no room, and tries how often it was refused before.
+	served *router.Served
+	tries  uint8
 }
 
 type buffer struct {
@@ -151,18 +158,18 @@ func (c *conn) answer() (next wal.Ticket, waits bool) {
 	}
 	var good wal.Ticket
 	for ; c.replies.len() > 0 && !c.full(); c.replies.pop() {
-		r := c.replies.first()
+		r, send := c.replies.first(), true
 		if r.ticket != good && !c.mute {
 			if !r.ticket.Resolved() {
 				return r.ticket, true
 			}
 			if err := r.ticket.Wait(); err != nil {
-				c.fail(r, err)
+				send = c.fail(r, err)
 			} else {
 				good = r.ticket
 			}
 		}
-		if !c.mute {
+		if send && !c.mute {
 			out := c.buffer()
 			out.b = c.appendReply(out.b, r)
 			c.socket.Counts.PacketsSent.Add(1)
@@ -175,19 +182,24 @@ func (c *conn) answer() (next wal.Ticket, waits bool) {
 	return wal.Ticket{}, false
 }
 
-// fail turns a reply into a refusal, or ends the connection if it cannot be one.
-func (c *conn) fail(r *reply, err error) {
+// fail deals with a reply whose write has failed, and reports whether it is still to be sent.
+func (c *conn) fail(r *reply, err error) (send bool) {
 	publish := r.kind == packets.Puback || r.kind == packets.Pubrec
 	if publish {
 		c.socket.Counts.Refused.Add(1)
 	}
-	if publish && c.version == v5 {
+	switch {
+	case publish && c.version == v5:
 		why := explain(err)
 		r.code, r.detail = why.code, &detail{reason: why.text}
-		return
+	case publish:
+		c.withholdForDisk(c.expectResend(r, true))
+		return false
+	case r.kind == packets.Pubcomp: // or a power cut could have the id's next Message taken for a repeat
+		c.withholdForDisk(0)
+		return false
 	}
-	c.mute = true
-	c.endLocked(err)
+	return true // the Session goes on from memory, and stores its change once the disk works
 }
 
 // flush writes what has been put out. The caller holds mu, which it lets go of meanwhile.

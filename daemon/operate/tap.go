@@ -37,6 +37,8 @@ type tap struct {
 	bytes   int
 }
 
+func (*tap) Role(*router.Message) router.Role { return router.Subscriber }
+
 func (*tap) Stage(*router.Publish, *router.Message, []*router.Binding) error { return nil }
 
 func (t *tap) Deliver(m *router.Message, _ []*router.Binding) {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
-	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/topic"
 )
@@ -37,10 +36,9 @@ type Namespace struct {
 // New returns a Namespace with no Destinations. It stores nothing, and needs no Close until it has some.
 func New(st *storage.Storage, name string, limits topic.Limits) *Namespace {
 	n := &Namespace{name: name, run: rand.Text()[:12], storage: st, feeds: feeds{open: map[uint64]*guardedFeed{}}}
-	where := Qualified(name, "publishers")
 	n.router = router.New(router.Options{
 		Store: st.Store, Clock: st.Clock, Limits: limits,
-		Refused: st.Losses.Counter(where, loss.Refused, loss.NoRoom), NotStored: st.Losses.Counter(where, loss.Lost, loss.NoRoom),
+		Losses: &st.Losses, Place: Qualified(name, "publishers"),
 	})
 	n.parts.Store(new([]any))
 	return n

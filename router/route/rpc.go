@@ -67,6 +67,8 @@ type replies struct {
 	awaited map[string]chan *router.Message // by correlation data
 }
 
+func (*replies) Role(*router.Message) router.Role { return router.Subscriber }
+
 func (*replies) Stage(*router.Publish, *router.Message, []*router.Binding) error { return nil }
 
 func (r *replies) Deliver(m *router.Message, _ []*router.Binding) {
@@ -106,7 +108,7 @@ func (r *Route) call(ctx context.Context, o *RPC, request router.Message) (*rout
 	for range o.Retries + 1 {
 		// A request that waits in a Queue is of no use once it is given up on.
 		request.Expires = r.storage.Clock.Now() + o.Timeout.Microseconds()
-		if _, err := access.System(r.home).Publish(ctx, &router.Publish{Messages: []*router.Message{&request}}); err != nil {
+		if _, err := access.System(r.home).Publish(ctx, &router.Publish{Messages: []*router.Message{&request}, AllOrNothing: true}); err != nil {
 			return nil, err
 		}
 		select {

@@ -47,7 +47,7 @@ type Disconnect struct {
 }
 
 // Attach gives the Client its Session, evicting any other that has it, and waits
-// for what that changes to be on flash. It refuses another account's Session, and
+// for what that changes to be on flash, unless the disk has failed. It refuses another account's Session, and
 // leaves that as it is.
 func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, resumed bool, err error) {
 	if err := k.lockVacant(ctx, c.ID, func(s *Session) error { return s.check(h) }); err != nil {
@@ -83,8 +83,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 	ticket, stored := k.apply(changes...)
 	k.changing.Unlock()
 	will.publish()
-	stored = wal.Await(ticket, stored)
-	// A failing disk does not keep a client from a Session that is already on it.
+	stored = unlessDiskFailed(wal.Await(ticket, stored))
 	if err == nil && stored != nil && !resumed {
 		s.Detach(Disconnect{})
 		err = stored
@@ -119,9 +118,8 @@ func (k *Store) lockVacant(ctx context.Context, id string, allow func(*Session) 
 	}
 }
 
-// apply stores changes. It takes no context, because memory has changed already.
 func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
-	return k.storage.Control.Apply(context.Background(), changes...)
+	return k.facts.save(false, changes...)
 }
 
 // begin makes a new Session. The caller holds changing.
@@ -163,9 +161,10 @@ func (s *Session) Detach(d Disconnect) {
 	k := s.store
 	k.changing.Lock()
 	s.client.Store(nil)
+	k.overflow.rewind(s)
 	if !s.persistent || d.Expiry == 0 {
 		s.countEnd()
-		_, _ = k.apply(s.end()...) // what is left on a failing disk expires later
+		_, _ = k.apply(s.end()...) // or else once the disk works
 	} else {
 		s.record.Expiry, s.record.Left, s.record.Note = d.Expiry.Microseconds(), k.storage.Clock.Now(), d.Note
 		if d.Will != nil && d.WillDelay > 0 {
@@ -258,6 +257,7 @@ func (s *Session) forget() (changes []control.Change) {
 	k.mu.Lock()
 	delete(k.byNumber, s.number)
 	k.mu.Unlock()
+	k.overflow.forget(s)
 	if s.persistent {
 		k.persistent--
 		s.mu.Lock()

@@ -145,6 +145,10 @@ type Stored struct {
 	Seq uint64
 	// Again says that an earlier Client may have been sent it.
 	Again bool
+	// InMemory says that the disk could not take it. Its PacketID is then the one that
+	// it was last sent with, if it was, and send sets it.
+	InMemory bool
+	PacketID uint16
 }
 
 // A Verdict is what a Client did with a Stored.
@@ -176,6 +180,9 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 		s.offerWithheld()
 	}
 	from, at, blocked := s.due(), s.place, s.blocked
+	if from == NoSeq {
+		s.store.overflow.read(s, send)
+	}
 	s.mu.Unlock()
 	if from == NoSeq || blocked {
 		return false, nil
@@ -205,7 +212,7 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 	}
 	s.pass(end)
 	next := s.due()
-	return next != NoSeq && next != from, nil
+	return next != from && (next != NoSeq || !k.overflow.Empty()), nil
 }
 
 // offer gives send the entry that is due, and reports whether to go on. The caller holds mu.

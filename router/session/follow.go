@@ -18,7 +18,12 @@ type tail struct {
 
 // followAll is the step of the follower.
 func (k *Store) followAll(ctx context.Context, _ bool) error {
-	_, err := k.follow(ctx)
+	var err error
+	if k.overflow.Empty() {
+		_, err = k.follow(ctx)
+	} else {
+		err = k.overflow.followThenOffer(ctx)
+	}
 	if k.crowded() {
 		k.maintainer.Wake()
 	}

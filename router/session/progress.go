@@ -1,7 +1,6 @@
 package session
 
 import (
-	"context"
 	"encoding/binary"
 	"slices"
 
@@ -74,6 +73,10 @@ func (p *progress) settle(seq uint64) {
 
 // Settle ends the delivery of a Message that Read gave.
 func (s *Session) Settle(seq uint64) {
+	if isKept(seq) {
+		s.store.overflow.settle(s, seq)
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.settle(seq)
@@ -83,9 +86,12 @@ func (s *Session) Settle(seq uint64) {
 const NoSeq = ^uint64(0)
 
 // Release settles a Message sent ExactlyOnce, and notes its id until Complete.
-// Tell the client once the Ticket has succeeded.
-func (s *Session) Release(ctx context.Context, seq uint64, id uint16) (wal.Ticket, error) {
-	return s.step(ctx, false, func() {
+// Tell the client once the Ticket has resolved.
+func (s *Session) Release(seq uint64, id uint16) (wal.Ticket, error) {
+	if isKept(seq) {
+		s.store.overflow.settle(s, seq)
+	}
+	return s.step(false, func() {
 		s.settle(seq)
 		if !slices.Contains(s.released, id) {
 			s.released = append(s.released, id)
@@ -95,8 +101,8 @@ func (s *Session) Release(ctx context.Context, seq uint64, id uint16) (wal.Ticke
 
 // Complete forgets a released id. It may be used again once the Ticket has
 // succeeded, or else a power cut could have its next Message released too.
-func (s *Session) Complete(ctx context.Context, id uint16) (wal.Ticket, error) {
-	return s.step(ctx, true, func() {
+func (s *Session) Complete(id uint16) (wal.Ticket, error) {
+	return s.step(true, func() {
 		s.released = slices.DeleteFunc(s.released, func(r uint16) bool { return r == id })
 	})
 }
@@ -108,7 +114,7 @@ func (s *Session) Released() []uint16 {
 	return slices.Clone(s.released)
 }
 
-func (s *Session) step(ctx context.Context, lazy bool, change func()) (wal.Ticket, error) {
+func (s *Session) step(lazy bool, change func()) (wal.Ticket, error) {
 	s.stepping.Lock()
 	defer s.stepping.Unlock()
 	s.mu.Lock()
@@ -118,8 +124,8 @@ func (s *Session) step(ctx context.Context, lazy bool, change func()) (wal.Ticke
 		s.mu.Unlock()
 		return wal.Ticket{}, nil
 	}
-	st := s.store.storage
-	entry := st.Control.Entry(control.Change{Key: s.key(progressKey), Value: s.encode()})
+	stored := control.Change{Key: s.key(progressKey), Value: s.encode()}
 	s.mu.Unlock()
-	return st.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{entry}, Lazy: lazy})
+	ticket, err := s.store.facts.save(lazy, stored)
+	return ticket, unlessDiskFailed(err)
 }

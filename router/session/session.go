@@ -78,7 +78,7 @@ func (s *Session) Keep(d *subscription.Delivery, label []byte) ([]byte, bool) {
 	// Once one Message is on disk the next follows it there, to keep their order.
 	if !s.persistent && s.offered.Load() <= s.taken.Load() {
 		c := s.client.Load()
-		// A disk in trouble must not refuse publishers for the sake of a slow subscriber.
+		// While the disk is in trouble, what memory there is goes to the persistent Sessions.
 		if c == nil || !(*c).Lagging(d) || s.store.storage.Store.Err() != nil {
 			return label, false
 		}
@@ -108,14 +108,16 @@ func (s *Session) countDamaged(n int) { s.store.CountLoss(s.id, loss.Damaged, n)
 func (s *Session) Resending() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.resend) > 0
+	_, inMemory := s.store.overflow.waiting(s)
+	return len(s.resend) > 0 || inMemory
 }
 
 // Waiting counts the stored Messages that the Session has yet to settle.
 func (s *Session) Waiting() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.count + int64(len(s.open))
+	inMemory, _ := s.store.overflow.waiting(s)
+	return s.count + int64(len(s.open)+inMemory)
 }
 
 // maintain hands the state what has changed, and forgets Messages that never came.
@@ -128,7 +130,7 @@ func (s *Session) maintain() {
 	}
 	offered := s.offered.Load()
 	s.quiet++
-	if offered != s.lastOffered || len(s.runs) > 0 {
+	if offered != s.lastOffered || len(s.runs) > 0 || !s.store.overflow.Empty() {
 		s.lastOffered, s.quiet = offered, 0
 	} else if s.quiet == quietTicks {
 		s.taken.Store(offered)

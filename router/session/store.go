@@ -8,7 +8,7 @@
 // their first sequence numbers, so that nobody pins the first.
 //
 // Locks are taken in this order: Store.changing, Store.compacting,
-// Store.following, Store.archiving, Store.mu, Session.mu, and then the Client's.
+// Store.following, Store.archiving, Store.mu, Session.mu, overflow.mu, and then the Client's.
 package session
 
 import (
@@ -69,6 +69,8 @@ type Store struct {
 	log       *wal.Log
 	quota     *wal.Quota
 	readers   chan *reader
+	overflow  overflow
+	facts     facts
 
 	follower, maintainer *worker.Worker
 	// timers counts those of Sessions that have fired and not yet finished.
@@ -126,6 +128,7 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 		k.readers <- new(reader)
 	}
 	k.initLosses()
+	k.overflow.store, k.facts.storage = k, st
 	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
 	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
 	recent, generations := k.findShards()
@@ -137,14 +140,19 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	if err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
-	k.hub = subscription.NewHub(func(p *router.Publish, label []byte, m *router.Message) {
+	k.hub = subscription.NewHub(func(p *router.Publish, label []byte, m *router.Message, persistent bool) {
 		var small [128]byte
-		p.Store(k.log, uvarint.AppendSized(small[:0], label), m)
+		if prefix := uvarint.AppendSized(small[:0], label); persistent {
+			p.Store(k.log, prefix, m)
+		} else {
+			p.StoreUnawaited(k.log, prefix, m)
+		}
 	})
 	if err := k.restore(); err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
 	k.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "the sessions' Shard", MaxBytes: k.recentLimit(), Reclaim: k.reclaim}, k.log)
+	k.log.SetOverflow(&k.overflow)
 	d := new(directory)
 	d.store.Store(k)
 	namespace.Attach(n, d).store.Store(k)
@@ -173,6 +181,10 @@ func (k *Store) maintain(ctx context.Context, tick bool) error {
 		for _, s := range k.all() {
 			s.maintain()
 		}
+		k.facts.maintain()
+	}
+	if !k.overflow.Empty() && k.overflow.Flush() != nil {
+		k.follower.Wake() // in case it last found a round under way, which then failed
 	}
 	for again := true; again && ctx.Err() == nil; {
 		k.compacting.Lock()
@@ -288,6 +300,7 @@ func (k *Store) Close() {
 	for _, s := range k.all() {
 		s.unbindAll()
 	}
+	k.log.SetOverflow(nil)
 	k.quota.Close()
 	if k.archive.quota != nil {
 		k.archive.quota.Close()
@@ -313,5 +326,6 @@ func (k *Store) stop() {
 	k.follower.Stop()
 	k.maintainer.Stop()
 	k.timers.Wait()
+	k.overflow.close()
 	k.reportLosses()
 }

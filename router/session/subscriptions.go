@@ -52,7 +52,7 @@ func (all *subscriptions) has(name string) bool {
 }
 
 // Subscribe starts a Subscription, or replaces its namesake with no gap. Confirm
-// it once the Ticket has succeeded.
+// it once the Ticket has resolved.
 func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err error) {
 	k := s.store
 	switch {
@@ -67,17 +67,14 @@ func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err 
 	if replaced, err = s.bind(sub); err != nil || !s.persistent {
 		return replaced, t, err
 	}
-	if t, err = k.apply(control.SetJSON(s.key(subscriptionKey+sub.Name), sub)); err != nil && !replaced {
-		s.unbind(sub.Name)
-	}
-	return replaced, t, err
+	t, err = k.apply(control.SetJSON(s.key(subscriptionKey+sub.Name), sub))
+	return replaced, t, unlessDiskFailed(err)
 }
 
-// Unsubscribe ends a Subscription. Confirm it once the Ticket has succeeded.
+// Unsubscribe ends a Subscription. Confirm it once the Ticket has resolved.
 func (s *Session) Unsubscribe(name string) (existed bool, t wal.Ticket, err error) {
 	if s.persistent {
-		// It is written even if there is none, since an earlier try may have failed.
-		if t, err = s.store.apply(control.Change{Key: s.key(subscriptionKey + name)}); err != nil {
+		if t, err = s.store.apply(control.Change{Key: s.key(subscriptionKey + name)}); unlessDiskFailed(err) != nil {
 			return false, t, err
 		}
 	}

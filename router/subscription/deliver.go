@@ -49,7 +49,7 @@ func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Bind
 	}
 	d := newDelivery(m)
 	defer d.release()
-	label := d.label[:0]
+	label, awaited := d.label[:0], false
 	for rest := byRecipient(matched); len(rest) > 0; {
 		var recipient []*router.Binding
 		recipient, rest = nextRecipient(rest)
@@ -62,18 +62,24 @@ func (h *Hub) Stage(p *router.Publish, m *router.Message, matched []*router.Bind
 		if label, taken = to.subscriber.sink.Keep(d, label); taken {
 			clear(recipient)
 		}
-		// A group's choice has a record of its own, so no record names a Subscriber twice.
-		if to.group != nil && len(label) > before {
-			h.store(p, label[before:], m)
+		switch {
+		case len(label) == before:
+		case to.group != nil: // its choice has a record of its own, so no record names a Subscriber twice
+			h.store(p, label[before:], m, to.subscriber.sink.Persistent())
 			label = label[:before]
+		case !awaited:
+			awaited = to.subscriber.sink.Persistent()
 		}
 	}
 	d.label = label
 	if len(label) > 0 {
-		h.store(p, label, m)
+		h.store(p, label, m, awaited)
 	}
 	return nil
 }
+
+// Role implements [router.HasRole].
+func (*Hub) Role(*router.Message) router.Role { return router.Subscriber }
 
 // Deliver implements [router.Destination].
 func (*Hub) Deliver(m *router.Message, matched []*router.Binding) {

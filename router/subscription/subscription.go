@@ -35,6 +35,8 @@ type Sink interface {
 	Keep(d *Delivery, label []byte) (longer []byte, taken bool)
 	// Online reports whether anyone is there to read. A group prefers those who are.
 	Online() bool
+	// Persistent reports whether what it keeps must outlast a power cut, so that the ack waits for it.
+	Persistent() bool
 }
 
 // A Binder binds filters with an account's rights.
@@ -42,10 +44,13 @@ type Binder interface {
 	Bind(d router.Destination, filter string, data any) (*router.Binding, error)
 }
 
+// A StoreFunc stages a Message for the Sinks that its label names, and is told whether any is Persistent.
+type StoreFunc func(p *router.Publish, label []byte, m *router.Message, persistent bool)
+
 // A Hub is one Destination for many Subscribers, so that a Message is stored
 // and copied once however many want it.
 type Hub struct {
-	store  func(p *router.Publish, label []byte, m *router.Message)
+	store  StoreFunc
 	serial atomic.Uint64
 
 	mu     sync.Mutex
@@ -62,7 +67,7 @@ type group struct {
 }
 
 // NewHub returns a Hub that stores the Messages that its Sinks keep through the given function.
-func NewHub(store func(p *router.Publish, label []byte, m *router.Message)) *Hub {
+func NewHub(store StoreFunc) *Hub {
 	return &Hub{store: store, groups: map[groupKey]*group{}}
 }
 

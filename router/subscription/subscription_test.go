@@ -13,6 +13,7 @@ type sink func(*subscription.Delivery)
 
 func (s sink) Deliver(d *subscription.Delivery) { s(d) }
 func (sink) Online() bool                       { return true }
+func (sink) Persistent() bool                   { return false }
 
 func (sink) Keep(_ *subscription.Delivery, label []byte) ([]byte, bool) { return label, false }
 

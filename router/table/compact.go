@@ -41,6 +41,7 @@ func (t *Table) maintain(ctx context.Context, _ bool) error {
 	u.overdue.Reset(delayedAfter)
 	defer t.endStep()
 	t.arrivals.settle(t.storage.Store)
+	_ = t.overflow.Flush() // the disk's fault is reported by itself, and the next tick tries again
 	err := t.openIndex(ctx)
 	if err == nil {
 		err = t.catchUp(ctx)

@@ -43,6 +43,7 @@ type reader struct {
 	page           wal.Page
 	unread         []wal.Record
 	search         *search
+	kept           overflowView
 
 	serial    uint64
 	unsettled map[uint64]struct{}
@@ -69,6 +70,9 @@ func (t *Table) read(filter string, o feed.Options, finite bool) feed.Feed {
 	r.wanted.Store(math.MaxUint64)
 	if t.retained {
 		r.arrivals = t.arrivals.ask()
+	}
+	if r.arrivals == 0 {
+		r.kept = t.overflow.view(filter)
 	}
 	t.readersMu.Lock()
 	defer t.readersMu.Unlock()
@@ -163,7 +167,12 @@ func (r *reader) advance() (next row, last string, ready bool, err error) {
 			t.worker.Wake()
 			return row{}, "", false, nil
 		}
+		r.kept = t.overflow.view(r.filter)
 		r.arrivals, r.next = 0, t.log.Bounds().Next
+		if len(r.kept.unread) > 0 {
+			r.notifier.Notify() // they come first
+			return row{}, "", false, nil
+		}
 	}
 	// An index that is a page behind, as is usual, is not worth a wait.
 	if t.indexFree() && t.indexed < r.next {
@@ -190,6 +199,9 @@ func (r *reader) covers(candidate row) bool {
 }
 
 func (r *reader) pass(d *feed.Delivery) (turn, error) {
+	if len(r.kept.unread) > 0 {
+		return r.nextKept(d), nil
+	}
 	t := r.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -219,7 +231,7 @@ func (r *reader) pass(d *feed.Delivery) (turn, error) {
 		if t.page.Damaged.Len() > 0 && r.search == nil {
 			t.replace(last, next, row{})
 			_ = t.noteFault(t.index.MakeRoom()) // the Table meets the same error, and reports it
-		} else if ok && r.fill(d, record) {
+		} else if ok && r.fill(d, record) && r.kept.byTopic[d.Message.Topic] == nil {
 			r.after = last
 			return found, nil
 		}

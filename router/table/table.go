@@ -47,6 +47,7 @@ type Table struct {
 	quota    *wal.Quota
 	router   *router.Router
 	arrivals arrivals
+	overflow overflow // stays empty unless it is retained
 
 	// rows and rowBytes are changed under mu. unindexed is about how many bytes
 	// were accepted and are not yet counted in them.
@@ -108,6 +109,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Table, error) {
 	if t.retained {
 		t.title = "the Table of retained messages"
 	}
+	t.overflow.table = t
 	t.options.Store(&o)
 	return t, nil
 }
@@ -129,6 +131,7 @@ func (t *Table) Start(*Table) {
 	t.worker.Wake()
 	t.worker.Start()
 	if t.retained {
+		t.log.SetOverflow(&t.overflow)
 		t.router.SetRetainer(t)
 	}
 }
@@ -183,6 +186,11 @@ func estimate(m *router.Message) int64 {
 
 // Stage implements [router.Destination].
 func (t *Table) Stage(p *router.Publish, m *router.Message, _ []*router.Binding) (err error) {
+	if p.Resend != nil {
+		if m = t.asResent(m, p.Resend.Arrived); m == nil {
+			return nil
+		}
+	}
 	var overdraw bool
 	if t.rowBytes.Load()+t.unindexed.Load()+estimate(m) > t.options.Load().MaxBytes/2 {
 		if overdraw, err = t.admit(m); err != nil {
@@ -238,6 +246,9 @@ func (t *Table) Deliver(m *router.Message, _ []*router.Binding) { t.unindexed.Ad
 
 // Close ends the Feeds, and seals the index so that the next start need not rebuild it.
 func (t *Table) Close(bool) {
+	if t.retained {
+		t.overflow.close()
+	}
 	t.quota.Close()
 	t.unwatch()
 	t.worker.Stop()

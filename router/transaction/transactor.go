@@ -140,7 +140,7 @@ func (c *Transactor) Commit(ctx context.Context, producer, id string) (wal.Ticke
 		if err != nil {
 			return wal.Ticket{}, err
 		}
-		return queue.PublishChecked(ctx, c.client, &router.Publish{Messages: messages, Also: []wal.Entry{outcome}})
+		return queue.PublishChecked(ctx, c.client, &router.Publish{Messages: messages, AllOrNothing: true, Also: []wal.Entry{outcome}})
 	})
 	if errors.Is(err, errDamaged) {
 		_, _ = s.undo(ctx, n, Damaged) // or else at the next try, or at its timeout

@@ -91,7 +91,7 @@ func (in *batcher) store(records []fetched, next int64) error {
 // publish stores the Messages and the offset after them, all or none.
 func (in *batcher) publish(ctx context.Context, records []fetched, next int64) error {
 	to := cluster.Place{Partition: in.place.Partition, Offset: next}
-	var p router.Publish
+	p := router.Publish{AllOrNothing: true, Retried: true}
 	var tally [outcomeKinds]uint64
 	var notes [outcomeKinds][]any
 	for _, r := range records {

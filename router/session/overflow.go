@@ -1,0 +1,352 @@
+package session
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/uvarint"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+const (
+	maxOverflowBytes = 8 << 20
+	// These are about what a keptRecord and a keptDelivery cost beyond the record's own bytes.
+	keptRecordBytes, keptDeliveryBytes = 160, 64
+	flushBytes                         = 256 << 10
+	// firstKeptSeq starts the sequence numbers of the records in memory, far above any in the Shards.
+	firstKeptSeq = 1 << 62
+)
+
+// An overflow has the records that the sessions' Shard could not take, which are newer than all that
+// it has. A Session reads them once it has read its part of the Shard, and whatever is left is
+// flushed when there is room. Past its cap the oldest are lost. It is a [wal.Overflow].
+type overflow struct {
+	store *Store
+	// unsent counts the deliveries that are not with a Client.
+	unsent atomic.Int64
+
+	flushing sync.Mutex
+
+	mu        sync.Mutex // guards the rest; taken after a Session's lock, and before its Client's
+	records   list.List
+	bySession map[*Session][]*keptDelivery
+	bytes     int64
+	// count numbers the records. Those up to readable follow nothing that a Session has yet to hear of.
+	count, readable uint64
+}
+
+type keptRecord struct {
+	number     uint64
+	message    []byte
+	deliveries []keptDelivery
+	// unsettled counts the deliveries that keep it in memory.
+	unsettled int
+	bytes     int64
+	element   *list.Element
+}
+
+// A keptDelivery is one record for one Session.
+type keptDelivery struct {
+	record  *keptRecord
+	session *Session
+	// recipient is its part of the label.
+	recipient []byte
+	// packetID is the one that it was first sent with, if it was.
+	packetID uint16
+	state    keptState
+}
+
+type keptState uint8
+
+const (
+	keptUnsent keptState = iota
+	keptFlushing
+	keptSent
+	keptSettled
+)
+
+func isKept(seq uint64) bool { return seq >= firstKeptSeq && seq != NoSeq }
+
+// Empty also answers for the Sessions themselves, since a stored record is of no use without its Session.
+func (o *overflow) Empty() bool { return o.unsent.Load() == 0 && !o.store.facts.behind.Load() }
+
+func (o *overflow) Keep(data []byte) {
+	k := o.store
+	o.keep(data)
+	k.follower.Wake()
+	if k.storage.Store.Err() == nil { // the disk is only slow
+		k.maintainer.Wake()
+	}
+}
+
+func (o *overflow) keep(data []byte) {
+	k, l := o.store, readEntry(&wal.Record{Data: data}, false)
+	r := &keptRecord{message: l.message}
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	for label := l.label; len(label) > 0; {
+		number, rest := cutRecipient(label, nil)
+		if s := k.byNumber[number]; s != nil {
+			r.deliveries = append(r.deliveries, keptDelivery{record: r, session: s, recipient: label[:len(label)-len(rest)]})
+		}
+		label = rest
+	}
+	if len(r.deliveries) > 0 {
+		r.unsettled, r.bytes = len(r.deliveries), int64(len(data)+keptRecordBytes+keptDeliveryBytes*cap(r.deliveries))
+		o.add(r)
+	}
+}
+
+func (o *overflow) add(r *keptRecord) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	memory, oldest := o.store.storage.Memory, o.records.Front()
+	for o.bytes+r.bytes > maxOverflowBytes || !memory.Reserve(budget.Messages, r.bytes) {
+		if oldest == nil {
+			for i := range r.deliveries {
+				o.countLost(&r.deliveries[i], loss.NoMemory)
+			}
+			return
+		}
+		evicted := oldest.Value.(*keptRecord)
+		oldest = oldest.Next()
+		o.lose(evicted, keptUnsent, loss.NoMemory)
+	}
+	o.count++
+	r.number, r.element = o.count, o.records.PushBack(r)
+	o.bytes += r.bytes
+	if o.bySession == nil {
+		o.bySession = map[*Session][]*keptDelivery{}
+	}
+	for i := range r.deliveries {
+		d := &r.deliveries[i]
+		o.bySession[d.session] = append(o.bySession[d.session], d)
+	}
+	o.unsent.Add(int64(len(r.deliveries)))
+}
+
+func (o *overflow) countLost(d *keptDelivery, cause loss.Cause) {
+	d.session.taken.Add(1)
+	o.store.CountLoss(d.session.id, cause, 1)
+}
+
+// lose gives up a record's deliveries that are in one state. The caller holds mu.
+func (o *overflow) lose(r *keptRecord, state keptState, cause loss.Cause) {
+	for i := range r.deliveries {
+		if d := &r.deliveries[i]; d.state == state {
+			o.countLost(d, cause)
+			o.setState(d, keptSettled)
+		}
+	}
+}
+
+// setState needs mu.
+func (o *overflow) setState(d *keptDelivery, state keptState) {
+	switch was := d.state; {
+	case was <= keptFlushing && state > keptFlushing:
+		o.unsent.Add(-1)
+	case was > keptFlushing && state <= keptFlushing:
+		o.unsent.Add(1)
+	}
+	d.state = state
+	if state != keptSettled {
+		return
+	}
+	// It is near the front, so that is the side to move.
+	queue := o.bySession[d.session]
+	copy(queue[1:], queue[:slices.Index(queue, d)])
+	queue[0], o.bySession[d.session] = nil, queue[1:]
+	if len(queue) == 1 {
+		delete(o.bySession, d.session)
+	}
+	r := d.record
+	r.unsettled--
+	if r.unsettled == 0 {
+		o.records.Remove(r.element)
+		o.bytes -= r.bytes
+		o.store.storage.Memory.Release(budget.Messages, r.bytes)
+	}
+}
+
+func (o *overflow) Flush() error {
+	k := o.store
+	if err := k.facts.flush(); err != nil {
+		return err
+	}
+	o.flushing.Lock()
+	defer o.flushing.Unlock()
+	for o.unsent.Load() > 0 {
+		if err := k.storage.Store.Err(); err != nil {
+			return wal.ForWriter(err)
+		}
+		w, records := o.beginFlush()
+		err := wal.Await(k.storage.Store.Append(context.Background(), w))
+		if err == nil {
+			// The Sessions must know of these before they are offered what stays in memory. If
+			// the Shard cannot be read they learn later, and only the order suffers.
+			_, _ = k.follow(context.Background())
+		}
+		o.endFlush(records, err)
+		k.follower.Wake()
+		if err != nil && !errors.As(err, new(wal.SizeError)) {
+			return err
+		}
+	}
+	return nil
+}
+
+// beginFlush takes the oldest records that have yet to be sent, which no Session is offered until endFlush.
+func (o *overflow) beginFlush() (w *wal.Write, records []*keptRecord) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	w = &wal.Write{NoWait: true}
+	for e, bytes := o.records.Front(), int64(0); e != nil; e = e.Next() {
+		r := e.Value.(*keptRecord)
+		if len(records) > 0 && bytes+r.bytes > flushBytes {
+			break
+		}
+		var label []byte
+		for i := range r.deliveries {
+			if d := &r.deliveries[i]; d.state == keptUnsent {
+				d.state, label = keptFlushing, append(label, d.recipient...)
+			}
+		}
+		if label != nil {
+			w.Entries = append(w.Entries, wal.Entry{Log: o.store.log, Head: uvarint.AppendSized(nil, label), Body: r.message})
+			records, bytes = append(records, r), bytes+r.bytes
+		}
+	}
+	return w, records
+}
+
+func (o *overflow) endFlush(records []*keptRecord, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	next := keptSettled
+	if err != nil {
+		next = keptUnsent
+	}
+	for _, r := range records {
+		if errors.As(err, new(wal.SizeError)) {
+			o.lose(r, keptFlushing, loss.TooLarge)
+		}
+		for i := range r.deliveries {
+			if d := &r.deliveries[i]; d.state == keptFlushing {
+				o.setState(d, next)
+			}
+		}
+	}
+}
+
+// followThenOffer lets the Sessions read the records in memory, once they know of all that came before.
+func (o *overflow) followThenOffer(ctx context.Context) error {
+	o.mu.Lock()
+	count := o.count
+	o.mu.Unlock()
+	pending := o.store.log.Pending()
+	if _, err := o.store.follow(ctx); err != nil || pending {
+		return err
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.readable = count
+	for s := range o.bySession {
+		if c := s.client.Load(); c != nil {
+			(*c).Wake()
+		}
+	}
+	return nil
+}
+
+// read is [Session.Read] for a Session that has nothing due in the Shards. The caller holds its mu.
+func (o *overflow) read(s *Session, send func(*Stored) Verdict) {
+	if o.unsent.Load() == 0 {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for m := new(Stored); ; {
+		i := slices.IndexFunc(o.bySession[s], func(d *keptDelivery) bool { return d.state != keptSent })
+		if i < 0 {
+			return
+		}
+		d := o.bySession[s][i]
+		if d.state == keptFlushing || d.record.number > o.readable {
+			return
+		}
+		cutRecipient(d.recipient, &m.Grant)
+		m.Seq, m.InMemory, m.PacketID, m.Again = firstKeptSeq+d.record.number, true, d.packetID, d.packetID != 0
+		_ = m.Decode(d.record.message) // it was encoded a moment ago
+		switch send(m) {
+		case Sent:
+			d.packetID = m.PacketID
+			o.setState(d, keptSent)
+		case Skipped:
+			o.setState(d, keptSettled)
+		default: // what is withheld waits to be flushed
+			return
+		}
+		s.taken.Add(1)
+	}
+}
+
+// each visits a Session's deliveries, which visit may settle.
+func (o *overflow) each(s *Session, visit func(*keptDelivery)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, d := range slices.Clone(o.bySession[s]) {
+		visit(d)
+	}
+}
+
+func (o *overflow) settle(s *Session, seq uint64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	queue := o.bySession[s]
+	if i := slices.IndexFunc(queue, func(d *keptDelivery) bool { return firstKeptSeq+d.record.number == seq }); i >= 0 {
+		o.setState(queue[i], keptSettled)
+	}
+}
+
+// rewind takes back what a Client that has gone did not acknowledge.
+func (o *overflow) rewind(s *Session) {
+	o.each(s, func(d *keptDelivery) {
+		if d.state == keptSent {
+			o.setState(d, keptUnsent)
+		}
+	})
+}
+
+// forget is for a Session that has ended, whose losses are counted with it.
+func (o *overflow) forget(s *Session) {
+	o.each(s, func(d *keptDelivery) { o.setState(d, keptSettled) })
+}
+
+// waiting counts a Session's deliveries, and says whether the first has yet to be sent again.
+func (o *overflow) waiting(s *Session) (count int, resending bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	queue := o.bySession[s]
+	i := slices.IndexFunc(queue, func(d *keptDelivery) bool { return d.state != keptSent })
+	return len(queue), i >= 0 && queue[i].packetID != 0
+}
+
+// close stores what it can, and counts the rest as lost.
+func (o *overflow) close() {
+	_ = o.store.storage.Store.Flush() // a round that fails hands its records back
+	o.store.facts.maintain()
+	err := o.Flush()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for e := o.records.Front(); e != nil; {
+		r := e.Value.(*keptRecord)
+		e = e.Next()
+		o.lose(r, keptUnsent, loss.CauseOf(err))
+	}
+}

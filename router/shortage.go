@@ -1,0 +1,273 @@
+package router
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// A shortage is a publish that could not simply be stored: some Destination, or the disk, has no room for it.
+//
+//  1. Optional Destinations that are full are left out, which may be enough.
+//  2. Subscribers get it, from memory if need be, and so do the other Destinations that are not Required.
+//  3. The rest wait for room, and get it all together or not at all.
+//
+// A publish that is AllOrNothing skips the second step.
+type shortage struct {
+	*Publish
+	router *Router
+	// staged has the records of all deliveries, which each write picks from.
+	staged []wal.Entry
+	// culprit is the delivery that made the last write fail, if any did.
+	culprit *delivery
+	// last is the Ticket that the ack, if it comes to one, depends on so far.
+	last wal.Ticket
+	// inMemory says that a Subscriber has it only there.
+	inMemory bool
+}
+
+// IsShortage reports whether an error is one that room, or a disk that works again, would end.
+func IsShortage(err error) bool { return errors.Is(err, wal.ErrFull) || errors.Is(err, wal.ErrFailed) }
+
+func (r *Router) storeShort(ctx context.Context, p *Publish) (wal.Ticket, error) {
+	s := shortage{Publish: p, router: r, staged: slices.Clone(p.write.Entries), last: p.After}
+	ticket, err := s.store(ctx)
+	clear(p.write.Entries[len(p.write.Entries):cap(p.write.Entries)]) // which would keep payloads alive
+	if err != nil {
+		s.refuse(err)
+		return wal.Ticket{}, err
+	}
+	s.countMissed()
+	return ticket, nil
+}
+
+func (s *shortage) store(ctx context.Context) (wal.Ticket, error) {
+	ticket, err := s.writeRest(ctx, false)
+	if !IsShortage(err) {
+		return ticket, err
+	}
+	if !s.AllOrNothing {
+		culprit := s.culprit
+		s.serve(ctx)
+		s.culprit = culprit
+		if s.inMemory { // which no ack may rest on
+			return wal.Ticket{}, err
+		}
+	}
+	return s.writeRest(ctx, true)
+}
+
+// obstacle says why the publish is refused whatever room there is.
+func (s *shortage) obstacle() error {
+	for i := range s.deliveries {
+		if v := &s.deliveries[i]; v.state == due && v.err != nil {
+			s.culprit = v
+			return v.err
+		}
+	}
+	s.culprit = nil
+	if s.After.Resolved() {
+		if err := s.After.Wait(); err != nil {
+			return err
+		}
+	}
+	if s.Resend != nil {
+		return s.router.options.Store.FlushOverflows()
+	}
+	return nil
+}
+
+// writeRest stores all that is still due.
+func (s *shortage) writeRest(ctx context.Context, wait bool) (wal.Ticket, error) {
+	if err := s.obstacle(); err != nil {
+		return wal.Ticket{}, err
+	}
+	s.write.NoWait = !wait
+	ticket, err := s.writeWhere(ctx, func(*delivery) bool { return true }, s.Also)
+	if err == nil && ticket == (wal.Ticket{}) && s.last != s.After {
+		ticket = s.last
+	}
+	return ticket, err
+}
+
+// writeWhere stores the due deliveries that pass a test, but for the Optional ones that are full or deleted.
+func (s *shortage) writeWhere(ctx context.Context, include func(*delivery) bool, also []wal.Entry) (wal.Ticket, error) {
+	for {
+		w := &s.write
+		w.Entries, w.After, w.Refused = w.Entries[:0], s.last, -1
+		var owners []*delivery
+		for i := range s.deliveries {
+			if v := &s.deliveries[i]; v.state == due && include(v) {
+				w.Entries = append(w.Entries, s.entriesOf(v)...)
+				owners = append(owners, slices.Repeat([]*delivery{v}, len(w.Entries)-len(owners))...)
+			}
+		}
+		w.Entries = append(w.Entries, also...)
+		ticket, err := s.router.options.Store.AppendInOrder(ctx, w)
+		s.culprit = nil
+		if err == nil || w.Refused < 0 || w.Refused >= len(owners) {
+			return ticket, err
+		}
+		s.culprit = owners[w.Refused]
+		switch {
+		case s.culprit.role() != Optional:
+			return ticket, err
+		case isOwnCap(err):
+			s.setState(s.culprit.to, missed)
+		case errors.Is(err, wal.ErrDeleted):
+			s.setState(s.culprit.to, done)
+		default:
+			return ticket, err
+		}
+	}
+}
+
+// isOwnCap tells a Destination that is full from a disk that is.
+func isOwnCap(err error) bool { return errors.As(err, new(wal.CapError)) }
+
+func (s *shortage) entriesOf(v *delivery) []wal.Entry { return s.staged[v.first:v.end] }
+
+func (s *shortage) setState(d Destination, state deliveryState) {
+	for i := range s.deliveries {
+		if v := &s.deliveries[i]; v.to == d && v.state == due && v.role() == Optional {
+			v.state = state
+		}
+	}
+}
+
+// serve gives the Messages to all that do not depend on the others' room.
+func (s *shortage) serve(ctx context.Context) {
+	s.served = cmp.Or(s.Resend, &Served{Arrived: s.Messages[0].Arrived})
+	others := *cmp.Or(s.served.others, new(servedOthers))
+	others.unstaged = s.serveSubscribers(ctx)
+	s.serveIndependent(ctx, &others)
+	s.served.others = nil
+	if len(others.unstaged)+len(others.stored) > 0 {
+		s.served.others = &others
+	}
+	s.countMissed()
+}
+
+// serveSubscribers returns those that could not take them.
+func (s *shortage) serveSubscribers(ctx context.Context) (unstaged []Destination) {
+	w := wal.Write{Time: s.write.Time, Lazy: s.write.Lazy, NoWait: true, Salvage: true}
+	var served []*delivery
+	for i := range s.deliveries {
+		switch v := &s.deliveries[i]; {
+		case v.state != due || v.role() != Subscriber:
+		case v.err != nil:
+			unstaged = append(unstaged, v.to)
+		default:
+			w.Entries, served = append(w.Entries, s.entriesOf(v)...), append(served, v)
+		}
+	}
+	if ticket, err := s.router.options.Store.AppendInOrder(ctx, &w); err != nil {
+		keepInMemory(w.Entries)
+		s.inMemory = true
+	} else {
+		s.follow(ticket)
+	}
+	for _, v := range served {
+		v.deliver()
+	}
+	return unstaged
+}
+
+// follow makes the next write, and the ack, depend on a Ticket. One that has failed stays, since it refuses both.
+func (s *shortage) follow(ticket wal.Ticket) {
+	if failed := s.last.Resolved() && s.last.Wait() != nil; !failed && ticket != (wal.Ticket{}) {
+		s.last = ticket
+	}
+}
+
+func keepInMemory(entries []wal.Entry) {
+	for i := range entries {
+		entries[i].KeepInMemory()
+	}
+}
+
+func (s *shortage) serveIndependent(ctx context.Context, others *servedOthers) {
+	var full []Destination
+	include := func(v *delivery) bool {
+		return (v.role() == Independent || v.role() == Optional) && v.err == nil && !slices.Contains(full, v.to)
+	}
+	s.write.NoWait = true
+	ticket, err := s.writeWhere(ctx, include, nil)
+	for ; isOwnCap(err) && s.culprit != nil; ticket, err = s.writeWhere(ctx, include, nil) {
+		full = append(full, s.culprit.to)
+	}
+	if err != nil {
+		return
+	}
+	s.follow(ticket)
+	if others.ticket.Wait() != nil { // that of an earlier try
+		others.stored = nil
+	}
+	others.ticket = ticket
+	for i := range s.deliveries {
+		v := &s.deliveries[i]
+		if v.state == missed || v.state == due && include(v) {
+			others.stored = append(others.stored, v.to)
+		}
+		if v.state == due && include(v) {
+			v.deliver()
+		}
+	}
+}
+
+// countMissed counts what Optional Destinations had no room for.
+func (s *shortage) countMissed() {
+	for i := range s.deliveries {
+		if v := &s.deliveries[i]; v.state == missed {
+			v.state = done
+			s.router.countAt(v.to, loss.Lost, loss.NoRoom)
+		}
+	}
+}
+
+// refuse counts the publish at each Destination that lacks it, and blocks those that later ones must not overtake it in.
+func (s *shortage) refuse(err error) {
+	if !IsShortage(err) {
+		return
+	}
+	outcome, cause, counted := s.outcome(), loss.CauseOf(err), false
+	_, neverFits := errors.AsType[wal.SizeError](err)
+	ofDisk := !isOwnCap(err) && (s.culprit == nil || !isRemote(s.entriesOf(s.culprit)))
+	for i := range s.deliveries {
+		v := &s.deliveries[i]
+		if v.state != due || v.first == v.end && v.err == nil {
+			continue
+		}
+		if s.counted() {
+			counted = s.router.countAt(v.to, outcome, cause) || counted
+		}
+		if s.Sequence != nil && !neverFits && v.first < v.end && (ofDisk || v == s.culprit) {
+			s.Sequence.block(v.to, err, s.entriesOf(v))
+		}
+	}
+	if s.Sequence != nil && ofDisk {
+		s.Sequence.AwaitDisk()
+	}
+	// What Subscribers alone were to get, they have.
+	if !counted && s.counted() && (outcome == loss.Refused || s.AllOrNothing) {
+		s.router.options.Losses.Counter(s.router.options.Place, outcome, cause).Add(uint64(len(s.Messages)))
+	}
+}
+
+// isRemote reports whether records go to another machine, whose buffer may be full while the disk is not.
+func isRemote(entries []wal.Entry) bool {
+	return slices.ContainsFunc(entries, func(e wal.Entry) bool { return e.Log.Traits().Remote })
+}
+
+// countAt counts one Message at a Destination, and reports false if that has no place of its own.
+func (r *Router) countAt(d Destination, outcome loss.Outcome, cause loss.Cause) bool {
+	placed, ok := d.(HasPlace)
+	if ok {
+		r.options.Losses.Counter(placed.Place(), outcome, cause).Add(1)
+	}
+	return ok
+}
