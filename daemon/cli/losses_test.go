@@ -76,10 +76,13 @@ func TestALostStateFileIsAProblemUntilItIsAcknowledged(t *testing.T) {
 func TestADenialIsAProblemOnlyWhileItGoesOn(t *testing.T) {
 	t.Parallel()
 	p := guardedPlant(t)
-	p.connect("spy", nil).send(secretTopic, false)
+	spy := p.connect("spy", nil)
+	for range 3 {
+		spy.send(secretTopic, false)
+	}
 	p.sluice("status", "--check").expect(t, 1, "publishers: messages are being refused because an account lacked the right")
 	p.restart()
-	p.sluice("status", "--check").expect(t, 0, "publishers  refused  denied  1")
+	p.sluice("status", "--check").expect(t, 0, "publishers  refused  denied  3")
 }
 
 func TestWhatAMistypedACLWithholdsShowsWhileTheClientIsAway(t *testing.T) {

@@ -43,7 +43,7 @@ func printStatus(p Process, s *daemon.Status) {
 			p.printf("%-9s %s; %s\n", l.Name, strings.TrimSuffix(fmt.Sprintf("%d connected, %s", l.Clients, l.Note), ", "), strings.Join(l.Listeners, " "))
 		}
 	}
-	p.printf("messages  %s published, %s refused, %s not stored, %s dropped for subscribers\n",
+	p.printf("messages  %s published, %s refused, %s lost at QoS 0 and %s lost for subscribers since the start\n",
 		count(s.Messages.Published), count(s.Messages.Refused), count(s.Messages.NotStored), count(s.MQTT.Dropped))
 	if s.Messages.LastCause != "" {
 		p.printf("          the last was not stored because %s\n", plain(s.Messages.LastCause))

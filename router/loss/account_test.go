@@ -191,9 +191,9 @@ func TestAckMarksOnlyWhatWasShown(t *testing.T) {
 
 func TestWhichKindsAreProblemsAndForHowLong(t *testing.T) {
 	for _, c := range []struct {
-		outcome       loss.Outcome
-		cause         loss.Cause
-		atOnce, later bool
+		outcome         loss.Outcome
+		cause           loss.Cause
+		repeated, later bool
 	}{
 		{loss.Refused, loss.NoRoom, true, true},
 		{loss.Refused, loss.NoMemory, true, true},
@@ -208,7 +208,9 @@ func TestWhichKindsAreProblemsAndForHowLong(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r, k := fresh(t, noon), loss.Kind{Where: "here", Outcome: c.outcome, Cause: c.cause}
 			r.add(k, 1)
-			want(t, fmt.Sprint(k, " at once"), r.List()[0].Problem, c.atOnce)
+			want(t, fmt.Sprint(k, " once"), r.List()[0].Problem, c.later)
+			r.add(k, 2)
+			want(t, fmt.Sprint(k, " repeated"), r.List()[0].Problem, c.repeated)
 			time.Sleep(time.Minute)
 			want(t, fmt.Sprint(k, " later"), r.List()[0].Problem, c.later)
 			want(t, fmt.Sprint(k, " after a restart"), r.restart(noon).List()[0].Problem, c.later)

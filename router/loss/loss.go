@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	// ongoingFor is how long after its last Message a Kind that needs no ack is still a problem.
-	ongoingFor = time.Minute
+	// A Kind is going on once it has had ongoingFrom Messages, so a stray one is no problem, until a pause of ongoingFor.
+	ongoingFrom = 3
+	ongoingFor  = time.Minute
 	// maxKinds caps the Totals. Any more share the place Elsewhere.
 	maxKinds = 256
 )
@@ -73,8 +74,14 @@ type entry struct {
 	changed      bool
 	// latest is the steady time of the last Message in this run, or 0.
 	latest int64
+	// streak counts the Messages since the last pause of ongoingFor.
+	streak uint64
 	// undatedFrom is the steady time at which the last period began, if that was in this run and the clock is not set yet.
 	undatedFrom int64
+}
+
+func (e *entry) isRecent(now moment) bool {
+	return e.latest != 0 && now.steady-e.latest < ongoingFor.Microseconds()
 }
 
 func (e *entry) count() (n uint64) {
@@ -154,6 +161,10 @@ func (a *Account) add(k Kind, n uint64, now moment) {
 	if e.extend(n, now) {
 		a.foldHistories(e)
 	}
+	if !e.isRecent(now) {
+		e.streak = 0
+	}
+	e.streak += n
 	e.latest, e.changed = now.steady, true
 }
 
@@ -173,7 +184,7 @@ func (a *Account) totals(now moment) []Total {
 			t.Unacknowledged = t.Count - e.acknowledged
 			t.Problem = t.Unacknowledged > 0
 		} else {
-			t.Problem = k.Cause != Discarded && e.latest != 0 && now.steady-e.latest < ongoingFor.Microseconds()
+			t.Problem = k.Cause != Discarded && e.streak >= ongoingFrom && e.isRecent(now)
 		}
 		list = append(list, t)
 	}

@@ -8,9 +8,11 @@ package state
 import (
 	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -144,6 +146,10 @@ func (db *DB) Save() error {
 	}
 
 	err := db.file.save(db.saved, changes) // saved changes only under db.saving
+	if errors.Is(err, syscall.ENOSPC) { // this may be the last save before a stop
+		db.volume.UseReserve()
+		err = db.file.save(db.saved, changes)
+	}
 	db.volume.NoteOutcome(FileName+" cannot be saved, so a restart would deliver messages again", err)
 	db.mu.Lock()
 	defer db.mu.Unlock()

@@ -83,10 +83,13 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 		o.Store.Ends[key], _ = binary.Uvarint(value)
 	}
 	o.Store.Unclean = s.State.Get(runningKey) != nil
-	refused, notStored := s.Losses.Counter("storage", loss.Refused, loss.DiskFault), s.Losses.Counter("storage", loss.Lost, loss.DiskFault)
 	o.Store.OnFailed = func(awaited, lazy uint64) {
-		refused.Add(awaited)
-		notStored.Add(lazy)
+		cause := loss.DiskFault
+		if !v.Fits(0) { // another program has filled it
+			cause = loss.NoRoom
+		}
+		s.Losses.Counter("storage", loss.Refused, cause).Add(awaited)
+		s.Losses.Counter("storage", loss.Lost, cause).Add(lazy)
 	}
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())

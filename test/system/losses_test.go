@@ -49,7 +49,7 @@ func TestLossesAreExactAfterAStopOnAFullDisk(t *testing.T) {
 	fleet := load.NewFleet("factory", 2)
 	must(t, volume.Fill(0))
 	publishUntilRefused(t, daemon, fleet)
-	must(t, daemon.Stop())
+	_ = daemon.Stop() // it exits with 1, as it cannot store its last events
 	must(t, volume.Free())
 	must(t, daemon.Start())
 	if account := readLosses(t, daemon); account.count("refused") != int(fleet.Refused()) || len(account.Incomplete) > 0 {
@@ -84,13 +84,13 @@ func TestConsoleIsRedAfterDropsUntilTheyAreAcknowledged(t *testing.T) {
 	w := startWatched(t, sluice.Options{TOML: `
 [streams.small]
 filters = ["small/#"]
-max_size = "1MiB"
+max_size = "4MiB"
 when_full = "drop_oldest"
 [[uplinks.cloud.forward]]
 stream = "small"
 topic = "small"
 `})
-	must(t, load.NewFleet("small", 2).Publish(w.Addr, load.Options{Each: 1500, InFlight: 16, Size: 1000}))
+	must(t, load.NewFleet("small", 2).Publish(w.Addr, load.Options{Each: 3000, InFlight: 16, Size: 1000}))
 	w.startCloud()
 	awaitStatus(t, w.Daemon, "only the loss is a problem", func(s sluice.Status) bool { return len(s.Problems) == 1 && s.HasProblem("no room") })
 	b := startBrowser(t, w.url)
