@@ -31,7 +31,7 @@ func (a *adminSocket) prepare(r *reload) (change, error) {
 	return r.atStart(func() {
 		stop, err := admin.Serve(string(r.config.Gateway.DataDir), a.d.api, a.d.log)
 		if err != nil {
-			// FAT has no sockets, and a full disk no room for one. Messages matter more.
+			// Messages matter more.
 			a.d.log.Warn("cannot open the admin socket, so commands such as status will not reach this daemon", "cause", err)
 			return
 		}

@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
@@ -22,6 +20,10 @@ const (
 	warnUntil = 7 * time.Hour
 	// estimateShare makes each estimate of time err short.
 	estimateShare = 0.95
+	// nearlyFullShare is how much of its room a backlog may take before anyone is told.
+	nearlyFullShare = 0.8
+	// lowDiskBytes is too little room whatever the backlog.
+	lowDiskBytes = 8 << 20
 	// droppingShare is the least that a full Stream holds under drop_oldest, as it drops a sixteenth at a time.
 	droppingShare = 0.92
 )
@@ -41,11 +43,6 @@ type buffer struct {
 }
 
 func (b *buffer) key() string { return b.Namespace + "/" + b.Name }
-
-// wraps reports whether it is meant to drop, as the ledger and a heartbeat's Stream are, which cost the line nothing.
-func (b *buffer) wraps() bool {
-	return b.DropOldest && !slices.ContainsFunc(b.Filters, func(filter string) bool { return !strings.HasPrefix(filter, access.SystemPrefix) })
-}
 
 func (b *buffer) holds(share float64) bool { return float64(b.Unsent) >= share*float64(b.Capacity) }
 
@@ -76,7 +73,7 @@ func (d *Daemon) buffers() []*buffer {
 // diskRoom is what backlogs could yet take of the disk, where sent records give way.
 func diskRoom(buffers []*buffer, freeBytes int64) int64 {
 	for _, b := range buffers {
-		if b.forwarded && b.onDisk && !b.wraps() {
+		if b.forwarded && b.onDisk && !b.RollsByDesign() {
 			freeBytes += b.bytes - b.Unsent
 		}
 	}
@@ -119,7 +116,7 @@ func (h *history) forecast(at time.Time, buffers []*buffer, freeBytes int64) {
 	present, lasting := make([]float64, len(buffers)), make([]float64, len(buffers))
 	for i, b := range buffers {
 		in := h.intakes[b.key()]
-		if in == nil || b.wraps() {
+		if in == nil || b.RollsByDesign() {
 			continue
 		}
 		if share := in.unsentShare(b.Usage) * b.Expansion; share > 0 {
@@ -136,10 +133,26 @@ func (h *history) forecast(at time.Time, buffers []*buffer, freeBytes int64) {
 	}
 }
 
+// nearlyFull names a Stream, or the disk, that unsent records have nearly filled or soon will.
+// Sent ones do not count, since they give way.
+func (d *Daemon) nearlyFull(s *Status) string {
+	buffers := d.buffers()
+	only[*outlook](d).history.forecast(time.Now(), buffers, s.Storage.FreeBytes)
+	for _, b := range buffers {
+		if b.filling || !b.RollsByDesign() && b.holds(nearlyFullShare) {
+			return "Stream " + b.Name
+		}
+	}
+	if diskNearlyFull(buffers, s.Storage.FreeBytes) {
+		return "the disk"
+	}
+	return ""
+}
+
 func diskNearlyFull(buffers []*buffer, freeBytes int64) bool {
 	room, unsent := diskRoom(buffers, freeBytes), int64(0)
 	for _, b := range buffers {
-		if b.onDisk && !b.wraps() {
+		if b.onDisk && !b.RollsByDesign() {
 			unsent += b.Unsent
 		}
 	}
@@ -157,13 +170,13 @@ func (s *Status) reportBuffers(buffers []*buffer) {
 			then = "drop its oldest unsent records"
 		}
 		switch {
-		case b.wraps():
+		case b.RollsByDesign():
 		case b.refusing || b.DropOldest && b.holds(droppingShare):
 			s.addProblemAt(grave, "the Stream %s is full of unsent records, and has to %s; %s", name, then, b.remedy())
 		case b.filling:
 			s.addProblemAt(urgent, "the Stream %s will be full in %s at the present rate, and will then %s; %s", name, roughly(*b.fullIn), then, b.remedy())
 		}
-		if !b.wraps() && b.holds(nearlyFullShare) {
+		if !b.RollsByDesign() && b.holds(nearlyFullShare) {
 			s.addProblemAt(urgent, "unsent records have nearly filled Stream %s: they take %s of %s", name,
 				humanize.IBytes(uint64(b.Unsent)), humanize.IBytes(uint64(b.Capacity)))
 		}

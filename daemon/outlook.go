@@ -119,7 +119,7 @@ func (h *history) outlook(now reading, buffers []*buffer, freeBytes int64) (o Ou
 	defer h.mu.Unlock()
 	rates, toSend := make([]float64, len(buffers)), 0.0
 	for i, b := range buffers {
-		if in := h.intakes[b.key()]; in != nil && b.forwarded && !b.wraps() {
+		if in := h.intakes[b.key()]; in != nil && b.forwarded && !b.RollsByDesign() {
 			load := in.load(now.at, b.Usage)
 			o.MessagesPerSecond += load.recordsPerSecond()
 			o.BytesPerSecond += load.bytesPerSecond()

@@ -121,7 +121,7 @@ func (d *Daemon) storageStatus() StorageStatus {
 		Dir: v.Dir(), FreeBytes: v.Free(), WrittenBytes: wear.Total, BytesPerDay: wear.PerDay,
 		BudgetPerDay: int64(d.config.Storage.WriteBudget), OverBudget: wear.OverBudget, Commits: store.Stats().Rounds,
 	}
-	s.Error = errorText(store.Err())
+	s.Error = errorText(cmp.Or(v.Unwritable(), store.Err()))
 	if s.Error == "" && d.stalled.Load() {
 		s.Error = "the disk has not answered for over " + staleAfter.String()
 	}

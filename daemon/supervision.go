@@ -14,7 +14,6 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/dustin/go-humanize"
 
-	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -116,11 +115,7 @@ func (d *Daemon) awaitCommitter(ctx context.Context) error {
 
 const (
 	conditionEvery = time.Second
-	// nearlyFullShare is how much of its room a backlog may take before anyone is told.
-	nearlyFullShare = 0.8
-	// lowDiskBytes is too little room whatever the backlog.
-	lowDiskBytes  = 8 << 20
-	maxCauseRunes = 200
+	maxCauseRunes  = 200
 )
 
 // statusLine sums up the Status for `systemctl status`, with the worst first.
@@ -184,41 +179,8 @@ func fault(s *Status) string {
 	return ""
 }
 
-// nearlyFull names a Stream, or the disk, that unsent records have nearly filled.
-// Sent ones do not count, since they give way.
-func (d *Daemon) nearlyFull(s *Status) string {
-	unsentOnDisk, room := 0.0, float64(s.Storage.FreeBytes)
-	for _, st := range d.bufferStreams() {
-		o := st.Options()
-		var held StreamStatus
-		for _, l := range st.Shards() {
-			held.add(l.Bounds())
-		}
-		unsent := float64(held.Bytes) * min(1, float64(backlog(st))/float64(max(held.Records, 1)))
-		if unsent >= nearlyFullShare*float64(o.MaxBytes) {
-			return "Stream " + o.Name
-		}
-		if st.Shards()[0].Traits().OnDisk() {
-			unsentOnDisk, room = unsentOnDisk+unsent, room+float64(held.Bytes)-unsent
-		}
-	}
-	if room < lowDiskBytes || unsentOnDisk >= nearlyFullShare*(unsentOnDisk+room) {
-		return "the disk"
-	}
-	return ""
-}
-
 func (d *Daemon) forwardedStreams() []*stream.Stream {
-	return slices.DeleteFunc(d.streams(), func(s *stream.Stream) bool { return len(s.Options().Links()) == 0 && len(s.Holds()) == 0 })
-}
-
-// bufferStreams are the forwarded Streams whose filling up would cost the line
-// something. The ledger and a heartbeat's Stream are small, and meant to wrap.
-func (d *Daemon) bufferStreams() []*stream.Stream {
-	fromClients := func(filter string) bool { return !strings.HasPrefix(filter, access.SystemPrefix) }
-	return slices.DeleteFunc(d.forwardedStreams(), func(s *stream.Stream) bool {
-		return s.Options().DropOldest && !slices.ContainsFunc(s.Options().Filters, fromClients)
-	})
+	return slices.DeleteFunc(d.streams(), func(s *stream.Stream) bool { return !isForwarded(s) })
 }
 
 // backlog is that of the Stream's slowest link, or all that has come since a backlog that is held.

@@ -139,6 +139,9 @@ func (s *Store) settle() {
 	slices.SortFunc(logs, byKey)
 
 	var failure error
+	if !s.volume.readOnly {
+		failure = s.volume.probeWritable()
+	}
 	for _, l := range logs {
 		err := s.affirmStale(l.name)
 		err = errors.Join(l.at().shard.Restart(l.next, settled), err) // nothing can append to it, so next is still

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 )
@@ -17,6 +18,7 @@ func (l *Log) Room(bytes int) error {
 	s.mu.Lock()
 	closed, failure := s.closed || l.deleted, s.failure
 	s.mu.Unlock()
+	failure = cmp.Or(failure, s.volume.Unwritable())
 	switch {
 	case closed:
 		return ErrClosed

@@ -57,7 +57,7 @@ func (v *Volume) isFull() bool { return v.Free()-v.space.refused.Load() < FloorB
 func (v *Volume) maintainReserve() {
 	path := filepath.Join(v.dir, reserveName)
 	switch free := v.measure(); {
-	case v.present() != nil:
+	case v.present() != nil || v.probeWritable() != nil:
 	case free < reserveBytes/4:
 		if os.Remove(path) == nil {
 			_ = v.SyncDir(v.dir) // a journal frees blocks only when it commits

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,8 @@ import (
 const (
 	dirMode  = 0o750
 	fileMode = 0o640
+	// defaultEngine has a folder in every data folder that has been used.
+	defaultEngine = "wal"
 )
 
 // ErrLocked says that another process is using the data folder.
@@ -48,26 +51,31 @@ type Volume struct {
 	dir      string
 	readOnly bool
 	disk     Disk
-	lock     *os.File
 	wear     wear
 	space    space
+	// refusesWrites says that the file system was read-only at the last look.
+	refusesWrites atomic.Bool
+
+	lockMu sync.Mutex // a leaf
+	lock   *os.File   // nil while a full disk has no room for the folder
 
 	faultsMu sync.Mutex
 	faults   map[string]error // the background work that is failing, and has no caller to tell
 }
 
-// OpenVolume creates the data folder if need be, and locks it.
+// OpenVolume creates the data folder if need be, and locks it. On a disk that
+// is too full for the folder it succeeds, and the folder is made once there is room.
 func OpenVolume(dir string, o VolumeOptions) (*Volume, error) {
 	v := &Volume{dir: filepath.Clean(dir), readOnly: o.ReadOnly, disk: cmp.Or[Disk](o.Disk, osDisk{})}
 	v.faults = map[string]error{}
 	v.wear = wear{perDay: o.BudgetPerDay, started: time.Now()}
-	if err := v.open(); err != nil {
+	if err := v.open(); err != nil && !errors.Is(err, unix.ENOSPC) {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
 	return v, nil
 }
 
-func (v *Volume) open() (err error) {
+func (v *Volume) open() error {
 	how := unix.LOCK_SH
 	if !v.readOnly {
 		how = unix.LOCK_EX
@@ -76,16 +84,34 @@ func (v *Volume) open() (err error) {
 		}
 	}
 	// The folder itself is locked, which needs no space and leaves nothing stale.
-	if v.lock, err = os.Open(v.dir); err != nil {
+	lock, err := os.Open(v.dir)
+	if err != nil {
 		return err
 	}
-	if err = unix.Flock(int(v.lock.Fd()), how|unix.LOCK_NB); err != nil {
-		_ = v.lock.Close()
+	if err := unix.Flock(int(lock.Fd()), how|unix.LOCK_NB); err != nil {
+		_ = lock.Close()
 		if errors.Is(err, unix.EWOULDBLOCK) {
 			return ErrLocked
 		}
+		return err
 	}
-	return err
+	v.lock = lock
+	return nil
+}
+
+// locked returns the open folder. If there was no room for it before, it makes it now.
+func (v *Volume) locked() (*os.File, error) {
+	v.lockMu.Lock()
+	defer v.lockMu.Unlock()
+	if v.lock != nil {
+		return v.lock, nil
+	}
+	// Records that have appeared since the start have not been recovered, and must not be written over.
+	if _, err := os.Stat(filepath.Join(v.dir, defaultEngine)); err == nil {
+		return nil, fmt.Errorf("the data folder %s has appeared since the start; restart", v.dir)
+	}
+	err := v.open()
+	return v.lock, err
 }
 
 // create makes the data folder, durably.
@@ -122,7 +148,11 @@ func (v *Volume) mkdir(dir string) error {
 // present checks that the path still leads to the locked folder. What an
 // unmounted card leaves in its place would be hidden when the card is back.
 func (v *Volume) present() error {
-	locked, err := v.lock.Stat()
+	lock, err := v.locked()
+	if err != nil {
+		return err
+	}
+	locked, err := lock.Stat()
 	if err != nil {
 		return err
 	}
@@ -227,6 +257,11 @@ func isBroken(err error) bool {
 
 // Close unlocks the folder.
 func (v *Volume) Close() error {
+	v.lockMu.Lock()
+	defer v.lockMu.Unlock()
+	if v.lock == nil {
+		return nil
+	}
 	// Closing alone would leave the lock to a child process that is between its fork and its exec.
 	_ = unix.Flock(int(v.lock.Fd()), unix.LOCK_UN)
 	return v.lock.Close()

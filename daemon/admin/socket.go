@@ -13,9 +13,17 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice-mq/sluice/hw/ram"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
-const socketName = "sluice.sock"
+const (
+	socketName  = "sluice.sock"
+	socketRetry = time.Second
+)
 
 // ErrNotRunning says that no daemon answers for a data folder.
 var ErrNotRunning = errors.New("sluice is not running")
@@ -32,8 +40,15 @@ func HasSocket(dataDir string) bool {
 	return err == nil
 }
 
-// Serve answers on the socket of a data folder that the caller has locked.
-func Serve(dataDir string, h http.Handler, logger *slog.Logger) (stop func(), err error) {
+// A folderListener keeps its folder open, since the socket's path leads through it.
+type folderListener struct {
+	net.Listener
+	dir *os.File
+}
+
+func (l folderListener) Close() error { return errors.Join(l.Listener.Close(), l.dir.Close()) }
+
+func listenIn(dataDir string) (net.Listener, error) {
 	dir, err := os.Open(dataDir)
 	if err != nil {
 		return nil, err
@@ -45,6 +60,19 @@ func Serve(dataDir string, h http.Handler, logger *slog.Logger) (stop func(), er
 		return nil, errors.Join(err, dir.Close())
 	}
 	_ = os.Chmod(path, 0o660) // not every file system has modes
+	return folderListener{l, dir}, nil
+}
+
+// Serve answers on the socket of a data folder that the caller has locked.
+// While the disk will not take that, it answers on the fallback address.
+func Serve(dataDir string, h http.Handler, logger *slog.Logger) (stop func(), err error) {
+	l, refused := listenIn(dataDir)
+	if refused != nil {
+		if l, err = listenOnFallback(dataDir); err != nil {
+			return nil, errors.Join(refused, err)
+		}
+		logger.Warn("cannot make the admin socket, so for now only root and the daemon's user can run commands such as status", "cause", refused)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	server := &http.Server{
 		Handler:           h,
@@ -54,6 +82,17 @@ func Serve(dataDir string, h http.Handler, logger *slog.Logger) (stop func(), er
 	}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(l) })
+	if refused != nil {
+		serving.Go(func() {
+			for worker.Sleep(ctx, socketRetry) {
+				if inFolder, err := listenIn(dataDir); err == nil {
+					_ = l.Close()
+					_ = server.Serve(inFolder)
+					return
+				}
+			}
+		})
+	}
 	return func() {
 		cancel()
 		grace, done := context.WithTimeout(context.Background(), 2*time.Second)
@@ -62,8 +101,11 @@ func Serve(dataDir string, h http.Handler, logger *slog.Logger) (stop func(), er
 			_ = server.Close()
 		}
 		serving.Wait()
-		_ = dir.Close()
 	}, nil
+}
+
+func nobodyListens(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
 }
 
 func dial(ctx context.Context, dataDir string) (conn net.Conn, err error) {
@@ -72,8 +114,13 @@ func dial(ctx context.Context, dataDir string) (conn net.Conn, err error) {
 		defer dir.Close()
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", socketPath(dir))
 	}
+	if nobodyListens(err) {
+		conn, err = dialFallback(ctx, dataDir)
+	}
 	switch {
-	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
+	case nobodyListens(err) && errors.Is(unix.Access(ram.NearestFolder(dataDir), unix.W_OK), unix.EROFS):
+		return nil, fmt.Errorf("%w on %s, which is on a read-only file system; mount that writable and start it, or give the --config that it runs with", ErrNotRunning, dataDir)
+	case nobodyListens(err):
 		return nil, fmt.Errorf("%w on %s; start it, or give the --config that it runs with", ErrNotRunning, dataDir)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("no permission to reach the daemon in %s; run as its user or as root", dataDir)

@@ -22,6 +22,7 @@ const (
 
 // A Disk is the data folder's file system, and what may yet be asked of it besides the Streams of a [Space].
 type Disk struct {
+	// Size is 0 if it is not known.
 	Size, Free int64
 	// Reserved is the unused part of the other caps. Waivable is that of default caps
 	// which are too large for this disk, and which a gateway seldom reaches.
@@ -134,6 +135,9 @@ func (d Disk) reserving(bytes int64) Disk {
 func (sp *Space) historyBytes(st *storage.Storage, disk Disk, streams []*Stream, t total) int64 {
 	stored := uvarint.Reader{Rest: st.State.Get(historyKey)}
 	size, most := int64(stored.Next()), int64(stored.Next())
+	if disk.Size == 0 && most > 0 {
+		return most
+	}
 	if disk.Size < size-size/16 {
 		most = 0
 	}

@@ -61,6 +61,7 @@ type StreamStatus struct {
 	Name            string
 	Records, Bytes  int64
 	MaxBytes        int64 `json:"max_bytes"`
+	RollsAtBytes    int64 `json:"rolls_at_bytes"`
 	Held, Abandoned map[string]int
 }
 
