@@ -44,7 +44,17 @@ type buffer struct {
 
 func (b *buffer) key() string { return b.Namespace + "/" + b.Name }
 
-func (b *buffer) holds(share float64) bool { return float64(b.Unsent) >= share*float64(b.Capacity) }
+// limit is the Capacity as the user knows it: a max_size includes the engine's own margin.
+func (b *buffer) limit() int64 {
+	if b.SharesDisk && b.onDisk {
+		return b.Capacity
+	}
+	return max(b.Capacity, b.MaxBytes)
+}
+
+func (b *buffer) nearlyFull() bool {
+	return !b.RollsByDesign() && float64(b.Unsent) >= nearlyFullShare*float64(b.limit())
+}
 
 func isForwarded(s *stream.Stream) bool { return len(s.Options().Links()) > 0 || len(s.Holds()) > 0 }
 
@@ -139,7 +149,7 @@ func (d *Daemon) nearlyFull(s *Status) string {
 	buffers := d.buffers()
 	only[*outlook](d).history.forecast(time.Now(), buffers, s.Storage.FreeBytes)
 	for _, b := range buffers {
-		if b.filling || !b.RollsByDesign() && b.holds(nearlyFullShare) {
+		if b.filling || b.nearlyFull() {
 			return "Stream " + b.Name
 		}
 	}
@@ -171,14 +181,14 @@ func (s *Status) reportBuffers(buffers []*buffer) {
 		}
 		switch {
 		case b.RollsByDesign():
-		case b.refusing || b.DropOldest && b.holds(droppingShare):
+		case b.refusing || b.DropOldest && float64(b.Unsent) >= droppingShare*float64(b.Capacity):
 			s.addProblemAt(grave, "the Stream %s is full of unsent records, and has to %s; %s", name, then, b.remedy())
 		case b.filling:
 			s.addProblemAt(urgent, "the Stream %s will be full in %s at the present rate, and will then %s; %s", name, roughly(*b.fullIn), then, b.remedy())
 		}
-		if !b.RollsByDesign() && b.holds(nearlyFullShare) {
+		if b.nearlyFull() {
 			s.addProblemAt(urgent, "unsent records have nearly filled Stream %s: they take %s of %s", name,
-				humanize.IBytes(uint64(b.Unsent)), humanize.IBytes(uint64(b.Capacity)))
+				humanize.IBytes(uint64(b.Unsent)), humanize.IBytes(uint64(b.limit())))
 		}
 	}
 	if s.Storage.Error == "" && diskNearlyFull(buffers, s.Storage.FreeBytes) {
