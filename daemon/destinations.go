@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/operate"
+	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/replay"
@@ -114,9 +115,11 @@ func (ds *destinations) prepareNamespaces(r *reload) {
 // commit holds publishers back while anything changes, so that each Message meets all of the old or all of the new.
 func (ds *destinations) commit(c *config.Config, namespaces []*namespace.Namespace, changes []namespace.Change, routes []*route.Route) {
 	if ds.altering {
+		var routers []*router.Router
 		for _, n := range namespaces {
-			defer n.Router().Hold()()
+			routers = append(routers, n.Router())
 		}
+		defer routers[0].Hold(routers[1:]...)()
 		ds.routes.replace(routes)
 	}
 	ds.committing.Lock()

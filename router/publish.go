@@ -129,10 +129,11 @@ func (p *Publish) TakeServed() (served *Served) {
 // waiting for the sync: acknowledge only once the Ticket has succeeded. It may
 // hold the caller back as [wal.Store.Append] does. After an error no Required Destination has them.
 func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, err error) {
-	if err := r.gate.enter(ctx); err != nil {
+	entered, err := r.gate.enter(ctx)
+	if err != nil {
 		return wal.Ticket{}, err
 	}
-	defer r.gate.leave()
+	defer entered.Done()
 	defer func() { p.release(ticket) }()
 	if r.retainer != nil && slices.ContainsFunc(p.Messages, func(m *Message) bool { return m.Retain }) {
 		begun := r.retainer.Begin()

@@ -91,7 +91,7 @@ type Router struct {
 // New returns a Router with no Destinations.
 func New(o Options) *Router {
 	o.Memory = cmp.Or(o.Memory, new(budget.Budget))
-	return &Router{options: o, owners: map[Destination]*owner{}}
+	return &Router{options: o, gate: gate{entered: new(sync.WaitGroup)}, owners: map[Destination]*owner{}}
 }
 
 // SetRetainer sets the Retainer, before any publish.

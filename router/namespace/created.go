@@ -175,7 +175,7 @@ func (s *Set[O, D]) deleteOpen(ctx context.Context, name string, check func(D) e
 		return 0, err
 	}
 	s.close(name, true)
-	s.namespace.router.Drain() // a publish that still named its Shard would be refused for every Destination
+	// No wait for the publishes under way, which may be waiting for room. They pass over a Shard that is deleted.
 	if messages, err = s.erase(ctx, name, true); err != nil {
 		return 0, errors.Join(fmt.Errorf("deleting %s %s: %w", s.kind.Title(), name, err), s.openNow(name, m.definition))
 	}
