@@ -97,6 +97,7 @@ func (c *conn) pullRetained() {
 		case more:
 			continue
 		case err == nil:
+			c.deferScans()
 			return
 		}
 		c.mu.Unlock()
