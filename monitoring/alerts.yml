@@ -36,14 +36,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A link is stopped, with under 4 hours of buffer left
-          description: Mend the link, or raise max_size, before messages are refused or dropped.
+          description: Mend the link, free the disk, or raise max_size where it is set, before messages are refused or dropped.
       - alert: SluiceBufferSmall
         expr: sluice_outlook_buffer_seconds < 3600
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: The gateway could last under an hour offline
-          description: Raise the forwarded Streams' max_size, free the disk, or send the backlog.
+          description: Raise or remove the forwarded Streams' max_size, free the disk, or send the backlog.
       - alert: SluiceLinkDown
         expr: sluice_uplink_up == 0 or sluice_bridge_up == 0
         for: 10m

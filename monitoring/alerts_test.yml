@@ -62,7 +62,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: A link is stopped, with under 4 hours of buffer left
-              description: Mend the link, or raise max_size, before messages are refused or dropped.
+              description: Mend the link, free the disk, or raise max_size where it is set, before messages are refused or dropped.
   - interval: 1m
     input_series:
       - {series: 'sluice_outlook_buffer_seconds', values: 7200x30 600x30}
@@ -74,7 +74,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The gateway could last under an hour offline
-              description: Raise the forwarded Streams' max_size, free the disk, or send the backlog.
+              description: Raise or remove the forwarded Streams' max_size, free the disk, or send the backlog.
   - interval: 1m
     input_series:
       - {series: 'sluice_bridge_up{bridge="plant"}', values: 1x30 0x30}

@@ -29,10 +29,13 @@ function foremost(all) {
 function destinationNode(d) {
   const local = d.unconfigured ? ' · not in the config' : d.kind === 'Stream' && !d.onward.length ? ' · not forwarded' :
     d.kind === 'Queue' && takesDeadLetters(d) ? ' · dead letters' : '';
+  // The disk may give a backlog more than the cap, or a Stream that rolls less.
+  const room = d.shares_disk && d.unsent_bytes > d.bytes / 2 ? d.capacity_bytes :
+    d.rolls_at_bytes > d.unsent_bytes ? d.rolls_at_bytes : d.max_bytes;
   return h('div', {class: 'node'},
     h('div', {class: 'title'}, h('b', {}, named(d)), h('small', {}, d.kind + local)),
-    h('progress', {value: d.bytes, max: d.max_bytes || 1, 'aria-label': 'Space taken'}),
-    h('small', {}, `${d.holds} · ${size(d.bytes)}`, d.max_bytes > 0 && ` of ${size(d.max_bytes)}`));
+    h('progress', {value: d.bytes, max: room || 1, 'aria-label': 'Space taken'}),
+    h('small', {}, `${d.holds} · ${size(d.bytes)}`, room > 0 && ` of ${size(room)}`));
 }
 
 function linkNode(link) {
