@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/kafka/internal/batch"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -31,10 +32,10 @@ var pages = sync.Pool{New: func() any { return new(wal.Page) }}
 
 // A source is a partition that has records for a fetch.
 type source struct {
-	name  string
-	log   *wal.Log
-	asked *kmsg.FetchRequestTopicPartition
-	out   *kmsg.FetchResponseTopicPartition
+	stream *stream.Stream
+	log    *wal.Log
+	asked  *kmsg.FetchRequestTopicPartition
+	out    *kmsg.FetchResponseTopicPartition
 }
 
 // fetch keeps no sessions, so every request names all its partitions.
@@ -143,7 +144,7 @@ func (c *call) describePartitions(in *kmsg.FetchRequest, out *kmsg.FetchResponse
 				if asked.FetchOffset < p.LogStartOffset || asked.FetchOffset > p.HighWatermark {
 					err = kerr.OffsetOutOfRange
 				} else if asked.FetchOffset < p.HighWatermark {
-					sources = append(sources, source{s.Options().Name, l, asked, p})
+					sources = append(sources, source{s, l, asked, p})
 				}
 			}
 			p.ErrorCode, failed = codeOf(err), failed || err != nil
@@ -197,7 +198,7 @@ func (g *gathering) gather(in *kmsg.FetchRequest, sources []source) (enough bool
 // read adds a batch of about the limit. As in Kafka, only a response's first record may be far over it.
 func (g *gathering) read(s source, limit int) (next uint64, err error) {
 	first, end := uint64(s.asked.FetchOffset), uint64(s.out.HighWatermark)
-	prefix := g.server.options.Gateway + "/" + g.handle.Namespace().Name() + "/" + s.name + "/" + strconv.Itoa(int(s.asked.Partition)) + "/"
+	prefix := g.server.options.Gateway + "/" + g.handle.Namespace().Name() + "/" + s.stream.Options().Name + "/" + strconv.Itoa(int(s.asked.Partition)) + "/"
 	w := batch.NewWriter(g.buf, first, prefix)
 	g.page.MaxBytes = min(max(limit, minShareBytes), 64<<10)
 	var m router.Message
@@ -209,6 +210,7 @@ reading:
 		if err != nil || g.page.Next <= next || s.log.Bounds().First > next {
 			break
 		}
+		s.stream.CountDamage(s.log, g.page.Damaged)
 		for _, r := range g.page.Records {
 			if r.Offset >= end || w.Len()+len(r.Data) > limit && g.records+w.Count() > 0 && (w.Count() > 0 || len(r.Data) > minShareBytes) {
 				next = min(r.Offset, end)

@@ -314,6 +314,7 @@ func TestMessageTooLargeForTheClientIsPassedOverAndCounted(t *testing.T) {
 	live.receive(fits)
 	stored.receive(fits)
 	want(t, "dropped", r.server.SessionStats().Dropped, 2)
+	r.AwaitLosses("sessions lost too_large 2")
 }
 
 func TestSubscriberThatStopsReadingHarmsNobody(t *testing.T) {
@@ -337,6 +338,7 @@ func TestSubscriberThatStopsReadingHarmsNobody(t *testing.T) {
 	}
 	stuck.ping()
 	want(t, "its own count", r.server.Clients()[2].Dropped, dropped)
+	r.AwaitLosses(fmt.Sprint("sessions lost slow_subscriber ", dropped))
 }
 
 func TestTakeoverDoesNotWaitForAClientThatStoppedReading(t *testing.T) {

@@ -264,7 +264,7 @@ func (r *reader) turnPage() (bool, error) {
 		}
 		first := r.page.Next - uint64(len(r.page.Records))
 		p.missed += first - p.next
-		r.countLoss(loss.Damaged, r.page.Damaged.Len()) // the Stream has counted those that it removed
+		r.stream.CountDamage(logs[r.shard], r.page.Damaged) // it has counted those that it removed
 		r.unread, p.hint, p.next = r.page.Records, r.page.Hint, first
 		return true, nil
 	}

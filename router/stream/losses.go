@@ -76,7 +76,7 @@ func (s *Stream) trimAndCount(shard int, before uint64, cause loss.Cause) error 
 
 // CountDamage counts damaged records of one of the Stream's Logs, unless it has a reader, which will come upon them.
 func (s *Stream) CountDamage(l *wal.Log, span wal.Span) {
-	if slices.Contains(s.logs, l) && len(s.holders()) == 0 {
+	if span.Len() > 0 && slices.Contains(s.logs, l) && len(s.holders()) == 0 {
 		s.storage.CountDamage(s.place, l, span)
 	}
 }

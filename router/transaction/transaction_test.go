@@ -234,6 +234,7 @@ func TestTheUndecidedTimeOutAndAreRecorded(t *testing.T) {
 		return strings.Contains(r.Log(), "event=transaction namespace=default account=mes producer=p ids=[order-1]")
 	})
 	r.want("stats", r.Transactions().Stats(), transaction.Stats{Namespace: "default", MaxOpen: 2000, Prepared: 1, TimedOut: 1})
+	r.want("the messages", r.Losses(), "transactions lost expired 2")
 	r = r.afterCut(1)
 	r.wantState(r.commit("order-1"), transaction.TimedOut)
 	r.must(r.rollback("order-1"))

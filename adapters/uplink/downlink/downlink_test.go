@@ -148,6 +148,9 @@ func TestFullDestinationHoldsTheOffsetBack(t *testing.T) {
 	if s := r.awaitPaused("Stream all is full"); s.Received == 0 || s.Received >= 60 || s.Lag == 0 {
 		t.Fatalf("%+v", s)
 	}
+	if losses := r.Losses(); losses != "" {
+		t.Errorf("its own tries count as %q", losses)
+	}
 	r.stop()
 	r.stream.MaxBytes = 4 << 20
 	r.start()
