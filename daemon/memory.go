@@ -46,9 +46,9 @@ type memoryWatch struct {
 	limit atomic.Pointer[memoryLimit]
 
 	// These are the watching goroutine's. mostCounted is since the last collection that it asked for.
-	mostCounted int64
-	logged      map[string]uint64
-	loggedAt    time.Time
+	mostCounted, forRuntime int64
+	logged                  map[string]uint64
+	loggedAt                time.Time
 }
 
 // prepare sets the limits at once, since the components that follow read what is stored.
@@ -61,6 +61,7 @@ func (w *memoryWatch) prepare(r *reload) (change, error) {
 	}
 	return r.atStart(func() {
 		w.d.memory.NoteRestored()
+		w.limitRuntime()
 		w.run(w.watch)
 	})
 }
@@ -71,10 +72,18 @@ func (w *memoryWatch) followLimit() {
 		return
 	}
 	w.d.memory.Resize(limit.forClients())
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(limit.forRuntime())
-	}
+	w.limitRuntime()
 	w.d.log.Info("limiting memory", "limit", humanize.IBytes(uint64(limit.bytes)), "source", limit.source, "for_clients", humanize.IBytes(uint64(limit.forClients())))
+}
+
+// limitRuntime gives more to the runtime of an overfilled gateway, which would otherwise collect without pause.
+func (w *memoryWatch) limitRuntime() {
+	limit := w.limit.Load()
+	bytes := min(limit.forRuntime()+w.d.memory.Excess(), max(limit.forRuntime(), limit.bytes/100*80))
+	if bytes != w.forRuntime && os.Getenv("GOMEMLIMIT") == "" {
+		w.forRuntime = bytes
+		debug.SetMemoryLimit(bytes)
+	}
 }
 
 func (w *memoryWatch) watch(ctx context.Context) {
@@ -85,7 +94,7 @@ func (w *memoryWatch) watch(ctx context.Context) {
 			w.followLimit()
 		}
 		w.measure()
-		w.d.memory.Overfilled()
+		w.limitRuntime()
 		w.logRefusals(refusalsEvery)
 	}
 }
@@ -139,7 +148,7 @@ func (w *memoryWatch) report(s *Status) {
 		s.addProblem("clients are refused, as %s of memory has no room for another %s; look for the cause in sluice clients and sluice sessions, or %s",
 			size, english.WordSeries(refused, "or"), limit.remedy())
 	}
-	if memory.Overfilled() {
+	if memory.Excess() > 0 {
 		s.addProblem("more is stored than %s of memory is meant for, so new sessions are refused until some expire; %s", size, limit.remedy())
 	}
 }

@@ -30,7 +30,7 @@ func newWeb(d *Daemon) component {
 	d.api.HandleFunc("GET "+admin.OpenAPIPath, admin.ServeOpenAPI)
 	d.api.HandleFunc("GET /{$}", console.Serve)
 	login := func(who access.Credentials) (*access.Handle, error) { return d.gate.Login(who) } // there is no Gate yet
-	return &webListener{base{d: d}, web.New(web.Options{API: d.api, Login: login, Ports: &d.ports, Logger: d.log})}
+	return &webListener{base{d: d}, web.New(web.Options{API: d.api, Login: login, Ports: &d.ports, Logger: d.log, Memory: d.memory})}
 }
 
 func (w *webListener) prepare(r *reload) (change, error) {

@@ -100,7 +100,7 @@ func (b *Budget) sum(before Kind) (total int64) {
 	return total
 }
 
-// correction turns a sum of Kinds into what it means for the limits.
+// correction turns a sum of Kinds into what it means for admissions.
 func (b *Budget) correction() int64 { return b.uncounted.Load() - b.excess.Load() }
 
 // Reserve counts bytes under a Kind that passes, unless it has no room for them. It does not wait or allocate.
@@ -116,7 +116,7 @@ func (b *Budget) Reserve(k Kind, bytes int64) bool {
 func (b *Budget) Short(k Kind) bool { return !b.allows(k, b.Used(k)) }
 
 func (b *Budget) allows(k Kind, used int64) bool {
-	return used <= b.percent(shares[k].floor) || used <= b.Ceiling(k) && b.Total()+b.correction() <= b.Size()
+	return used <= b.percent(shares[k].floor) || used <= b.Ceiling(k) && b.Total()+b.uncounted.Load() <= b.Size()
 }
 
 // Roomy reports whether memory may be spent on what is only a saving.
@@ -134,12 +134,12 @@ func (b *Budget) SetUncounted(bytes int64) { b.uncounted.Store(bytes) }
 // NoteRestored is called once a start has read back what is stored, which may have had more memory.
 func (b *Budget) NoteRestored() { b.excess.Store(b.presentExcess()) }
 
-// Overfilled reports whether more is stored than this Budget would have admitted. It is called from
+// Excess is how much more is stored than this Budget would have admitted. It is called from
 // time to time, since it also notices that some of that has gone.
-func (b *Budget) Overfilled() bool {
+func (b *Budget) Excess() int64 {
 	excess := min(b.excess.Load(), b.presentExcess())
 	b.excess.Store(excess)
-	return excess > 0
+	return excess
 }
 
 func (b *Budget) presentExcess() int64 { return max(b.Used(Stored)-b.percent(overfilledShare), 0) }

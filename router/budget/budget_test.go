@@ -62,11 +62,11 @@ func TestOwnersOfAnOverfilledFolderCanConnect(t *testing.T) {
 	b := New(100 * unit)
 	b.Charge(Stored, 150*unit)
 	b.NoteRestored()
-	if !b.Overfilled() || fill(t, b, Session) > 0 || fill(t, b, Reconnection) < 15 {
+	if b.Excess() != 90*unit || fill(t, b, Session) > 0 || fill(t, b, Reconnection) < 15 {
 		t.Error("it must refuse new sessions, and admit the owners of the old")
 	}
 	b.Release(Stored, 150*unit)
-	if b.Overfilled() || fill(t, b, Connection)+18 != 68 {
+	if b.Excess() > 0 || fill(t, b, Connection)+18 != 68 {
 		t.Error("once the sessions have gone, the usual limits must hold")
 	}
 }

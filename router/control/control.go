@@ -7,6 +7,7 @@
 package control
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -103,7 +104,7 @@ func (m *Map) Get(key string) ([]byte, error) {
 	if err == nil && m.index.covers(key) {
 		err = m.eachOnDisk(key, func(rest string, found []byte) {
 			if rest == "" {
-				value = found
+				value = bytes.Clone(found)
 			}
 		})
 	}
@@ -114,11 +115,16 @@ func (m *Map) Get(key string) ([]byte, error) {
 // visits every key, so it is for start-up.
 func (m *Map) Scan(prefix string) (map[string][]byte, error) {
 	found := map[string][]byte{}
-	return found, m.Each(prefix, func(rest string, value []byte) { found[rest] = value })
+	return found, m.Each(prefix, func(rest string, value []byte) {
+		if m.index.overlaps(prefix) {
+			value = bytes.Clone(value)
+		}
+		found[rest] = value
+	})
 }
 
 // Each is Scan for more facts than should be in memory at once. It may visit a
-// key again, and the last value counts. visit must not read the Map.
+// key again, and the last value counts. visit must copy a value to keep it, and must not read the Map.
 func (m *Map) Each(prefix string, visit func(rest string, value []byte)) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -136,8 +142,10 @@ func (m *Map) Each(prefix string, visit func(rest string, value []byte)) error {
 
 // eachOnDisk needs mu, and a Map that has caught up.
 func (m *Map) eachOnDisk(prefix string, visit func(rest string, value []byte)) error {
+	var facts []Change
 	return m.log.Scan(context.Background(), m.log.Bounds().First, m.next, func(page *wal.Page) error {
-		for _, c := range m.index.current(page) {
+		facts = m.index.current(page, facts[:0])
+		for _, c := range facts {
 			if rest, ok := strings.CutPrefix(c.Key, prefix); ok {
 				visit(rest, c.Value)
 			}
@@ -175,7 +183,7 @@ func (m *Map) each(visit func(record)) (damaged uint64, err error) {
 		}
 		damaged += m.page.Damaged.Len()
 		for _, stored := range m.page.Records {
-			if r, ok := decodeAt(&stored); ok {
+			if r, ok := decode(&stored); ok {
 				visit(r)
 			} else {
 				damaged++
@@ -197,7 +205,7 @@ func (m *Map) set(c Change) {
 	if len(c.Value) > 0 {
 		m.bytes += int64(len(c.Key) + len(c.Value))
 		m.memory.Charge(budget.Stored, int64(factOverhead+len(c.Key)+len(c.Value)))
-		m.values[c.Key] = c.Value
+		m.values[c.Key] = bytes.Clone(c.Value)
 	}
 }
 
@@ -262,7 +270,7 @@ func (m *Map) compact(ctx context.Context, _ bool) error {
 			m.onDamage(n)
 		}
 		m.mu.Lock()
-		current := m.index.current(page)
+		current := m.index.current(page, nil)
 		m.mu.Unlock()
 		for _, c := range current {
 			if err := write(record{kindSnapshot, asOf, []Change{c}}); err != nil {

@@ -103,8 +103,8 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Add([]byte(golden))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if r, ok := decode(data); ok {
-			if again, ok := decode(r.encode()); !ok || !bytes.Equal(again.encode(), r.encode()) {
+		if r, ok := decode(&wal.Record{Data: data}); ok {
+			if again, ok := decode(&wal.Record{Data: r.encode()}); !ok || !bytes.Equal(again.encode(), r.encode()) {
 				t.Fatalf("%+v came back as %+v", r, again)
 			}
 		}

@@ -77,17 +77,19 @@ func (x *index) forgetDeleted() {
 	maps.DeleteFunc(x.entries, func(_ uint64, e indexEntry) bool { return e.size() == 0 })
 }
 
-// current gives those of a page's facts that are indexed and have not been replaced.
-func (x *index) current(page *wal.Page) (facts []Change) {
+// current appends those of a page's facts that are indexed and have not been replaced. The values point into the page.
+func (x *index) current(page *wal.Page, facts []Change) []Change {
 	for i := range page.Records {
-		r, ok := decodeAt(&page.Records[i])
-		for _, c := range r.changes {
-			if !ok || len(c.Value) == 0 || !x.covers(c.Key) {
-				continue
+		start := len(facts)
+		in, r := decodeHead(&page.Records[i])
+		for len(in.Rest) > 0 {
+			key, value := in.Sized(), in.Sized()
+			if e, known := x.entries[maphash.Bytes(x.seed, key)]; known && e.asOf() == r.asOf && len(value) > 0 {
+				facts = append(facts, Change{string(key), value})
 			}
-			if e, known := x.entries[maphash.String(x.seed, c.Key)]; known && e.asOf() == r.asOf {
-				facts = append(facts, c)
-			}
+		}
+		if in.Bad {
+			facts = facts[:start]
 		}
 	}
 	return facts

@@ -1,8 +1,6 @@
 package control
 
 import (
-	"bytes"
-
 	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -32,23 +30,24 @@ func (r record) encode() []byte {
 	return b
 }
 
-// decodeAt gives changes the asOf that ranks them with snapshots.
-func decodeAt(stored *wal.Record) (r record, ok bool) {
-	r, ok = decode(stored.Data)
+// decodeHead returns the record's changes unread. It gives those of kindChanges the asOf that ranks them with snapshots.
+func decodeHead(stored *wal.Record) (changes uvarint.Reader, r record) {
+	if len(stored.Data) == 0 {
+		return uvarint.Reader{Bad: true}, r
+	}
+	changes = uvarint.Reader{Rest: stored.Data[1:]}
+	r.kind, r.asOf = stored.Data[0], changes.Next()
 	if r.kind == kindChanges {
 		r.asOf = stored.Offset + 1
 	}
-	return r, ok
+	return changes, r
 }
 
-func decode(b []byte) (r record, ok bool) {
-	if len(b) == 0 {
-		return r, false
-	}
-	in := uvarint.Reader{Rest: b[1:]}
-	r.kind, r.asOf = b[0], in.Next()
+// decode leaves the values pointing into the record.
+func decode(stored *wal.Record) (r record, ok bool) {
+	in, r := decodeHead(stored)
 	for len(in.Rest) > 0 {
-		r.changes = append(r.changes, Change{string(in.Sized()), bytes.Clone(in.Sized())})
+		r.changes = append(r.changes, Change{string(in.Sized()), in.Sized()})
 	}
 	return r, !in.Bad
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -74,9 +75,9 @@ func (k *Store) scan() (map[uint64]storedSession, error) {
 		stored := found[number]
 		switch rest {
 		case "":
-			stored.record = value
+			stored.record = bytes.Clone(value)
 		case progressKey:
-			stored.progress = value
+			stored.progress = bytes.Clone(value)
 		}
 		found[number] = stored
 	})
@@ -113,8 +114,9 @@ func (k *Store) restore() error {
 		delete(bySession, number)
 	}
 	var deleted []control.Change
+	var decoder subscriptionDecoder
 	err = k.eachFact(func(number uint64, rest string, value []byte) {
-		if s := k.byNumber[number]; s == nil || !s.restoreFact(rest, value) {
+		if s := k.byNumber[number]; s == nil || !s.restoreFact(rest, value, &decoder) {
 			deleted = append(deleted, control.Change{Key: k.prefix() + strconv.FormatUint(number, 10) + rest})
 		}
 	})
@@ -169,7 +171,7 @@ func (k *Store) restoreSession(number uint64, stored storedSession) (s *Session,
 }
 
 // restoreFact takes up a subscription or a block of receipts, and reports whether the fact is to be kept.
-func (s *Session) restoreFact(rest string, value []byte) (keep bool) {
+func (s *Session) restoreFact(rest string, value []byte, decoder *subscriptionDecoder) (keep bool) {
 	if block, ok := strings.CutPrefix(rest, receiptsKey); ok {
 		s.receipts.restore(block, value)
 		s.recountReceipts()
@@ -178,14 +180,10 @@ func (s *Session) restoreFact(rest string, value []byte) (keep bool) {
 	if !ok {
 		return true
 	}
-	var sub Subscription
-	if err := json.Unmarshal(value, &sub); err != nil {
+	sub, err := decoder.decode(strings.Clone(name), value) // or it would hold on to its key
+	if err != nil {
 		s.warnAtStart("a stored subscription was ended", name, err)
 		return false
-	}
-	sub.Name = sub.Filter // or it would be a second copy, and hold on to its key
-	if name != sub.Filter {
-		sub.Name = strings.Clone(name)
 	}
 	if _, err := s.bind(sub); err != nil {
 		// The limits may be mistyped, and the client will not know to subscribe again.
@@ -193,6 +191,32 @@ func (s *Session) restoreFact(rest string, value []byte) (keep bool) {
 		s.keep(sub, nil)
 	}
 	return true
+}
+
+// A subscriptionDecoder spares a start most of its JSON, as one stored Subscription usually differs from the last only in its filter.
+type subscriptionDecoder struct {
+	// last was plain, and terms is what followed its filter.
+	last  Subscription
+	terms string
+}
+
+func (d *subscriptionDecoder) decode(name string, value []byte) (Subscription, error) {
+	const opening = `{"filter":"`
+	rest, opens := bytes.CutPrefix(value, []byte(opening))
+	spelled := opens && len(rest) > len(name) && string(rest[:len(name)]) == name && !strings.Contains(name, `\`)
+	if spelled && string(rest[len(name):]) == d.terms {
+		d.last.Name, d.last.Filter = name, name
+		return d.last, nil
+	}
+	sub := Subscription{Name: name}
+	err := json.Unmarshal(value, &sub)
+	if err == nil && sub.isPlain() {
+		sub.Filter = name // one copy will do
+		if spelled {
+			d.last, d.terms = sub, string(rest[len(name):])
+		}
+	}
+	return sub, err
 }
 
 func (s *Session) warnAtStart(text, filter string, cause error) {

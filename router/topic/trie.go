@@ -33,21 +33,27 @@ type overflow[V comparable] struct {
 	values  set[V]
 }
 
-// nodeBytes is about what a node takes with its share of its parent's overflow.
-const nodeBytes = 80
+const (
+	// nodeBytes is about what a node takes with its share of its parent's overflow.
+	nodeBytes = 72
+	// pinnedBytes is the longest filter whose levels are not copied. A node that others share may outlast its filter.
+	pinnedBytes = 64
+)
 
 // Bytes is about the memory that the levels take.
 func (t *Trie[V]) Bytes() int { return t.bytes }
 
-// Add files v under filter, which must have passed CheckFilter. Adding the same
+// Add files v under filter, which must have passed CheckFilter, and may keep the string. Adding the same
 // pair again changes nothing.
 func (t *Trie[V]) Add(filter string, v V) {
 	n := &t.root
 	for level := range strings.SplitSeq(filter, "/") {
 		next := n.child(level)
 		if next == nil {
-			// The copy keeps a shared node from pinning the caller's buffer.
-			next = &node[V]{level: strings.Clone(level)}
+			if len(filter) > pinnedBytes {
+				level = strings.Clone(level)
+			}
+			next = &node[V]{level: level}
 			n.attach(next)
 			t.bytes += nodeBytes + len(level)
 		}
