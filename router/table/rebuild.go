@@ -97,6 +97,7 @@ func (t *Table) openIndex(ctx context.Context) error {
 		return u.failed.err
 	}
 
+	volume.Fits(0) // which measures the free space afresh
 	began, free := time.Now(), volume.Free()
 	n, ok := t.load()
 	if !ok {

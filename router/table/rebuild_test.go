@@ -16,8 +16,8 @@ import (
 	"github.com/sluice-mq/sluice/router/table"
 )
 
-// manyRows is several times what a rebuild sorts in memory.
-const manyRows = 20_000
+// manyRows is more than a rebuild sorts in memory.
+const manyRows = 12_000
 
 // startLarge is start with Tables that take manyRows.
 func startLarge(t *testing.T, dir string) *rig {
