@@ -39,8 +39,9 @@ type Retainer interface {
 	End(*sync.WaitGroup, wal.Ticket)
 }
 
-// A Binding is one filter of a Destination.
+// A Binding is a filter of a Destination, and any that are added to it. It is matched once for each.
 type Binding struct {
+	// Filter is the first.
 	Filter string
 	// Data is the Destination's own.
 	Data any
@@ -65,7 +66,7 @@ type Options struct {
 	Store  *wal.Store
 	Clock  *clock.Clock
 	Limits topic.Limits
-	// Memory, if set, counts the Bindings and their filters.
+	// Memory, if set, counts the filters.
 	Memory *budget.Budget
 	// Losses count a refusal at Place, unless a Destination that lacks the Message has a place of its own.
 	Losses *loss.Account
@@ -118,25 +119,43 @@ func (r *Router) BindFor(reader Reader, d Destination, filter string, data any) 
 		o = &owner{Destination: d, id: r.lastID}
 		r.owners[d] = o
 	}
-	o.bindings++
 	b := &Binding{Filter: filter, Data: data, router: r, owner: o, reader: reader}
-	before := r.filters.Bytes()
-	r.filters.Add(filter, b)
-	r.options.Memory.Charge(budget.Stored, int64(b.bytes()+r.filters.Bytes()-before))
+	b.file(filter)
 	return b, nil
 }
 
-// bytes is about the memory that it takes, without its levels.
-func (b *Binding) bytes() int { return 80 + len(b.Filter) }
+// Add gives a Binding that has not ended a filter which it lacks. That takes far less memory than another Binding.
+func (b *Binding) Add(filter string) error {
+	r := b.router
+	if err := r.options.Limits.CheckFilter(filter); err != nil {
+		return err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	b.file(filter)
+	return nil
+}
 
-// Remove ends the Binding. It is called once.
-func (b *Binding) Remove() {
+// file needs the Router's mu.
+func (b *Binding) file(filter string) {
+	r := b.router
+	before := r.filters.Bytes()
+	r.filters.Add(filter, b)
+	r.options.Memory.Charge(budget.Stored, int64(len(filter)+r.filters.Bytes()-before))
+	b.owner.bindings++
+}
+
+// Remove ends a Binding that has only its first filter. It is called once.
+func (b *Binding) Remove() { b.RemoveFilter(b.Filter) }
+
+// RemoveFilter takes away a filter that the Binding has. It ends with its last.
+func (b *Binding) RemoveFilter(filter string) {
 	r := b.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before := r.filters.Bytes()
-	r.filters.Remove(b.Filter, b)
-	r.options.Memory.Release(budget.Stored, int64(b.bytes()+before-r.filters.Bytes()))
+	r.filters.Remove(filter, b)
+	r.options.Memory.Release(budget.Stored, int64(len(filter)+before-r.filters.Bytes()))
 	if b.owner.bindings--; b.owner.bindings == 0 {
 		delete(r.owners, b.owner.Destination)
 	}

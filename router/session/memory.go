@@ -7,10 +7,11 @@ import (
 )
 
 // These are about what each part takes in memory, with its entry in the control Shard's index.
-// The Router counts a filter's Binding and levels itself.
+// The Router counts a filter's text and levels itself.
 const (
 	sessionBytes = 1200
-	boundBytes   = 88
+	filterBytes  = 64
+	bindingBytes = 112
 	heldBytes    = 320
 	blockBytes   = 96
 	// levelBytes is the most that the Router counts for one level of a filter.
@@ -39,14 +40,21 @@ func (s *Session) recount(willBytes int) {
 	s.recordBytes = bytes
 }
 
-// plainBytes counts a long name several times, since the Session's end copies all its keys at once.
-func plainBytes(name string) int64 {
+// nameBytes counts a long name several times, since the Session's end copies all its keys at once.
+func nameBytes(name string) int64 {
 	const usualName = 128
-	return int64(boundBytes + 3*max(len(name)-usualName, 0))
+	return int64(filterBytes + 3*max(len(name)-usualName, 0))
+}
+
+func (p plainSubscription) bytes() int64 {
+	if p.bound.StartedWith(p.filter) {
+		return nameBytes(p.filter) + bindingBytes
+	}
+	return nameBytes(p.filter)
 }
 
 func (s *Subscription) heldBytes() int64 {
-	return plainBytes(s.Name) + int64(heldBytes+len(s.Name)+len(s.Detail))
+	return nameBytes(s.Name) + int64(heldBytes+len(s.Name)+len(s.Detail))
 }
 
 func (s *Session) admitSubscription(sub *Subscription) error {

@@ -26,12 +26,17 @@ func (s *Subscription) isPlain() bool {
 	return s.Name == s.Filter && s.Group == "" && len(s.Detail) == 0
 }
 
-// subscriptions are a Session's. Most are plain, and cost only a pointer here.
+// subscriptions are a Session's. Most are plain, and those on the same terms share one Binding.
 type subscriptions struct {
-	plain  []*subscription.Subscription // by filter
+	plain  []plainSubscription // by filter
 	others map[string]*heldSubscription
 	// binder is made for the first filter, and again for another account.
 	binder subscription.Binder
+}
+
+type plainSubscription struct {
+	filter string
+	bound  *subscription.Subscription
 }
 
 // A heldSubscription is not bound if it has no Filter, or one that the limits refuse.
@@ -43,7 +48,7 @@ type heldSubscription struct {
 func (all *subscriptions) len() int { return len(all.plain) + len(all.others) }
 
 func (all *subscriptions) findPlain(name string) (int, bool) {
-	return slices.BinarySearchFunc(all.plain, name, func(s *subscription.Subscription, name string) int { return strings.Compare(s.Filter(), name) })
+	return slices.BinarySearchFunc(all.plain, name, func(p plainSubscription, name string) int { return strings.Compare(p.filter, name) })
 }
 
 func (all *subscriptions) has(name string) bool {
@@ -84,8 +89,8 @@ func (s *Session) Unsubscribe(name string) (existed bool, t wal.Ticket, err erro
 // Subscriptions yields the Session's, in no set order.
 func (s *Session) Subscriptions() iter.Seq[Subscription] {
 	return func(yield func(Subscription) bool) {
-		for _, bound := range s.subscriptions.plain {
-			if !yield(Subscription{Name: bound.Filter(), Options: bound.Options()}) {
+		for _, p := range s.subscriptions.plain {
+			if !yield(Subscription{Name: p.filter, Options: p.bound.Options(p.filter)}) {
 				return
 			}
 		}
@@ -99,24 +104,55 @@ func (s *Session) Subscriptions() iter.Seq[Subscription] {
 
 func (s *Session) bind(sub Subscription) (replaced bool, err error) {
 	all := &s.subscriptions
+	if all.binder == nil {
+		all.binder = s.store.binder(s.record.Account, s.id)
+	}
 	var bound *subscription.Subscription
-	if sub.Filter != "" {
-		if all.binder == nil {
-			all.binder = s.store.binder(s.record.Account, s.id)
-		}
-		if bound, err = s.subscriber.Subscribe(all.binder, sub.Options); err != nil {
-			return false, err
-		}
+	switch like, same := all.findLike(&sub); {
+	case same:
+		return true, nil
+	case like != nil:
+		bound, err = like, like.Add(sub.Filter)
+	case sub.Filter != "":
+		bound, err = s.subscriber.Subscribe(all.binder, sub.Options)
+	}
+	if err != nil {
+		return false, err
 	}
 	return s.keep(sub, bound), nil
 }
 
-// rebind binds the filters again, with the rights of the Session's present account.
+// findLike looks among a plain Subscription's neighbours for one on the same terms, which may be its namesake.
+func (all *subscriptions) findLike(sub *Subscription) (like *subscription.Subscription, same bool) {
+	if !sub.isPlain() {
+		return nil, false
+	}
+	i, found := all.findPlain(sub.Name)
+	for _, j := range [...]int{i, i - 1} {
+		if 0 <= j && j < len(all.plain) && all.plain[j].bound.Options(sub.Filter) == sub.Options {
+			return all.plain[j].bound, found && j == i
+		}
+	}
+	return nil, false
+}
+
+// rebind binds the filters again with no gap, with the rights of the Session's present account.
 func (s *Session) rebind() {
-	s.subscriptions.binder = nil
-	for _, sub := range slices.Collect(s.Subscriptions()) {
+	all := &s.subscriptions
+	subs, old := slices.Collect(s.Subscriptions()), all.plain
+	all.plain, all.binder = nil, nil
+	for _, sub := range subs {
 		_, _ = s.bind(sub) // one that the limits refuse stays as it is
 	}
+	for _, p := range old {
+		s.endPlain(p)
+	}
+}
+
+func (s *Session) endPlain(p plainSubscription) {
+	p.bound.Remove(p.filter)
+	s.charge(-p.bytes())
+	s.store.subscriptions.Add(-1)
 }
 
 func (s *Session) keep(sub Subscription, bound *subscription.Subscription) (replaced bool) {
@@ -124,9 +160,12 @@ func (s *Session) keep(sub Subscription, bound *subscription.Subscription) (repl
 	replaced = s.unbind(sub.Name)
 	s.store.subscriptions.Add(1)
 	if bound != nil && sub.isPlain() {
+		if n := len(all.plain); n == cap(all.plain) { // append would leave up to half unused
+			all.plain = append(make([]plainSubscription, 0, n+n/4+2), all.plain...)
+		}
 		i, _ := all.findPlain(sub.Name)
-		all.plain = slices.Insert(all.plain, i, bound)
-		s.charge(plainBytes(sub.Name))
+		all.plain = slices.Insert(all.plain, i, plainSubscription{sub.Filter, bound})
+		s.charge(all.plain[i].bytes())
 		return replaced
 	}
 	if all.others == nil {
@@ -140,27 +179,29 @@ func (s *Session) keep(sub Subscription, bound *subscription.Subscription) (repl
 func (s *Session) unbind(name string) (existed bool) {
 	all := &s.subscriptions
 	if i, found := all.findPlain(name); found {
-		all.plain[i].Close()
+		s.endPlain(all.plain[i])
 		all.plain = slices.Delete(all.plain, i, i+1)
-		s.charge(-plainBytes(name))
-	} else if h := all.others[name]; h != nil {
-		if h.bound != nil {
-			h.bound.Close()
-		}
-		delete(all.others, name)
-		s.charge(-h.heldBytes())
-	} else {
+		return true
+	}
+	h := all.others[name]
+	if h == nil {
 		return false
 	}
+	if h.bound != nil {
+		h.bound.Close()
+	}
+	delete(all.others, name)
+	s.charge(-h.heldBytes())
 	s.store.subscriptions.Add(-1)
 	return true
 }
 
 func (s *Session) unbindAll() {
 	all := &s.subscriptions
-	for len(all.plain) > 0 {
-		s.unbind(all.plain[len(all.plain)-1].Filter())
+	for _, p := range all.plain {
+		s.endPlain(p)
 	}
+	all.plain = nil
 	for name := range all.others {
 		s.unbind(name)
 	}

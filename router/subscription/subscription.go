@@ -84,7 +84,7 @@ func (h *Hub) NewSubscriber(name string, sink Sink) *Subscriber {
 	return &Subscriber{hub: h, name: name, serial: h.serial.Add(1), sink: sink}
 }
 
-// A Subscription is one filter of a Subscriber. A gateway may have a hundred thousand, so it is kept small.
+// A Subscription is a filter of a Subscriber, and any that are added to it on the same terms.
 type Subscription struct {
 	options    terms
 	subscriber *Subscriber
@@ -116,20 +116,22 @@ func (s *Subscriber) Subscribe(b Binder, o Options) (*Subscription, error) {
 	return sub, nil
 }
 
-// Filter is that of the Options.
-func (s *Subscription) Filter() string { return s.binding.Filter }
-
-// Options are those that the Subscription was started with.
-func (s *Subscription) Options() Options {
+// Options are the terms of one of its filters. It has no Group.
+func (s *Subscription) Options(filter string) Options {
 	t := s.options
-	o := Options{Filter: s.Filter(), QoS: t.QoS, ID: t.ID, NoLocal: t.NoLocal, KeepRetain: t.KeepRetain}
-	if s.group != nil {
-		o.Group = s.group.name
-	}
-	return o
+	return Options{Filter: filter, QoS: t.QoS, ID: t.ID, NoLocal: t.NoLocal, KeepRetain: t.KeepRetain}
 }
 
-// Close ends the Subscription. It is called once, and a delivery may just follow it.
+// StartedWith reports whether a filter is its first.
+func (s *Subscription) StartedWith(filter string) bool { return s.binding.Filter == filter }
+
+// Add gives a Subscription with no Group a filter that it lacks.
+func (s *Subscription) Add(filter string) error { return s.binding.Add(filter) }
+
+// Remove takes a filter from a Subscription with no Group. It ends with its last, and is then not closed.
+func (s *Subscription) Remove(filter string) { s.binding.RemoveFilter(filter) }
+
+// Close ends a Subscription that has only its first filter. It is called once, and a delivery may just follow it.
 func (s *Subscription) Close() {
 	s.binding.Remove()
 	s.leaveGroup()
