@@ -151,9 +151,9 @@ func (c *conn) dispatch(h packets.FixedHeader, body []byte) error {
 	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
 		return c.onAck(h, body)
 	case packets.Subscribe:
-		return onOwnStack(func() error { return c.onSubscribe(h, body) })
+		return onOwnStack(func() error { return c.onFilters(c.onSubscribe, h, body) })
 	case packets.Unsubscribe:
-		return c.onUnsubscribe(h, body)
+		return c.onFilters(c.onUnsubscribe, h, body)
 	case packets.Pingreq:
 		if len(body) > 0 {
 			return malformed(h.Type, errSurplus)

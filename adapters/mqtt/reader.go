@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
+	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 const (
@@ -35,34 +37,39 @@ type input struct {
 	buf, unread []byte
 	small       []byte
 	medium      *[mediumBufferBytes]byte
-	// budget is what a large buf is charged to, and began is since when.
-	budget *semaphore.Weighted
-	began  time.Time
+	// pool is what a medium or a large buf is taken from, and began is since when a large one was.
+	pool  *budget.Pool
+	began time.Time
 	// busy says that the last read filled the buffer.
 	busy bool
 }
 
-// move puts the unread bytes at the start of a buffer with room for size bytes.
-func (in *input) move(size int) {
-	medium := in.medium
+func (in *input) isLarge() bool { return len(in.buf) > mediumBufferBytes }
+
+// move puts the unread bytes at the start of a buffer with room for size bytes. If that is
+// larger than the one it has, the caller has taken its memory from the Pool.
+func (in *input) move(size int, pool *budget.Pool) {
+	if len(in.buf) == mediumBufferBytes && size == mediumBufferBytes {
+		in.unread = in.buf[:copy(in.buf, in.unread)]
+		return
+	}
+	var buf []byte
+	var medium *[mediumBufferBytes]byte
 	switch {
 	case size > mediumBufferBytes:
-		in.buf, in.medium = make([]byte, size), nil
-	case size > smallBufferBytes:
-		if medium == nil {
-			in.medium = mediumBuffers.Get().(*[mediumBufferBytes]byte)
-		}
-		in.buf, medium = in.medium[:], nil
+		buf = make([]byte, size)
+	case size == mediumBufferBytes:
+		medium = mediumBuffers.Get().(*[mediumBufferBytes]byte)
+		buf = medium[:]
 	default:
 		if in.small == nil {
 			in.small = make([]byte, smallBufferBytes)
 		}
-		in.buf, in.medium = in.small, nil
+		buf = in.small
 	}
-	in.unread = in.buf[:copy(in.buf, in.unread)]
-	if medium != nil {
-		mediumBuffers.Put(medium)
-	}
+	unread := buf[:copy(buf, in.unread)]
+	in.release()
+	in.buf, in.unread, in.medium, in.pool = buf, unread, medium, pool
 }
 
 // due is when more of a large packet must be in.
@@ -71,8 +78,8 @@ func (in *input) due() time.Time {
 }
 
 func (in *input) release() {
-	if in.budget != nil {
-		in.budget.Release(int64(len(in.buf)))
+	if in.pool != nil {
+		in.pool.Give(int64(len(in.buf)))
 	}
 	if in.medium != nil {
 		mediumBuffers.Put(in.medium)
@@ -83,9 +90,10 @@ func (in *input) release() {
 // readPacket returns the next packet. Its body is valid until the next call.
 func (c *conn) readPacket() (h packets.FixedHeader, body []byte, err error) {
 	in := &c.in
-	if in.budget != nil {
+	if in.isLarge() {
 		in.release()
 	}
+	c.socket.NotePacket()
 	for {
 		start, size, err := mqttwire.Frame(in.unread)
 		if err != nil {
@@ -146,18 +154,8 @@ func (c *conn) fill(size int) error {
 	if in.busy {
 		runtime.Gosched() // or a publisher that never waits would outrun its subscribers' writers
 	}
-	switch {
-	case in.budget != nil:
-	case size > mediumBufferBytes && len(in.unread) < mediumBufferBytes:
-		in.move(mediumBufferBytes) // a length alone earns no memory
-	case size > mediumBufferBytes:
-		if err := c.reserve(size); err != nil {
-			return err
-		}
-	case in.busy && len(in.unread) > 0:
-		in.move(mediumBufferBytes)
-	default:
-		in.move(size)
+	if err := c.makeRoom(size); err != nil {
+		return err
 	}
 
 	deadline := c.readDeadline()
@@ -166,7 +164,13 @@ func (c *conn) fill(size int) error {
 		return err
 	}
 	have := len(in.unread)
-	n, err := c.link.Read(in.buf[have:])
+	var n int
+	var err error
+	if in.pool == nil {
+		n, err = c.link.Read(in.buf[have:])
+	} else {
+		n, err = c.socket.ReadHolding(in.pool, c.link, in.buf[have:])
+	}
 	in.unread, in.busy = in.buf[:have+n], have+n == len(in.buf)
 	c.socket.Counts.BytesReceived.Add(uint64(n))
 	if n > 0 || err == nil {
@@ -175,21 +179,60 @@ func (c *conn) fill(size int) error {
 	return c.readError(err, deadline)
 }
 
-// reserve waits for the memory that a large packet needs.
+// makeRoom chooses the buffer for the next read towards a packet.
+func (c *conn) makeRoom(size int) error {
+	in, mediums := &c.in, c.server.mediumPackets
+	// A length alone earns a large packet no more than a medium buffer, and a busy reader does better with one.
+	wantsMedium := size > smallBufferBytes && len(in.unread) < mediumBufferBytes || in.busy && len(in.unread) > 0 && size <= mediumBufferBytes
+	switch {
+	case in.isLarge():
+	case wantsMedium && (in.medium != nil || mediums.TrySpare(mediumBufferBytes)):
+		in.move(mediumBufferBytes, mediums)
+	case size > smallBufferBytes:
+		return c.reserve(size)
+	default:
+		in.move(smallBufferBytes, nil)
+	}
+	return nil
+}
+
+// reserve waits for the memory that a packet needs.
 func (c *conn) reserve(size int) error {
-	ctx, budget := c.ctx, c.server.largePackets
+	ctx, pool := c.ctx, c.server.largePackets
 	if c.version == 0 {
 		var cancel func()
 		ctx, cancel = context.WithDeadline(ctx, c.readDeadline())
 		defer cancel()
-		budget = c.server.largeConnects
+		pool = c.server.largeConnects
 	}
-	if err := budget.Acquire(ctx, int64(size)); err != nil {
+	if size <= mediumBufferBytes {
+		size, pool = mediumBufferBytes, c.server.mediumPackets
+	}
+	switch err := c.socket.Take(ctx, pool, int64(size)); {
+	case errors.Is(err, budget.ErrNoMemory):
+		c.countUnread()
+		return err
+	case err != nil:
 		return refusal(codeBusy, "too many large packets are arriving at once")
 	}
-	c.in.move(size)
-	c.in.budget, c.in.began = budget, time.Now()
+	c.in.move(size, pool)
+	c.in.began = time.Now()
 	return nil
+}
+
+// countUnread counts the packet that has begun to arrive, if it is a Message.
+func (c *conn) countUnread() {
+	const qosBits = 0x06
+	first := c.in.unread[0]
+	if first>>4 != packets.Publish {
+		return
+	}
+	outcome := loss.Refused
+	if first&qosBits == 0 {
+		outcome = loss.Lost
+	}
+	c.socket.Counts.Refused.Add(1)
+	c.server.LossCounter(c.tenant.namespace, "publishers", outcome, loss.NoMemory).Add(1)
 }
 
 func (c *conn) readDeadline() (deadline time.Time) {
@@ -199,13 +242,16 @@ func (c *conn) readDeadline() (deadline time.Time) {
 	if c.silence > 0 {
 		deadline = time.Now().Add(c.silence)
 	}
-	if c.in.budget != nil && (deadline.IsZero() || c.in.due().Before(deadline)) {
+	if c.in.isLarge() && (deadline.IsZero() || c.in.due().Before(deadline)) {
 		return c.in.due()
 	}
 	return deadline
 }
 
 func (c *conn) readError(err error, deadline time.Time) error {
+	if c.in.pool != nil && errors.Is(context.Cause(c.ctx), listen.ErrStalled) {
+		c.countUnread()
+	}
 	switch {
 	case errors.Is(err, mqttwire.ErrTextFrame):
 		return refusal(codeProtocol, "%v", err)
@@ -215,7 +261,7 @@ func (c *conn) readError(err error, deadline time.Time) error {
 		return lostError{err}
 	case c.version == 0:
 		return refusal(codeProtocol, "no CONNECT came within %v; see mqtt.connect_timeout", c.server.options.ConnectTimeout)
-	case c.in.budget != nil && deadline.Equal(c.in.due()):
+	case c.in.isLarge() && deadline.Equal(c.in.due()):
 		return refusal(codeQuota, "a packet of %d bytes arrived too slowly", len(c.in.buf))
 	}
 	return refusal(codeKeepAlive, "nothing came for %v, which is one and a half times the keepalive", c.silence)

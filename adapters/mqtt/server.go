@@ -10,13 +10,13 @@
 package mqtt
 
 import (
+	"math"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
@@ -29,6 +29,8 @@ import (
 const (
 	// spareSockets are accepted past MaxConnections, to be told why they are refused.
 	spareSockets = 64
+	// connBytes is about what an idle connection takes, with its stack.
+	connBytes = 9 << 10
 	// largePacketBytes caps the large packets that are arriving at one time, and
 	// largeConnectBytes those of clients that have yet to log in.
 	largePacketBytes  = 4 << 20
@@ -68,9 +70,10 @@ type Server struct {
 	running  sync.WaitGroup
 	reporter *worker.Worker
 
-	largePackets, largeConnects *semaphore.Weighted
-	pending                     subscription.Budget
-	waiting                     syncWaiters
+	// decoding is for long lists of filters, and the other Pools for packets that are arriving.
+	mediumPackets, largePackets, largeConnects, decoding *budget.Pool
+	pending                                              subscription.Budget
+	waiting                                              syncWaiters
 }
 
 // A tenant is a Namespace's share of the Server. Client ids, groups and $SYS are its own.
@@ -87,13 +90,14 @@ type tenant struct {
 
 // New returns a Server with no Namespace and no Address.
 func New(o Options) *Server {
-	s := &Server{
-		options: o, started: time.Now(),
-		largePackets:  semaphore.NewWeighted(int64(max(largePacketBytes, o.MaxPacketBytes))),
-		largeConnects: semaphore.NewWeighted(largeConnectBytes),
-	}
+	s := &Server{options: o, started: time.Now()}
 	s.waiting.byTicket = map[wal.Ticket][]*conn{}
-	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "MQTT", SpareSockets: spareSockets, Open: s.newConn})
+	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "MQTT", SpareSockets: spareSockets, ConnBytes: connBytes, Open: s.newConn})
+	memory := s.Memory()
+	s.mediumPackets, s.decoding = memory.NewPool(budget.Buffers, math.MaxInt64), memory.NewPool(budget.Input, largePacketBytes)
+	s.largePackets = memory.NewPool(budget.Input, int64(max(largePacketBytes, o.MaxPacketBytes)))
+	s.largeConnects = memory.NewPool(budget.Input, largeConnectBytes)
+	s.pending.Memory = memory
 	s.reporter = worker.New(worker.Options{Every: o.SystemInterval}, s.publishFigures)
 	s.reporter.Start()
 	return s

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -31,17 +32,37 @@ const (
 	retainedNever
 )
 
-func (c *conn) onSubscribe(h packets.FixedHeader, body []byte) error {
+// onFilters answers a SUBSCRIBE or an UNSUBSCRIBE. Decoded, a long one takes far more memory than wire, so it waits its turn.
+func (c *conn) onFilters(handle func(packets.FixedHeader, []byte) (reply, error), h packets.FixedHeader, body []byte) error {
+	const shortBytes, decodedFactor, mostBytes = 1 << 10, 32, 2 << 20
+	var taken int64
+	if len(body) > shortBytes {
+		taken = min(int64(len(body))*decodedFactor, mostBytes)
+		if err := c.server.decoding.Take(c.ctx, taken, budget.Taker{Since: c.socket.Since}); err != nil {
+			return err
+		}
+	}
+	r, err := handle(h, body)
+	if taken > 0 {
+		c.server.decoding.Give(taken)
+	}
+	if err != nil {
+		return err
+	}
+	return c.reply(r)
+}
+
+func (c *conn) onSubscribe(h packets.FixedHeader, body []byte) (reply, error) {
 	var pk packets.Packet
 	if err := decodeFilters(c.version, h, body, &pk); err != nil {
-		return err
+		return reply{}, err
 	}
 	for _, f := range pk.Filters {
 		if err := c.checkGrammar(f.Filter); err != nil {
-			return err
+			return reply{}, err
 		}
 		if f.NoLocal && strings.HasPrefix(f.Filter, sharePrefix) {
-			return refusal(codeProtocol, "a shared subscription cannot have No Local")
+			return reply{}, refusal(codeProtocol, "a shared subscription cannot have No Local")
 		}
 	}
 	c.awaitRetained()
@@ -58,7 +79,7 @@ func (c *conn) onSubscribe(h packets.FixedHeader, body []byte) error {
 			r.detail.properties = mqttwire.AppendUser(r.detail.properties, positionProperty, position)
 		}
 	}
-	return c.reply(r)
+	return r, nil
 }
 
 // checkGrammar ends the connection of an MQTT 3 client that sends what is no
@@ -115,20 +136,20 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 	return sub.QoS, ticket, err
 }
 
-func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) error {
+func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) (reply, error) {
 	var pk packets.Packet
 	if err := decodeFilters(c.version, h, body, &pk); err != nil {
-		return err
+		return reply{}, err
 	}
 	r := reply{kind: packets.Unsuback, id: pk.PacketID, bytes: int32(len(body)), detail: &detail{}}
 	for _, f := range pk.Filters {
 		if err := c.checkGrammar(f.Filter); err != nil {
-			return err
+			return reply{}, err
 		}
 		existed, ticket, err := c.session.Unsubscribe(f.Filter)
 		switch {
 		case err != nil: // UNSUBACK has no code for a disk in trouble
-			return err
+			return reply{}, err
 		case existed:
 			c.closeFeedSub(f.Filter)
 			c.cancelScans(f.Filter)
@@ -137,5 +158,5 @@ func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) error {
 			r.add(codeNoSubscription, ticket, topic.CheckFilter(f.Filter))
 		}
 	}
-	return c.reply(r)
+	return r, nil
 }
