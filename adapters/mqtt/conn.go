@@ -125,6 +125,9 @@ func (c *conn) Serve() error {
 	if accepted {
 		c.leave()
 	}
+	c.mu.Lock()
+	c.setOutputBytes(0)
+	c.mu.Unlock()
 	c.socket.Leave(cause)
 	close(c.detached)
 	c.report(cause, accepted)

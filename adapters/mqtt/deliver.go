@@ -86,7 +86,7 @@ func (c *conn) Deliver(d *subscription.Delivery) {
 	defer c.mu.Unlock()
 	switch {
 	case c.ended || c.broken:
-	case size <= bulkBytes && c.waiting.len() == 0 && c.scans.len() == 0 && c.ready(d.QoS):
+	case size <= bulkBytes && len(d.Message.Payload) <= c.copyLimit() && c.waiting.len() == 0 && c.scans.len() == 0 && c.ready(d.QoS):
 		c.putLive(&outgoing{message: d.Message, grant: &d.Grant})
 		c.wakeWriter()
 	default:
@@ -163,7 +163,7 @@ func (c *conn) Lagging(d *subscription.Delivery) bool {
 	short := c.server.pending.Used()+size > c.server.options.MaxPendingBytes/2
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.waitingBytes > lagBytes || short && (size > bulkBytes || c.waitingBytes > fairBytes)
+	return c.waitingBytes > lagBytes || (short || c.memory.short) && (size > bulkBytes || c.waitingBytes > fairBytes)
 }
 
 // Wake implements [session.Client].
@@ -272,7 +272,7 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 	if l.id = c.storedID(m); l.id == 0 {
 		return session.Later
 	}
-	if len(m.Payload) > bulkBytes {
+	if len(m.Payload) > c.copyLimit() {
 		if l.shared = c.server.pending.Pack(&m.Message, c.server.options.MaxPendingBytes); l.shared == nil {
 			c.retrySoon()
 			return session.Later
@@ -331,7 +331,7 @@ func (c *conn) put(l *outgoing) bool {
 		alias, known := c.aliases[name]
 		if known {
 			name = ""
-		} else if len(c.aliases) < c.maxAlias && len(name) <= maxAliasedBytes {
+		} else if len(c.aliases) < c.maxAlias && len(name) <= maxAliasedBytes && c.server.Memory().Roomy() {
 			n := len(properties) + 3
 			alias, newAlias = uint16(len(c.aliases)+1), mqttwire.PacketSize(2+len(name)+size+mqttwire.VarintSize(n)+n) <= c.maxPacket
 		}
@@ -343,7 +343,7 @@ func (c *conn) put(l *outgoing) bool {
 	}
 	size += 2 + len(name)
 	fits := mqttwire.PacketSize(size) <= c.maxPacket && len(name) <= math.MaxUint16
-	bulk := fits && l.shared != nil && len(m.Payload) > bulkBytes
+	bulk := fits && l.shared != nil && len(m.Payload) > c.copyLimit()
 	if bulk {
 		c.bulk = l.shared
 	} else if l.shared != nil {
@@ -358,6 +358,7 @@ func (c *conn) put(l *outgoing) bool {
 			c.aliases = map[string]uint16{}
 		}
 		c.aliases[strings.Clone(name)] = uint16(len(c.aliases) + 1)
+		c.socket.Charge(int64(len(name) + aliasBytes))
 	}
 
 	first := packets.Publish<<4 | byte(l.grant.QoS)<<1
@@ -378,6 +379,7 @@ func (c *conn) put(l *outgoing) bool {
 		b = append(b, m.Payload...)
 	}
 	out.b = b
+	c.countOutput()
 	c.socket.Counts.Sent.Add(1)
 	c.socket.Counts.PacketsSent.Add(1)
 	return true

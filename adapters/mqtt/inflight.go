@@ -51,7 +51,7 @@ type unsyncedID struct {
 	ticket wal.Ticket
 }
 
-func (c *conn) room() int { return c.window - len(c.unacked) - c.reserved }
+func (c *conn) room() int { return c.memory.limit(c.window, shortWindow) - len(c.unacked) - c.reserved }
 
 func (f *inflightWindow) addInflight(id uint16, fl inflight) {
 	if f.unacked == nil {

@@ -140,6 +140,8 @@ type fetch struct {
 	feed.Delivery
 	extra []byte
 	id    [1]uint32
+	// shared says that the Message's bytes are given away, so that the fetch cannot be used again.
+	shared bool
 }
 
 var fetches = sync.Pool{New: func() any { return new(fetch) }}
@@ -168,7 +170,8 @@ func (c *conn) pullOne(s *source) (bool, error) {
 	found, err := s.feed.Next(&d.Delivery)
 	c.mu.Lock()
 	c.reserved = 0
-	if s.bulky = found && len(d.Message.Payload) > bulkBytes; !s.bulky {
+	s.bulky, d.shared = found && len(d.Message.Payload) > bulkBytes, found && len(d.Message.Payload) > c.copyLimit()
+	if !d.shared {
 		defer fetches.Put(d)
 	}
 	if !found || err != nil {
@@ -211,7 +214,7 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 	if t == nil && c.superseded(s, m) || s.resend != nil && !c.takeForResend(s.resend, d.Offset, &l) {
 		return feed.Ack, true
 	}
-	if s.bulky {
+	if d.shared {
 		l.shared = c.server.pending.Adopt(m)
 	}
 	if grant.QoS > router.AtMostOnce && l.id == 0 {

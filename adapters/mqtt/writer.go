@@ -67,8 +67,9 @@ type output struct {
 	replies      fifo[reply]
 	unackedBytes int
 	// out is the packets to write next. If there is a bulk, its payload ends the last of them.
-	out  *buffer
-	bulk *subscription.SharedCopy
+	out    *buffer
+	bulk   *subscription.SharedCopy
+	memory outputMemory
 
 	// These are methods, kept so that passing them on allocates nothing.
 	startWriter func()
@@ -90,7 +91,9 @@ func (o *output) buffer() *buffer {
 	return o.out
 }
 
-func (o *output) full() bool { return o.bulk != nil || o.out != nil && len(o.out.b) >= outBytes }
+func (o *output) full() bool {
+	return o.bulk != nil || o.out != nil && len(o.out.b) >= o.memory.limit(outBytes, shortOutBytes)
+}
 
 // wakeWriter makes the writer look for work. The caller holds mu.
 func (c *conn) wakeWriter() {
@@ -105,7 +108,11 @@ func (c *conn) wakeWriter() {
 func (c *conn) reply(r reply) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	grows := len(c.replies.items) == cap(c.replies.items)
 	c.replies.push(r)
+	if grows {
+		c.countOutput()
+	}
 	c.unackedBytes += int(r.bytes)
 	switch {
 	case c.replies.len() > 1:
@@ -114,7 +121,7 @@ func (c *conn) reply(r reply) error {
 	default:
 		c.await(r.ticket)
 	}
-	for !c.ended && (c.replies.len() >= maxReplies || c.unackedBytes >= c.server.options.MaxUnackedBytes) {
+	for !c.ended && (c.replies.len() >= c.memory.limit(maxReplies, shortReplies) || c.unackedBytes >= c.server.options.MaxUnackedBytes) {
 		c.changed.Wait()
 	}
 	if c.ended {
@@ -129,6 +136,7 @@ func (c *conn) writeLoop() {
 	defer c.mu.Unlock()
 	for {
 		c.writerWoken = false
+		c.countOutput()
 		next, waits := c.answer()
 		c.pull()
 		switch {
@@ -209,12 +217,17 @@ func (c *conn) flush() {
 	if c.ended {
 		c.cutWriteShort()
 	}
-	broken := c.broken
+	broken, piece := c.broken, c.memory.limit(4*outBytes, 4*shortOutBytes)
+	c.memory.flushingBytes = cap(out.b)
+	if c.plain == nil && (bulk != nil || len(out.b) > shortOutBytes) { // TLS and WebSocket copy what they write
+		c.memory.flushingBytes += min(piece, mediumBufferBytes)
+	}
+	c.countOutput()
 	c.mu.Unlock()
 	var err error
 	if !broken {
-		if err = c.write(out.b); err == nil && bulk != nil {
-			err = c.write(bulk.Payload)
+		if err = c.write(out.b, piece); err == nil && bulk != nil {
+			err = c.write(bulk.Payload, piece)
 		}
 	}
 	if bulk != nil {
@@ -222,7 +235,7 @@ func (c *conn) flush() {
 	}
 	out.release()
 	c.mu.Lock()
-	c.flushing = false
+	c.flushing, c.memory.flushingBytes = false, 0
 	if c.deadline != nil {
 		c.deadline.Stop()
 	}
@@ -235,8 +248,8 @@ func (c *conn) flush() {
 	}
 }
 
-func (c *conn) write(b []byte) error {
-	for piece := range slices.Chunk(b, 4*outBytes) {
+func (c *conn) write(b []byte, pieceBytes int) error {
+	for piece := range slices.Chunk(b, pieceBytes) {
 		_ = c.socket.SetWriteDeadline(time.Now().Add(writeTimeout))
 		if _, err := c.link.Write(piece); err != nil {
 			return err

@@ -37,7 +37,7 @@ type Namespace struct {
 func New(st *storage.Storage, name string, limits topic.Limits) *Namespace {
 	n := &Namespace{name: name, run: rand.Text()[:12], storage: st, feeds: feeds{open: map[uint64]*guardedFeed{}}}
 	n.router = router.New(router.Options{
-		Store: st.Store, Clock: st.Clock, Limits: limits,
+		Store: st.Store, Clock: st.Clock, Memory: st.Memory, Limits: limits,
 		Losses: &st.Losses, Place: Qualified(name, "publishers"),
 	})
 	n.parts.Store(new([]any))
