@@ -66,7 +66,7 @@ func (h *hardware) startInput(c config.Input) {
 		h.running.Go(func() { h.publishCounts(watched, c, status, publishNow) })
 	} else {
 		changes = make(chan statePayload, maxChanges)
-		h.running.Go(func() { h.publishStates(watched, c, changes) })
+		h.running.Go(func() { h.publishStates(watched, c, status, changes) })
 	}
 	h.run(func(ctx context.Context) {
 		defer done()
@@ -79,8 +79,9 @@ func (h *hardware) startInput(c config.Input) {
 					status.Count++
 				}
 				if changes != nil {
-					dropped.Add(pushNewest(changes, statePayload{on, payloadTime()}))
-					status.Dropped = dropped.Load()
+					pushedOut := pushNewest(changes, statePayload{on, payloadTime()})
+					dropped.Add(pushedOut)
+					status.Dropped += pushedOut
 				}
 			})
 			first = false
@@ -104,37 +105,6 @@ func pushNewest[T any](queue chan T, value T) (dropped uint64) {
 	}
 }
 
-func (h *hardware) publishStates(ctx context.Context, c config.Input, changes chan statePayload) {
-	var batch []*router.Message
-	for going := true; going; {
-		if len(batch) > 0 {
-			going = worker.Sleep(ctx, storeAgainAfter)
-		} else {
-			select {
-			case change := <-changes:
-				batch = append(batch, jsonMessage(c.Topic, change))
-			case <-ctx.Done():
-				going = false
-			}
-		}
-		// A batch that waits for room takes no more than a queue's worth, except at the very end.
-		for drained := false; !drained && (len(batch) < maxChanges || !going); {
-			select {
-			case change := <-changes:
-				batch = append(batch, jsonMessage(c.Topic, change))
-			default:
-				drained = true
-			}
-		}
-		if err := h.storeInput(c, batch...); err == nil {
-			batch = nil
-		} else if !going {
-			h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(uint64(len(batch)))
-			h.d.log.Warn("an input's last changes were not stored", "event", "hardware", "input", c.Name, "changes", len(batch), "cause", err)
-		}
-	}
-}
-
 // publishCounts reports each pulse in the "added" of one stored message, however long that takes.
 func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *InputStatus, publishNow <-chan struct{}) {
 	tick := time.NewTicker(c.Interval)
@@ -143,9 +113,14 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 	for told, going := false, true; ; {
 		h.update(func() { count = status.Count })
 		if count != stored || !told {
-			if err := h.storeInput(c, jsonMessage(c.Topic, countPayload{count, count - stored, payloadTime()})); err == nil {
+			m := inputMessage(c, countPayload{count, count - stored, payloadTime()})
+			if err := h.storeInput(c, &router.Publish{Messages: []*router.Message{m}, AllOrNothing: true}); err == nil {
 				stored, told = count, true
-			} else if !going {
+			} else if going { // subscribers get the count all the same, with nothing to add twice
+				m = inputMessage(c, countPayload{count, 0, payloadTime()})
+				m.QoS = router.AtMostOnce
+				_ = h.storeInput(c, &router.Publish{Messages: []*router.Message{m}})
+			} else {
 				h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(min(count-stored, 1)) // one message would have had them all
 				h.d.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)
 			}
@@ -162,12 +137,15 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 	}
 }
 
+func inputMessage(c config.Input, payload any) *router.Message {
+	m := jsonMessage(c.Topic, payload)
+	m.QoS, m.Retain = router.AtLeastOnce, true
+	return m
+}
+
 // storeInput outlasts the hardware's context, since the last changes come as that ends.
-func (h *hardware) storeInput(c config.Input, messages ...*router.Message) error {
-	for _, m := range messages {
-		m.QoS, m.Retain = router.AtLeastOnce, true
-	}
-	return wal.Await(h.d.system(c.Namespace).Publish(context.Background(), &router.Publish{Messages: messages, AllOrNothing: true}))
+func (h *hardware) storeInput(c config.Input, p *router.Publish) error {
+	return wal.Await(h.d.system(c.Namespace).Publish(context.Background(), p))
 }
 
 // startPowerFail takes no time to debounce: a false alarm costs only a few commits.

@@ -33,6 +33,8 @@ type Publish struct {
 	Sequence *Sequence
 	// Resend, if set, is what TakeServed gave when this publish was last refused.
 	Resend *Served
+	// NoteServed, if set, gives a record to store with the Subscribers' own, should they get the publish ahead of the rest.
+	NoteServed func(*Served) wal.Entry
 
 	write      wal.Write
 	heads      []byte

@@ -165,6 +165,9 @@ func (s *shortage) serveSubscribers(ctx context.Context) (unstaged []Destination
 			w.Entries, served = append(w.Entries, s.entriesOf(v)...), append(served, v)
 		}
 	}
+	if s.NoteServed != nil && len(served) > 0 {
+		w.Entries = append(w.Entries, s.NoteServed(s.served))
+	}
 	if ticket, err := s.router.options.Store.AppendInOrder(ctx, &w); err != nil {
 		keepInMemory(w.Entries)
 		s.inMemory = true

@@ -165,7 +165,7 @@ func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {
 	if c.version == v5 && c.session.Receipts() >= receiveMaximum {
 		return wal.Ticket{}, refusal(codeReceiveMaximum, "more than %d publishes at QoS 2 await their PUBREL", receiveMaximum)
 	}
-	return c.session.PublishOnce(id, p, func() (wal.Ticket, error) { return c.publish(a) })
+	return c.session.PublishOnce(id, a.packet.FixedHeader.Dup, p, func() (wal.Ticket, error) { return c.publish(a) })
 }
 
 func (c *conn) onPubrel(id uint16) error {

@@ -267,11 +267,14 @@ func (s *Session) forget() (changes []control.Change) {
 		for sub := range s.Subscriptions() {
 			changes = append(changes, control.Change{Key: s.key(subscriptionKey + sub.Name)})
 		}
+		for id := range s.receipts.served {
+			changes = append(changes, control.Change{Key: s.servedKey(id)})
+		}
 		for block := range s.receipts.blocks {
 			changes = append(changes, control.Change{Key: s.receiptKey(block)})
 		}
 	}
 	s.unbindAll()
-	s.charge(-s.recordBytes - s.receipts.bytes())
+	s.charge(-s.recordBytes - s.receipts.bytes() - int64(len(s.receipts.served))*servedBytes)
 	return changes
 }

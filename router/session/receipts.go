@@ -17,6 +17,8 @@ type receipts struct {
 	count  int
 	// counted is how many of the blocks the Budget has counted.
 	counted int
+	// served has the first arrival of those that were refused, and that subscribers have all the same.
+	served map[uint16]int64
 	// unsure lists the flips whose Tickets have not resolved, to be undone if they fail.
 	unsure []flip
 }
@@ -106,7 +108,8 @@ func (s *Session) IsRepeat(id uint16) bool {
 }
 
 // PublishOnce publishes a Message that is not a repeat, and stores its id in the same round.
-func (s *Session) PublishOnce(id uint16, p *router.Publish, publish func() (wal.Ticket, error)) (wal.Ticket, error) {
+// again says that the client has sent it before.
+func (s *Session) PublishOnce(id uint16, again bool, p *router.Publish, publish func() (wal.Ticket, error)) (wal.Ticket, error) {
 	r := &s.receipts
 	if err := s.admitReceipt(id); err != nil {
 		return wal.Ticket{}, err
@@ -119,10 +122,14 @@ func (s *Session) PublishOnce(id uint16, p *router.Publish, publish func() (wal.
 	r.flip(id)
 	if s.persistent {
 		p.Also = append(p.Also[:0], s.receiptEntry(id))
-		defer func() { p.Also = p.Also[:0] }()
+		s.recallServed(id, again, p)
+		defer func() { p.Also, p.NoteServed = p.Also[:0], nil }()
 	}
 	t, err := publish()
 	r.note(id, t, err)
+	if err == nil {
+		s.forgetServed(id, p)
+	}
 	return t, err
 }
 

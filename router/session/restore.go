@@ -176,6 +176,9 @@ func (s *Session) restoreFact(rest string, value []byte, decoder *subscriptionDe
 		s.receipts.restore(block, value)
 		s.recountReceipts()
 	}
+	if id, ok := strings.CutPrefix(rest, servedKey); ok {
+		s.restoreServed(id, value)
+	}
 	name, ok := strings.CutPrefix(rest, subscriptionKey)
 	if !ok {
 		return true

@@ -104,9 +104,8 @@ func TestFailingDiskGivesNoFalseAckWhileLiveTrafficGoesOn(t *testing.T) {
 			awaitMore(t, daemon, 50, "refusals", fleet.Refused)
 			must(t, run.Finish())
 			acked := fleet.Acked()
-			// MQTT 3.1.1 has no way to refuse but to hang up.
-			if err := fleet.Publish(daemon.Addr, load.Options{Each: 1}); err == nil || fleet.Acked() != acked {
-				t.Errorf("%d MQTT 3.1.1 messages were acknowledged on a dead disk", fleet.Acked()-acked)
+			if err := fleet.Publish(daemon.Addr, load.Options{Each: 1, V5: true}); err == nil || fleet.Acked() != acked {
+				t.Errorf("%d messages were acknowledged on a dead disk", fleet.Acked()-acked)
 			}
 			checkLiveTraffic(t, daemon)
 			_, err := daemon.AwaitStatus("the fault to be reported", func(s sluice.Status) bool { return !s.Healthy && s.Storage.Error != "" })

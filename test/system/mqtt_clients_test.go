@@ -55,15 +55,20 @@ filters = ["plant/+/state"]
 	return b
 }
 
-func TestPythonPaho(t *testing.T) {
-	t.Parallel()
+func pythonWithPaho(t *testing.T) string {
+	t.Helper()
 	// Debian's Python is named in full, since another on the PATH would not see Debian's packages.
 	const python = "/usr/bin/python3"
 	if process.Run(python, "-c", "import paho.mqtt") != nil {
 		must(t, install.Debian("python3-paho-mqtt"))
 	}
+	return python
+}
+
+func TestPythonPaho(t *testing.T) {
+	t.Parallel()
 	b := startWholeBroker(t)
-	must(t, process.Run(python, "-B", "testdata/mqtt_paho.py", b.ca, b.ports["tcp"], b.ports["tls"], b.ports["ws"], b.ports["wss"]))
+	must(t, process.Run(pythonWithPaho(t), "-B", "testdata/mqtt_paho.py", b.ca, b.ports["tcp"], b.ports["tls"], b.ports["ws"], b.ports["wss"]))
 }
 
 func TestMosquittoClientsUseTheWholeBroker(t *testing.T) {
