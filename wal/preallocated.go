@@ -2,7 +2,6 @@ package wal
 
 import (
 	"errors"
-	"math/bits"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -36,10 +35,20 @@ func growthStep(segmentBytes int64) int64 {
 	return roundUp(max(segmentBytes/4, 1), BlockBytes)
 }
 
-// stepAt doubles a file until it grows by whole steps, so that a quiet Shard takes at most twice its data.
-// That costs no wear: the first write to a block goes through the journal whether or not it was allocated ahead.
-func stepAt(end, segmentBytes int64) int64 {
-	return min(growthStep(segmentBytes), max(BlockBytes, int64(1)<<bits.Len64(uint64(end))/2))
+// firstSegmentBytes is the size of a run's first segment. Each that fills is followed by one
+// four times as large, so that a quiet Shard takes space in step with its data. Growing one file
+// in small steps would instead give it many extents, for which ext4 writes more at every new block.
+const firstSegmentBytes = 32 << 10
+
+// segmentSizes gives the size at which a segment is full and the step by which it is
+// allocated, for a Shard that has filled so many in this run.
+func segmentSizes(m Medium, pieceBytes int64, filled int) (limit, step int64) {
+	limit = min(pieceBytes, m.SegmentBytes())
+	short := int64(firstSegmentBytes) << (2 * min(filled, 8))
+	if _, preallocates := m.(preallocated); preallocates && 2*short < growthStep(limit) {
+		return short, short
+	}
+	return limit, growthStep(limit)
 }
 
 type preallocatedFile struct {

@@ -15,12 +15,12 @@ func TestAShardsSpaceIsInStepWithItsData(t *testing.T) {
 	for data := int64(0); data < 1<<20; data += int64(len(record)) {
 		r.Must(try(r, write(record, a)))
 		bytes := a.Bounds().Bytes
-		if bytes > 2*data+data/8+2*wal.BlockBytes {
+		if bytes > 8*data+32<<10 {
 			t.Fatalf("%d bytes of records take %d", data, bytes)
 		}
 		sizes[bytes] = true
 	}
-	if len(sizes) > 10 {
-		t.Errorf("the file grew %d times in its first MiB", len(sizes))
+	if len(sizes) > 4 {
+		t.Errorf("the Shard grew %d times in its first MiB", len(sizes))
 	}
 }

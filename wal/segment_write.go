@@ -24,6 +24,9 @@ type segmentWriter struct {
 	base     uint64
 	epoch    Epoch
 
+	// filled counts the segments that this run has filled.
+	filled int
+
 	settled uint64
 	// unsynced says that the last segment may be in the page cache only.
 	unsynced bool
@@ -94,10 +97,16 @@ func (s *segmentShard) Write(b *Batch) error {
 	size := int64(len(b.frames))
 
 	// A round stays within one segment, so that recovery reads only the last.
-	limit, epoch := min(b.PieceBytes, s.medium.SegmentBytes()), cmp.Or(b.Epoch, s.epoch)
-	if w.appender == nil || w.epoch != epoch || w.base < b.First && w.end+size > limit {
-		// It starts no larger than this run's last, so that a quiet Shard stays small.
-		if err := s.roll(epoch, min(growthStep(limit), roundUp(w.end+1, BlockBytes))); err != nil {
+	limit, step := segmentSizes(s.medium, b.PieceBytes, w.filled)
+	epoch, full := cmp.Or(b.Epoch, s.epoch), w.appender != nil && w.base < b.First && w.end+size > limit
+	first := int64(BlockBytes)
+	if full {
+		w.filled++
+		_, step = segmentSizes(s.medium, b.PieceBytes, w.filled)
+		first = step
+	}
+	if full || w.appender == nil || w.epoch != epoch {
+		if err := s.roll(epoch, first); err != nil {
 			return err
 		}
 	}
@@ -107,7 +116,7 @@ func (s *segmentShard) Write(b *Batch) error {
 	}
 	pos := w.appender.Position(len(b.frames))
 	stampFrames(b.frames, w.seed, pos, uint32(b.First-w.base))
-	fileSize, err := w.appender.Append(b.frames, stepAt(pos+size, limit))
+	fileSize, err := w.appender.Append(b.frames, step)
 
 	s.mu.Lock()
 	grew := s.resize(fileSize)

@@ -90,7 +90,7 @@ func TestManyQuietStreamsTakeLittleDisk(t *testing.T) {
 	}
 	daemon, fleet := startDaemon(t, sluice.Options{TOML: config.String()}), load.NewFleet("factory", 16)
 	must(t, fleet.Publish(daemon.Addr, load.Options{Each: 2, InFlight: 2, Size: 1000}))
-	if bytes, data := allocated(filepath.Join(daemon.DataDir, "wal")), int64(50*fleet.Acked()*1000); bytes > 5*data {
+	if bytes, data := allocated(filepath.Join(daemon.DataDir, "wal")), int64(50*fleet.Acked()*1000); bytes > 8*data {
 		t.Errorf("%d bytes of messages take %d of disk", data, bytes)
 	}
 }
