@@ -7,11 +7,11 @@ import (
 	"runtime"
 	"runtime/debug"
 	runtimemetrics "runtime/metrics"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/router/budget"
@@ -140,13 +140,13 @@ func (w *memoryWatch) report(s *Status) {
 	var refused []string
 	for _, r := range s.Memory.Refusals {
 		if time.Since(r.Last) < refusalShownFor {
-			refused = append(refused, fmt.Sprintf("%s (%s)", r.What, some(r.Count, "time")))
+			refused = append(refused, fmt.Sprintf("%s: %s", r.What, humanize.Comma(int64(r.Count))))
 		}
 	}
 	size := humanize.IBytes(uint64(limit.bytes))
 	if len(refused) > 0 {
-		s.addProblem("clients are refused, as %s of memory has no room for another %s; look for the cause in sluice clients and sluice sessions, or %s",
-			size, english.WordSeries(refused, "or"), limit.remedy())
+		s.addProblem("clients were refused for lack of memory (%s), of which there is %s; look for the cause in sluice clients and sluice sessions, or %s",
+			strings.Join(refused, "; "), size, limit.remedy())
 	}
 	if memory.Excess() > 0 {
 		s.addProblem("more is stored than %s of memory is meant for, so new sessions are refused until some expire; %s", size, limit.remedy())

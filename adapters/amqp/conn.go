@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
@@ -27,6 +28,8 @@ type conn struct {
 	link   net.Conn // the socket, or TLS over it
 	ctx    context.Context
 	end    context.CancelCauseFunc
+	// stalled says that it was ended for the sake of the memory that it held.
+	stalled atomic.Bool
 
 	// Set by the handshake.
 	id, user      string
@@ -75,7 +78,12 @@ func (s *Server) newConn(socket *listen.Conn) listen.Handler {
 }
 
 // End implements [listen.Handler].
-func (c *conn) End(cause error) { c.end(explain(cause)) }
+func (c *conn) End(cause error) {
+	if errors.Is(cause, listen.ErrStalled) {
+		c.stalled.Store(true)
+	}
+	c.end(explain(cause))
+}
 
 // Serve implements [listen.Handler].
 func (c *conn) Serve() error {
@@ -115,6 +123,9 @@ func (c *conn) Serve() error {
 // finish gives back what the client had, and then tells it why it is going.
 func (c *conn) finish(cause error) {
 	c.awaitSync()
+	if c.stalled.Load() && c.large > 0 {
+		c.vhost.noMemory.Add(uint64(c.large))
+	}
 	for _, ch := range c.channels {
 		ch.release()
 	}

@@ -33,7 +33,7 @@ func startIn(t testing.TB, dir string, changes ...func(*Options)) *rig {
 	r.gate.Add(r.Namespace)
 	r.AllowCreated(16)
 	o := Options{
-		Options:         listen.Options{Ports: new(listen.Ports), Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 16},
+		Options:         listen.Options{Ports: new(listen.Ports), Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 16, Memory: r.Storage().Memory},
 		MaxMessageBytes: 1 << 20, MaxChannels: 64, MaxConsumers: 16,
 		MaxExchanges: 8, MaxBindings: 32, ConnectTimeout: testTimeout, Heartbeat: testTimeout,
 	}

@@ -3,6 +3,7 @@ package listen
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -24,14 +25,17 @@ type Conn struct {
 	// bytes is what the Budget counts for it under Clients.
 	bytes    atomic.Int64
 	transfer transfer
+	admitted atomic.Bool
+	// loginRead is when the present read began, counted from Since, if it is not admitted. Otherwise it is 0.
+	loginRead atomic.Int64
 
 	// Guarded by Server.mu. The handle is set once, by Admit.
 	identity Identity
 	handle   *access.Handle
 	left     bool
-	// Until it is admitted it holds loginBytes of the Server's logins, which others may claim after loginDue.
+	// Until it is admitted it holds loginBytes of the Server's logins. refusedAt is when it left without that.
 	loginBytes int64
-	loginDue   time.Time
+	refusedAt  time.Time
 }
 
 // Counts are what a protocol counts for one connection. Each is as in [Client].
@@ -46,14 +50,22 @@ func (c *Counts) traffic() Traffic {
 	}
 }
 
+// CloseWrite ends the writing of a TCP socket.
+func (c *Conn) CloseWrite() error {
+	if socket, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return socket.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
 // Secure does the TLS handshake if the Address has one, under the Conn's
 // deadline. It returns the stream, and what the connection tells of the client.
 func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
 	who := access.Credentials{Remote: c.RemoteAddr(), Loopback: c.Port.Loopback}
 	if !c.Port.TLS() {
-		return c.Conn, who, nil
+		return c, who, nil
 	}
-	records := &recordReader{Conn: c.Conn}
+	records := &recordReader{Conn: c}
 	secure := tls.Server(records, c.server.options.TLS())
 	if err := secure.Handshake(); err != nil {
 		return nil, who, fmt.Errorf("TLS: %w", err)
@@ -63,6 +75,7 @@ func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
 		c.Charge(int64(certificateBytes + records.total))
 	}
 	records.total = -1
+	c.endHandshake()
 	who.TLS, who.Chains = c.server.protocol.Name, state.VerifiedChains
 	if len(who.Chains) > 0 {
 		who.Certificate = who.Chains[0][0]
@@ -152,7 +165,7 @@ func (c *Conn) Leave(cause error) {
 	}
 	c.left = true
 	if c.loginBytes > 0 {
-		c.loginDue = time.Now().Add(sweepEvery)
+		c.refusedAt = time.Now()
 	}
 	gone := c.describe()
 	s.remember(gone, cmp.Or(cause, io.EOF).Error())

@@ -2,7 +2,6 @@ package listen
 
 import (
 	"context"
-	"time"
 
 	"github.com/sluice-mq/sluice/router/budget"
 )
@@ -19,9 +18,6 @@ const (
 	certificateBytes = 8 << 10
 	webSocketBytes   = 4 << 10
 )
-
-// WebSocket reports whether its connections carry one.
-func (a Address) WebSocket() bool { return a.URL.Scheme == "ws" || a.URL.Scheme == "wss" }
 
 // bytesOn is what an admitted client takes.
 func (s *Server) bytesOn(port *Port) int64 {
@@ -102,6 +98,7 @@ func (c *Conn) admitMemory(a Admission) error {
 		return err
 	}
 	c.endLogin()
+	c.admitted.Store(true)
 	return nil
 }
 
@@ -110,5 +107,12 @@ func (c *Conn) endLogin() {
 	if c.loginBytes > 0 {
 		c.server.logins.Give(c.loginBytes)
 	}
-	c.loginBytes, c.loginDue = 0, time.Time{}
+	c.loginBytes = 0
+}
+
+func (c *Conn) endHandshake() {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.loginBytes -= handshakeBytes
+	c.server.logins.Give(handshakeBytes)
 }

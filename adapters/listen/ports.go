@@ -29,6 +29,9 @@ type Address struct {
 // TLS reports whether its connections begin with a TLS handshake.
 func (a Address) TLS() bool { return a.URL.Scheme == "tls" || a.URL.Scheme == "wss" }
 
+// WebSocket reports whether its connections carry one.
+func (a Address) WebSocket() bool { return a.URL.Scheme == "ws" || a.URL.Scheme == "wss" }
+
 // network is IPv4 alone for ::ffff:0.0.0.0, which stands for every IPv4 address. Go would take it, like 0.0.0.0, for both families.
 func (a Address) network() string {
 	if a.URL.Hostname() == "::ffff:0.0.0.0" {

@@ -137,7 +137,6 @@ func (s *Server) accept(port *Port, socket net.Conn) {
 		return
 	}
 	c := &Conn{Conn: socket, Port: port, Since: time.Now(), server: s, loginBytes: bytes}
-	c.loginDue = c.Since.Add(loginWait)
 	c.handler = s.protocol.Open(c)
 	s.mu.Lock()
 	open := len(s.conns)

@@ -2,6 +2,7 @@ package listen
 
 import (
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,4 +38,14 @@ func (c *Conn) shrinkBuffers() {
 func (c *Conn) unreadBytes() (n int) {
 	c.control(func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCINQ) })
 	return n
+}
+
+// muteFor is the age of a connection that has never sent a byte, with its time in the backlog, or else 0.
+func (c *Conn) muteFor() (age time.Duration) {
+	c.control(func(fd int) {
+		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.Bytes_received == 0 {
+			age = time.Duration(info.Last_data_recv) * time.Millisecond
+		}
+	})
+	return age
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,7 +14,7 @@ import (
 )
 
 const (
-	// While others wait for its memory, a client has stallWait to send each strideBytes of a packet, and loginWait to log in.
+	// While others wait for its memory, a client has stallWait to send each strideBytes of a packet, and loginWait for each step of its login.
 	stallWait, strideBytes = 2 * time.Second, 16 << 10
 	loginWait              = 3 * time.Second
 	// sweepEvery is also how long a client that was refused has to read why.
@@ -53,39 +55,46 @@ func (c *Conn) ReadHolding(p *budget.Pool, stream io.Reader, b []byte) (int, err
 	return n, err
 }
 
+// Read notes when a login waits for the client. One that waits for the gateway, as in a crowd of handshakes, is no stall.
+func (c *Conn) Read(b []byte) (int, error) {
+	if c.admitted.Load() {
+		return c.Conn.Read(b)
+	}
+	c.loginRead.Store(int64(max(time.Since(c.Since), 1)))
+	defer c.loginRead.Store(0)
+	return c.Conn.Read(b)
+}
+
 // sweep is the step of the sweeper, and lasts for as long as anyone waits for memory.
 func (s *Server) sweep(ctx context.Context, _ bool) error {
 	for s.waiting.Load() > 0 && worker.Sleep(ctx, sweepEvery) {
-		reading, loggingIn := s.overdue()
-		for _, c := range reading {
-			if c.unreadBytes() == 0 { // or else it is the gateway that is slow
-				_ = s.options.Memory.Refuse("stalled packet")
-				c.handler.End(ErrStalled)
-			}
-		}
-		for _, c := range loggingIn {
-			c.handler.End(ErrStalled)
-			_ = c.Close()
+		s.mu.Lock()
+		conns := slices.Collect(maps.Keys(s.conns))
+		s.mu.Unlock()
+		for _, c := range conns {
+			c.endIfStalled()
 		}
 	}
 	return nil
 }
 
-func (s *Server) overdue() (reading, loggingIn []*Conn) {
+func (c *Conn) endIfStalled() {
+	s, age, pool := c.server, time.Since(c.Since), c.transfer.pool.Load()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := time.Now()
-	for c := range s.conns {
-		pool := c.transfer.pool.Load()
-		switch {
-		case !c.loginDue.IsZero() && now.After(c.loginDue) && s.logins.Wanted():
-			if !c.left {
-				_ = s.options.Memory.Refuse("stalled login")
-			}
-			c.loginDue, loggingIn = time.Time{}, append(loggingIn, c)
-		case pool != nil && pool.Wanted() && now.Sub(c.Since) > time.Duration(c.transfer.due.Load()):
-			reading = append(reading, c)
+	refusedAt := c.refusedAt
+	s.mu.Unlock()
+	// With bytes unread, it is the gateway that is slow.
+	switch loginRead := time.Duration(c.loginRead.Load()); {
+	case !refusedAt.IsZero():
+		if s.logins.Wanted() && time.Since(refusedAt) > sweepEvery {
+			_ = c.Close()
 		}
+	case loginRead > 0 && s.logins.Wanted() && max(age-loginRead, c.muteFor()) > loginWait && c.unreadBytes() == 0:
+		_ = s.options.Memory.Refuse("stalled login")
+		c.handler.End(ErrStalled)
+		_ = c.Close()
+	case pool != nil && pool.Wanted() && age > time.Duration(c.transfer.due.Load()) && c.unreadBytes() == 0:
+		_ = s.options.Memory.Refuse("stalled packet")
+		c.handler.End(ErrStalled)
 	}
-	return reading, loggingIn
 }

@@ -139,10 +139,7 @@ func (c *conn) resolveAlias(pk *packets.Packet) error {
 		if err := c.tenant.namespace.Limits().Check(pk.TopicName); err != nil {
 			return err
 		}
-		if c.inAliases == nil {
-			c.inAliases = map[uint16]string{}
-		}
-		c.inAliases[alias] = strings.Clone(pk.TopicName)
+		return c.keepAlias(alias, pk.TopicName)
 	}
 	return nil
 }

@@ -61,7 +61,7 @@ func startIn(t *testing.T, dir string, tweaks []func(*Options)) *rig {
 	must(t, r.OpenTransactions(transaction.Options{MaxOpen: 2, MaxBytes: 4 << 20, Timeout: time.Hour, CheckEvery: time.Hour}))
 	r.kept = r.AddStream(stream.Options{Name: "kept", Filters: []string{"kept/#"}})
 	o := Options{
-		Options: listen.Options{Ports: &listen.Ports{Wrap: r.watch}, Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 100},
+		Options: listen.Options{Ports: &listen.Ports{Wrap: r.watch}, Gate: r.gate, Logger: r.Storage().Logger, MaxConnections: 100, Memory: r.Storage().Memory},
 		Version: "1", MaxPacketBytes: 1 << 20, ConnectTimeout: testTimeout, MaxUnackedBytes: 1 << 20,
 		MaxInFlight: 128, MaxPendingBytes: 4 << 20, SessionExpiry: 24 * time.Hour,
 	}

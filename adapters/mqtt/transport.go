@@ -42,7 +42,7 @@ func (c *conn) handshake() (access.Credentials, error) {
 		// A page from elsewhere is not local, though the browser that shows it is.
 		c.link, who.Loopback = ws, who.Loopback && isLocal(origin)
 	}
-	if plain, ok := c.link.(*net.TCPConn); ok {
+	if plain, ok := c.socket.Conn.(*net.TCPConn); ok && c.link == link(c.socket) {
 		c.plain, err = plain.SyscallConn()
 	}
 	return who, err

@@ -48,7 +48,7 @@ func (b *Budget) Admit(r Request, bytes int64) error {
 		return nil
 	case b.sum(Logins)+correction > b.percent(r.limit):
 	case r.storedLimit > 0 && b.Used(Stored) > b.percent(r.storedLimit):
-	case r.limit < Reconnection.limit && b.Total()+correction > b.Size():
+	case r.limit < Reconnection.limit && b.Total()-b.Used(Logins)+correction > b.Size(): // a login becomes a client, or ends
 	default:
 		return nil
 	}

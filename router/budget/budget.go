@@ -41,7 +41,7 @@ const (
 var shares = [kinds]struct{ floor, ceiling int64 }{
 	Clients:  {floor: 8},
 	Routes:   {12, 12},
-	Logins:   {5, 15},
+	Logins:   {5, 45},
 	Buffers:  {8, 25},
 	Input:    {8, 25},
 	Waiting:  {4, 25},

@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/subscription"
 )
 
@@ -80,6 +83,26 @@ func TestStateIsCappedAndWhatIsForgottenPasses(t *testing.T) {
 		stored, _ := r.Storage().Control.Scan(statePrefix)
 		if s := r.route.Stats(); s.Evicted != 2 || !s.StateFull || s.StateBytes != 2*entryOverhead || len(stored) != 2 {
 			t.Errorf("%+v, with %d stored", s, len(stored))
+		}
+	})
+}
+
+func TestStateStopsGrowingAtItsShareOfMemory(t *testing.T) {
+	o := stages(Stage{Deduplicate: &Deduplicate{By: "payload", Window: time.Hour}})
+	o.MaxStateBytes = 64 << 20
+	bubble(t, o, func(r *rig) {
+		memory := r.Storage().Memory
+		memory.Resize(1 << 20)
+		for i := range 1000 {
+			r.send("in/a", strconv.Itoa(i))
+		}
+		synctest.Wait()
+		if s := r.route.Stats(); !s.StateFull || s.StateBytes > 300<<10 || memory.Used(budget.Routes) != s.StateBytes/2 {
+			t.Errorf("%+v, with %d bytes counted", s, memory.Used(budget.Routes))
+		}
+		r.route.Close()
+		if used := memory.Used(budget.Routes); used != 0 {
+			t.Errorf("%d bytes outlast the Route", used)
 		}
 	})
 }

@@ -211,7 +211,7 @@ func (k *Store) Online(id string) bool {
 func (k *Store) all() []*Session {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	return slices.Collect(maps.Values(k.byNumber))
+	return slices.AppendSeq(make([]*Session, 0, len(k.byNumber)), maps.Values(k.byNumber))
 }
 
 // Stats describe a Store.
