@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -44,6 +45,16 @@ func TestARejectedMessageIsADeadLetter(t *testing.T) {
 	p.publish("$queue/jobs", "bad", 1)
 	p.publish("$reject/"+property(s.receive("bad"), "sluice-receipt"), "", 1)
 	p.subscribe("$queue/dead", 1).receive("bad")
+}
+
+func TestAJobTooLargeForItsConsumerIsSetAsideAndNotLost(t *testing.T) {
+	r := start(t)
+	r.AddQueue(queue.Options{Name: "dead"})
+	r.AddQueue(queue.Options{Name: "jobs", DeadLetter: "dead"})
+	r.connect(v5, "s", func(pk *packets.Packet) { pk.Properties.MaximumPacketSize = 64 }).subscribe("$queue/jobs", 1)
+	r.connect(v5, "p").publish("$queue/jobs", strings.Repeat("x", 100), 1)
+	r.AwaitLosses("queue jobs set_aside rejected 1")
+	want(t, "dropped", r.server.SessionStats().Dropped, 1)
 }
 
 var inGroup = user("sluice-group", "g")

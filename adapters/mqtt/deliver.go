@@ -72,6 +72,8 @@ type outgoing struct {
 	shared *subscription.SharedCopy
 	// extra is properties to add.
 	extra []byte
+	// fromQueue says that a Queue takes the Message back if it is not sent.
+	fromQueue bool
 }
 
 // ready reports whether a Message could be put out now. The caller holds mu.
@@ -348,6 +350,11 @@ func (c *conn) put(l *outgoing) bool {
 		c.bulk = l.shared
 	} else if l.shared != nil {
 		l.shared.Release() // which only stops counting it
+	}
+	if !fits && l.fromQueue {
+		c.socket.Counts.Dropped.Add(1)
+		c.tenant.sessions.CountReturned(c.id)
+		return false
 	}
 	if !fits {
 		c.drop(loss.TooLarge, 1)

@@ -337,5 +337,5 @@ func TestOnlyPublishesThatTheRouterNeverSawAreTheListenersLosses(t *testing.T) {
 	p.refused(codeBadPayload, "no messages", "$batch", "")
 	p.post("kept/a", strings.Repeat("x", 1000), 1)
 	p.expectEnd(codeTooLarge)
-	want(t, "lost", r.lost(), "mqtt publishers invalid 2")
+	want(t, "lost", r.lost(), "mqtt publishers invalid 1; mqtt publishers too_large 1")
 }

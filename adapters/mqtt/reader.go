@@ -137,7 +137,7 @@ func (c *conn) checkHeader(first byte, size int) (h packets.FixedHeader, err err
 	}
 	if size > limit {
 		if kind == packets.Publish {
-			c.tenant.invalid.Add(1)
+			c.server.LossCounter(c.tenant.namespace, "publishers", loss.Refused, loss.TooLarge).Add(1)
 		}
 		return h, refusal(codeTooLarge, "a packet has %d bytes; send at most %d, or raise mqtt.max_packet_size", size, limit)
 	}

@@ -200,6 +200,7 @@ func (c *conn) putFetched(s *source, d *fetch) (outcome feed.Outcome, over bool)
 			return 0, false // its Feed has taken it back
 		}
 		t.advance(&d.Delivery)
+		l.fromQueue = t.kind == queuePrefix
 		// Whatever the QoS of the publish, it is stored now, and the PUBACK settles it.
 		grant.QoS, grant.Retain = o.QoS, d.Current || o.KeepRetain && m.Retain
 		if c.version == v5 {

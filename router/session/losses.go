@@ -32,7 +32,14 @@ func (k *Store) CountLoss(id string, cause loss.Cause, n int) {
 	}
 }
 
-func (k *Store) lost() (messages uint64) {
+// CountReturned counts, only in the Stats, a Message that a client missed and whose Queue will say what became of it.
+func (k *Store) CountReturned(id string) {
+	k.lastDropped.Store(new(id))
+	k.returned.Add(1)
+}
+
+func (k *Store) lost() uint64 {
+	messages := k.returned.Load()
 	for _, c := range k.losses {
 		messages += c.Load()
 	}

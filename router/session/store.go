@@ -81,14 +81,14 @@ type Store struct {
 	// isNew says that Open made the Shard.
 	isNew bool
 
-	subscriptions atomic.Int64
-	expired       atomic.Uint64
-	rightsChanged atomic.Bool
-	place         string // at which losses are counted
-	losses        map[loss.Cause]*loss.Counter
-	lastDropped   atomic.Pointer[string]
-	reported      uint64
-	reportedAt    time.Time
+	subscriptions     atomic.Int64
+	expired, returned atomic.Uint64
+	rightsChanged     atomic.Bool
+	place             string // at which losses are counted
+	losses            map[loss.Cause]*loss.Counter
+	lastDropped       atomic.Pointer[string]
+	reported          uint64
+	reportedAt        time.Time
 
 	// changing orders the beginning and ending of Sessions.
 	changing   sync.Mutex
