@@ -4,7 +4,7 @@
 //
 //   - A Cursor moves only over records that the remote has acknowledged, that are
 //     not for it, or that are in a declared Gap.
-//   - What comes in is acknowledged, in order, only once it is stored.
+//   - What comes in is acknowledged only once it is stored, and each Destination stores it in order.
 //   - No Message goes to a broker where it has been.
 package bridge
 
@@ -25,6 +25,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/bridge/mark"
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/link"
+	"github.com/sluice-mq/sluice/adapters/internal/resend"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -111,6 +112,7 @@ type Bridge struct {
 	mark    string
 	sources []*source
 	echoes  echoes
+	resends *resend.Set
 	// inwardFault is why the remote's Messages cannot be stored.
 	inwardFault *link.Fault
 	// Of the remote's Messages that were given up on, the invalid ones were never published.
@@ -142,6 +144,7 @@ func Start(o Options) (*Bridge, error) {
 		mark: mark.Of(o.Gateway, namespace), sources: newSources(o.Sources), refusals: rate.Sometimes{Interval: time.Minute},
 		inwardFault: link.NewFault(log, "inward", "cannot store the remote's messages, which are left waiting there", "taking the remote's messages again"),
 	}
+	b.resends = resend.NewSet(namespace, Reader(o.Name))
 	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Lost, loss.Invalid), b.link.NewBackoff(maxDelay)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {
@@ -149,12 +152,16 @@ func Start(o Options) (*Bridge, error) {
 			return nil, err
 		}
 	}
+	b.resends.Restore()
 	b.link.Start(b.runSession)
 	return b, nil
 }
 
 // Close lets what is in flight be acknowledged, for a few seconds at most.
-func (b *Bridge) Close() { b.link.Close() }
+func (b *Bridge) Close() {
+	b.link.Close()
+	b.resends.Save()
+}
 
 // runSession returns nil if this side closed the connection, as it does in order to connect again.
 func (b *Bridge) runSession(context.Context) error {

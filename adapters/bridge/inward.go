@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/adapters/bridge/internal/wire"
+	"github.com/sluice-mq/sluice/adapters/internal/resend"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -26,6 +28,9 @@ type pendingAck struct {
 	code    byte
 	ticket  wal.Ticket
 	sources []*source
+	// checksum and served are what its resend would need. served is nil if that is to go to everyone.
+	checksum uint32
+	served   *router.Served
 }
 
 // receive reads until the connection ends. It never waits for room for long,
@@ -46,7 +51,7 @@ func (s *session) take(d *wire.Packet) {
 	if d.FixedHeader.Qos > 0 {
 		// Counted first, so that the connection is not closed between the check and the ack.
 		s.acksDue.Add(1)
-		if s.leaving.Load() || s.unstored.Load() {
+		if s.leaving.Load() {
 			s.ackDone() // the remote sends it again on the next connection
 			return
 		}
@@ -59,6 +64,7 @@ func (s *session) take(d *wire.Packet) {
 		r.code, r.sources = packets.ErrImplementationSpecificError.Code, nil
 		s.noteRefusal(d.TopicName, err)
 	default:
+		s.expectResend(&r)
 		s.cannotStore(err)
 		s.ackDone()
 		return
@@ -110,31 +116,54 @@ func (s *session) store(d *wire.Packet, r *pendingAck) (err error) {
 	if len(p.Messages) == 0 {
 		return nil
 	}
-	p.After, p.AllOrNothing = s.lastTicket, d.FixedHeader.Qos > 0
-	if d.FixedHeader.Qos == 0 {
-		p.After = wal.Ticket{}
-	}
 	s.conn.Busy.Store(true)
 	defer s.conn.Busy.Store(false)
+	p.After, p.Sequence, p.Resend, p.AllOrNothing = wal.Ticket{}, nil, nil, false
+	if d.FixedHeader.Qos == 0 {
+		r.ticket, err = s.options.Handle.Publish(s.conn.Context(), p)
+		return err
+	}
+	return s.publishForAck(d, p, r)
+}
+
+// publishForAck publishes what the remote will send again unless it is acknowledged.
+func (s *session) publishForAck(d *wire.Packet, p *router.Publish, r *pendingAck) (err error) {
+	p.After, p.Sequence = s.lastTicket, &s.sequence
+	// A remote Queue, Stream or group gives it again as a new delivery, which cannot be told for a resend.
+	p.AllOrNothing = slices.ContainsFunc(r.sources, func(src *source) bool { return strings.HasPrefix(src.Filter, "$") })
+	r.checksum = resend.Checksum(d.Payload) ^ resend.Checksum([]byte(d.TopicName))
+	if d.FixedHeader.Dup {
+		earlier, _ := s.resends.Take(resend.Client{}, resend.Key{ID: r.id, Checksum: r.checksum})
+		p.Resend = earlier.Served
+	}
 	r.ticket, err = s.options.Handle.Publish(s.conn.Context(), p)
-	if d.FixedHeader.Qos > 0 && r.ticket != (wal.Ticket{}) {
+	r.served = cmp.Or(p.TakeServed(), p.Resend)
+	if r.ticket != (wal.Ticket{}) {
 		s.lastTicket = r.ticket
+		if !p.AllOrNothing {
+			r.served = cmp.Or(r.served, &router.Served{Arrived: p.Messages[0].Arrived})
+			r.served.Accepted = true
+		}
 	}
 	return err
 }
 
-// acknowledge sends the acks in order, and none after a Message that was not stored.
+func (s *session) expectResend(r *pendingAck) {
+	if r.served != nil {
+		s.resends.Expect(resend.Client{}, resend.Key{ID: r.id, Checksum: r.checksum}, resend.Expected{Served: r.served})
+	}
+}
+
+// acknowledge sends the acks in order, leaving out those of the Messages that were not stored.
 func (s *session) acknowledge() {
-	failed := false
 	for r := range s.pendingAcks {
 		if !r.ticket.Resolved() {
 			s.conn.Flush()
 		}
 		if err := r.ticket.Wait(); err != nil {
-			failed = true
+			s.expectResend(&r)
 			s.cannotStore(err)
-		}
-		if !failed {
+		} else {
 			s.conn.Write(packets.Puback, &packets.Packet{PacketID: r.id, ReasonCode: r.code})
 			r.count()
 			if len(r.sources) > 0 && !s.unstored.Load() && !s.stored.Swap(true) {

@@ -48,7 +48,7 @@ func TestAcksComeInOrderAndSurviveAPowerCut(t *testing.T) {
 	}
 }
 
-func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
+func TestWhatAFailedSyncHeldIsNotAcknowledged(t *testing.T) {
 	t.Parallel()
 	g, remote := newGateway(t), (&fakeRemote{resumed: true}).start(t)
 	g.start(remote.address, inward("#", "$live"))
@@ -58,12 +58,12 @@ func TestNothingIsAcknowledgedAfterAFailedSync(t *testing.T) {
 	remote.deliver(2, "$live", "needs no sync", 0)
 	becomes(t, remote.logins.all, "sluice-b sluice-b")
 	contains(t, g.bridge.Status().InwardPaused, "input/output error")
-	equal(t, "acks", len(remote.acks.all()), 0)
+	becomes(t, remote.acks.all, "2:0")
 
 	g.Disk.OnSync(nil)
 	must(t, wait.Until("the disk to recover", g.Storage().Store.Err))
 	remote.deliver(1, "t", "a", 0)
-	becomes(t, remote.acks.all, "1:0")
+	becomes(t, remote.acks.all, "2:0 1:0")
 	becomes(t, g.kept, "t=a")
 }
 

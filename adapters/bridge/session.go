@@ -35,7 +35,7 @@ type session struct {
 
 	answers     chan wire.Answer
 	pendingAcks chan pendingAck
-	// unstored says that a Message could not be stored, so none after it may be.
+	// unstored says that a Message could not be stored, so it must be asked for again.
 	unstored atomic.Bool
 	// stored says that one was.
 	stored atomic.Bool
@@ -47,6 +47,7 @@ type session struct {
 	// Only the reader uses these. lastTicket is the newest that an ack depends on.
 	incoming   router.Publish
 	lastTicket wal.Ticket
+	sequence   router.Sequence
 
 	// Only the Bridge's goroutine uses these.
 	lastID   uint16

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/resend"
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/budget"
@@ -81,7 +82,7 @@ type tenant struct {
 	namespace *namespace.Namespace
 	sessions  *session.Store
 	streams   *stream.Set
-	resends   *resends
+	resends   *resend.Set
 	// invalid counts the publishes that never reached the router, and expired the deliveries that waited too long.
 	invalid, expired *loss.Counter
 	// published is the reporter's.
@@ -126,7 +127,7 @@ func (s *Server) PrepareNamespaces(all ...*namespace.Namespace) (commit, abandon
 	return func() {
 		for _, t := range added {
 			t.sessions.Start()
-			t.resends.restore()
+			t.resends.Restore()
 			namespace.Attach(t.namespace, t)
 		}
 	}, abandon, nil
@@ -140,7 +141,7 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	sessions, err := session.Open(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
 	return &tenant{
 		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
-		resends: &resends{namespace: n, byClient: map[clientKey]*clientResends{}},
+		resends: resend.NewSet(n, "mqtt"),
 		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Lost, loss.Expired),
 	}, err
 }
@@ -161,7 +162,7 @@ func (s *Server) Close() {
 	s.running.Wait()
 	for _, t := range s.allTenants() {
 		t.sessions.Close()
-		t.resends.save()
+		t.resends.Save()
 	}
 }
 

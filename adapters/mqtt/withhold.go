@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/internal/resend"
 	"github.com/sluice-mq/sluice/router"
 )
 
@@ -75,7 +76,7 @@ func (c *conn) pollForRoom(refused, heard time.Time) {
 
 // identifyPublish prepares an MQTT 3 publish at QoS 1 or 2 for a refusal, and finds out whether it is a resend.
 func (c *conn) identifyPublish(a *arrival, body []byte, dup bool, r *reply) {
-	r.checksum = checksumOf(body)
+	r.checksum = resend.Checksum(body)
 	a.publish.After, a.publish.Sequence = c.lastTicket, &c.withheld.sequence
 	if !c.withheld.publishing.Load() {
 		c.withheld.publishing.Store(true)
@@ -83,8 +84,8 @@ func (c *conn) identifyPublish(a *arrival, body []byte, dup bool, r *reply) {
 	if !dup {
 		return
 	}
-	if earlier, found := c.tenant.resends.take(c.resendKey(), publishKey{r.id, r.checksum}); found {
-		a.publish.Resend, r.detail = earlier.served, &detail{served: earlier.served, tries: earlier.tries + 1}
+	if earlier, found := c.tenant.resends.Take(c.resendKey(), resend.Key{ID: r.id, Checksum: r.checksum}); found {
+		a.publish.Resend, r.detail = earlier.Served, &detail{served: earlier.Served, tries: earlier.Tries + 1}
 		c.withheld.resent.Store(true)
 	}
 }
@@ -108,15 +109,15 @@ func (c *conn) expectResend(r *reply, accepted bool) (tries uint8) {
 	}
 	if served != nil {
 		served.Accepted = served.Accepted || accepted
-		c.tenant.resends.expect(c.resendKey(), publishKey{r.id, r.checksum}, expectedResend{served, tries})
+		c.tenant.resends.Expect(c.resendKey(), resend.Key{ID: r.id, Checksum: r.checksum}, resend.Expected{Served: served, Tries: tries})
 	}
 	return tries
 }
 
 // resendKey names the client from one connection to the next. Those that give no id cannot be told apart.
-func (c *conn) resendKey() clientKey {
+func (c *conn) resendKey() resend.Client {
 	if c.assignedID {
-		return clientKey{account: c.account}
+		return resend.Client{Account: c.account}
 	}
-	return clientKey{c.account, c.id}
+	return resend.Client{Account: c.account, ID: c.id}
 }

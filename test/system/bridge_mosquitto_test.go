@@ -214,3 +214,25 @@ func TestBridgeLogsInOverMutualTLSAndWaitsForItsRights(t *testing.T) {
 	bridgePublish(t, daemon.Addr, "t", "last")
 	wantList(t, "Mosquitto", there.until(t, "t=last"), []string{"t=waiting", "t=waiting", "t=last"})
 }
+
+func TestSubscribersGetOnceWhatABridgeCannotStore(t *testing.T) {
+	t.Parallel()
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		addr, volume := bridgeAddr(t), newDisk(t, 96<<20)
+		startRemote(t, addr, "")
+		daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait + bridging("tcp://"+addr, protocol, subscribeAll)})
+		awaitBridge(t, daemon, "the subscription", bridgeStatus.ready)
+		here := startRecorder(t, daemon.Addr, "t")
+		must(t, volume.Protect())
+		bridgePublish(t, addr, "t", counting("", 10)...)
+		here.until(t, "t=9")
+		awaitStatus(t, daemon, "a resend to be refused", func(s sluice.Status) bool { return s.Messages.Refused > 15 })
+
+		must(t, volume.Unprotect())
+		awaitStatus(t, daemon, "the resends", func(s sluice.Status) bool { return s.Stream("all").Records == 10 })
+		bridgePublish(t, addr, "t", "10")
+		wantList(t, "the subscriber", here.until(t, "t=10"), counting("t=", 11))
+		awaitStatus(t, daemon, "the last", func(s sluice.Status) bool { return s.Stream("all").Records == 11 })
+		wantList(t, "the Stream", streamOf(t, daemon, "all"), counting("t=", 11))
+	})
+}

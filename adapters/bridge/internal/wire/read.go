@@ -144,7 +144,7 @@ func (p *Packet) decodePublish(first byte, body []byte) (err error) {
 	c := mqttwire.Cursor{Rest: body}
 	p.FixedHeader.Qos, p.FixedHeader.Retain, p.TopicName = qos, first&1 != 0, string(c.Field())
 	if qos > 0 {
-		p.PacketID = uint16(c.Number(2))
+		p.FixedHeader.Dup, p.PacketID = first&0x08 != 0, uint16(c.Number(2))
 	}
 	switch {
 	case c.Err != nil:
