@@ -23,7 +23,8 @@ type Stream struct {
 	IndexKeys bool          `toml:"index_keys"`
 	IndexTags bool          `toml:"index_tags"`
 	// SharesDisk says that max_size is not set, so that MaxSize bounds only the records that are sent.
-	SharesDisk bool
+	// It is no key, so the settings leave it to the status.
+	SharesDisk bool `json:"-"`
 	// Internal marks one that routes have added, and alone write to.
 	Internal bool
 }
