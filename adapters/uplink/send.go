@@ -80,7 +80,7 @@ func (l *sender) forgetPassed() {
 func (s *session) take(l *sender) (err error) {
 	l.TakeTurn()
 	l.forgetPassed()
-	l.forward.transactionBytes = l.forward.Cursor.Stream().Options().MaxBytes / 4 // a reload may change it
+	l.forward.transactionBytes = l.forward.Cursor.Stream().WorkingBytes() / 4 // a reload or the disk may change it
 	switch {
 	case l.Pause.Active():
 		err = s.sendApart(l, l.NextOffset()+1)

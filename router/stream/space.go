@@ -180,7 +180,8 @@ func (s *Stream) leaveSpace() {
 func (s *Stream) TrimSurplus(ctx context.Context) {
 	usable := s.quota.Usable()
 	for ctx.Err() == nil && s.quota.Allowed() > usable {
-		if s.quota.Used() <= usable {
+		// The last bytes are left to the next Write, so that a start alone removes nothing from a Stream that rolls.
+		if used := s.quota.Used(); used <= usable || used <= s.current().MaxBytes && s.hasSentPiece() {
 			s.quota.Allow(0)
 		} else if !s.giveUpSentPiece() {
 			return

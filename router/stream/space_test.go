@@ -177,6 +177,18 @@ func TestARoutesBacklogMayPassTheDefaultSize(t *testing.T) {
 	d.wantSize(s, 3, 4)
 }
 
+func TestARestartRemovesNothingFromAStreamThatRolls(t *testing.T) {
+	d := onDiskOf(t, 100*mib)
+	s := d.add(uncapped("a"))
+	for s.Bytes() <= wal.Usable(quota, 1) {
+		d.Send("a", padding[:20<<10])
+	}
+	before := first(s)
+	if s = d.restart(uncapped("a"), 0); first(s) != before {
+		t.Errorf("it started at %d, and now at %d", before, first(s))
+	}
+}
+
 func tooLarge(name string, readers ...string) stream.Options {
 	o := uncapped(name, readers...)
 	o.MaxBytes, o.SharesDisk = 1<<30, false

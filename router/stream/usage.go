@@ -48,6 +48,14 @@ func bytesFrom(l *wal.Log, from uint64) (bytes int64) {
 	return bytes
 }
 
+// WorkingBytes is the cap, or the Stream's even share of a disk that is too small for that. It is cheap to ask.
+func (s *Stream) WorkingBytes() int64 {
+	if r := s.room.Load(); r != nil && r.sent.bytes < r.sent.caps {
+		return min(s.current().MaxBytes, max(r.sent.evenShare(), minPoolBytes))
+	}
+	return s.current().MaxBytes
+}
+
 // Sizes are those that a Stream can reach as things stand.
 type Sizes struct {
 	// RollsAt is where the records that every reader has passed give way.
