@@ -32,14 +32,11 @@ type Losses struct {
 	Losses []loss.Total `json:"losses"`
 	// Incomplete lists the stretches in which the counts are only a lower bound.
 	Incomplete []loss.Stretch `json:"incomplete"`
-	// Reset says that earlier counts went with the state file, and that nobody has acknowledged that.
-	Reset bool `json:"reset"`
 }
 
 // A LossesAck repeats the Losses that an operator was shown. What was counted since stays a problem.
 type LossesAck struct {
 	Losses []ShownLoss `json:"losses"`
-	Reset  bool        `json:"reset,omitempty"`
 }
 
 // A ShownLoss is a count as an operator saw it.
@@ -82,7 +79,7 @@ func newLossAccount(d *Daemon) component {
 	a := &lossAccount{base{d: d}}
 	admin.Handle(d.api, "GET "+LossesPath, func(context.Context, struct{}) (*Losses, error) {
 		account := &d.storage.Losses
-		return &Losses{account.List(), account.Incomplete(), account.Reset()}, nil
+		return &Losses{account.List(), account.Incomplete()}, nil
 	})
 	admin.Handle(d.api, "POST "+LossesAckPath, a.acknowledge)
 	return a
@@ -122,14 +119,10 @@ func (a *lossAccount) acknowledge(_ context.Context, in LossesAck) (*Acknowledge
 				"event", "operator", "where", l.Where, "outcome", string(l.Outcome), "cause", string(l.Cause), "messages", marked)
 		}
 	}
-	if in.Reset && account.Reset() {
-		account.AcknowledgeReset()
-		a.d.log.Info("an operator acknowledged that earlier counts of losses are gone", "event", "operator")
-	}
 	for _, l := range account.List() {
 		out.Unacknowledged += l.Unacknowledged
 	}
-	if err := a.d.storage.State.Save(); err != nil {
+	if err := account.Save(); err != nil {
 		return nil, fmt.Errorf("the losses are acknowledged, but a restart would undo that until the disk can be written: %w", err)
 	}
 	return out, nil
@@ -138,7 +131,6 @@ func (a *lossAccount) acknowledge(_ context.Context, in LossesAck) (*Acknowledge
 func (a *lossAccount) report(s *Status) {
 	account, ack := &a.d.storage.Losses, "sluice losses ack"+configFlag(s.Config.File)
 	s.Losses = account.List()
-	s.addProblemIf(account.Reset(), "the state file was damaged or missing, so what was lost before is no longer known; the ledger may tell. Then run: %s", ack)
 
 	problems := slices.DeleteFunc(slices.Clone(s.Losses), func(l loss.Total) bool { return !l.Problem })
 	slices.SortStableFunc(problems, func(a, b loss.Total) int { return cmp.Compare(b.Unacknowledged, a.Unacknowledged) })

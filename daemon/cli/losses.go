@@ -26,7 +26,7 @@ func (c listLosses) Run(ctx context.Context, p Process) error {
 
 var stretchReasons = map[loss.Reason]string{
 	loss.UncleanStop:    "a crash, a power cut or a failed disk",
-	loss.StateLost:      "the state file was damaged or missing, and had the counts",
+	loss.StateLost:      "the state file was damaged or missing",
 	loss.EarlierRelease: "an earlier release ran, which kept no account",
 }
 
@@ -82,18 +82,15 @@ func (c ackLosses) Run(ctx context.Context, p Process) error {
 		return err
 	}
 	open := slices.DeleteFunc(all.Losses, func(t loss.Total) bool { return t.Unacknowledged == 0 })
-	if len(open) == 0 && !all.Reset {
+	if len(open) == 0 {
 		return c.report(p, daemon.Acknowledged{}, "there is nothing to acknowledge")
 	}
-	shown := daemon.LossesAck{Reset: all.Reset}
+	var shown daemon.LossesAck
 	for _, t := range open {
 		shown.Losses = append(shown.Losses, daemon.ShownLoss{Kind: t.Kind, Count: t.Count})
 	}
-	if !c.JSON && len(open) > 0 {
+	if !c.JSON {
 		printTotals(p, open)
-	}
-	if !c.JSON && all.Reset {
-		p.printf("earlier counts are gone, as the state file was damaged or missing\n")
 	}
 	if err := c.confirm(p, "Mark the losses as seen?"); err != nil {
 		return err

@@ -60,17 +60,26 @@ func TestADeadLetterIsSetAsideAndAPurgeIsNoProblem(t *testing.T) {
 	p.sluice("status", "--check").expect(t, 0, "queue dead  lost       discarded  1")
 }
 
-func TestALostStateFileIsAProblemUntilItIsAcknowledged(t *testing.T) {
+func TestALostStateFileNeitherEndsAProblemNorBringsOneBack(t *testing.T) {
 	t.Parallel()
-	p := newPlant(t, "", nil)
+	p := newPlant(t, "[queues.jobs]\nfilters = ['jobs/#']\nmax_age = '1ms'\n", nil)
+	loseState := func() {
+		p.stop().expect(t, 0)
+		must(t, os.WriteFile(p.path("data/state.db"), make([]byte, 32<<10), 0o600))
+		p.start()
+	}
+	d := p.connect("", nil)
+	d.send("jobs/1", false)
+	p.awaitProblem("queue jobs: 1 message lost")
 	p.stop().expect(t, 0)
-	must(t, os.WriteFile(p.path("data/state.db"), make([]byte, 32<<10), 0o600))
+	p.write("sluice.toml", testConfig+"[queues.jobs]\nfilters = ['jobs/#']\n") // or the job, whose end is in the state, would expire again
 	p.start()
-	p.restart()
-	p.sluice("status", "--check").expect(t, 1, "what was lost before is no longer known")
-	p.sluice("losses", "ack", "--yes").expect(t, 0, "earlier counts are gone")
+	loseState()
+	p.sluice("status", "--check").expect(t, 1, "queue jobs: 1 message lost")
+	p.sluice("losses", "ack", "--yes").expect(t, 0)
+	loseState()
 	p.sluice("status", "--check").expect(t, 0)
-	p.sluice("losses").expect(t, 0, "MORE MAY BE UNCOUNTED", "the state file was damaged")
+	p.sluice("losses").expect(t, 0, "queue jobs", "MORE MAY BE UNCOUNTED", "the state file was damaged")
 }
 
 func TestADenialIsAProblemOnlyWhileItGoesOn(t *testing.T) {

@@ -67,6 +67,11 @@ func (s *state) Save() error {
 	return nil
 }
 
+type noCopy struct{}
+
+func (noCopy) Scan(string) map[string][]byte { return nil }
+func (noCopy) Put(map[string][]byte) bool    { return false }
+
 // A run is an open Account, whose wall clock a test can set. It is for a synctest bubble.
 type run struct {
 	loss.Account
@@ -79,7 +84,7 @@ func start(t *testing.T, saved map[string][]byte, wall time.Time, past loss.Past
 	r := &run{t: t, state: &state{values: maps.Clone(saved), saved: maps.Clone(saved)}}
 	r.setClock(wall)
 	stamp := func() (steady, wall int64) { return time.Now().UnixMicro(), time.Now().UnixMicro() + r.skew.Load() }
-	r.Open(loss.Options{State: r.state, Stamp: stamp, Logger: slog.New(slog.DiscardHandler), Past: past})
+	r.Open(loss.Options{State: r.state, Copy: noCopy{}, Stamp: stamp, Logger: slog.New(slog.DiscardHandler), Past: past})
 	t.Cleanup(r.Close)
 	r.save()
 	return r
@@ -254,13 +259,8 @@ func TestRunsThatKeptNoAccountAreNamed(t *testing.T) {
 		later := noon.Add(time.Hour)
 		r = start(t, r.state.saved, later, loss.Past{Used: true, SavedAt: time.Now().UnixMicro()})
 		want(t, "after a rollback", r.Incomplete()[1], loss.Stretch{From: noon, To: later, Reason: loss.EarlierRelease})
-		want(t, "reset", r.Reset(), false)
 
 		r = start(t, map[string][]byte{}, noon, loss.Past{Used: true, StateLost: true}).restart(noon)
-		want(t, "reset after the state was lost", r.Reset(), true)
-		r.AcknowledgeReset()
-		r = r.restart(noon)
-		want(t, "reset after the ack", r.Reset(), false)
 		want(t, "stretches", r.Incomplete(), []loss.Stretch{{To: noon, Reason: loss.StateLost}})
 	})
 }

@@ -53,6 +53,8 @@ type Account struct {
 	// keeper is nil unless the Account is open.
 	keeper atomic.Pointer[worker.Worker]
 
+	copying sync.Mutex // keeps the Copy's updates in order; taken before mu
+
 	mu      sync.Mutex // guards the rest; only the state's lock is taken under it
 	options Options
 	// fresh has what the Counters have added since the last collection.
@@ -71,7 +73,8 @@ type Account struct {
 type entry struct {
 	history      []period
 	acknowledged uint64
-	changed      bool
+	// changed says that the State lacks something, and copied that the Copy does not.
+	changed, copied bool
 	// latest is the steady time of the last Message in this run, or 0.
 	latest int64
 	// streak counts the Messages since the last pause of ongoingFor.
@@ -165,7 +168,7 @@ func (a *Account) add(k Kind, n uint64, now moment) {
 		e.streak = 0
 	}
 	e.streak += n
-	e.latest, e.changed = now.steady, true
+	e.latest, e.changed, e.copied = now.steady, true, false
 }
 
 // List returns the Totals, in the order of their places.
@@ -205,7 +208,7 @@ func (a *Account) Report() Report {
 }
 
 // Acknowledge marks a Kind's first count Messages as seen, so any that came after those
-// were shown are still a problem. It returns how many had not been. The caller saves the state.
+// were shown are still a problem. It returns how many had not been. The caller Saves.
 func (a *Account) Acknowledge(k Kind, count uint64) (marked uint64) {
 	a.lock()
 	defer a.mu.Unlock()
@@ -215,6 +218,6 @@ func (a *Account) Acknowledge(k Kind, count uint64) (marked uint64) {
 	}
 	marked = min(count, e.count()) - e.acknowledged
 	e.acknowledged += marked
-	e.changed = true
+	e.changed, e.copied = true, false
 	return marked
 }

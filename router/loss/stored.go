@@ -1,6 +1,7 @@
 package loss
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"log/slog"
@@ -32,9 +33,18 @@ type State interface {
 	Save() error
 }
 
+// A Copy is a second place for the counts, so that a lost State does not take the problems with it.
+// It is brought up to date only when a problem begins, at an ack and at a stop.
+type Copy interface {
+	Scan(prefix string) map[string][]byte
+	// Put reports whether it took the values. It need not wait for their sync.
+	Put(values map[string][]byte) bool
+}
+
 // Options open an Account.
 type Options struct {
 	State State
+	Copy  Copy
 	// Stamp gives the steady time and the wall time, in microseconds.
 	Stamp  func() (steady, wall int64)
 	Logger *slog.Logger
@@ -47,17 +57,21 @@ type head struct {
 	// Wall is in Unix seconds. While the clock is not set, it stays as it was.
 	Wall    int64 `json:"wall"`
 	Running bool  `json:"running,omitempty"`
-	Reset   bool  `json:"reset,omitempty"`
 }
 
 // Open takes in what the state has, and keeps the Account there from then on. Counters may be made before it.
 func (a *Account) Open(o Options) {
 	keeper := worker.New(worker.Options{Rest: collectEvery}, a.keep)
 	started, _ := o.Stamp()
+	stored, copied := o.State.Scan(entryPrefix), o.Copy.Scan(entryPrefix)
+	if len(stored) == 0 {
+		stored = copied
+	}
 	a.mu.Lock()
 	a.options, a.startedAt, a.entries = o, started, map[Kind]*entry{}
-	for key, value := range o.State.Scan(entryPrefix) {
+	for key, value := range stored {
 		if k, e := decodeEntry(key, value); len(e.history) > 0 {
+			e.changed, e.copied = o.State.Get(k.key()) == nil, bytes.Equal(value, copied[key])
 			a.entries[k] = e
 		}
 	}
@@ -81,7 +95,7 @@ func (a *Account) keep(context.Context, bool) error {
 	a.begun = nil
 	a.mu.Unlock()
 	if len(begun) > 0 {
-		_ = a.options.State.Save() // it notes its own failure, and tries again
+		_ = a.Save() // the State notes its own failure, and tries again
 	}
 	for _, k := range begun {
 		if k.NeedsAck() {
@@ -92,6 +106,37 @@ func (a *Account) keep(context.Context, bool) error {
 	return nil
 }
 
+// Save puts the counts on flash now.
+func (a *Account) Save() error {
+	err := a.options.State.Save()
+	a.UpdateCopy()
+	return err
+}
+
+// UpdateCopy gives the Copy what it lacks.
+func (a *Account) UpdateCopy() {
+	a.copying.Lock()
+	defer a.copying.Unlock()
+	values := map[string][]byte{}
+	var stale []*entry
+	a.lock()
+	for k, e := range a.entries {
+		if !e.copied {
+			values[k.key()], e.copied = e.encode(), true
+			stale = append(stale, e)
+		}
+	}
+	a.mu.Unlock()
+	if len(values) == 0 || a.options.Copy.Put(values) {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, e := range stale {
+		e.copied = false
+	}
+}
+
 // put hands the state what has changed. So the counts are saved with the progress that passed those Messages.
 func (a *Account) put() {
 	now := a.lock()
@@ -99,7 +144,7 @@ func (a *Account) put() {
 	state := a.options.State
 	for k, e := range a.entries {
 		if e.changed {
-			state.Put(entryPrefix+string(k.Outcome)+"/"+string(k.Cause)+"/"+k.Where, e.encode())
+			state.Put(k.key(), e.encode())
 			e.changed = false
 		}
 	}
@@ -128,6 +173,10 @@ func (a *Account) Close() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.head.Running = false
+}
+
+func (k Kind) key() string {
+	return entryPrefix + string(k.Outcome) + "/" + string(k.Cause) + "/" + k.Where
 }
 
 // encode stores each time as its distance from the one before, which wraps if that is negative.

@@ -16,7 +16,7 @@ type Reason string
 const (
 	// UncleanStop is a crash, a power cut, or a stop on a disk that could not be written.
 	UncleanStop Reason = "unclean_stop"
-	// StateLost is a state file that was damaged or missing, and had the counts until then.
+	// StateLost is a state file that was damaged or missing. The counts went on from their Copy.
 	StateLost Reason = "state_lost"
 	// EarlierRelease is a release that kept no account.
 	EarlierRelease Reason = "earlier_release"
@@ -42,7 +42,7 @@ func (a *Account) noteStretch(last head, found bool) {
 	var reason Reason
 	switch past := a.options.Past; {
 	case past.StateLost:
-		reason, a.head.Reset = StateLost, true
+		reason = StateLost
 	case !found && past.Used, found && past.SavedAt > last.Steady:
 		reason = EarlierRelease
 	case last.Running:
@@ -75,18 +75,4 @@ func (a *Account) Incomplete() []Stretch {
 	a.lock()
 	defer a.mu.Unlock()
 	return append([]Stretch{}, a.stretches...)
-}
-
-// Reset reports whether earlier counts went with the state file, and no operator has acknowledged that.
-func (a *Account) Reset() bool {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return a.head.Reset
-}
-
-// AcknowledgeReset ends what Reset reports. The Stretch stays. The caller saves the state.
-func (a *Account) AcknowledgeReset() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.head.Reset = false
 }

@@ -83,14 +83,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 		o.Store.Ends[key], _ = binary.Uvarint(value)
 	}
 	o.Store.Unclean = s.State.Get(runningKey) != nil
-	o.Store.OnFailed = func(awaited, lazy uint64) {
-		cause := loss.DiskFault
-		if !v.Fits(0) { // another program has filled it
-			cause = loss.NoRoom
-		}
-		s.Losses.Counter("storage", loss.Refused, cause).Add(awaited)
-		s.Losses.Counter("storage", loss.Lost, cause).Add(lazy)
-	}
+	o.Store.OnFailed = func(awaited, lazy uint64) { s.countFailed(v, awaited, lazy) }
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())
 	}
@@ -111,7 +104,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	s.report(used)
 	past := loss.Past{Used: used, StateLost: s.State.Lost() != nil || used && s.State.Get(clockKey) == nil}
 	past.SavedAt = s.startClock(o.Wall)
-	s.Losses.Open(loss.Options{State: s.State, Stamp: s.Clock.Stamp, Logger: s.Logger, Past: past})
+	s.Losses.Open(loss.Options{State: s.State, Copy: lossCopy{s}, Stamp: s.Clock.Stamp, Logger: s.Logger, Past: past})
 	opened := time.Now()
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})
@@ -209,6 +202,7 @@ func (s *Storage) Vanished() map[string]uint64 {
 func (s *Storage) Close() error {
 	s.stopSearch()
 	s.stopMigrations()
+	s.Losses.UpdateCopy()
 	s.Control.Close()
 	err := s.Store.Close()
 	s.Losses.Close() // last, since all that closes may count

@@ -80,6 +80,9 @@ func TestAFullStreamKeepsTheBacklogOfARemovedReaderUntilItIsReleased(t *testing.
 				t.Fatalf("without --yes: %v", err)
 			}
 			followAdvice(t, daemon, problem, "--yes")
+			wantProblem(t, daemon, "stream telemetry", "refused because there was no room")
+			_, err := daemon.Run("losses", "ack", "--yes")
+			must(t, err)
 			must(t, daemon.Stop())
 			must(t, daemon.Start())
 			publishMiB(t, daemon, fleet, 4, 8)

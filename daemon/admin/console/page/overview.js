@@ -69,17 +69,17 @@ function facts() {
 }
 
 // acknowledge marks only the counts that were on the screen at the click.
-async function acknowledge(losses, reset) {
+async function acknowledge(losses) {
   if (!await agreed('Mark these losses as seen? The counts are kept.', 'Acknowledge')) return;
   try {
-    await post('losses/ack', {losses: losses.map(({where, outcome, cause, count}) => ({where, outcome, cause, count})), reset});
+    await post('losses/ack', {losses: losses.map(({where, outcome, cause, count}) => ({where, outcome, cause, count}))});
     say('acknowledge-note', '');
   } catch (error) {
     say('acknowledge-note', error.message, true);
   }
 }
 
-async function drawProblems() {
+function drawProblems() {
   const {problems, losses} = status, open = losses.filter(l => l.unacknowledged), time = at => at ? moment(at) : 'unknown';
   $('problems').hidden = !problems.length;
   fill($('problem-list'), problems.map(p => h('li', {}, h('pre', {}, p))));
@@ -90,9 +90,8 @@ async function drawProblems() {
     ['Messages', l => [count(l.count), l.unacknowledged > 0 && h('small', {}, `${count(l.unacknowledged)} unacknowledged`)], 'number'],
     ['Last', l => [time(l.last), h('small', {}, `first ${time(l.first)}`)], 'number'],
   ], losses, ''));
-  const reset = problems.length > 0 && (await get('losses')).reset;
-  $('acknowledge').hidden = !open.length && !reset;
-  $('acknowledge').onclick = () => acknowledge(open, reset);
+  $('acknowledge').hidden = !open.length;
+  $('acknowledge').onclick = () => acknowledge(open);
 }
 
 views.overview = {
@@ -102,7 +101,7 @@ views.overview = {
     ].map(([question, tone, headline, detail]) => h('div', {class: `card ${tone}`}, h('h2', {}, question), h('strong', {}, headline), h('p', {}, detail))));
     fill($('facts'), facts().map(([name, value]) => h('div', {}, h('dt', {}, name), h('dd', {}, value))));
     drawFlow();
-    await drawProblems();
+    drawProblems();
     if (status.at - sampledAt >= sampleSeconds * 1000 / 2) {
       sampledAt = status.at;
       samples = await get('history');
