@@ -149,10 +149,10 @@ func TestDropOldestKeepsItsBacklogThroughARestartAndAFullerDisk(t *testing.T) {
 	d := onDiskOf(t, 36*mib)
 	o := uncapped("a", "up")
 	o.DropOldest = true
-	s := d.add(o)
+	d.add(o)
 	d.mustFill("a", 20*mib)
 	o.Shards = 2 // which opens it again
-	s = d.add(o)
+	s := d.add(o)
 	d.mustFill("a", mib)
 	if first(s) != 0 {
 		t.Fatalf("with room on the disk it dropped %d records", first(s))
