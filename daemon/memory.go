@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	runtimemetrics "runtime/metrics"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,11 +45,16 @@ type MemoryStatus struct {
 type memoryWatch struct {
 	base
 	limit atomic.Pointer[memoryLimit]
+	// forRuntime is the runtime's limit, or 0 if GOMEMLIMIT has set it.
+	forRuntime atomic.Int64
+	// collecting lets one goroutine at a time collect, and guards afterCollection.
+	collecting      sync.Mutex
+	afterCollection int64
 
 	// These are the watching goroutine's. mostCounted is since the last collection that it asked for.
-	mostCounted, forRuntime int64
-	logged                  map[string]uint64
-	loggedAt                time.Time
+	mostCounted int64
+	logged      map[string]uint64
+	loggedAt    time.Time
 }
 
 // prepare sets the limits at once, since the components that follow read what is stored.
@@ -57,6 +63,7 @@ func (w *memoryWatch) prepare(r *reload) (change, error) {
 		if os.Getenv("GOGC") == "" {
 			debug.SetGCPercent(garbagePercent)
 		}
+		w.d.memory.AwaitCollection = w.awaitCollection
 		w.followLimit()
 	}
 	return r.atStart(func() {
@@ -80,9 +87,24 @@ func (w *memoryWatch) followLimit() {
 func (w *memoryWatch) limitRuntime() {
 	limit := w.limit.Load()
 	bytes := min(limit.forRuntime()+w.d.memory.Excess(), max(limit.forRuntime(), limit.bytes/100*80))
-	if bytes != w.forRuntime && os.Getenv("GOMEMLIMIT") == "" {
-		w.forRuntime = bytes
+	if os.Getenv("GOMEMLIMIT") == "" && w.forRuntime.Swap(bytes) != bytes {
 		debug.SetMemoryLimit(bytes)
+	}
+}
+
+// awaitCollection collects if the runtime has passed its limit. The runtime lets that happen
+// rather than spend over half the CPU on it, which ends in a kill.
+func (w *memoryWatch) awaitCollection() {
+	const slackBytes = 1 << 20
+	limit := w.forRuntime.Load()
+	if limit == 0 || runtimeBytes() <= limit+slackBytes {
+		return
+	}
+	w.collecting.Lock()
+	defer w.collecting.Unlock()
+	if runtimeBytes() > max(limit, w.afterCollection)+slackBytes { // or else there is little to collect
+		debug.FreeOSMemory()
+		w.afterCollection = runtimeBytes()
 	}
 }
 
@@ -114,9 +136,20 @@ func (w *memoryWatch) measure() {
 }
 
 func liveBytes() int64 {
-	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	heap, stacks := readRuntime("/gc/heap/live:bytes", "/memory/classes/heap/stacks:bytes")
+	return heap + stacks
+}
+
+// runtimeBytes is what the runtime's limit applies to.
+func runtimeBytes() int64 {
+	mapped, released := readRuntime("/memory/classes/total:bytes", "/memory/classes/heap/released:bytes")
+	return mapped - released
+}
+
+func readRuntime(first, second string) (int64, int64) {
+	samples := []runtimemetrics.Sample{{Name: first}, {Name: second}}
 	runtimemetrics.Read(samples)
-	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64())
+	return int64(samples[0].Value.Uint64()), int64(samples[1].Value.Uint64())
 }
 
 func (w *memoryWatch) logRefusals(every time.Duration) {

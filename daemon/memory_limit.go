@@ -55,7 +55,7 @@ func (l memoryLimit) forRuntime() int64 {
 // the links, whose buffers have fixed sizes, and for garbage that awaits collection.
 func (l memoryLimit) forClients() int64 {
 	const ownBytes, least = 20 << 20, 8 << 20
-	return max((l.bytes-ownBytes)/100*85, least)
+	return max((l.bytes-ownBytes)/100*78, least)
 }
 
 // remedy says how to give the gateway more.

@@ -165,6 +165,7 @@ func (c *conn) writeLoop() {
 		}
 		c.server.leaving.Add(-charged)
 		c.server.Memory().Release(budget.Output, charged)
+		c.server.Memory().Pace(charged)
 		if finished {
 			return
 		}

@@ -231,6 +231,7 @@ func (c *conn) flush() {
 		}
 	}
 	if bulk != nil {
+		c.server.Memory().Pace(bulk.Bytes)
 		bulk.Release()
 	}
 	out.release()

@@ -55,6 +55,9 @@ const overfilledShare = 60
 
 // A Budget is safe for concurrent use. The zero value has no limit.
 type Budget struct {
+	// AwaitCollection, if set before any use, returns once the garbage has been collected or fits the memory.
+	AwaitCollection func()
+
 	size atomic.Int64
 	used [kinds]atomic.Int64
 	// uncounted is in use under no Kind, and excess is the part of Stored past overfilledShare.
@@ -121,6 +124,15 @@ func (b *Budget) allows(k Kind, used int64) bool {
 
 // Roomy reports whether memory may be spent on what is only a saving.
 func (b *Budget) Roomy() bool { return b.Total()+b.correction() <= b.percent(50) }
+
+// Pace goes with the allocation of a large buffer, under no lock. What is released stays in memory until it is
+// collected, and near the limit a fast client could make garbage faster than the runtime is willing to collect it.
+func (b *Budget) Pace(bytes int64) {
+	const largeBytes = 32 << 10
+	if bytes > largeBytes && b.AwaitCollection != nil {
+		b.AwaitCollection()
+	}
+}
 
 // Charge counts bytes that cannot be refused. They may be negative.
 func (b *Budget) Charge(k Kind, bytes int64) { b.used[k].Add(bytes) }

@@ -42,11 +42,15 @@ func (b *Budget) NewPool(k Kind, size int64) *Pool { return &Pool{budget: b, kin
 // Wanted reports whether anyone waits.
 func (p *Pool) Wanted() bool { return p.wanted.Load() }
 
-// Try takes bytes if they can be had at once.
+// Try takes bytes if nobody has to give any back first. Like Take, it paces the caller.
 func (p *Pool) Try(bytes int64) bool {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.waiters) == 0 && p.take(bytes)
+	taken := len(p.waiters) == 0 && p.take(bytes)
+	p.mu.Unlock()
+	if taken {
+		p.pace(bytes)
+	}
+	return taken
 }
 
 // TrySpare is Try for bytes that the caller can do without. It leaves half the floor to those who cannot.
@@ -69,6 +73,21 @@ func (p *Pool) take(bytes int64) bool {
 
 // Take waits for bytes. If there is no memory even for waiting, the Taker that connected last gets ErrNoMemory.
 func (p *Pool) Take(ctx context.Context, bytes int64, t Taker) error {
+	err := p.wait(ctx, bytes, t)
+	if err == nil {
+		p.pace(bytes)
+	}
+	return err
+}
+
+// pace leaves out logins, whose bytes are an allowance and no buffer.
+func (p *Pool) pace(bytes int64) {
+	if p.kind != Logins {
+		p.budget.Pace(bytes)
+	}
+}
+
+func (p *Pool) wait(ctx context.Context, bytes int64, t Taker) error {
 	w := p.join(bytes, t)
 	if w == nil {
 		return nil
