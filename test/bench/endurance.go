@@ -48,7 +48,7 @@ func measureEndurance(ctx context.Context, b *bench) error {
 	kafkaAddr, kafkaErr := loopback.Addr()
 	amqpAddr, amqpErr := loopback.Addr()
 	daemon, err := sluice.New(b.dir, sluice.Options{
-		Command: capped.Command(b.binary), TOML: fmt.Sprintf(enduranceConfig, kafkaAddr, amqpAddr, cloud.Link.Addr()),
+		Command: capped.Command(b.binary, b.dir), TOML: fmt.Sprintf(enduranceConfig, kafkaAddr, amqpAddr, cloud.Link.Addr()),
 	})
 	if err := errors.Join(err, kafkaErr, amqpErr, cloud.Start()); err != nil {
 		return err

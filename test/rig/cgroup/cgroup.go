@@ -32,9 +32,15 @@ func New(limitBytes int) (Cgroup, error) {
 	return Cgroup(dir), nil
 }
 
-// Command puts `sluice run`, and no other use of the binary, into the Cgroup.
-func (c Cgroup) Command(binary string) []string {
-	return []string{"sh", "-ec", `[ "$2" != run ] || echo $$ >"$0/cgroup.procs"; exec "$@"`, string(c), binary}
+// Command puts `sluice run`, and no other use of the binary, into the Cgroup. That runs a copy
+// which it makes in dir, since the program's pages count against whoever first touched them.
+func (c Cgroup) Command(binary, dir string) []string {
+	const script = `copy=$1 binary=$2; shift 2
+[ "$1" = run ] || exec "$binary" "$@"
+echo $$ >"$0/cgroup.procs"
+[ -e "$copy" ] || { cp "$binary" "$copy"; sync "$copy"; }
+exec "$copy" "$@"`
+	return []string{"sh", "-ec", script, string(c), filepath.Join(dir, "sluice-capped"), binary}
 }
 
 // Remove is called once its processes have ended.
