@@ -146,7 +146,7 @@ func (db *DB) Save() error {
 	}
 
 	err := db.file.save(db.saved, changes) // saved changes only under db.saving
-	if errors.Is(err, syscall.ENOSPC) { // this may be the last save before a stop
+	if errors.Is(err, syscall.ENOSPC) {    // this may be the last save before a stop
 		db.volume.UseReserve()
 		err = db.file.save(db.saved, changes)
 	}
