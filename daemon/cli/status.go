@@ -56,6 +56,9 @@ func printStatus(p Process, s *daemon.Status) {
 		p.printf("          it is in RAM, so an ack does not mean flash (%s)\n", plain(s.Storage.InRAM))
 	}
 	printStorageWork(p, s)
+	if m := s.Memory; m.LimitBytes > 0 { // an earlier release's daemon does not say
+		p.printf("memory    clients take %s of %s; the limit is %s (%s)\n", size(m.UsedBytes), size(m.BudgetBytes), size(m.LimitBytes), m.Source)
+	}
 	if b := s.Outlook.BufferSeconds; b != nil {
 		p.printf("buffer    %s offline, at %.1f messages a second\n", span(*b), s.Outlook.MessagesPerSecond)
 	}
