@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -78,9 +79,9 @@ func (u *unstoredChanges) store(p *router.Publish) bool {
 		p.Resend = served
 	}
 	if err == nil {
-		if err = ticket.Wait(); err != nil && p.Resend == nil {
-			p.Resend = &router.Served{Arrived: p.Messages[0].Arrived, Accepted: true}
-		}
+		err = ticket.Wait()
+		p.Resend = cmp.Or(p.Resend, &router.Served{Arrived: p.Messages[0].Arrived})
+		p.Resend.Accepted = true
 	}
 	if err != nil {
 		u.cause = err

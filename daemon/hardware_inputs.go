@@ -119,7 +119,7 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 			} else if going { // subscribers get the count all the same, with nothing to add twice
 				m = inputMessage(c, countPayload{count, 0, payloadTime()})
 				m.QoS = router.AtMostOnce
-				_ = h.storeInput(c, &router.Publish{Messages: []*router.Message{m}})
+				_ = h.storeInput(c, &router.Publish{Messages: []*router.Message{m}, Retried: true})
 			} else {
 				h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(min(count-stored, 1)) // one message would have had them all
 				h.d.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)

@@ -33,7 +33,7 @@ type Publish struct {
 	Sequence *Sequence
 	// Resend, if set, is what TakeServed gave when this publish was last refused.
 	Resend *Served
-	// NoteServed, if set, gives a record to store with the Subscribers' own, should they get the publish ahead of the rest.
+	// NoteServed, if set, gives a record to store with theirs, should some get the publish ahead of the rest.
 	NoteServed func(*Served) wal.Entry
 
 	write      wal.Write
@@ -179,11 +179,12 @@ func (p *Publish) outcome() loss.Outcome {
 	return loss.Refused
 }
 
-// counted reports whether a refusal goes in the account of losses. One that was counted before does not.
-func (p *Publish) counted() bool { return !p.Own && !p.Retried && p.Resend == nil }
+// counted reports whether a refusal goes in the account of losses. One that was counted
+// before does not, and the gateway's own reports are tried again unless they ask for no ack.
+func (p *Publish) counted() bool { return (!p.Own || p.write.Lazy) && !p.Retried && p.Resend == nil }
 
 func (r *Router) countInvalid(p *Publish, err error) {
-	if p.counted() {
+	if p.counted() && !p.Own {
 		r.options.Losses.Counter(r.options.Place, p.outcome(), loss.Invalid).Add(uint64(len(p.Messages)))
 		r.refused.Add(uint64(len(p.Messages)))
 		r.lastCause.Store(new(err))
@@ -287,7 +288,7 @@ func (p *Publish) stageOne(v *delivery) error {
 	err := v.to.Stage(p, v.message, v.matched)
 	v.end = int32(len(p.write.Entries))
 	if err == nil && v.first < v.end {
-		err = p.Sequence.blocks(v.to)
+		err = p.Sequence.blocks(v)
 	}
 	if err == nil || !IsShortage(err) {
 		return err

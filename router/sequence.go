@@ -3,7 +3,7 @@ package router
 import (
 	"errors"
 	"maps"
-	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -20,11 +20,21 @@ type Sequence struct {
 	mu sync.Mutex // nothing is taken under it
 	// blocked has the error for each such Destination.
 	blocked map[Destination]error
-	// wanted has the size of the largest record that each Log refused.
+	// topics has those on which a Table refused a Message. It refuses only some, so it blocks no Destination.
+	topics map[string]error
+	// wanted has, for each Log, the size of the largest publish that its Destination refused.
 	wanted map[*wal.Log]int
 	// disk says that the disk itself refused one.
 	disk bool
 }
+
+// maxBlockedTopics bounds the memory that they take. Past it, whole Destinations are blocked.
+const maxBlockedTopics = 64
+
+// A topicError is that of an earlier Message on the same Topic.
+type topicError struct{ error }
+
+func (e topicError) Unwrap() error { return e.error }
 
 func (s *Sequence) block(d Destination, why error, entries []wal.Entry) {
 	s.mu.Lock()
@@ -34,9 +44,30 @@ func (s *Sequence) block(d Destination, why error, entries []wal.Entry) {
 	}
 	s.blocked[d] = why
 	s.blocking.Store(true)
+	bytes := 0
 	for _, e := range entries {
-		s.wanted[e.Log] = max(s.wanted[e.Log], len(e.Head)+len(e.Body))
+		bytes += int(e.Size())
 	}
+	for _, e := range entries {
+		s.wanted[e.Log] = max(s.wanted[e.Log], bytes)
+	}
+}
+
+// blockTopic reports false if there are too many.
+func (s *Sequence) blockTopic(name string, why error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.topics[name] != nil {
+		return true
+	} else if len(s.topics) == maxBlockedTopics {
+		return false
+	}
+	if s.topics == nil {
+		s.topics = map[string]error{}
+	}
+	s.topics[strings.Clone(name)] = topicError{why}
+	s.blocking.Store(true)
+	return true
 }
 
 // AwaitDisk notes a refusal by the disk, such as a Ticket that failed.
@@ -46,14 +77,17 @@ func (s *Sequence) AwaitDisk() {
 	s.disk = true
 }
 
-// blocks returns why a Destination refuses the Sequence's publishes, or nil. The Sequence may be nil.
-func (s *Sequence) blocks(d Destination) error {
-	if s == nil || !s.blocking.Load() {
+// blocks returns why a delivery must wait behind an earlier one, or nil. The Sequence may be nil.
+func (s *Sequence) blocks(v *delivery) error {
+	if s == nil || !s.blocking.Load() || v.role() == Subscriber {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.blocked[d]
+	if why := s.blocked[v.to]; why != nil || v.role() != Required {
+		return why
+	}
+	return s.topics[v.message.Topic]
 }
 
 // Room reports whether any of what was refused would now be stored. It is not known if all was
@@ -72,36 +106,4 @@ func (s *Sequence) Room(store *wal.Store) (room, known bool) {
 		}
 	}
 	return disk && len(wanted) == 0, disk || len(wanted) > 0
-}
-
-// Served says who got a Message whose publish was refused, so that its resend goes only to the others.
-// The zero value stands for the Subscribers alone.
-type Served struct {
-	// Arrived is the Message's first, or 0 if that is not known.
-	Arrived int64
-	// Accepted says that the publish failed only in its sync, so every Destination was handed the Message.
-	Accepted bool
-
-	// others is nil if the Subscribers alone have it, which keeps the usual Served small.
-	others *servedOthers
-}
-
-type servedOthers struct {
-	// stored are the Independent and Optional Destinations that have it, if the Ticket succeeded.
-	stored []Destination
-	ticket wal.Ticket
-	// unstaged are the Subscribers that lack it.
-	unstaged []Destination
-}
-
-// has reports whether a delivery was made the first time. It waits for the Ticket.
-func (s *Served) has(v *delivery) bool {
-	switch o := s.others; {
-	case v.role() == Subscriber:
-		return o == nil || !slices.Contains(o.unstaged, v.to)
-	case o == nil:
-		return false
-	default:
-		return slices.Contains(o.stored, v.to) && o.ticket.Wait() == nil
-	}
 }

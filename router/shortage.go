@@ -146,7 +146,8 @@ func (s *shortage) serve(ctx context.Context) {
 	others.unstaged = s.serveSubscribers(ctx)
 	s.serveIndependent(ctx, &others)
 	s.served.others = nil
-	if len(others.unstaged)+len(others.stored) > 0 {
+	s.served.Forgotten = false
+	if len(others.unstaged)+len(others.stored) > 0 || others.all {
 		s.served.others = &others
 	}
 	s.countMissed()
@@ -166,9 +167,13 @@ func (s *shortage) serveSubscribers(ctx context.Context) (unstaged []Destination
 		}
 	}
 	if s.NoteServed != nil && len(served) > 0 {
-		w.Entries = append(w.Entries, s.NoteServed(s.served))
+		w.Entries = append(w.Entries, s.NoteServed(&Served{Arrived: s.served.Arrived, others: &servedOthers{unstaged: unstaged}}))
 	}
-	if ticket, err := s.router.options.Store.AppendInOrder(ctx, &w); err != nil {
+	store := s.router.options.Store
+	if ticket, err := store.AppendInOrder(ctx, &w); err != nil {
+		if slices.ContainsFunc(w.Entries, func(e wal.Entry) bool { return e.Log.Pending() && e.Log.Overflow() != nil }) {
+			_ = store.Flush() // should that round fail, its records must be in memory before these
+		}
 		keepInMemory(w.Entries)
 		s.inMemory = true
 	} else {
@@ -198,8 +203,18 @@ func (s *shortage) serveIndependent(ctx context.Context, others *servedOthers) {
 	include := func(v *delivery) bool {
 		return (v.role() == Independent || v.role() == Optional) && v.err == nil && !slices.Contains(full, v.to)
 	}
+	lacking := func(v delivery) bool {
+		return v.state == due && (v.role() == Independent || v.role() == Optional) && !include(&v)
+	}
+	if !slices.ContainsFunc(s.deliveries, func(v delivery) bool { return v.state == missed || v.state == due && include(&v) }) {
+		return
+	}
+	var note []wal.Entry
+	if s.NoteServed != nil && !slices.ContainsFunc(s.deliveries, lacking) {
+		note = append(note, s.NoteServed(&Served{Arrived: s.served.Arrived, Forgotten: s.inMemory, others: &servedOthers{all: true, unstaged: others.unstaged}}))
+	}
 	s.write.NoWait = true
-	ticket, err := s.writeWhere(ctx, include, nil)
+	ticket, err := s.writeWhere(ctx, include, note)
 	for ; isOwnCap(err) && s.culprit != nil; ticket, err = s.writeWhere(ctx, include, nil) {
 		full = append(full, s.culprit.to)
 	}
@@ -210,7 +225,7 @@ func (s *shortage) serveIndependent(ctx context.Context, others *servedOthers) {
 	if others.ticket.Wait() != nil { // that of an earlier try
 		others.stored = nil
 	}
-	others.ticket = ticket
+	others.ticket, others.all = ticket, !slices.ContainsFunc(s.deliveries, lacking)
 	for i := range s.deliveries {
 		v := &s.deliveries[i]
 		if v.state == missed || v.state == due && include(v) {
@@ -232,32 +247,58 @@ func (s *shortage) countMissed() {
 	}
 }
 
-// refuse counts the publish at each Destination that lacks it, and blocks those that later ones must not overtake it in.
+// refuse counts the publish at each Destination that lacks it, and keeps its sender's later ones behind it.
 func (s *shortage) refuse(err error) {
 	if !IsShortage(err) {
 		return
 	}
-	outcome, cause, counted := s.outcome(), loss.CauseOf(err), false
-	_, neverFits := errors.AsType[wal.SizeError](err)
-	ofDisk := !isOwnCap(err) && (s.culprit == nil || !isRemote(s.entriesOf(s.culprit)))
+	var lacking []*delivery
 	for i := range s.deliveries {
-		v := &s.deliveries[i]
-		if v.state != due || v.first == v.end && v.err == nil {
-			continue
-		}
-		if s.counted() {
-			counted = s.router.countAt(v.to, outcome, cause) || counted
-		}
-		if s.Sequence != nil && !neverFits && v.first < v.end && (ofDisk || v == s.culprit) {
-			s.Sequence.block(v.to, err, s.entriesOf(v))
+		if v := &s.deliveries[i]; v.state == due && (v.first < v.end || v.err != nil) {
+			lacking = append(lacking, v)
 		}
 	}
-	if s.Sequence != nil && ofDisk {
-		s.Sequence.AwaitDisk()
+	if s.counted() {
+		s.countRefusal(lacking, loss.CauseOf(err))
+	}
+	// What can never fit would hold up the rest for good.
+	if s.Sequence != nil && !errors.As(err, new(wal.SizeError)) {
+		s.blockLater(lacking, err)
+	}
+}
+
+func (s *shortage) countRefusal(lacking []*delivery, cause loss.Cause) {
+	outcome, counted := s.outcome(), false
+	for _, v := range lacking {
+		counted = s.router.countAt(v.to, outcome, cause) || counted
 	}
 	// What Subscribers alone were to get, they have.
-	if !counted && s.counted() && (outcome == loss.Refused || s.AllOrNothing) {
+	if !counted && (outcome == loss.Refused || s.AllOrNothing) {
 		s.router.options.Losses.Counter(s.router.options.Place, outcome, cause).Add(uint64(len(s.Messages)))
+	}
+}
+
+// blockLater blocks the Destination that is full or, if it is the disk, all that lack the publish.
+func (s *shortage) blockLater(lacking []*delivery, err error) {
+	if errors.As(err, new(topicError)) {
+		return
+	}
+	ofDisk := !isOwnCap(err) && (s.culprit == nil || !isRemote(s.entriesOf(s.culprit)))
+	if ofDisk {
+		s.Sequence.AwaitDisk()
+	}
+	ofRow := s.culprit != nil && s.culprit.first == s.culprit.end
+	blocked := map[Destination][]wal.Entry{}
+	for _, v := range lacking {
+		switch {
+		case v.first == v.end || v.role() == Subscriber:
+		case ofDisk, s.culprit != nil && v.to == s.culprit.to,
+			ofRow && v.role() == Required && !s.Sequence.blockTopic(v.message.Topic, err):
+			blocked[v.to] = append(blocked[v.to], s.entriesOf(v)...)
+		}
+	}
+	for d, entries := range blocked {
+		s.Sequence.block(d, err, entries)
 	}
 }
 

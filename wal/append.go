@@ -21,7 +21,8 @@ type Entry struct {
 	Offset uint64
 }
 
-func (e *Entry) size() int64 { return int64(frameHeaderBytes + len(e.Head) + len(e.Body)) }
+// Size is what the record takes in a Shard.
+func (e *Entry) Size() int64 { return int64(frameHeaderBytes + len(e.Head) + len(e.Body)) }
 
 // A Write is entries that are stored all together or not at all, even across a
 // power cut.
@@ -190,7 +191,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		}
 		e.Offset = l.next
 		l.next, l.lastWrite = l.next+1, r.writes
-		r.bytes += e.size()
+		r.bytes += e.Size()
 	}
 	if !w.Lazy {
 		r.awaited++
@@ -206,7 +207,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 func (s *Store) hasSpareRoom(w *Write) bool {
 	return !slices.ContainsFunc(w.Entries, func(e Entry) bool {
 		q := e.Log.quota.Load()
-		return q != nil && (!q.fits(w.bytesUnder(q)) || !s.volume.fitsAsMeasured(e.size()))
+		return q != nil && (!q.fits(w.bytesUnder(q)) || !s.volume.fitsAsMeasured(e.Size()))
 	})
 }
 

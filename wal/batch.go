@@ -62,7 +62,7 @@ func (b *Batch) add(e *Entry, time int64, joined bool) {
 
 // addLater is add for a Write that fills its round, and whose Entries stay as they are.
 func (b *Batch) addLater(e Entry, time int64) {
-	b.later, b.laterBytes, b.time = append(b.later, timedEntry{e, time}), b.laterBytes+e.size(), time
+	b.later, b.laterBytes, b.time = append(b.later, timedEntry{e, time}), b.laterBytes+e.Size(), time
 }
 
 // writeTo frames the later records only for as long as the Shard needs them.

@@ -243,7 +243,7 @@ func (l *Log) unreserve(bytes int64) {
 
 func (s *Store) release(entries []Entry) {
 	for i := range entries {
-		bytes := entries[i].size()
+		bytes := entries[i].Size()
 		if q := entries[i].Log.quota.Load(); q != nil {
 			q.used.Add(-bytes)
 		}
@@ -268,7 +268,7 @@ func (s *Store) admit(w *Write) (since time.Time, err error) {
 func (w *Write) bytesUnder(q *Quota) (bytes int64) {
 	for i := range w.Entries {
 		if e := &w.Entries[i]; !e.Overdraw && e.Log.quota.Load() == q {
-			bytes += e.size()
+			bytes += e.Size()
 		}
 	}
 	return bytes
@@ -276,7 +276,7 @@ func (w *Write) bytesUnder(q *Quota) (bytes int64) {
 
 // reserve counts the bytes of one of the Write's entries, also when it fails.
 func reserve(w *Write, e *Entry) (time.Time, error) {
-	l, bytes := e.Log, e.size()
+	l, bytes := e.Log, e.Size()
 	s, q := l.store, l.quota.Load()
 	s.volume.space.promised.Add(bytes) // whatever the engine, which may be another by the time of the write
 	if q == nil {

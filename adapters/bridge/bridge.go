@@ -145,6 +145,7 @@ func Start(o Options) (*Bridge, error) {
 		inwardFault: link.NewFault(log, "inward", "cannot store the remote's messages, which are left waiting there", "taking the remote's messages again"),
 	}
 	b.resends = resend.NewSet(namespace, Reader(o.Name))
+	b.resends.Start()
 	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Lost, loss.Invalid), b.link.NewBackoff(maxDelay)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {
@@ -152,7 +153,6 @@ func Start(o Options) (*Bridge, error) {
 			return nil, err
 		}
 	}
-	b.resends.Restore()
 	b.link.Start(b.runSession)
 	return b, nil
 }
@@ -160,7 +160,7 @@ func Start(o Options) (*Bridge, error) {
 // Close lets what is in flight be acknowledged, for a few seconds at most.
 func (b *Bridge) Close() {
 	b.link.Close()
-	b.resends.Save()
+	b.resends.Close()
 }
 
 // runSession returns nil if this side closed the connection, as it does in order to connect again.

@@ -201,9 +201,12 @@ func (c *conn) leave() {
 	if c.transactions != nil {
 		c.transactions.Close()
 	}
-	if c.will != nil && !errors.Is(context.Cause(c.ctx), errResend) { // its client is alive, and about to be back
-		disconnect.WillBytes = len(c.will.stored)
+	if c.will != nil {
 		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
+		disconnect.WillBytes = len(c.will.stored)
+		if errors.Is(context.Cause(c.ctx), errResend) {
+			c.postponeWill(&disconnect)
+		}
 	}
 	c.session.Detach(disconnect)
 }

@@ -94,6 +94,7 @@ func (c *conn) connect() error {
 	if err != nil {
 		return err
 	}
+	c.tenant.wills.cancel(c.willKey())
 	c.begin(attached, resumed, granted)
 	return nil
 }

@@ -87,10 +87,10 @@ func (c *conn) freeID() uint16 {
 // storedID returns the id for a Message from the Session, or 0 if that is not free yet.
 func (c *conn) storedID(m *session.Stored) uint16 {
 	id := uint16(1 + m.Seq%storedIDs)
-	if !c.session.Persistent() || m.InMemory && m.PacketID == 0 {
-		return c.freeID()
-	} else if m.InMemory {
+	if m.PacketID != 0 {
 		id = m.PacketID
+	} else if m.InMemory || !c.session.Persistent() {
+		return c.freeID()
 	}
 	if _, used := c.unacked[id]; used {
 		return 0

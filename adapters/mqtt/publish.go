@@ -100,7 +100,7 @@ func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 	c.socket.Counts.Refused.Add(1)
 	why, cannotRefuse := explain(err), c.version < v5 && qos > 0
 	var tries uint8
-	if cannotRefuse {
+	if cannotRefuse && (r.detail != nil || router.IsShortage(err)) {
 		tries = c.expectResend(r, false)
 	}
 	switch {

@@ -61,6 +61,8 @@ type Options struct {
 	Sessions      session.Options
 	// SystemInterval is how often $SYS/broker/ is refreshed, or 0 for no such Topics.
 	SystemInterval time.Duration
+
+	returnTime time.Duration // replaces minReturnTime in tests
 }
 
 // A Server is the broker.
@@ -83,6 +85,7 @@ type tenant struct {
 	sessions  *session.Store
 	streams   *stream.Set
 	resends   *resend.Set
+	wills     postponedWills
 	// invalid counts the publishes that never reached the router, and expired the deliveries that waited too long.
 	invalid, expired *loss.Counter
 	// published is the reporter's.
@@ -127,7 +130,7 @@ func (s *Server) PrepareNamespaces(all ...*namespace.Namespace) (commit, abandon
 	return func() {
 		for _, t := range added {
 			t.sessions.Start()
-			t.resends.Restore()
+			t.resends.Start()
 			namespace.Attach(t.namespace, t)
 		}
 	}, abandon, nil
@@ -141,7 +144,7 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	sessions, err := session.Open(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
 	return &tenant{
 		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
-		resends: resend.NewSet(n, "mqtt"),
+		resends: resend.NewSet(n, "mqtt"), wills: postponedWills{memory: n.Storage().Memory},
 		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid), expired: s.LossCounter(n, "subscribers", loss.Lost, loss.Expired),
 	}, err
 }
@@ -161,8 +164,11 @@ func (s *Server) Close() {
 	s.Server.Close()
 	s.running.Wait()
 	for _, t := range s.allTenants() {
+		t.wills.publishAll()
+		t.resends.Close() // while it can still be told whether the sessions have all on flash
+	}
+	for _, t := range s.allTenants() {
 		t.sessions.Close()
-		t.resends.Save()
 	}
 }
 

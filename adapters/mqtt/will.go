@@ -30,6 +30,13 @@ type will struct {
 	delay  time.Duration
 }
 
+func (w *will) topic() string {
+	var m router.Message
+	_, size := binary.Uvarint(w.stored)
+	_ = m.Decode(w.stored[size:]) // takeWill has encoded it
+	return m.Topic
+}
+
 func (c *conn) takeWill(pk *packets.Packet) error {
 	k := &pk.Connect
 	if !k.WillFlag {

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -93,8 +94,9 @@ func (c *conn) identifyPublish(a *arrival, body []byte, dup bool, r *reply) {
 // noteServed puts in the reply what its resend would need, should the publish yet be refused.
 func (r *reply) noteServed(a *arrival) {
 	r.arrived = a.message.Arrived
-	if served := a.publish.TakeServed(); served != nil && r.detail == nil {
-		r.detail = &detail{served: served}
+	if served := a.publish.TakeServed(); served != nil {
+		r.detail = cmp.Or(r.detail, new(detail))
+		r.detail.served = served
 	}
 }
 
@@ -109,8 +111,8 @@ func (c *conn) expectResend(r *reply, accepted bool) (tries uint8) {
 	}
 	if served != nil {
 		served.Accepted = served.Accepted || accepted
-		c.tenant.resends.Expect(c.resendKey(), resend.Key{ID: r.id, Checksum: r.checksum}, resend.Expected{Served: served, Tries: tries})
 	}
+	c.tenant.resends.Expect(c.resendKey(), resend.Key{ID: r.id, Checksum: r.checksum}, resend.Expected{Served: served, Tries: tries})
 	return tries
 }
 

@@ -108,7 +108,7 @@ func (r *Route) call(ctx context.Context, o *RPC, request router.Message) (*rout
 	for range o.Retries + 1 {
 		// A request that waits in a Queue is of no use once it is given up on.
 		request.Expires = r.storage.Clock.Now() + o.Timeout.Microseconds()
-		if _, err := access.System(r.home).Publish(ctx, &router.Publish{Messages: []*router.Message{&request}, AllOrNothing: true}); err != nil {
+		if _, err := access.System(r.home).Publish(ctx, &router.Publish{Messages: []*router.Message{&request}, AllOrNothing: true, Retried: true}); err != nil {
 			return nil, err
 		}
 		select {

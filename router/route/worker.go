@@ -238,7 +238,7 @@ func tooLarge(err error) bool {
 }
 
 func (a *attempt) write(ctx context.Context, y *output, changes []control.Change) error {
-	p := router.Publish{Own: true, AllOrNothing: true}
+	p := router.Publish{Own: true, AllOrNothing: true, Retried: true}
 	if len(changes) > 0 {
 		p.Also = []wal.Entry{a.storage.Control.Entry(changes...)}
 	}

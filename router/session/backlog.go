@@ -145,9 +145,9 @@ type Stored struct {
 	Seq uint64
 	// Again says that an earlier Client may have been sent it.
 	Again bool
-	// InMemory says that the disk could not take it. Its PacketID is then the one that
-	// it was last sent with, if it was, and send sets it.
+	// InMemory says that the disk could not take it, and send then sets its PacketID.
 	InMemory bool
+	// PacketID is the one that it was sent with from memory, if it was.
 	PacketID uint16
 }
 
@@ -217,15 +217,24 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 
 // offer gives send the entry that is due, and reports whether to go on. The caller holds mu.
 func (s *Session) offer(l *entry, m *Stored, send func(*Stored) Verdict) bool {
+	sent, wait := s.store.overflow.copyOf(s, l.seq)
+	if wait {
+		return false
+	}
 	resent, verdict := len(s.resend) > 0, Skipped
 	m.Seq, m.Again = l.seq, resent || l.seq < s.maybeSent
 	w, wasWithheld := s.stopWithholding(l.seq)
 	if wasWithheld {
 		m.Again = w.again
 	}
-	if m.Decode(l.message) != nil {
+	m.PacketID, m.Again = sent.packetID, m.Again || sent.packetID != 0
+	switch {
+	case sent.state == keptSettled:
+	case sent.state == keptSent:
+		verdict = Sent
+	case m.Decode(l.message) != nil:
 		s.countDamaged(1)
-	} else {
+	default:
 		verdict = send(m)
 	}
 	m.Message = router.Message{}

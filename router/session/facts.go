@@ -77,13 +77,11 @@ func (f *facts) saveWithUnsaved(lazy bool, changes []control.Change) (wal.Ticket
 		f.behind.Store(false)
 		return ticket, nil
 	}
-	if errors.Is(err, wal.ErrFailed) {
-		for _, u := range f.unsure {
-			_ = u.ticket.Wait() // the failure has resolved them, or is about to
-		}
-		f.collect()
-		f.keep(changes)
+	for _, u := range f.unsure {
+		_ = u.ticket.Wait() // the failure has resolved them, or is about to
 	}
+	f.collect()
+	f.keep(changes)
 	return ticket, err
 }
 

@@ -3,14 +3,12 @@ package session
 import (
 	"container/list"
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/loss"
-	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -18,7 +16,6 @@ const (
 	maxOverflowBytes = 8 << 20
 	// These are about what a keptRecord and a keptDelivery cost beyond the record's own bytes.
 	keptRecordBytes, keptDeliveryBytes = 160, 64
-	flushBytes                         = 256 << 10
 	// firstKeptSeq starts the sequence numbers of the records in memory, far above any in the Shards.
 	firstKeptSeq = 1 << 62
 )
@@ -28,15 +25,20 @@ const (
 // flushed when there is room. Past its cap the oldest are lost. It is a [wal.Overflow].
 type overflow struct {
 	store *Store
-	// unsent counts the deliveries that are not with a Client.
-	unsent atomic.Int64
+	// unflushed counts the deliveries that belong in the Shard. marked counts those with a packet id that are
+	// being flushed, and the sentCopies, so that a Session which has none of them reads on without the lock.
+	unflushed, marked atomic.Int64
 
 	flushing sync.Mutex
 
 	mu        sync.Mutex // guards the rest; taken after a Session's lock, and before its Client's
 	records   list.List
 	bySession map[*Session][]*keptDelivery
-	bytes     int64
+	// marking counts each Session's deliveries with a packet id that are being flushed.
+	marking map[*Session]int64
+	// copies has, by their sequence numbers in the Shard, the records that were flushed after they were sent.
+	copies map[*Session]map[uint64]*sentCopy
+	bytes  int64
 	// count numbers the records. Those up to readable follow nothing that a Session has yet to hear of.
 	count, readable uint64
 }
@@ -60,21 +62,29 @@ type keptDelivery struct {
 	// packetID is the one that it was first sent with, if it was.
 	packetID uint16
 	state    keptState
+	// flushing says that it is on its way to the Shard, and withheld that the account may not read it now.
+	flushing, withheld bool
+	// ended says that its Session has.
+	ended bool
 }
 
 type keptState uint8
 
 const (
 	keptUnsent keptState = iota
-	keptFlushing
 	keptSent
 	keptSettled
 )
 
+func (o *overflow) init(k *Store) {
+	o.store, o.bySession = k, map[*Session][]*keptDelivery{}
+	o.marking, o.copies = map[*Session]int64{}, map[*Session]map[uint64]*sentCopy{}
+}
+
 func isKept(seq uint64) bool { return seq >= firstKeptSeq && seq != NoSeq }
 
 // Empty also answers for the Sessions themselves, since a stored record is of no use without its Session.
-func (o *overflow) Empty() bool { return o.unsent.Load() == 0 && !o.store.facts.behind.Load() }
+func (o *overflow) Empty() bool { return o.unflushed.Load() == 0 && !o.store.facts.behind.Load() }
 
 func (o *overflow) Keep(data []byte) {
 	k := o.store
@@ -116,19 +126,16 @@ func (o *overflow) add(r *keptRecord) {
 		}
 		evicted := oldest.Value.(*keptRecord)
 		oldest = oldest.Next()
-		o.lose(evicted, keptUnsent, loss.NoMemory)
+		o.lose(evicted, loss.NoMemory)
 	}
 	o.count++
 	r.number, r.element = o.count, o.records.PushBack(r)
 	o.bytes += r.bytes
-	if o.bySession == nil {
-		o.bySession = map[*Session][]*keptDelivery{}
-	}
 	for i := range r.deliveries {
 		d := &r.deliveries[i]
 		o.bySession[d.session] = append(o.bySession[d.session], d)
 	}
-	o.unsent.Add(int64(len(r.deliveries)))
+	o.unflushed.Add(int64(len(r.deliveries)))
 }
 
 func (o *overflow) countLost(d *keptDelivery, cause loss.Cause) {
@@ -136,25 +143,30 @@ func (o *overflow) countLost(d *keptDelivery, cause loss.Cause) {
 	o.store.CountLoss(d.session.id, cause, 1)
 }
 
-// lose gives up a record's deliveries that are in one state. The caller holds mu.
-func (o *overflow) lose(r *keptRecord, state keptState, cause loss.Cause) {
+// lose gives up those of a record's deliveries that are only in memory and have yet to be sent. The caller holds mu.
+func (o *overflow) lose(r *keptRecord, cause loss.Cause) {
 	for i := range r.deliveries {
-		if d := &r.deliveries[i]; d.state == state {
+		if d := &r.deliveries[i]; d.state == keptUnsent && !d.flushing {
 			o.countLost(d, cause)
 			o.setState(d, keptSettled)
 		}
 	}
 }
 
+// belongsInShard is true of one that was sent, too, if its Session may have to send it again after a power cut.
+func (d *keptDelivery) belongsInShard() bool {
+	return d.state == keptUnsent || d.state == keptSent && d.session.persistent
+}
+
 // setState needs mu.
 func (o *overflow) setState(d *keptDelivery, state keptState) {
-	switch was := d.state; {
-	case was <= keptFlushing && state > keptFlushing:
-		o.unsent.Add(-1)
-	case was > keptFlushing && state <= keptFlushing:
-		o.unsent.Add(1)
+	if d.belongsInShard() {
+		o.unflushed.Add(-1)
 	}
 	d.state = state
+	if d.belongsInShard() {
+		o.unflushed.Add(1)
+	}
 	if state != keptSettled {
 		return
 	}
@@ -171,76 +183,6 @@ func (o *overflow) setState(d *keptDelivery, state keptState) {
 		o.records.Remove(r.element)
 		o.bytes -= r.bytes
 		o.store.storage.Memory.Release(budget.Messages, r.bytes)
-	}
-}
-
-func (o *overflow) Flush() error {
-	k := o.store
-	if err := k.facts.flush(); err != nil {
-		return err
-	}
-	o.flushing.Lock()
-	defer o.flushing.Unlock()
-	for o.unsent.Load() > 0 {
-		if err := k.storage.Store.Err(); err != nil {
-			return wal.ForWriter(err)
-		}
-		w, records := o.beginFlush()
-		err := wal.Await(k.storage.Store.Append(context.Background(), w))
-		if err == nil {
-			// The Sessions must know of these before they are offered what stays in memory. If
-			// the Shard cannot be read they learn later, and only the order suffers.
-			_, _ = k.follow(context.Background())
-		}
-		o.endFlush(records, err)
-		k.follower.Wake()
-		if err != nil && !errors.As(err, new(wal.SizeError)) {
-			return err
-		}
-	}
-	return nil
-}
-
-// beginFlush takes the oldest records that have yet to be sent, which no Session is offered until endFlush.
-func (o *overflow) beginFlush() (w *wal.Write, records []*keptRecord) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	w = &wal.Write{NoWait: true}
-	for e, bytes := o.records.Front(), int64(0); e != nil; e = e.Next() {
-		r := e.Value.(*keptRecord)
-		if len(records) > 0 && bytes+r.bytes > flushBytes {
-			break
-		}
-		var label []byte
-		for i := range r.deliveries {
-			if d := &r.deliveries[i]; d.state == keptUnsent {
-				d.state, label = keptFlushing, append(label, d.recipient...)
-			}
-		}
-		if label != nil {
-			w.Entries = append(w.Entries, wal.Entry{Log: o.store.log, Head: uvarint.AppendSized(nil, label), Body: r.message})
-			records, bytes = append(records, r), bytes+r.bytes
-		}
-	}
-	return w, records
-}
-
-func (o *overflow) endFlush(records []*keptRecord, err error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	next := keptSettled
-	if err != nil {
-		next = keptUnsent
-	}
-	for _, r := range records {
-		if errors.As(err, new(wal.SizeError)) {
-			o.lose(r, keptFlushing, loss.TooLarge)
-		}
-		for i := range r.deliveries {
-			if d := &r.deliveries[i]; d.state == keptFlushing {
-				o.setState(d, next)
-			}
-		}
 	}
 }
 
@@ -266,18 +208,18 @@ func (o *overflow) followThenOffer(ctx context.Context) error {
 
 // read is [Session.Read] for a Session that has nothing due in the Shards. The caller holds its mu.
 func (o *overflow) read(s *Session, send func(*Stored) Verdict) {
-	if o.unsent.Load() == 0 {
+	if o.unflushed.Load() == 0 {
 		return
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for m := new(Stored); ; {
-		i := slices.IndexFunc(o.bySession[s], func(d *keptDelivery) bool { return d.state != keptSent })
+		i := slices.IndexFunc(o.bySession[s], func(d *keptDelivery) bool { return d.state != keptSent && !d.withheld })
 		if i < 0 {
 			return
 		}
 		d := o.bySession[s][i]
-		if d.state == keptFlushing || d.record.number > o.readable {
+		if d.flushing || d.record.number > o.readable {
 			return
 		}
 		cutRecipient(d.recipient, &m.Grant)
@@ -289,7 +231,10 @@ func (o *overflow) read(s *Session, send func(*Stored) Verdict) {
 			o.setState(d, keptSent)
 		case Skipped:
 			o.setState(d, keptSettled)
-		default: // what is withheld waits to be flushed
+		case Withheld: // it is decided once it has been flushed
+			d.withheld = true
+			continue
+		case Later:
 			return
 		}
 		s.taken.Add(1)
@@ -305,27 +250,50 @@ func (o *overflow) each(s *Session, visit func(*keptDelivery)) {
 	}
 }
 
-func (o *overflow) settle(s *Session, seq uint64) {
+// settle returns the record's sequence number in the Shard, if it has been flushed, or else NoSeq.
+func (o *overflow) settle(s *Session, seq uint64) (stored uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	queue := o.bySession[s]
 	if i := slices.IndexFunc(queue, func(d *keptDelivery) bool { return firstKeptSeq+d.record.number == seq }); i >= 0 {
 		o.setState(queue[i], keptSettled)
 	}
+	for stored, c := range o.copies[s] {
+		if c.keptSeq == seq {
+			c.state = keptSettled
+			return stored
+		}
+	}
+	return NoSeq
 }
+
+// reconsider has what was withheld offered again.
+func (o *overflow) reconsider(s *Session) { o.each(s, func(d *keptDelivery) { d.withheld = false }) }
 
 // rewind takes back what a Client that has gone did not acknowledge.
 func (o *overflow) rewind(s *Session) {
 	o.each(s, func(d *keptDelivery) {
+		d.withheld = false
 		if d.state == keptSent {
 			o.setState(d, keptUnsent)
 		}
 	})
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, c := range o.copies[s] {
+		if c.state == keptSent {
+			c.state = keptUnsent
+		}
+	}
 }
 
 // forget is for a Session that has ended, whose losses are counted with it.
 func (o *overflow) forget(s *Session) {
-	o.each(s, func(d *keptDelivery) { o.setState(d, keptSettled) })
+	o.each(s, func(d *keptDelivery) {
+		d.ended = true
+		o.setState(d, keptSettled)
+	})
+	o.forgetCopies(s, func(uint64) bool { return true })
 }
 
 // waiting counts a Session's deliveries, and says whether the first has yet to be sent again.
@@ -347,6 +315,6 @@ func (o *overflow) close() {
 	for e := o.records.Front(); e != nil; {
 		r := e.Value.(*keptRecord)
 		e = e.Next()
-		o.lose(r, keptUnsent, loss.CauseOf(err))
+		o.lose(r, loss.CauseOf(err))
 	}
 }

@@ -73,12 +73,16 @@ func (p *progress) settle(seq uint64) {
 
 // Settle ends the delivery of a Message that Read gave.
 func (s *Session) Settle(seq uint64) {
-	if isKept(seq) {
-		s.store.overflow.settle(s, seq)
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.settleAnywhere(seq)
+}
+
+// settleAnywhere is settle for a Message that may have been sent from memory. The caller holds mu.
+func (s *Session) settleAnywhere(seq uint64) {
+	if isKept(seq) {
+		seq = s.store.overflow.settle(s, seq)
+	}
 	s.settle(seq)
 }
 
@@ -88,11 +92,8 @@ const NoSeq = ^uint64(0)
 // Release settles a Message sent ExactlyOnce, and notes its id until Complete.
 // Tell the client once the Ticket has resolved.
 func (s *Session) Release(seq uint64, id uint16) (wal.Ticket, error) {
-	if isKept(seq) {
-		s.store.overflow.settle(s, seq)
-	}
 	return s.step(false, func() {
-		s.settle(seq)
+		s.settleAnywhere(seq)
 		if !slices.Contains(s.released, id) {
 			s.released = append(s.released, id)
 		}

@@ -17,8 +17,8 @@ type receipts struct {
 	count  int
 	// counted is how many of the blocks the Budget has counted.
 	counted int
-	// served has the first arrival of those that were refused, and that subscribers have all the same.
-	served map[uint16]int64
+	// served has the stored form of a [router.Served] for those that were refused, and that some have all the same.
+	served map[uint16][]byte
 	// unsure lists the flips whose Tickets have not resolved, to be undone if they fail.
 	unsure []flip
 }

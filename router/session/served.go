@@ -1,12 +1,13 @@
 package session
 
 import (
-	"encoding/binary"
+	"bytes"
 	"strconv"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -17,19 +18,19 @@ import (
 const servedKey = "/u/"
 
 // servedBytes is about the memory that one such fact takes.
-const servedBytes = 96
+const servedBytes = 128
 
 func (s *Session) servedKey(id uint16) string { return s.key(servedKey + strconv.Itoa(int(id))) }
 
 // recallServed prepares a publish to note that subscribers got it, or else to spare them its resend.
 func (s *Session) recallServed(id uint16, again bool, p *router.Publish) {
 	st := s.store.storage
-	arrived, served := s.receipts.served[id]
+	stored, served := s.receipts.served[id]
 	if served {
 		p.Also = append(p.Also, st.Control.Entry(control.Change{Key: s.servedKey(id)}))
 	}
 	if served && again && p.Resend == nil {
-		p.Resend = &router.Served{Arrived: arrived}
+		p.Resend = router.ReadServed(&uvarint.Reader{Rest: stored})
 	}
 	if p.AllOrNothing || p.Resend != nil {
 		return
@@ -37,22 +38,22 @@ func (s *Session) recallServed(id uint16, again bool, p *router.Publish) {
 	p.NoteServed = func(first *router.Served) wal.Entry {
 		note := control.Change{Key: s.servedKey(id)}
 		if served || st.Memory.Check(budget.Definition("refused message at QoS 2"), servedBytes) == nil {
-			s.noteServed(id, first.Arrived)
-			note.Value = binary.AppendVarint(nil, first.Arrived)
+			note.Value = first.Append(nil)
+			s.noteServed(id, note.Value)
 		}
 		return st.Control.Entry(note)
 	}
 }
 
-func (s *Session) noteServed(id uint16, arrived int64) {
+func (s *Session) noteServed(id uint16, stored []byte) {
 	r := &s.receipts
 	if r.served == nil {
-		r.served = map[uint16]int64{}
+		r.served = map[uint16][]byte{}
 	}
 	if _, known := r.served[id]; !known {
 		s.charge(servedBytes)
 	}
-	r.served[id] = arrived
+	r.served[id] = stored
 }
 
 // forgetServed is for a publish that was accepted, also one that found room only after its subscribers had it.
@@ -70,6 +71,5 @@ func (s *Session) forgetServed(id uint16, p *router.Publish) {
 
 func (s *Session) restoreServed(digits string, value []byte) {
 	id, _ := strconv.ParseUint(digits, 10, 16)
-	arrived, _ := binary.Varint(value)
-	s.noteServed(uint16(id), arrived)
+	s.noteServed(uint16(id), bytes.Clone(value))
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -128,6 +129,7 @@ func (s *Session) maintain() {
 		s.saved = s.version
 		s.store.storage.State.Put(s.key(""), s.encode())
 	}
+	s.store.overflow.forgetCopies(s, func(seq uint64) bool { return seq < s.sent && !slices.Contains(s.open, seq) })
 	offered := s.offered.Load()
 	s.quiet++
 	if offered != s.lastOffered || len(s.runs) > 0 || !s.store.overflow.Empty() {

@@ -128,7 +128,8 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 		k.readers <- new(reader)
 	}
 	k.initLosses()
-	k.overflow.store, k.facts.storage = k, st
+	k.overflow.init(k)
+	k.facts.storage = st
 	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
 	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
 	recent, generations := k.findShards()

@@ -43,6 +43,7 @@ func (s *Session) Reconsider() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reconsider = true
+	s.store.overflow.reconsider(s)
 }
 
 // offerWithheld makes them due. Only Read calls it, because one that is under

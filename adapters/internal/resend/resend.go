@@ -3,14 +3,13 @@
 package resend
 
 import (
-	"encoding/binary"
 	"hash/crc32"
 	"sync"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/namespace"
-	"github.com/sluice-mq/sluice/router/uvarint"
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 const (
@@ -21,10 +20,11 @@ const (
 	resendClientBytes = 400
 )
 
-// A Set is those of one listener or bridge. It outlasts a connection, a clean session and a clean stop.
+// A Set is those of one listener or bridge. It outlasts a connection, a clean session and a restart.
 type Set struct {
 	namespace *namespace.Namespace
 	name      string
+	saver     *worker.Worker
 
 	mu       sync.Mutex // guards the rest; nothing is taken under it
 	byClient map[Client]*clientResends
@@ -51,6 +51,7 @@ type Key struct {
 
 // An Expected is what is known of a publish.
 type Expected struct {
+	// Served is nil if nobody has it.
 	Served *router.Served
 	// Tries counts the resends that were refused too.
 	Tries uint8
@@ -63,7 +64,9 @@ func Checksum(content []byte) uint32 { return crc32.Checksum(content, castagnoli
 
 // NewSet returns an empty Set, which is saved under its name.
 func NewSet(n *namespace.Namespace, name string) *Set {
-	return &Set{namespace: n, name: name, byClient: map[Client]*clientResends{}}
+	r := &Set{namespace: n, name: name, byClient: map[Client]*clientResends{}}
+	r.saver = worker.New(worker.Options{}, r.saveAndRest)
+	return r
 }
 
 func (r *Set) charge(bytes int64) {
@@ -94,6 +97,7 @@ func (r *Set) Expect(client Client, key Key, e Expected) {
 		r.charge(resendBytes)
 	}
 	own.expected[key] = e
+	r.saver.Wake()
 }
 
 func (r *Set) forgetOldest() {
@@ -122,46 +126,10 @@ func (r *Set) Take(client Client, key Key) (e Expected, found bool) {
 	if e, found = own.expected[key]; found {
 		delete(own.expected, key)
 		r.charge(-resendBytes)
+		r.saver.Wake()
 	}
 	if len(own.expected) == 0 {
 		r.forget(client)
 	}
 	return e, found
-}
-
-func (r *Set) stateKey() string { return r.namespace.Key("resends", r.name) }
-
-// Save hands the state what the next run must know. docs/mqtt.md has the form.
-func (r *Set) Save() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var b []byte
-	for client, own := range r.byClient {
-		b = uvarint.AppendSized(uvarint.AppendSized(b, []byte(client.Account)), []byte(client.ID))
-		b = binary.AppendUvarint(b, uint64(len(own.expected)))
-		for key, e := range own.expected {
-			b = uvarint.Append(b, uint64(key.ID), uint64(key.Checksum), uint64(e.Served.Arrived))
-		}
-		r.forget(client)
-	}
-	if b != nil {
-		r.namespace.Storage().State.Put(r.stateKey(), b)
-	}
-}
-
-// Restore takes what was saved out of the state, since it would be out of date after a crash.
-func (r *Set) Restore() {
-	state := r.namespace.Storage().State
-	saved := state.Get(r.stateKey())
-	if saved == nil {
-		return
-	}
-	for in := (uvarint.Reader{Rest: saved}); len(in.Rest) > 0 && !in.Bad; {
-		client := Client{string(in.Sized()), string(in.Sized())}
-		for count := in.Next(); count > 0 && !in.Bad; count-- {
-			key := Key{uint16(in.Next()), uint32(in.Next())}
-			r.Expect(client, key, Expected{Served: &router.Served{Arrived: int64(in.Next())}})
-		}
-	}
-	state.Put(r.stateKey(), nil)
 }
