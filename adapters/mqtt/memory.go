@@ -1,9 +1,11 @@
 package mqtt
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // While the gateway is short of memory for output, each connection keeps to these in place of
@@ -84,4 +86,23 @@ func (c *conn) checkDelayedWill() error {
 		return c.server.Memory().Check(budget.Definition("large delayed will"), int64(bytes))
 	}
 	return nil
+}
+
+// countBadAlias counts a Message whose Topic Alias ends the connection.
+func (c *conn) countBadAlias(cause error, qos byte) {
+	if errors.Is(cause, budget.ErrNoMemory) {
+		c.countNoMemory(qos)
+	} else {
+		c.tenant.invalid.Add(1)
+	}
+}
+
+// countNoMemory counts a Message that was turned away before it reached the router.
+func (c *conn) countNoMemory(qos byte) {
+	outcome := loss.Refused
+	if qos == 0 {
+		outcome = loss.Lost
+	}
+	c.socket.Counts.Refused.Add(1)
+	c.server.LossCounter(c.tenant.namespace, "publishers", outcome, loss.NoMemory).Add(1)
 }

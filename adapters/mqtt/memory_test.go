@@ -46,6 +46,15 @@ func TestStoredSessionsLeaveRoomForClients(t *testing.T) {
 	r.connect(v5, "new").subscribe("a", 1)
 }
 
+func TestATopicAliasWithoutMemoryEndsTheConnection(t *testing.T) {
+	r := start(t)
+	p := r.connect(v5, "p")
+	r.occupy(budget.Clients, 90)
+	p.post("a", "x", 1, func(pk *packets.Packet) { pk.Properties.TopicAlias, pk.Properties.TopicAliasFlag = 1, true })
+	wantText(t, p.expectEnd(codeQuota), "no memory")
+	r.AwaitLosses("mqtt publishers refused no_memory 1")
+}
+
 func TestAllThatClientsTookIsGivenBack(t *testing.T) {
 	r := start(t)
 	r.AllowCreated(1)

@@ -64,7 +64,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 	c.socket.Counts.Received.Add(1)
 	if pk.Properties.TopicAliasFlag {
 		if err := c.resolveAlias(pk); err != nil {
-			c.tenant.invalid.Add(1)
+			c.countBadAlias(err, h.Qos)
 			return r, err
 		}
 	}

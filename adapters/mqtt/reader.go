@@ -222,17 +222,9 @@ func (c *conn) reserve(size int) error {
 
 // countUnread counts the packet that has begun to arrive, if it is a Message.
 func (c *conn) countUnread() {
-	const qosBits = 0x06
-	first := c.in.unread[0]
-	if first>>4 != packets.Publish {
-		return
+	if first := c.in.unread[0]; first>>4 == packets.Publish {
+		c.countNoMemory(first >> 1 & 3)
 	}
-	outcome := loss.Refused
-	if first&qosBits == 0 {
-		outcome = loss.Lost
-	}
-	c.socket.Counts.Refused.Add(1)
-	c.server.LossCounter(c.tenant.namespace, "publishers", outcome, loss.NoMemory).Add(1)
 }
 
 func (c *conn) readDeadline() (deadline time.Time) {
