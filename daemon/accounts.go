@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // An AccessStatus counts what was refused for want of an account or a right.
@@ -87,7 +88,7 @@ func (d *Daemon) policyAndReplacedLists(c *config.Config) (p *access.Policy, rep
 			p.Trusts[protocol] = trust.Narrowed(&earlier)
 		}
 	}
-	slices.SortFunc(replaced, func(a, b access.ListVersion) int { return strings.Compare(a.Issuer, b.Issuer) })
+	sorted.InPlace(replaced, func(a, b access.ListVersion) int { return strings.Compare(a.Issuer, b.Issuer) })
 	return p, slices.CompactFunc(replaced, func(a, b access.ListVersion) bool { return a.Issuer == b.Issuer })
 }
 

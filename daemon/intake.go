@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -106,8 +107,8 @@ func (in *intake) load(at time.Time, u stream.Usage) interval {
 // lastingRate is the bytes a second without those of one short burst.
 func (in *intake) lastingRate() float64 {
 	withoutBusiest := func(intervals []interval) float64 {
-		sorted := slices.SortedFunc(slices.Values(intervals), byRate)
-		return joined(sorted[:max(0, len(sorted)-growingIntervals+1)]...).bytesPerSecond()
+		inOrder := sorted.Collect(slices.Values(intervals), byRate)
+		return joined(inOrder[:max(0, len(inOrder)-growingIntervals+1)]...).bytesPerSecond()
 	}
 	fiveMinutes := int(5 * time.Minute / sampleEvery)
 	return max(withoutBusiest(in.latest(growingIntervals)), withoutBusiest(in.latest(fiveMinutes)), in.cycles().bytesPerSecond())

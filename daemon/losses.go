@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -133,7 +134,7 @@ func (a *lossAccount) report(s *Status) {
 	s.Losses = account.List()
 
 	problems := slices.DeleteFunc(slices.Clone(s.Losses), func(l loss.Total) bool { return !l.Problem })
-	slices.SortStableFunc(problems, func(a, b loss.Total) int { return cmp.Compare(b.Unacknowledged, a.Unacknowledged) })
+	sorted.InPlace(problems, func(a, b loss.Total) int { return cmp.Compare(b.Unacknowledged, a.Unacknowledged) })
 	for i, l := range problems {
 		outcome, why := strings.ReplaceAll(string(l.Outcome), "_", " "), cmp.Or(CauseTexts[l.Cause].Why, string(l.Cause))
 		switch {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 const (
@@ -80,7 +82,7 @@ func (s *Server) remember(gone Client, reason string) {
 // Sort joins lists into a new one: who is connected, by id, and then who has gone, latest first.
 func Sort(lists ...[]Client) []Client {
 	all := append([]Client{}, slices.Concat(lists...)...)
-	slices.SortStableFunc(all, func(a, b Client) int {
+	sorted.InPlace(all, func(a, b Client) int {
 		if a.Disconnected.IsZero() || b.Disconnected.IsZero() { // which sorts before any other time
 			return cmp.Or(a.Disconnected.Compare(b.Disconnected), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.ID, b.ID))
 		}

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -222,7 +223,7 @@ func (h *history) addMissing(cause string, from, until []uint64) {
 }
 
 func mergeRanges(ranges []offsetRange) (merged []offsetRange) {
-	slices.SortFunc(ranges, func(a, b offsetRange) int {
+	sorted.InPlace(ranges, func(a, b offsetRange) int {
 		return cmp.Or(cmp.Compare(a.Shard, b.Shard), cmp.Compare(a.First, b.First))
 	})
 	for _, r := range ranges {

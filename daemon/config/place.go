@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // maxProblems keeps the report on a file that is no config at all short and quick.
@@ -45,7 +47,7 @@ func (d *document) err() error {
 }
 
 func (d *document) format(notes []note) []string {
-	slices.SortStableFunc(notes, func(a, b note) int { return cmp.Compare(a.line, b.line) })
+	sorted.InPlace(notes, func(a, b note) int { return cmp.Compare(a.line, b.line) })
 	var lines []string
 	for _, n := range notes {
 		where := d.name

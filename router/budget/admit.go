@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
+
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // ErrNoMemory is wrapped by every refusal.
@@ -99,6 +100,6 @@ func (b *Budget) Refusals() []Refusal {
 	for _, r := range b.refusals {
 		list = append(list, *r)
 	}
-	slices.SortFunc(list, func(a, b Refusal) int { return cmp.Compare(a.What, b.What) })
+	sorted.InPlace(list, func(a, b Refusal) int { return cmp.Compare(a.What, b.What) })
 	return list
 }

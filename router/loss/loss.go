@@ -7,11 +7,11 @@ package loss
 
 import (
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -180,7 +180,7 @@ func (a *Account) List() []Total {
 
 func (a *Account) totals(now moment) []Total {
 	list := []Total{}
-	for _, k := range slices.SortedFunc(maps.Keys(a.entries), Kind.compare) {
+	for _, k := range sorted.Collect(maps.Keys(a.entries), Kind.compare) {
 		e := a.entries[k]
 		t := Total{Kind: k, Count: e.count(), First: timeOf(e.history[0].first), Last: timeOf(e.history[len(e.history)-1].last)}
 		if k.NeedsAck() {

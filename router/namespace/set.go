@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -65,7 +66,7 @@ func (s *Set[O, D]) Get(name string) (none D) {
 func (s *Set[O, D]) members() []*member[O, D] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Values(s.open), func(a, b *member[O, D]) int { return strings.Compare(a.name, b.name) })
+	return sorted.Collect(maps.Values(s.open), func(a, b *member[O, D]) int { return strings.Compare(a.name, b.name) })
 }
 
 // List lists the Destinations by name.

@@ -5,13 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -47,7 +47,7 @@ func (q *Queue) Rules() (rules []Rule) {
 	for _, r := range q.rules {
 		rules = append(rules, r.Rule)
 	}
-	slices.SortFunc(rules, func(a, b Rule) int { return strings.Compare(a.Label, b.Label) })
+	sorted.InPlace(rules, func(a, b Rule) int { return strings.Compare(a.Label, b.Label) })
 	return rules
 }
 

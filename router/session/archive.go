@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -51,7 +52,7 @@ func (k *Store) findShards() (recent *wal.Log, generations []archive) {
 			generations = append(generations, archive{log: l, generation: generation})
 		}
 	}
-	slices.SortFunc(generations, func(a, b archive) int { return a.generation - b.generation })
+	sorted.InPlace(generations, func(a, b archive) int { return a.generation - b.generation })
 	return recent, generations
 }
 

@@ -25,6 +25,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/uvarint"
@@ -287,7 +288,7 @@ func (k *Store) List(keep func(Info) bool) (list []Info) {
 			list = append(list, info)
 		}
 	}
-	slices.SortFunc(list, func(a, b Info) int { return cmp.Compare(a.ID, b.ID) })
+	sorted.InPlace(list, func(a, b Info) int { return cmp.Compare(a.ID, b.ID) })
 	return list
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -197,7 +198,7 @@ func (s *Storage) Migrations() (list []Migration) {
 	for _, m := range s.migrations.byOwner {
 		list = append(list, m.Migration)
 	}
-	slices.SortFunc(list, func(a, b Migration) int { return cmp.Compare(a.Path(), b.Path()) })
+	sorted.InPlace(list, func(a, b Migration) int { return cmp.Compare(a.Path(), b.Path()) })
 	return list
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -81,7 +82,7 @@ func (s *Stream) readGaps() (map[string][]Gap, error) {
 		gaps[reader] = append(gaps[reader], Gap{g.Shard, span, g.Cause, g.Detail, g.Widened, g.Declared})
 	}
 	for _, list := range gaps {
-		slices.SortFunc(list, oldestFirst)
+		sorted.InPlace(list, oldestFirst)
 	}
 	return gaps, err
 }
@@ -97,7 +98,7 @@ func (c *Cursor) adoptGaps(old *Cursor) (moves []control.Change) {
 	for _, g := range old.Gaps() {
 		moves = append(moves, control.Change{Key: old.gapKey(g)}, c.storeGap(g))
 	}
-	c.gaps.Store(new(slices.SortedFunc(slices.Values(slices.Concat(c.Gaps(), old.Gaps())), oldestFirst)))
+	c.gaps.Store(new(sorted.Collect(slices.Values(slices.Concat(c.Gaps(), old.Gaps())), oldestFirst)))
 	return moves
 }
 

@@ -3,11 +3,11 @@ package transaction
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -67,7 +67,7 @@ func (a *asker) Next(d *feed.Delivery) (bool, error) {
 				a.due = append(a.due, n)
 			}
 		}
-		slices.SortFunc(a.due, func(x, y name) int { return cmp.Compare(s.open[x].prepared, s.open[y].prepared) })
+		sorted.InPlace(a.due, func(x, y name) int { return cmp.Compare(s.open[x].prepared, s.open[y].prepared) })
 	}
 	if len(a.due) == 0 {
 		return false, nil

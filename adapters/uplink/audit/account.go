@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -79,7 +80,7 @@ func (a *audit) account(b *shardAudit) Account {
 			e.next, e.due = max(e.next, p.Offset), max(e.due, p.Offset)
 		}
 	}
-	for _, id := range slices.SortedFunc(maps.Keys(b.epochs), func(x, y state.Epoch) int {
+	for _, id := range sorted.Collect(maps.Keys(b.epochs), func(x, y state.Epoch) int {
 		return cmp.Or(cmp.Compare(b.epochs[x].first, b.epochs[y].first), cmp.Compare(x, y))
 	}) {
 		if e := b.epochs[id]; !e.stale {
@@ -176,7 +177,7 @@ func (a *audit) accountAbsent(account entry, b *shardAudit, id *state.Epoch, e *
 			note(&account.Gaps, in, g.Cause, g.Detail)
 		}
 	}
-	slices.SortStableFunc(account.Gaps, func(x, y Finding) int { return cmp.Compare(x.First, y.First) })
+	sorted.InPlace(account.Gaps, func(x, y Finding) int { return cmp.Compare(x.First, y.First) })
 
 	sent, unsent := absent.split(union(span{0, e.due}))
 	pending, lost := unsent.split(a.mayStillCome(b, e, held))
@@ -262,7 +263,7 @@ func (e *epoch) olderThan(now time.Time, retention time.Duration) spans {
 		return nil
 	}
 	// Of two runs' Marks at one offset, the older comes last and so counts.
-	slices.SortFunc(e.marks, func(x, y state.Mark) int { return cmp.Or(cmp.Compare(x.Offset, y.Offset), cmp.Compare(y.Time, x.Time)) })
+	sorted.InPlace(e.marks, func(x, y state.Mark) int { return cmp.Or(cmp.Compare(x.Offset, y.Offset), cmp.Compare(y.Time, x.Time)) })
 	var old spans
 	last := state.Mark{} // nothing is known before the first
 	for _, m := range append(slices.Clip(e.marks), state.Mark{Offset: math.MaxUint64}) {

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // fetchBytes is small enough for an audit to run beside the daemon.
@@ -245,7 +246,7 @@ func (a *audit) report() *Report {
 	if a.hasPeriod() {
 		r.Period = a.period(r.Unvouched)
 	}
-	slices.SortFunc(r.Accounts, func(a, b Account) int {
+	sorted.InPlace(r.Accounts, func(a, b Account) int {
 		return cmp.Or(cmp.Compare(a.Gateway, b.Gateway), cmp.Compare(a.Uplink, b.Uplink),
 			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Shard, b.Shard))
 	})

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // A Period is an audit's outcome by Stream and day.
@@ -81,7 +83,7 @@ func (split daySplit) each(offsets spans, add func(*Day, uint64)) {
 func (a *audit) period(unvouched []Stretch) *Period {
 	p := &Period{Since: a.inZone(a.Since), Until: a.inZone(a.Until), Zone: a.Zone.String()}
 	p.Days = slices.AppendSeq([]*Day{}, maps.Values(a.days))
-	slices.SortFunc(p.Days, func(x, y *Day) int {
+	sorted.InPlace(p.Days, func(x, y *Day) int {
 		return cmp.Or(cmp.Compare(x.Gateway, y.Gateway), cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Stream, y.Stream),
 			cmp.Compare(x.Uplink, y.Uplink), cmp.Compare(x.Day, y.Day), cmp.Compare(x.LastDay, y.LastDay), cmp.Compare(x.Stored, y.Stored))
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // A NotStored counts Messages that a gateway refused or lost on their way into an audited Stream.
@@ -79,7 +80,7 @@ func (i interval) overlaps(o interval) bool {
 // distinct counts each Message once, in the most exact part that has it. A crash or a restored backup sets a
 // count back, so a number that is used again at another time stands for another Message.
 func (l *lossAudit) distinct(now time.Time) (parts []lossPart) {
-	slices.SortStableFunc(l.parts, func(x, y lossPart) int { return cmp.Compare(x.length(), y.length()) })
+	sorted.InPlace(l.parts, func(x, y lossPart) int { return cmp.Compare(x.length(), y.length()) })
 	var all []span
 	for i, p := range l.parts {
 		var counted []span
@@ -134,7 +135,7 @@ func (a *audit) notStored(id string, g *gateway) []NotStored {
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Values(sums), func(x, y NotStored) int {
+	return sorted.Collect(maps.Values(sums), func(x, y NotStored) int {
 		return cmp.Or(cmp.Compare(slices.Index(outcomes, x.Outcome), slices.Index(outcomes, y.Outcome)), cmp.Compare(x.Where, y.Where), cmp.Compare(x.Cause, y.Cause))
 	})
 }

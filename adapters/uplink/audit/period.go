@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // An interval holds the earliest and the latest time at which something may have happened. A zero one is unknown.
@@ -177,7 +178,7 @@ func (d *dating) sorted() (list []dated) {
 	for _, key := range keys {
 		add(d.parts[key], union(d.parts[key].reported...))
 	}
-	slices.SortFunc(list, func(x, y dated) int { return cmp.Compare(x.first, y.first) })
+	sorted.InPlace(list, func(x, y dated) int { return cmp.Compare(x.first, y.first) })
 	return list
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -245,7 +246,7 @@ func (a *audit) readStateRecords() ([]stateRecord, error) {
 			latest[key] = c
 		}
 	})
-	return slices.SortedFunc(maps.Values(latest), func(a, b stateRecord) int {
+	return sorted.Collect(maps.Values(latest), func(a, b stateRecord) int {
 		return cmp.Or(cmp.Compare(a.home, b.home), cmp.Compare(a.offset, b.offset))
 	}), err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -135,7 +136,7 @@ func (a *audit) unvouched(id string, g *gateway, shards []*shardAudit) (list []S
 	if a.noStateTopic {
 		add(interval{}, noStateTopic, "")
 	}
-	slices.SortFunc(list, func(x, y Stretch) int {
+	sorted.InPlace(list, func(x, y Stretch) int {
 		return cmp.Or(x.From.Compare(y.From), cmp.Compare(x.Reason, y.Reason), cmp.Compare(x.Detail, y.Detail), x.To.Compare(y.To))
 	})
 	return slices.Compact(list)
@@ -176,7 +177,7 @@ func (b *shardAudit) abandoned() map[state.Epoch]*epoch {
 	found := map[state.Epoch]*epoch{}
 	// kept holds the epochs that each folder had when it last reported.
 	kept := map[string][]state.Epoch{}
-	for _, id := range slices.SortedFunc(maps.Keys(b.epochs), func(x, y state.Epoch) int { return cmp.Compare(b.epochs[x].order, b.epochs[y].order) }) {
+	for _, id := range sorted.Collect(maps.Keys(b.epochs), func(x, y state.Epoch) int { return cmp.Compare(b.epochs[x].order, b.epochs[y].order) }) {
 		e := b.epochs[id]
 		if !e.bounded {
 			continue

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // A Verdict is the worst that an audit found.
@@ -67,7 +68,7 @@ func (l *MissingList) add(m Missing) {
 }
 
 func (l MissingList) sort() {
-	slices.SortFunc(l, func(x, y Missing) int {
+	sorted.InPlace(l, func(x, y Missing) int {
 		return cmp.Or(cmp.Compare(slices.Index(outcomes, x.Outcome), slices.Index(outcomes, y.Outcome)), cmp.Compare(y.Count, x.Count), cmp.Compare(x.Cause, y.Cause))
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/sluice-mq/sluice/router/sorted"
 )
 
 // FromMosquitto takes listeners, certificates, limits and the password and ACL files from a
@@ -105,7 +107,7 @@ func (c *conf) explain(l *listener) []string {
 }
 
 func inOrder(remarks []remark) (text []string) {
-	slices.SortFunc(remarks, func(a, b remark) int {
+	sorted.InPlace(remarks, func(a, b remark) int {
 		return cmp.Or(cmp.Compare(a.file, b.file), cmp.Compare(a.number, b.number), cmp.Compare(a.text, b.text))
 	})
 	for _, r := range slices.Compact(remarks) {
