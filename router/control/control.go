@@ -111,6 +111,14 @@ func (m *Map) Get(key string) ([]byte, error) {
 	return value, err
 }
 
+// Has reports whether a key has a value. Unlike Get, it never reads the whole Log.
+func (m *Map) Has(key string) (bool, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := m.catchUp()
+	return m.values[key] != nil || m.index.has(key), err
+}
+
 // Scan returns the values whose keys have a prefix, by the rest of the key. It
 // visits every key, so it is for start-up.
 func (m *Map) Scan(prefix string) (map[string][]byte, error) {
@@ -258,14 +266,24 @@ func (m *Map) compact(ctx context.Context, _ bool) error {
 	values, asOf := maps.Clone(m.values), m.next
 	m.mu.Unlock()
 
+	// After an error too, the copies must be in before the next try, or the index could come to point past its scan.
 	var copier wal.Copier
+	if err := errors.Join(m.writeSnapshot(ctx, &copier, values, asOf), copier.Sync()); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.log.Trim(asOf)
+}
+
+func (m *Map) writeSnapshot(ctx context.Context, copier *wal.Copier, values map[string][]byte, asOf uint64) error {
 	write := func(r record) error { return copier.Append(ctx, wal.Entry{Log: m.log, Body: r.encode()}) }
 	for key, value := range values {
 		if err := write(record{kindSnapshot, asOf, []Change{{key, value}}}); err != nil {
 			return err
 		}
 	}
-	err = m.log.Scan(ctx, m.log.Bounds().First, asOf, func(page *wal.Page) error {
+	err := m.log.Scan(ctx, m.log.Bounds().First, asOf, func(page *wal.Page) error {
 		if n := page.Damaged.Len(); n > 0 && m.onDamage != nil {
 			m.onDamage(n)
 		}
@@ -282,10 +300,5 @@ func (m *Map) compact(ctx context.Context, _ bool) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(write(record{kind: kindSnapshotEnd, asOf: asOf}), copier.Sync()); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.log.Trim(asOf)
+	return write(record{kind: kindSnapshotEnd, asOf: asOf})
 }

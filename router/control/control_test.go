@@ -2,9 +2,11 @@ package control
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -109,4 +111,50 @@ func FuzzDecode(f *testing.F) {
 			}
 		}
 	})
+}
+
+// A watchedContext calls a function each time that a Scan looks at it, which is once a page.
+type watchedContext struct {
+	context.Context
+	watch func()
+}
+
+func (c watchedContext) Err() error {
+	c.watch()
+	return c.Context.Err()
+}
+
+func TestACompactionAfterOneThatFailedLosesNothing(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	m, model := open(r), map[string][]byte{}
+	m.compactor.Stop()
+	set := func(key string, bytes int) {
+		model[key] = make([]byte, bytes)
+		r.Must(m.Commit(t.Context(), Change{key, model[key]}))
+	}
+	for i := range 300 {
+		set(fmt.Sprint("1/", i), 200)
+	}
+	for range 300 {
+		set("changing", 6000)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	pages := 0
+	if m.compact(watchedContext{ctx, func() {
+		if pages++; pages == 1 {
+			set("during the first", 1)
+		} else if pages == 10 {
+			cancel() // which stands for a failed read
+		}
+	}}, false) == nil {
+		t.Fatal("the first compaction did not fail")
+	}
+	r.Must(m.compact(watchedContext{t.Context(), sync.OnceFunc(func() {
+		set("during the second", 1)
+		if has, err := m.Has("1/0"); !has || err != nil {
+			t.Errorf("has: %v, %v", has, err)
+		}
+	})}, false))
+	expect(t, open(r.Reopen()), model)
 }

@@ -35,6 +35,10 @@ func newIndex(prefix string) index {
 
 func (x *index) covers(key string) bool { return x.prefix != "" && strings.HasPrefix(key, x.prefix) }
 
+func (x *index) has(key string) bool {
+	return x.covers(key) && x.entries[maphash.String(x.seed, key)].size() > 0
+}
+
 func (x *index) overlaps(prefix string) bool {
 	return len(x.entries) > 0 && (x.covers(prefix) || strings.HasPrefix(x.prefix, prefix))
 }

@@ -55,7 +55,9 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 	}
 	var will Will
 	var changes []control.Change
+	replaces := false
 	if s = k.byID[c.ID]; s != nil {
+		replaces = s.persistent
 		delayed := s.disarm()
 		resumed = !c.Fresh && !s.record.Reserved
 		if s.record.Account != h.Account() {
@@ -67,7 +69,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 		}
 	}
 	if !resumed {
-		s, err = k.begin(c.ID, h.Account(), c.Expiry)
+		s, err = k.begin(c.ID, h.Account(), c.Expiry, replaces)
 	}
 	if err == nil {
 		s.moveTo(Owner{h.Account(), h.GivenName()})
@@ -122,12 +124,13 @@ func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
 	return k.facts.save(false, changes...)
 }
 
-// begin makes a new Session. The caller holds changing.
-func (k *Store) begin(id, account string, expiry time.Duration) (*Session, error) {
-	if expiry > 0 && k.persistent >= k.options.MaxSessions {
+// begin makes a new Session. No limit refuses one that replaces a persistent one, or its
+// client would lose the old and get none. The caller holds changing.
+func (k *Store) begin(id, account string, expiry time.Duration, replaces bool) (*Session, error) {
+	if expiry > 0 && !replaces && k.persistent >= k.options.MaxSessions {
 		return nil, fmt.Errorf("%w: there are %d persistent sessions already", ErrLimit, k.options.MaxSessions)
 	}
-	if expiry > 0 { // any other is part of its connection
+	if expiry > 0 && !replaces { // any other is part of its connection
 		if err := k.storage.Memory.Check(budget.Session, sessionBytes); err != nil {
 			return nil, err
 		}
@@ -274,7 +277,6 @@ func (s *Session) forget() (changes []control.Change) {
 			changes = append(changes, control.Change{Key: s.receiptKey(block)})
 		}
 	}
-	s.unbindAll()
-	s.charge(-s.recordBytes - s.receipts.bytes() - int64(len(s.receipts.served))*servedBytes)
+	s.releaseMemory()
 	return changes
 }

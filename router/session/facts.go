@@ -129,7 +129,7 @@ func (f *facts) maintain() {
 		if len(value) > 0 {
 			return false
 		}
-		stored, err := f.storage.Control.Get(key)
-		return err == nil && stored == nil
+		stored, err := f.storage.Control.Has(key)
+		return err == nil && !stored
 	})
 }

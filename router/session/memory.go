@@ -29,6 +29,12 @@ func (s *Session) charge(bytes int64) {
 	s.store.storage.Memory.Charge(kind, bytes)
 }
 
+// releaseMemory ends the Session's subscriptions, and gives back all that it was charged.
+func (s *Session) releaseMemory() {
+	s.unbindAll()
+	s.charge(-s.recordBytes - s.receipts.bytes() - int64(len(s.receipts.served))*servedBytes)
+}
+
 // recount follows a change of the record or of the delayed will. The caller holds changing.
 func (s *Session) recount(willBytes int) {
 	r := &s.record

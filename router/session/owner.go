@@ -103,7 +103,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	s := k.byID[id]
 	if s == nil {
 		var err error
-		if s, err = k.begin(id, account, reserve); err != nil {
+		if s, err = k.begin(id, account, reserve, false); err != nil {
 			k.changing.Unlock()
 			return err
 		}

@@ -300,7 +300,7 @@ func (k *Store) Close() {
 		k.stop()
 	}
 	for _, s := range k.all() {
-		s.unbindAll()
+		s.releaseMemory()
 	}
 	k.log.SetOverflow(nil)
 	k.quota.Close()
