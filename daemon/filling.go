@@ -52,6 +52,11 @@ func (b *buffer) limit() int64 {
 	return max(b.Capacity, b.MaxBytes)
 }
 
+// full says that the Stream refuses messages, or drops unsent records.
+func (b *buffer) full() bool {
+	return b.refusing || b.DropOldest && float64(b.Unsent) >= droppingShare*float64(b.Capacity)
+}
+
 func (b *buffer) nearlyFull() bool {
 	return !b.RollsByDesign() && float64(b.Unsent) >= nearlyFullShare*float64(b.limit())
 }
@@ -181,12 +186,12 @@ func (s *Status) reportBuffers(buffers []*buffer) {
 		}
 		switch {
 		case b.RollsByDesign():
-		case b.refusing || b.DropOldest && float64(b.Unsent) >= droppingShare*float64(b.Capacity):
+		case b.full():
 			s.addProblemAt(grave, "the Stream %s is full of unsent records, and has to %s; %s", name, then, b.remedy())
 		case b.filling:
 			s.addProblemAt(urgent, "the Stream %s will be full in %s at the present rate, and will then %s; %s", name, roughly(*b.fullIn), then, b.remedy())
 		}
-		if b.nearlyFull() {
+		if b.nearlyFull() && !b.full() {
 			s.addProblemAt(urgent, "unsent records have nearly filled Stream %s: they take %s of %s", name,
 				humanize.IBytes(uint64(b.Unsent)), humanize.IBytes(uint64(b.limit())))
 		}

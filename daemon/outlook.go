@@ -128,6 +128,9 @@ func (h *history) outlook(now reading, buffers []*buffer, freeBytes int64) (o Ou
 		}
 	}
 	o.BufferSeconds = whole(slices.Min(append(secondsToFill(buffers, rates, freeBytes), math.Inf(1))))
+	if slices.ContainsFunc(buffers, func(b *buffer) bool { return b.forwarded && !b.RollsByDesign() && b.full() }) {
+		o.BufferSeconds = whole(0) // its load cannot be seen, since nothing is stored
+	}
 	o.DrainPerSecond = h.drain
 	if now.backlog == 0 {
 		o.CatchUpSeconds = whole(0)
@@ -179,6 +182,9 @@ func (k *outlook) estimate(s *Status) Outlook {
 	k.history.forecast(now.at, buffers, s.Storage.FreeBytes)
 	s.reportBuffers(buffers)
 	o := k.history.outlook(now, buffers, s.Storage.FreeBytes)
+	if s.Storage.Error != "" && slices.ContainsFunc(buffers, func(b *buffer) bool { return b.forwarded && b.onDisk }) {
+		o.BufferSeconds = whole(0)
+	}
 	if size := diskSize(s.Storage.Dir); size > 0 {
 		left := 1.0
 		for _, chip := range s.Hardware.EMMC {
@@ -196,7 +202,7 @@ func (*outlook) metrics(s *Status, p *metrics.Page) {
 			p.About().Add(name, float64(*value)*unit, help)
 		}
 	}
-	estimate("outlook_buffer_seconds", s.Outlook.BufferSeconds, 1, "How long the gateway could go on with no link, at the present load.")
+	estimate("outlook_buffer_seconds", s.Outlook.BufferSeconds, 1, "How long the gateway could go on with no link, at the present load; 0 if a Stream is full or the disk takes nothing.")
 	estimate("outlook_catch_up_seconds", s.Outlook.CatchUpSeconds, 1, "How long the backlog would take to send.")
 	estimate("outlook_flash_life_seconds", s.Outlook.FlashLifeDays, secondsPerDay, "How long the flash would last at the present load.")
 }

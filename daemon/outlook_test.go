@@ -133,3 +133,16 @@ func TestTheGatewaysOwnStreamsDoNotSetHowLongItLasts(t *testing.T) {
 		})
 	}
 }
+
+func TestAFullStreamLastsNoTimeOfflineEvenWithNoLoad(t *testing.T) {
+	l := newLine()
+	l.stream.Unsent, l.stream.refusing = 101e6, true
+	if o := l.estimate(); o.BufferSeconds == nil || *o.BufferSeconds != 0 {
+		t.Errorf("the outlook is %+v", o)
+	}
+	s := &Status{Storage: StorageStatus{FreeBytes: l.free}}
+	s.reportBuffers([]*buffer{l.stream})
+	if got := s.sortedProblems(); len(got) != 1 || problemWith(got, "is full") == "" {
+		t.Errorf("the problems are %q", got)
+	}
+}

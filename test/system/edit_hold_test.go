@@ -73,7 +73,7 @@ func TestAFullStreamKeepsTheBacklogOfARemovedReaderUntilItIsReleased(t *testing.
 				t.Error("the Stream took more than it has room for")
 			}
 			wantRecords(t, daemon, "telemetry", fleet.Acked())
-			wantProblem(t, daemon, "nearly filled")
+			wantProblem(t, daemon, "the Stream telemetry is full")
 
 			problem := wantProblem(t, daemon, who, "sluice streams release")
 			if _, err := daemon.Run("streams", "release", "telemetry"); err == nil || !strings.Contains(err.Error(), "--yes") {

@@ -41,6 +41,7 @@ function gettingOut() {
 function lastingOffline() {
   const {buffer_seconds: left, messages_per_second: load, bytes_per_second: bytes} = status.outlook;
   if (!forwardsOf(status).length) return ['idle', 'No limit', 'Nothing waits for a link. A full Stream drops its oldest records.'];
+  if (left === 0) return ['bad', 'No time left', 'A Stream is full, or the disk takes nothing.'];
   if (left == null) return ['idle', 'No load yet', 'This is estimated from the messages that arrive.'];
   return [left < 3600 ? 'bad' : left < 8 * 3600 ? 'warn' : '', span(left), `Until a Stream or the disk is full, at ${rate(load)} messages (${size(bytes)}) a second.`];
 }
