@@ -19,7 +19,7 @@ func (d *Daemon) metrics(s *Status) *metrics.Page {
 	p := new(metrics.Page)
 	p.About("gateway", s.Gateway, "version", s.Version).Add("info", 1, "Always 1.")
 	m := p.About()
-	m.Flag("healthy", s.Healthy, "1 while messages can be stored, whether or not any link is up.")
+	m.Flag("healthy", s.Healthy, "1 while the daemon and its disk work, even if a Stream is full or a link is down; sluice_problems counts those.")
 	m.Add("problems", float64(len(s.Problems)), "Things that need a person; the console and sluice status word them.")
 	m.Add("uptime_seconds", float64(s.UptimeSeconds), "Time since the daemon started.")
 	m.Flag("config_refused", s.Config.Error != "", "1 while the config on disk is bad, and the last good one runs.")

@@ -14,8 +14,8 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Messages cannot be stored
-          description: Devices get no acks. The console gives the cause, which is usually a full or failing disk.
+          summary: The disk takes no messages
+          description: Devices get no acks. The console gives the cause, which is usually a full or failing disk. A full Stream does not raise this alert; it counts in sluice_problems.
       - alert: SluiceRefusingMessages
         expr: increase(sluice_messages_refused_total[5m]) + increase(sluice_messages_not_stored_total[5m]) > 0
         labels: {severity: critical}

@@ -23,8 +23,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: Messages cannot be stored
-              description: Devices get no acks. The console gives the cause, which is usually a full or failing disk.
+              summary: The disk takes no messages
+              description: Devices get no acks. The console gives the cause, which is usually a full or failing disk. A full Stream does not raise this alert; it counts in sluice_problems.
   - interval: 1m
     input_series:
       - {series: 'sluice_messages_refused_total', values: 0x30 0x30}
