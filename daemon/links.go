@@ -280,10 +280,12 @@ func (s *Status) addLink(l LinkStatus) {
 	link := l.Kind + " " + l.Name
 	s.addProblemIf(l.Error != "", "%s", l.downProblem())
 	for _, f := range l.Forwards {
-		s.addProblemIf(f.Paused != "", "%s has paused %s: %s", link, f.Stream, f.Paused)
-		s.addProblemIf(f.KeptAside > 0, "%s has set aside %s of %s; see sluice aside", link, some(f.KeptAside, "record"), f.Stream)
+		which := "--" + l.Kind + " " + l.Name + " --stream " + f.Stream
+		list := s.command("aside " + which)
+		s.addProblemIf(f.Paused != "", "%s has paused %s: %s", link, f.Stream, s.withCommand(f.Paused, "aside discard", which))
+		s.addProblemIf(f.KeptAside > 0, "%s has set aside %s of %s; see %s", link, some(f.KeptAside, "record"), f.Stream, list)
 		s.addProblemIf(f.KeptAside > 0 && f.asideDropped > 0,
-			"the full Stream %s has dropped %s that %s had set aside; see sluice aside for the rest", f.Stream, some(f.asideDropped, "record"), link)
+			"the full Stream %s has dropped %s that %s had set aside; see %s for the rest", f.Stream, some(f.asideDropped, "record"), link, list)
 	}
 }
 

@@ -173,13 +173,13 @@ func (w *memoryWatch) report(s *Status) {
 	var refused []string
 	for _, r := range s.Memory.Refusals {
 		if time.Since(r.Last) < refusalShownFor {
-			refused = append(refused, fmt.Sprintf("%s: %s", r.What, humanize.Comma(int64(r.Count))))
+			refused = append(refused, fmt.Sprintf("%s × %s", humanize.Comma(int64(r.Count)), r.What))
 		}
 	}
 	size := humanize.IBytes(uint64(limit.bytes))
 	if len(refused) > 0 {
-		s.addProblem("clients were refused for lack of memory (%s), of which there is %s; look for the cause in sluice clients and sluice sessions, or %s",
-			strings.Join(refused, "; "), size, limit.remedy())
+		s.addProblem("clients were refused for lack of memory, as Sluice may use only %s (refused since the start: %s); look for the cause in %s and %s, or %s. "+
+			"This clears ten minutes after the last refusal", size, strings.Join(refused, ", "), s.command("clients"), s.command("sessions"), limit.remedy())
 	}
 	if memory.Excess() > 0 {
 		s.addProblem("more is stored than %s of memory is meant for, so new sessions are refused until some expire; %s", size, limit.remedy())

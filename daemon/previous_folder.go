@@ -61,8 +61,8 @@ func (p *previousFolder) report(s *Status) {
 	for _, dir := range slices.Sorted(maps.Keys(p.left)) {
 		if _, err := os.Stat(filepath.Join(dir, "wal")); err == nil {
 			waiting, _ := strconv.Atoi(string(p.left[dir]))
-			s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; run on that folder until they have gone, or save them with sluice export and delete it",
-				dir, some(waiting, "message"))
+			s.addProblem("gateway.data_dir was %s, where %s stayed unsent or unacknowledged; run on that folder until they have gone, or save them with `sluice export --data-dir %s` and delete it",
+				dir, some(waiting, "message"), shellPath(dir))
 		}
 	}
 }

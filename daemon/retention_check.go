@@ -80,13 +80,17 @@ func (e *RemovalError) Error() string { return e.text }
 
 // configFlag ends a command that a message advises, so that it works as it is pasted.
 func configFlag(file string) string {
-	switch {
-	case file == "":
+	if file == "" {
 		return ""
-	case needsQuotes.MatchString(file):
-		return " --config '" + strings.ReplaceAll(file, "'", `'\''`) + "'"
 	}
-	return " --config " + file
+	return " --config " + shellPath(file)
+}
+
+func shellPath(path string) string {
+	if needsQuotes.MatchString(path) {
+		return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+	}
+	return path
 }
 
 var needsQuotes = regexp.MustCompile(`[^\w./-]`)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
@@ -137,8 +138,9 @@ func (d *Daemon) reportSessions(s *Status) {
 	refused := d.listSessions(func(i session.Info) bool { return i.Refused != nil && time.Since(i.Refused.Time) < refusalShownFor })
 	if len(refused) > 0 {
 		first := refused[0]
+		handOver := "hand-over" + configFlag(s.Config.File) // ahead of the id, which may follow a "--"
 		s.addProblem("a client was refused because its id %.256q belongs to another account%s; if it is the same device, %s",
-			first.ID, andOthers(refused), session.RemedyForOwnedID(first.ID, first.Refused.Account))
+			first.ID, s.andOthers(refused), strings.Replace(session.RemedyForOwnedID(first.ID, first.Refused.Account), "hand-over", handOver, 1))
 	}
 	withheld := d.listSessions(func(i session.Info) bool { return i.Withheld > 0 })
 	if len(withheld) > 0 {
@@ -146,14 +148,14 @@ func (d *Daemon) reportSessions(s *Status) {
 		if first.Blocked {
 			behind = ", and the rest wait behind them"
 		}
-		s.addProblem("the session %.256q holds %s that its account may not read%s%s; grant the right again in auth.acl_file, or run: sluice sessions discard --namespace=%s %s",
-			first.ID, some(first.Withheld, "message"), behind, andOthers(withheld), first.Namespace, session.IDArgument(first.ID))
+		s.addProblem("the session %.256q holds %s that its account may not read%s%s; grant the right again in auth.acl_file, or run: sluice sessions discard%s --namespace=%s %s",
+			first.ID, some(first.Withheld, "message"), behind, s.andOthers(withheld), configFlag(s.Config.File), first.Namespace, session.IDArgument(first.ID))
 	}
 }
 
-func andOthers(list []session.Info) string {
+func (s *Status) andOthers(list []session.Info) string {
 	if len(list) == 1 {
 		return ""
 	}
-	return fmt.Sprintf(" (sluice sessions shows %d more)", len(list)-1)
+	return fmt.Sprintf(" (%s shows %d more)", s.command("sessions"), len(list)-1)
 }

@@ -85,6 +85,6 @@ func (a *slowAcks) report(s *Status) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.isProblem() {
-		s.addProblemAt(urgent, "acks are slow: they have waited up to %s for the disk; check the card with sluice doctor, and what else writes to it", a.worst.Truncate(time.Second))
+		s.addProblemAt(urgent, "acks are slow: they have waited up to %s for the disk; check the card with %s, and what else writes to it", a.worst.Truncate(time.Second), s.command("doctor"))
 	}
 }

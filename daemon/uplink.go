@@ -104,16 +104,16 @@ func (r runningUplink) noteWorking(working map[string]bool) {
 
 func (s *Status) addMissingProblem(name string, f uplink.ForwardStatus) {
 	if m := f.Missing; m.Kept+m.Gone > 0 {
-		resend := fmt.Sprintf("sluice resend --uplink %s --stream %s", name, f.Stream)
+		resend := fmt.Sprintf("resend --uplink %s --stream %s", name, f.Stream)
 		var remedies []string
 		if m.Gone > 0 {
 			remedies = append(remedies, fmt.Sprintf("The gateway no longer has %d of them.", m.Gone))
 		}
 		if m.Kept > 0 {
-			remedies = append(remedies, fmt.Sprintf("To send %d again, run `%s --missing`.", m.Kept, resend))
+			remedies = append(remedies, fmt.Sprintf("To send %d again, run %s.", m.Kept, s.command(resend+" --missing")))
 		}
-		s.addProblem("Kafka may lack %s of %s that uplink %s sent: %s. %s To go on without them, run `%s --dismiss`",
-			some(m.Kept+m.Gone, "record"), f.Stream, name, m.Cause, strings.Join(remedies, " "), resend)
+		s.addProblem("Kafka may lack %s of %s that uplink %s sent: %s. %s To go on without them, run %s",
+			some(m.Kept+m.Gone, "record"), f.Stream, name, m.Cause, strings.Join(remedies, " "), s.command(resend+" --dismiss"))
 	}
 }
 

@@ -63,6 +63,13 @@ func printPeriodHead(p Process, a auditResult) {
 		strings.Join(gateways, ", "), since, until, plain(a.Period.Zone), source, a.Made.Format(time.DateTime+" -07:00"), a.Version, a.Commit)
 }
 
+// periodLegend is for readers who do not have the manual.
+const periodLegend = `Pending      still on the gateway, waiting to be sent
+Aged out     sent to Kafka, which may since have deleted it for its age; not counted as missing
+Unexplained  stored by the gateway, but not in Kafka, and no cause is known
+Unvouched    nothing is known to be missing, but for part of the time a loss could have gone uncounted
+`
+
 func printDays(p Process, r *audit.Report) {
 	days := r.Period.Days
 	if len(days) == 0 {
@@ -93,7 +100,7 @@ func printDays(p Process, r *audit.Report) {
 	tableSection(p, "STREAM\tDAY\tMESSAGES\tOUTCOME\tCAUSE", causes, func(c cause) []any {
 		return []any{dayStream(r, c.Day), dayRange(c.Day), c.Count, fmt.Sprintf("%s %s", c.Outcome, stage(c.Missing)), causeText(c.Cause)}
 	})
-	p.printf("\n")
+	p.printf("\n%s\n", periodLegend)
 	if slices.ContainsFunc(r.Period.Days, func(d *audit.Day) bool { return d.MayBeOutside }) {
 		p.printf("* some or all of these may have come outside the period\n")
 	}

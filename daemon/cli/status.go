@@ -43,10 +43,10 @@ func printStatus(p Process, s *daemon.Status) {
 			p.printf("%-9s %s; %s\n", l.Name, strings.TrimSuffix(fmt.Sprintf("%d connected, %s", l.Clients, l.Note), ", "), strings.Join(l.Listeners, " "))
 		}
 	}
-	p.printf("messages  %s published, %s refused, %s lost at QoS 0 and %s lost for subscribers since the start\n",
+	p.printf("messages  %s published, %s refused, %s lost at QoS 0 or as wills, and %s lost for subscribers since the start\n",
 		count(s.Messages.Published), count(s.Messages.Refused), count(s.Messages.NotStored), count(s.MQTT.Dropped))
 	if s.Messages.LastCause != "" {
-		p.printf("          the last was not stored because %s\n", plain(s.Messages.LastCause))
+		p.printf("          the last that was not stored met this error at the time: %s\n", plain(s.Messages.LastCause))
 	}
 	if a := s.Access; a.FailedLogins+a.DeniedPublishes > 0 {
 		p.printf("access    %s failed logins, %s forbidden publishes\n", count(a.FailedLogins), count(a.DeniedPublishes))

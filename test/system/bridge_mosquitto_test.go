@@ -219,20 +219,26 @@ func TestSubscribersGetOnceWhatABridgeCannotStore(t *testing.T) {
 	t.Parallel()
 	eachProtocol(t, func(t *testing.T, protocol string) {
 		addr, volume := bridgeAddr(t), newDisk(t, 96<<20)
-		startRemote(t, addr, "")
+		remoteLog := filepath.Join(scratchDir(t), "log")
+		startRemote(t, addr, "log_type all\nlog_dest file "+remoteLog)
 		daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait + bridging("tcp://"+addr, protocol, subscribeAll)})
 		awaitBridge(t, daemon, "the subscription", bridgeStatus.ready)
 		here := startRecorder(t, daemon.Addr, "t")
 		must(t, volume.Protect())
 		bridgePublish(t, addr, "t", counting("", 10)...)
 		here.until(t, "t=9")
-		awaitStatus(t, daemon, "a resend to be refused", func(s sluice.Status) bool { return s.Messages.Refused > 15 })
+		awaitStatus(t, daemon, "the remote to send them again", func(sluice.Status) bool {
+			log, _ := os.ReadFile(remoteLog)
+			return strings.Count(string(log), "(d1, q1") >= 10
+		})
+		bridgePublish(t, addr, "t", "10")
+		here.until(t, "t=10") // so the resends before it have been refused
 
 		must(t, volume.Unprotect())
-		awaitStatus(t, daemon, "the resends", func(s sluice.Status) bool { return s.Stream("all").Records == 10 })
-		bridgePublish(t, addr, "t", "10")
-		wantList(t, "the subscriber", here.until(t, "t=10"), counting("t=", 11))
-		awaitStatus(t, daemon, "the last", func(s sluice.Status) bool { return s.Stream("all").Records == 11 })
-		wantList(t, "the Stream", streamOf(t, daemon, "all"), counting("t=", 11))
+		awaitStatus(t, daemon, "the resends", func(s sluice.Status) bool { return s.Stream("all").Records == 11 })
+		bridgePublish(t, addr, "t", "11")
+		wantList(t, "the subscriber", here.until(t, "t=11"), counting("t=", 12))
+		awaitStatus(t, daemon, "the last", func(s sluice.Status) bool { return s.Stream("all").Records == 12 })
+		wantList(t, "the Stream", streamOf(t, daemon, "all"), counting("t=", 12))
 	})
 }

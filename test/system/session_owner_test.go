@@ -65,8 +65,8 @@ func TestOperatorHandsASessionOver(t *testing.T) {
 	accessRun(t, daemon, "pub", "orders", "one")
 
 	renamed.wantRefused(t, daemon)
-	const command = "sluice sessions hand-over --to=new press"
-	accessAwaitOutput(t, daemon, command, "clients", "press")
+	command := "sluice sessions hand-over --config " + daemon.Config + " --to=new press"
+	accessAwaitOutput(t, daemon, "sluice sessions hand-over --to=new press", "clients", "press")
 	awaitStatus(t, daemon, "the refusal", func(s sluice.Status) bool { return s.HasProblem(command) })
 	for _, mistake := range []string{"--to=new press", "--to=nwe press --yes", "--to=new pres --yes"} {
 		if _, err := daemon.Run(strings.Fields("sessions hand-over " + mistake)...); err == nil {
