@@ -130,7 +130,7 @@ func (d *Daemon) storageStatus() StorageStatus {
 
 func (d *Daemon) messageStatus() MessageStatus {
 	stored := d.storage.Store.Stats()
-	s, cause := MessageStatus{Refused: stored.Failed - stored.FailedLazy, NotStored: stored.FailedLazy}, stored.LastCause
+	s, cause := MessageStatus{Refused: stored.Refused, NotStored: stored.Lost}, stored.LastCause
 	for _, n := range d.gate.Namespaces() {
 		routed := n.Router().Stats()
 		s.Published += routed.Published

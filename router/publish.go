@@ -183,6 +183,13 @@ func (p *Publish) outcome() loss.Outcome {
 // before does not, and the gateway's own reports are tried again unless they ask for no ack.
 func (p *Publish) counted() bool { return (!p.Own || p.write.Lazy) && !p.Retried && p.Resend == nil }
 
+// carry makes a Write the one that counts the Messages, should its round fail.
+func (p *Publish) carry(w *wal.Write) {
+	if p.counted() && !p.Own {
+		w.Messages, w.Final = len(p.Messages), p.Final
+	}
+}
+
 func (r *Router) countInvalid(p *Publish, err error) {
 	if p.counted() && !p.Own {
 		r.options.Losses.Counter(r.options.Place, p.outcome(), loss.Invalid).Add(uint64(len(p.Messages)))
@@ -264,6 +271,8 @@ func (r *Router) storeAll(ctx context.Context, p *Publish) (wal.Ticket, error) {
 	w.Optional = p.unawaited > 0 && p.unawaited == len(w.Entries)
 	if w.Optional {
 		w.After, w.Salvage = wal.Ticket{}, true
+	} else {
+		p.carry(w)
 	}
 	ticket, err := store.AppendInOrder(ctx, w)
 	switch {

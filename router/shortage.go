@@ -87,6 +87,7 @@ func (s *shortage) writeRest(ctx context.Context, wait bool) (wal.Ticket, error)
 		return wal.Ticket{}, err
 	}
 	s.write.NoWait = !wait
+	s.carry(&s.write)
 	ticket, err := s.writeWhere(ctx, func(*delivery) bool { return true }, s.Also)
 	if err == nil && ticket == (wal.Ticket{}) && s.last != s.After {
 		ticket = s.last
@@ -169,6 +170,9 @@ func (s *shortage) serveSubscribers(ctx context.Context) (unstaged []Destination
 	if s.NoteServed != nil && len(served) > 0 {
 		w.Entries = append(w.Entries, s.NoteServed(&Served{Arrived: s.served.Arrived, others: &servedOthers{unstaged: unstaged}}))
 	}
+	if s.isLast(func(v *delivery) bool { return slices.Contains(served, v) }) {
+		s.carry(&w)
+	}
 	store := s.router.options.Store
 	if ticket, err := store.AppendInOrder(ctx, &w); err != nil {
 		if slices.ContainsFunc(w.Entries, func(e wal.Entry) bool { return e.Log.Pending() && e.Log.Overflow() != nil }) {
@@ -183,6 +187,16 @@ func (s *shortage) serveSubscribers(ctx context.Context) (unstaged []Destination
 		v.deliver()
 	}
 	return unstaged
+}
+
+// isLast reports whether a write of some deliveries leaves nothing to store, so that the ack depends on it.
+func (s *shortage) isLast(include func(*delivery) bool) bool {
+	for i := range s.deliveries {
+		if v := &s.deliveries[i]; v.state == due && (v.first < v.end || v.err != nil) && !include(v) {
+			return false
+		}
+	}
+	return len(s.Also) == 0 && !s.inMemory
 }
 
 // follow makes the next write, and the ack, depend on a Ticket. One that has failed stays, since it refuses both.
@@ -213,10 +227,13 @@ func (s *shortage) serveIndependent(ctx context.Context, others *servedOthers) {
 	if s.NoteServed != nil && !slices.ContainsFunc(s.deliveries, lacking) {
 		note = append(note, s.NoteServed(&Served{Arrived: s.served.Arrived, Forgotten: s.inMemory, others: &servedOthers{all: true, unstaged: others.unstaged}}))
 	}
-	s.write.NoWait = true
+	s.write.NoWait, s.write.Messages = true, 0
+	if s.isLast(include) {
+		s.carry(&s.write)
+	}
 	ticket, err := s.writeWhere(ctx, include, note)
 	for ; isOwnCap(err) && s.culprit != nil; ticket, err = s.writeWhere(ctx, include, nil) {
-		full = append(full, s.culprit.to)
+		full, s.write.Messages = append(full, s.culprit.to), 0
 	}
 	if err != nil {
 		return

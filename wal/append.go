@@ -44,6 +44,10 @@ type Write struct {
 	Optional bool
 	// Salvage gives its records to the Overflows of their Logs if the round fails.
 	Salvage bool
+	// Messages counts the clients' Messages that fail with the Write. It is 0 for the gateway's own.
+	Messages int
+	// Final says that nobody sends them again, though the Write is not Lazy.
+	Final bool
 	// Refused is set with an error that one entry caused, to that entry's index.
 	Refused int
 }
@@ -171,7 +175,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	}
 	s.time = max(s.time, w.Time)
 	r.writes++
-	shared := w.share()
+	shared, salvaged := w.share(), w.Salvage
 	for i := range w.Entries {
 		e := &w.Entries[i]
 		l := e.Log
@@ -181,6 +185,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		joined := l.batch != nil && l.lastWrite == r.writes
 		b := s.join(r, l)
 		overflows := l.overflow.Load() != nil
+		salvaged = salvaged && overflows
 		if overflows && w.Salvage {
 			b.salvage = append(b.salvage, b.Count)
 		}
@@ -192,6 +197,11 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		e.Offset = l.next
 		l.next, l.lastWrite = l.next+1, r.writes
 		r.bytes += e.Size()
+	}
+	if !w.Lazy && !w.Final {
+		r.refusable += w.Messages
+	} else if !salvaged {
+		r.losable += w.Messages
 	}
 	if !w.Lazy {
 		r.awaited++

@@ -34,8 +34,10 @@ type round struct {
 	bytes int64
 	// writes counts Writes, and awaited those that are not lazy.
 	writes, awaited int
-	opened          time.Time
-	durable, forced bool
+	// These count the Messages that a failure would refuse, and would lose.
+	refusable, losable int
+	opened             time.Time
+	durable, forced    bool
 
 	taken, done chan struct{}
 	err         error // set under Store.mu, before done is closed
@@ -188,9 +190,10 @@ func (s *Store) fail(r *round, err error) {
 	for _, failed := range []*round{behind, r} {
 		failed.err = writerError{err}
 		s.stats.Failed += uint64(failed.writes)
-		s.stats.FailedLazy += uint64(failed.writes - failed.awaited)
+		s.stats.Refused += uint64(failed.refusable)
+		s.stats.Lost += uint64(failed.losable)
 		if s.options.OnFailed != nil {
-			s.options.OnFailed(uint64(failed.awaited), uint64(failed.writes-failed.awaited))
+			s.options.OnFailed(uint64(failed.refusable), uint64(failed.losable))
 		}
 		for _, p := range failed.logs {
 			p.log.next = p.batch.First

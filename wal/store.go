@@ -49,8 +49,8 @@ type Options struct {
 	MaxDelay time.Duration
 	// Syncers is how many Shards sync at once (default 4).
 	Syncers int
-	// OnFailed is told what is added to the Stats' Failed. It must neither block nor use the Store.
-	OnFailed func(awaited, lazy uint64)
+	// OnFailed is told what is added to the Stats' Refused and Lost. It must neither block nor use the Store.
+	OnFailed func(refused, lost uint64)
 }
 
 // A Store commits to Shards in rounds. commit.go states its invariants.
@@ -95,9 +95,10 @@ type Store struct {
 // Stats count from the Store's start.
 type Stats struct {
 	Rounds uint64
-	// Failed counts the Writes that were accepted and then failed, and
-	// FailedLazy those among them for which nobody was waiting.
-	Failed, FailedLazy uint64
+	// Failed counts the Writes that were accepted and then failed.
+	Failed uint64
+	// Refused counts their Messages whose sender is told. Lost counts the others, but for those that Overflows kept.
+	Refused, Lost uint64
 	// LastCause is why the last of them failed.
 	LastCause error
 }

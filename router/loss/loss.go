@@ -187,7 +187,7 @@ func (a *Account) totals(now moment) []Total {
 			t.Unacknowledged = t.Count - e.acknowledged
 			t.Problem = t.Unacknowledged > 0
 		} else {
-			t.Problem = k.Cause != Discarded && e.streak >= ongoingFrom && e.isRecent(now)
+			t.Problem = !k.neverAProblem() && e.streak >= ongoingFrom && e.isRecent(now)
 		}
 		list = append(list, t)
 	}

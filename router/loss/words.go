@@ -3,6 +3,7 @@ package loss
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -12,7 +13,7 @@ type Outcome string
 
 // The Outcomes. The docs define them, and the Causes, for every view.
 const (
-	// Refused Messages were not acknowledged, so their sender still has them. Each try counts.
+	// Refused Messages were not acknowledged, so their sender still has them. A resend counts again unless the gateway knows it for one.
 	Refused Outcome = "refused"
 	// Lost Messages are gone.
 	Lost Outcome = "lost"
@@ -81,11 +82,20 @@ func (k Kind) compare(o Kind) int {
 // NeedsAck reports whether the Kind is a problem until an operator has acknowledged it. The others are part of
 // any plant's day, or only the sender can mend them, and a light that is always red is ignored.
 func (k Kind) NeedsAck() bool {
+	if k.neverAProblem() {
+		return false
+	}
 	switch k.Cause {
 	case NoRoom, NoMemory, DiskFault:
 		return true
-	case Denied, SlowSubscriber, Discarded:
+	case Denied, SlowSubscriber:
 		return false
 	}
 	return k.Outcome != Refused
+}
+
+// neverAProblem includes what a link has set aside, which is that link's problem until it is retried or discarded.
+func (k Kind) neverAProblem() bool {
+	ofLink := strings.HasPrefix(k.Where, "uplink ") || strings.HasPrefix(k.Where, "bridge ")
+	return k.Cause == Discarded || k.Outcome == SetAside && ofLink
 }

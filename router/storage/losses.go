@@ -12,14 +12,14 @@ import (
 // copyFloorBytes is the free space below which losses are not copied. A write that finds none fails its whole round.
 const copyFloorBytes = 256 << 10
 
-// countFailed counts the writes of a round that failed.
-func (s *Storage) countFailed(v *wal.Volume, awaited, lazy uint64) {
+// countFailed counts the Messages of a round that failed.
+func (s *Storage) countFailed(v *wal.Volume, refused, lost uint64) {
 	cause := loss.DiskFault
 	if !v.Fits(0) { // another program has filled it
 		cause = loss.NoRoom
 	}
-	s.Losses.Counter("storage", loss.Refused, cause).Add(awaited)
-	s.Losses.Counter("storage", loss.Lost, cause).Add(lazy)
+	s.Losses.Counter("storage", loss.Refused, cause).Add(refused)
+	s.Losses.Counter("storage", loss.Lost, cause).Add(lost)
 }
 
 // lossCopy is the [loss.Copy] in the control Shard.

@@ -69,6 +69,8 @@ type Storage struct {
 	damage         []Damage
 	searched       chan struct{}
 	countingDamage sync.Mutex
+	// vanished has a VanishedShard by the name of each Log that no Destination has asked about.
+	vanished sync.Map
 }
 
 // Open recovers the Volume's contents, and logs what it had to mend.
@@ -83,11 +85,12 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 		o.Store.Ends[key], _ = binary.Uvarint(value)
 	}
 	o.Store.Unclean = s.State.Get(runningKey) != nil
-	o.Store.OnFailed = func(awaited, lazy uint64) { s.countFailed(v, awaited, lazy) }
+	o.Store.OnFailed = func(refused, lost uint64) { s.countFailed(v, refused, lost) }
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())
 	}
 	s.unopened = maps.Clone(o.Store.Ends)
+	s.noteVanished(!o.Store.Unclean)
 	used := len(s.Store.Logs()) > 0
 	log, err := s.Store.Log(o.Store.Engines[0].Name(), "control")
 	if err == nil {

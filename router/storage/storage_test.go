@@ -52,7 +52,7 @@ func TestWritesThatFailAfterTheyWereAcceptedAreCountedAsLosses(t *testing.T) {
 	}
 	g.Disk.OnSync(func(string) error { return syscall.EIO })
 	defer g.Disk.OnSync(nil)
-	ticket, err := st.Store.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: l}}})
+	ticket, err := st.Store.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: l}}, Messages: 1})
 	if err != nil || ticket.Wait() == nil {
 		t.Fatalf("Append gave %v, and its Ticket %v", err, ticket.Wait())
 	}

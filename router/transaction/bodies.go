@@ -92,7 +92,7 @@ func (b *bodies) put(ctx context.Context, body uint64, record []byte, also wal.E
 	if err != nil {
 		return wal.Ticket{}, err
 	}
-	w := wal.Write{Entries: []wal.Entry{{Log: b.log, Body: record}, also}}
+	w := wal.Write{Entries: []wal.Entry{{Log: b.log, Body: record}, also}, Messages: 1}
 	ticket, err := b.store.Append(ctx, &w)
 	if err == nil {
 		b.mu.Lock()

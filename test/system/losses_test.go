@@ -52,7 +52,7 @@ func TestLossesAreExactAfterAStopOnAFullDisk(t *testing.T) {
 	_ = daemon.Stop() // it exits with 1, as it cannot store its last events
 	must(t, volume.Free())
 	must(t, daemon.Start())
-	if account := readLosses(t, daemon); account.count("refused") != int(fleet.Refused()) || len(account.Incomplete) > 0 {
+	if account := readLosses(t, daemon); account.count("refused") != fleet.Refused() || len(account.Incomplete) > 0 {
 		t.Errorf("the publishers were refused %d times, and the account is %+v", fleet.Refused(), account)
 	}
 	_, err := daemon.Run("status", "--check")
