@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/wal/worker"
@@ -69,7 +70,7 @@ var CauseTexts = map[loss.Cause]CauseText{
 	loss.Rejected:       {"a consumer, a route's stage or a remote rejected it", "see sluice queues, sluice routes or sluice aside"},
 	loss.NoDestination:  {"nothing was there to take it", "check the Topic, and give the device a persistent session or a Queue"},
 	loss.Damaged:        {"the stored record was damaged", "run sluice verify, and replace the card if it recurs"},
-	loss.Missing:        {"the record was gone before it was read", "see the ledger's gap and downlink events"},
+	loss.Missing:        {"the record was gone before it was read", "see whether files were removed, or a restart emptied the memory engine; the ledger has gap and downlink events"},
 	loss.Discarded:      {"an operator or a client deleted it", "none is needed"},
 }
 
@@ -144,10 +145,29 @@ func (a *lossAccount) report(s *Status) {
 		case l.Unacknowledged == 0:
 			s.addProblemAt(minor, "%s: messages are being %s because %s; %s", l.Where, outcome, why, CauseTexts[l.Cause].Remedy)
 		default:
-			s.addProblem("%s: %s %s %s because %s%s; see sluice losses, and then run: %s",
-				l.Where, humanize.Comma(int64(l.Unacknowledged)), english.PluralWord(int(min(l.Unacknowledged, 2)), "message", ""), outcome, why, lastAt(l), ack)
+			s.addProblem("%s: %s %s %s because %s%s%s; see sluice losses, and then run: %s",
+				l.Where, humanize.Comma(int64(l.Unacknowledged)), english.PluralWord(int(min(l.Unacknowledged, 2)), "message", ""), outcome, why, lastAt(l), a.groupRemedy(l.Where, s.Config.File), ack)
 		}
 	}
+}
+
+// groupRemedy names a group that the losses at a place are of, if there is one.
+func (a *lossAccount) groupRemedy(where, configFile string) string {
+	place, ofGroups := strings.CutSuffix(where, ", for groups")
+	if !ofGroups {
+		return ""
+	}
+	for _, s := range a.d.streams() {
+		if s.Place() != place {
+			continue
+		}
+		if names := s.OvertakenGroups(); len(names) > 0 {
+			o := s.Options()
+			return fmt.Sprintf("; the group %q is behind (%d in all), and one that nobody uses goes with: sluice groups delete %s GROUP%s",
+				names[0], len(names), namespace.Qualified(o.Namespace, o.Name), configFlag(configFile))
+		}
+	}
+	return ""
 }
 
 func lastAt(l loss.Total) string {

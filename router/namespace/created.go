@@ -140,6 +140,10 @@ func (s *Set[O, D]) openNow(name string, definition []byte) error {
 		p.abandon()
 		return err
 	}
+	// A power cut can leave the state with the end of a namesake that was deleted.
+	for _, l := range p.opened[0].destination.Shards() {
+		s.namespace.storage.TakeVanished(l)
+	}
 	s.start(p.opened[0])
 	return nil
 }
@@ -151,6 +155,7 @@ func (s *Set[O, D]) Delete(ctx context.Context, name string) (messages uint64, e
 	if s.member(name) == nil && !slices.Contains(s.reserved, name) && topic.CheckName(name) == nil && len(s.namespace.storage.LogsOf(s.Owner(name))) > 0 {
 		messages, err = s.erase(ctx, name, false)
 		s.countDeleted(Spec{Name: name}, loss.Discarded, messages)
+		_ = s.namespace.storage.State.Save() // or after a power cut, its Shards would seem to have vanished
 		return messages, err
 	}
 	return s.deleteOpen(ctx, name, func(D) error { return nil })

@@ -65,12 +65,17 @@ func decodeProgress(b []byte) (progress, wal.Epoch) {
 	return p, epoch
 }
 
-// resume takes up the saved progress, as far as the Shard bears it out.
-func (q *Queue) resume() {
+func (q *Queue) savedProgress() (progress, wal.Epoch) {
 	p, epoch := decodeProgress(q.storage.State.Get(q.key(progressKind)))
 	if other, otherEpoch := decodeProgress(q.movedProgress); other.version > p.version {
-		p, epoch = other, otherEpoch
+		return other, otherEpoch
 	}
+	return p, epoch
+}
+
+// resume takes up the saved progress, as far as the Shard bears it out.
+func (q *Queue) resume() {
+	p, epoch := q.savedProgress()
 	first, count := q.log.Bounds().First, len(p.open)
 	p.open = slices.DeleteFunc(p.open, func(e *entry) bool { return e.offset < first })
 	cursor := max(first, q.log.Resolve(wal.Position{Epoch: epoch, Offset: p.cursor}))

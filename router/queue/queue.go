@@ -187,6 +187,8 @@ func open(set *Set, o Options, logs []*wal.Log) (*Queue, error) {
 func (q *Queue) Start(predecessor *Queue) {
 	o := q.Options()
 	q.resume() // again, as a predecessor has just saved its own
+	saved, _ := q.savedProgress()
+	q.countVanished(saved)
 	q.movedProgress = nil
 	q.ctx, q.cancel = context.WithCancelCause(context.Background())
 	q.worker = worker.New(worker.Options{Every: busyEvery}, q.maintain)
@@ -235,6 +237,7 @@ func unfinished(st *storage.Storage, left namespace.Leftover) (count uint64) {
 func erase(_ context.Context, n *namespace.Namespace, name string, _ []*wal.Log, _ bool) ([]control.Change, error) {
 	st, progress, rules := n.Storage(), n.Key(progressKind, name), n.Key(ruleKind, name+"/")
 	st.State.Put(progress, nil)
+	st.State.Put(n.Key(unreadKind, name), nil)
 	changes := []control.Change{{Key: progress}}
 	stored, err := st.Control.Scan(rules)
 	for label := range stored {
@@ -316,6 +319,7 @@ func (q *Queue) Close(deleted bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.save()
+	q.noteUnread()
 	q.reader.Close()
 	q.closed = true
 	if q.latest != nil {

@@ -49,3 +49,26 @@ func TestRecordsThatAgeOutBeforeAGroupReadThemCountOnce(t *testing.T) {
 		g.AwaitLosses("stream s, for groups lost expired 2")
 	})
 }
+
+func TestAGroupThatStaysAwayCountsForOneLapUntilItComesBack(t *testing.T) {
+	r := start(t, "", 1)
+	lap := func() {
+		for range 140 {
+			r.Send("t", strings.Repeat("x", 64<<10))
+		}
+	}
+	r.put("a")
+	r.commit("forgotten", 1)
+	lap()
+	once := r.Losses()
+	if lap(); once == "" || r.Losses() != once {
+		t.Errorf("the losses were %q, and are now %q", once, r.Losses())
+	}
+	if names := r.s.OvertakenGroups(); fmt.Sprint(names) != "[forgotten]" {
+		t.Errorf("the groups that are behind are %q", names)
+	}
+	r.commit("forgotten", r.s.Shards()[0].Bounds().Next)
+	if lap(); r.Losses() == once {
+		t.Error("what it missed after it came back is not counted")
+	}
+}

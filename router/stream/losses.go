@@ -68,10 +68,23 @@ func (s *Stream) trimAndCount(shard int, before uint64, cause loss.Cause) error 
 	l := s.logs[shard]
 	first := l.Bounds().First
 	err := l.Trim(before)
-	if groups := namespace.Part[groups](s.home); groups != nil {
-		s.CountLoss("groups", cause, groups.NoteRemoved(s.name, l, shard, wal.Span{First: first, Next: l.Bounds().First}))
-	}
+	s.noteFirst(shard)
+	s.countForGroups(shard, wal.Span{First: first, Next: l.Bounds().First}, cause)
 	return err
+}
+
+func (s *Stream) countForGroups(shard int, removed wal.Span, cause loss.Cause) {
+	if groups := namespace.Part[groups](s.home); groups != nil {
+		s.CountLoss("groups", cause, groups.NoteRemoved(s.name, s.logs[shard], shard, removed))
+	}
+}
+
+// OvertakenGroups names the groups whose next record has left the Stream.
+func (s *Stream) OvertakenGroups() []string {
+	if groups := namespace.Part[groups](s.home); groups != nil {
+		return groups.Overtaken(s.name, s.logs)
+	}
+	return nil
 }
 
 // CountDamage counts damaged records of one of the Stream's Logs, unless it has a reader, which will come upon them.

@@ -13,15 +13,20 @@ type pool struct {
 	streams     []*Stream
 	// forUnsent says that the room is for backlogs. Otherwise it is for records that every reader has passed.
 	forUnsent bool
+	// floors is nil unless the Streams have no link.
+	floors map[*Stream]floor
 	// granting is shared with the pools that replace this one. No other lock is taken under it.
 	granting *sync.Mutex
 }
 
 func (p *pool) evenShare() int64 { return p.bytes / int64(len(p.streams)) }
 
-// guarantee is the backlog that each Stream can count on, however early the others filled up.
+// guarantee is the room that each Stream can count on, however early the others filled up.
 func (p *pool) guarantee(s *Stream) int64 {
-	if !p.forUnsent || s.uncounted(p) > 0 {
+	if !p.forUnsent {
+		return min(p.floors[s].bytes, s.quota.Usable())
+	}
+	if s.uncounted(p) > 0 {
 		return 0
 	}
 	return min(max(p.evenShare()/2, 4*minGrant), s.quota.Usable())
@@ -58,18 +63,30 @@ func (p *pool) trimLargest(asking *Stream) bool {
 		least = p.evenShare() // these records may exist nowhere else
 	}
 	var largest *Stream
+	var spared bool
 	for _, s := range p.streams {
-		if used := s.quota.Used(); used >= least && s.hasSentPiece() {
+		switch used := s.quota.Used(); {
+		case used < least || !s.hasSentPiece():
+		case s != asking && !p.mayShrink(s):
+			spared = true
+		default:
 			largest, least = s, used
 		}
 	}
 	switch {
 	case largest == nil:
-		return false
-	case largest == asking && asking.quota.Allowed() <= p.bytes:
+		// It rolls in what the others' floors leave, but in no less than the smallest size.
+		return spared && asking.quota.Used() >= min(p.evenShare(), minPoolBytes) && asking.trimSentPiece()
+	case largest == asking && asking.quota.Allowed() <= max(p.bytes, p.floors[asking].bytes):
 		return asking.trimSentPiece()
 	}
-	return largest.giveUpSentPiece()
+	return largest.giveUpSentPiece(p.floors[largest].overfull)
+}
+
+// mayShrink reports whether a Stream can give a piece to another.
+func (p *pool) mayShrink(s *Stream) bool {
+	f := p.floors[s]
+	return f.bytes == 0 || s.quota.Used()-s.oldestPieceBytes() >= f.bytes
 }
 
 // pieceBasis is the cap whose pieces suit a Stream. Trimming one must not cost it most of what it has.

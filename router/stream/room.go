@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -84,20 +85,33 @@ func (s *Stream) hasSentPiece() bool {
 
 // trimSentPiece frees the oldest piece that every reader has passed.
 func (s *Stream) trimSentPiece() bool {
+	_, ok := s.removeSentPiece()
+	return ok
+}
+
+func (s *Stream) removeSentPiece() (records uint64, ok bool) {
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
 	if s.closed.Load() {
-		return false
+		return 0, false
 	}
 	shard, cut, ok := s.oldestPiece(s.sent)
-	return ok && s.trim(shard, cut)
+	if !ok {
+		return 0, false
+	}
+	records = cut - min(cut, s.logs[shard].Bounds().First)
+	return records, s.trim(shard, cut)
 }
 
 // giveUpSentPiece is trimSentPiece that leaves the room to other Streams.
-func (s *Stream) giveUpSentPiece() bool {
+func (s *Stream) giveUpSentPiece(isLoss bool) bool {
 	before := s.quota.Stored()
-	if !s.trimSentPiece() {
+	records, ok := s.removeSentPiece()
+	if !ok {
 		return false
+	}
+	if isLoss {
+		s.storage.Losses.Counter(s.place, loss.Lost, loss.NoRoom).Add(records)
 	}
 	s.quota.Allow(max(s.quota.Allowed()-max(before-s.quota.Stored(), 0), s.quota.Used(), 1))
 	return true

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"slices"
 	"sync"
 
 	"github.com/sluice-mq/sluice/router/storage"
@@ -39,7 +38,8 @@ func (d Disk) share(available, wanted int64) int64 {
 // A Space divides a disk among Streams. It makes three kinds of pool:
 //
 //   - Streams with no link have the only copy of their records. They roll at their caps or, together, at the
-//     most that the disk has been able to give them. What others take later does not lower that.
+//     most that the disk has been able to give them. What others take later does not lower that, and one that
+//     joins them gets only what is left.
 //   - Streams that share the disk keep their backlogs in what is free and not reserved.
 //   - Any other Stream gives up its sent records before it would fill the disk.
 //
@@ -47,8 +47,7 @@ func (d Disk) share(available, wanted int64) int64 {
 type Space struct {
 	granting sync.Mutex
 
-	mu       sync.Mutex // held through an Update; taken before granting
-	unlinked []*Stream  // as of the last Update
+	mu sync.Mutex // held through an Update; taken before granting
 }
 
 // InSpace reports whether a Space sets the Stream's size. If not, its cap counts as reserved.
@@ -91,7 +90,7 @@ func (sp *Space) Update(st *storage.Storage, streams []*Stream, measure func() D
 		}
 	}
 
-	history.bytes = sp.historyBytes(st, disk.reserving(capped.unused+sharing.unused), history.streams, inHistory)
+	sizeHistory(st, disk.reserving(capped.unused+sharing.unused), history, held, inHistory)
 	unusedHistory := min(inHistory.unused, max(history.bytes-inHistory.held, 0))
 	backlogs.bytes = disk.reserving(capped.unused+unusedHistory).share(disk.Free+sharing.held, sharing.caps)
 
@@ -131,28 +130,44 @@ func (d Disk) reserving(bytes int64) Disk {
 	return d
 }
 
-// historyBytes is the size of the pool of the Streams with no link. It falls only on a smaller file system.
-func (sp *Space) historyBytes(st *storage.Storage, disk Disk, streams []*Stream, t total) int64 {
+// sizeHistory gives its size and floors to the pool of the Streams with no link. The size falls only
+// on a smaller file system, and then not below what they hold.
+func sizeHistory(st *storage.Storage, disk Disk, p *pool, held map[*Stream]int64, t total) {
 	stored := uvarint.Reader{Rest: st.State.Get(historyKey)}
 	size, most := int64(stored.Next()), int64(stored.Next())
-	if disk.Size == 0 && most > 0 {
-		return most
+	shrunk := disk.Size > 0 && disk.Size < size-size/16
+	// Streams that no Space has sized may have filled the disk. They give up only what even an otherwise empty one has no room for.
+	var excess int64
+	if most == 0 && disk.Size > 0 {
+		excess = max(min(leastFree-disk.Free, t.held+leastFree-disk.Size, t.held/8), 0)
 	}
-	if disk.Size < size-size/16 {
+	floors, newDemand := readFloors(st, p.streams)
+	var kept int64
+	for s, f := range floors {
+		switch {
+		case excess > 0:
+			f.bytes, f.overfull = held[s]-int64(float64(excess)*float64(held[s])/float64(t.held)), true
+		case f.overfull:
+			f.overfull = held[s] > f.bytes
+		case newDemand || shrunk || most == 0:
+			f.bytes = max(f.bytes, min(held[s], f.maxBytes))
+		}
+		floors[s], kept = f, kept+f.bytes
+	}
+	storeFloors(st, floors)
+	if p.floors, p.bytes = floors, most; disk.Size == 0 && most > 0 {
+		return
+	}
+	if shrunk {
 		most = 0
 	}
-	bytes := disk.share(disk.Free+t.held, t.caps)
-	if slices.ContainsFunc(streams, func(s *Stream) bool { return !slices.Contains(sp.unlinked, s) }) {
-		// What they bring along stays, unless they have filled the disk with it.
-		bytes = max(bytes, t.held-min(max(leastFree-disk.Free, 0), t.held/8))
-	}
-	sp.unlinked = streams
+	bytes := max(disk.share(disk.Free+t.held, t.caps), kept)
 	// Small rises are passed over, so that an idle gateway does not write its state again and again.
 	if bytes = min(bytes, t.caps); bytes > most && (bytes == t.caps || bytes > most+most/16) {
 		most = bytes
 		st.State.Put(historyKey, uvarint.Append(nil, uint64(disk.Size), uint64(most)))
 	}
-	return most
+	p.bytes = most
 }
 
 // enterSpace also gives back the room that the Stream is not using. The caller holds granting.
@@ -183,7 +198,7 @@ func (s *Stream) TrimSurplus(ctx context.Context) {
 		// The last bytes are left to the next Write, so that a start alone removes nothing from a Stream that rolls.
 		if used := s.quota.Used(); used <= usable || used <= s.current().MaxBytes && s.hasSentPiece() {
 			s.quota.Allow(0)
-		} else if !s.giveUpSentPiece() {
+		} else if !s.giveUpSentPiece(false) {
 			return
 		}
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -244,6 +245,10 @@ func TestAnOnlyCopyThatFilledTheDiskUnderAnEarlierReleaseRollsAgain(t *testing.T
 	}
 	d.mustFill("a", 20*mib)
 	d.wantSize(s, 28, 34)
+	lost := d.Storage().Losses.List()
+	if lost[0].Outcome != loss.Lost || lost[0].Count < 2*mib/uint64(len(padding)) || lost[0].Count > 8*mib/uint64(len(padding)) {
+		t.Errorf("what it gave up is counted as %+v", lost)
+	}
 }
 
 func TestACapBeyondTheDiskRollsWhatIsSentAndStillTakesABacklog(t *testing.T) {
@@ -255,4 +260,51 @@ func TestACapBeyondTheDiskRollsWhatIsSentAndStillTakesABacklog(t *testing.T) {
 	}
 	d.wantSize(s, 24, 28)
 	d.mustFill("a", 33*mib)
+}
+
+func TestAStreamThatIsAddedOrEnlargedGetsOnlyWhatIsLeft(t *testing.T) {
+	for _, how := range []string{"added", "enlarged"} {
+		t.Run(how, func(t *testing.T) {
+			d := onDiskOf(t, 45*mib)
+			if how == "enlarged" {
+				d.add(uncapped("b"))
+			}
+			a := d.add(tooLarge("a"))
+			d.mustFill("a", 24*mib)
+			d.add(tooLarge("b"))
+			d.mustFill("b", 20*mib)
+
+			d.Gateway, d.space = d.Restart(), new(stream.Space)
+			d.Disk.SetSize(d.size)
+			a = d.AddStream(a.Options())
+			b := d.add(tooLarge("b"))
+			d.mustFill("b", 20*mib)
+			if first(a) != 0 {
+				t.Errorf("the first Stream gave up %d records", first(a))
+			}
+			d.mustFill("a", 10*mib)
+			d.wantSize(a, 22, 26)
+			d.wantSize(b, 5, 10)
+		})
+	}
+}
+
+func TestAFirstStartOnADiskThatOthersFilledKeepsAnOnlyCopy(t *testing.T) {
+	d := onDiskOf(t, 100*mib)
+	d.AddStream(tooLarge("a"))
+	d.mustFill("a", 60*mib)
+	s := d.restart(tooLarge("a"), 35*mib)
+	d.mustFill("a", mib)
+	d.wantSize(s, 56, 61) // it rolls, a piece at a time
+}
+
+// ZFS gives as a file system's size what it uses and what is free, so that falls when another grows.
+func TestAFileSystemThatShrinksKeepsAnOnlyCopy(t *testing.T) {
+	d := onDiskOf(t, 100*mib)
+	s := d.add(tooLarge("a"))
+	d.mustFill("a", 70*mib)
+	d.size, d.reserved = 76*mib, 30*mib
+	d.othersTake(0)
+	d.mustFill("a", 2*mib)
+	d.wantSize(s, 66, 71)
 }

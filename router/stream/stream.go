@@ -151,6 +151,7 @@ func (s *Stream) Start(predecessor *Stream) {
 		Name: "Stream " + o.Name, MaxBytes: o.MaxBytes, Reclaim: s.reclaim, Essential: o.Essential,
 	}, s.logs...)
 	s.allowWhatItHolds(o)
+	s.countVanished()
 	s.openIndex()
 	s.startExpiry()
 }
@@ -186,6 +187,10 @@ func erase(ctx context.Context, n *namespace.Namespace, name string, logs []*wal
 			return nil, err
 		}
 	}
+	firsts := n.Key(firstKind, name+"/")
+	for shard := range st.State.Scan(firsts) {
+		st.State.Put(firsts+shard, nil)
+	}
 	// A namesake starts without the Holds.
 	s, err := inspect(st, Options{Namespace: n.Name(), Name: name})
 	if err != nil {
@@ -198,6 +203,7 @@ func erase(ctx context.Context, n *namespace.Namespace, name string, logs []*wal
 type groups interface {
 	DeleteAll(ctx context.Context, stream string) error
 	NoteRemoved(stream string, l *wal.Log, shard int, removed wal.Span) (unacked uint64)
+	Overtaken(stream string, logs []*wal.Log) []string
 }
 
 // Owner names the Stream to the Storage.

@@ -117,6 +117,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Table, error) {
 // Start implements [namespace.Destination].
 func (t *Table) Start(*Table) {
 	st := t.storage
+	t.countVanished()
 	t.index = index.New(st.Store.Volume(), t.log.Name())
 	t.worker = worker.New(worker.Options{Every: maintainEvery, Retry: maintainEvery}, t.maintain)
 	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + t.log.Name() + " cannot be kept up to date"}
@@ -262,6 +263,7 @@ func (t *Table) Close(bool) {
 	if !t.closed.Swap(true) && t.whole && (t.indexed > t.sealed || t.index.Unsealed()) {
 		_ = t.seal() // without it the next start rebuilds
 	}
+	t.noteRows()
 	t.index.Close()
 	t.announceIndex()
 }
