@@ -58,6 +58,14 @@ func (r *rig) wantUnvouched(o audit.Options, want ...string) {
 	})
 }
 
+func TestAnAuditIsNotOKWhileAGatewayIsUnheard(t *testing.T) {
+	for reason, want := range map[string]bool{"silent": false, "no_state_topic": false, "unclean_stop": true} {
+		if r := (audit.Report{Verdict: audit.Unvouched, Unvouched: []audit.Stretch{{Reason: reason}}}); r.OK() != want {
+			t.Errorf("%s: ok is %v", reason, r.OK())
+		}
+	}
+}
+
 // editState makes the state topic anew from the records for which edit returns true.
 func (r *rig) editState(edit func(*kgo.Record) bool) {
 	r.uplink.Close()
@@ -100,6 +108,9 @@ func TestOnlyPlacesOnTheWayIntoAForwardedStreamConcernAnAudit(t *testing.T) {
 		"route sessions": true, "stream raw, for route:clean": true, "input door": true, "bridge hq": true, "transactions": true, loss.Elsewhere: true, "a place yet to come": true,
 		"stream other": false, "stream plant/telemetry": false, "stream telemetry, for cloud": false, "queue jobs": false, "sessions": false,
 		"mqtt subscribers": false, "plant/queues made by clients": false, "uplink cloud": false, "downlink cloud/orders": false, "output lamp": false,
+		"sessions plant": false, "sessions route": false, "transactions sessions": true, "mqtt sessions/publishers": true, "amqp publishers": true,
+		"retained messages": false, "plant/retained messages": false, "table plant/state": false, "kafka plant/consumers": false,
+		"streams made by clients, for groups": false, "plant/streams made by clients": false, "stream telemetry, for groups": false,
 	} {
 		l, got := concerns(r.options, loss.Kind{Where: where, Outcome: loss.Lost, Cause: loss.Invalid})
 		if got != want || (l.Stream != "") != (where == "stream telemetry") {

@@ -1,7 +1,6 @@
 package uplink
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/adapters/internal/record"
@@ -10,14 +9,27 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 )
 
-// These name the places that are not on the way into a forwarded Stream. A place that is
-// not listed counts as being on the way, so that a new one cannot make an audit say ok.
-var (
+// onTheWay says, of each kind of place, whether it is on the way into a forwarded Stream. One
+// that is not listed counts as being so, since a new place must not make an audit say ok.
+var onTheWay = map[string]bool{
+	"storage": true, "publishers": true, "producers": true, "input": true, "route": true, "transactions": true, "bridge": true,
+	"stream": false, "queue": false, "table": false, "retained": false, "streams": false, "queues": false, "tables": false,
+	"sessions": false, "subscribers": false, "consumers": false, "output": false,
 	// What an uplink misses is in its Gaps, and what a downlink brings is not sent back.
-	unrelatedKinds = []string{"stream", "queue", "table", "uplink", "downlink", "output"}
-	// These end a place's name, after any protocol and namespace.
-	unrelatedGroups = []string{"subscribers", "consumers", "sessions", "made by clients", "table messages"}
-)
+	"uplink": false, "downlink": false,
+}
+
+// kindOfPlace is the first word that onTheWay lists, less its namespace. Only a protocol
+// can stand before it, and names stand after it, so no name can pass for a kind.
+func kindOfPlace(where string) (kind string, listed bool) {
+	for word := range strings.FieldsSeq(where) {
+		kind = word[strings.LastIndexByte(word, '/')+1:]
+		if _, listed = onTheWay[kind]; listed {
+			break
+		}
+	}
+	return kind, listed
+}
 
 // concerns reports whether a count may be of Messages that were bound for one of an
 // uplink's Streams. The Loss names that Stream, if the place tells.
@@ -26,20 +38,17 @@ func concerns(o Options, k loss.Kind) (l state.Loss, concerned bool) {
 	for _, f := range o.Forwards {
 		if s := f.Stream.Options(); k.Where == "stream "+namespace.Qualified(s.Namespace, s.Name) {
 			l.Namespace, l.Stream, l.Topic = s.Namespace, s.Name, string(record.NewTemplate(f.Topic, o.Gateway, s.Namespace, s.Name))
-			return l, k.Cause != loss.Discarded && k.Cause != loss.Damaged // which were stored, and become Gaps
+			return l, k.Cause != loss.Discarded && k.Cause != loss.Damaged && k.Cause != loss.Missing // which were stored, and become Gaps
 		}
 	}
-	switch kind, _, _ := strings.Cut(k.Where, " "); {
+	switch kind, listed := kindOfPlace(k.Where); {
 	case len(o.Forwards) == 0:
 		return l, false
-	case kind == "route" || kind == "input": // whose names could be any
+	case !listed, strings.Contains(k.Where, ", for route:"): // the latter are records that a route never read
 		return l, true
-	case strings.Contains(k.Where, ", for route:"): // records that a route never read
-		return l, true
-	case slices.Contains(unrelatedKinds, kind):
-		return l, false
 	case kind == "bridge": // these are of what it sends out
 		return l, k.Cause != loss.Expired && k.Cause != loss.Rejected && k.Cause != loss.Discarded
+	default:
+		return l, onTheWay[kind]
 	}
-	return l, !slices.ContainsFunc(unrelatedGroups, func(group string) bool { return strings.HasSuffix(k.Where, group) })
 }

@@ -25,7 +25,7 @@ type auditCommand struct {
 	Topic      string    `help:"Only what is sent to this Kafka topic."`
 	Since      timeFlag  `placeholder:"TIME" help:"Report by Stream and day on what came since this time, such as 2026-03-01 or 30d."`
 	Until      untilFlag `placeholder:"TIME" help:"End the report's period at this time. A date alone includes that day."`
-	Strict     bool      `help:"Also exit 1 if anything was lost, set aside or refused for a known cause."`
+	Strict     bool      `help:"Also exit 1 if anything was lost, set aside or refused for a known cause, or if a gateway is silent or has no state topic."`
 	Brokers    []string  `placeholder:"HOST:PORT" help:"Audit every gateway in a cluster that needs no TLS or SASL, with no config file."`
 	StateTopic string    `placeholder:"TOPIC" help:"The state topic, instead of the config's or sluice.state."`
 	JSON       bool      `help:"Print JSON."`
@@ -34,7 +34,7 @@ type auditCommand struct {
 // An auditResult is the outcome for one uplink's cluster.
 type auditResult struct {
 	Uplink string `json:"uplink"`
-	// OK says that nothing is known to be missing, and Explained that all that is has a known cause.
+	// OK is the Report's. Explained says that all that is missing has a known cause.
 	OK        bool `json:"ok"`
 	Explained bool `json:"explained"`
 	// Error says why the audit could not tell.
@@ -83,7 +83,7 @@ func (c auditCommand) Run(ctx context.Context, p Process) error {
 		if err != nil {
 			a.Error = err.Error()
 		} else {
-			a.OK, a.Explained = report.Verdict.OK(), report.Total.Explained()
+			a.OK, a.Explained = report.OK(), report.Total.Explained()
 			err = c.failure(report)
 			if !c.JSON {
 				printAudit(p, a)
@@ -153,7 +153,7 @@ func auditProgress(p Process) func(string, int64, int64) {
 	}
 }
 
-// failure gives the exit code. A stretch that cannot be vouched for is no failure even
+// failure gives the exit code. A stretch that has ended is no failure even
 // under --strict, or one power cut would fail every later audit.
 func (c auditCommand) failure(r *audit.Report) error {
 	switch total := r.Total; {
@@ -163,6 +163,9 @@ func (c auditCommand) failure(r *audit.Report) error {
 		return fmt.Errorf("the audit failed: %s unexplained", count(total.Unexplained))
 	case c.Strict && !r.Verdict.OK():
 		return fmt.Errorf("the audit failed: %s", plain(whatIsMissing(r)))
+	case c.Strict && !r.OK():
+		unheard := r.Unheard()[0]
+		return fmt.Errorf("the audit failed: gateway %s: %s", plain(unheard.Gateway), unheard.Detail)
 	}
 	return nil
 }

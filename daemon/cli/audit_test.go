@@ -94,6 +94,7 @@ func TestAuditNeedsNeitherTheDaemonNorItsDataNorItsConfig(t *testing.T) {
 	before := fmt.Sprint(digests(t, dir))
 	counts := []string{`"stored": 6`, `"arrived": 5`, `"in_gaps": 1`}
 	sluice(t, "audit", "--json", "-c", config).expect(t, 0, counts...)
+	sluice(t, "losses", "-c", config).expect(t, 0, "uplink cloud", "set_aside")
 	if fmt.Sprint(digests(t, dir)) != before {
 		t.Error("the audit changed the data folder")
 	}

@@ -204,7 +204,7 @@ type resendCommand struct {
 	From    *uint64  `placeholder:"OFFSET" help:"The first offset. 0 is the oldest that is kept."`
 	To      *uint64  `placeholder:"OFFSET" help:"The last offset."`
 	Since   timeFlag `placeholder:"TIME" help:"What arrived at or after this time, such as 2026-03-01T06:00:00Z, or 2h for two hours ago."`
-	Until   timeFlag `placeholder:"TIME" help:"What arrived before this time."`
+	Until   timeFlag `placeholder:"TIME" help:"What arrived before this time. A date alone means the start of that day."`
 	Missing bool     `xor:"missing" help:"What sluice status says may be missing, since the topic or the cluster changed."`
 	Dismiss bool     `xor:"missing" help:"Send nothing, and end the problem that says what may be missing."`
 }

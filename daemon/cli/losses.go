@@ -2,12 +2,16 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/storage"
 )
 
 // shownStretches is how many of the latest the text has. The JSON has all.
@@ -21,7 +25,19 @@ type lossesCommand struct {
 type listLosses struct{ liveFlags }
 
 func (c listLosses) Run(ctx context.Context, p Process) error {
-	return get(ctx, p, c.liveFlags, daemon.LossesPath, nil, printLosses)
+	var l daemon.Losses
+	err := c.call(ctx, http.MethodGet, daemon.LossesPath, nil, &l)
+	if errors.Is(err, admin.ErrNotRunning) {
+		if stopped := c.inspect(p, func(st *storage.Storage) error {
+			l = daemon.Losses{Losses: st.Losses.List(), Incomplete: st.Losses.Incomplete()}
+			return nil
+		}); stopped != nil {
+			return fmt.Errorf("%w; nor can its folder be read: %w", err, stopped)
+		}
+	} else if err != nil {
+		return err
+	}
+	return output(p, c.JSON, l, printLosses)
 }
 
 var stretchReasons = map[loss.Reason]string{

@@ -43,7 +43,7 @@ var stretchDetails = map[string]string{
 	string(loss.StateLost):      "its account of losses was lost with the state file",
 	string(loss.EarlierRelease): "it ran a release that kept no account of what it did not store",
 	noAccount:                   "it has given no account of what it did not store, as an earlier release does not",
-	noStateTopic:                "the state topic cannot be read, so records that neither the gateway nor Kafka has are unknown",
+	noStateTopic:                "the state topic cannot be read or has nothing of it, so records that neither the gateway nor Kafka has are unknown",
 	silent:                      "it has not reported since, so what it stored or lost after that is unknown",
 	replaced:                    "its data folder was replaced, and never reported what it stored or lost at its end",
 }
@@ -133,7 +133,8 @@ func (a *audit) unvouched(id string, g *gateway, shards []*shardAudit) (list []S
 	case a.before == nil && a.isOverdue(last, g.busy):
 		add(interval{from: last}, silent, "")
 	}
-	if a.noStateTopic {
+	// From the cloud, a gateway that is known only by its records has never written the state topic.
+	if a.noStateTopic || a.before == nil && g.lastRun == "" && last.IsZero() {
 		add(interval{}, noStateTopic, "")
 	}
 	sorted.InPlace(list, func(x, y Stretch) int {

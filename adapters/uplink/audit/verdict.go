@@ -28,6 +28,14 @@ const (
 // OK reports whether nothing is known to be missing.
 func (v Verdict) OK() bool { return v == Complete || v == Pending || v == Unvouched }
 
+// OK reports whether nothing is known to be missing, and the audit has heard from each gateway.
+func (r *Report) OK() bool { return r.Verdict.OK() && len(r.Unheard()) == 0 }
+
+// Unheard lists the Stretches in which a gateway reports nothing. Unlike that of a power cut, they last until someone acts.
+func (r *Report) Unheard() []Stretch {
+	return slices.DeleteFunc(slices.Clone(r.Unvouched), func(s Stretch) bool { return s.Reason != silent && s.Reason != noStateTopic })
+}
+
 // outcomes are in the order of the Verdicts.
 var outcomes = []loss.Outcome{loss.Lost, loss.SetAside, loss.Refused}
 
