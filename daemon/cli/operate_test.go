@@ -139,6 +139,17 @@ func TestAGroupIsMovedAndDeleted(t *testing.T) {
 	p.sluice("groups", "--json").expect(t, 0, "[]")
 }
 
+func TestTheProblemOfAForgottenGroupNamesItAndTheRemedy(t *testing.T) {
+	p := newPlant(t, "[streams.brief]\nfilters = ['brief']\nmax_age = '1s'\n", nil)
+	d := p.connect("", nil)
+	d.subscribe("$stream/brief", "sluice-group", "mes")
+	d.leave(0)
+	p.await("it to leave", func(s daemon.Status) bool { return s.Groups[0].Members == 0 })
+	p.sluice("pub", "brief", "1").expect(t, 0)
+	p.await("the loss", func(s daemon.Status) bool { return len(s.Losses) > 0 })
+	p.sluice("status").expect(t, 0, `the group "mes" is behind`, "sluice groups delete brief GROUP")
+}
+
 func TestExplain(t *testing.T) {
 	p := newPlant(t, guarded+"[uplinks.cloud]\nbrokers = ['127.0.0.1:1']\nforward = [{stream = 'telemetry', topic = '{gateway}.{topic}'}]",
 		map[string]string{"acl": rights}, "boss", "spy", "packer")
