@@ -58,7 +58,7 @@ type CauseText struct{ Why, Remedy string }
 
 // CauseTexts has one for each Cause.
 var CauseTexts = map[loss.Cause]CauseText{
-	loss.NoRoom:         {"there was no room", "mend what should take the messages away, raise max_size, or free the disk"},
+	loss.NoRoom:         {"there was no room", "bring back the link or the consumer that empties it; or raise its max_size, or make room on the disk"},
 	loss.NoMemory:       {"there was no memory", "give Sluice more memory, or fewer clients"},
 	loss.DiskFault:      {"the disk could not be written", "run sluice doctor, and replace the card if it recurs"},
 	loss.Denied:         {"an account lacked the right", "see the ledger's denied events, and auth.acl_file"},
@@ -125,7 +125,7 @@ func (a *lossAccount) acknowledge(_ context.Context, in LossesAck) (*Acknowledge
 		out.Unacknowledged += l.Unacknowledged
 	}
 	if err := account.Save(); err != nil {
-		return nil, fmt.Errorf("the losses are acknowledged, but a restart would undo that until the disk can be written: %w", err)
+		return nil, fmt.Errorf("the losses are acknowledged, but a restart may undo that until the disk can be written: %w", err)
 	}
 	return out, nil
 }
@@ -140,13 +140,13 @@ func (a *lossAccount) report(s *Status) {
 		outcome, why := strings.ReplaceAll(string(l.Outcome), "_", " "), cmp.Or(CauseTexts[l.Cause].Why, string(l.Cause))
 		switch {
 		case i == maxLossProblems:
-			s.addProblem("sluice losses shows %s", english.Plural(len(problems)-i, "more kind of loss", "more kinds of loss"))
+			s.addProblem("%s shows %s", s.command("losses"), english.Plural(len(problems)-i, "more kind of loss", "more kinds of loss"))
 			return
 		case l.Unacknowledged == 0:
-			s.addProblemAt(minor, "%s: messages are being %s because %s; %s", l.Where, outcome, why, CauseTexts[l.Cause].Remedy)
+			s.addProblemAt(minor, "%s: messages are being %s because %s; %s", l.Where, outcome, why, s.withCommand(CauseTexts[l.Cause].Remedy, "clients"))
 		default:
-			s.addProblem("%s: %s %s %s because %s%s%s; see sluice losses, and then run: %s",
-				l.Where, humanize.Comma(int64(l.Unacknowledged)), english.PluralWord(int(min(l.Unacknowledged, 2)), "message", ""), outcome, why, lastAt(l), a.groupRemedy(l.Where, s.Config.File), ack)
+			s.addProblem("%s: %s %s %s because %s%s%s; see %s and then run: %s",
+				l.Where, humanize.Comma(int64(l.Unacknowledged)), english.PluralWord(int(min(l.Unacknowledged, 2)), "message", ""), outcome, why, lastAt(l), a.groupRemedy(l.Where, s.Config.File), s.command("losses"), ack)
 		}
 	}
 }

@@ -23,7 +23,7 @@ type Status struct {
 	Gateway       string `json:"gateway"`
 	Version       string `json:"version"`
 	UptimeSeconds int64  `json:"uptime_seconds"`
-	// Healthy says that messages can be stored, whether or not any link is up.
+	// Healthy says that the daemon and its disk work. A full Stream, or a link that is down, is among the Problems instead.
 	Healthy bool `json:"healthy"`
 	// Problems words whatever needs a person, the gravest first.
 	Problems []string `json:"problems"`
@@ -77,7 +77,7 @@ type StorageStatus struct {
 // A MessageStatus counts Messages.
 type MessageStatus struct {
 	Published uint64 `json:"published"`
-	// Refused ones were not acknowledged. NotStored ones asked for no ack.
+	// Refused ones were not acknowledged. A known resend does not count again. NotStored ones asked for no ack, or were wills.
 	Refused   uint64 `json:"refused"`
 	NotStored uint64 `json:"not_stored"`
 	// LastCause is why the last of either was not stored.

@@ -94,6 +94,7 @@ func (f *dataFolder) prepare(r *reload) (_ change, err error) {
 			Store:  wal.Options{Engines: engines, FullWait: c.Storage.FullWait, MaxDelay: c.Storage.MaxAckDelay},
 			Logger: d.log,
 			Memory: d.memory,
+			Spare:  newSpareLosses(string(c.Gateway.DataDir), c.File),
 		})
 	}
 	if errors.Is(err, fs.ErrPermission) {
@@ -176,7 +177,7 @@ func Inspect(dataDir string, c *config.Config, log *slog.Logger, read func(*stor
 	if _, err := os.Stat(filepath.Join(dataDir, all[0].Name())); errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s is not a Sluice data folder; give the one that holds %q", dataDir, all[0].Name())
 	}
-	st, err := storage.Open(v, storage.Options{Store: wal.Options{Engines: all}, Logger: log})
+	st, err := storage.Open(v, storage.Options{Store: wal.Options{Engines: all}, Logger: log, Spare: newSpareLosses(dataDir, c.File)})
 	if err != nil {
 		return err
 	}

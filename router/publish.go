@@ -200,8 +200,10 @@ func (r *Router) countInvalid(p *Publish, err error) {
 
 func (r *Router) noteRefusal(p *Publish, err error) {
 	count := &r.refused
-	if p.write.Lazy {
+	if p.outcome() == loss.Lost {
 		count = &r.notStored
+	}
+	if p.write.Lazy {
 		// Its sender cannot be told, so what stores nothing acts on it as if it had been accepted.
 		for i := range p.deliveries {
 			if v := &p.deliveries[i]; v.state == due && v.first == v.end && v.err == nil && !p.AllOrNothing {
@@ -209,7 +211,7 @@ func (r *Router) noteRefusal(p *Publish, err error) {
 			}
 		}
 	}
-	if !p.Own && !p.Retried {
+	if p.counted() && !p.Own {
 		count.Add(uint64(len(p.Messages)))
 		r.lastCause.Store(new(err))
 	}

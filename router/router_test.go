@@ -87,6 +87,21 @@ func TestRefusedPublishReachesNobodyUnlessItAskedForNoAck(t *testing.T) {
 	}
 }
 
+func TestStatsCountAWillAsNotStoredAndAResendNotAgain(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	full := listener{refuse: wal.ErrFull}
+	full.bind(t, g.Handle(""), "full")
+	for _, p := range []*router.Publish{{}, {Resend: new(router.Served)}, {Final: true}} {
+		p.Messages = []*router.Message{{Topic: "full", QoS: router.AtLeastOnce}}
+		if _, err := g.Handle("").Publish(t.Context(), p); err == nil {
+			t.Fatal("it was accepted")
+		}
+	}
+	if got := g.Stats(); got.Refused != 1 || got.NotStored != 1 {
+		t.Errorf("stats are %+v", got)
+	}
+}
+
 func TestBadAndReservedTopicsAreRefused(t *testing.T) {
 	g := accesstest.Start(t, accesstest.Options{})
 	for name, want := range map[string]error{

@@ -78,7 +78,7 @@ func TestAuditOfAPeriodIsAReportByStreamAndDay(t *testing.T) {
 	today, lastWeek := time.Now().Format(time.DateOnly), time.Now().AddDate(0, 0, -7).Format(time.DateOnly)
 	sluice(t, "audit", "--strict", "--since", before, "--until", today, "-c", config).expect(t, 1,
 		"Gateway    line-1", "from "+before+" 00:00:00 to "+today+" 24:00:00", "Time zone  ", "by sluice "+daemon.Build().Version,
-		"line-1/plant/telemetry  20", "set_aside after storing", "MISSING: 1 set_aside")
+		"line-1/plant/telemetry  20", "set_aside after storing", "Unexplained  stored by the gateway", "Aged out  ", "Unvouched  ", "MISSING: 1 set_aside")
 	sluice(t, "audit", "--json", "--since", "1h", "-c", config).expect(t, 0, `"days": [`, `"day": "20`, `"verdict": "set_aside"`, `"made": "20`)
 	sluice(t, "audit", "--strict", "--until", lastWeek, "-c", config).expect(t, 0, "nothing is known to have come in this period", "ok: nothing is missing")
 

@@ -42,6 +42,7 @@ func (c listLosses) Run(ctx context.Context, p Process) error {
 
 var stretchReasons = map[loss.Reason]string{
 	loss.UncleanStop:    "a crash, a power cut or a failed disk",
+	loss.DiskFailed:     "the disk could not be written; the counts come from a copy",
 	loss.StateLost:      "the state file was damaged or missing",
 	loss.EarlierRelease: "an earlier release ran, which kept no account",
 }

@@ -53,6 +53,8 @@ type Account struct {
 	// keeper is nil unless the Account is open.
 	keeper atomic.Pointer[worker.Worker]
 
+	spare spareState
+
 	copying sync.Mutex // keeps the Copy's updates in order; taken before mu
 
 	mu      sync.Mutex // guards the rest; only the state's lock is taken under it

@@ -2,7 +2,9 @@ package loss
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"log/slog"
 	"strings"
@@ -45,6 +47,8 @@ type Copy interface {
 type Options struct {
 	State State
 	Copy  Copy
+	// Spare may be nil. It needs [Account.NoteSave] to be called.
+	Spare Spare
 	// Stamp gives the steady time and the wall time, in microseconds.
 	Stamp  func() (steady, wall int64)
 	Logger *slog.Logger
@@ -53,7 +57,9 @@ type Options struct {
 
 // A head says up to when the stored counts are complete.
 type head struct {
-	Steady int64 `json:"steady"`
+	// ID is random, and ties a Spare to the data folder.
+	ID     string `json:"id,omitempty"`
+	Steady int64  `json:"steady"`
 	// Wall is in Unix seconds. While the clock is not set, it stays as it was.
 	Wall    int64 `json:"wall"`
 	Running bool  `json:"running,omitempty"`
@@ -67,6 +73,10 @@ func (a *Account) Open(o Options) {
 	if len(stored) == 0 {
 		stored = copied
 	}
+	var spares [][]byte
+	if o.Spare != nil {
+		spares = o.Spare.Load()
+	}
 	a.mu.Lock()
 	a.options, a.startedAt, a.entries = o, started, map[Kind]*entry{}
 	for key, value := range stored {
@@ -78,8 +88,8 @@ func (a *Account) Open(o Options) {
 	_ = json.Unmarshal(o.State.Get(stretchesKey), &a.stretches) // the state checks its values, so it is only absent
 	found := json.Unmarshal(o.State.Get(headKey), &a.head) == nil
 	a.savedHead = a.head
-	a.noteStretch(a.head, found)
-	a.head.Running = true
+	a.noteStretch(a.savedHead, found, a.mergeSpare(spares))
+	a.head.ID, a.head.Running = cmp.Or(a.head.ID, rand.Text()), true
 	a.mu.Unlock()
 
 	o.State.BeforeSave(a.put)

@@ -14,8 +14,10 @@ type Reason string
 
 // The Reasons.
 const (
-	// UncleanStop is a crash, a power cut, or a stop on a disk that could not be written.
+	// UncleanStop is a crash, a power cut, or a failed disk whose Spare is gone.
 	UncleanStop Reason = "unclean_stop"
+	// DiskFailed is a run that ended on a disk that could not be written. The counts went on from their Spare.
+	DiskFailed Reason = "disk_failed"
 	// StateLost is a state file that was damaged or missing. The counts went on from their Copy.
 	StateLost Reason = "state_lost"
 	// EarlierRelease is a release that kept no account.
@@ -38,13 +40,15 @@ type Past struct {
 }
 
 // noteStretch adds the one that ends with this start, if there is one.
-func (a *Account) noteStretch(last head, found bool) {
+func (a *Account) noteStretch(last head, found, diskFailed bool) {
 	var reason Reason
 	switch past := a.options.Past; {
 	case past.StateLost:
 		reason = StateLost
 	case !found && past.Used, found && past.SavedAt > last.Steady:
 		reason = EarlierRelease
+	case diskFailed:
+		reason = DiskFailed
 	case last.Running:
 		reason = UncleanStop
 	default:

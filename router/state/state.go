@@ -37,9 +37,10 @@ type DB struct {
 	lost   error
 	saver  *worker.Worker
 
-	saving sync.Mutex // guards file and hooks; taken before mu
-	file   file
-	hooks  []func()
+	saving    sync.Mutex // guards file and the hooks; taken before mu
+	file      file
+	hooks     []func()
+	afterSave func(error)
 
 	mu      sync.Mutex // guards the rest
 	values  map[string][]byte
@@ -119,6 +120,13 @@ func (db *DB) BeforeSave(hook func()) {
 	db.hooks = append(db.hooks, hook)
 }
 
+// AfterSave sets the function that is told how each write of changes went.
+func (db *DB) AfterSave(hook func(error)) {
+	db.saving.Lock()
+	defer db.saving.Unlock()
+	db.afterSave = hook
+}
+
 // Changed reports whether a save has anything to write.
 func (db *DB) Changed() bool {
 	db.mu.Lock()
@@ -151,6 +159,9 @@ func (db *DB) Save() error {
 		err = db.file.save(db.saved, changes)
 	}
 	db.volume.NoteOutcome(FileName+" cannot be saved, so a restart would deliver messages again", err)
+	if db.afterSave != nil {
+		db.afterSave(err)
+	}
 	db.mu.Lock()
 	defer db.mu.Unlock()
 	for key, value := range changes {

@@ -47,6 +47,8 @@ type Options struct {
 	Logger *slog.Logger
 	// Memory defaults to one with no limit.
 	Memory *budget.Budget
+	// Spare, if set, keeps the account of losses while the state cannot be saved.
+	Spare loss.Spare
 	// Wall reads the wall clock (default time.Now).
 	Wall func() time.Time
 }
@@ -107,7 +109,8 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	s.report(used)
 	past := loss.Past{Used: used, StateLost: s.State.Lost() != nil || used && s.State.Get(clockKey) == nil}
 	past.SavedAt = s.startClock(o.Wall)
-	s.Losses.Open(loss.Options{State: s.State, Copy: lossCopy{s}, Stamp: s.Clock.Stamp, Logger: s.Logger, Past: past})
+	s.Losses.Open(loss.Options{State: s.State, Copy: lossCopy{s}, Spare: o.Spare, Stamp: s.Clock.Stamp, Logger: s.Logger, Past: past})
+	s.State.AfterSave(s.Losses.NoteSave)
 	opened := time.Now()
 	s.State.BeforeSave(func() { s.noteEnds(time.Since(opened) >= keepEndsFor) })
 	s.State.Put(runningKey, []byte{1})

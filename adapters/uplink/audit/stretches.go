@@ -40,6 +40,7 @@ const (
 
 var stretchDetails = map[string]string{
 	string(loss.UncleanStop):    "it did not stop cleanly, as in a power cut; that costs no acknowledged message, but others may have gone uncounted",
+	string(loss.DiskFailed):     "its disk could not be written; the counts come from a copy, which may lack the last of them",
 	string(loss.StateLost):      "its account of losses was lost with the state file",
 	string(loss.EarlierRelease): "it ran a release that kept no account of what it did not store",
 	noAccount:                   "it has given no account of what it did not store, as an earlier release does not",

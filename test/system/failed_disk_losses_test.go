@@ -1,0 +1,64 @@
+//go:build system
+
+package system
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sluice-mq/sluice/test/rig/sluice"
+)
+
+func TestLossesOnAFailedDiskOutlastARestart(t *testing.T) {
+	t.Parallel()
+	for _, fault := range []string{"read-only while running", "read-only from the start"} {
+		t.Run(fault, func(t *testing.T) {
+			t.Parallel()
+			volume := newDisk(t, 64<<20)
+			daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait + "[streams.all]\nfilters = ['factory/#']\n"})
+			mend := volume.MountWritable
+			if fault == "read-only while running" {
+				must(t, volume.TurnReadOnly())
+				mend = volume.Remount
+			} else {
+				must(t, daemon.Stop())
+				must(t, volume.MountReadOnly())
+				must(t, daemon.Start())
+			}
+			awaitStatus(t, daemon, "the fault", func(s sluice.Status) bool { return !s.Healthy })
+			publishWithMosquitto(t, daemon, "-t", "factory/1", "-m", "x", "--repeat", "25")
+			awaitStatus(t, daemon, "the losses", func(sluice.Status) bool { return readLosses(t, daemon).count("lost") >= 25 })
+			lost := readLosses(t, daemon).count("lost")
+			_ = daemon.Stop() // it exits with 1, as it cannot save
+			spares := func() []string {
+				found, _ := filepath.Glob(filepath.Join(filepath.Dir(daemon.Config), ".sluice-losses-*"))
+				return found
+			}
+			if len(spares()) != 1 {
+				t.Fatalf("beside the config: %q", spares())
+			}
+			if fault == "read-only while running" {
+				must(t, os.Remove(spares()[0])) // which leaves the one in the runtime folder
+			}
+
+			must(t, mend())
+			must(t, daemon.Start())
+			must(t, daemon.Stop())
+			must(t, daemon.Start())
+			if a := readLosses(t, daemon); a.count("lost") < lost || len(a.Incomplete) != 1 || a.Incomplete[0].Reason != "disk_failed" || len(spares()) > 0 {
+				t.Errorf("%d were lost; the account is %+v, and beside the config are %q", lost, a, spares())
+			}
+			out, err := daemon.Run("status", "--check")
+			wantExitCode(t, 1, err)
+			if !strings.Contains(out, "25 messages lost") {
+				t.Errorf("the status is:\n%s", out)
+			}
+			_, err = daemon.Run("losses", "ack", "--yes")
+			must(t, err)
+			_, err = daemon.Run("status", "--check")
+			must(t, err)
+		})
+	}
+}
