@@ -97,14 +97,16 @@ func (w *memoryWatch) limitRuntime() {
 func (w *memoryWatch) awaitCollection() {
 	const slackBytes = 1 << 20
 	limit := w.forRuntime.Load()
-	if limit == 0 || runtimeBytes() <= limit+slackBytes {
+	// Garbage must also give way to the kernel's buffers of senders that wait, which the runtime does not see.
+	used := func() int64 { return runtimeBytes() + w.d.memory.Used(budget.Waiting) }
+	if limit == 0 || used() <= limit+slackBytes {
 		return
 	}
 	w.collecting.Lock()
 	defer w.collecting.Unlock()
-	if runtimeBytes() > max(limit, w.afterCollection)+slackBytes { // or else there is little to collect
+	if used() > max(limit, w.afterCollection)+slackBytes { // or else there is little to collect
 		debug.FreeOSMemory()
-		w.afterCollection = runtimeBytes()
+		w.afterCollection = used()
 	}
 }
 

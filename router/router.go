@@ -43,13 +43,17 @@ type Retainer interface {
 type Binding struct {
 	// Filter is the first.
 	Filter string
-	// Data is the Destination's own.
+	// Data is the Destination's own. It may be a [Transient].
 	Data any
 
 	router *Router
 	owner  *owner
 	reader Reader
 }
+
+// A Transient is the Data of a Binding that may end with a connection, so that its filters are
+// not counted among what is stored. Its answer never changes.
+type Transient interface{ Transient() bool }
 
 // A Reader is whoever a Binding is for. It is asked about each Message that matches.
 type Reader interface{ MayRead(topic string) bool }
@@ -83,10 +87,11 @@ type Router struct {
 	published, refused, notStored Total
 	lastCause                     atomic.Pointer[error]
 
-	mu      sync.RWMutex // guards the rest; nothing is taken under it
-	filters topic.Trie[*Binding]
-	owners  map[Destination]*owner
-	lastID  uint64
+	mu sync.RWMutex // guards the rest; nothing is taken under it
+	// The filters are kept apart, since a level that both shared would be charged to one and given back by the other.
+	lasting, transient topic.Trie[*Binding]
+	owners             map[Destination]*owner
+	lastID             uint64
 }
 
 // New returns a Router with no Destinations.
@@ -136,12 +141,20 @@ func (b *Binding) Add(filter string) error {
 	return nil
 }
 
+// home is where the Binding's filters are kept and counted.
+func (b *Binding) home() (*topic.Trie[*Binding], budget.Kind) {
+	if t, ok := b.Data.(Transient); ok && t.Transient() {
+		return &b.router.transient, budget.Clients
+	}
+	return &b.router.lasting, budget.Stored
+}
+
 // file needs the Router's mu.
 func (b *Binding) file(filter string) {
-	r := b.router
-	before := r.filters.Bytes()
-	r.filters.Add(filter, b)
-	r.options.Memory.Charge(budget.Stored, int64(len(filter)+r.filters.Bytes()-before))
+	filters, kind := b.home()
+	before := filters.Bytes()
+	filters.Add(filter, b)
+	b.router.options.Memory.Charge(kind, int64(len(filter)+filters.Bytes()-before))
 	b.owner.bindings++
 }
 
@@ -153,9 +166,10 @@ func (b *Binding) RemoveFilter(filter string) {
 	r := b.router
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	before := r.filters.Bytes()
-	r.filters.Remove(filter, b)
-	r.options.Memory.Release(budget.Stored, int64(len(filter)+before-r.filters.Bytes()))
+	filters, kind := b.home()
+	before := filters.Bytes()
+	filters.Remove(filter, b)
+	r.options.Memory.Release(kind, int64(len(filter)+before-filters.Bytes()))
 	if b.owner.bindings--; b.owner.bindings == 0 {
 		delete(r.owners, b.owner.Destination)
 	}
@@ -165,7 +179,10 @@ func (b *Binding) RemoveFilter(filter string) {
 func (r *Router) match(name string, into []*Binding) []*Binding {
 	start := len(into)
 	r.mu.RLock()
-	into = r.filters.Match(name, into)
+	into = r.lasting.Match(name, into)
+	if r.transient.Bytes() > 0 {
+		into = r.transient.Match(name, into)
+	}
 	r.mu.RUnlock()
 	allowed := slices.DeleteFunc(into[start:], func(b *Binding) bool { return b.reader != nil && !b.reader.MayRead(name) })
 	slices.SortFunc(allowed, func(a, b *Binding) int { return cmp.Compare(a.owner.id, b.owner.id) })

@@ -39,6 +39,8 @@ type vhost struct {
 	unroutable atomic.Uint64
 	// noMemory counts the large publishes that could not even wait for memory.
 	noMemory *loss.Counter
+	// memory is charged for the transient exchanges. The control Shard counts the others.
+	memory *budget.Budget
 
 	// defining is held while exchanges or bindings change, and is taken before mu.
 	defining sync.Mutex
@@ -47,6 +49,8 @@ type vhost struct {
 
 	mu        sync.RWMutex
 	exchanges map[string]exchange // those that clients made
+	charged   int64
+	closed    bool
 }
 
 func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
@@ -59,7 +63,7 @@ func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
 		return nil, fmt.Errorf("reading the exchanges: %w", err)
 	}
 	v := &vhost{
-		used: map[string]bool{}, exchanges: map[string]exchange{},
+		used: map[string]bool{}, exchanges: map[string]exchange{}, memory: s.Memory(),
 		invalid: s.LossCounter(n, "publishers", loss.Refused, loss.Invalid), noMemory: s.LossCounter(n, "publishers", loss.Refused, loss.NoMemory),
 	}
 	for name, value := range stored {
@@ -73,6 +77,22 @@ func (s *Server) vhostOf(h *access.Handle) (*vhost, error) {
 		}
 	}
 	return namespace.Attach(n, v), nil
+}
+
+// Close is the Namespace's to call.
+func (v *vhost) Close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.memory.Release(budget.Stored, v.charged)
+	v.charged, v.closed = 0, true
+}
+
+// charge counts an exchange that comes, or with -1 one that goes. The caller holds mu.
+func (v *vhost) charge(x exchange, count int64) {
+	if x.transient && !v.closed {
+		v.memory.Charge(budget.Stored, count*definitionBytes)
+		v.charged += count * definitionBytes
+	}
 }
 
 func (v *vhost) find(name string) (exchange, error) {
@@ -108,7 +128,7 @@ func (v *vhost) declare(c *conn, name string, want exchange) error {
 	if err := c.handle.MayDefine(under(name, "#")); err != nil {
 		return err
 	}
-	if err := c.server.Memory().Check(budget.Definition("exchange"), definitionBytes); err != nil {
+	if err := v.memory.Check(budget.Definition("exchange"), definitionBytes); err != nil {
 		return err
 	}
 	if !want.transient {
@@ -120,6 +140,7 @@ func (v *vhost) declare(c *conn, name string, want exchange) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.exchanges[name] = want
+	v.charge(want, 1)
 	return nil
 }
 
@@ -150,6 +171,7 @@ func (v *vhost) forget(c *conn, name string) error {
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.charge(v.exchanges[name], -1)
 	delete(v.exchanges, name)
 	delete(v.used, name)
 	return nil

@@ -41,3 +41,15 @@ func TestWithoutMemoryWhatIsNewIsRefusedAndTheRestGoesOn(t *testing.T) {
 	must(t, p.conn.Close())
 	r.Until("only what is stored is counted", func() bool { return memory.Total() == memory.Used(budget.Stored) })
 }
+
+func TestATransientExchangeIsCountedUntilItIsDeleted(t *testing.T) {
+	r := start(t)
+	p, memory := r.connect(), r.server.Memory()
+	before := memory.Used(budget.Stored)
+	must(t, p.ExchangeDeclare("x", "topic", false, false, false, false, nil))
+	during := memory.Used(budget.Stored)
+	must(t, p.ExchangeDelete("x", false, false))
+	if after := memory.Used(budget.Stored); during != before+definitionBytes || after != before {
+		t.Errorf("%d bytes were counted, then %d, then %d", before, during, after)
+	}
+}

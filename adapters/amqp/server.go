@@ -56,7 +56,7 @@ func New(o Options) *Server {
 	room := int64(max(largeBytes, o.MaxMessageBytes+maxFrameBytes))
 	s := &Server{options: o}
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "AMQP", SpareSockets: spareSockets, ConnBytes: connBytes, SharedIDs: true, Open: s.newConn})
-	s.arriving, s.spare = s.Memory().NewPool(budget.Input, room), s.Memory().NewPool(budget.Input, room)
+	s.arriving, s.spare = s.Memory().NewGrowingPool(budget.Input, room), s.Memory().NewPool(budget.Input, room)
 	return s
 }
 

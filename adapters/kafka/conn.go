@@ -58,9 +58,10 @@ type conn struct {
 	// requestHolds is the budget that the last request has part of, if any.
 	requestHolds atomic.Pointer[pool]
 
-	stream  net.Conn
-	frame   frame
-	reading transfer
+	stream net.Conn
+	frame  frame
+	// readHolds is the budget that the present read has part of, if any.
+	readHolds *pool
 	// between says that the reader waits for a request to begin.
 	between bool
 	who     access.Credentials
@@ -141,7 +142,7 @@ func (c *conn) readBy(deadline time.Time) {
 
 // awaitRequest has no deadline after the login. TCP's keepalive finds a dead peer.
 func (c *conn) awaitRequest() error {
-	c.between, c.reading = true, transfer{}
+	c.between = true
 	defer func() { c.between = false }()
 	if c.handle == nil {
 		c.readBy(c.socket.Since.Add(loginWait))

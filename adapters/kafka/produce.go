@@ -187,9 +187,9 @@ func (c *conn) readBatch(name string, partition int32, acks int16, refused error
 		return outcome{err: refused}
 	}
 	data := held.borrow(size)
-	c.reading.holds = c.server.incoming.ifCounted(size)
+	c.readHolds = c.server.incoming.ifCounted(size)
 	f.read(data)
-	c.reading.holds = nil
+	c.readHolds = nil
 	if f.err != nil {
 		return outcome{err: f.err}
 	}

@@ -78,7 +78,7 @@ func (s *Server) tenantOf(n *namespace.Namespace) (*tenant, error) {
 		return nil, err
 	}
 	t := namespace.Attach(n, &tenant{
-		groups: group.New(), producers: known,
+		groups: group.New(s.Memory()), producers: known,
 		refused: s.LossCounter(n, "producers", loss.Refused, loss.Invalid), hidden: s.LossCounter(n, "consumers", loss.Lost, loss.Denied),
 	})
 	replay.In(n).CountMembers(t.countMembers)

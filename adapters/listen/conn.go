@@ -26,8 +26,6 @@ type Conn struct {
 	bytes    atomic.Int64
 	transfer transfer
 	admitted atomic.Bool
-	// loginRead is when the present read began, counted from Since, if it is not admitted. Otherwise it is 0.
-	loginRead atomic.Int64
 
 	// Guarded by Server.mu. The handle is set once, by Admit.
 	identity Identity

@@ -7,8 +7,10 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice-mq/sluice/router/budget"
 )
@@ -44,6 +46,29 @@ func TestSilentSocketsGiveWayToALogin(t *testing.T) {
 	must(t, err)
 	if answer, err := readGreeting(last); answer != "x" || len(memory.Refusals()) != 1 || memory.Total() > memory.Ceiling(budget.Logins) {
 		t.Errorf("it got %q (%v), with %d bytes counted and the refusals %+v", answer, err, memory.Total(), memory.Refusals())
+	}
+}
+
+func TestASlowLoginKeepsItsPlaceWhileOthersWait(t *testing.T) {
+	t.Parallel()
+	memory := budget.New(1 << 10) // so that there is one login at a time
+	s := NewServer(Options{Ports: new(Ports), MaxConnections: 10, Memory: memory, Logger: slog.New(slog.DiscardHandler)}, Protocol{
+		Name: "echo", Open: func(c *Conn) Handler { return echo{c} },
+	})
+	defer s.Close()
+	must(t, s.Set(at("tcp://127.0.0.1:0")...))
+	var conns [2]net.Conn
+	for i := range conns {
+		c, err := net.Dial("tcp", strings.TrimPrefix(s.Stats().Listeners[0], "tcp://"))
+		must(t, err)
+		defer c.Close()
+		_, err = io.WriteString(c, "x")
+		must(t, err)
+		conns[i] = c
+	}
+	must(t, conns[0].SetReadDeadline(time.Now().Add(muteWait+time.Second)))
+	if _, err := io.ReadAll(conns[0]); !os.IsTimeout(err) {
+		t.Errorf("it was ended (%v), with the refusals %+v", err, memory.Refusals())
 	}
 }
 

@@ -101,7 +101,7 @@ func NewServer(o Options, p Protocol) *Server {
 		conns: map[*Conn]struct{}{}, clients: map[*Conn]struct{}{}, namespaces: map[*namespace.Namespace]*NamespaceStats{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.logins = o.Memory.NewPool(budget.Logins, o.Memory.Ceiling(budget.Logins)/3*2) // the rest is for other protocols
+	s.logins = o.Memory.NewPool(budget.Logins, o.Memory.Ceiling(budget.Logins)/8*7) // the rest is for other protocols
 	s.sweeper = worker.New(worker.Options{}, s.sweep)
 	s.sweeper.Start()
 	s.Group = NewGroup(o.Ports, p.Name, o.Logger, func(port *Port) {

@@ -1,6 +1,7 @@
 package listen
 
 import (
+	"math"
 	"syscall"
 	"time"
 
@@ -40,12 +41,31 @@ func (c *Conn) unreadBytes() (n int) {
 	return n
 }
 
+// tcpInfo takes a socket that cannot be asked for one that has long been idle.
+func (c *Conn) tcpInfo() *unix.TCPInfo {
+	var info *unix.TCPInfo
+	var err error
+	c.control(func(fd int) { info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO) })
+	if info == nil || err != nil {
+		return &unix.TCPInfo{Bytes_received: 1, Last_data_recv: math.MaxUint32, Last_data_sent: math.MaxUint32}
+	}
+	return info
+}
+
+// SinceReceived is how long ago the last bytes came from the network.
+func (c *Conn) SinceReceived() time.Duration {
+	return time.Duration(c.tcpInfo().Last_data_recv) * time.Millisecond
+}
+
+// SinceSent is how long ago the last bytes went out to the network.
+func (c *Conn) SinceSent() time.Duration {
+	return time.Duration(c.tcpInfo().Last_data_sent) * time.Millisecond
+}
+
 // muteFor is the age of a connection that has never sent a byte, with its time in the backlog, or else 0.
-func (c *Conn) muteFor() (age time.Duration) {
-	c.control(func(fd int) {
-		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.Bytes_received == 0 {
-			age = time.Duration(info.Last_data_recv) * time.Millisecond
-		}
-	})
-	return age
+func (c *Conn) muteFor() time.Duration {
+	if info := c.tcpInfo(); info.Bytes_received == 0 {
+		return time.Duration(info.Last_data_recv) * time.Millisecond
+	}
+	return 0
 }

@@ -14,9 +14,13 @@ import (
 )
 
 const (
-	// While others wait for its memory, a client has stallWait to send each strideBytes of a packet, and loginWait for each step of its login.
-	stallWait, strideBytes = 2 * time.Second, 16 << 10
-	loginWait              = 3 * time.Second
+	// StallWait is how long a transfer may stand still while others wait for its memory.
+	StallWait = 2 * time.Second
+	// Nor may a packet then trickle in for ever: each strideBytes has strideWait, which 2,400 baud meets.
+	strideWait, strideBytes = 90 * time.Second, 16 << 10
+	// muteWait is how long a new connection may send nothing at all while others wait to log in. One that
+	// has begun has its protocol's timeout, since a small device takes seconds to verify a certificate.
+	muteWait = 3 * time.Second
 	// sweepEvery is also how long a client that was refused has to read why.
 	sweepEvery = 100 * time.Millisecond
 )
@@ -26,9 +30,9 @@ var ErrStalled = fmt.Errorf("%w to wait for a client that stalls in a packet or 
 
 // A transfer is the progress of a packet for which memory is held.
 type transfer struct {
-	// pool is set during a read, which must end by due, counted from the Conn's Since.
-	pool atomic.Pointer[budget.Pool]
-	due  atomic.Int64
+	// pool is set during a read, which has begun and must end by due, both counted from the Conn's Since.
+	pool       atomic.Pointer[budget.Pool]
+	began, due atomic.Int64
 
 	// The reader's.
 	moved  int
@@ -44,7 +48,8 @@ func (c *Conn) NotePacket() { c.transfer.restart() }
 // stalls and others wait for the Pool, its Handler is ended with ErrStalled.
 func (c *Conn) ReadHolding(p *budget.Pool, stream io.Reader, b []byte) (int, error) {
 	t, began := &c.transfer, time.Since(c.Since)
-	t.due.Store(int64(began + stallWait - t.waited))
+	t.began.Store(int64(began))
+	t.due.Store(int64(began + strideWait - t.waited))
 	t.pool.Store(p)
 	n, err := stream.Read(b)
 	t.pool.Store(nil)
@@ -53,16 +58,6 @@ func (c *Conn) ReadHolding(p *budget.Pool, stream io.Reader, b []byte) (int, err
 		t.restart()
 	}
 	return n, err
-}
-
-// Read notes when a login waits for the client. One that waits for the gateway, as in a crowd of handshakes, is no stall.
-func (c *Conn) Read(b []byte) (int, error) {
-	if c.admitted.Load() {
-		return c.Conn.Read(b)
-	}
-	c.loginRead.Store(int64(max(time.Since(c.Since), 1)))
-	defer c.loginRead.Store(0)
-	return c.Conn.Read(b)
 }
 
 // sweep is the step of the sweeper, and lasts for as long as anyone waits for memory.
@@ -79,22 +74,29 @@ func (s *Server) sweep(ctx context.Context, _ bool) error {
 }
 
 func (c *Conn) endIfStalled() {
-	s, age, pool := c.server, time.Since(c.Since), c.transfer.pool.Load()
+	s, pool := c.server, c.transfer.pool.Load()
 	s.mu.Lock()
 	refusedAt := c.refusedAt
 	s.mu.Unlock()
-	// With bytes unread, it is the gateway that is slow.
-	switch loginRead := time.Duration(c.loginRead.Load()); {
+	switch {
 	case !refusedAt.IsZero():
 		if s.logins.Wanted() && time.Since(refusedAt) > sweepEvery {
 			_ = c.Close()
 		}
-	case loginRead > 0 && s.logins.Wanted() && max(age-loginRead, c.muteFor()) > loginWait && c.unreadBytes() == 0:
+	case !c.admitted.Load() && s.logins.Wanted() && c.muteFor() > muteWait:
 		_ = s.options.Memory.Refuse("stalled login")
 		c.handler.End(ErrStalled)
 		_ = c.Close()
-	case pool != nil && pool.Wanted() && age > time.Duration(c.transfer.due.Load()) && c.unreadBytes() == 0:
+	case pool != nil && pool.Wanted() && c.packetStalls():
 		_ = s.options.Memory.Refuse("stalled packet")
 		c.handler.End(ErrStalled)
 	}
+}
+
+// packetStalls asks the socket, since a read through TLS returns nothing until a whole record is in.
+func (c *Conn) packetStalls() bool {
+	t, age := &c.transfer, time.Since(c.Since)
+	stands := age-time.Duration(t.began.Load()) > StallWait && c.SinceReceived() > StallWait
+	trickles := age > time.Duration(t.due.Load())
+	return (stands || trickles) && c.unreadBytes() == 0 // with bytes unread, it is the gateway that is slow
 }

@@ -2,11 +2,14 @@ package mqtt
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/budget"
 )
 
@@ -125,7 +128,7 @@ func TestSendersThatStallGiveWayToOneThatDoesNot(t *testing.T) {
 			r.occupy(budget.Buffers, 30)
 			r.occupy(budget.Input, 30)
 			before := r.server.Memory().Total()
-			packet := encode(v5, packets.Publish, packets.Packet{FixedHeader: packets.FixedHeader{Qos: 1}, PacketID: 1, TopicName: "a", Payload: []byte(payload)})
+			packet := publishOf(size)
 			stalled.raw(packet[:len(packet)-1])
 			r.Until("it holds memory", func() bool { return r.server.Memory().Total()-before >= int64(size) })
 			healthy.publish("a", payload, 1)
@@ -133,4 +136,66 @@ func TestSendersThatStallGiveWayToOneThatDoesNot(t *testing.T) {
 			r.AwaitLosses("mqtt publishers refused no_memory 1")
 		})
 	}
+}
+
+// publishOf is at QoS 1, with the id 1.
+func publishOf(payloadBytes int) []byte {
+	return encode(v5, packets.Publish, packets.Packet{FixedHeader: packets.FixedHeader{Qos: 1}, PacketID: 1, TopicName: "a", Payload: make([]byte, payloadBytes)})
+}
+
+func TestASlowSenderHoldsLittleAndGoesOnWhileOthersWait(t *testing.T) {
+	t.Parallel()
+	r := start(t)
+	slow, other, packet := r.connect(v5, "slow"), r.connect(v5, "other"), publishOf(3000)
+	r.occupy(budget.Buffers, 30)
+	memory := r.server.Memory()
+	must(t, r.server.mediumPackets.Take(t.Context(), 1, budget.Taker{})) // an unused Pool would lend a medium buffer
+	before := memory.Used(budget.Buffers)
+	slow.raw(packet[:100])
+	r.Until("it waits", r.server.mediumPackets.Wanted)
+	r.server.mediumPackets.Give(1)
+	want(t, "the bytes that it holds", memory.Used(budget.Buffers)-before+1, 4<<10)
+	other.raw(packet)
+	r.Until("the other waits", r.server.mediumPackets.Wanted)
+	for part := range slices.Chunk(packet[100:], 100) {
+		time.Sleep(listen.StallWait / 20)
+		slow.raw(part)
+	}
+	slow.expectAck(packets.Puback, 1)
+	other.expectAck(packets.Puback, 1)
+}
+
+func TestABurstWaitsForAsLongAsTheBudgetHasRoom(t *testing.T) {
+	r := start(t)
+	const senders = 90
+	memory := r.server.Memory()
+	memory.Resize(8 << 20)
+	memory.Charge(budget.Input, memory.Ceiling(budget.Input))
+	must(t, r.server.largePackets.Take(t.Context(), 1, budget.Taker{}))
+	var peers []*peer
+	for i := range senders {
+		p := r.connect(v5, fmt.Sprint(i))
+		p.raw(publishOf(32 << 10))
+		peers = append(peers, p)
+	}
+	r.Until("all wait, or one is refused", func() bool { return memory.Used(budget.Waiting) == senders*32<<10 || len(memory.Refusals()) > 0 })
+	r.server.largePackets.Give(1)
+	for _, p := range peers {
+		p.expectAck(packets.Puback, 1)
+	}
+}
+
+func TestOnlyTheFiltersOfPersistentSessionsCountAsStored(t *testing.T) {
+	r := start(t)
+	memory, kept := r.server.Memory(), r.connect(v5, "kept", persistent)
+	empty := memory.Used(budget.Stored)
+	clean := r.connect(v5, "clean").subscribe("a/b/c", 1)
+	want(t, "what is stored", memory.Used(budget.Stored), empty)
+	kept.subscribe("a/b/c", 1)
+	r.connect(v5, "p").publish("a/b/c", "for both", 1)
+	clean.receive("for both")
+	kept.receive("for both")
+	clean.unsubscribe("a/b/c")
+	kept.unsubscribe("a/b/c")
+	r.Until("the levels that both had are given back", func() bool { return memory.Used(budget.Stored) == empty })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math/bits"
 	"os"
 	"runtime"
 	"sync"
@@ -18,10 +19,11 @@ import (
 )
 
 const (
-	// A connection owns a small buffer, borrows a medium one while it is busy, and
-	// allocates for a packet that fits neither.
+	// A connection owns a small buffer, and borrows a medium one while it is busy and there are some to spare.
+	// Any other packet gets a fitted buffer, which holds nothing else and so is never kept during a wait for another.
 	smallBufferBytes  = 512
-	mediumBufferBytes = 16 << 10
+	mediumBufferBits  = 14
+	mediumBufferBytes = 1 << mediumBufferBits
 
 	// A large packet holds memory that others may be waiting for, so it must
 	// arrive at no less than about this rate.
@@ -29,38 +31,49 @@ const (
 	largePacketRate  = 8 << 10 // bytes a second
 )
 
-var mediumBuffers = sync.Pool{New: func() any { return new([mediumBufferBytes]byte) }}
+// reusedBuffers has those of up to mediumBufferBytes, by their power of two.
+var reusedBuffers [mediumBufferBits + 1]sync.Pool
+
+// bufferBytes is the memory of a buffer with room for size bytes.
+func bufferBytes(size int) int {
+	if size > mediumBufferBytes {
+		return size
+	}
+	return 1 << bufferBits(size)
+}
+
+func bufferBits(size int) int { return bits.Len(uint(size - 1)) }
 
 // input is what has been read and not handled.
 type input struct {
 	// unread is within buf, which is one of the three kinds.
 	buf, unread []byte
 	small       []byte
-	medium      *[mediumBufferBytes]byte
-	// pool is what a medium or a large buf is taken from, and began is since when a large one was.
-	pool  *budget.Pool
-	began time.Time
+	// reused is what buf is part of, if that is one of reusedBuffers.
+	reused *[]byte
+	// pool is what a medium or a fitted buf is taken from, and began is since when a fitted one was.
+	pool   *budget.Pool
+	began  time.Time
+	fitted bool
 	// busy says that the last read filled the buffer.
 	busy bool
 }
 
 func (in *input) isLarge() bool { return len(in.buf) > mediumBufferBytes }
 
-// move puts the unread bytes at the start of a buffer with room for size bytes. If that is
-// larger than the one it has, the caller has taken its memory from the Pool.
+// move puts the unread bytes at the start of another buffer, of that size. Unless
+// it is the small one, the caller has taken its memory from the Pool.
 func (in *input) move(size int, pool *budget.Pool) {
-	if len(in.buf) == mediumBufferBytes && size == mediumBufferBytes {
-		in.unread = in.buf[:copy(in.buf, in.unread)]
-		return
-	}
 	var buf []byte
-	var medium *[mediumBufferBytes]byte
+	var reused *[]byte
 	switch {
 	case size > mediumBufferBytes:
 		buf = make([]byte, size)
-	case size == mediumBufferBytes:
-		medium = mediumBuffers.Get().(*[mediumBufferBytes]byte)
-		buf = medium[:]
+	case size > smallBufferBytes:
+		if reused, _ = reusedBuffers[bufferBits(size)].Get().(*[]byte); reused == nil {
+			reused = new(make([]byte, bufferBytes(size)))
+		}
+		buf = (*reused)[:size]
 	default:
 		if in.small == nil {
 			in.small = make([]byte, smallBufferBytes)
@@ -69,7 +82,7 @@ func (in *input) move(size int, pool *budget.Pool) {
 	}
 	unread := buf[:copy(buf, in.unread)]
 	in.release()
-	in.buf, in.unread, in.medium, in.pool = buf, unread, medium, pool
+	in.buf, in.unread, in.reused, in.pool = buf, unread, reused, pool
 }
 
 // due is when more of a large packet must be in.
@@ -79,10 +92,10 @@ func (in *input) due() time.Time {
 
 func (in *input) release() {
 	if in.pool != nil {
-		in.pool.Give(int64(len(in.buf)))
+		in.pool.Give(int64(cap(in.buf)))
 	}
-	if in.medium != nil {
-		mediumBuffers.Put(in.medium)
+	if in.reused != nil {
+		reusedBuffers[bufferBits(cap(in.buf))].Put(in.reused)
 	}
 	*in = input{small: in.small}
 }
@@ -90,7 +103,7 @@ func (in *input) release() {
 // readPacket returns the next packet. Its body is valid until the next call.
 func (c *conn) readPacket() (h packets.FixedHeader, body []byte, err error) {
 	in := &c.in
-	if in.isLarge() {
+	if in.fitted {
 		in.release()
 	}
 	c.socket.NotePacket()
@@ -185,8 +198,10 @@ func (c *conn) makeRoom(size int) error {
 	// A length alone earns a large packet no more than a medium buffer, and a busy reader does better with one.
 	wantsMedium := size > smallBufferBytes && len(in.unread) < mediumBufferBytes || in.busy && len(in.unread) > 0 && size <= mediumBufferBytes
 	switch {
-	case in.isLarge():
-	case wantsMedium && (in.medium != nil || mediums.TrySpare(mediumBufferBytes)):
+	case in.fitted:
+	case wantsMedium && len(in.buf) == mediumBufferBytes:
+		in.unread = in.buf[:copy(in.buf, in.unread)]
+	case wantsMedium && mediums.TrySpare(mediumBufferBytes):
 		in.move(mediumBufferBytes, mediums)
 	case size > smallBufferBytes:
 		return c.reserve(size)
@@ -206,9 +221,9 @@ func (c *conn) reserve(size int) error {
 		pool = c.server.largeConnects
 	}
 	if size <= mediumBufferBytes {
-		size, pool = mediumBufferBytes, c.server.mediumPackets
+		pool = c.server.mediumPackets
 	}
-	switch err := c.socket.Take(ctx, pool, int64(size)); {
+	switch err := c.socket.Take(ctx, pool, int64(bufferBytes(size))); {
 	case errors.Is(err, budget.ErrNoMemory):
 		c.countUnread()
 		return err
@@ -216,7 +231,7 @@ func (c *conn) reserve(size int) error {
 		return refusal(codeBusy, "too many large packets are arriving at once")
 	}
 	c.in.move(size, pool)
-	c.in.began = time.Now()
+	c.in.fitted, c.in.began = true, time.Now()
 	return nil
 }
 

@@ -32,7 +32,7 @@ const (
 	spareSockets = 64
 	// connBytes is about what an idle connection takes, with its stack.
 	connBytes = 9 << 10
-	// largePacketBytes caps the large packets that are arriving at one time, and
+	// largePacketBytes caps the large packets that are arriving at one time, unless memory is plentiful, and
 	// largeConnectBytes those of clients that have yet to log in.
 	largePacketBytes  = 4 << 20
 	largeConnectBytes = 1 << 20
@@ -99,7 +99,7 @@ func New(o Options) *Server {
 	s.Server = listen.NewServer(o.Options, listen.Protocol{Name: "MQTT", SpareSockets: spareSockets, ConnBytes: connBytes, Open: s.newConn})
 	memory := s.Memory()
 	s.mediumPackets, s.decoding = memory.NewPool(budget.Buffers, math.MaxInt64), memory.NewPool(budget.Input, largePacketBytes)
-	s.largePackets = memory.NewPool(budget.Input, int64(max(largePacketBytes, o.MaxPacketBytes)))
+	s.largePackets = memory.NewGrowingPool(budget.Input, int64(max(largePacketBytes, o.MaxPacketBytes)))
 	s.largeConnects = memory.NewPool(budget.Input, largeConnectBytes)
 	s.pending.Memory = memory
 	s.reporter = worker.New(worker.Options{Every: o.SystemInterval}, s.publishFigures)

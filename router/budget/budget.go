@@ -36,17 +36,19 @@ const (
 	kinds
 )
 
-// shares are percentages of the Budget. A Kind can always have its floor, so that none
-// shuts out another, and up to its ceiling while the Budget is not spent.
-var shares = [kinds]struct{ floor, ceiling int64 }{
-	Clients:  {floor: 8},
-	Routes:   {12, 12},
-	Logins:   {5, 45},
-	Buffers:  {8, 25},
-	Input:    {8, 25},
-	Waiting:  {4, 25},
-	Output:   {6, 25},
-	Messages: {6, 25},
+// shares are percentages of the Budget. A Kind can always have its floor, so that none shuts
+// out another, and up to its ceiling while that leaves so much of the Budget free.
+var shares = [kinds]struct{ floor, ceiling, leaves int64 }{
+	Clients: {floor: 8},
+	Routes:  {12, 12, 0},
+	// A crowd of logins leaves room for the traffic of those who are connected.
+	Logins:  {5, 80, 15},
+	Buffers: {8, 25, 0},
+	Input:   {8, 25, 0},
+	// One who cannot wait is disconnected, so waiting may take all that is free.
+	Waiting:  {4, 100, 0},
+	Output:   {6, 25, 0},
+	Messages: {6, 25, 0},
 }
 
 // overfilledShare is the most that is counted of what a start found stored. The rest
@@ -119,7 +121,7 @@ func (b *Budget) Reserve(k Kind, bytes int64) bool {
 func (b *Budget) Short(k Kind) bool { return !b.allows(k, b.Used(k)) }
 
 func (b *Budget) allows(k Kind, used int64) bool {
-	return used <= b.percent(shares[k].floor) || used <= b.Ceiling(k) && b.Total()+b.uncounted.Load() <= b.Size()
+	return used <= b.percent(shares[k].floor) || used <= b.Ceiling(k) && b.Total()+b.uncounted.Load() <= b.Size()-b.percent(shares[k].leaves)
 }
 
 // Roomy reports whether memory may be spent on what is only a saving.

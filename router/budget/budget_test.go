@@ -108,7 +108,7 @@ func TestAStalledCrowdHoldsUpNeitherOldNorNewClients(t *testing.T) {
 	})
 }
 
-func TestAFullLineRefusesTheNewestConnection(t *testing.T) {
+func TestOnlyASpentBudgetRefusesAWaitAndThenTheNewestConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := New(100 * unit)
 		p := b.NewPool(Input, unit)
@@ -116,7 +116,7 @@ func TestAFullLineRefusesTheNewestConnection(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		var results [3]error
 		for i, age := range []time.Duration{time.Minute, time.Second, time.Hour} {
-			go func() { results[i] = p.Take(ctx, unit, Taker{time.Now().Add(-age), 10 * unit}) }()
+			go func() { results[i] = p.Take(ctx, unit, Taker{time.Now().Add(-age), 45 * unit}) }()
 			synctest.Wait()
 		}
 		cancel()
@@ -131,4 +131,25 @@ func TestAFullLineRefusesTheNewestConnection(t *testing.T) {
 			t.Errorf("%d bytes are still counted", b.Total())
 		}
 	})
+}
+
+func TestAGrowingPoolGrowsOnlyWhileThereIsRoom(t *testing.T) {
+	b := New(100 * unit)
+	p := b.NewGrowingPool(Input, 2*unit)
+	if !p.Try(2*unit) || !p.Try(6*unit) || p.Try(1) {
+		t.Error("it does not end at four times its size")
+	}
+	p.Give(7 * unit)
+	b.Charge(Clients, 60*unit)
+	if !p.Try(unit) || p.Try(1) {
+		t.Error("without room, it does not end at its size")
+	}
+}
+
+func TestLoginsTakeWhatIsFreeButLeaveRoomForTraffic(t *testing.T) {
+	b := New(100 * unit)
+	b.Charge(Clients, 15*unit)
+	if !b.Reserve(Logins, 70*unit) || b.Reserve(Logins, 1) || !b.Reserve(Waiting, 15*unit) {
+		t.Errorf("logins took %d bytes", b.Used(Logins))
+	}
 }

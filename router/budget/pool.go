@@ -13,8 +13,9 @@ import (
 type Pool struct {
 	budget *Budget
 	kind   Kind
-	size   int64
-	wanted atomic.Bool
+	// It takes up to size bytes, or roomySize while the Budget is Roomy.
+	size, roomySize int64
+	wanted          atomic.Bool
 
 	mu      sync.Mutex // guards the rest; only the Budget's is taken under it
 	used    int64
@@ -37,7 +38,14 @@ type waiter struct {
 }
 
 // NewPool returns a Pool that takes at most size bytes of a Kind.
-func (b *Budget) NewPool(k Kind, size int64) *Pool { return &Pool{budget: b, kind: k, size: size} }
+func (b *Budget) NewPool(k Kind, size int64) *Pool {
+	return &Pool{budget: b, kind: k, size: size, roomySize: size}
+}
+
+// NewGrowingPool is NewPool for one that takes several times as much while the Budget is Roomy.
+func (b *Budget) NewGrowingPool(k Kind, size int64) *Pool {
+	return &Pool{budget: b, kind: k, size: size, roomySize: 4 * size}
+}
 
 // Wanted reports whether anyone waits.
 func (p *Pool) Wanted() bool { return p.wanted.Load() }
@@ -64,14 +72,15 @@ func (p *Pool) take(bytes int64) bool {
 	switch {
 	case p.used == 0:
 		p.budget.Charge(p.kind, bytes)
-	case p.used+bytes > p.size || !p.budget.Reserve(p.kind, bytes):
+	case p.used+bytes > p.roomySize, p.used+bytes > p.size && !p.budget.Roomy(), !p.budget.Reserve(p.kind, bytes):
 		return false
 	}
 	p.used += bytes
 	return true
 }
 
-// Take waits for bytes. If there is no memory even for waiting, the Taker that connected last gets ErrNoMemory.
+// Take waits for bytes. If the whole Budget is spent, so that there is none even for waiting,
+// the Taker that connected last gets ErrNoMemory.
 func (p *Pool) Take(ctx context.Context, bytes int64, t Taker) error {
 	err := p.wait(ctx, bytes, t)
 	if err == nil {

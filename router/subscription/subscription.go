@@ -122,6 +122,9 @@ func (s *Subscription) Options(filter string) Options {
 	return Options{Filter: filter, QoS: t.QoS, ID: t.ID, NoLocal: t.NoLocal, KeepRetain: t.KeepRetain}
 }
 
+// Transient implements [router.Transient].
+func (s *Subscription) Transient() bool { return !s.subscriber.sink.Persistent() }
+
 // StartedWith reports whether a filter is its first.
 func (s *Subscription) StartedWith(filter string) bool { return s.binding.Filter == filter }
 

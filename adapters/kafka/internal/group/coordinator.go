@@ -13,6 +13,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 const (
@@ -33,12 +35,18 @@ const (
 
 // A Coordinator holds the groups that have members. It is safe for concurrent use.
 type Coordinator struct {
+	memory *budget.Budget
+
 	mu     sync.Mutex
 	groups map[string]*group
+	// charged is what the Budget counts for the members.
+	charged int
 }
 
 // New returns a Coordinator with no groups.
-func New() *Coordinator { return &Coordinator{groups: map[string]*group{}} }
+func New(memory *budget.Budget) *Coordinator {
+	return &Coordinator{memory: memory, groups: map[string]*group{}}
+}
 
 var errForeignInstance = fmt.Errorf("%w: a member of another account has this group.instance.id; give each member its own", kerr.GroupAuthorizationFailed)
 
@@ -97,12 +105,20 @@ func (c *Coordinator) bytes() (n int) {
 	return n
 }
 
+// recount follows any change of the members. It needs mu.
+func (c *Coordinator) recount() {
+	bytes := c.bytes()
+	c.memory.Charge(budget.Clients, int64(bytes-c.charged))
+	c.charged = bytes
+}
+
 // advance moves a group on as far as it can, and sets its timer for the next deadline. It needs mu.
 func (c *Coordinator) advance(g *group) {
 	if c.groups[g.name] != g {
 		return
 	}
 	next := g.advance(time.Now())
+	c.recount()
 	if len(g.members) > 0 {
 		g.timer.Reset(time.Until(next))
 	} else {
@@ -168,6 +184,9 @@ func (c *Coordinator) addMember(who Client, in *kmsg.JoinGroupRequest, joined ch
 	}
 	if room := maxBytes - c.bytes(); bytes > room && (replaced == nil || bytes > room+replaced.bytes) {
 		return nil, nil, kerr.GroupMaxSizeReached
+	}
+	if replaced == nil && c.memory.Check(budget.Addition("group member"), int64(bytes)) != nil {
+		return nil, nil, kerr.CoordinatorNotAvailable // on which clients try again
 	}
 	if g == nil {
 		g = c.add(in.Group)
@@ -349,4 +368,5 @@ func (c *Coordinator) Close() {
 		g.timer.Stop()
 	}
 	clear(c.groups)
+	c.recount()
 }
