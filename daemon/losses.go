@@ -163,8 +163,8 @@ func (a *lossAccount) groupRemedy(where, configFile string) string {
 		}
 		if names := s.OvertakenGroups(); len(names) > 0 {
 			o := s.Options()
-			return fmt.Sprintf("; the group %q is behind (%d in all), and one that nobody uses goes with: sluice groups delete %s GROUP%s",
-				names[0], len(names), namespace.Qualified(o.Namespace, o.Name), configFlag(configFile))
+			return fmt.Sprintf("; the group %q is behind (%d in all), and if nobody uses it, run `sluice groups delete%s %s %s`",
+				names[0], len(names), configFlag(configFile), namespace.Qualified(o.Namespace, o.Name), session.IDArgument(names[0]))
 		}
 	}
 	return ""

@@ -37,6 +37,11 @@ func printAudit(p Process, result auditResult) {
 		printNotStored(p, n)
 	}
 	printUnvouched(p, r)
+	if r.Period != nil {
+		for _, pause := range r.Period.Pauses {
+			p.printf("note: %s, %s: no record of running; it was stopped, or could not write to Kafka\n", plain(pause.Gateway), timeRange(pause.From, pause.To))
+		}
+	}
 	for _, warning := range r.Warnings {
 		p.printf("warning: %s\n", plain(warning))
 	}

@@ -147,7 +147,7 @@ func TestTheProblemOfAForgottenGroupNamesItAndTheRemedy(t *testing.T) {
 	p.await("it to leave", func(s daemon.Status) bool { return s.Groups[0].Members == 0 })
 	p.sluice("pub", "brief", "1").expect(t, 0)
 	p.await("the loss", func(s daemon.Status) bool { return len(s.Losses) > 0 })
-	p.sluice("status").expect(t, 0, `the group "mes" is behind`, "sluice groups delete brief GROUP")
+	p.sluice("status").expect(t, 0, `the group "mes" is behind`, "`sluice groups delete --config ", " brief mes`")
 }
 
 func TestExplain(t *testing.T) {

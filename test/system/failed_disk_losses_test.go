@@ -17,7 +17,8 @@ func TestLossesOnAFailedDiskOutlastARestart(t *testing.T) {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
 			volume := newDisk(t, 64<<20)
-			daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait + "[streams.all]\nfilters = ['factory/#']\n"})
+			w := startWatched(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait})
+			daemon := w.Daemon
 			mend := volume.MountWritable
 			if fault == "read-only while running" {
 				must(t, volume.TurnReadOnly())
@@ -57,8 +58,15 @@ func TestLossesOnAFailedDiskOutlastARestart(t *testing.T) {
 			}
 			_, err = daemon.Run("losses", "ack", "--yes")
 			must(t, err)
-			_, err = daemon.Run("status", "--check")
-			must(t, err)
+			awaitStatus(t, daemon, "the ack", func(s sluice.Status) bool { return !s.HasProblem("losses ack") })
+
+			w.startCloud()
+			awaitStatus(t, daemon, "the link", func(s sluice.Status) bool { return len(s.Problems) == 0 })
+			out, err = daemon.Run("audit", "--strict")
+			wantExitCode(t, 1, err)
+			if !strings.Contains(out, "25 lost") || !strings.Contains(out, "the counts come from a copy") {
+				t.Errorf("the audit is:\n%s", out)
+			}
 		})
 	}
 }

@@ -245,6 +245,9 @@ func (a *audit) report() *Report {
 	r.Verdict = verdictOf(r.Total, r.Missing, len(r.Unvouched) > 0)
 	if a.hasPeriod() {
 		r.Period = a.period(r.Unvouched)
+		for _, g := range r.Gateways {
+			r.Period.Pauses = append(r.Period.Pauses, a.pauses(g.ID, a.gateways[g.ID])...)
+		}
 	}
 	sorted.InPlace(r.Accounts, func(a, b Account) int {
 		return cmp.Or(cmp.Compare(a.Gateway, b.Gateway), cmp.Compare(a.Uplink, b.Uplink),

@@ -12,10 +12,11 @@ import (
 // A Period is an audit's outcome by Stream and day.
 type Period struct {
 	// Since is in the period, and Until is not. Either may be absent.
-	Since time.Time `json:"since,omitzero"`
-	Until time.Time `json:"until,omitzero"`
-	Zone  string    `json:"zone"`
-	Days  []*Day    `json:"days"`
+	Since  time.Time `json:"since,omitzero"`
+	Until  time.Time `json:"until,omitzero"`
+	Zone   string    `json:"zone"`
+	Days   []*Day    `json:"days"`
+	Pauses []Pause   `json:"pauses,omitempty"`
 }
 
 // A Day is what came for one Stream on one day.

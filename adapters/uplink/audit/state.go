@@ -35,6 +35,8 @@ type gateway struct {
 	starts      map[string]time.Time
 	lastRun     string
 	lastAccount time.Time
+	// runs spans each of those from its start to its last report.
+	runs map[string]interval
 	// audited says that one of its Streams is, and busy that its last report left records to be sent.
 	audited, busy bool
 }
@@ -43,7 +45,7 @@ func (a *audit) gateway(id string) *gateway {
 	if a.gateways[id] == nil {
 		a.gateways[id] = &gateway{
 			renamed: map[string]string{}, latest: map[string]state.Entry{}, turns: map[string]int{},
-			folders: map[string]*folder{}, losses: map[lossName]*lossAudit{}, starts: map[string]time.Time{},
+			folders: map[string]*folder{}, losses: map[lossName]*lossAudit{}, starts: map[string]time.Time{}, runs: map[string]interval{},
 		}
 	}
 	return a.gateways[id]

@@ -96,6 +96,9 @@ func (g *gateway) noteReport(c stateRecord) {
 		}
 		g.starts[c.Run], g.lastAccount = started, at
 		f.note(started)
+		if !at.IsZero() {
+			g.runs[c.Run] = g.runs[c.Run].with(started).with(at)
+		}
 	}
 	f.note(at)
 	if c.Bounds != nil || c.Account != nil {
