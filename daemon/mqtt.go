@@ -56,6 +56,10 @@ func (l *mqttListener) report(s *Status) {
 		Stats: l.reportWithNote(s, ""), Dropped: sessions.Dropped, Subscriptions: sessions.Subscriptions,
 		OfflineSessions: sessions.Away, Waiting: sessions.Waiting, SessionBytes: sessions.Bytes,
 	}
+	if waiting := l.server.AwaitingAcks(); waiting > 0 {
+		s.addProblemAt(urgent, "acks are withheld from %s until there is room; such a client may hold back its later messages, alarms included. "+
+			`If a Stream is full and live messages matter more than its history, give it when_full = "drop_oldest"`, some(waiting, "MQTT 3 client"))
+	}
 	l.d.reportSessions(s)
 }
 

@@ -12,6 +12,7 @@ package mqtt
 import (
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/adapters/internal/resend"
@@ -77,6 +78,8 @@ type Server struct {
 	mediumPackets, largePackets, largeConnects, decoding *budget.Pool
 	pending                                              subscription.Budget
 	waiting                                              syncWaiters
+	// withheldFrom counts the connections that poll for room.
+	withheldFrom atomic.Int32
 }
 
 // A tenant is a Namespace's share of the Server. Client ids, groups and $SYS are its own.

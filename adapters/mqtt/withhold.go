@@ -39,9 +39,13 @@ func (c *conn) withhold(tries uint8) {
 	w.tries = max(w.tries, tries)
 	if !w.polling {
 		w.polling = true
+		c.server.withheldFrom.Add(1)
 		c.pollForRoom(time.Now(), time.Now())
 	}
 }
+
+// AwaitingAcks counts the MQTT 3 clients whose acks are withheld.
+func (s *Server) AwaitingAcks() int { return int(s.withheldFrom.Load()) }
 
 // withholdForDisk is withhold for a reply whose write has failed. The caller holds mu.
 func (c *conn) withholdForDisk(tries uint8) {
@@ -71,7 +75,9 @@ func (c *conn) pollForRoom(refused, heard time.Time) {
 			c.endLocked(errResend)
 		default:
 			c.pollForRoom(refused, heard)
+			return
 		}
+		c.server.withheldFrom.Add(-1)
 	})
 }
 
