@@ -169,7 +169,7 @@ func (h *hardware) startLEDs(leds []config.LED) {
 	// Apart from the LEDs, which must go on blinking if this is stuck.
 	h.run(func(ctx context.Context) {
 		for going := true; going; going = worker.Sleep(ctx, conditionEvery) {
-			if h.d.awaitCommitter(ctx) == nil {
+			if h.d.awaitCommitter(ctx, new(h.d.storage.Store.Turns())) == nil {
 				s := h.d.Status()
 				now := hw.Condition{Offline: len(linksDown(s)) > 0, NearlyFull: len(s.problems[urgent]) > 0, Fault: fault(s) != ""}
 				last.Store(&reading{now, time.Now()})

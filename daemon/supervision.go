@@ -83,9 +83,10 @@ func (d *Daemon) feed(ctx context.Context, watchdog string, timeout time.Duratio
 			d.log.Error("the watchdog is not being fed", "event", "watchdog", "watchdog", watchdog, "timeout", timeout.String(), "cause", cause)
 		}
 	}
+	turns := d.storage.Store.Turns()
 	for ctx.Err() == nil {
 		turn, done := context.WithTimeout(ctx, every)
-		err := d.awaitCommitter(turn)
+		err := d.awaitCommitter(turn, &turns)
 		if err == nil {
 			hung := time.AfterFunc(every, func() { reportUnfed(errors.New("the listeners are stuck")) })
 			err = d.checkListeners()
@@ -104,9 +105,11 @@ func (d *Daemon) feed(ctx context.Context, watchdog string, timeout time.Duratio
 	}
 }
 
-func (d *Daemon) awaitCommitter(ctx context.Context) error {
-	for from := d.storage.Store.Turns(); worker.Sleep(ctx, turnPoll); {
-		if d.storage.Store.Turns() != from {
+// awaitCommitter waits for a turn after the last that was seen, which on a slow disk may have come between two calls.
+func (d *Daemon) awaitCommitter(ctx context.Context, seen *uint64) error {
+	for worker.Sleep(ctx, turnPoll) {
+		if turns := d.storage.Store.Turns(); turns != *seen {
+			*seen = turns
 			return nil
 		}
 	}

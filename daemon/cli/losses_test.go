@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/test/rig/wait"
 )
 
 func (p *plant) restart() {
@@ -30,6 +32,12 @@ func TestALossIsAProblemAcrossRestartsUntilItIsAcknowledged(t *testing.T) {
 	p.sluice("losses", "ack").expect(t, 0, "nothing to acknowledge")
 	p.connect("", nil).send("jobs/1", false)
 	p.awaitProblem("queue jobs: 1 message lost because time ran out before delivery")
+	must(t, wait.Until("the ledger to have it", func() error {
+		if !strings.Contains(p.sluice("tail", "--stream", "sluice.ledger", "--no-follow").stdout, "events/loss") {
+			return errors.New("it has not")
+		}
+		return nil
+	}))
 
 	p.restart()
 	p.sluice("status").expect(t, 0, "queue jobs  lost     expired  1         1")

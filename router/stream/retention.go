@@ -46,6 +46,9 @@ func (s *Stream) reclaim(why wal.Shortage) bool {
 	if why == wal.QuotaFull && s.findRoom() {
 		return true
 	}
+	if why == wal.DiskFull && s.isOverfull() && s.giveUpSentPiece(true) {
+		return true
+	}
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
 	switch now := s.current(); {

@@ -64,6 +64,12 @@ func (s *Stream) findRoom() bool {
 	return r.unsent != nil && s.current().SharesDisk && (r.unsent.grant(s, math.MaxInt64) || r.unsent.trimLargest(s))
 }
 
+// isOverfull reports whether the Stream has yet to give back what it filled the disk with, before it had a size that fits.
+func (s *Stream) isOverfull() bool {
+	r := s.room.Load()
+	return r != nil && r.sent.floors[s].overfull && s.quota.Stored() > r.sent.floors[s].bytes
+}
+
 // grow raises what the Quota allows, up to a limit, and reports whether it could.
 func (s *Stream) grow(step, limit int64) bool {
 	allowed := s.quota.Allowed()

@@ -22,7 +22,7 @@ func missingCommand(t *testing.T, daemon *sluice.Daemon, flag string, words ...s
 	t.Helper()
 	status, err := daemon.Status()
 	must(t, err)
-	command := regexp.MustCompile("`sluice (resend [^`]*" + flag + ")`").FindStringSubmatch(strings.Join(status.Problems, "\n"))
+	command := regexp.MustCompile("`sluice (resend [^`]*" + flag + ") --config [^`]+`").FindStringSubmatch(strings.Join(status.Problems, "\n"))
 	if !status.HasProblem(words...) || command == nil {
 		t.Fatalf("want a problem with %q and a command; the problems are %q", words, status.Problems)
 	}
