@@ -81,6 +81,8 @@ func (ds *destinations) prepare(r *reload) (change, error) {
 	ds.altering = !ds.routes.same(routes) || slices.ContainsFunc(changes, func(c namespace.Change) bool { return c.Alters })
 	return change{abandon: abandon, commit: func() {
 		ds.commit(c, r.namespaces, changes, routes)
+		// The next edit is compared with these limits and shares of the disk. A failure is tried again in the background.
+		_ = ds.d.storage.State.Save()
 		if ds.altering {
 			d.warnOfDestinations()
 		}

@@ -56,7 +56,9 @@ func (k *retentionCheck) prepare(r *reload) (_ change, err error) {
 			d.log.Warn("an operator confirmed a config that deletes messages", "event", "operator", "key", r.Key, "namespace", r.Namespace, "name", r.Name, "messages", r.Messages)
 		}
 		d.noteRetention(r.config)
-		_ = d.storage.State.Save() // so that the next edit is compared with it; tried again in the background
+		if len(confirmed) > 0 { // otherwise the Destinations' own save is soon enough
+			_ = d.storage.State.Save() // so that a power cut does not ask for the confirmation again
+		}
 	}}, err
 }
 
