@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/test/rig/loopback"
 )
 
 // sendAllBut sends a request without its last bytes.
@@ -24,6 +25,7 @@ func wideProduce(topic string) *kmsg.ProduceRequest {
 }
 
 func TestAStalledClientGivesWayToThoseWhoWait(t *testing.T) {
+	loopback.NeedTCPInfo(t)
 	large := map[string]func() kmsg.Request{
 		"batch": func() kmsg.Request { return produceRequest("plant", 0, make([]byte, 1<<20)) },
 		"request": func() kmsg.Request {

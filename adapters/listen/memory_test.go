@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/test/rig/loopback"
 )
 
 // An echo answers the first byte that it is sent, and then waits for the client to leave. It is never admitted.
@@ -29,6 +30,7 @@ func (e echo) Serve() error {
 func (e echo) End(error) { _ = e.conn.Close() }
 
 func TestSilentSocketsGiveWayToALogin(t *testing.T) {
+	loopback.NeedTCPInfo(t)
 	memory := budget.New(1 << 20)
 	s := NewServer(Options{Ports: new(Ports), MaxConnections: 1000, Memory: memory, Logger: slog.New(slog.DiscardHandler)}, Protocol{
 		Name: "echo", Open: func(c *Conn) Handler { return echo{c} },

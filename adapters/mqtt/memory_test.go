@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/test/rig/loopback"
 )
 
 // occupy gives the gateway a Budget of 16 MiB, and takes a percentage of that under a Kind until the test frees it.
@@ -120,6 +121,7 @@ func TestWhileOutputIsShortASubscriberMissesNothing(t *testing.T) {
 }
 
 func TestSendersThatStallGiveWayToOneThatDoesNot(t *testing.T) {
+	loopback.NeedTCPInfo(t)
 	for _, size := range []int{mediumBufferBytes / 2, 4 * mediumBufferBytes} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			t.Parallel()

@@ -165,7 +165,7 @@ func TestRelease_BoardShowsTheLinkPublishesAnEdgeAndIsRestartedWhenWedged(t *tes
 	t.Log("with no link it starts, confined, and says what is missing")
 	b.expect(statusLine, "offline: cloud", "hardware problems: 1")
 	b.awaitText(b.Log, `there is no line \"NOT_FITTED\"`)
-	b.awaitText(b.Log, `limit="72 MiB"`)
+	b.awaitText(b.Log, `limit="96 MiB" source=cgroup`)
 	b.expect("cat /sys/class/leds/act/trigger", "[none]")
 	b.awaitLine(kernelLEDLine, "1")
 	b.awaitLine(linkLine, "0")
