@@ -202,7 +202,7 @@ func TestRelease_BoardShowsTheLinkPublishesAnEdgeAndIsRestartedWhenWedged(t *tes
 	defer cloud.Close()
 	b.awaitLine(linkLine, "1")
 	b.awaitLine(kernelLEDLine, "0")
-	must(t, b.Until("the status line to follow", statusLine+" | grep 'running; backlog 0'"))
+	must(t, b.Until("the status line to follow", statusLine+" | grep -v offline | grep 'NOT_FITTED.*; backlog 0'"))
 	cloud.Close()
 	b.publish("1", "factory/a", "to be kept")
 	b.awaitLine(linkLine, "0")
