@@ -211,6 +211,7 @@ func (s *Store) Close() error {
 	s.mu.Unlock()
 	var err error
 	if running {
+		s.volume.UseReserve()
 		err = s.Flush()
 		close(s.stop)
 		s.workers.Wait()

@@ -5,6 +5,7 @@ package system
 import (
 	"errors"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -171,5 +172,21 @@ func checkLiveTraffic(t *testing.T, daemon *sluice.Daemon) {
 	case <-arrived:
 	case <-time.After(wait.Timeout):
 		t.Fatal("a live message did not arrive")
+	}
+}
+
+func TestAStopJustAfterTheDiskHasFilledIsClean(t *testing.T) {
+	t.Parallel()
+	volume, fleet := newDisk(t, 64<<20), load.NewFleet("factory", 1)
+	daemon := newDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: "[queues.jobs]\nfilters = ['factory/#']\nmax_age = '1ms'"})
+	// In the second run the loss is no new problem, so the stop is the first to write the control Shard.
+	for run := 1; run <= 2; run++ {
+		must(t, daemon.Start())
+		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 1}))
+		awaitStatus(t, daemon, "the loss", func(s sluice.Status) bool { return s.HasProblem("queue jobs: " + strconv.Itoa(run) + " message") })
+		if run == 2 {
+			must(t, errors.Join(volume.Fill(0), volume.Fill(0), volume.Fill(0))) // a sync gives back a few blocks
+		}
+		must(t, daemon.Stop())
 	}
 }
