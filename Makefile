@@ -71,9 +71,11 @@ bench:
 demo:
 	@$(AS_RELEASED) $(GO) run ./test/demo $(ARGS)
 
-linter_home := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)
-linter      := $(linter_home)/bin/golangci-lint
-run_linter  := $(AS_RELEASED) GOGC=400 GOMEMLIMIT=3GiB $(linter) run --allow-serial-runners
+linter_home  := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT_VERSION)
+linter       := $(linter_home)/bin/golangci-lint
+# Its cache has the paths of the checkout that filled it, and gives false findings in any other.
+linter_cache := $(linter_home)/cache$(CURDIR)
+run_linter   := $(AS_RELEASED) GOLANGCI_LINT_CACHE='$(linter_cache)' GOGC=400 GOMEMLIMIT=3GiB $(linter) run --allow-serial-runners
 
 # The second run is for the files that only the core build has. What it leaves unused, the full build uses.
 lint: $(linter)
