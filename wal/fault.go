@@ -42,6 +42,16 @@ func (s *Store) RetryTrims() {
 	s.volume.NoteOutcome("old records cannot be removed, so their space is not freed", first)
 }
 
+// diskFault is the Store's failure as a writer is told it, unless freeing space would end that.
+func (s *Store) diskFault() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure == nil || errors.Is(s.failure, syscall.ENOSPC) {
+		return nil
+	}
+	return writerError{s.failure}
+}
+
 // ForWriter gives an error of [Store.Err] as a writer may be told it.
 func ForWriter(err error) error {
 	if errors.Is(err, ErrFailed) {

@@ -50,3 +50,43 @@ func TestAWriterIsNotToldWhichFileFailed(t *testing.T) {
 		t.Errorf("the operator is told: %v", err)
 	}
 }
+
+func TestAPositionHoldsWhenTrimmedRecordsComeBack(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	l := r.Small("a")
+	r.Fill(l, 300)
+	r.Must(l.Trim(5)) // within a piece, which therefore stays
+	at := l.Position(5)
+	l = r.Reopen().Shard("a")
+	if first, resumed := l.Bounds().First, l.Resolve(at); first != 0 || resumed != 5 {
+		t.Errorf("the Log begins at %d, and a reader at %+v resumes at %d", first, at, resumed)
+	}
+}
+
+func TestCloseFinishesAFailedTrim(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	l := r.Small("a")
+	r.Fill(l, 300)
+	cut := l.Bounds().Cut
+	failEverySync(r)
+	_ = l.Trim(cut)
+	r.Disk.OnSync(nil)
+	if first := r.Reopen().Shard("a").Bounds().First; first != cut {
+		t.Errorf("the records from %d to %d are back", first, cut)
+	}
+}
+
+func TestNoRoomIsMadeOnAFailedDisk(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	full, reclaimed := r.Shard("full"), false
+	r.NewQuota(wal.QuotaOptions{MaxBytes: 1 << 20, Reclaim: func(wal.Shortage) bool { reclaimed = true; return false }}, full).Allow(1)
+	other := &wal.Write{Entries: []wal.Entry{{Log: r.Shard("other")}}}
+	failEverySync(r)
+	if wal.Await(r.Append(t.Context(), other)) == nil {
+		t.Fatal("stored without a sync")
+	}
+	_, err := r.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: full}}})
+	if reclaimed || !errors.Is(err, wal.ErrFailed) {
+		t.Errorf("reclaimed: %t; the writer is told: %v", reclaimed, err)
+	}
+}

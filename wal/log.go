@@ -26,6 +26,8 @@ type Log struct {
 	// trimming keeps a Trim from falling between two placements.
 	trimming   sync.Mutex
 	trimFailed atomic.Bool
+	// trimmedTo is where the last Trim ended, with the epoch that the Spans no longer show.
+	trimmedTo atomic.Pointer[Position]
 
 	// Guarded by Store.mu.
 	next      uint64
@@ -217,6 +219,9 @@ func (l *Log) Trim(before uint64) error {
 	defer l.account()
 	l.trimming.Lock()
 	defer l.trimming.Unlock()
+	if b := l.Bounds(); before > b.First {
+		l.trimmedTo.Store(new(l.Position(min(before, b.Next))))
+	}
 	err := l.at().shard.Trim(before)
 	l.trimFailed.Store(err != nil)
 	return err

@@ -38,6 +38,10 @@ func (l *Log) Position(offset uint64) Position {
 			return Position{s.Epoch, offset}
 		}
 	}
+	// Trimmed records may be back after a restart, and a reader with no epoch would get them again.
+	if p := l.trimmedTo.Load(); p != nil && p.Offset == offset {
+		return *p
+	}
 	return Position{Offset: offset}
 }
 

@@ -294,6 +294,10 @@ func reserve(w *Write, e *Entry) (time.Time, error) {
 		l.backedUp.clear()
 	}
 	if used > q.Allowed() {
+		// Records would be dropped for a Write that the disk then refuses.
+		if err := s.diskFault(); err != nil && h.durable {
+			return s.failing.mark(), err
+		}
 		if since, err := q.makeRoom(w.bytesUnder(q)); err != nil {
 			return since, err
 		}

@@ -216,6 +216,7 @@ func (s *Store) Close() error {
 		close(s.stop)
 		s.workers.Wait()
 		err = errors.Join(err, s.seal())
+		s.RetryTrims() // or what was given up, and counted as lost, would be back at the next start
 	}
 	return errors.Join(err, s.closeLogs())
 }

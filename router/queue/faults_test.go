@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -219,5 +220,23 @@ func TestPowerCutLeavesADeadLetterInOneQueue(t *testing.T) {
 		r := startIn(t, dir, o)
 		r.Until("just one has it", func() bool { return len(r.peek(r.jobs))+len(r.peek(r.dead)) == 1 })
 		r.Stop()
+	}
+}
+
+func TestWhatIsDroppedAsTheDiskFailsDoesNotComeBack(t *testing.T) {
+	r := start(t, queue.Options{MaxBytes: 4 << 20, DropOldest: true})
+	acked := 0
+	for ; r.jobs.Stats().Dropped == 0; acked += 10 {
+		r.put(bulky("a", acked, 10)...)
+	}
+	before := r.jobs.Stats().Dropped
+	r.Disk.OnSync(func(string) error { return errors.New("worn out") })
+	if r.try(bulky("b", 0, 100)...) == nil || r.jobs.Stats().Dropped == before {
+		t.Fatalf("it was to drop a piece and be refused: %+v", r.jobs.Stats())
+	}
+	r.Disk.OnSync(nil)
+	dropped := r.jobs.Stats().Dropped
+	if waiting := r.restart().jobs.Stats().Messages; dropped+waiting != uint64(acked) {
+		t.Errorf("of %d, %d were dropped and %d are waiting", acked, dropped, waiting)
 	}
 }

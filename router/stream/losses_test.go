@@ -1,13 +1,16 @@
 package stream_test
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func TestADropCountsOnlyWhatTheReaderWanted(t *testing.T) {
@@ -63,4 +66,23 @@ func TestDamageWithNoReaderIsCountedOnceAcrossRestarts(t *testing.T) {
 		g = g.Restart()
 	}
 	g.AwaitLosses("stream s lost damaged 9")
+}
+
+func TestAClientsStreamCountsWhatItGivesUpThoughTheRemovalFails(t *testing.T) {
+	g, o := accesstest.Start(t, accesstest.Options{}), options()
+	o.Created = true
+	s := g.AddStream(o)
+	for range 20 {
+		g.Send("t", padding)
+	}
+	g.Disk.SetSize(shardtest.Usage(g.Dir) + wal.FloorBytes/2)
+	g.Disk.OnSync(func(path string) error {
+		if strings.Contains(path, "/streams/") {
+			return errors.New("worn out")
+		}
+		return nil
+	})
+	g.Until("a piece is given up", func() bool { return s.Shards()[0].Bounds().First > 0 })
+	g.AwaitLosses(fmt.Sprintf("streams made by clients lost no_room %d", s.Shards()[0].Bounds().First))
+	g.Disk.OnSync(nil)
 }

@@ -115,15 +115,13 @@ func (s *Stream) dropForDisk() bool {
 		return false
 	}
 	first := s.logs[shard].Bounds().First
-	if !s.trim(shard, cut) {
-		return false
-	}
+	freed := s.trim(shard, cut) // one that fails still hides the records, and is tried again
 	s.storage.Losses.Counter(s.place, loss.Lost, loss.NoRoom).Add(cut - min(first, cut))
 	s.dropping.Do(func() {
 		s.storage.Logger.Warn("the disk is full, so a Stream that a client made is giving up its oldest records",
 			"event", "drop", "namespace", s.namespace, "stream", s.name)
 	})
-	return true
+	return freed
 }
 
 func (s *Stream) oldestPiece(before func(shard int) uint64) (shard int, cut uint64, ok bool) {
