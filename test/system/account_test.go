@@ -153,7 +153,7 @@ func (r *accountRig) spoilDisk(readOnly bool) {
 		r.mend = r.volume.Unprotect
 		must(r.t, r.volume.Protect())
 	} else {
-		must(r.t, r.volume.Fill(0))
+		fillBesideReserve(r.t, r.volume, r.daemon)
 	}
 }
 

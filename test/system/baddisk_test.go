@@ -4,6 +4,7 @@ package system
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
 	"strconv"
 	"testing"
@@ -83,6 +84,36 @@ func TestFullDiskStillStartsAndDrains(t *testing.T) {
 	broker.Link.Restore()
 	must(t, daemon.AwaitDrained())
 	// Nobody frees anything: the room must come from what has been sent.
+	awaitStoring(t, daemon, fleet)
+	must(t, drained(t, daemon, broker, fleet).ExactlyOnce())
+	audit(t, daemon)
+}
+
+func TestADiskThatAnotherProgramKeepsFullStillDrainsAndKeepsItsCounts(t *testing.T) {
+	t.Parallel()
+	volume, broker, daemon, fleet := backlogOnDisk(t)
+	must(t, daemon.Await("the filler to take the reserve", func() error {
+		must(t, volume.Fill(0))
+		if _, err := os.Stat(reservePath(daemon)); err == nil {
+			return errors.New("the daemon still has it")
+		}
+		return nil
+	}))
+	fillToTheLastBlock(t, volume)
+	publishUntilRefused(t, daemon, fleet)
+	_ = daemon.Stop() // which has no room to be clean
+	fillToTheLastBlock(t, volume)
+	must(t, daemon.Start())
+	if account := readLosses(t, daemon); account.count("refused") != fleet.Refused() {
+		t.Errorf("the publishers were refused %d times, and the account is %+v", fleet.Refused(), account)
+	}
+
+	broker.Link.Restore()
+	awaitStatus(t, daemon, "the backlog to drain", func(s sluice.Status) bool {
+		must(t, volume.Fill(0))
+		return s.Backlog() == 0
+	})
+	must(t, volume.Free())
 	awaitStoring(t, daemon, fleet)
 	must(t, drained(t, daemon, broker, fleet).ExactlyOnce())
 	audit(t, daemon)
@@ -185,7 +216,7 @@ func TestAStopJustAfterTheDiskHasFilledIsClean(t *testing.T) {
 		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 1}))
 		awaitStatus(t, daemon, "the loss", func(s sluice.Status) bool { return s.HasProblem("queue jobs: " + strconv.Itoa(run) + " message") })
 		if run == 2 {
-			must(t, errors.Join(volume.Fill(0), volume.Fill(0), volume.Fill(0))) // a sync gives back a few blocks
+			fillBesideReserve(t, volume, daemon)
 		}
 		must(t, daemon.Stop())
 	}

@@ -8,8 +8,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -128,6 +130,31 @@ func cutPower(t *testing.T, volume *disk.Disk, daemon *sluice.Daemon) {
 	must(t, volume.CutPower(daemon.Process))
 	must(t, volume.Remount())
 }
+
+// fillBesideReserve fills the disk and leaves the daemon its reserve. The daemon is paused
+// meanwhile, or it might give that up in time for the filler to take it.
+func fillBesideReserve(t *testing.T, volume *disk.Disk, daemon *sluice.Daemon) {
+	t.Helper()
+	must(t, daemon.Await("the reserve", func() error {
+		info, err := os.Stat(reservePath(daemon))
+		if err == nil && info.Size() == 0 {
+			return errors.New("it is empty")
+		}
+		return err
+	}))
+	must(t, daemon.Signal(syscall.SIGSTOP))
+	defer func() { must(t, daemon.Signal(syscall.SIGCONT)) }()
+	fillToTheLastBlock(t, volume)
+}
+
+func fillToTheLastBlock(t *testing.T, volume *disk.Disk) {
+	t.Helper()
+	for range 3 { // each sync gives back a few blocks
+		must(t, volume.Fill(0))
+	}
+}
+
+func reservePath(daemon *sluice.Daemon) string { return filepath.Join(daemon.DataDir, "reserve") }
 
 // startLoad sets a fleet publishing, until the test ends at the latest.
 func startLoad(t *testing.T, fleet *load.Fleet, daemon *sluice.Daemon, options load.Options) *load.Run {

@@ -47,9 +47,9 @@ func TestLossesAreExactAfterAStopOnAFullDisk(t *testing.T) {
 	volume := newDisk(t, 64<<20)
 	daemon := startDaemon(t, sluice.Options{DataDir: filepath.Join(volume.Dir, "data"), TOML: shortFullWait + "[streams.all]\nfilters = ['factory/#']\n"})
 	fleet := load.NewFleet("factory", 2)
-	must(t, volume.Fill(0))
+	fillBesideReserve(t, volume, daemon)
 	publishUntilRefused(t, daemon, fleet)
-	_ = daemon.Stop() // it exits with 1, as it cannot store its last events
+	must(t, daemon.Stop())
 	must(t, volume.Free())
 	must(t, daemon.Start())
 	if account := readLosses(t, daemon); account.count("refused") != fleet.Refused() || len(account.Incomplete) > 0 {

@@ -26,7 +26,7 @@ func TestTheDefaultStreamRollsOnASmallDiskWithNoProblem(t *testing.T) {
 		t.Errorf("%v: %s", err, text)
 	}
 
-	must(t, volume.Fill(0))
+	fillBesideReserve(t, volume, daemon)
 	must(t, daemon.Stop())
 	must(t, daemon.Start())
 	publishUntilRefused(t, daemon, fleet)
