@@ -385,8 +385,9 @@ func (c *conn) put(l *outgoing) bool {
 	if !bulk {
 		b = append(b, m.Payload...)
 	}
+	before := len(out.b)
 	out.b = b
-	c.countOutput()
+	c.countGrowth(before)
 	c.socket.Counts.Sent.Add(1)
 	c.socket.Counts.PacketsSent.Add(1)
 	return true

@@ -21,9 +21,12 @@ const (
 	aliasBytes                              = 64
 )
 
+// countStep keeps the little output that connBytes allows for from touching the Budget.
+const countStep = 1 << 10
+
 // outputMemory is what the Budget counts of a connection's output. It is guarded by conn.mu.
 type outputMemory struct {
-	// counted is in whole KiB, so that the little which connBytes allows for never touches the Budget.
+	// counted is in whole steps.
 	counted int64
 	// flushingBytes is what the write under way holds, and mostUnacked the size that the map of those has had.
 	flushingBytes, mostUnacked int
@@ -41,7 +44,15 @@ func (c *conn) countOutput() {
 	if c.out != nil {
 		bytes += len(c.out.b)
 	}
-	c.setOutputBytes(int64(bytes &^ (1<<10 - 1)))
+	c.setOutputBytes(int64(bytes / countStep * countStep))
+}
+
+// countGrowth is countOutput for a buffer that had so many bytes before a PUBLISH. It waits for a
+// whole step, since the Budget's counters are shared by all cores and would slow a fan-out.
+func (c *conn) countGrowth(before int) {
+	if len(c.out.b)/countStep != before/countStep || (len(c.unacked)-c.memory.mostUnacked)*inflightBytes >= countStep {
+		c.countOutput()
+	}
 }
 
 func (c *conn) setOutputBytes(bytes int64) {
