@@ -112,6 +112,7 @@ func (c *conn) Serve() error {
 	<-interrupted
 	c.finish(context.Cause(c.ctx))
 	writer.Wait()
+	c.socket.Linger()
 	// Closing with input unread would reset the connection, which may lose the last frames sent.
 	if half, ok := link.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
 		_ = c.socket.SetReadDeadline(time.Now().Add(closeTimeout))

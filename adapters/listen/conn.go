@@ -31,7 +31,7 @@ type Conn struct {
 	identity Identity
 	handle   *access.Handle
 	left     bool
-	// Until it is admitted it holds loginBytes of the Server's logins. refusedAt is when it left without that.
+	// Until it is admitted it holds loginBytes of the Server's logins. refusedAt is when it was told no.
 	loginBytes int64
 	refusedAt  time.Time
 }
@@ -162,9 +162,6 @@ func (c *Conn) Leave(cause error) {
 		return
 	}
 	c.left = true
-	if c.loginBytes > 0 {
-		c.refusedAt = time.Now()
-	}
 	gone := c.describe()
 	s.remember(gone, cmp.Or(cause, io.EOF).Error())
 	if c.handle != nil {
@@ -172,6 +169,15 @@ func (c *Conn) Leave(cause error) {
 		delete(s.clients, c)
 		stats.Clients--
 		stats.Add(gone.Traffic)
+	}
+}
+
+// Linger is called after the last write. From then on, a refused client that does not hang up gives way to other logins.
+func (c *Conn) Linger() {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	if c.loginBytes > 0 {
+		c.refusedAt = time.Now()
 	}
 }
 

@@ -129,6 +129,7 @@ func (c *conn) Serve() error {
 	c.setOutputBytes(0)
 	c.mu.Unlock()
 	c.socket.Leave(cause)
+	c.socket.Linger()
 	close(c.detached)
 	c.report(cause, accepted)
 	c.close(cause)
