@@ -135,7 +135,7 @@ func (a *lossAccount) report(s *Status) {
 	s.Losses = account.List()
 
 	problems := slices.DeleteFunc(slices.Clone(s.Losses), func(l loss.Total) bool { return !l.Problem })
-	sorted.InPlace(problems, func(a, b loss.Total) int { return cmp.Compare(b.Unacknowledged, a.Unacknowledged) })
+	sorted.InPlace(problems, worstLossFirst)
 	for i, l := range problems {
 		outcome, why := strings.ReplaceAll(string(l.Outcome), "_", " "), cmp.Or(CauseTexts[l.Cause].Why, string(l.Cause))
 		switch {
@@ -149,6 +149,17 @@ func (a *lossAccount) report(s *Status) {
 				l.Where, humanize.Comma(int64(l.Unacknowledged)), english.PluralWord(int(min(l.Unacknowledged, 2)), "message", ""), outcome, why, lastAt(l), a.groupRemedy(l.Where, s.Config.File), s.command("losses"), ack)
 		}
 	}
+}
+
+// worstLossFirst puts what is gone before the rest, since refusals count again at each try and would crowd it out.
+func worstLossFirst(a, b loss.Total) int {
+	gone := func(l loss.Total) uint64 {
+		if l.Outcome != loss.Lost {
+			return 0
+		}
+		return l.Unacknowledged
+	}
+	return cmp.Or(cmp.Compare(gone(b), gone(a)), cmp.Compare(b.Unacknowledged, a.Unacknowledged))
 }
 
 // groupRemedy names a group that the losses at a place are of, if there is one.
