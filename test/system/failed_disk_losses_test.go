@@ -31,7 +31,6 @@ func TestLossesOnAFailedDiskOutlastARestart(t *testing.T) {
 			awaitStatus(t, daemon, "the fault", func(s sluice.Status) bool { return !s.Healthy })
 			publishWithMosquitto(t, daemon, "-t", "factory/1", "-m", "x", "--repeat", "25")
 			awaitStatus(t, daemon, "the losses", func(sluice.Status) bool { return readLosses(t, daemon).count("lost") >= 25 })
-			lost := readLosses(t, daemon).count("lost")
 			_ = daemon.Stop() // it exits with 1, as it cannot save
 			spares := func() []string {
 				found, _ := filepath.Glob(filepath.Join(filepath.Dir(daemon.Config), ".sluice-losses-*"))
@@ -48,12 +47,12 @@ func TestLossesOnAFailedDiskOutlastARestart(t *testing.T) {
 			must(t, daemon.Start())
 			must(t, daemon.Stop())
 			must(t, daemon.Start())
-			if a := readLosses(t, daemon); a.count("lost") < lost || len(a.Incomplete) != 1 || a.Incomplete[0].Reason != "disk_failed" || len(spares()) > 0 {
-				t.Errorf("%d were lost; the account is %+v, and beside the config are %q", lost, a, spares())
+			if a := readLosses(t, daemon); a.count("lost") != 25 || len(a.Incomplete) != 1 || a.Incomplete[0].Reason != "disk_failed" || len(spares()) > 0 {
+				t.Errorf("the account is %+v, and beside the config are %q", a, spares())
 			}
 			out, err := daemon.Run("status", "--check")
 			wantExitCode(t, 1, err)
-			if !strings.Contains(out, "25 messages lost") {
+			if !strings.Contains(out, "lost because the disk could not be written") { // those of a round that failed have a line of their own
 				t.Errorf("the status is:\n%s", out)
 			}
 			_, err = daemon.Run("losses", "ack", "--yes")

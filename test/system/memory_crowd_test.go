@@ -324,8 +324,8 @@ func largeAMQPPublish(size int) (frames []byte) {
 	return frames
 }
 
-// overHTTP sends all but the end of a large request, and looks briefly for an answer.
-func (c *crowd) overHTTP(addr string, size int) func(int) error {
+// overHTTP sends all but the end of a large request, and counts the answer if it is a refusal.
+func (c *crowd) overHTTP(addr string, size int, refused *atomic.Int64) func(int) error {
 	request := fmt.Appendf(nil, "POST /api/v1/reload HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%*s", size, size-100, "")
 	return func(int) error {
 		s, err := dialCrowd("tcp://" + addr)
@@ -334,15 +334,18 @@ func (c *crowd) overHTTP(addr string, size int) func(int) error {
 		}
 		c.hold(s)
 		c.sending.Go(func() { _, _ = s.Write(request) }) // it may be disconnected
-		_ = s.tcp.SetReadDeadline(time.Now().Add(200 * time.Millisecond))
-		response, err := http.ReadResponse(s.Reader.(*bufio.Reader), nil)
-		if err != nil {
-			return nil // it waits its turn, or gave way to a later one
-		}
-		defer response.Body.Close()
-		if response.StatusCode == http.StatusServiceUnavailable {
-			return errToldNoMemory
-		}
-		return errors.New(response.Status)
+		c.sending.Go(func() {
+			response, err := http.ReadResponse(s.Reader.(*bufio.Reader), nil)
+			if err != nil {
+				return // it waited its turn until the crowd left, or gave way to a later one
+			}
+			defer response.Body.Close()
+			if response.StatusCode != http.StatusServiceUnavailable {
+				c.t.Errorf("a request that never ended was answered with %s", response.Status)
+			}
+			refused.Add(1)
+		})
+		time.Sleep(200 * time.Millisecond) // so that the gateway starts on it before the next comes
+		return nil
 	}
 }

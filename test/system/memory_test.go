@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/test/rig/load"
 	"github.com/sluice-mq/sluice/test/rig/loopback"
 	"github.com/sluice-mq/sluice/test/rig/sluice"
+	"github.com/sluice-mq/sluice/test/rig/wait"
 )
 
 // A cappedGateway has every listener, and little memory.
@@ -211,9 +213,14 @@ func floodEveryListener(t *testing.T, g *cappedGateway) {
 	witnessesGoOn()
 	g.dismiss(c, "large AMQP messages")
 
-	if _, refused := c.arrive(200, c.overHTTP(g.http, 2*large)); refused == 0 {
-		t.Error("no HTTP request was refused")
-	}
+	var refusedRequests atomic.Int64
+	c.arrive(200, c.overHTTP(g.http, 2*large, &refusedRequests))
+	must(t, wait.Until("an HTTP request to be refused", func() error {
+		if refusedRequests.Load() == 0 {
+			return errors.New("none was")
+		}
+		return nil
+	}))
 	g.dismiss(c, "large HTTP requests")
 
 	g.flood(c, "clients with 500 subscriptions", 1000, func(i int) error {
