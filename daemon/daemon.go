@@ -138,7 +138,7 @@ func (d *Daemon) start() error {
 
 // Stop sends the acks that are due, syncs, and saves cursors.
 func (d *Daemon) Stop() error {
-	d.storage.Store.Volume().UseReserve() // a disk that has only just filled must not fail the last writes
+	d.storage.Store.PrepareToStop()
 	d.log.Info("stopping", "event", "stop")
 	return d.close()
 }

@@ -38,7 +38,7 @@ func (w *storageEvents) watch(ctx context.Context) {
 		w.d.storage.Clock.Stamp() // which notices a step
 		w.checkStorage()
 		w.checkRefusals(refusalsEvery)
-		w.d.storage.Store.RetryTrims()
+		w.d.storage.Store.RetryRemovals()
 		w.checkJobs()
 	}
 }

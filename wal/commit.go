@@ -88,6 +88,9 @@ func (s *Store) commitLoop() {
 		select {
 		case <-s.wake:
 		case <-due:
+		case tried := <-s.retries:
+			s.settle()
+			close(tried)
 		case <-s.stop:
 			return
 		}

@@ -122,16 +122,25 @@ func (e *segmentEngine) stat(path string) (st fs.FileInfo, err error) {
 // would seem to lack its last round, and make its peers drop theirs.
 func (e *segmentEngine) remove(path string) error {
 	scrap := path + scrapSuffix
-	if st, err := e.stat(path); err != nil {
+	st, err := e.stat(path)
+	if err != nil {
 		return err
-	} else if st == nil {
+	}
+	switch {
+	case st == nil:
 		_ = os.Remove(path) // a bad inode may have to stay, and must not pin what follows it
-		return nil
-	} else if !st.IsDir() {
+		if _, err := os.Lstat(scrap); err != nil {
+			return nil
+		}
+		err = e.volume.SyncDir(filepath.Dir(path)) // an earlier try has renamed it
+	case st.IsDir():
+		if err = os.Rename(path, scrap); err == nil {
+			err = e.volume.SyncDir(filepath.Dir(path))
+		}
+	default:
 		scrap = path
-	} else if err := os.Rename(path, scrap); err != nil {
-		return err
-	} else if err := e.volume.SyncDir(filepath.Dir(path)); err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if err := os.RemoveAll(scrap); err != nil {

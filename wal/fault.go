@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"syscall"
@@ -26,27 +25,14 @@ func (v *Volume) Faults() map[string]error {
 	return maps.Clone(v.faults)
 }
 
-// RetryTrims tries again each Trim that failed, and notes a fault on the Volume while one still does.
-func (s *Store) RetryTrims() {
-	// This keeps Logs from being deleted meanwhile. The caller comes again, so it need not wait.
-	if !s.opening.TryLock() {
-		return
-	}
-	defer s.opening.Unlock()
-	var first error
-	for _, l := range s.Logs() {
-		if l.trimFailed.Load() {
-			first = cmp.Or(first, l.Trim(l.Bounds().First))
-		}
-	}
-	s.volume.NoteOutcome("old records cannot be removed, so their space is not freed", first)
-}
+// isDiskFault reports whether a failure is one that freeing space would not end.
+func isDiskFault(failure error) bool { return failure != nil && !errors.Is(failure, syscall.ENOSPC) }
 
-// diskFault is the Store's failure as a writer is told it, unless freeing space would end that.
+// diskFault is the Store's failure as a writer is told it, if that is a fault of the disk.
 func (s *Store) diskFault() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.failure == nil || errors.Is(s.failure, syscall.ENOSPC) {
+	if !isDiskFault(s.failure) {
 		return nil
 	}
 	return writerError{s.failure}

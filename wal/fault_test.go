@@ -2,7 +2,6 @@ package wal_test
 
 import (
 	"errors"
-	"io/fs"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,23 +10,19 @@ import (
 	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
-func failEverySync(r *shardtest.Rig) {
-	r.Disk.OnSync(func(path string) error { return &fs.PathError{Op: "sync", Path: path, Err: syscall.EIO} })
-}
-
 func TestAFailedTrimIsAFaultUntilARetrySucceeds(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
 	l := r.Small("a")
 	r.Fill(l, 300)
 	cut := l.Bounds().Cut
-	failEverySync(r)
+	r.Disk.FailSyncs("")
 	_ = l.Trim(cut) // as its callers do
-	r.RetryTrims()
+	r.RetryRemovals()
 	if faults := r.Volume().Faults(); len(faults) != 1 {
 		t.Errorf("the faults are %v", faults)
 	}
 	r.Disk.OnSync(nil)
-	r.RetryTrims()
+	r.RetryRemovals()
 	if faults := r.Volume().Faults(); len(faults) != 0 || l.Bounds().Cut == cut {
 		t.Errorf("the faults are %v, and the bounds %+v", faults, l.Bounds())
 	}
@@ -36,7 +31,7 @@ func TestAFailedTrimIsAFaultUntilARetrySucceeds(t *testing.T) {
 func TestAWriterIsNotToldWhichFileFailed(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
 	write := &wal.Write{Entries: []wal.Entry{{Log: r.Shard("packing")}}}
-	failEverySync(r)
+	r.Disk.FailSyncs("")
 	ticket, err := r.Append(t.Context(), write)
 	r.Must(err)
 	failed := ticket.Wait()
@@ -68,7 +63,7 @@ func TestCloseFinishesAFailedTrim(t *testing.T) {
 	l := r.Small("a")
 	r.Fill(l, 300)
 	cut := l.Bounds().Cut
-	failEverySync(r)
+	r.Disk.FailSyncs("")
 	_ = l.Trim(cut)
 	r.Disk.OnSync(nil)
 	if first := r.Reopen().Shard("a").Bounds().First; first != cut {
@@ -81,12 +76,67 @@ func TestNoRoomIsMadeOnAFailedDisk(t *testing.T) {
 	full, reclaimed := r.Shard("full"), false
 	r.NewQuota(wal.QuotaOptions{MaxBytes: 1 << 20, Reclaim: func(wal.Shortage) bool { reclaimed = true; return false }}, full).Allow(1)
 	other := &wal.Write{Entries: []wal.Entry{{Log: r.Shard("other")}}}
-	failEverySync(r)
+	r.Disk.FailSyncs("")
 	if wal.Await(r.Append(t.Context(), other)) == nil {
 		t.Fatal("stored without a sync")
 	}
 	_, err := r.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: full}}})
 	if reclaimed || !errors.Is(err, wal.ErrFailed) {
 		t.Errorf("reclaimed: %t; the writer is told: %v", reclaimed, err)
+	}
+}
+
+func TestCloseFailsWhileATrimStillDoes(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	l := r.Small("a")
+	r.Fill(l, 300)
+	r.Disk.OnSync(func(path string) error {
+		if strings.HasSuffix(path, "/a") {
+			return syscall.EIO
+		}
+		return nil
+	})
+	_ = l.Trim(l.Bounds().Cut)
+	if err := r.Stop(); !errors.Is(err, syscall.EIO) {
+		t.Errorf("trimmed records will be back, and Close gave %v", err)
+	}
+}
+
+func TestADeleteThatFailsHalfWayIsFinishedBeforeTheNameIsUsedAgain(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	l := r.Shard("a/0")
+	r.Fill(l, 10)
+	r.Disk.FailSyncs("")
+	if err := l.Delete(); err == nil || !l.Deleted() {
+		t.Fatalf("deleted: %t, %v", l.Deleted(), err)
+	}
+	r.RetryRemovals()
+	if _, err := r.Log("wal", "a/0"); err == nil || l.Delete() == nil || len(r.Volume().Faults()) != 1 {
+		t.Errorf("a namesake got %v, and the faults are %v", err, r.Volume().Faults())
+	}
+	r.Disk.OnSync(nil)
+	r.Fill(r.Shard("a/0"), 3)
+	r.Must(l.Delete())
+	if b := r.Reopen().Shard("a/0").Bounds(); b.Len() != 3 {
+		t.Errorf("the namesake has %+v", b)
+	}
+}
+
+func TestADeleteOnAFailedDiskLeavesTheLogWhole(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	l, other := r.Shard("a"), r.Shard("other")
+	r.Fill(l, 10)
+	r.Disk.FailSyncs("")
+	if wal.Await(r.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: other}}})) == nil {
+		t.Fatal("stored without a sync")
+	}
+	if err := l.Delete(); !errors.Is(err, wal.ErrFailed) || l.Deleted() {
+		t.Errorf("deleted: %t, %v", l.Deleted(), err)
+	}
+	r.Disk.OnSync(nil)
+	r.PrepareToStop()
+	r.Must(r.Err())
+	if b := r.Reopen().Shard("a").Bounds(); b.Len() != 10 {
+		t.Errorf("%+v", b)
 	}
 }

@@ -95,6 +95,9 @@ func (s *Store) Log(engine, name string) (*Log, error) {
 	} else if err := s.clearStale(name); err != nil && s.stale[name] == e {
 		return nil, err
 	}
+	if err := s.removeDeleted(engine + "/" + name); err != nil {
+		return nil, err
+	}
 
 	shard, _, err := e.Open(name)
 	if err != nil {
@@ -248,32 +251,4 @@ func (l *Log) notify() {
 	for _, notify := range watchers {
 		(*notify)()
 	}
-}
-
-// Delete removes the Log and its records for good.
-func (l *Log) Delete() error {
-	s := l.store
-	s.mu.Lock()
-	l.deleted = true
-	s.mu.Unlock()
-	_ = s.Flush() // only to be rid of its buffered records
-
-	s.opening.Lock()
-	defer s.opening.Unlock()
-	s.mu.Lock()
-	if _, failed := s.unsettled[l]; failed {
-		// Its peers in the failed round would keep that round if it were gone.
-		defer s.mu.Unlock()
-		l.deleted = false
-		return writerError{s.failure}
-	}
-	h := l.at()
-	delete(s.logs, h.key)
-	if h.durable && l.next > 0 {
-		// The saved end may outlast a power cut, so a namesake must not start below it.
-		s.options.Ends[h.key] = l.next
-	}
-	s.mu.Unlock()
-	l.leaveQuota()
-	return errors.Join(h.shard.Close(), h.engine.Delete(l.name))
 }

@@ -97,7 +97,7 @@ func (s *Store) beginMove(l *Log, e Engine) (*placement, error) {
 	case namesake != nil:
 		return nil, fmt.Errorf("the %s engine has a Shard called %s already", e.Name(), l.name)
 	}
-	if err := s.clearStale(l.name); err != nil {
+	if err := errors.Join(s.clearStale(l.name), s.removeDeleted(e.Name()+"/"+l.name)); err != nil {
 		return nil, err
 	}
 	s.stale[l.name] = e

@@ -3,6 +3,7 @@ package wal
 import (
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 )
 
@@ -23,6 +24,8 @@ type space struct {
 	promised atomic.Int64 // admitted and not yet written
 	refused  atomic.Int64 // the size of the last record, if it did not fit
 	short    stall
+	// reserving is held to change the reserve, so that nobody goes on before its space is free.
+	reserving sync.Mutex
 }
 
 // Free is the space left on the disk when it was last measured.
@@ -55,6 +58,8 @@ func (v *Volume) isFull() bool { return v.Free()-v.space.refused.Load() < FloorB
 // maintainReserve gives up the reserve on a full disk and takes it back on a roomy
 // one. It does its best: without a reserve, progress is only saved later.
 func (v *Volume) maintainReserve() {
+	v.space.reserving.Lock()
+	defer v.space.reserving.Unlock()
 	path := filepath.Join(v.dir, reserveName)
 	switch free := v.measure(); {
 	case v.present() != nil || v.probeWritable() != nil:
@@ -70,5 +75,12 @@ func (v *Volume) maintainReserve() {
 			_ = allocate(f, reserveBytes)
 			_ = f.Close()
 		}
+	}
+}
+
+// UseReserve gives up the reserve now if the disk is full, for a write that cannot wait for the Store to notice.
+func (v *Volume) UseReserve() {
+	if v.measure() < ampleBytes {
+		v.maintainReserve()
 	}
 }

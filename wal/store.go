@@ -60,6 +60,8 @@ type Store struct {
 	repairs []Repair
 
 	wake worker.Signal // to the committer
+	// retries asks the committer to try a failed disk now. It closes each channel once it has.
+	retries chan chan struct{}
 	// roomWanted tells watchDisk that a Quota has been asked for room that it lacks.
 	roomWanted worker.Signal
 	stop       chan struct{}
@@ -74,6 +76,8 @@ type Store struct {
 	// Guarded by opening, as is options.Ends, and by the Log's name. move.go explains them.
 	moving map[string]bool
 	stale  map[string]Engine
+	// unremoved has, by key, the deleted Logs whose files are still there. opening guards it.
+	unremoved map[string]*Log
 
 	mu      sync.Mutex // guards the rest, and the part of each Log that says so
 	logs    map[string]*Log
@@ -116,6 +120,8 @@ func Open(v *Volume, o Options) (*Store, error) {
 		stop:       make(chan struct{}),
 		moving:     map[string]bool{},
 		stale:      map[string]Engine{},
+		unremoved:  map[string]*Log{},
+		retries:    make(chan chan struct{}),
 		logs:       map[string]*Log{},
 		unsettled:  map[*Log]struct{}{},
 		filling:    newRound(),
@@ -203,6 +209,24 @@ func (s *Store) Flush() error {
 	return ticket.Wait()
 }
 
+// PrepareToStop is for the last writes of a run, which cannot wait for the Store
+// to notice that its disk has filled, or that a failed one works again.
+func (s *Store) PrepareToStop() {
+	if s.volume.readOnly {
+		return
+	}
+	s.volume.UseReserve()
+	if !errors.Is(s.Err(), ErrFailed) {
+		return
+	}
+	tried := make(chan struct{})
+	select {
+	case s.retries <- tried:
+		<-tried
+	case <-s.stop:
+	}
+}
+
 // Close commits what is buffered and closes every Log. The Volume stays open.
 func (s *Store) Close() error {
 	s.mu.Lock()
@@ -216,7 +240,10 @@ func (s *Store) Close() error {
 		close(s.stop)
 		s.workers.Wait()
 		err = errors.Join(err, s.seal())
-		s.RetryTrims() // or what was given up, and counted as lost, would be back at the next start
+		// What was given up, and counted as lost, must not be back after a clean stop.
+		s.opening.Lock()
+		err = errors.Join(err, s.retryRemovals())
+		s.opening.Unlock()
 	}
 	return errors.Join(err, s.closeLogs())
 }

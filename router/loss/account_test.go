@@ -85,7 +85,7 @@ func start(t *testing.T, saved map[string][]byte, wall time.Time, past loss.Past
 	r.setClock(wall)
 	stamp := func() (steady, wall int64) { return time.Now().UnixMicro(), time.Now().UnixMicro() + r.skew.Load() }
 	r.Open(loss.Options{State: r.state, Copy: noCopy{}, Stamp: stamp, Logger: slog.New(slog.DiscardHandler), Past: past})
-	t.Cleanup(r.Close)
+	t.Cleanup(func() { r.Close(true) })
 	r.save()
 	return r
 }
@@ -113,7 +113,7 @@ func (r *run) crash(wall time.Time) *run {
 }
 
 func (r *run) restart(wall time.Time) *run {
-	r.Close()
+	r.Close(true)
 	r.save()
 	return r.crash(wall)
 }
@@ -172,7 +172,7 @@ func TestOnlyTheFirstOfATrickleIsWorthAWrite(t *testing.T) {
 		}
 		want(t, "writes", r.state.writes, 2)
 		counter := r.Counter(expired.Where, expired.Outcome, expired.Cause)
-		r.Close()
+		r.Close(true)
 		want(t, "allocations", testing.AllocsPerRun(100, func() { counter.Add(1) }), 0)
 	})
 }
@@ -253,7 +253,7 @@ func TestRunsThatKeptNoAccountAreNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, map[string][]byte{}, noon, loss.Past{Used: true})
 		want(t, "after an upgrade", r.Incomplete(), []loss.Stretch{{To: noon, Reason: loss.EarlierRelease}})
-		r.Close()
+		r.Close(true)
 		r.save()
 		time.Sleep(time.Hour)
 		later := noon.Add(time.Hour)

@@ -69,6 +69,7 @@ type Account struct {
 	head, savedHead  head
 	// startedAt is the steady time of Open.
 	startedAt int64
+	closed    bool
 }
 
 // An entry is what is known of one Kind.

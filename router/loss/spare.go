@@ -122,7 +122,7 @@ func (a *Account) dueForSpare() []byte {
 	s, t := &a.spare, a.tally()
 	lacking := t != s.stored || s.failing
 	waited := now.steady-s.storedAt >= spareEvery.Microseconds()
-	if s.storedAt != 0 && a.head.Running && t.problems == s.stored.problems && (!lacking || !waited) {
+	if s.storedAt != 0 && !a.closed && t.problems == s.stored.problems && (!lacking || !waited) {
 		return nil
 	}
 	s.storedAt, s.stored = now.steady, t

@@ -55,7 +55,7 @@ func runWithSpare(t *testing.T, saved map[string][]byte, s *spare, broken bool, 
 	if during != nil {
 		during(r, disk)
 	}
-	r.Close()
+	r.Close(true)
 	_ = disk.Save()
 	return r.state.saved, r.Report()
 }

@@ -175,14 +175,14 @@ func (a *Account) put() {
 	state.Put(headKey, value)
 }
 
-// Close marks the counts as complete, for the state's last save. Nothing may count after it.
-func (a *Account) Close() {
+// Close marks the counts as complete if the stop is clean, for the state's last save. Nothing may count after it.
+func (a *Account) Close(clean bool) {
 	if keeper := a.keeper.Swap(nil); keeper != nil {
 		keeper.Stop()
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.head.Running = false
+	a.closed, a.head.Running = true, !clean
 }
 
 func (k Kind) key() string {

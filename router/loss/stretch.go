@@ -14,7 +14,7 @@ type Reason string
 
 // The Reasons.
 const (
-	// UncleanStop is a crash, a power cut, or a failed disk whose Spare is gone.
+	// UncleanStop is a crash, a power cut, a stop that could not store all, or a failed disk whose Spare is gone.
 	UncleanStop Reason = "unclean_stop"
 	// DiskFailed is a run that ended on a disk that could not be written. The counts went on from their Spare.
 	DiskFailed Reason = "disk_failed"

@@ -181,10 +181,11 @@ func (s *Set[O, D]) deleteOpen(ctx context.Context, name string, check func(D) e
 	}
 	s.close(name, true)
 	// No wait for the publishes under way, which may be waiting for room. They pass over a Shard that is deleted.
-	if messages, err = s.erase(ctx, name, true); err != nil {
-		return 0, errors.Join(fmt.Errorf("deleting %s %s: %w", s.kind.Title(), name, err), s.openNow(name, m.definition))
-	}
+	messages, err = s.erase(ctx, name, true)
 	s.countDeleted(Spec{Created: true}, loss.Discarded, messages)
+	if err != nil {
+		return messages, errors.Join(fmt.Errorf("deleting %s %s, with %d of its messages gone: %w", title, name, messages, err), s.openNow(name, m.definition))
+	}
 	return messages, nil
 }
 
@@ -194,18 +195,24 @@ func (s *Set[O, D]) countDeleted(spec Spec, cause loss.Cause, messages uint64) {
 
 // erase removes all that is stored of a Destination that is not open. Its definition
 // goes last, so that a power cut leaves an empty one, and never a Shard that nothing names.
+// It counts the Messages that are gone, also after an error.
 func (s *Set[O, D]) erase(ctx context.Context, name string, created bool) (messages uint64, err error) {
 	n := s.namespace
 	left := s.kind.stored(n.storage, s.Owner(name))
 	for _, l := range left.Logs {
-		if err := l.Delete(); err != nil {
-			return 0, err
+		records := l.Bounds().Len()
+		err := l.Delete()
+		if l.Deleted() {
+			messages = min(messages+records, left.Messages)
+		}
+		if err != nil {
+			return messages, err
 		}
 	}
 	var changes []control.Change
 	if s.kind.Erase != nil {
 		if changes, err = s.kind.Erase(ctx, n, name, left.Logs, created); err != nil {
-			return 0, err
+			return left.Messages, err
 		}
 	}
 	return left.Messages, n.storage.Control.Commit(ctx, append(changes, control.Change{Key: n.Key(s.kind.Name, name)})...)
@@ -214,10 +221,11 @@ func (s *Set[O, D]) erase(ctx context.Context, name string, created bool) (messa
 // deleteStale leaves it to the next Change if it cannot.
 func (s *Set[O, D]) deleteStale(name string) {
 	st, kind := s.namespace.storage, s.kind.Name
-	switch dropped, err := s.erase(context.Background(), name, true); {
-	case err != nil:
+	dropped, err := s.erase(context.Background(), name, true)
+	if err != nil {
 		st.Logger.Warn("cannot delete a "+s.kind.Title()+" that was not to outlast a restart", kind, name, "cause", err)
-	case dropped > 0:
+	}
+	if dropped > 0 {
 		s.countDeleted(Spec{Created: true}, loss.SessionEnded, dropped)
 		st.Logger.Warn("a "+s.kind.Title()+" that was not to outlast a restart still had messages", "event", kind+"_loss", kind, name, "dropped", dropped)
 	}

@@ -213,7 +213,7 @@ func (c *Consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 	}
 	if d.Load(r.stored) != nil {
 		q.finish(e)
-		q.losses.damaged.Add(1)
+		q.noteLoss(q.losses.damaged, 1)
 		return false, false
 	}
 	if e.attempts++; e.attempts > 1 {

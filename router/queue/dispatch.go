@@ -83,7 +83,7 @@ func (q *Queue) load() error {
 
 // lose counts damaged records before an offset. Any copies of them are now to be delivered.
 func (q *Queue) lose(records, before uint64) {
-	q.losses.damaged.Add(records)
+	q.noteLoss(q.losses.damaged, records)
 	q.base, q.copiesAhead = max(q.base, before), 0
 }
 
@@ -188,7 +188,7 @@ func (q *Queue) head() (e *entry, ok bool, err error) {
 		return nil, true, nil
 	}
 	if m.Decode(r.stored) != nil {
-		q.losses.damaged.Add(1)
+		q.noteLoss(q.losses.damaged, 1)
 		return nil, true, nil
 	}
 	if q.latest != nil {

@@ -189,9 +189,9 @@ func (q *Queue) giveUp(e *entry, why reason) {
 	}
 	q.finish(e)
 	if why == expired {
-		q.losses.expired.Add(1)
+		q.noteLoss(q.losses.expired, 1)
 	} else {
-		q.losses.undeliverable.Add(1)
+		q.noteLoss(q.losses.undeliverable, 1)
 	}
 }
 

@@ -1,7 +1,6 @@
 package queue_test
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -11,8 +10,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/wal/shardtest"
@@ -230,7 +232,7 @@ func TestWhatIsDroppedAsTheDiskFailsDoesNotComeBack(t *testing.T) {
 		r.put(bulky("a", acked, 10)...)
 	}
 	before := r.jobs.Stats().Dropped
-	r.Disk.OnSync(func(string) error { return errors.New("worn out") })
+	r.Disk.FailSyncs("/queues/") // not all, or another Shard's round might fail first
 	if r.try(bulky("b", 0, 100)...) == nil || r.jobs.Stats().Dropped == before {
 		t.Fatalf("it was to drop a piece and be refused: %+v", r.jobs.Stats())
 	}
@@ -239,4 +241,44 @@ func TestWhatIsDroppedAsTheDiskFailsDoesNotComeBack(t *testing.T) {
 	if waiting := r.restart().jobs.Stats().Messages; dropped+waiting != uint64(acked) {
 		t.Errorf("of %d, %d were dropped and %d are waiting", acked, dropped, waiting)
 	}
+}
+
+func TestADeleteThatFailsCountsWhatIsGone(t *testing.T) {
+	for _, failing := range []string{"/queues", "/control"} {
+		g := accesstest.Start(t, accesstest.Options{})
+		g.AllowCreated(1)
+		if _, err := queue.Create(t.Context(), g.Queues(), "q", queue.Terms{}, "t"); err != nil {
+			t.Fatal(err)
+		}
+		for range 5 {
+			g.Send("t", "job")
+		}
+		g.Disk.FailSyncs(failing)
+		if gone, err := g.Queues().Delete(t.Context(), "q"); gone != 5 || err == nil {
+			t.Errorf("with %s failing, %d are gone: %v", failing, gone, err)
+		}
+		g.Disk.OnSync(nil)
+		g = g.Restart()
+		g.AllowCreated(1)
+		if s := g.Queues().Get("q").Stats(); s.Messages != 0 {
+			t.Errorf("with %s failing: %+v", failing, s)
+		}
+		g.AwaitLosses("queues made by clients lost discarded 5")
+	}
+}
+
+func TestAPowerCutDoesNotCountAnExpiryTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := queue.Options{MaxAge: time.Millisecond}
+		r := start(t, o)
+		time.Sleep(1550 * time.Millisecond) // after which the account saves a new loss at once
+		r.put("a")
+		time.Sleep(2 * time.Millisecond)
+		r.put("b") // which has the Queue look at the first, between two ticks
+		synctest.Wait()
+		r.AwaitLosses("queue jobs lost expired 1")
+		after := startIn(t, r.Cut(0), o)
+		time.Sleep(time.Minute)
+		after.AwaitLosses("queue jobs lost expired 2")
+	})
 }

@@ -90,7 +90,7 @@ func (q *Queue) Purge() (purged uint64, err error) {
 				purged++
 			}
 		}
-		q.losses.purged.Add(purged)
+		q.noteLoss(q.losses.purged, purged)
 		q.save()
 	}
 	q.mu.Unlock()

@@ -93,8 +93,12 @@ func (q *Queue) resume() {
 // save hands the progress to the state, which writes it soon. The caller holds mu.
 func (q *Queue) save() {
 	// A version newer than a move's must not bring the moved entries back.
-	if q.changed && !q.moving && !q.closed {
+	if q.moving || q.closed {
+		return
+	}
+	if q.changed {
 		q.changed = false
 		q.storage.State.Put(q.key(progressKind), q.encode(nil))
 	}
+	q.losses.countNoted()
 }

@@ -155,7 +155,8 @@ func (q *Queue) dropOldest() bool {
 			dropped++
 		}
 	}
-	q.losses.dropped.Add(dropped)
+	q.noteLoss(q.losses.dropped, dropped)
+	q.save()
 	q.mu.Unlock()
 	q.worker.Wake()
 	return err == nil && q.trim(s.Cut)

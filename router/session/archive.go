@@ -104,10 +104,22 @@ func (k *Store) replaceArchive(next archive) error {
 	k.archiving.Lock()
 	defer k.archiving.Unlock()
 	if err := k.archive.delete(); err != nil {
-		return err
+		if !k.archive.log.Deleted() {
+			return err
+		}
+		k.replaced = k.archive.log
 	}
 	k.archive = next
 	return nil
+}
+
+// removeReplaced reports whether the last generation is gone for good. Until then a power
+// cut could bring it back, and it would win over whatever was added to the present one.
+func (k *Store) removeReplaced() bool {
+	if k.replaced != nil && k.replaced.Delete() == nil {
+		k.replaced = nil
+	}
+	return k.replaced == nil
 }
 
 func (k *Store) archiveBytes() int64 {
@@ -144,7 +156,7 @@ func (k *Store) trim(ctx context.Context) bool {
 		return false
 	}
 	if old {
-		return k.replaceArchive(archive{generation: k.archive.generation}) == nil
+		return k.removeReplaced() && k.replaceArchive(archive{generation: k.archive.generation}) == nil
 	}
 	return k.log.Trim(cut) == nil
 }
@@ -155,7 +167,7 @@ func (k *Store) moveToArchive(ctx context.Context) bool {
 	if noted, _ := k.follow(ctx); b.Cut == 0 || noted < b.Cut {
 		return false
 	}
-	if k.archiveBytes() >= k.rewriteAt() && k.rewrite(ctx) != nil {
+	if !k.removeReplaced() || k.archiveBytes() >= k.rewriteAt() && (k.rewrite(ctx) != nil || !k.removeReplaced()) {
 		return false
 	}
 	p := k.archive

@@ -3,6 +3,7 @@ package session
 import (
 	"container/list"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -307,8 +308,13 @@ func (o *overflow) waiting(s *Session) (count int, resending bool) {
 
 // close stores what it can, and counts the rest as lost.
 func (o *overflow) close() {
-	_ = o.store.storage.Store.Flush() // a round that fails hands its records back
+	st := o.store.storage
+	_ = st.Store.Flush() // a round that fails hands its records back
+	st.Store.PrepareToStop()
 	o.store.facts.maintain()
+	if err := o.store.facts.flush(); err != nil {
+		st.NoteUnsaved(fmt.Errorf("storing the sessions: %w", err))
+	}
 	err := o.Flush()
 	o.mu.Lock()
 	defer o.mu.Unlock()

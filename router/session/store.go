@@ -100,6 +100,8 @@ type Store struct {
 
 	// compacting lets one goroutine trim, archive or rewrite.
 	compacting sync.Mutex
+	// replaced is an earlier generation of the archive whose removal has failed. compacting guards it.
+	replaced *wal.Log
 
 	following sync.Mutex // guards tail
 	tail      tail

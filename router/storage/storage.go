@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice-mq/sluice/router/budget"
@@ -73,6 +74,7 @@ type Storage struct {
 	countingDamage sync.Mutex
 	// vanished has a VanishedShard by the name of each Log that no Destination has asked about.
 	vanished sync.Map
+	unsaved  atomic.Pointer[error]
 }
 
 // Open recovers the Volume's contents, and logs what it had to mend.
@@ -203,6 +205,9 @@ func (s *Storage) Vanished() map[string]uint64 {
 	return gone
 }
 
+// NoteUnsaved is told what a part could not store as it closed. The stop is then not clean.
+func (s *Storage) NoteUnsaved(err error) { s.unsaved.Store(&err) }
+
 // Close syncs what is buffered and saves the state. Destinations are closed
 // before it, and the Volume after.
 func (s *Storage) Close() error {
@@ -211,7 +216,10 @@ func (s *Storage) Close() error {
 	s.Losses.UpdateCopy()
 	s.Control.Close()
 	err := s.Store.Close()
-	s.Losses.Close() // last, since all that closes may count
+	if unsaved := s.unsaved.Load(); err == nil && unsaved != nil {
+		err = *unsaved
+	}
+	s.Losses.Close(err == nil) // last, since all that closes may count
 	if err == nil {
 		s.State.Put(runningKey, nil)
 	}

@@ -1,9 +1,11 @@
 package stream_test
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/sluice-mq/sluice/router"
@@ -76,13 +78,53 @@ func TestAClientsStreamCountsWhatItGivesUpThoughTheRemovalFails(t *testing.T) {
 		g.Send("t", padding)
 	}
 	g.Disk.SetSize(shardtest.Usage(g.Dir) + wal.FloorBytes/2)
-	g.Disk.OnSync(func(path string) error {
-		if strings.Contains(path, "/streams/") {
-			return errors.New("worn out")
-		}
-		return nil
-	})
+	g.Disk.FailSyncs("/streams/")
 	g.Until("a piece is given up", func() bool { return s.Shards()[0].Bounds().First > 0 })
 	g.AwaitLosses(fmt.Sprintf("streams made by clients lost no_room %d", s.Shards()[0].Bounds().First))
 	g.Disk.OnSync(nil)
+}
+
+func TestAnOverfullStreamCountsWhatItGivesUpThoughTheRemovalFails(t *testing.T) {
+	d := onDiskOf(t, 40*mib)
+	d.AddStream(tooLarge("a"))
+	d.fillUp("a")
+	s := d.restart(tooLarge("a"), 0)
+	var failed atomic.Bool
+	d.Disk.OnSync(func(path string) error {
+		if first(s) > 0 && strings.Contains(path, "/streams/") && failed.CompareAndSwap(false, true) {
+			return syscall.EIO
+		}
+		return nil
+	})
+	for first(s) == 0 {
+		_ = d.fill("a", len(padding))
+	}
+	s = d.restart(tooLarge("a"), 0)
+	if want := fmt.Sprint("stream a lost no_room ", first(s)); !slices.Contains(strings.Split(d.Losses(), "; "), want) {
+		t.Errorf("the losses are %q, want %q", d.Losses(), want)
+	}
+}
+
+func TestADiscardThatFailsBetweenEpochsSendsNothingThatItCounted(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	g.AddStream(options("up"))
+	send(g, 0, 3)
+	g = g.Restart()
+	s := g.AddStream(options("up"))
+	send(g, 3, 5)
+	g.Disk.OnSync(func(string) error {
+		if len(s.Cursor("up").Gaps()) > 0 {
+			return syscall.EIO
+		}
+		return nil
+	})
+	if s.Discard(t.Context()) == nil {
+		t.Fatal("the second gap was declared without a sync")
+	}
+	g.Disk.OnSync(nil)
+	g = g.Restart()
+	if sent := drain(t, g.AddStream(options("up")).Cursor("up")); sent != 2 {
+		t.Errorf("%d were sent", sent)
+	}
+	g.AwaitLosses("stream s, for up lost discarded 3")
 }

@@ -100,9 +100,13 @@ func (s *Stream) skip(ctx context.Context, shard int, before uint64) error {
 		}
 		for _, span := range l.Spans() {
 			span.First, span.Next = max(span.First, at.Offset), min(span.Next, before)
-			if err := c.declareAny(ctx, shard, span, Dropped); err != nil {
+			if span.First >= span.Next {
+				continue
+			}
+			if err := c.Declare(ctx, Gap{Shard: shard, Span: span, Cause: Dropped}); err != nil {
 				return err
 			}
+			c.Advance(shard, wal.Position{Epoch: span.Epoch, Offset: span.Next}) // it is counted, so it must not be sent
 		}
 		c.Advance(shard, l.Position(before))
 	}

@@ -95,6 +95,7 @@ func (s *Stream) trimSentPiece() bool {
 	return ok
 }
 
+// removeSentPiece counts the records that are gone, as they are even if their space could not be freed.
 func (s *Stream) removeSentPiece() (records uint64, ok bool) {
 	s.trimming.Lock()
 	defer s.trimming.Unlock()
@@ -113,11 +114,11 @@ func (s *Stream) removeSentPiece() (records uint64, ok bool) {
 func (s *Stream) giveUpSentPiece(isLoss bool) bool {
 	before := s.quota.Stored()
 	records, ok := s.removeSentPiece()
-	if !ok {
-		return false
-	}
 	if isLoss {
 		s.storage.Losses.Counter(s.place, loss.Lost, loss.NoRoom).Add(records)
+	}
+	if !ok {
+		return false
 	}
 	s.quota.Allow(max(s.quota.Allowed()-max(before-s.quota.Stored(), 0), s.quota.Used(), 1))
 	return true

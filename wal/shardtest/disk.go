@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -123,6 +124,16 @@ func (d *Disk) OnSync(hook func(path string) error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.hook = hook
+}
+
+// FailSyncs fails those of the paths that contain the text, until OnSync replaces it.
+func (d *Disk) FailSyncs(within string) {
+	d.OnSync(func(path string) error {
+		if strings.Contains(path, within) {
+			return &fs.PathError{Op: "sync", Path: path, Err: syscall.EIO}
+		}
+		return nil
+	})
 }
 
 func (d *Disk) before(path string) error {
