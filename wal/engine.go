@@ -132,7 +132,11 @@ func (e *segmentEngine) remove(path string) error {
 		if _, err := os.Lstat(scrap); err != nil {
 			return nil
 		}
-		err = e.volume.SyncDir(filepath.Dir(path)) // an earlier try has renamed it
+		// An earlier try has renamed it. Once that is durable, what cannot be freed pins nothing either.
+		if err = e.volume.SyncDir(filepath.Dir(path)); err == nil {
+			_ = os.RemoveAll(scrap)
+		}
+		return err
 	case st.IsDir():
 		if err = os.Rename(path, scrap); err == nil {
 			err = e.volume.SyncDir(filepath.Dir(path))

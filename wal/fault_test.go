@@ -2,9 +2,15 @@ package wal_test
 
 import (
 	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/shardtest"
@@ -138,5 +144,36 @@ func TestADeleteOnAFailedDiskLeavesTheLogWhole(t *testing.T) {
 	r.Must(r.Err())
 	if b := r.Reopen().Shard("a").Bounds(); b.Len() != 10 {
 		t.Errorf("%+v", b)
+	}
+}
+
+// unprivileged runs a job on a thread to which file modes apply, even for root. The thread ends with it.
+func unprivileged(job func() error) error {
+	outcome := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		var none [2]unix.CapUserData
+		if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+			outcome <- err
+			return
+		}
+		outcome <- job()
+	}()
+	return <-outcome
+}
+
+func TestFilesThatCannotBeFreedDoNotBlockTheirName(t *testing.T) {
+	dir := t.TempDir()
+	r := shardtest.Open(t, dir, wal.NewEngine, wal.Options{})
+	l := r.Shard("a")
+	r.Fill(l, 10)
+	r.Must(os.Chmod(filepath.Join(dir, "wal", "a"), 0o500))
+	if err := unprivileged(l.Delete); !errors.Is(err, fs.ErrPermission) {
+		t.Fatalf("the first try gave %v", err)
+	}
+	r.Must(unprivileged(l.Delete))
+	r.Must(os.Chmod(filepath.Join(dir, "wal", "a~"), 0o700))
+	if b := r.Shard("a").Bounds(); b.Len() != 0 {
+		t.Errorf("the namesake has %+v", b)
 	}
 }

@@ -73,7 +73,7 @@ func byKey(a, b *Log) int { return cmp.Compare(a.at().key, b.at().key) }
 
 // Log returns the named Log, which is created if need be. The name is a
 // slash-separated path, and not a parent of another Log's. On a failing disk it
-// still succeeds, and Appends fail until the Log is on flash.
+// still succeeds, unless a deleted namesake's files are in the way, and Appends fail until the Log is on flash.
 func (s *Store) Log(engine, name string) (*Log, error) {
 	e, err := s.engine(engine)
 	if err != nil {

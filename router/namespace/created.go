@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/topic"
+	"github.com/sluice-mq/sluice/wal"
 )
 
 // ErrExists says that there is a Destination of that name already.
@@ -152,13 +153,20 @@ func (s *Set[O, D]) openNow(name string, definition []byte) error {
 func (s *Set[O, D]) Delete(ctx context.Context, name string) (messages uint64, err error) {
 	s.defining.Lock()
 	defer s.defining.Unlock()
-	if s.member(name) == nil && !slices.Contains(s.reserved, name) && topic.CheckName(name) == nil && len(s.namespace.storage.LogsOf(s.Owner(name))) > 0 {
+	if s.member(name) == nil && !slices.Contains(s.reserved, name) && topic.CheckName(name) == nil && s.isStored(name) {
 		messages, err = s.erase(ctx, name, false)
 		s.countDeleted(Spec{Name: name}, loss.Discarded, messages)
 		_ = s.namespace.storage.State.Save() // or after a power cut, its Shards would seem to have vanished
 		return messages, err
 	}
 	return s.deleteOpen(ctx, name, func(D) error { return nil })
+}
+
+// isStored is true also of one that has only its definition left, after a Delete that failed half way.
+func (s *Set[O, D]) isStored(name string) bool {
+	n := s.namespace
+	defined, _ := n.storage.Control.Has(n.Key(s.kind.Name, name)) // it has what could be read
+	return defined || len(n.storage.LogsOf(s.Owner(name))) > 0
 }
 
 // DeleteIf is Delete for only one that a client made, and unless the check gives an error.
@@ -193,29 +201,31 @@ func (s *Set[O, D]) countDeleted(spec Spec, cause loss.Cause, messages uint64) {
 	s.namespace.storage.Losses.Counter(s.Place(spec), loss.Lost, cause).Add(messages)
 }
 
-// erase removes all that is stored of a Destination that is not open. Its definition
-// goes last, so that a power cut leaves an empty one, and never a Shard that nothing names.
-// It counts the Messages that are gone, also after an error.
+// erase removes all that is stored of a Destination that is not open, and counts the Messages that are gone, also after an error.
 func (s *Set[O, D]) erase(ctx context.Context, name string, created bool) (messages uint64, err error) {
+	st, owner := s.namespace.storage, s.Owner(name)
+	left := s.kind.stored(st, owner)
+	if err := s.eraseParts(ctx, name, left.Logs, created); err != nil {
+		return left.Messages - min(left.Messages, s.kind.stored(st, owner).Messages), err
+	}
+	return left.Messages, nil
+}
+
+// eraseParts takes the definition last, so that a power cut leaves an empty Destination rather than a Shard that nothing names.
+func (s *Set[O, D]) eraseParts(ctx context.Context, name string, logs []*wal.Log, created bool) (err error) {
 	n := s.namespace
-	left := s.kind.stored(n.storage, s.Owner(name))
-	for _, l := range left.Logs {
-		records := l.Bounds().Len()
-		err := l.Delete()
-		if l.Deleted() {
-			messages = min(messages+records, left.Messages)
-		}
-		if err != nil {
-			return messages, err
+	for _, l := range logs {
+		if err := l.Delete(); !l.Deleted() { // if it is, the Store sees to its files
+			return err
 		}
 	}
 	var changes []control.Change
 	if s.kind.Erase != nil {
-		if changes, err = s.kind.Erase(ctx, n, name, left.Logs, created); err != nil {
-			return left.Messages, err
+		if changes, err = s.kind.Erase(ctx, n, name, logs, created); err != nil {
+			return err
 		}
 	}
-	return left.Messages, n.storage.Control.Commit(ctx, append(changes, control.Change{Key: n.Key(s.kind.Name, name)})...)
+	return n.storage.Control.Commit(ctx, append(changes, control.Change{Key: n.Key(s.kind.Name, name)})...)
 }
 
 // deleteStale leaves it to the next Change if it cannot.

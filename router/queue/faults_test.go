@@ -243,8 +243,8 @@ func TestWhatIsDroppedAsTheDiskFailsDoesNotComeBack(t *testing.T) {
 	}
 }
 
-func TestADeleteThatFailsCountsWhatIsGone(t *testing.T) {
-	for _, failing := range []string{"/queues", "/control"} {
+func TestADeleteOnAFailingDiskCountsWhatIsGoneAndCanBeRepeated(t *testing.T) {
+	for _, failing := range []string{"/queues", "/control", ""} {
 		g := accesstest.Start(t, accesstest.Options{})
 		g.AllowCreated(1)
 		if _, err := queue.Create(t.Context(), g.Queues(), "q", queue.Terms{}, "t"); err != nil {
@@ -254,14 +254,19 @@ func TestADeleteThatFailsCountsWhatIsGone(t *testing.T) {
 			g.Send("t", "job")
 		}
 		g.Disk.FailSyncs(failing)
-		if gone, err := g.Queues().Delete(t.Context(), "q"); gone != 5 || err == nil {
-			t.Errorf("with %s failing, %d are gone: %v", failing, gone, err)
+		gone, err := g.Queues().Delete(t.Context(), "q")
+		if gone != 5 || (err == nil) != (failing == "/queues") {
+			t.Errorf("with %q failing, %d are gone: %v", failing, gone, err)
 		}
 		g.Disk.OnSync(nil)
+		g.Until("the disk is back", func() bool { return g.Storage().Store.Err() == nil })
+		if err != nil {
+			_, err = g.Queues().Delete(t.Context(), "q")
+		}
 		g = g.Restart()
 		g.AllowCreated(1)
-		if s := g.Queues().Get("q").Stats(); s.Messages != 0 {
-			t.Errorf("with %s failing: %+v", failing, s)
+		if err != nil || g.Queues().Get("q") != nil {
+			t.Errorf("with %q failing, the Queue stays: %v", failing, err)
 		}
 		g.AwaitLosses("queues made by clients lost discarded 5")
 	}

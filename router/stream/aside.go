@@ -182,7 +182,7 @@ func removeAsides(st *storage.Storage, l *wal.Log, before, dropped uint64) {
 }
 
 func deleteAside(st *storage.Storage, l *wal.Log) error {
-	if err := l.Delete(); err != nil {
+	if err := l.Delete(); !l.Deleted() { // if it is, the Store sees to its files
 		return err
 	}
 	st.State.Put("aside/"+l.Name(), nil)

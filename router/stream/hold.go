@@ -97,12 +97,15 @@ func (s *Stream) Release(ctx context.Context, reader string) error {
 	if i < 0 {
 		return fmt.Errorf("%w: the Stream %s is not held for %q", feed.ErrNotFound, s.name, reader)
 	}
-	given := s.setAside(reader).Len() + held[i].backlogLeft()
-	if err := s.release(ctx, held[i]); err != nil {
-		return err
+	aside, backlog := s.setAside(reader).Len(), held[i].backlogLeft()
+	err := s.release(ctx, held[i])
+	if s.asideLog(reader) == nil {
+		s.CountLoss(reader, loss.Discarded, aside)
 	}
-	s.CountLoss(reader, loss.Discarded, given)
-	return nil
+	if err == nil {
+		s.CountLoss(reader, loss.Discarded, backlog)
+	}
+	return err
 }
 
 func (s *Stream) release(ctx context.Context, cursors ...*Cursor) error {

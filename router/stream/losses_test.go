@@ -128,3 +128,45 @@ func TestADiscardThatFailsBetweenEpochsSendsNothingThatItCounted(t *testing.T) {
 	}
 	g.AwaitLosses("stream s, for up lost discarded 3")
 }
+
+func setAside(t *testing.T, a *stream.Aside, records int) {
+	t.Helper()
+	for i := range records {
+		if err := a.Add(t.Context(), fmt.Sprint(i), "refused", []byte("x")); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestAReleaseThatFailsCountsWhatWasSetAsideOnce(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	setAside(t, g.AddStream(options("up")).OpenAside("up"), 4)
+	s := g.AddStream(options())
+	g.Disk.FailSyncs("")
+	if s.Release(t.Context(), "up") == nil {
+		t.Fatal("released without a sync")
+	}
+	g.Disk.OnSync(nil)
+	g.Until("it is released", func() bool { return s.Release(t.Context(), "up") == nil })
+	g.Restart().AwaitLosses("stream s, for up lost discarded 4")
+}
+
+func TestADeleteThatFailsDoesNotCountWhatIsStillSetAside(t *testing.T) {
+	g := accesstest.Start(t, accesstest.Options{})
+	s := g.AddStream(options("a", "b"))
+	setAside(t, s.OpenAside("a"), 4)
+	setAside(t, s.OpenAside("b"), 4)
+	send(g, 0, 5)
+	g.CloseStream("s")
+	g.Disk.OnSync(func(string) error {
+		if stream.CountAside(g.Storage(), "default", "s") < 8 {
+			return syscall.EIO
+		}
+		return nil
+	})
+	gone, err := g.Streams().Delete(t.Context(), "s")
+	g.Disk.OnSync(nil)
+	if left := stream.CountAside(g.Restart().Storage(), "default", "s"); err == nil || gone+left != 13 {
+		t.Errorf("of 13, %d are counted and %d kept: %v", gone, left, err)
+	}
+}
