@@ -226,7 +226,7 @@ func (p importPlant) tryMosquitto(t *testing.T, c importCase, conf string) map[s
 	must(t, err)
 	defer mosquitto.Kill()
 	err = mosquitto.Await("Mosquitto", func() error {
-		if !strings.Contains(process.LogTail(log), " running") {
+		if !strings.Contains(process.LogTail(log), " running\n") { // an earlier line has the word too
 			return errors.New("it has not started")
 		}
 		return nil

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -114,6 +115,9 @@ func (d *Disk) Remount() error {
 	// A mount namespace that another test made meanwhile has a copy of the mount. Until that
 	// goes, mounting would bring back the file system as it was when its power was cut.
 	if err := wait.Until("every mount of "+d.device.Name()+" to go", func() error {
+		// A child that started meanwhile would keep the device claimed for a moment, and fail the mount.
+		syscall.ForkLock.RLock()
+		defer syscall.ForkLock.RUnlock()
 		device, err := os.OpenFile(d.device.Name(), os.O_RDONLY|os.O_EXCL, 0)
 		if err != nil {
 			return err
