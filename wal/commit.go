@@ -20,8 +20,6 @@ import (
 const (
 	// roundBytes is the size at which a round takes no more and writers wait.
 	roundBytes = 512 << 10
-	// lazyDelay leaves half of the promised second for the sync.
-	lazyDelay = 500 * time.Millisecond
 
 	minRetry = 100 * time.Millisecond
 	maxRetry = 2 * time.Second
@@ -38,6 +36,7 @@ type round struct {
 	refusable, losable int
 	opened             time.Time
 	durable, forced    bool
+	pacing             roundPacing
 
 	taken, done chan struct{}
 	err         error // set under Store.mu, before done is closed
@@ -97,28 +96,12 @@ func (s *Store) commitLoop() {
 	}
 }
 
-// untilDue says how much longer the filling round should fill. The caller holds mu.
-func (s *Store) untilDue() time.Duration {
-	r := s.filling
-	switch {
-	case len(r.logs) == 0:
-		return forever
-	case r.forced || r.bytes >= roundBytes || !r.durable:
-		return 0
-	}
-	age := time.Since(r.opened)
-	wait := lazyDelay - age
-	if r.awaited > 0 {
-		wait = s.linger.remaining(r.awaited)
-	}
-	return max(wait, min(s.volume.PacingDelay(), s.options.MaxDelay-age))
-}
-
 func (s *Store) take() *round {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.detach()
 	s.writing = r
+	s.noteTaken(r)
 	if r.durable {
 		s.number++
 	}
@@ -160,7 +143,7 @@ func (s *Store) commit(r *round) error {
 		if s.failure == nil {
 			s.settled = s.number
 		}
-		s.linger.after(time.Since(began), r.awaited+s.filling.awaited)
+		s.noteCommitted(r, time.Since(began))
 	}
 	s.mu.Unlock()
 	s.finish(r)

@@ -43,7 +43,9 @@ type VolumeOptions struct {
 	ReadOnly bool
 	// BudgetPerDay is the bytes that may be written to flash in a day.
 	BudgetPerDay int64
-	Disk         Disk
+	// BudgetGivesWay is as in [Volume.BudgetGivesWay].
+	BudgetGivesWay bool
+	Disk           Disk
 }
 
 // A Volume is a data folder: its lock, its free space and the wear on its flash.
@@ -68,7 +70,7 @@ type Volume struct {
 func OpenVolume(dir string, o VolumeOptions) (*Volume, error) {
 	v := &Volume{dir: filepath.Clean(dir), readOnly: o.ReadOnly, disk: cmp.Or[Disk](o.Disk, osDisk{})}
 	v.faults = map[string]error{}
-	v.wear = wear{perDay: o.BudgetPerDay, started: time.Now()}
+	v.wear = wear{perDay: o.BudgetPerDay, givesWay: o.BudgetGivesWay, started: time.Now()}
 	if err := v.open(); err != nil && !errors.Is(err, unix.ENOSPC) {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}

@@ -33,8 +33,9 @@ type Wear struct {
 }
 
 type wear struct {
-	perDay  int64
-	started time.Time
+	perDay   int64
+	givesWay bool
+	started  time.Time
 
 	mu     sync.Mutex
 	paidAt time.Duration // the uptime at which the budget covers all writes
@@ -76,6 +77,9 @@ func (v *Volume) PacingDelay() time.Duration {
 	defer w.mu.Unlock()
 	return max(0, w.paidAt-w.advance())
 }
+
+// BudgetGivesWay reports whether the budget is the default one, which holds back no sender that waits for its acks.
+func (v *Volume) BudgetGivesWay() bool { return v.wear.givesWay }
 
 // Wear reports the Volume's writes.
 func (v *Volume) Wear() Wear {
