@@ -205,7 +205,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	}
 	if !w.Lazy {
 		r.awaited++
-		wake = wake || r.awaited == 1 || r.awaited == s.linger.expected
+		wake = wake || r.awaited == 1 || r.awaited == s.pacing.linger.expected
 	}
 	if wake || r.bytes >= roundBytes {
 		s.wake.Send()

@@ -23,7 +23,7 @@ func (s *Store) untilDue() time.Duration {
 	age := time.Since(r.opened)
 	wait := lazyDelay - age
 	if r.awaited > 0 {
-		wait = s.linger.remaining(r.awaited)
+		wait = s.pacing.linger.remaining(r.awaited)
 	}
 	return max(wait, min(s.volume.PacingDelay(), s.options.MaxDelay-age))
 }
@@ -35,5 +35,10 @@ func (s *Store) noteTaken(r *round) {
 
 // noteCommitted follows the sync of a durable round, before its Tickets resolve. The caller holds mu.
 func (s *Store) noteCommitted(r *round, took time.Duration) {
-	s.linger.after(took, r.awaited+s.filling.awaited)
+	s.pacing.linger.after(took, r.awaited+s.filling.awaited)
+}
+
+// pacing is what the Store remembers from one round to the next. Store.mu guards it.
+type pacing struct {
+	linger linger
 }

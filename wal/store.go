@@ -90,7 +90,7 @@ type Store struct {
 	// unsettled holds the Logs that await a Restart, and failure says why.
 	unsettled map[*Log]struct{}
 	failure   error
-	linger    linger
+	pacing    pacing
 	time      int64
 	closed    bool
 	stats     Stats
