@@ -11,6 +11,9 @@ import (
 // is stored together with each move of dead letters. The newer one counts.
 const progressKind = "queue-progress"
 
+// progressLayout starts the stored progress. It is the same in storage formats 1 and 2.
+const progressLayout = 1
+
 // progress is what a Queue saves.
 type progress struct {
 	version uint64
@@ -33,7 +36,7 @@ func (q *Queue) encode(without []*entry) []byte {
 }
 
 func (p *progress) encode(epoch wal.Epoch, without []*entry) []byte {
-	b := uvarint.Append(nil, wal.Format, p.version, uint64(epoch), p.cursor, p.base, p.copiesAhead, uint64(len(p.void)))
+	b := uvarint.Append(nil, progressLayout, p.version, uint64(epoch), p.cursor, p.base, p.copiesAhead, uint64(len(p.void)))
 	b = uvarint.Append(b, p.void...)
 	var last uint64
 	for _, e := range p.open {
@@ -48,7 +51,7 @@ func (p *progress) encode(epoch wal.Epoch, without []*entry) []byte {
 // decodeProgress gives the zero progress for what it cannot read.
 func decodeProgress(b []byte) (progress, wal.Epoch) {
 	n := uvarint.Reader{Rest: b}
-	format := n.Next()
+	layout := n.Next()
 	p := progress{version: n.Next()}
 	epoch := wal.Epoch(n.Next())
 	p.cursor, p.base, p.copiesAhead = n.Next(), n.Next(), n.Next()
@@ -59,7 +62,7 @@ func decodeProgress(b []byte) (progress, wal.Epoch) {
 		serial += n.Next()
 		p.open = append(p.open, &entry{serial: serial, offset: serial + n.Next(), attempts: uint32(n.Next()), reason: reason(n.Next())})
 	}
-	if n.Bad || format != wal.Format {
+	if n.Bad || layout != progressLayout {
 		return progress{}, 0
 	}
 	return p, epoch

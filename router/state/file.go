@@ -96,7 +96,7 @@ func read(path string) (map[string][]byte, error) {
 		return nil, err
 	case format == "":
 		return nil, errors.New("its format version is missing")
-	case format != strconv.Itoa(wal.Format):
+	case format != "1" && format != "2": // the keys and values are the same in both
 		return nil, fmt.Errorf("%s has storage format %q and this program reads format %d; %w", FileName, format, wal.Format, errNewer)
 	}
 	delete(values, formatKey)

@@ -142,11 +142,26 @@ func TestFileThatKilledTheLastStartIsNotReadAgain(t *testing.T) {
 func TestNewerFormatIsLeftAlone(t *testing.T) {
 	v := volume(t, wal.VolumeOptions{})
 	db := open(t, v)
-	db.Put(formatKey, []byte("2"))
+	db.Put(formatKey, []byte("3"))
 	must(t, db.Close())
 	for range 2 {
 		if _, err := Open(v); !errors.Is(err, errNewer) {
 			t.Fatalf("got %v", err)
 		}
+	}
+}
+
+func TestEachKnownFormatIsRead(t *testing.T) {
+	for _, format := range []string{"1", "2"} {
+		v := volume(t, wal.VolumeOptions{})
+		db := open(t, v)
+		db.Put(formatKey, []byte(format))
+		db.Put("a", []byte("1"))
+		must(t, db.Close())
+		db = open(t, v)
+		if string(db.Get("a")) != "1" || db.Lost() != nil {
+			t.Errorf("format %s gave %q, %v", format, db.Get("a"), db.Lost())
+		}
+		must(t, db.Close())
 	}
 }

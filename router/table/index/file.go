@@ -74,10 +74,13 @@ func (f *file) load() (mark []byte, err error) {
 	return mark, nil
 }
 
+// markLayout starts the stored mark. It is the same in storage formats 1 and 2.
+const markLayout = 1
+
 // verify checks that every key that was sealed is there, intact, and can be found.
 func (f *file) verify(b *bbolt.Bucket) ([]byte, error) {
 	stored, err := unwrap([]byte(markKey), b.Get([]byte(markKey)))
-	if err != nil || len(stored) < 9 || stored[0] != wal.Format {
+	if err != nil || len(stored) < 9 || stored[0] != markLayout {
 		return nil, fmt.Errorf("%w: its mark is unreadable", ErrDamaged)
 	}
 	want := int64(binary.LittleEndian.Uint64(stored[1:]))
@@ -255,7 +258,7 @@ func (f *file) seal(mark []byte) error {
 	if err := f.unseal(); err != nil {
 		return err
 	}
-	value := append(binary.LittleEndian.AppendUint64([]byte{wal.Format}, uint64(f.count)), mark...)
+	value := append(binary.LittleEndian.AppendUint64([]byte{markLayout}, uint64(f.count)), mark...)
 	err := f.update(func(b *bbolt.Bucket) error { return b.Put([]byte(markKey), bolt.Wrap([]byte(markKey), value)) })
 	if err != nil {
 		return err
