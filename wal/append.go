@@ -197,6 +197,9 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		e.Offset = l.next
 		l.next, l.lastWrite = l.next+1, r.writes
 		r.bytes += e.Size()
+		if overflows {
+			s.observe(e)
+		}
 	}
 	if !w.Lazy && !w.Final {
 		r.refusable += w.Messages
