@@ -17,7 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
-// payloadBytes is the size of every message.
+// payloadBytes is the size of every message, unless a section says otherwise.
 const payloadBytes = 200
 
 // endurance takes half an hour, so it runs only when asked for.
@@ -47,6 +47,9 @@ var sections = []section{
 	{"farlink", withKafka(measureFarLink)},
 	{"drainacks", withKafka(measureDrainAcks)},
 	{"wear", measureWear},
+	{"pacing", withKafka(measurePacing)},
+	{"senders", measureSenders},
+	{"capacity", measureCapacity},
 	{endurance, measureEndurance},
 }
 

@@ -18,6 +18,9 @@ const (
 	connackPacket    = 0x20
 	publishPacket    = 0x30
 	pubackPacket     = 0x40
+	pubrecPacket     = 0x50
+	pubrelPacket     = 0x62
+	pubcompPacket    = 0x70
 	subscribePacket  = 0x82
 	subackPacket     = 0x90
 	disconnectPacket = 0xe0
@@ -27,6 +30,7 @@ const (
 const (
 	retainFlag = 0x01
 	qos1Flag   = 0x02
+	qos2Flag   = 0x04
 	dupFlag    = 0x08
 )
 

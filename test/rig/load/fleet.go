@@ -1,4 +1,4 @@
-// Package load publishes numbered QoS 1 messages from many MQTT clients, remembers which were
+// Package load publishes numbered messages from many MQTT clients, remembers which were
 // acknowledged, and checks that against what is read back.
 //
 // It speaks MQTT on raw sockets, since a client library would cost more CPU than the broker
@@ -27,13 +27,31 @@ const (
 // One Run at a time may use it.
 type Fleet struct {
 	prefix         string
+	content        content
 	outcomes       [][]outcome // by device and number; each row belongs to its client during a Run
 	acked, refused atomic.Int64
 }
 
 // NewFleet returns devices that publish to <prefix>/<device number>.
 func NewFleet(prefix string, devices int) *Fleet {
-	return &Fleet{prefix: prefix, outcomes: make([][]outcome, devices)}
+	return &Fleet{prefix: prefix, content: text{}, outcomes: make([][]outcome, devices)}
+}
+
+// Identify returns who sent a payload and its number, if it is of this Fleet's kind and wholly intact.
+func (f *Fleet) Identify(payload []byte) (device, seq int, ok bool) {
+	return f.content.identify(payload)
+}
+
+// Send gives a device's next payload to a client other than this package's, and counts it as acknowledged if send returns nil.
+func (f *Fleet) Send(device, size int, send func(payload []byte) error) error {
+	seq := len(f.outcomes[device])
+	f.outcomes[device] = append(f.outcomes[device], unanswered)
+	if err := send(f.content.appendPayload(nil, device, seq, size)); err != nil {
+		return err
+	}
+	f.outcomes[device][seq] = acked
+	f.acked.Add(1)
+	return nil
 }
 
 // Topic is where a device publishes.
@@ -58,10 +76,20 @@ type Options struct {
 	Retained bool          // each message is retained, on <Topic>/<its number>
 	Topics   int           // if set, a device goes round this many Topics: <Topic>/<number modulo Topics>
 	Keyed    bool          // with V5, each message has its own Key, and its Topic as a tag
+
+	RetainLast   bool // each message is retained on its usual Topic, in the place of the one before
+	QoS2         bool // with MQTT 3.1.1 and one message in flight; the answer that counts is the PUBCOMP
+	Persistent   bool // with MQTT 3.1.1, each device has a persistent session
+	UntilRefused bool // with V5, the Run finishes at its first refusal
+
 	// Hold may block a device before it refills its window. It is told how many the device has sent.
 	Hold func(sent int)
 	// Every, if set, starts each device's refills this far apart, and spreads the devices evenly.
 	Every time.Duration
+	// RandomPhases spreads the devices at random instead, the same in each Run.
+	RandomPhases bool
+	// NoCatchUp has a device that is late for its turn count Every from then on, so that its lost time stays lost.
+	NoCatchUp bool
 	// Timed is told of each answer, and when the device last wrote. Devices call it at the same time.
 	Timed func(device, seq int, written time.Time)
 }
@@ -101,11 +129,16 @@ func (f *Fleet) Start(addr string, options Options) (*Run, error) {
 	if options.Size < MinSize || options.Size > MaxSize {
 		return nil, fmt.Errorf("a payload of %d bytes is outside %d to %d", options.Size, MinSize, MaxSize)
 	}
+	if options.QoS2 && options.InFlight > 1 || options.V5 && (options.QoS2 || options.Persistent) {
+		return nil, errors.New("QoS2 and Persistent need MQTT 3.1.1, and QoS2 needs one message in flight")
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &Run{fleet: f, options: options, cancel: cancel}
 	kind := cleanV311
 	if options.V5 {
 		kind = cleanV5
+	} else if options.Persistent {
+		kind = persistentV311
 	}
 	for device := range f.outcomes {
 		conn, err := connect(ctx, addr, kind, fmt.Sprintf("%s-%d", f.prefix, device))

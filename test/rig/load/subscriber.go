@@ -27,7 +27,16 @@ func newSubscriber(addr, kind, clientID string, qos byte) (*Subscriber, error) {
 
 // Subscribe connects with a clean session and subscribes at QoS 0 or 1.
 func Subscribe(addr, clientID, filter string, qos byte) (*Subscriber, error) {
-	s, err := newSubscriber(addr, cleanV311, clientID, qos)
+	return subscribe(addr, cleanV311, clientID, filter, qos)
+}
+
+// SubscribePersistent connects with a persistent session and subscribes at QoS 1.
+func SubscribePersistent(addr, clientID, filter string) (*Subscriber, error) {
+	return subscribe(addr, persistentV311, clientID, filter, 1)
+}
+
+func subscribe(addr, kind, clientID, filter string, qos byte) (*Subscriber, error) {
+	s, err := newSubscriber(addr, kind, clientID, qos)
 	if err != nil {
 		return nil, err
 	}
@@ -98,14 +107,11 @@ func Take(addr, clientID, filter string, count int, visit func(payload []byte)) 
 // LeaveSession subscribes a persistent session to filter at QoS 1 and goes offline, which makes
 // any MQTT broker keep what matches.
 func LeaveSession(addr, clientID, filter string) error {
-	s, err := newSubscriber(addr, persistentV311, clientID, 1)
+	s, err := SubscribePersistent(addr, clientID, filter)
 	if err != nil {
 		return err
 	}
 	defer s.Close()
-	if err := s.Add(filter); err != nil {
-		return err
-	}
 	if err := s.write([]byte{disconnectPacket, 0}); err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (f *Fleet) Tally() *Tally {
 
 // Add counts one payload. Each device's must come in the order they are stored.
 func (t *Tally) Add(payload []byte) {
-	device, seq, ok := Identify(payload)
+	device, seq, ok := t.fleet.Identify(payload)
 	switch {
 	case !ok || device >= len(t.seen) || seq >= len(t.seen[device]):
 		t.counts.Foreign++

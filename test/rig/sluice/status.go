@@ -18,8 +18,12 @@ type Status struct {
 		Error        string
 		AwaitedLinks []string `json:"awaited_links"`
 	}
-	Storage struct{ Error string }
-	MQTT    struct {
+	Storage struct {
+		Error        string
+		WrittenBytes int64 `json:"written_bytes"`
+		Commits      int64
+	}
+	MQTT struct {
 		Clients, Waiting, Subscriptions int
 		OfflineSessions                 int `json:"offline_sessions"`
 	}
