@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice-mq/sluice/wal/pace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -35,6 +36,9 @@ type Write struct {
 	Later bool
 	// Lazy forces no sync of its own. It is on flash within a second.
 	Lazy bool
+	// Sender and Pace say how long the default budget may hold a Write that is not Lazy. With neither, it may not.
+	Pace   pace.Hint
+	Sender *pace.Sender
 	// After refuses the Write if that Ticket has failed. With each Write naming
 	// the last, a sender's messages can never be stored with one missing between.
 	After Ticket
@@ -206,11 +210,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 	} else if !salvaged {
 		r.losable += w.Messages
 	}
-	if !w.Lazy {
-		r.awaited++
-		wake = wake || r.awaited == 1 || r.awaited == s.pacing.linger.expected
-	}
-	if wake || r.bytes >= roundBytes {
+	if sooner := s.noteWrite(r, w); sooner || wake || r.bytes >= roundBytes {
 		s.wake.Send()
 	}
 	return Ticket{r}, time.Time{}, nil

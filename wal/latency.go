@@ -8,18 +8,14 @@ import (
 )
 
 // AckDelay is how long the round that is being written has kept its
-// Tickets waiting so far, less what the write budget may ask for.
+// Tickets waiting so far, less what the write budget asked for.
 func (s *Store) AckDelay() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.writing == nil || s.writing.opened.IsZero() {
 		return 0
 	}
-	delay := time.Since(s.writing.opened)
-	if s.volume.wear.perDay > 0 {
-		delay -= s.options.MaxDelay
-	}
-	return max(0, delay)
+	return max(0, time.Since(s.writing.opened)-s.writing.pacing.excused)
 }
 
 // TimeSync writes and syncs one block, and says how long that took.

@@ -1,14 +1,53 @@
 package wal
 
-import "time"
+import (
+	"context"
+	"time"
 
-// lazyDelay leaves half of the promised second for the sync.
-const lazyDelay = 500 * time.Millisecond
+	"github.com/sluice-mq/sluice/wal/pace"
+)
+
+const (
+	// A Lazy Write is on flash within lazyLimit. lazyDelay leaves half of that for the sync.
+	lazyLimit = time.Second
+	lazyDelay = lazyLimit / 2
+)
+
+// pacing is what the Store remembers from one round to the next. Store.mu guards it.
+type pacing struct {
+	linger linger
+	pacer  pace.Pacer
+	// suspended counts the calls of SuspendPacing that are in force.
+	suspended int
+}
 
 // roundPacing is what decides when a round is due.
 type roundPacing struct {
+	// deadlines are kept only under the default budget.
+	deadlines pace.Round
+	// excused is the part of its wait that is not the disk's doing.
+	excused time.Duration
+	// lazy says that the round has a Lazy Write.
+	lazy bool
 	// hurried says that senders wait for the round, so it is better quick than small.
 	hurried bool
+}
+
+// uptime is the Pacer's clock.
+func (s *Store) uptime() time.Duration { return time.Since(s.volume.wear.started) }
+
+// noteWrite follows a Write into the filling round, and reports whether that may be due sooner. The caller holds mu.
+func (s *Store) noteWrite(r *round, w *Write) (sooner bool) {
+	p := &r.pacing
+	if w.Lazy {
+		sooner, p.lazy = !p.lazy && s.options.MaxDelay > lazyLimit, true
+		return sooner
+	}
+	r.awaited++
+	if s.volume.BudgetGivesWay() && !p.deadlines.AddQuickly(w.Sender, w.Pace) {
+		sooner = s.pacing.pacer.Add(&p.deadlines, w.Sender, w.Pace, s.uptime())
+	}
+	return sooner || r.awaited == 1 || r.awaited == s.pacing.linger.expected
 }
 
 // untilDue says how much longer the filling round should fill. The caller holds mu.
@@ -25,20 +64,113 @@ func (s *Store) untilDue() time.Duration {
 	if r.awaited > 0 {
 		wait = s.pacing.linger.remaining(r.awaited)
 	}
-	return max(wait, min(s.volume.PacingDelay(), s.options.MaxDelay-age))
+	limit := s.options.MaxDelay - age
+	if s.volume.BudgetGivesWay() {
+		limit = s.untilDeadline(r, age)
+	}
+	if limit <= wait {
+		return wait
+	}
+	return max(wait, min(s.volume.PacingDelay(), limit))
+}
+
+// untilDeadline says how much longer the default budget may hold a round. The caller holds mu.
+func (s *Store) untilDeadline(r *round, age time.Duration) time.Duration {
+	if s.pacing.suspended > 0 || r.pacing.deadlines.Hurried() {
+		return 0
+	}
+	limit := s.options.MaxDelay
+	if r.pacing.lazy {
+		limit = min(limit, lazyLimit)
+	}
+	// The limit is on the ack, so it must also cover the sync, and one that is slower than usual.
+	limit -= limit/10 + s.pacing.pacer.Sync()
+	now := s.uptime()
+	return min(limit-age, r.pacing.deadlines.Due(now)-now)
 }
 
 // noteTaken follows the committer's taking of a round. The caller holds mu.
 func (s *Store) noteTaken(r *round) {
-	r.pacing.hurried = r.bytes >= roundBytes || r.awaited > 0 && time.Since(r.opened) < 4*maxLinger
+	p := &r.pacing
+	p.hurried = r.bytes >= roundBytes || r.awaited > 0 && time.Since(r.opened) < 4*maxLinger
+	if !s.volume.BudgetGivesWay() {
+		if s.volume.wear.perDay > 0 {
+			p.excused = s.options.MaxDelay
+		}
+		return
+	}
+	if r.forced {
+		p.deadlines.Hurry(nil, pace.Gateway)
+	}
+	now := s.uptime()
+	s.pacing.pacer.Take(&p.deadlines, now, r.durable && s.volume.PacingDelay() > 0)
+	p.excused = min(time.Since(r.opened), p.deadlines.Idle())
+	if !r.durable {
+		s.pacing.pacer.Commit(&p.deadlines, now)
+	}
 }
 
 // noteCommitted follows the sync of a durable round, before its Tickets resolve. The caller holds mu.
 func (s *Store) noteCommitted(r *round, took time.Duration) {
 	s.pacing.linger.after(took, r.awaited+s.filling.awaited)
+	if s.volume.BudgetGivesWay() {
+		s.pacing.pacer.Commit(&r.pacing.deadlines, s.uptime())
+	}
 }
 
-// pacing is what the Store remembers from one round to the next. Store.mu guards it.
-type pacing struct {
-	linger linger
+// Hurry keeps the default budget from holding a Ticket any longer. The Sender may be nil.
+func (s *Store) Hurry(t Ticket, by *pace.Sender, why pace.Reason) {
+	if !s.volume.BudgetGivesWay() || t.Resolved() {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.round == s.filling && t.round.pacing.deadlines.Hurry(by, why) {
+		s.wake.Send()
+	}
+}
+
+// AwaitPaced waits for a Ticket, which it hurries if the context ends first.
+func (s *Store) AwaitPaced(ctx context.Context, t Ticket) error {
+	select {
+	case <-t.Done():
+	case <-ctx.Done():
+		s.Hurry(t, nil, pace.Gateway)
+	}
+	return t.Wait()
+}
+
+// FlushPaced is Flush for a caller that can wait for the default budget, until the context ends.
+func (s *Store) FlushPaced(ctx context.Context) error {
+	if !s.volume.BudgetGivesWay() {
+		return s.Flush()
+	}
+	s.mu.Lock()
+	ticket := Ticket{s.writing}
+	if len(s.filling.logs) > 0 {
+		s.filling.awaited++
+		ticket = Ticket{s.filling}
+	}
+	s.mu.Unlock()
+	s.wake.Send()
+	return s.AwaitPaced(ctx, ticket)
+}
+
+// SuspendPacing has no round wait for the default budget until resume is called.
+func (s *Store) SuspendPacing() (resume func()) {
+	add := func(n int) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.pacing.suspended += n
+		s.wake.Send()
+	}
+	add(1)
+	return func() { add(-1) }
+}
+
+// ForcedCommits says who has made rounds commit ahead of the default budget.
+func (s *Store) ForcedCommits() pace.Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pacing.pacer.Report(s.uptime())
 }

@@ -1,0 +1,129 @@
+package pace
+
+import "time"
+
+const (
+	// A sender that writes within minPause of an ack is taken to have been waiting for it.
+	minPause = 25 * time.Millisecond
+	// maxPause keeps one long idle time from counting for many cycles.
+	maxPause = 10 * time.Second
+	// A sender's clock is believed in part after someConfidence samples, and fully after fullConfidence.
+	someConfidence, fullConfidence = 2, 3
+	// maxUnvaried is how many cycles may pass with the same delay, which tells nothing.
+	maxUnvaried = 8
+	// workMemory is for how many cycles an overrun is remembered.
+	workMemory = 256
+)
+
+// cycles is the estimate for a sender that may wait for every ack. A cycle begins with a write
+// after a pause, and has a further step for each write that follows an ack at once.
+//
+// A cycle may be held for a fifth of the usual pause, which leaves 83% of its rate to a sender that
+// sleeps after its ack. If the time between cycles stays the same when the delay changes, the
+// sender keeps its own clock, and a cycle may take three quarters of that time.
+type cycles struct {
+	began, stepBegan, deadline time.Duration
+	// held is how long this cycle has waited for the budget, and allowed how long it may.
+	held, allowed time.Duration
+	// These are of the last cycle.
+	interval, pause time.Duration
+	meanPause       time.Duration
+	// These are running means of how much the two differ from one cycle to the next.
+	intervalChange, pauseChange time.Duration
+	// work is the pause that a sender with a clock was seen to need, for workLeft more cycles.
+	work     time.Duration
+	workLeft int16
+	// step counts from 1, and steps is how many the last cycle had.
+	step, steps          int32
+	confidence, unvaried int8
+}
+
+func (c *cycles) begin(now time.Duration) {
+	c.began, c.stepBegan, c.deadline, c.step, c.held = now, now, now, 1, 0
+}
+
+func (c *cycles) hasOwnClock() bool { return c.confidence >= someConfidence }
+
+func (c *cycles) afterAck(a ack, continues bool, now, sync time.Duration) {
+	c.held += a.heldSince(c.stepBegan)
+	shortest := minPause
+	if c.hasOwnClock() {
+		shortest = min(shortest, c.interval/10)
+	}
+	if continues || a.pause < shortest {
+		c.step = min(c.step+1, 1<<20)
+	} else {
+		c.next(a.pause, now, sync)
+	}
+	c.stepBegan, c.deadline = now, now
+	if left := c.steps - c.step + 1; left >= 0 { // one step more than usual may have what remains
+		c.deadline += max(0, c.allowed-c.held) / time.Duration(max(left, 1))
+	}
+}
+
+// next ends a cycle and works out the next one's allowance.
+func (c *cycles) next(pause, now, sync time.Duration) {
+	interval, held := now-c.began, c.held
+	period := min(interval, c.interval)
+	if c.interval == 0 {
+		c.meanPause, c.unvaried = min(pause, maxPause), -1
+	} else {
+		approach(&c.meanPause, min(pause, maxPause), 4)
+		c.compare(interval, pause)
+	}
+	c.interval, c.pause, c.steps = interval, pause, c.step
+	c.begin(now)
+
+	c.allowed = max(0, c.meanPause-minPause) / 5
+	if c.hasOwnClock() {
+		usable := period * 3 / 4
+		if c.confidence < fullConfidence {
+			usable = period / 2
+		}
+		if c.workLeft > 0 {
+			usable = min(usable, period*7/8-c.work)
+		}
+		busy := max(interval-pause-held, time.Duration(c.steps)*sync)
+		c.allowed = max(min(c.allowed, usable/2), usable-busy-c.intervalChange)
+	}
+	if c.unvaried >= maxUnvaried {
+		c.unvaried = 0
+		if held > interval/16 {
+			c.allowed = min(c.allowed, held/2)
+		}
+	}
+}
+
+// compare weighs whether the cycle that has ended speaks for a clock.
+func (c *cycles) compare(interval, pause time.Duration) {
+	longer := interval - c.interval
+	intervalChange, pauseChange := longer.Abs(), (pause - c.pause).Abs()
+	delayChange := (longer - (pause - c.pause)).Abs()
+	if c.workLeft > 0 {
+		c.workLeft--
+		c.work = min(c.work, pause)
+	}
+	if c.hasOwnClock() && intervalChange > c.interval/32+3*c.intervalChange && intervalChange > pauseChange/8 {
+		if longer > 0 && pause <= c.pause+c.interval/32 && c.held > pause/4 {
+			c.work, c.workLeft = pause, workMemory // it was late, and not for a longer pause
+		}
+		c.confidence = 0
+	}
+	if delayChange < interval/50 {
+		c.unvaried++
+		if c.confidence > 0 && c.confidence < fullConfidence || c.intervalChange+c.pauseChange == 0 {
+			c.unvaried += maxUnvaried // so that a new sender is judged soon
+		}
+		return
+	}
+	c.unvaried = 0
+	// One odd interval must not outweigh many that follow.
+	approach(&c.intervalChange, min(intervalChange, 2*delayChange), 4)
+	approach(&c.pauseChange, min(pauseChange, 2*delayChange), 4)
+	switch {
+	case c.intervalChange > c.pauseChange/2:
+		c.confidence = 0
+	case intervalChange < pauseChange/2:
+		c.confidence = min(c.confidence+1, fullConfidence)
+	}
+}

@@ -1,0 +1,78 @@
+package pace
+
+import "time"
+
+// Who names a Sender. The Protocol is empty for the gateway's own work.
+type Who struct {
+	Name, Protocol, Namespace, Account string
+	// Address is a host, with no port.
+	Address string
+}
+
+// A Sender is one flow of writes, such as a connection. Set its exported fields before its
+// first write. The rest are guarded by whatever guards the Pacer.
+type Sender struct {
+	Who Who
+	// RoundTrip is the network's, if that is known, so that it is not taken for a pause.
+	RoundTrip time.Duration
+
+	// round has its last write, which was at wrote.
+	round           *Round
+	wrote, deadline time.Duration
+	// acked says that it has written after an ack.
+	acked bool
+
+	cycles cycles
+	stream stream
+	random random
+}
+
+// An ack is how a Sender's last write ended, as seen at its next.
+type ack struct {
+	*Round
+	// pause is the time from the ack to that next write, less the network's.
+	pause time.Duration
+}
+
+// heldSince is how long the Round waited for the budget after some time.
+func (a ack) heldSince(t time.Duration) time.Duration { return max(0, a.taken-max(t, a.free)) }
+
+func (s *Sender) write(r *Round, continues bool, now, sync time.Duration) {
+	switch last := s.round; {
+	case last == nil:
+		s.cycles.begin(now)
+		s.stream.last, s.random.last, s.random.waitingSince = now, now, now
+	case last.committed:
+		a := ack{last, max(0, now-last.acked-s.RoundTrip)}
+		s.acked = true
+		s.stream.afterAck(a, max(s.wrote, s.cycles.deadline, s.random.deadline()))
+		s.random.afterAck(a, continues, now)
+		s.cycles.afterAck(a, continues, now, sync)
+	case !continues:
+		s.random.beforeAck(now)
+	}
+	if !continues {
+		s.stream.write(s.round != r, now, &s.cycles)
+	}
+	s.round, s.wrote = r, now
+	s.deadline = max(s.cycles.deadline, s.stream.deadline(), s.random.deadline())
+}
+
+// reason says why the Sender's deadline is as early as it is.
+func (s *Sender) reason() Reason {
+	switch c := &s.cycles; {
+	case s.Who.Protocol == "":
+		return Gateway
+	case !s.acked:
+		return NewConnections
+	case s.stream.limit > 0 || s.stream.filledWindow:
+		return FullWindow
+	case c.hasOwnClock():
+		return ShortPeriod
+	case s.random.score > 0 || s.stream.armed && s.stream.peak > 0:
+		return Irregular
+	case c.step > 1 || c.meanPause == 0:
+		return WaitsForAcks
+	}
+	return WaitsThenSleeps
+}

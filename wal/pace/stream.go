@@ -1,0 +1,140 @@
+package pace
+
+import "time"
+
+const (
+	// A sender earns one part in creditShare of all time as credit.
+	creditShare = 32
+	// minPatience covers the jitter of networks and schedulers.
+	minPatience = 20 * time.Millisecond
+	maxPatience = 600 * time.Millisecond
+	// Writes closer than burstGap count as one.
+	burstGap = 500 * time.Microsecond
+	// maxDebt has a sender tried again within about ten minutes.
+	maxDebt = 10 * time.Minute / creditShare
+	// limitRounds is for how many rounds a window that was found holds.
+	limitRounds = 128
+	// maxReactions is how many more writes may follow an ack closely than do not.
+	maxReactions = 6
+)
+
+// stream is the estimate for a sender that sends steadily without waiting: a round may wait for
+// as long as its writes keep coming. The only way to find one is to hold an ack and see. So a
+// sender earns credit, and pays for each silence after which it was late. One that does wait
+// thus loses at most 3% of its time, and less as it is tried ever more rarely.
+type stream struct {
+	// last is when it last wrote, but for writes that an ack asked for.
+	last time.Duration
+	// These describe the gaps between its writes. peak is the longest of late that no ack ended, or 0.
+	spacing, deviation, peak time.Duration
+	credit, patience         time.Duration
+	// held is the silence that its acks have waited through since last, and pause how soon it wrote after them.
+	held, pause time.Duration
+	// writes counts those in its present round, the first of which was at first.
+	first  time.Duration
+	writes int32
+	// limit, unless it is 0, is somewhat below its window. It holds for limitLeft more rounds.
+	limit, limitLeft    int32
+	failures, reactions int8
+	// armed says that it has the credit to be waited for, and acked that an ack has come since last.
+	armed, acked, filledWindow bool
+}
+
+func (s *stream) deadline() time.Duration {
+	if !s.armed || s.limit > 0 && s.writes >= s.limit {
+		return 0
+	}
+	return s.last + s.patience
+}
+
+// afterAck counts the silence from when the other estimates would have ended the round.
+func (s *stream) afterAck(a ack, from time.Duration) {
+	if s.deadline() > from {
+		s.held += a.heldSince(from)
+	}
+	s.acked, s.pause = true, a.pause
+}
+
+func (s *stream) write(newRound bool, now time.Duration, c *cycles) {
+	gap := now - s.last
+	s.credit += gap / creditShare
+	if s.acked {
+		gap -= s.settle(gap, c.hasOwnClock())
+	} else {
+		s.peak = max(s.peak, gap)
+	}
+	if newRound {
+		s.first, s.writes = now, 0
+	}
+	s.last, s.held, s.acked = now, 0, false
+	s.writes++
+	if gap >= burstGap {
+		gap = min(gap, 2*maxPatience)
+		if s.spacing == 0 {
+			s.spacing = gap
+		}
+		approach(&s.deviation, (gap - s.spacing).Abs(), 8)
+		approach(&s.spacing, gap, 8)
+	}
+	s.patience = max(s.peak*3/2, s.spacing+max(s.spacing/4, 4*s.deviation)) + minPatience
+	if s.armed && s.peak > 0 {
+		s.patience = min(s.patience, maxPatience)
+	}
+	s.credit = min(s.credit, 4*s.patience)
+	cost := s.patience - max(0, c.deadline-now)
+	s.armed = s.patience <= maxPatience && (s.credit >= cost || s.armed && s.peak > 0 && s.credit > 0)
+}
+
+// settle charges for a gap that had an ack in it, and returns the time that the sender seems to have lost.
+func (s *stream) settle(gap time.Duration, ownClock bool) (lost time.Duration) {
+	lost = min(s.held, max(0, gap-s.peak-s.peak/8))
+	s.credit -= lost
+	prompt := s.pause < gap/4
+	ranOut := s.held > 0 && gap >= s.patience
+	busy := s.last - s.first
+	switch {
+	case !s.armed:
+	case ranOut && prompt && s.writes > 2 && busy > s.patience/4:
+		s.limit, s.limitLeft = max(s.writes*3/4, s.limit/2), limitRounds
+	case ranOut && (prompt && busy < burstGap*time.Duration(s.writes) || ownClock && s.peak < s.spacing/2):
+		s.filledWindow = s.writes > 2
+		if ownClock { // which was promised all of its rate
+			s.failures += 2
+		}
+		s.fail(s.patience)
+	case s.reacts(gap):
+		s.fail(maxReactions * (busy + s.held))
+	case lost == 0 && s.writes > 1:
+		s.filledWindow = false
+		if s.credit >= 4*s.patience {
+			s.failures = 0
+		}
+	}
+	if s.limitLeft--; s.limitLeft <= 0 {
+		s.limit, s.limitLeft = 0, 0
+	}
+	// What it has shown must be shown again, or a sender that has begun to wait would go on unnoticed.
+	if s.writes > 1 {
+		s.peak -= s.peak / 32
+	} else if s.peak -= s.peak / 4; s.peak < burstGap {
+		s.peak = 0
+	}
+	return lost
+}
+
+// reacts finds a connection on which one thread waits for each ack while another goes on sending.
+func (s *stream) reacts(gap time.Duration) bool {
+	if s.pause < s.spacing/8 && (gap-s.spacing).Abs() > s.spacing/8 && s.writes > 1 {
+		s.reactions++
+	} else {
+		s.reactions = max(0, s.reactions-1)
+	}
+	return s.reactions >= maxReactions
+}
+
+// fail puts off the next try, for twice as long each time.
+func (s *stream) fail(cost time.Duration) {
+	s.failures = min(s.failures+1, 16)
+	s.credit = -min(min(cost, maxDebt)<<s.failures, maxDebt)
+	s.armed, s.peak, s.reactions, s.limit = false, 0, 0, 0
+}
