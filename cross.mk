@@ -21,8 +21,12 @@ target_armv7 := GOARCH=arm GOARM=7
 target_arm64 := GOARCH=arm64 GOARM64=v8.0
 target_amd64 := GOARCH=amd64 GOAMD64=v1
 
+# Sluice speaks only HTTP/1, and the small build saves 0.5 MiB without Go's HTTP/2.
+tags = $(TAGS)$(if $(findstring core,$(TAGS)),$(comma)nethttpomithttp2)
+comma := ,
+
 stamp := github.com/sluice-mq/sluice/daemon
-build  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -tags '$(TAGS)' \
+build  = CGO_ENABLED=0 $(GO) build -trimpath -buildvcs=false -tags '$(tags)' \
 	-ldflags '-s -w -buildid= -X $(stamp).version=$(VERSION) -X $(stamp).commit=$(COMMIT)'
 
 # Go knows what is out of date, so every target always runs.
