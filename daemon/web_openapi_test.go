@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"flag"
 	"io"
 	"maps"
@@ -21,7 +23,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 )
 
-var updateOpenAPI = flag.Bool("update", false, "write admin/openapi.json afresh")
+var updateOpenAPI = flag.Bool("update", false, "write admin/openapi.json and its packed copy afresh")
 
 // summaries has a line for each route, by its path below /api/v1/.
 var summaries = map[string]string{
@@ -173,14 +175,30 @@ func TestOpenAPIFileIsInStep(t *testing.T) {
 	want, err := json.MarshalIndent(describe(t, d.api.Routes), "", " ")
 	want = append(want, '\n')
 	if err == nil && *updateOpenAPI {
-		err = os.WriteFile("admin/openapi.json", want, 0o644)
+		err = writeOpenAPI(want)
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !*updateOpenAPI && !bytes.Equal(d.answer(t, "GET", admin.OpenAPIPath, ""), want) {
+	file, err := os.ReadFile("admin/openapi.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	served := d.answer(t, "GET", admin.OpenAPIPath, "")
+	if !*updateOpenAPI && (!bytes.Equal(file, want) || !bytes.Equal(served, want)) {
 		t.Error("a route or a type has changed; run: go test ./daemon -run OpenAPIFile -update")
 	}
+}
+
+// writeOpenAPI writes the file in which changes are reviewed, and the one that is embedded.
+func writeOpenAPI(text []byte) error {
+	var packed bytes.Buffer
+	packer := gzip.NewWriter(&packed)
+	_, err := packer.Write(text)
+	if err := errors.Join(err, packer.Close()); err != nil {
+		return err
+	}
+	return errors.Join(os.WriteFile("admin/openapi.json", text, 0o644), os.WriteFile("admin/openapi.json.gz", packed.Bytes(), 0o644))
 }
 
 func TestAnswersFitTheOpenAPIFile(t *testing.T) {

@@ -3,13 +3,16 @@
 package admin
 
 import (
+	"compress/gzip"
 	"context"
 	_ "embed"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice-mq/sluice/router/feed"
@@ -63,7 +66,14 @@ func (a *API) SendsLines(r *http.Request) bool {
 
 // Handle serves a route by a function from its arguments to its response.
 func Handle[In, Out any](a *API, pattern string, call func(context.Context, In) (Out, error)) {
-	add[In, Out](a, pattern, false, func(w http.ResponseWriter, r *http.Request, in In) error {
+	// Generic code is compiled again for each route's types, so all that can be is left to handle.
+	a.handle(Route{pattern, reflect.TypeFor[In](), reflect.TypeFor[Out](), false}, func(ctx context.Context, in any) (any, error) {
+		return call(ctx, *in.(*In))
+	})
+}
+
+func (a *API) handle(route Route, call func(ctx context.Context, in any) (any, error)) {
+	a.add(route, func(w http.ResponseWriter, r *http.Request, in any) error {
 		out, err := call(r.Context(), in)
 		if err == nil {
 			reply(w, http.StatusOK, out)
@@ -75,9 +85,9 @@ func Handle[In, Out any](a *API, pattern string, call func(context.Context, In) 
 // HandleLines serves a route whose response is JSON Lines. The function sends an
 // empty batch once it is listening, and only an error before that reaches the caller.
 func HandleLines[In, Out any](a *API, pattern string, call func(ctx context.Context, in In, send func([]Out) error) error) {
-	add[In, Out](a, pattern, true, func(w http.ResponseWriter, r *http.Request, in In) error {
+	a.add(Route{pattern, reflect.TypeFor[In](), reflect.TypeFor[Out](), true}, func(w http.ResponseWriter, r *http.Request, in any) error {
 		control, lines, begun := http.NewResponseController(w), json.NewEncoder(w), false
-		err := call(r.Context(), in, func(batch []Out) error {
+		err := call(r.Context(), *in.(*In), func(batch []Out) error {
 			begun = true
 			w.Header().Set("Content-Type", "application/x-ndjson")
 			_ = control.SetWriteDeadline(time.Now().Add(writeWait))
@@ -95,11 +105,12 @@ func HandleLines[In, Out any](a *API, pattern string, call func(ctx context.Cont
 	})
 }
 
-func add[In, Out any](a *API, pattern string, lines bool, serve func(http.ResponseWriter, *http.Request, In) error) {
-	a.Routes = append(a.Routes, Route{pattern, reflect.TypeFor[In](), reflect.TypeFor[Out](), lines})
-	a.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		var in In
-		err := decode(w, r, &in)
+// add gives serve a pointer to the route's arguments.
+func (a *API) add(route Route, serve func(w http.ResponseWriter, r *http.Request, in any) error) {
+	a.Routes = append(a.Routes, route)
+	a.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) {
+		in := reflect.New(route.In).Interface()
+		err := decode(w, r, in)
 		if err == nil {
 			err = serve(w, r, in)
 		}
@@ -132,13 +143,17 @@ func reply(w http.ResponseWriter, code int, out any) {
 // OpenAPIPath is the route to the API's description.
 const OpenAPIPath = "/api/v1/openapi.json"
 
-// The daemon's TestOpenAPIFileIsInStep writes it from the routes and their types.
+// The daemon's TestOpenAPIFileIsInStep writes openapi.json from the routes and their types, and this copy of a tenth the size.
 //
-//go:embed openapi.json
-var openAPI []byte
+//go:embed openapi.json.gz
+var packedOpenAPI string
 
 // ServeOpenAPI answers with the API's description.
 func ServeOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	text, err := gzip.NewReader(strings.NewReader(packedOpenAPI))
+	if err != nil {
+		panic(err) // it is embedded
+	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(openAPI) // the caller has gone
+	_, _ = io.Copy(w, text) // the caller has gone
 }

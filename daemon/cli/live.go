@@ -119,12 +119,17 @@ func isTerminal(stream any) bool {
 
 // printTable prints a row for each item, under headings that tabs set apart.
 func printTable[T any](p Process, headings string, items []T, row func(T) []any) {
+	printRows(p, headings, len(items), func(i int) []any { return row(items[i]) })
+}
+
+// printRows is not generic, so it is compiled only once.
+func printRows(p Process, headings string, rows int, row func(int) []any) {
 	w := tabwriter.NewWriter(p.Stdout, 0, 0, 2, ' ', 0)
 	defer w.Flush()
 	_, _ = fmt.Fprintln(w, headings)
-	for _, item := range items {
+	for i := range rows {
 		var cells []string
-		for _, cell := range row(item) {
+		for _, cell := range row(i) {
 			if n, ok := cell.(uint64); ok {
 				cell = count(n)
 			}

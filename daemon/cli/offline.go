@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -246,6 +247,6 @@ func (c exportCommand) find(st *storage.Storage) (logs []*wal.Log, err error) {
 		slices.Sort(names)
 		return nil, errors.New("give --stream one of the Streams in this data folder: " + cmp.Or(strings.Join(slices.Compact(names), ", "), "it has none"))
 	}
-	slices.SortStableFunc(logs, func(a, b *wal.Log) int { return cmp.Compare(shardOf(a), shardOf(b)) })
+	sorted.InPlace(logs, func(a, b *wal.Log) int { return cmp.Compare(shardOf(a), shardOf(b)) })
 	return logs, nil
 }

@@ -258,9 +258,11 @@ func (c *Client) probe() {
 }
 
 // An observer catches what the library retries in silence.
-type observer struct{ *Client }
+// It does not embed the Client, as each promoted method would take room in the binary.
+type observer struct{ client *Client }
 
-func (c observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+func (o observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ net.Conn, err error) {
+	c := o.client
 	if c.ctx.Err() != nil {
 		return
 	}
@@ -282,13 +284,15 @@ func (c observer) OnBrokerConnect(meta kgo.BrokerMetadata, _ time.Duration, _ ne
 	}
 }
 
-func (c observer) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+func (o observer) OnBrokerWrite(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, _ error) {
+	c := o.client
 	if kmsg.Key(key) == kmsg.Produce && c.hooks.Produced != nil {
 		c.hooks.Produced()
 	}
 }
 
-func (c observer) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
+func (o observer) OnBrokerRead(_ kgo.BrokerMetadata, key int16, _ int, _, _ time.Duration, err error) {
+	c := o.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err != nil {
