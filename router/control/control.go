@@ -50,6 +50,8 @@ type Map struct {
 	bytes  int64
 	next   uint64
 	page   wal.Page
+	// logged is the uncompressed size of the records up to next.
+	logged int64
 }
 
 // Options configure a Map. Each may be left out.
@@ -191,6 +193,7 @@ func (m *Map) each(visit func(record)) (damaged uint64, err error) {
 		}
 		damaged += m.page.Damaged.Len()
 		for _, stored := range m.page.Records {
+			m.logged += int64(len(stored.Data)) + frameBytes
 			if r, ok := decode(&stored); ok {
 				visit(r)
 			} else {
@@ -250,6 +253,8 @@ const (
 	slackBytes = 1 << 20
 	// recordOverhead is about what a fact costs on disk beyond its key and value.
 	recordOverhead = 40
+	// frameBytes is the part of that which lies outside the record.
+	frameBytes = 25
 	// compactEvery spaces out the checks, and the tries on a failing disk.
 	compactEvery = 250 * time.Millisecond
 )
@@ -259,11 +264,11 @@ const (
 func (m *Map) compact(ctx context.Context, _ bool) error {
 	m.mu.Lock()
 	err := m.catchUp()
-	if err != nil || m.log.Bounds().Bytes < 2*(m.bytes+m.index.bytes+int64(len(m.values)+len(m.index.entries))*recordOverhead)+slackBytes {
+	if err != nil || !m.worthCompacting() {
 		m.mu.Unlock()
 		return err
 	}
-	values, asOf := maps.Clone(m.values), m.next
+	values, asOf, replaced := maps.Clone(m.values), m.next, m.logged
 	m.mu.Unlock()
 
 	// After an error too, the copies must be in before the next try, or the index could come to point past its scan.
@@ -273,7 +278,15 @@ func (m *Map) compact(ctx context.Context, _ bool) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.logged -= replaced
 	return m.log.Trim(asOf)
+}
+
+// worthCompacting goes by the records' own sizes too, since a start takes time and
+// memory for each that it replays, however little space that took. The caller holds mu.
+func (m *Map) worthCompacting() bool {
+	live := m.bytes + m.index.bytes + int64(len(m.values)+len(m.index.entries))*recordOverhead
+	return max(m.log.Bounds().Bytes, m.logged) >= 2*live+slackBytes
 }
 
 func (m *Map) writeSnapshot(ctx context.Context, copier *wal.Copier, values map[string][]byte, asOf uint64) error {

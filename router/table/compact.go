@@ -124,13 +124,16 @@ func (t *Table) compact(ctx context.Context, urgent bool) bool {
 	return t.log.Trim(b.Cut) == nil
 }
 
+// worthCompacting goes by the records' own sizes too. By space alone, compression would let dead
+// records pile up many times over, and a rebuild or a search must read them all.
 func (t *Table) worthCompacting(urgent bool) bool {
 	b, live, piece := t.log.Bounds(), t.rowBytes.Load(), t.quota.PieceBytes()
 	allowed := live + piece
 	if urgent {
-		allowed = live/8 + piece
+		allowed = min(live, b.Bytes)/8 + piece
 	}
-	return b.Cut != 0 && b.Cut < b.Next && b.Bytes-live > allowed+piece/2 &&
+	dead := max(b.Bytes, t.recordBytes.Load()) - live
+	return b.Cut != 0 && b.Cut < b.Next && dead > allowed+piece/2 &&
 		t.storage.Store.Volume().Free() >= min(live, piece)+spareBytes
 }
 
@@ -147,6 +150,7 @@ func (t *Table) survivors(page *wal.Page) (copies []wal.Entry, _ error) {
 	}
 	now, wanted := t.storage.Clock.Now(), t.oldestWanted()
 	for _, record := range page.Records {
+		t.recordBytes.Store(max(t.recordBytes.Load()-sizeOf(record), 0))
 		var m router.Message
 		serial, stored := split(record)
 		if m.Decode(stored) != nil {

@@ -73,8 +73,9 @@ func (t *Table) lockIndex(ctx context.Context) error {
 // A tally is what one look at every row finds.
 type tally struct {
 	rows, bytes, sweepAt int64
-	// indexed and sealed are for the Table's fields of those names.
+	// These are for the Table's fields of the same names.
 	indexed, sealed uint64
+	recordBytes     int64
 }
 
 func (n *tally) add(r row) {
@@ -114,6 +115,7 @@ func (t *Table) openIndex(ctx context.Context) error {
 	t.indexed, t.sealed, t.sweepAt, t.whole, t.failure, t.unchecked = n.indexed, n.sealed, n.sweepAt, true, nil, 0
 	t.rows.Store(n.rows)
 	t.rowBytes.Store(n.bytes)
+	t.recordBytes.Store(n.recordBytes)
 	if t.indexed >= t.log.Bounds().Next {
 		t.unindexed.Store(0)
 	}
@@ -135,6 +137,7 @@ func (t *Table) load() (n tally, ok bool) {
 			}
 			return true
 		})
+		n.recordBytes = n.bytes + max(int64(at.Offset-first)-n.rows, 0)*recordOverhead
 	}
 	if err != nil {
 		t.logRepair(err)
@@ -155,6 +158,7 @@ func (t *Table) rebuild(ctx context.Context) (tally, error) {
 	byKey := t.index.NewSorter(mergeEntries)
 	defer byKey.Close()
 	err := t.scanShard(ctx, b.Next, func(m *router.Message, r row) error {
+		n.recordBytes += int64(r.size)
 		topicName := index.Name(m.Topic)
 		if t.retained {
 			return byKey.Add(t.placeOf(topicName, ""), encodeEntry(r, ""))

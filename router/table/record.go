@@ -26,6 +26,12 @@ func split(r wal.Record) (serial uint64, stored []byte) {
 	return r.Offset, n.Rest
 }
 
+// sizeOf is at least what a record takes uncompressed.
+func sizeOf(r wal.Record) int64 {
+	_, stored := split(r)
+	return int64(len(stored) + recordOverhead)
+}
+
 const (
 	flagKnown = 1 << iota
 	// flagGone marks a key whose last record is a deletion, or has expired.
@@ -49,7 +55,7 @@ func rowOf(record wal.Record, m *router.Message) (r row, ok bool) {
 	if m.Decode(stored) != nil {
 		return row{}, false
 	}
-	r = row{flagKnown, serial, record.Offset, record.Hint, uint32(len(stored) + recordOverhead), m.Expires}
+	r = row{flagKnown, serial, record.Offset, record.Hint, uint32(sizeOf(record)), m.Expires}
 	if len(m.Payload) == 0 {
 		r.flags |= flagGone
 	}

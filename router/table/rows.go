@@ -156,6 +156,7 @@ func (t *Table) step() (bool, error) {
 				return false, t.noteFault(err)
 			}
 			t.indexed = record.Offset + 1
+			t.recordBytes.Add(sizeOf(record))
 		}
 		if t.indexed = t.page.Next; t.indexed < t.log.Bounds().Next {
 			return false, nil
@@ -204,9 +205,10 @@ func (t *Table) reset(cause error) {
 	t.logRepair(cause)
 	t.index.Reset()
 	t.whole = false
-	t.unindexed.Store(t.log.Bounds().Bytes)
+	t.unindexed.Store(max(t.log.Bounds().Bytes, t.rowBytes.Load()))
 	t.rows.Store(0)
 	t.rowBytes.Store(0)
+	t.recordBytes.Store(0)
 }
 
 // seal makes the index durable. The caller holds compacting and mu, and seal lets go of mu meanwhile.

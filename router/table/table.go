@@ -52,6 +52,9 @@ type Table struct {
 	// rows and rowBytes are changed under mu. unindexed is about how many bytes
 	// were accepted and are not yet counted in them.
 	rows, rowBytes, unindexed atomic.Int64
+	// recordBytes is the size of all the indexed records, dead ones too, or less if the index was
+	// loaded. Like rowBytes it is changed under mu, and takes no account of compression.
+	recordBytes atomic.Int64
 
 	damaged atomic.Uint64
 	place   string // at which its losses are counted
