@@ -166,11 +166,19 @@ func (b *bodies) read(body uint64) ([]byte, error) {
 func (b *bodies) reclaim(why wal.Shortage) bool {
 	b.trimming.Lock()
 	defer b.trimming.Unlock()
-	return b.trim() || why == wal.QuotaFull && b.copyForward() && b.trim()
+	return b.trim(true) || why == wal.QuotaFull && b.copyForward() && b.trim(true)
 }
 
-// trim frees the pieces before every wanted record, and reports whether there were any. The caller holds trimming.
-func (b *bodies) trim() bool {
+// trimDecided frees the space of decided transactions, where that is cheap.
+func (b *bodies) trimDecided() {
+	b.trimming.Lock()
+	defer b.trimming.Unlock()
+	b.trim(false)
+}
+
+// trim frees the pieces before every wanted record, and reports whether there were any. To free the last
+// piece means making another, which wears the flash too much unless it is urgent. The caller holds trimming.
+func (b *bodies) trim(urgent bool) bool {
 	b.mu.Lock()
 	log := b.log
 	if log == nil {
@@ -179,6 +187,9 @@ func (b *bodies) trim() bool {
 	}
 	bounds := log.Bounds()
 	before := bounds.Next
+	if !urgent && before > 0 {
+		before--
+	}
 	for _, p := range b.places {
 		before = min(before, p.offset)
 	}

@@ -16,7 +16,7 @@ const idsPerEvent = 100
 // maintain is the step of the Set's worker.
 func (s *Set) maintain(ctx context.Context, _ bool) error {
 	s.report(s.expire(ctx))
-	s.bodies.reclaim(wal.DiskLow)
+	s.bodies.trimDecided()
 	return nil
 }
 
