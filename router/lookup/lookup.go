@@ -83,8 +83,19 @@ func Remove(v *wal.Volume, log string) error {
 	return os.RemoveAll(folder(v, log))
 }
 
-// Trimmed says that records were removed, so that their entries go too. It does not block.
-func (x *Index) Trimmed() { x.maintainer.now.Send() }
+// Trimmed says that records were removed, so that their entries go too. It must not overlap Close.
+//
+// Runs that have expired go at once. An index can take more space than its compressed records,
+// and while they counted, a Stream that is over its cap would give up more records in their place.
+func (x *Index) Trimmed() {
+	for _, s := range x.shards {
+		s.dropExpired()
+	}
+	x.maintainer.now.Send()
+}
+
+// Lingering is the most of an Index of this size that may outlive its records.
+func Lingering(bytes int64) int64 { return bytes / mergeShare }
 
 // Rebuild discards the Index's files, which are then made again from the Logs.
 func (x *Index) Rebuild() {

@@ -17,11 +17,10 @@ const (
 
 // maintain does one of: delete the expired runs, fill part of a hole, or merge.
 func (s *shard) maintain(ctx context.Context, page *wal.Page) (more bool, err error) {
-	first, runs := s.log.Bounds().First, s.snapshot()
-	if len(runs) > 0 && runs[0].Next <= first {
-		s.drop(slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.Next > first })...)
+	if s.dropExpired() {
 		return true, nil
 	}
+	first, runs := s.log.Bounds().First, s.snapshot()
 	inputs := nextMerge(runs, first)
 	// A hole stops lookups, so it goes first, unless filling it has left many small runs.
 	if from, to := s.hole(first); from < to && len(inputs) < maxInputs {
@@ -44,6 +43,16 @@ func (s *shard) maintain(ctx context.Context, page *wal.Page) (more bool, err er
 	})
 	unlink(replaced...)
 	return true, nil
+}
+
+// dropExpired deletes the runs whose records are all trimmed, and reports whether there were any.
+func (s *shard) dropExpired() bool {
+	first, runs := s.log.Bounds().First, s.snapshot()
+	if len(runs) == 0 || runs[0].Next > first {
+		return false
+	}
+	s.drop(slices.DeleteFunc(slices.Clone(runs), func(r *run) bool { return r.Next > first })...)
+	return true
 }
 
 // fill makes a run from the start of a hole.

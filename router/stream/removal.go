@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
@@ -142,9 +143,11 @@ func simulateTrim(logs []*simulatedLog, before func(int) uint64, excess int64) i
 func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 	o := s.Options()
 	var total int64
+	var records uint64
 	var shards, asides []*simulatedLog
 	for shard, l := range s.logs {
 		shards = append(shards, newSimulatedLog(l, needed[shard], o.indexBytesEach()))
+		records += l.Bounds().Len()
 	}
 	for _, r := range o.Readers {
 		for _, name := range []string{r.Name, r.RenamedFrom} {
@@ -172,6 +175,9 @@ func (s *Stream) removedBySize(was Options, needed []uint64) storage.Removal {
 		return removal
 	}
 	excess := total - wal.Usable(o.MaxBytes, max(o.Shards, len(s.logs)))
+	if excess > 0 && o.indexBytesEach() > 0 { // records go in place of the entries that outlive theirs
+		excess, removal.AtMost = excess+lookup.Lingering(int64(records)*o.indexBytesEach()), true
+	}
 	excess = simulateTrim(shards, s.sent, excess)
 	if o.SharesDisk {
 		excess = 0 // it keeps all the unsent records that it has

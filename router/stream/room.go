@@ -35,6 +35,22 @@ func (s *Stream) expectedBytes() (bytes int64) {
 	return max(bytes, s.quota.Used(), 1)
 }
 
+// indexedShare is how many times a piece's own space may go with it, since an index is not compressed as records are.
+const indexedShare = 4
+
+// sizePieces keeps what one trim removes a small part of the Stream.
+func (s *Stream) sizePieces() {
+	now := s.current()
+	basis := now.MaxBytes
+	if r := s.room.Load(); r != nil {
+		basis = r.sent.pieceBasis(s)
+	}
+	if now.indexBytesEach() > 0 {
+		basis /= indexedShare
+	}
+	s.quota.SizePiecesFor(basis)
+}
+
 // uncounted is the size up to which the Stream takes nothing of a pool, because it takes of another.
 func (s *Stream) uncounted(p *pool) int64 {
 	if r := s.room.Load(); p.forUnsent && r != nil && !r.sent.forUnsent {

@@ -179,13 +179,13 @@ func (s *Stream) enterSpace(r *room) {
 		kept = min(kept, max(r.sent.bytes, s.quota.Used()))
 	}
 	s.quota.Allow(min(s.quota.Allowed(), kept))
-	s.quota.SizePiecesFor(r.sent.pieceBasis(s))
+	s.sizePieces()
 }
 
 // leaveSpace leaves a backlog that has moved to another engine its room, until it is sent.
 func (s *Stream) leaveSpace() {
 	s.room.Store(nil)
-	s.quota.SizePiecesFor(s.current().MaxBytes)
+	s.sizePieces()
 	if s.quota.Allowed() < s.quota.Usable() {
 		s.quota.Allow(0)
 	}

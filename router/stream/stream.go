@@ -151,6 +151,7 @@ func (s *Stream) Start(predecessor *Stream) {
 		Name: "Stream " + o.Name, MaxBytes: o.MaxBytes, Reclaim: s.reclaim, Essential: o.Essential,
 	}, s.logs...)
 	s.allowWhatItHolds(o)
+	s.sizePieces()
 	s.countVanished()
 	s.openIndex()
 	s.startExpiry()
@@ -167,6 +168,7 @@ func (s *Stream) Reconfigure(o Options) {
 		s.allowWhatItHolds(o)
 	}
 	s.quota.SetMaxBytes(o.MaxBytes)
+	s.sizePieces()
 	if o.Index != was.Index {
 		s.closeIndex()
 		s.openIndex()
@@ -275,7 +277,10 @@ func (s *Stream) openIndex() {
 }
 
 func (s *Stream) closeIndex() {
-	if x := s.index.Swap(nil); x != nil {
+	s.trimming.Lock() // a trim tells the Index
+	x := s.index.Swap(nil)
+	s.trimming.Unlock()
+	if x != nil {
 		x.Close()
 	}
 }
