@@ -240,6 +240,9 @@ func (q *Queue) pass() error {
 			return err
 		}
 	}
+	if q.latest != nil {
+		q.latest.unreadBytes -= r.size()
+	}
 	if !q.isNew(r) && q.copiesAhead > 0 {
 		q.copiesAhead--
 	}

@@ -81,7 +81,7 @@ func keyOf(m *router.Message) string {
 
 // describe fills in what an entry takes from its record.
 func (q *Queue) describe(e *entry, r record, m *router.Message) {
-	e.hint, e.size, e.topic = r.hint, uint32(len(r.stored)+recordOverhead), strings.Clone(m.Topic)
+	e.hint, e.size, e.topic = r.hint, uint32(r.size()), strings.Clone(m.Topic)
 	e.stored, e.ownExpiry = r.time, cmp.Or(m.Expires, never)
 	e.expires = q.expiry(e)
 	if q.current().OrderByKey || q.current().LastValue {

@@ -20,6 +20,8 @@ type latest struct {
 	// keys and bytes measure what the index names.
 	keys  uint64
 	bytes int64
+	// unreadBytes measures all records from the cursor up to indexed, replaced ones too.
+	unreadBytes int64
 	// moving holds the cursor still, so that no Message is both opened and moved.
 	moving bool
 }
@@ -33,7 +35,7 @@ type slot struct {
 
 func (l *latest) reset() {
 	l.index.Reset()
-	l.indexed, l.keys, l.bytes = l.queue.cursor, 0, 0
+	l.indexed, l.keys, l.bytes, l.unreadBytes = l.queue.cursor, 0, 0, 0
 }
 
 func slotKey(m *router.Message) string { return "k" + index.Name(keyOf(m)) }
@@ -75,10 +77,11 @@ func (l *latest) step() (more bool, err error) {
 			return false, err
 		}
 		for _, stored := range q.behind.Records {
-			if err := l.apply(parse(stored)); err != nil {
+			r := parse(stored)
+			if err := l.apply(r); err != nil {
 				return false, err
 			}
-			l.indexed = stored.Offset + 1
+			l.indexed, l.unreadBytes = r.offset+1, l.unreadBytes+r.size()
 		}
 		l.indexed, q.headDue = q.behind.Next, 0
 	}
@@ -95,7 +98,7 @@ func (l *latest) apply(r record) error {
 	if err != nil {
 		return err
 	}
-	s := slot{size: uint64(len(r.stored) + recordOverhead), serial: r.serial, offset: r.offset}
+	s := slot{size: uint64(r.size()), serial: r.serial, offset: r.offset}
 	if old.size > 0 && r.serial < old.serial {
 		s = old
 		s.stale = r.offset

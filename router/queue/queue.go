@@ -116,6 +116,8 @@ type Queue struct {
 
 	mover      sync.Mutex // one move at a time; taken first
 	reclaiming sync.Mutex // held to remove records; taken after the Quota's lock and before mu
+	// oldest is the last piece that was measured, and is guarded by reclaiming.
+	oldest measuredPiece
 
 	mu sync.Mutex // guards the rest
 	progress

@@ -18,7 +18,7 @@ func (q *Queue) reclaim(why wal.Shortage) bool {
 type pieceUsage struct {
 	wal.Bounds
 	cursor uint64
-	// pinned are the open entries in the piece.
+	// pinned are the open entries in the piece. Their sizes are uncompressed.
 	pinned                 []*entry
 	pinnedBytes, openBytes int64
 	// sparse says that most of what is unread has been replaced.
@@ -41,7 +41,9 @@ func (q *Queue) pieceUsage(urgent bool) (s pieceUsage, ok bool) {
 	}
 	if q.latest != nil {
 		live, piece := q.latest.bytes+s.openBytes, q.quota.PieceBytes()
-		s.sparse = s.Bytes > 2*live+2*piece || urgent && s.Bytes > live+live/8+2*piece
+		// Live records may compress to far less than their size, and so hide what is wasted on flash.
+		wasted := max(s.Bytes, q.latest.unreadBytes) - live
+		s.sparse = wasted > live+2*piece || urgent && wasted > min(live, s.Bytes)/8+2*piece
 	}
 	return s, true
 }
@@ -77,14 +79,57 @@ func (q *Queue) compact(urgent bool) bool {
 		s.cursor = s.Cut
 	}
 	if len(s.pinned) > 0 {
-		passed := float64(s.cursor-s.First) / float64(s.Next-s.First)
-		wasted := int64(passed*float64(s.Bytes)) - s.openBytes
-		worthIt := s.sparse || wasted > s.openBytes+2*piece || urgent && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
-		if !worthIt || !roomFor(s.pinnedBytes) || q.copyForward(s.pinned) != nil {
+		pays := func() bool { return s.copyingPays(piece, urgent) && roomFor(s.pinnedBytes) }
+		if urgent && !pays() && s.Cut < s.Next { // only a shortage is worth reading the piece for
+			ratio := q.oldestRatio(s.Bounds)
+			s.pinnedBytes, s.openBytes = int64(ratio*float64(s.pinnedBytes)), int64(ratio*float64(s.openBytes))
+		}
+		if !pays() || q.copyForward(s.pinned) != nil {
 			return false
 		}
 	}
 	return q.trim(s.Cut)
+}
+
+// copyingPays reports whether enough is finished to copy the pinned entries for.
+func (s *pieceUsage) copyingPays(piece int64, urgent bool) bool {
+	passed := float64(s.cursor-s.First) / float64(s.Next-s.First)
+	wasted := int64(passed*float64(s.Bytes)) - s.openBytes
+	return s.sparse || wasted > s.openBytes+2*piece || urgent && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
+}
+
+// A measuredPiece has the ratio of a piece's space to the size of its records.
+type measuredPiece struct {
+	next  uint64
+	ratio float64
+}
+
+// oldestRatio is what compression leaves of a byte in the oldest piece, or 1 if that
+// cannot be told. It reads each piece once. The caller holds reclaiming.
+func (q *Queue) oldestRatio(b wal.Bounds) float64 {
+	if !q.log.Traits().OnDisk() {
+		return 1
+	}
+	if q.oldest.next == b.Cut {
+		return q.oldest.ratio
+	}
+	var size, space int64
+	err := q.log.Scan(q.ctx, b.First, b.Cut, func(page *wal.Page) error {
+		for _, stored := range page.Records {
+			size += parse(stored).size()
+		}
+		return nil
+	})
+	if err != nil {
+		return 1
+	}
+	for _, p := range q.log.Pieces() {
+		if p.Next <= b.Cut {
+			space += p.Bytes
+		}
+	}
+	q.oldest = measuredPiece{b.Cut, min(1, float64(space)/float64(size))}
+	return q.oldest.ratio
 }
 
 // trim removes the records before an offset, unless one is still needed.

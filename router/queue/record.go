@@ -32,6 +32,9 @@ type record struct {
 	stored []byte
 }
 
+// size is at least what the record takes uncompressed.
+func (r record) size() int64 { return int64(len(r.stored) + recordOverhead) }
+
 func parse(r wal.Record) record {
 	p := record{offset: r.Offset, serial: r.Offset, time: r.Time, hint: r.Hint}
 	if len(r.Data) == 0 {
