@@ -26,7 +26,7 @@ type ForwardStatus struct {
 	Stream    string `json:"stream"`
 	Topic     string `json:"topic"`
 	Backlog   uint64 `json:"backlog"`
-	// BacklogBytes is estimated from the next few records. OldestSeconds is the age of the first.
+	// BacklogBytes is their uncompressed size, estimated from a few. OldestSeconds is the age of the first.
 	BacklogBytes  int64  `json:"backlog_bytes"`
 	OldestSeconds int64  `json:"oldest_seconds"`
 	Sent          uint64 `json:"sent"`
@@ -92,12 +92,26 @@ func (f *forwarder) sample(ctx context.Context, now int64) (bytes, oldestSeconds
 		} else if err != nil || len(page.Records) == 0 {
 			continue
 		}
-		first, b, sampled := page.Records[0], log.Bounds(), 0
-		for _, r := range page.Records {
-			sampled += len(r.Data)
-		}
-		bytes += min(int64(b.Next-first.Offset)*int64(sampled)/int64(len(page.Records)), b.Bytes)
-		oldestSeconds = max(oldestSeconds, (now-first.Time)/1e6)
+		oldestSeconds = max(oldestSeconds, (now-page.Records[0].Time)/1e6)
+		bytes += backlogBytes(log, &page)
 	}
 	return bytes, oldestSeconds, true
+}
+
+// backlogBytes estimates the size of a Log's records from those at the head of its backlog. It reads into the Page.
+func backlogBytes(log *wal.Log, page *wal.Page) int64 {
+	b, first := log.Bounds(), page.Records[0].Offset
+	atMeanSize := func() int64 {
+		var sampled int64
+		for _, r := range page.Records {
+			sampled += int64(len(r.Data))
+		}
+		return int64(b.Next-first) * sampled / int64(len(page.Records))
+	}
+	estimate := atMeanSize()
+	// More than the whole Log takes means either that it is compressed, or that the head is unusually large.
+	if estimate <= b.Bytes || !log.Traits().OnDisk() || log.Read(first+(b.Next-first)/2, page) != nil || len(page.Records) == 0 {
+		return min(estimate, b.Bytes)
+	}
+	return max(b.Bytes, min(estimate, atMeanSize()))
 }
