@@ -104,10 +104,13 @@ func timeKafka(ctx context.Context, addr, topic string, count int, produced, fet
 	if _, err := admin.CreateTopic(ctx, 1, 1, map[string]*string{"flush.messages": new("1")}, topic); err != nil {
 		return err
 	}
-	noise := make([]byte, payloadBytes-8)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	// Each record has noise of its own, or Sluice, which compresses, would have far less to write than Kafka.
+	noise := rand.NewChaCha8([32]byte{})
 	record := func(n int) *kgo.Record {
-		return &kgo.Record{Value: append(binary.BigEndian.AppendUint64(make([]byte, 0, payloadBytes), uint64(n)), noise...)}
+		value := make([]byte, payloadBytes)
+		binary.BigEndian.PutUint64(value, uint64(n))
+		_, _ = noise.Read(value[8:]) // it never fails
+		return &kgo.Record{Value: value}
 	}
 	// The first one waits for the topic and the producer's id, and is not timed.
 	if err := client.ProduceSync(ctx, record(0)).FirstErr(); err != nil {

@@ -16,7 +16,7 @@ const flushDelay = 3 * time.Millisecond
 
 // measureSlowDisk shows how nearly 100 clients share each sync of slow flash. It needs root.
 func measureSlowDisk(ctx context.Context, b *bench) error {
-	var syncs, rates, rss samples
+	var syncs, overwrites, rates, rss samples
 	if err := b.alternate(ctx, 1, func(int) error {
 		return b.inScratch(func(dir string) (err error) {
 			volume, err := disk.NewSlow(dir, 256*mib, flushDelay)
@@ -24,11 +24,14 @@ func measureSlowDisk(ctx context.Context, b *bench) error {
 				return err
 			}
 			defer func() { err = errors.Join(err, volume.Close()) }()
-			took, err := medianSync(filepath.Join(volume.Dir, "bare.dat"), scaled(b, 100))
-			if err != nil {
-				return err
+			// The second pass writes over the first, as Sluice's journal does, which spares it a commit of ext4's.
+			for _, pass := range []*samples{&syncs, &overwrites} {
+				took, err := medianSync(filepath.Join(volume.Dir, "bare.dat"), scaled(b, 100))
+				if err != nil {
+					return err
+				}
+				pass.add(took)
 			}
-			syncs.add(took)
 			broker, err := startSluiceOn(b, dir, volume.Dir)
 			if err != nil {
 				return err
@@ -40,7 +43,10 @@ func measureSlowDisk(ctx context.Context, b *bench) error {
 		return err
 	}
 	b.higher("Messages a second at 100×1", rates...)
-	printTable([][]string{{"A bare write and sync, ms", "Messages a second at 100×1"}, {syncs.text(2), rates.text(0)}})
+	printTable([][]string{
+		{"A bare write and sync, ms", "The same over written blocks", "Messages a second at 100×1"},
+		{syncs.text(2), overwrites.text(2), rates.text(0)},
+	})
 	limit := float64(crowd.clients) * 1000 / syncs.median()
 	wantAtLeast("the rate over that of 100 messages a sync", rates.median()/limit, 0.7)
 	return nil
@@ -48,7 +54,7 @@ func measureSlowDisk(ctx context.Context, b *bench) error {
 
 // medianSync gives the milliseconds to write and sync a message from each client, into a preallocated file.
 func medianSync(path string, count int) (float64, error) {
-	file, err := os.Create(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return 0, err
 	}

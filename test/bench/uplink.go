@@ -32,7 +32,7 @@ func measureProducer(ctx context.Context, b *bench, cloud *kafka.Broker) error {
 			return err
 		}
 		records = nil
-		return b.afterOutage(cloud, scaled(b, 500_000), func(o *outage) error {
+		return b.afterOutage(cloud, paced, scaled(b, 500_000), func(o *outage) error {
 			f, err := o.drain(ctx)
 			rates[contender].add(f.rate())
 			return err
@@ -90,7 +90,7 @@ func makeFar(cloud *kafka.Broker) {
 func measureFarLink(ctx context.Context, b *bench, cloud *kafka.Broker) error {
 	var rates, sizes, shares samples
 	if err := b.alternate(ctx, 1, func(int) error {
-		return b.afterOutage(cloud, scaled(b, 120_000), func(o *outage) error {
+		return b.afterOutage(cloud, paced, scaled(b, 120_000), func(o *outage) error {
 			makeFar(cloud)
 			f, err := o.drain(ctx)
 			rates.add(f.rate())
@@ -110,6 +110,7 @@ func measureFarLink(ctx context.Context, b *bench, cloud *kafka.Broker) error {
 }
 
 // measureDrainAcks has 50 devices send 1,000 messages a second, in an outage and then through the drain.
+// Pacing is off, as the delays that it adds on purpose would hide those of the drain.
 func measureDrainAcks(ctx context.Context, b *bench, cloud *kafka.Broker) error {
 	links := []struct {
 		name    string
@@ -118,7 +119,7 @@ func measureDrainAcks(ctx context.Context, b *bench, cloud *kafka.Broker) error 
 	}{{"a 20 Mbit/s link", 60_000, makeFar}, {"loopback", 600_000, func(*kafka.Broker) {}}}
 	calm, draining, rates := make([]samples, len(links)), make([]samples, len(links)), make([]samples, len(links))
 	if err := b.alternate(ctx, len(links), func(i int) error {
-		return b.afterOutage(cloud, scaled(b, links[i].backlog), func(o *outage) error {
+		return b.afterOutage(cloud, unpaced, scaled(b, links[i].backlog), func(o *outage) error {
 			links[i].shape(cloud)
 			return o.timeAcks(ctx, scaled(b, 3*time.Second), &calm[i], &draining[i], &rates[i])
 		}, nil)
@@ -215,7 +216,7 @@ func (k *distantKafka) start(ctx context.Context, b *bench) (err error) {
 	if _, err := k.broker.StartAtFullSpeed("chrt", "--idle", "0"); err != nil {
 		return err
 	}
-	return b.afterOutage(k.broker, scaled(b, 1_000_000), func(o *outage) error {
+	return b.afterOutage(k.broker, paced, scaled(b, 1_000_000), func(o *outage) error {
 		_, err := o.drain(ctx)
 		return err
 	}, nil)
@@ -239,14 +240,14 @@ type outage struct {
 }
 
 // afterOutage calls use, and then checks that Kafka has the backlog exactly once. visit may be nil.
-func (b *bench) afterOutage(cloud *kafka.Broker, backlog int, use func(*outage) error, visit func(*kgo.Record)) error {
+func (b *bench) afterOutage(cloud *kafka.Broker, budget, backlog int, use func(*outage) error, visit func(*kgo.Record)) error {
 	if err := freshTopic(cloud); err != nil {
 		return err
 	}
 	cloud.Link.Cut()
 	config := fmt.Sprintf("[streams.telemetry]\nfilters = ['factory/#', 'live/#']\nmax_size = '64GiB'\n"+
 		"[uplinks.cloud]\nbrokers = [%q]\ndelivery = 'exactly_once'\nforward = [{ stream = 'telemetry' }]\n", cloud.Link.Addr())
-	return b.withDaemon(config, func(daemon *sluice.Daemon) error {
+	return b.withDaemon(budgets[budget]+config, func(daemon *sluice.Daemon) error {
 		fleet := crowd.fleet()
 		if err := fleet.Publish(daemon.Addr, shape{crowd.clients, 16}.options(backlog)); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/sluice-mq/sluice/test/rig/disk"
+	"github.com/sluice-mq/sluice/test/rig/load"
 )
 
 // measureWear counts the bytes that reach a block device for each message. It needs root.
@@ -53,7 +54,7 @@ func writtenForEach(b *bench, dir string, volume *disk.Disk, shape shape, messag
 	if err != nil {
 		return 0, err
 	}
-	fleet := shape.fleet()
+	fleet := load.NewRandomFleet("factory", shape.clients) // so that compression hides none of the cost
 	if err := fleet.Publish(broker.addr, shape.options(messages)); err != nil {
 		return 0, err
 	}
