@@ -12,6 +12,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/session"
 )
 
 func numbered(from, to, size int) (payloads []string) {
@@ -297,7 +298,7 @@ func TestPacketIDThatComesRoundWaitsUntilItIsFree(t *testing.T) {
 	r.connect(v5, "other", persistent).subscribe("filler", 1).leave()
 	s := r.connect(v5, "s", persistent).subscribe("a", 1)
 	r.Send("a", "first")
-	r.pour("filler", make([]string, storedIDs-1))
+	r.pour("filler", make([]string, session.PacketIDs-1))
 	r.Send("a", "second")
 	id := s.peek("first").PacketID
 	s.expectSilence()

@@ -12,11 +12,6 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// storedIDs is how many packet ids, from 1, belong to what a persistent session
-// has stored. Each follows from the Message's sequence number, so a delivery that
-// is repeated after a power cut has its first id, with nothing written to ensure it.
-const storedIDs = 1<<15 - 1
-
 // An inflight is a delivery that the client has yet to acknowledge.
 type inflight struct {
 	// seq is the Message's in the Session, or NoSeq.
@@ -76,7 +71,7 @@ func (c *conn) freeID() uint16 {
 	for {
 		c.lastID++
 		if c.session.Persistent() {
-			c.lastID |= storedIDs + 1
+			c.lastID |= session.PacketIDs + 1
 		}
 		if _, used := c.unacked[c.lastID]; c.lastID != 0 && !used && !c.resendIDs[c.lastID] && !c.isUnsynced(c.lastID) {
 			return c.lastID
@@ -86,7 +81,7 @@ func (c *conn) freeID() uint16 {
 
 // storedID returns the id for a Message from the Session, or 0 if that is not free yet.
 func (c *conn) storedID(m *session.Stored) uint16 {
-	id := uint16(1 + m.Seq%storedIDs)
+	id := session.PacketID(m.Seq)
 	if m.PacketID != 0 {
 		id = m.PacketID
 	} else if m.InMemory || !c.session.Persistent() {

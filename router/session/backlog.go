@@ -25,6 +25,9 @@ type backlog struct {
 	// resend is the open Messages that the present Client has yet to get.
 	resend []uint64
 	place  place
+	// failedInFlight has the Messages that the present Client got from a round which then
+	// failed, and has yet to settle. It gives the sequence number of each in the overflow, or NoSeq.
+	failedInFlight map[uint64]uint64
 }
 
 type run struct{ first, end uint64 }
@@ -38,7 +41,7 @@ type place struct {
 	others int
 }
 
-// note adds a committed record to the backlog, and reports whether it was news.
+// note adds a record to the backlog, and reports whether it was news.
 func (s *Session) note(l *entry) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -134,14 +137,15 @@ func (s *Session) floor() uint64 {
 func (s *Session) rewind() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.resend, s.blocked = slices.Clone(s.open), false
+	s.resend, s.blocked, s.failedInFlight = slices.Clone(s.open), false, nil
+	s.store.overflow.rewind(s) // a round may have failed as the last Client left
 }
 
 // A Stored is a Message that waited for a Session. It is valid during the call.
 type Stored struct {
 	router.Message
 	Grant subscription.Grant
-	// Seq rises from one Message to the next, and is the same each time one is read.
+	// Seq rises from one Message to the next, and is the same each time one is read, unless its round fails.
 	Seq uint64
 	// Again says that an earlier Client may have been sent it.
 	Again bool
@@ -150,6 +154,13 @@ type Stored struct {
 	// PacketID is the one that it was sent with from memory, if it was.
 	PacketID uint16
 }
+
+// PacketIDs is how many packet ids, from 1, belong to what a persistent Session has stored.
+const PacketIDs = 1<<15 - 1
+
+// PacketID follows from a Message's sequence number, so a delivery that is
+// repeated after a power cut has its first id, with nothing written to ensure it.
+func PacketID(seq uint64) uint16 { return uint16(1 + seq%PacketIDs) }
 
 // A Verdict is what a Client did with a Stored.
 type Verdict int
@@ -171,10 +182,13 @@ type reader struct {
 }
 
 // Read offers send the Session's next Messages in order, beginning with those
-// that an earlier Client left open. It reads one page, in the hope of finding
+// that an earlier Client left open. Only those that a persistent Session sends
+// ExactlyOnce wait for their sync. It reads one page, in the hope of finding
 // room Messages, and reports whether to call it again at once. send must not
 // block or call the Session, except for Dropped.
 func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err error) {
+	k := s.store
+	undone := k.undone.Load()
 	s.mu.Lock()
 	if s.reconsider {
 		s.offerWithheld()
@@ -187,7 +201,6 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 	if from == NoSeq || blocked {
 		return false, nil
 	}
-	k := s.store
 	r := <-k.readers
 	defer func() { k.readers <- r }()
 	r.page.MaxBytes, r.page.MaxRecords = pageBytes, room+2*at.others
@@ -198,6 +211,9 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if undone != k.undone.Load() { // the page's offsets may be other records' by now
+		return true, nil
+	}
 	s.place = place{log: log, seq: end, offset: r.page.Next, hint: r.page.Hint}
 	for i := range r.page.Records {
 		stored := &r.page.Records[i]
@@ -218,7 +234,8 @@ func (s *Session) Read(room int, send func(*Stored) Verdict) (more bool, err err
 // offer gives send the entry that is due, and reports whether to go on. The caller holds mu.
 func (s *Session) offer(l *entry, m *Stored, send func(*Stored) Verdict) bool {
 	sent, wait := s.store.overflow.copyOf(s, l.seq)
-	if wait {
+	_, seqInUse := s.failedInFlight[l.seq]
+	if wait || seqInUse && sent.state == keptUnsent || s.awaitsSync(l.seq, m.Grant.QoS) {
 		return false
 	}
 	resent, verdict := len(s.resend) > 0, Skipped

@@ -23,7 +23,8 @@ const (
 
 // An overflow has the records that the sessions' Shard could not take, which are newer than all that
 // it has. A Session reads them once it has read its part of the Shard, and whatever is left is
-// flushed when there is room. Past its cap the oldest are lost. It is a [wal.Overflow].
+// flushed when there is room. Past its cap the oldest are lost. It is a [wal.Overflow], and
+// so also the [wal.Observer].
 type overflow struct {
 	store *Store
 	// unflushed counts the deliveries that belong in the Shard. marked counts those with a packet id that are
@@ -45,9 +46,10 @@ type overflow struct {
 }
 
 type keptRecord struct {
-	number     uint64
-	message    []byte
-	deliveries []keptDelivery
+	number uint64
+	// message is the end of data.
+	data, message []byte
+	deliveries    []keptDelivery
 	// unsettled counts the deliveries that keep it in memory.
 	unsettled int
 	bytes     int64
@@ -98,7 +100,7 @@ func (o *overflow) Keep(data []byte) {
 
 func (o *overflow) keep(data []byte) {
 	k, l := o.store, readEntry(&wal.Record{Data: data}, false)
-	r := &keptRecord{message: l.message}
+	r := &keptRecord{data: data, message: l.message}
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	for label := l.label; len(label) > 0; {
@@ -189,9 +191,7 @@ func (o *overflow) setState(d *keptDelivery, state keptState) {
 
 // followThenOffer lets the Sessions read the records in memory, once they know of all that came before.
 func (o *overflow) followThenOffer(ctx context.Context) error {
-	o.mu.Lock()
-	count := o.count
-	o.mu.Unlock()
+	count := o.awaitUndo()
 	pending := o.store.log.Pending()
 	if _, err := o.store.follow(ctx); err != nil || pending {
 		return err
@@ -200,11 +200,18 @@ func (o *overflow) followThenOffer(ctx context.Context) error {
 	defer o.mu.Unlock()
 	o.readable = count
 	for s := range o.bySession {
-		if c := s.client.Load(); c != nil {
-			(*c).Wake()
-		}
+		s.wake()
 	}
 	return nil
+}
+
+// awaitUndo returns the number up to which the records say whether they were sent before their round failed.
+func (o *overflow) awaitUndo() uint64 {
+	o.mu.Lock()
+	count := o.count
+	o.mu.Unlock()
+	o.store.awaitUndo()
+	return count
 }
 
 // read is [Session.Read] for a Session that has nothing due in the Shards. The caller holds its mu.
@@ -310,6 +317,7 @@ func (o *overflow) waiting(s *Session) (count int, resending bool) {
 func (o *overflow) close() {
 	st := o.store.storage
 	_ = st.Store.Flush() // a round that fails hands its records back
+	o.awaitUndo()
 	st.Store.PrepareToStop()
 	o.store.facts.maintain()
 	if err := o.store.facts.flush(); err != nil {

@@ -32,7 +32,7 @@ func (o *overflow) Flush() error {
 		if err := k.storage.Store.Err(); err != nil {
 			return wal.ForWriter(err)
 		}
-		w, records := o.beginFlush()
+		w, records := o.beginFlush(o.awaitUndo())
 		err := wal.Await(k.storage.Store.Append(context.Background(), w))
 		if err == nil {
 			// The Sessions must know of these before they are offered what stays in memory. If
@@ -48,14 +48,14 @@ func (o *overflow) Flush() error {
 	return nil
 }
 
-// beginFlush takes the oldest records, which no Session is offered until endFlush.
-func (o *overflow) beginFlush() (w *wal.Write, records []*keptRecord) {
+// beginFlush takes the oldest records up to a number, which no Session is offered until endFlush.
+func (o *overflow) beginFlush(last uint64) (w *wal.Write, records []*keptRecord) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	w = &wal.Write{NoWait: true}
 	for e, bytes := o.records.Front(), int64(0); e != nil; e = e.Next() {
 		r := e.Value.(*keptRecord)
-		if len(records) > 0 && bytes+r.bytes > flushBytes {
+		if r.number > last || len(records) > 0 && bytes+r.bytes > flushBytes {
 			break
 		}
 		var label []byte
@@ -100,9 +100,7 @@ func (o *overflow) endFlush(w *wal.Write, records []*keptRecord, err error) {
 	}
 	for s, count := range o.marking {
 		o.marked.Add(-count)
-		if c := s.client.Load(); c != nil {
-			(*c).Wake()
-		}
+		s.wake()
 	}
 	clear(o.marking)
 }

@@ -34,6 +34,19 @@ func (p *progress) encode() []byte {
 	return b
 }
 
+// encodeProgress leaves out what was sent ahead of its sync. The caller holds mu.
+func (s *Session) encodeProgress() []byte {
+	synced := s.store.unsynced.synced.Load()
+	if s.sent <= synced {
+		return s.encode()
+	}
+	stored := s.progress
+	open, _ := slices.BinarySearch(s.open, synced)
+	stored.sent, stored.open, stored.maybeSent = synced, s.open[:open], max(s.maybeSent, s.sent)
+	s.version++ // so that the rest is saved later
+	return stored.encode()
+}
+
 // decodeProgress gives the start of the Shard for what it cannot read.
 func decodeProgress(b []byte) progress {
 	in := uvarint.Reader{Rest: b}
@@ -80,6 +93,11 @@ func (s *Session) Settle(seq uint64) {
 
 // settleAnywhere is settle for a Message that may have been sent from memory. The caller holds mu.
 func (s *Session) settleAnywhere(seq uint64) {
+	if kept, failed := s.failedInFlight[seq]; failed {
+		delete(s.failedInFlight, seq)
+		seq = kept
+		s.wake() // another record with that number may be waiting
+	}
 	if isKept(seq) {
 		seq = s.store.overflow.settle(s, seq)
 	}
@@ -125,7 +143,7 @@ func (s *Session) step(lazy bool, change func()) (wal.Ticket, error) {
 		s.mu.Unlock()
 		return wal.Ticket{}, nil
 	}
-	stored := control.Change{Key: s.key(progressKey), Value: s.encode()}
+	stored := control.Change{Key: s.key(progressKey), Value: s.encodeProgress()}
 	s.mu.Unlock()
 	ticket, err := s.store.facts.save(lazy, stored)
 	return ticket, unlessDiskFailed(err)

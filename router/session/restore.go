@@ -50,7 +50,7 @@ func (s *Session) changes() []control.Change {
 	record := control.SetJSON(s.key(""), s.record)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return []control.Change{record, {Key: s.key(progressKey), Value: s.encode()}}
+	return []control.Change{record, {Key: s.key(progressKey), Value: s.encodeProgress()}}
 }
 
 // restoreChunk is how many changes a start stores at a time, since it may have one for every fact.

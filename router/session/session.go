@@ -74,6 +74,13 @@ func (s *Session) Persistent() bool { return s.persistent }
 // Online implements [subscription.Sink].
 func (s *Session) Online() bool { return s.client.Load() != nil }
 
+// wake tells the Client, if there is one, to Read.
+func (s *Session) wake() {
+	if c := s.client.Load(); c != nil {
+		(*c).Wake()
+	}
+}
+
 // Keep implements [subscription.Sink].
 func (s *Session) Keep(d *subscription.Delivery, label []byte) ([]byte, bool) {
 	// Once one Message is on disk the next follows it there, to keep their order.
@@ -89,6 +96,9 @@ func (s *Session) Keep(d *subscription.Delivery, label []byte) ([]byte, bool) {
 		return label, true
 	}
 	s.offered.Add(1)
+	if s.Online() {
+		s.store.unsynced.need()
+	}
 	return appendRecipient(label, s.number, &d.Grant), true
 }
 
@@ -127,7 +137,7 @@ func (s *Session) maintain() {
 	defer s.mu.Unlock()
 	if s.persistent && s.saved != s.version && !s.gone {
 		s.saved = s.version
-		s.store.storage.State.Put(s.key(""), s.encode())
+		s.store.storage.State.Put(s.key(""), s.encodeProgress())
 	}
 	s.store.overflow.forgetCopies(s, func(seq uint64) bool { return seq < s.sent && !slices.Contains(s.open, seq) })
 	offered := s.offered.Load()

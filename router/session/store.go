@@ -5,7 +5,8 @@
 // Message costs one write however many wait for it. A Session that ends with
 // its connection uses the Shard only while its client lags. Records that are
 // still wanted when the Shard has grown move to a second one, the archive, under
-// their first sequence numbers, so that nobody pins the first.
+// their first sequence numbers, so that nobody pins the first. A connected
+// Session does not wait for the sync: see unsynced.go.
 //
 // Locks are taken in this order: Store.changing, Store.compacting,
 // Store.following, Store.archiving, Store.mu, Session.mu, overflow.mu, and then the Client's.
@@ -71,7 +72,10 @@ type Store struct {
 	quota     *wal.Quota
 	readers   chan *reader
 	overflow  overflow
+	unsynced  unsynced
 	facts     facts
+	// undone counts the times that Sessions had to forget a failed round.
+	undone atomic.Uint64
 
 	follower, maintainer *worker.Worker
 	// timers counts those of Sessions that have fired and not yet finished.
@@ -125,14 +129,15 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)
 	k := &Store{
 		namespace: n.Name(), options: o, storage: st, binder: binder, readers: make(chan *reader, readers),
-		byID: map[string]*Session{}, byNumber: map[uint64]*Session{}, tail: tail{woken: map[*Session]struct{}{}},
+		byID: map[string]*Session{}, byNumber: map[uint64]*Session{},
+		tail: tail{woken: map[*Session]struct{}{}, awaitingSync: map[*Session]uint64{}},
 	}
 	for range readers {
 		k.readers <- new(reader)
 	}
 	k.initLosses()
 	k.overflow.init(k)
-	k.facts.storage = st
+	k.facts.storage, k.unsynced.memory = st, st.Memory
 	k.follower = worker.New(worker.Options{Retry: maintainEvery}, k.followAll)
 	k.maintainer = worker.New(worker.Options{Every: maintainEvery}, k.maintain)
 	recent, generations := k.findShards()
@@ -144,6 +149,7 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	if err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
+	k.unsynced.synced.Store(k.log.Bounds().Next)
 	k.hub = subscription.NewHub(func(p *router.Publish, label []byte, m *router.Message, persistent bool) {
 		var small [128]byte
 		if prefix := uvarint.AppendSized(small[:0], label); persistent {
@@ -186,6 +192,10 @@ func (k *Store) maintain(ctx context.Context, tick bool) error {
 			s.maintain()
 		}
 		k.facts.maintain()
+		k.unsynced.tick()
+		if hasFailed(k.unsynced.last().ticket) { // and left nothing in the overflow, which would have said so
+			k.follower.Wake()
+		}
 	}
 	if !k.overflow.Empty() && k.overflow.Flush() != nil {
 		k.follower.Wake() // in case it last found a round under way, which then failed
@@ -305,6 +315,7 @@ func (k *Store) Close() {
 		s.releaseMemory()
 	}
 	k.log.SetOverflow(nil)
+	k.unsynced.close()
 	k.quota.Close()
 	if k.archive.quota != nil {
 		k.archive.quota.Close()
@@ -331,5 +342,16 @@ func (k *Store) stop() {
 	k.maintainer.Stop()
 	k.timers.Wait()
 	k.overflow.close()
+	k.saveProgress()
 	k.reportLosses()
+}
+
+// saveProgress is for a stop, once all is committed. What was settled before its sync must not be sent again.
+func (k *Store) saveProgress() {
+	k.following.Lock()
+	k.noteSynced()
+	k.following.Unlock()
+	for _, s := range k.all() {
+		s.maintain()
+	}
 }
