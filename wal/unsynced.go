@@ -19,37 +19,24 @@ func (s *Store) observe(e *Entry) {
 	}
 }
 
-// Unsynced visits the records that a Log with an Overflow has taken and not committed, and returns the offset of the
-// first. visit runs under the Store's lock, and must copy what it keeps. Unsynced reports false, and visits none, if some
-// are being written just now or they come to over maxBytes.
-func (l *Log) Unsynced(maxBytes int64, visit func(Record)) (first uint64, ok bool) {
+// Unsynced visits the records that a Log with an Overflow has taken and not committed. visit runs under the Store's
+// lock, and must copy what it keeps. Unsynced reports false, and visits none, if some are being written or handed to
+// the Overflow just now, or if they come to over maxBytes.
+func (l *Log) Unsynced(maxBytes int, visit func(Record)) bool {
 	s := l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isWriting(l) {
-		return 0, false
-	}
-	if l.batch == nil {
-		return l.next, true
-	}
-	if int64(len(l.batch.frames)) > maxBytes {
-		return 0, false
+	ofLog := func(p part) bool { return p.log == l }
+	switch writing := (Ticket{s.writing}); {
+	case !writing.Resolved() && (s.failure != nil || slices.ContainsFunc(s.writing.logs, ofLog)):
+		return false
+	case l.batch == nil:
+		return true
+	case len(l.batch.frames) > maxBytes:
+		return false
 	}
 	for r := range l.batch.Records() {
 		visit(r)
 	}
-	return l.batch.First, true
-}
-
-// isWriting reports whether the round that the committer has taken, and has yet to resolve, has records of a Log. The caller holds mu.
-func (s *Store) isWriting(l *Log) bool {
-	return !Ticket{s.writing}.Resolved() && slices.ContainsFunc(s.writing.logs, func(p part) bool { return p.log == l })
-}
-
-// AwaitWriting waits for the round that is being written, if any. It hurries no other.
-func (s *Store) AwaitWriting() {
-	s.mu.Lock()
-	ticket := Ticket{s.writing}
-	s.mu.Unlock()
-	<-ticket.Done()
+	return true
 }

@@ -44,9 +44,9 @@ func (c *conn) roomForScan() error {
 	return nil
 }
 
-// awaitRetained waits for the retained Messages that are not yet synced. A Feed
-// opened before that would wait instead, and take in those published meanwhile,
-// so that one sent just after SUBACK could come both retained and live.
+// awaitRetained waits for the retained Messages that can be read neither from flash nor
+// from memory, as during their sync. A Feed opened before that would wait instead, and take in
+// those published meanwhile, so that one sent just after SUBACK could come both retained and live.
 func (c *conn) awaitRetained() {
 	woken := worker.NewSignal()
 	probe, err := table.ReadRetained(c.handle, "$ack/", feed.Options{Wake: woken.Send})

@@ -1,7 +1,6 @@
 package table
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -17,8 +16,7 @@ type arrivals struct {
 	mu    sync.Mutex
 	begun int
 	// routing has those begun since the last wait, which is for the earlier ones only.
-	routing  *sync.WaitGroup
-	unsynced []wal.Ticket // no more than there are open rounds
+	routing *sync.WaitGroup
 }
 
 // Begin implements [router.Retainer].
@@ -35,26 +33,23 @@ func (t *Table) Begin() *sync.WaitGroup {
 }
 
 // End implements [router.Retainer].
-func (t *Table) End(begun *sync.WaitGroup, ticket wal.Ticket) {
+func (t *Table) End(begun *sync.WaitGroup, _ wal.Ticket) {
 	a := &t.arrivals
 	defer begun.Done()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.begun--
-	if !slices.Contains(a.unsynced, ticket) {
-		a.unsynced = append(slices.DeleteFunc(a.unsynced, wal.Ticket.Resolved), ticket)
-	}
+}
+
+// underWay reports whether one is being routed.
+func (a *arrivals) underWay() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.begun > 0
 }
 
 // ask returns what settled must reach for all that is under way now to be in the Shard.
-func (a *arrivals) ask() uint64 {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.unsynced = slices.DeleteFunc(a.unsynced, wal.Ticket.Resolved); a.begun == 0 && len(a.unsynced) == 0 {
-		return 0
-	}
-	return a.asked.Add(1)
-}
+func (a *arrivals) ask() uint64 { return a.asked.Add(1) }
 
 // settle does the waiting, if anyone has asked.
 func (a *arrivals) settle(store *wal.Store) {

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/router/table/index"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -42,7 +43,8 @@ type overflow struct {
 type keptRow struct {
 	topic  string
 	record []byte
-	serial uint64
+	// offset counts down from the top, where no record has one, unless the row awaits its sync.
+	offset uint64
 }
 
 func (r *keptRow) bytes() int64 { return int64(len(r.topic) + len(r.record) + keptRowOverhead) }
@@ -57,7 +59,7 @@ func (o *overflow) Keep(record []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.serial++
-	row, memory := &keptRow{m.Topic, record, o.serial}, o.table.storage.Memory
+	row, memory := &keptRow{m.Topic, record, math.MaxUint64 - o.serial}, o.table.storage.Memory
 	growth := row.bytes()
 	if old := o.rows[row.topic]; old != nil {
 		growth -= old.bytes()
@@ -152,11 +154,13 @@ type overflowView struct {
 }
 
 // view comes before the reader looks where the Shard ends, since a row leaves memory only once it is in the Shard.
-func (o *overflow) view(filter string) (v overflowView) {
-	if o.Empty() {
+// It adds to the older rows that it is given.
+func (o *overflow) view(filter string, older map[string]*keptRow) (v overflowView) {
+	if o.Empty() && len(older) == 0 {
 		return v
 	}
 	v.byTopic = map[string]*keptRow{}
+	maps.Copy(v.byTopic, older)
 	o.mu.Lock()
 	if filter == "" || strings.ContainsAny(filter, "+#") {
 		for name, row := range o.rows {
@@ -172,11 +176,24 @@ func (o *overflow) view(filter string) (v overflowView) {
 	return v
 }
 
-// nextKept reads a row from memory. Its offset counts down from the top, where no record has one.
+// keptIsNext gives a row from memory its turn among those of the index, unless that would mean waiting. The caller holds the Table's mu.
+func (r *reader) keptIsNext() bool {
+	t := r.table
+	if t.indexFree() && t.indexed < r.next {
+		_, _ = t.step() // the Table meets the same error, and reports it
+	}
+	if t.closed.Load() || !t.indexFree() || t.indexed < r.next {
+		return true
+	}
+	_, last, err := r.nextRow()
+	return err != nil || last == "" || t.placeOf(index.Name(r.kept.unread[0].topic), "") <= last
+}
+
+// nextKept reads a row from memory.
 func (r *reader) nextKept(d *feed.Delivery) turn {
 	row := r.kept.unread[0]
 	r.kept.unread = r.kept.unread[1:]
-	if r.fill(d, wal.Record{Offset: math.MaxUint64 - row.serial, Data: row.record}) && len(d.Message.Payload) > 0 {
+	if r.fill(d, wal.Record{Offset: row.offset, Data: row.record}) && len(d.Message.Payload) > 0 {
 		return found
 	}
 	return goOn

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/table/index"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -44,6 +45,8 @@ type reader struct {
 	unread         []wal.Record
 	search         *search
 	kept           overflowView
+	// unsyncedBytes is what the Budget counts for the kept rows that are the reader's own.
+	unsyncedBytes int64
 
 	serial    uint64
 	unsettled map[uint64]struct{}
@@ -68,11 +71,8 @@ func (t *Table) read(filter string, o feed.Options, finite bool) feed.Feed {
 		notifier: feed.NewNotifier(o.Wake), finite: finite, passing: true, first: true}
 	r.page.MaxBytes = pageBytes
 	r.wanted.Store(math.MaxUint64)
-	if t.retained {
+	if t.retained && !r.viewMemory() {
 		r.arrivals = t.arrivals.ask()
-	}
-	if r.arrivals == 0 {
-		r.kept = t.overflow.view(filter)
 	}
 	t.readersMu.Lock()
 	defer t.readersMu.Unlock()
@@ -167,10 +167,10 @@ func (r *reader) advance() (next row, last string, ready bool, err error) {
 			t.worker.Wake()
 			return row{}, "", false, nil
 		}
-		r.kept = t.overflow.view(r.filter)
+		r.kept = t.overflow.view(r.filter, nil)
 		r.arrivals, r.next = 0, t.log.Bounds().Next
 		if len(r.kept.unread) > 0 {
-			r.notifier.Notify() // they come first
+			r.notifier.Notify() // they may come first
 			return row{}, "", false, nil
 		}
 	}
@@ -199,12 +199,12 @@ func (r *reader) covers(candidate row) bool {
 }
 
 func (r *reader) pass(d *feed.Delivery) (turn, error) {
-	if len(r.kept.unread) > 0 {
-		return r.nextKept(d), nil
-	}
 	t := r.table
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if len(r.kept.unread) > 0 && r.keptIsNext() {
+		return r.nextKept(d), nil
+	}
 	next, last, ready, err := r.advance()
 	if !ready {
 		return idle, nil
@@ -306,6 +306,8 @@ func (r *reader) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed, r.unsettled, r.unread, r.page = true, nil, nil, wal.Page{}
+	r.table.storage.Memory.Release(budget.Messages, r.unsyncedBytes)
+	r.kept, r.unsyncedBytes = overflowView{}, 0
 	r.endSearch()
 	r.notifier.Stop()
 	r.table.readersMu.Lock()
