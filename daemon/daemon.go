@@ -138,6 +138,7 @@ func (d *Daemon) start() error {
 
 // Stop sends the acks that are due, syncs, and saves cursors.
 func (d *Daemon) Stop() error {
+	defer d.storage.Store.SuspendPacing()()
 	d.storage.Store.PrepareToStop()
 	d.log.Info("stopping", "event", "stop")
 	return d.close()

@@ -8,7 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
-	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -114,12 +114,12 @@ func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *In
 		h.update(func() { count = status.Count })
 		if count != stored || !told {
 			m := inputMessage(c, countPayload{count, count - stored, payloadTime()})
-			if err := h.storeInput(c, &router.Publish{Messages: []*router.Message{m}, AllOrNothing: true}); err == nil {
+			if err := h.storeCount(ctx, c, &router.Publish{Messages: []*router.Message{m}, AllOrNothing: true}); err == nil {
 				stored, told = count, true
 			} else if going { // subscribers get the count all the same, with nothing to add twice
 				m = inputMessage(c, countPayload{count, 0, payloadTime()})
 				m.QoS = router.AtMostOnce
-				_ = h.storeInput(c, &router.Publish{Messages: []*router.Message{m}, Retried: true})
+				_ = h.storeCount(ctx, c, &router.Publish{Messages: []*router.Message{m}, Retried: true})
 			} else {
 				h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(min(count-stored, 1)) // one message would have had them all
 				h.d.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)
@@ -143,9 +143,17 @@ func inputMessage(c config.Input, payload any) *router.Message {
 	return m
 }
 
-// storeInput outlasts the hardware's context, since the last changes come as that ends.
-func (h *hardware) storeInput(c config.Input, p *router.Publish) error {
-	return wal.Await(h.d.system(c.Namespace).Publish(context.Background(), p))
+// storeCount waits for the write budget for no longer than leaves the next count on time.
+// It outlasts the hardware's context, since the last pulses come as that ends.
+func (h *hardware) storeCount(ctx context.Context, c config.Input, p *router.Publish) error {
+	p.Pace = pace.Patient
+	ticket, err := h.d.system(c.Namespace).Publish(context.Background(), p)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, c.Interval*3/4)
+	defer cancel()
+	return h.d.storage.Store.AwaitPaced(ctx, ticket)
 }
 
 // startPowerFail takes no time to debounce: a false alarm costs only a few commits.

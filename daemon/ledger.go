@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // ledgerFloorBytes is the free space below which events wait in memory. A write
@@ -26,7 +27,7 @@ func (l *ledgerWriter) store(events []ledger.Event) error {
 	if l.d.storage.Store.Volume().Free() < ledgerFloorBytes {
 		return errors.New("the disk is full")
 	}
-	p := router.Publish{AllOrNothing: true}
+	p := router.Publish{AllOrNothing: true, Pace: pace.Patient}
 	for _, e := range events {
 		p.Messages = append(p.Messages, &router.Message{
 			Topic: ledger.Prefix + e.Kind, Payload: e.JSON, ContentType: "application/json", Text: true, QoS: router.AtLeastOnce,

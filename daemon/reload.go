@@ -61,6 +61,7 @@ func (d *Daemon) Reload() error {
 	} else if r.stopped {
 		return errors.New("the daemon is stopping")
 	}
+	defer d.storage.Store.SuspendPacing()()
 	running := r.live.Load()
 	c, err := config.Load(d.config.File)
 	if err == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // keptScratchBytes caps what an idle publisher holds on to.
@@ -20,8 +21,10 @@ type Publish struct {
 	Shard  int
 	// Also is stored with the Messages, such as the note by which a repeat is known.
 	Also []wal.Entry
-	// After is as in [wal.Write].
-	After wal.Ticket
+	// After, Sender and Pace are as in [wal.Write].
+	After  wal.Ticket
+	Sender *pace.Sender
+	Pace   pace.Hint
 	// Own marks the gateway's reports on itself, which are left out of the Stats.
 	Own bool
 	// AllOrNothing keeps a refused publish from Subscribers too. It is for a batch, and for a sender that
@@ -221,6 +224,7 @@ func (r *Router) noteRefusal(p *Publish, err error) {
 func (r *Router) plan(p *Publish) error {
 	steady, wall := r.options.Clock.Stamp()
 	p.write = wal.Write{Entries: p.write.Entries[:0], Time: steady, Lazy: len(p.Also) == 0, After: p.After, Salvage: !p.AllOrNothing}
+	p.write.Sender, p.write.Pace = p.Sender, p.Pace
 	p.short, p.unawaited = false, 0
 	for _, m := range p.Messages {
 		if err := r.options.Limits.Check(m.Topic); err != nil {
@@ -313,7 +317,7 @@ func (p *Publish) release(ticket wal.Ticket) {
 	for _, k := range p.retainers {
 		k.End(k.begun, ticket)
 	}
-	p.retainers = nil
+	p.retainers, p.write.Sender = nil, nil
 	for _, h := range p.hops {
 		if h.crossing != nil {
 			h.crossing.Done()

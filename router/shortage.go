@@ -156,7 +156,7 @@ func (s *shortage) serve(ctx context.Context) {
 
 // serveSubscribers returns those that could not take them.
 func (s *shortage) serveSubscribers(ctx context.Context) (unstaged []Destination) {
-	w := wal.Write{Time: s.write.Time, Lazy: s.write.Lazy, NoWait: true, Salvage: true}
+	w := wal.Write{Time: s.write.Time, Lazy: s.write.Lazy, NoWait: true, Salvage: true, Sender: s.Sender, Pace: s.Pace}
 	var served []*delivery
 	for i := range s.deliveries {
 		switch v := &s.deliveries[i]; {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 type channel struct {
@@ -128,6 +129,7 @@ func (ch *channel) onMethod(m method, d *decoder) error {
 
 // stored waits for what was published without confirms, whose sender takes a clean close for one.
 func (ch *channel) stored() error {
+	ch.conn.hurry(ch.last, pace.Requests)
 	err := ch.last.Wait()
 	ch.last = wal.Ticket{}
 	if err != nil && !ch.closing {

@@ -168,7 +168,7 @@ func (ch *channel) publish(a *arrival) error {
 	var err error
 	reached := false
 	// The caller of an RPC may have gone, which is no fault of the one that answers.
-	c.publish.After = ch.last
+	c.publish.After, c.publish.Sender = ch.last, c.socket.Sender()
 	if a.exchange != "" || c.publish.Target != nil || c.message.Topic == a.key {
 		ticket, err = c.handle.Publish(c.ctx, &c.publish)
 		reached = c.publish.Reached()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -106,6 +107,7 @@ func (c *conn) addConfirm(next confirm) error {
 	if n == 0 {
 		c.wake.Send()
 	} else if n >= maxConfirms {
+		c.hurry(c.last, pace.FullWindow)
 		return c.await(func() bool { return len(c.confirms) < maxConfirms })
 	}
 	return nil
@@ -129,8 +131,16 @@ func (c *conn) putConfirms() <-chan struct{} {
 	return nil
 }
 
+// hurry keeps the write budget from holding a Ticket that the reader is about to wait for.
+func (c *conn) hurry(t wal.Ticket, why pace.Reason) {
+	if !t.Resolved() {
+		c.handle.Namespace().Storage().Store.Hurry(t, c.socket.Sender(), why)
+	}
+}
+
 // awaitSync returns once all that the client has published is stored or refused, and its confirms are queued.
 func (c *conn) awaitSync() {
+	c.hurry(c.last, pace.Requests)
 	for next := c.last.Done(); next != nil; {
 		<-next
 		c.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/resend"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // receiveMaximum caps the Messages that wait for their sync. They share it, and
@@ -70,6 +71,9 @@ func (s *session) take(d *wire.Packet) {
 		return
 	}
 	if d.FixedHeader.Qos > 0 {
+		if len(s.pendingAcks) >= receiveMaximum-2 { // with this one, and the one that is being waited for
+			s.storage.Store.Hurry(s.lastTicket, s.incoming.Sender, pace.FullWindow)
+		}
 		s.pendingAcks <- r
 	} else {
 		r.count()

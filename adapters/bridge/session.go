@@ -14,10 +14,14 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // maxIdlePings is how many pings the remote may answer while it sends none of the acks that are due.
 const maxIdlePings = 4
+
+// maxRoundTrip keeps one slow connect from passing for a slow network.
+const maxRoundTrip = 500 * time.Millisecond
 
 var errUnanswered = errors.New("the remote answers pings but does not acknowledge a message")
 
@@ -77,6 +81,7 @@ func (b *Bridge) connect() (*session, error) {
 			SessionExpiryInterval: uint32(o.SessionExpiry / time.Second), SessionExpiryIntervalFlag: len(b.sources) > 0,
 		},
 	}
+	dialled := time.Now()
 	conn, connack, err := wire.Dial(b.link.Stopping(), wire.Options{
 		URL: o.URL, TLS: o.TLS, V311: o.V311, MaxPacketBytes: o.MaxPacketBytes, Timeout: b.link.Timeout(o.KeepAlive * 2 / 3),
 	}, connect)
@@ -84,8 +89,17 @@ func (b *Bridge) connect() (*session, error) {
 		return nil, err
 	}
 	peer, isSluice := b.peerMark(&connack.Properties)
+	sender := &pace.Sender{
+		Who: pace.Who{Name: "bridge " + o.Name, Protocol: "MQTT bridge"},
+		// Connecting takes at least two round trips, and too high a guess only holds acks for less.
+		RoundTrip: min(time.Since(dialled)/2, maxRoundTrip),
+	}
+	if o.Handle != nil {
+		sender.Who.Namespace = o.Handle.Namespace().Name()
+	}
 	return &session{
-		Bridge: b, conn: conn, offer: &connack.Properties, resumed: connack.SessionPresent, peer: peer, peerIsSluice: isSluice,
+		incoming: router.Publish{Sender: sender},
+		Bridge:   b, conn: conn, offer: &connack.Properties, resumed: connack.SessionPresent, peer: peer, peerIsSluice: isSluice,
 		// With room for every answer that is due, the reader never waits for a blocked write.
 		answers:     make(chan wire.Answer, o.MaxInFlight+len(b.sources)+maxIdlePings),
 		pendingAcks: make(chan pendingAck, receiveMaximum),

@@ -22,6 +22,8 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 const (
@@ -66,6 +68,8 @@ type conn struct {
 	between bool
 	who     access.Credentials
 	sasl    sasl
+	// lastTicket is the newest that a response depends on.
+	lastTicket wal.Ticket
 	// These are set once, by the reader and before the client is admitted.
 	id     string
 	handle *access.Handle
@@ -113,7 +117,11 @@ func (c *conn) Serve() error {
 	if c.stream, c.who, err = c.socket.Secure(); err == nil {
 		written := make(chan struct{})
 		go func() { defer close(written); c.writeLoop() }()
-		defer func() { close(c.replies); <-written }()
+		defer func() {
+			c.hurry(pace.Requests)
+			close(c.replies)
+			<-written
+		}()
 		c.frame.in = bufio.NewReader(c)
 		for err == nil {
 			err = c.readRequest()
@@ -262,6 +270,12 @@ func (c *conn) answer(correlation int32, response kmsg.Response) {
 }
 
 func (c *conn) queueReply(r *call) error {
+	switch {
+	case r.done != nil:
+		c.hurry(pace.Requests)
+	case len(c.replies) == maxPipelined:
+		c.hurry(pace.FullWindow)
+	}
 	c.replies <- r
 	if r.done != nil {
 		if err := c.awaitRequest(); err != nil {
@@ -270,6 +284,13 @@ func (c *conn) queueReply(r *call) error {
 		<-r.done
 	}
 	return nil
+}
+
+// hurry keeps the write budget from holding the responses that the reader is about to wait for.
+func (c *conn) hurry(why pace.Reason) {
+	if !c.lastTicket.Resolved() {
+		c.handle.Namespace().Storage().Store.Hurry(c.lastTicket, c.socket.Sender(), why)
+	}
 }
 
 // writeLoop takes every reply, also when none can be sent any more.

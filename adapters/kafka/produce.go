@@ -292,7 +292,7 @@ func (p *batchWrite) publish(by *producer) error {
 	room := parts.Get().(*part)
 	defer func() {
 		clear(room.messages)
-		room.publish.Target, room.publish.Also, room.publish.After = nil, nil, wal.Ticket{}
+		room.publish.Target, room.publish.Also, room.publish.After, room.publish.Sender = nil, nil, wal.Ticket{}, nil
 		parts.Put(room)
 	}()
 	count, records := p.batch.NumRecords, p.batch.Start()
@@ -336,6 +336,7 @@ func (p *batchWrite) publishPart(part *router.Publish, done int32, by *producer)
 		after.offset = p.log.Bounds().Next // at the least
 	}
 	part.Target, part.Shard, part.After, part.Also = p.stream, int(p.partition), p.ticket, nil
+	part.Sender = p.socket.Sender()
 	part.AllOrNothing = p.qos > router.AtMostOnce // a producer tries a batch again and again
 	if by != nil {
 		part.Also = []wal.Entry{by.entry(p.batch.ProducerEpoch, after)}
@@ -348,6 +349,9 @@ func (p *batchWrite) publishPart(part *router.Publish, done int32, by *producer)
 		after.offset, after.exact = part.Stored()[0].Offset, true
 	}
 	p.progress, p.ticket = after, ticket
+	if p.qos > router.AtMostOnce {
+		p.lastTicket = ticket
+	}
 	if by != nil {
 		by.sequence, by.last = by.with(p.batch.ProducerEpoch, after), ticket
 	}

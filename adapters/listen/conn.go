@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // A Conn is an accepted connection, before any TLS.
@@ -26,6 +27,7 @@ type Conn struct {
 	bytes    atomic.Int64
 	transfer transfer
 	admitted atomic.Bool
+	sender   atomic.Pointer[pace.Sender]
 
 	// Guarded by Server.mu. The handle is set once, by Admit.
 	identity Identity

@@ -45,7 +45,7 @@ func (c *conn) publishBatch(a *arrival, rest string) (ticket wal.Ticket, err err
 	err = onOwnStack(func() error {
 		messages, err := c.parseBatch(&a.message)
 		if err == nil {
-			batch := router.Publish{Messages: messages, AllOrNothing: true, Also: a.publish.Also, After: a.publish.After, Sequence: a.publish.Sequence}
+			batch := router.Publish{Messages: messages, AllOrNothing: true, Also: a.publish.Also, After: a.publish.After, Sequence: a.publish.Sequence, Sender: a.publish.Sender}
 			ticket, err = queue.PublishChecked(c.ctx, c.handle, &batch)
 		}
 		return err

@@ -97,7 +97,7 @@ const (
 // transactor is made at its first use, by the reader or while the connection resumes.
 func (c *conn) transactor() (t *transaction.Transactor, err error) {
 	if c.transactions == nil {
-		c.transactions, err = transaction.NewTransactor(c.handle)
+		c.transactions, err = transaction.NewTransactor(c.handle, c.socket.Sender())
 	}
 	return c.transactions, err
 }

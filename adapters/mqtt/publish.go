@@ -36,13 +36,14 @@ var arrivals = sync.Pool{New: func() any {
 func (a *arrival) release() {
 	a.packet = packets.Packet{}
 	a.message = router.Message{}
-	a.publish.After, a.publish.Sequence, a.publish.Resend = wal.Ticket{}, nil, nil
+	a.publish.After, a.publish.Sequence, a.publish.Resend, a.publish.Sender = wal.Ticket{}, nil, nil, nil
 	a.publish.TakeServed()
 	arrivals.Put(a)
 }
 
 func (c *conn) onPublish(h packets.FixedHeader, body []byte) error {
 	a := arrivals.Get().(*arrival)
+	a.publish.Sender = c.socket.Sender()
 	r, err := c.route(h, body, a)
 	a.release()
 	if err != nil || h.Qos == 0 || r.kind == 0 {
@@ -166,7 +167,7 @@ func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {
 }
 
 func (c *conn) onPubrel(id uint16) error {
-	known, ticket, err := c.session.ReleaseReceipt(c.ctx, id)
+	known, ticket, err := c.session.ReleaseReceipt(c.ctx, id, c.socket.Sender())
 	if errors.Is(err, wal.ErrFailed) {
 		c.mu.Lock()
 		defer c.mu.Unlock()

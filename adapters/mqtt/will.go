@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 const (
@@ -68,7 +69,7 @@ func (s *Server) publisher(h *access.Handle, stored []byte) session.Will {
 			m.Expires = h.Namespace().Storage().Clock.Now() + int64(seconds)*1e6
 		}
 		if err == nil {
-			_, err = h.Publish(context.Background(), &router.Publish{Messages: []*router.Message{&m}, Final: true})
+			_, err = h.Publish(context.Background(), &router.Publish{Messages: []*router.Message{&m}, Final: true, Pace: pace.Patient})
 		}
 		if router.IsShortage(err) {
 			s.Complain("a will reached its subscribers, and was not stored", "client", listen.Clip(m.Sender), "cause", err)

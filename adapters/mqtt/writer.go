@@ -12,6 +12,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 const (
@@ -116,12 +117,16 @@ func (c *conn) reply(r reply) error {
 	c.unackedBytes += int(r.bytes)
 	switch {
 	case c.replies.len() > 1:
+		if c.cannotWait(r.kind) {
+			c.hurry(pace.Requests)
+		}
 	case r.ticket == wal.Ticket{}:
 		c.wakeWriter()
 	default:
 		c.await(r.ticket)
 	}
 	for !c.ended && (c.replies.len() >= c.memory.limit(maxReplies, shortReplies) || c.unackedBytes >= c.server.options.MaxUnackedBytes) {
+		c.hurry(pace.FullWindow)
 		c.changed.Wait()
 	}
 	if c.ended {
@@ -144,6 +149,7 @@ func (c *conn) writeLoop() {
 			c.flush()
 		case c.writerWoken:
 		case waits && c.ended:
+			c.hurry(pace.Requests) // its next connection may be waiting for the session
 			c.mu.Unlock()
 			<-next.Done()
 			c.mu.Lock()

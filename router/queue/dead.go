@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // One move is capped by both.
@@ -65,12 +66,15 @@ func (q *Queue) planMove(wait bool, wanted func(*entry) bool, readdress func(*en
 
 // storeMove stores a move, and finishes its entries. The caller holds mover and
 // mu, which it lets go of for the Write.
-func (q *Queue) storeMove(ctx context.Context, mv *move) error {
+func (q *Queue) storeMove(ctx context.Context, mv *move, await func(wal.Ticket) error) error {
 	change := control.Change{Key: q.key(progressKind), Value: q.encode(mv.entries)}
 	mv.write.Entries, mv.write.Time = append(mv.write.Entries, q.storage.Control.Entry(change)), q.storage.Clock.Now()
 	q.moving = true
 	q.mu.Unlock()
-	err := wal.Await(q.storage.Store.Append(ctx, &mv.write))
+	ticket, err := q.storage.Store.Append(ctx, &mv.write)
+	if err == nil {
+		err = await(ticket)
+	}
 	q.mu.Lock()
 	q.moving = false
 	if err != nil {
@@ -123,9 +127,13 @@ func (q *Queue) storeDead(ctx context.Context) error {
 	if err != nil || len(mv.entries) == 0 {
 		return err
 	}
-	if err := q.storeMove(ctx, mv); err != nil {
+	if len(mv.entries) < moveCount {
+		mv.write.Pace = pace.Patient
+	}
+	if err := q.storeMove(ctx, mv, q.dispatchUntil); err != nil {
 		return err
 	}
+	q.save() // which the ticks that came during the move could not
 	for _, e := range mv.entries {
 		if e.reason == expired {
 			q.losses.deadExpired.Add(1)
@@ -134,6 +142,24 @@ func (q *Queue) storeDead(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// dispatchUntil has the worker serve consumers while a move waits for the write budget.
+// It hurries the move once its entries keep others from being opened.
+func (q *Queue) dispatchUntil(ticket wal.Ticket) error {
+	hurryIfFull := func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.full() {
+			q.storage.Store.Hurry(ticket, nil, pace.Gateway)
+		}
+	}
+	hurryIfFull()
+	q.worker.Meanwhile(ticket.Done(), func(tick bool) {
+		q.dispatchAndSave(tick)
+		hurryIfFull()
+	})
+	return q.storage.Store.AwaitPaced(q.ctx, ticket)
 }
 
 // stripDeadLetter takes away a dead letter's headers, and returns the Queue that it came from.
@@ -179,7 +205,7 @@ func (q *Queue) requeueSome(ctx context.Context, end uint64) (moved int, more bo
 	for _, e := range mv.entries {
 		q.withdraw(e, dead) // so that no consumer gets it meanwhile
 	}
-	if err := q.storeMove(ctx, mv); err != nil {
+	if err := q.storeMove(ctx, mv, wal.Ticket.Wait); err != nil {
 		for _, e := range mv.entries {
 			if e.state == dead {
 				q.setState(e, blocked, 0)

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/route/formula"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // ReplyTopic is where responders answer a Route.
@@ -108,7 +109,9 @@ func (r *Route) call(ctx context.Context, o *RPC, request router.Message) (*rout
 	for range o.Retries + 1 {
 		// A request that waits in a Queue is of no use once it is given up on.
 		request.Expires = r.storage.Clock.Now() + o.Timeout.Microseconds()
-		if _, err := access.System(r.home).Publish(ctx, &router.Publish{Messages: []*router.Message{&request}, AllOrNothing: true, Retried: true}); err != nil {
+		// A responder that reads a Queue sees the request only once it is stored.
+		p := router.Publish{Messages: []*router.Message{&request}, AllOrNothing: true, Retried: true, Sender: r.newSender(), Pace: pace.AtOnce}
+		if _, err := access.System(r.home).Publish(ctx, &p); err != nil {
 			return nil, err
 		}
 		select {

@@ -34,7 +34,7 @@ func (r *Route) openSource(wake func()) (source, error) {
 		return nil, fmt.Errorf("the Queue %s is not open", o.FromQueue)
 	}
 	f, err := q.Join(feed.Options{Wake: wake, Prefetch: prefetch}, queue.Shared)
-	return &queueSource{feed: f, clock: r.storage.Clock}, err
+	return &queueSource{queue: q, feed: f, clock: r.storage.Clock}, err
 }
 
 // A streamSource merges a Stream's Shards by time. Its Cursor keeps the records,
@@ -131,6 +131,10 @@ func (s *streamSource) ran() {
 	}
 }
 
+func (s *streamSource) behind() bool {
+	return slices.ContainsFunc(s.shards, func(l *shardReader) bool { return l.handled < l.log.Bounds().Next })
+}
+
 func (s *streamSource) place() (changes []control.Change) {
 	for _, l := range s.shards {
 		if l.handled != l.placed {
@@ -158,6 +162,7 @@ func (s *streamSource) close() {
 
 // A queueSource acks once a commit is on flash, so a power cut may repeat some.
 type queueSource struct {
+	queue    *queue.Queue
 	feed     feed.Feed
 	clock    *clock.Clock
 	receipts []feed.Receipt
@@ -176,6 +181,11 @@ func (s *queueSource) next(context.Context) (*item, error) {
 }
 
 func (s *queueSource) ran() { s.handled = len(s.receipts) }
+
+func (s *queueSource) behind() bool {
+	stats := s.queue.Stats()
+	return stats.Messages > stats.InFlight || s.handled < len(s.receipts) || stats.Consumers == 1 && stats.InFlight > uint64(len(s.receipts))
+}
 
 func (*queueSource) place() []control.Change { return nil }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -24,6 +25,8 @@ type source interface {
 	next(ctx context.Context) (*item, error)
 	// ran says that all that next has given is through the pipeline. The rest go by the last call.
 	ran()
+	// behind reports whether there is more to read now.
+	behind() bool
 	// place gives what records that all so far is handled, if the source keeps that with the state.
 	place() []control.Change
 	// done says that all so far is stored.
@@ -39,6 +42,7 @@ type attempt struct {
 	source   source
 	wake     worker.Signal
 	parts    parts
+	sender   *pace.Sender
 
 	// Since the last commit:
 	output          output
@@ -65,7 +69,7 @@ func (r *Route) backOff(ctx context.Context, fault error) bool {
 }
 
 func (r *Route) work(ctx context.Context) (err error) {
-	a := &attempt{Route: r, wake: worker.NewSignal()}
+	a := &attempt{Route: r, wake: worker.NewSignal(), sender: r.newSender()}
 	a.parts = parts{prefix: statePrefix + r.options.Name + "/" + partsTitle + "/", earlier: map[string]uint64{}, stored: map[string]uint64{}}
 	if a.pipeline, err = newPipeline(&r.options, r.home.Limits(), r); err != nil {
 		return err
@@ -91,7 +95,7 @@ func (a *attempt) catchUpAndWait(ctx context.Context) error {
 	now := a.storage.Clock.Now()
 	ending := a.pipeline.due() <= now
 	if ending {
-		_ = a.storage.Store.Flush() // what fails did not arrive
+		_ = a.storage.Store.FlushPaced(ctx) // what fails did not arrive
 	}
 	// A Queue holds back the rest until what it has dealt is acked, so only a drain that follows a commit can tell.
 	for more := true; more; {
@@ -238,12 +242,25 @@ func tooLarge(err error) bool {
 }
 
 func (a *attempt) write(ctx context.Context, y *output, changes []control.Change) error {
-	p := router.Publish{Own: true, AllOrNothing: true, Retried: true}
+	p := router.Publish{Own: true, AllOrNothing: true, Retried: true, Sender: a.sender, Pace: pace.AtOnce}
+	// More can be read only after a commit, which would store this too. So a Route that has caught up loses nothing by waiting.
+	if !a.source.behind() {
+		p.Pace = pace.Patient
+	}
 	if len(changes) > 0 {
 		p.Also = []wal.Entry{a.storage.Control.Entry(changes...)}
 	}
 	if err := a.forward(&p, y); err != nil {
 		return err
 	}
-	return wal.Await(a.away.Router().Publish(ctx, &p))
+	ticket, err := a.away.Router().Publish(ctx, &p)
+	if err != nil {
+		return err
+	}
+	return a.storage.Store.AwaitPaced(ctx, ticket)
+}
+
+// newSender names the Route among those that force commits.
+func (r *Route) newSender() *pace.Sender {
+	return &pace.Sender{Who: pace.Who{Name: "route " + r.options.Name, Namespace: r.home.Name()}}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // receipts are the ids of Messages that the client has sent ExactlyOnce and not
@@ -142,7 +143,7 @@ func (r *receipts) note(id uint16, t wal.Ticket, err error) {
 }
 
 // ReleaseReceipt frees an id for a new Message. Confirm it once the Ticket has succeeded.
-func (s *Session) ReleaseReceipt(ctx context.Context, id uint16) (known bool, t wal.Ticket, err error) {
+func (s *Session) ReleaseReceipt(ctx context.Context, id uint16, by *pace.Sender) (known bool, t wal.Ticket, err error) {
 	r := &s.receipts
 	if !s.IsRepeat(id) {
 		return false, r.settle(false), nil // an earlier release may be on its way to flash
@@ -151,7 +152,7 @@ func (s *Session) ReleaseReceipt(ctx context.Context, id uint16) (known bool, t 
 	r.flip(id)
 	s.recountReceipts()
 	if s.persistent {
-		t, err = s.store.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{s.receiptEntry(id)}, After: last})
+		t, err = s.store.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{s.receiptEntry(id)}, After: last, Sender: by, Pace: pace.Continues})
 		r.note(id, t, err)
 	}
 	return true, t, err

@@ -48,7 +48,7 @@ func start(t *testing.T, dir string, o transaction.Options) *rig {
 func (r *rig) afterCut(seed uint64) *rig { return start(r.t, r.Cut(seed), r.options) }
 
 func (r *rig) connect(account string) *transaction.Transactor {
-	tx, err := transaction.NewTransactor(r.Handle(account))
+	tx, err := transaction.NewTransactor(r.Handle(account), nil)
 	r.must(err)
 	return tx
 }
@@ -246,7 +246,7 @@ func TestAStopOfTheGatewayDoesNotUseUpTheTimeout(t *testing.T) {
 	r.must(r.prepare("1", "x"))
 	g := accesstest.Start(t, accesstest.Options{Dir: r.Cut(1), Wall: func() time.Time { return time.Now().Add(48 * time.Hour) }})
 	r.must(g.OpenTransactions(transaction.Options{MaxBytes: 4 << 20, Timeout: time.Hour, CheckEvery: 2 * time.Millisecond}))
-	tx, err := transaction.NewTransactor(g.Handle("mes"))
+	tx, err := transaction.NewTransactor(g.Handle("mes"), nil)
 	r.must(err)
 	f, asked := r.undecided(tx, nil), 0
 	g.Until("many ticks have passed", func() bool { asked += len(r.asked(f)); return asked > 5 })

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // In returns the Set that is attached to a Namespace, or nil.
@@ -34,16 +35,17 @@ type Transactor struct {
 	set     *Set
 	client  Client
 	account string
+	sender  *pace.Sender
 	closed  bool // guarded by Set.mu
 }
 
-// NewTransactor returns one, which is closed with its connection.
-func NewTransactor(c Client) (*Transactor, error) {
+// NewTransactor returns one, which is closed with its connection. The Sender is the connection's, and may be nil.
+func NewTransactor(c Client, sender *pace.Sender) (*Transactor, error) {
 	s := In(c.Namespace())
 	if s == nil {
 		return nil, fmt.Errorf("%w: transactions are not kept", feed.ErrNotFound)
 	}
-	return &Transactor{set: s, client: c, account: c.Account()}, nil
+	return &Transactor{set: s, client: c, account: c.Account(), sender: sender}, nil
 }
 
 // lock is the Set's lockIdle for one of the account's transactions.
@@ -140,7 +142,7 @@ func (c *Transactor) Commit(ctx context.Context, producer, id string) (wal.Ticke
 		if err != nil {
 			return wal.Ticket{}, err
 		}
-		return queue.PublishChecked(ctx, c.client, &router.Publish{Messages: messages, AllOrNothing: true, Also: []wal.Entry{outcome}})
+		return queue.PublishChecked(ctx, c.client, &router.Publish{Messages: messages, AllOrNothing: true, Also: []wal.Entry{outcome}, Sender: c.sender})
 	})
 	if errors.Is(err, errDamaged) {
 		_, _ = s.undo(ctx, n, Damaged) // or else at the next try, or at its timeout
@@ -160,7 +162,9 @@ func (c *Transactor) Rollback(ctx context.Context, producer, id string) (wal.Tic
 	if s.open[n] == nil {
 		return wal.Ticket{}, s.outcomes.want(n, RolledBack, TimedOut, Damaged)
 	}
-	return s.undo(ctx, n, RolledBack)
+	return s.decide(n, RolledBack, func(outcome wal.Entry) (wal.Ticket, error) {
+		return s.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{outcome}, Sender: c.sender})
+	})
 }
 
 // Close leaves the Transactor's undecided transactions to whoever asks for their producer.
@@ -177,7 +181,7 @@ func (c *Transactor) Close() {
 	s.wakeAskers()
 }
 
-// undo rolls back. The caller is as that of decide.
+// undo rolls back on the gateway's own account. The caller is as that of decide.
 func (s *Set) undo(ctx context.Context, n name, why State) (wal.Ticket, error) {
 	return s.decide(n, why, func(outcome wal.Entry) (wal.Ticket, error) {
 		return s.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{outcome}})

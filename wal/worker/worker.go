@@ -56,6 +56,23 @@ func (w *Worker) SetEvery(d time.Duration) {
 	}
 }
 
+// Meanwhile calls part at each wake and tick until done is closed, so that a Step that
+// has to wait can go on with part of its work. Only that Step may call it, in a Worker that has ticks.
+func (w *Worker) Meanwhile(done <-chan struct{}, part func(tick bool)) {
+	for {
+		select {
+		case <-w.wake:
+			part(false)
+		case <-w.ticker.C:
+			part(true)
+		case <-done:
+			return
+		case <-w.ctx.Done():
+			return
+		}
+	}
+}
+
 // Stop ends the step that is under way, and waits for it.
 func (w *Worker) Stop() {
 	w.cancel()

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -91,7 +92,8 @@ func (in *batcher) store(records []fetched, next int64) error {
 // publish stores the Messages and the offset after them, all or none.
 func (in *batcher) publish(ctx context.Context, records []fetched, next int64) error {
 	to := cluster.Place{Partition: in.place.Partition, Offset: next}
-	p := router.Publish{AllOrNothing: true, Retried: true}
+	// Nothing more is fetched until this is stored, so to wait for the write budget would delay the next command.
+	p := router.Publish{AllOrNothing: true, Retried: true, Sender: &in.sender, Pace: pace.AtOnce}
 	var tally [outcomeKinds]uint64
 	var notes [outcomeKinds][]any
 	for _, r := range records {

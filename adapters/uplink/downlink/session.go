@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/uplink/cluster"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 const (
@@ -34,6 +35,7 @@ type session struct {
 	// stateTopic has no Name until it is found. recorded is when it was last given the position.
 	stateTopic cluster.Topic
 	recorded   time.Time
+	sender     pace.Sender
 }
 
 // session consumes until something fails, and then backs off.
@@ -52,6 +54,7 @@ func (d *Downlink) session(ctx context.Context) {
 		return
 	}
 	s := &session{Downlink: d, client: client}
+	s.sender.Who = pace.Who{Name: "downlink " + d.options.Uplink, Namespace: d.namespace()}
 	var fetchers sync.WaitGroup
 	defer fetchers.Wait()
 	defer client.Close()
