@@ -18,6 +18,13 @@ type Batch struct {
 	// PieceBytes is the size of the pieces that Trim should be able to free.
 	PieceBytes int64
 
+	// blockBytes is the size of the blocks in which the records are compressed, or 0 to leave them plain.
+	blockBytes int
+	// hurried says that senders are waiting for the round.
+	hurried bool
+	// earlier has the frames of records that come before those in frames, and that Count includes.
+	earlier []byte
+
 	frames []byte
 	last   int   // where the last frame starts
 	time   int64 // of the last record
@@ -39,15 +46,16 @@ func (b *Batch) Records() iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		offset := b.First
 		for f := b.frames; len(f) > 0; offset++ {
-			h := parseFrameHeader(f)
-			end := frameHeaderBytes + int(h.length)
-			if !yield(Record{Offset: offset, Time: h.time, Data: f[frameHeaderBytes:end]}) {
+			if !yield(Record{Offset: offset, Time: frameTime(f), Data: frameData(f)}) {
 				return
 			}
-			f = f[end:]
+			f = f[frameBytes(f):]
 		}
 	}
 }
+
+// size is what its records took when they were admitted.
+func (b *Batch) size() int64 { return int64(len(b.frames)) + b.laterBytes }
 
 // add appends a record. joined says that it is part of the last one's publish.
 func (b *Batch) add(e *Entry, time int64, joined bool) {
@@ -70,8 +78,7 @@ func (b *Batch) writeTo(s Shard) error {
 	if len(b.later) == 0 {
 		return s.Write(b)
 	}
-	// The spare room is for the frame that an engine puts in front.
-	b.frames = slices.Grow(b.frames, int(b.laterBytes)+BlockBytes)
+	b.frames = slices.Grow(b.frames, int(b.laterBytes))
 	for i, e := range b.later {
 		b.add(&e.Entry, e.time, i > 0)
 	}

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,15 +29,19 @@ const (
 
 // A round is guarded by Store.mu while it fills, and is then the committer's.
 type round struct {
-	logs  []part
-	bytes int64
+	logs []part
+	// written has the parts that go to Shards: those of logs that are not journaled, and the journal's.
+	written []part
+	bytes   int64
 	// writes counts Writes, and awaited those that are not lazy.
 	writes, awaited int
 	// These count the Messages that a failure would refuse, and would lose.
 	refusable, losable int
 	opened             time.Time
 	durable, forced    bool
-	pacing             roundPacing
+	// checkpoint says that the round takes all that only the journal has to the segments.
+	checkpoint bool
+	pacing     roundPacing
 
 	taken, done chan struct{}
 	err         error // set under Store.mu, before done is closed
@@ -46,6 +51,21 @@ type part struct {
 	log   *Log
 	batch *Batch
 	bytes int64 // as admitted
+	// journaled says that its records go to the journal, and not to the Log's Shard.
+	journaled bool
+}
+
+// commit shows the part to readers.
+func (p part) commit() {
+	h := p.log.at()
+	if p.journaled {
+		h.journaled.hold(p.batch)
+		return
+	}
+	if h.journaled != nil && h.journaled.holdsOnlyHidden() {
+		defer p.log.trimDue.Store(true)
+	}
+	h.shard.Commit()
 }
 
 func newRound() *round {
@@ -99,15 +119,25 @@ func (s *Store) commitLoop() {
 func (s *Store) take() *round {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.noteTaken(s.filling)
+	s.chooseJournaled(s.filling)
 	r := s.detach()
-	s.writing = r
-	s.noteTaken(r)
+	s.writing, r.written = r, s.written[:0]
 	if r.durable {
 		s.number++
 	}
 	for _, p := range r.logs {
-		p.batch.Round = s.number
-		for _, peer := range r.logs {
+		if !p.journaled {
+			p.batch.blockBytes, p.batch.hurried = p.log.blockBytes(), r.pacing.hurried
+			r.written = append(r.written, p)
+		}
+	}
+	if r.usesJournal() {
+		r.written = append(r.written, part{log: s.journal.log, batch: &s.journal.batch})
+	}
+	for _, p := range r.written {
+		p.batch.Round, p.batch.Peers = s.number, p.batch.Peers[:0]
+		for _, peer := range r.written {
 			if peer.log != p.log && peer.log.at().durable {
 				p.batch.Peers = append(p.batch.Peers, peer.log.at().id)
 			}
@@ -116,13 +146,17 @@ func (s *Store) take() *round {
 	return r
 }
 
+func (r *round) usesJournal() bool {
+	return slices.ContainsFunc(r.logs, func(p part) bool { return p.journaled })
+}
+
 // detach replaces the filling round, and returns it. The caller holds mu.
 func (s *Store) detach() *round {
 	r := s.filling
 	s.filling = newRound()
 	for i := range r.logs {
 		p := &r.logs[i]
-		p.log.batch, p.bytes = nil, int64(len(p.batch.frames))+p.batch.laterBytes
+		p.log.batch, p.bytes = nil, p.batch.size()
 	}
 	close(r.taken)
 	return r
@@ -130,15 +164,31 @@ func (s *Store) detach() *round {
 
 func (s *Store) commit(r *round) error {
 	began := time.Now()
-	if err := s.write(r); err != nil {
+	usesJournal := r.usesJournal()
+	var err error
+	if usesJournal {
+		err = s.journal.fillBatch(r, s.lastSettled())
+	}
+	if err == nil {
+		err = s.write(r.written)
+	}
+	if err != nil {
 		s.fail(r, fmt.Errorf("%w: %w", ErrFailed, err))
 		return r.err
 	}
 	for _, p := range r.logs {
-		p.log.at().shard.Commit()
+		p.commit()
+	}
+	if usesJournal {
+		s.journal.shard.Commit()
 	}
 	s.mu.Lock()
-	s.stats.Rounds++
+	if usesJournal {
+		s.journal.noteJournaled(r)
+	}
+	if len(r.logs) > 0 {
+		s.stats.Rounds++
+	}
 	if r.durable {
 		if s.failure == nil {
 			s.settled = s.number
@@ -147,22 +197,25 @@ func (s *Store) commit(r *round) error {
 	}
 	s.mu.Unlock()
 	s.finish(r)
+	if r.checkpoint {
+		s.emptyJournal()
+	}
 	return nil
 }
 
-func (s *Store) write(r *round) error {
-	for _, p := range r.logs {
+func (s *Store) write(parts []part) error {
+	for _, p := range parts {
 		if err := p.batch.writeTo(p.log.at().shard); err != nil {
 			return err
 		}
 	}
-	if len(r.logs) == 1 {
-		return r.logs[0].log.at().shard.Sync()
+	if len(parts) == 1 {
+		return parts[0].log.at().shard.Sync()
 	}
 	// Syncs that overlap share one commit of the file system's journal.
 	var syncs errgroup.Group
 	syncs.SetLimit(s.options.Syncers)
-	for _, p := range r.logs {
+	for _, p := range parts {
 		syncs.Go(p.log.at().shard.Sync)
 	}
 	return syncs.Wait()
@@ -184,6 +237,10 @@ func (s *Store) fail(r *round, err error) {
 		for _, p := range failed.logs {
 			p.log.next = p.batch.First
 		}
+	}
+	if r.usesJournal() {
+		// Its file may be gone, and with it the only copy on flash of what the Shards hold.
+		s.unsettled[s.journal.log], s.replayed = struct{}{}, slices.Clone(s.journal.holders)
 	}
 	for _, p := range r.logs {
 		if p.log.at().durable {
@@ -222,7 +279,11 @@ func (s *Store) finish(r *round) {
 		s.batches.put(p.batch)
 	}
 	// Tickets outlive their round, and must not keep its buffers alive.
-	r.logs, s.writing = nil, nil
+	if r.written != nil {
+		clear(r.written)
+		s.written = r.written
+	}
+	r.logs, r.written, s.writing = nil, nil, nil
 }
 
 // seal writes an empty round to each Log that has had one. It vouches for the
@@ -230,10 +291,15 @@ func (s *Store) finish(r *round) {
 func (s *Store) seal() error {
 	s.settle()
 	s.mu.Lock()
-	if s.failure != nil {
-		defer s.mu.Unlock()
-		return s.failure
+	failure := s.failure
+	s.mu.Unlock()
+	if failure != nil {
+		return failure
 	}
+	if err := s.lastCheckpoint(); err != nil || len(s.journal.holders) > 0 {
+		return err
+	}
+	s.mu.Lock()
 	for _, l := range s.logs {
 		if l.at().durable && l.lastWrite != 0 {
 			s.join(s.filling, l)

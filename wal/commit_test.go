@@ -55,11 +55,11 @@ func isDone(ticket wal.Ticket) bool {
 	}
 }
 
-// holdSyncs makes each sync under a Shard wait for its outcome.
+// holdSyncs makes each sync under a Shard, and of the journal, wait for its outcome.
 func holdSyncs(r *shardtest.Rig, shard string) chan error {
 	outcome := make(chan error)
 	r.Disk.OnSync(func(path string) error {
-		if strings.Contains(path, "/wal/"+shard+"/") {
+		if strings.Contains(path, "/wal/"+shard+"/") || strings.Contains(path, "/journal/0/") && strings.HasSuffix(path, ".seg") {
 			return <-outcome
 		}
 		return nil
@@ -240,7 +240,7 @@ func TestLastRoundIsDroppedOnlyIfAPeerLacksIt(t *testing.T) {
 		"peer was deleted by hand": {false, func(_ *testing.T, dir string) { _ = os.RemoveAll(filepath.Join(dir, "wal/b")) }, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+			r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{NoJournal: true})
 			for offset := range uint64(2) {
 				r.Must(try(r, write(shardtest.Data(offset), r.Shard("a"), r.Shard("b"))))
 			}

@@ -63,7 +63,7 @@ type segmentEngine struct {
 }
 
 func (e *segmentEngine) Name() string   { return e.medium.Name() }
-func (e *segmentEngine) Traits() Traits { return Traits{Durable: true} }
+func (e *segmentEngine) Traits() Traits { return Traits{Durable: true, Compresses: e.keyed == nil} }
 
 func (e *segmentEngine) List() ([]string, error) {
 	var names []string

@@ -43,11 +43,11 @@ func TestAWriterIsNotToldWhichFileFailed(t *testing.T) {
 	failed := ticket.Wait()
 	_, refused := r.Append(t.Context(), write)
 	for _, err := range []error{failed, refused} {
-		if !errors.Is(err, wal.ErrFailed) || !errors.Is(err, syscall.EIO) || strings.Contains(err.Error(), "packing") {
+		if !errors.Is(err, wal.ErrFailed) || !errors.Is(err, syscall.EIO) || strings.Contains(err.Error(), r.Dir) {
 			t.Errorf("the writer is told: %v", err)
 		}
 	}
-	if err := r.Err(); !strings.Contains(err.Error(), "packing") {
+	if err := r.Err(); !strings.Contains(err.Error(), r.Dir) {
 		t.Errorf("the operator is told: %v", err)
 	}
 }

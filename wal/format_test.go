@@ -3,6 +3,7 @@ package wal
 import (
 	"bytes"
 	"encoding/hex"
+	"errors"
 	"hash/crc32"
 	"os"
 	"path/filepath"
@@ -13,23 +14,66 @@ import (
 
 var sample = segment{serial: 1, base: 7, epoch: 0xabcdef0123456789}
 
-func sampleBytes() []byte {
-	b := &Batch{Round: 3, First: 7, Peers: []uint64{0x1122334455667788}}
-	b.add(&Entry{Head: []byte("o"), Body: []byte("ne")}, 1000, false)
-	b.add(&Entry{Body: []byte("two")}, 1000, true)
-	frames := slices.Concat(encodeRoundFrame(b), b.frames)
+// format1Sample is a segment as format 1 wrote it: a round of one publish, with the records "one" and "two".
+const format1Sample = `
+	534c5549434c4f47 01000000 0700000000000000 8967452301efcdab 0200000000000000 996ed8bf
+	f0440ebe 03 14000000 00000000 e803000000000000 050593a4 0300000000000000 02000000 8877665544332211
+	781753d4 02 03000000 00000000 e803000000000000 e9b2942a 6f6e65
+	c9794da1 01 03000000 01000000 e803000000000000 a3b3d852 74776f`
+
+// format2Sample has a round of one block, with the record "reading " 20 times over at times 1000 and 1001.
+const format2Sample = `
+	534c5549434c4f47 02000000 0700000000000000 8967452301efcdab 0200000000000000 34850a5c
+	fddcd8c9 03 0c000000 00000000 e903000000000000 8cea95c7 0300000000000000 02000000
+	d9374790 04 39000000 00000000 e903000000000000 e9c9558f 0200 0000 47010000 2d000000
+	28b52ffd400047001501007401a001e80772656164696e6720a0010172656164696e672002042b158f19959524`
+
+func fromHex(text string) []byte {
+	data, err := hex.DecodeString(strings.Join(strings.Fields(text), ""))
+	if err != nil {
+		panic(err)
+	}
+	return data
+}
+
+// pack gives the segment that has a Batch as its only round.
+func pack(b *Batch) []byte {
+	s := segmentShard{segmentEngine: &segmentEngine{volume: &Volume{}}}
+	frames := slices.Concat(slices.Collect(s.pack(b).parts)...)
 	stampFrames(frames, sample.seed(), segmentHeaderBytes, 0)
 	return append(encodeSegmentHeader(sample.base, sample.epoch, 2), frames...)
 }
 
-func TestSegmentBytesAreFormat1(t *testing.T) {
-	const want = `
-		534c5549434c4f47 01000000 0700000000000000 8967452301efcdab 0200000000000000 996ed8bf
-		f0440ebe 03 14000000 00000000 e803000000000000 050593a4 0300000000000000 02000000 8877665544332211
-		781753d4 02 03000000 00000000 e803000000000000 e9b2942a 6f6e65
-		c9794da1 01 03000000 01000000 e803000000000000 a3b3d852 74776f`
-	if got := hex.EncodeToString(sampleBytes()); got != strings.Join(strings.Fields(want), "") {
-		t.Errorf("got %s", got)
+func sampleBytes() []byte {
+	b := &Batch{Round: 3, First: 7, Peers: []uint64{0x1122334455667788}, blockBytes: defaultBlockBytes}
+	b.add(&Entry{Head: []byte("o"), Body: []byte("ne")}, 1000, false)
+	b.add(&Entry{Body: []byte("two")}, 1000, true)
+	return pack(b)
+}
+
+func TestSamplesOfEachFormatAreRead(t *testing.T) {
+	reading := strings.Repeat("reading ", 20)
+	for sample, want := range map[string][]Record{
+		format1Sample: {{Offset: 7, Time: 1000, Data: []byte("one")}, {Offset: 8, Time: 1000, Data: []byte("two")}},
+		format2Sample: {{Offset: 7, Time: 1000, Data: []byte(reading)}, {Offset: 8, Time: 1001, Data: []byte(reading)}},
+	} {
+		s, err := openSample(t, fromHex(sample))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var page Page
+		err = errors.Join(s.Logs()[0].Read(0, &page), s.Close())
+		same := func(a, b Record) bool { return a.Offset == b.Offset && a.Time == b.Time && bytes.Equal(a.Data, b.Data) }
+		if err != nil || !slices.EqualFunc(page.Records, want, same) {
+			t.Errorf("got %+v, %v", page.Records, err)
+		}
+	}
+}
+
+func TestPlainFramesAreThoseOfFormat1(t *testing.T) {
+	want := slices.Concat(fromHex(format2Sample)[:segmentHeaderBytes], fromHex(format1Sample)[segmentHeaderBytes:])
+	if got := sampleBytes(); !bytes.Equal(got, want) {
+		t.Errorf("got %x", got)
 	}
 	if got := sample.name(); got != "0000000001-00000000000000000007-abcdef0123456789.seg" {
 		t.Errorf("got %s", got)
@@ -57,7 +101,7 @@ func TestNewerFormatIsRefusedByName(t *testing.T) {
 	data := sampleBytes()
 	le.PutUint32(data[8:], Format+1)
 	le.PutUint32(data[36:], crc32.Checksum(data[:36], castagnoli))
-	if _, err := openSample(t, data); err == nil || !strings.Contains(err.Error(), "storage format 2") {
+	if _, err := openSample(t, data); err == nil || !strings.Contains(err.Error(), "storage format 3") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -65,7 +109,7 @@ func TestNewerFormatIsRefusedByName(t *testing.T) {
 // Whatever a segment holds, the Store opens, reads to the end and takes a new record.
 func FuzzRecovery(f *testing.F) {
 	good := sampleBytes()
-	for _, data := range [][]byte{good, good[:len(good)-2], good[:50], nil, make([]byte, 4096), bytes.Repeat(good, 3)} {
+	for _, data := range [][]byte{good, fromHex(format2Sample), good[:len(good)-2], good[:50], nil, make([]byte, 4096), bytes.Repeat(good, 3)} {
 		f.Add(data, false)
 		f.Add(data, true)
 	}

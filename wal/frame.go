@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+
+	"github.com/sluice-mq/sluice/wal/block"
 )
 
 // The bytes of a segment. docs/storage-format.md has the diagrams.
@@ -20,6 +22,7 @@ const (
 	kindLast  = 1 // a record that ends its publish in this Shard
 	kindMore  = 2 // a record whose publish goes on in the next one
 	kindRound = 3
+	kindBlock = 4 // records that are compressed together
 )
 
 var (
@@ -37,22 +40,24 @@ func encodeSegmentHeader(base uint64, epoch Epoch, settled uint64) []byte {
 
 // decodeSegmentHeader reads the header near the start of b, where a Medium may
 // have put a prefix. A damaged header is no error: the name says enough to read on.
-func decodeSegmentHeader(b []byte) (settled uint64, ok bool, err error) {
+// Its format is then 0.
+func decodeSegmentHeader(b []byte) (settled uint64, format uint32, err error) {
 	i := bytes.Index(b, []byte(segmentMagic))
 	if i < 0 || len(b)-i < segmentHeaderBytes {
-		return 0, false, nil
+		return 0, 0, nil
 	}
 	b = b[i:]
 	if le.Uint32(b[36:]) != crc32.Checksum(b[:36], castagnoli) {
-		return 0, false, nil
+		return 0, 0, nil
 	}
-	if v := le.Uint32(b[8:]); v != Format {
-		return 0, false, fmt.Errorf("it has storage format %d and this program reads format %d; run a newer Sluice", v, Format)
+	format = le.Uint32(b[8:])
+	if format == 0 || format > Format {
+		return 0, 0, fmt.Errorf("it has storage format %d and this program reads format %d; run a newer Sluice", format, Format)
 	}
-	return le.Uint64(b[28:]), true, nil
+	return le.Uint64(b[28:]), format, nil
 }
 
-// A frameHeader precedes each record and each round.
+// A frameHeader precedes each record, block and round.
 type frameHeader struct {
 	kind    byte
 	length  uint32
@@ -80,6 +85,11 @@ func parseFrameHeader(b []byte) frameHeader {
 	}
 }
 
+// These read the first of some frames, and touch no field that stampFrames writes.
+func frameBytes(frames []byte) int   { return frameHeaderBytes + int(le.Uint32(frames[5:])) }
+func frameTime(frames []byte) int64  { return int64(le.Uint64(frames[13:])) }
+func frameData(frames []byte) []byte { return frames[frameHeaderBytes:frameBytes(frames)] }
+
 // headerCheck ties a header to its segment and position, so that neither a
 // stale block nor a payload that holds a copy of a frame can pass for one.
 func headerCheck(header []byte, seed uint32, pos int64) uint32 {
@@ -87,26 +97,30 @@ func headerCheck(header []byte, seed uint32, pos int64) uint32 {
 }
 
 func validHeader(b []byte, seed uint32, pos int64) bool {
-	return b[4] >= kindLast && b[4] <= kindRound && le.Uint32(b) == headerCheck(b, seed, pos)
+	return b[4] >= kindLast && b[4] <= kindBlock && le.Uint32(b) == headerCheck(b, seed, pos)
 }
 
-// stampFrames completes frames that will be written at pos.
-func stampFrames(b []byte, seed uint32, pos int64, index uint32) {
+// stampFrames completes frames that will be written at pos, and returns the index that follows them.
+func stampFrames(b []byte, seed uint32, pos int64, index uint32) uint32 {
 	for len(b) > 0 {
-		size := frameHeaderBytes + int(le.Uint32(b[5:]))
+		size := frameBytes(b)
 		le.PutUint32(b[9:], index)
 		le.PutUint32(b[21:], crc32.Checksum(b[frameHeaderBytes:size], castagnoli))
 		le.PutUint32(b, headerCheck(b, seed, pos))
-		if b[4] != kindRound {
+		switch b[4] {
+		case kindLast, kindMore:
 			index++
+		case kindBlock:
+			h, _ := block.ParseHeader(b[frameHeaderBytes:size])
+			index += uint32(h.Count)
 		}
 		b, pos = b[size:], pos+int64(size)
 	}
+	return index
 }
 
-func encodeRoundFrame(b *Batch) []byte {
-	size := roundFixedBytes + 8*len(b.Peers)
-	f := appendFrameHeader(make([]byte, 0, frameHeaderBytes+size), kindRound, size, b.time)
+func appendRoundFrame(f []byte, b *Batch) []byte {
+	f = appendFrameHeader(f, kindRound, roundFixedBytes+8*len(b.Peers), b.time)
 	f = le.AppendUint64(f, b.Round)
 	f = le.AppendUint32(f, uint32(b.Count))
 	for _, peer := range b.Peers {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -19,6 +18,7 @@ func TestNothingIsAckedIntoARemovedFile(t *testing.T) {
 		timed(t, wal.VolumeOptions{}, wal.Options{}, func(t *testing.T, r *shardtest.Rig) {
 			a := r.Shard("s/a")
 			r.Fill(a, 2)
+			r.Must(r.Checkpoint())
 			r.Must(os.RemoveAll(filepath.Join(r.Dir, folder)))
 			if err := try(r, write(shardtest.Data(2), a)); !errors.Is(err, wal.ErrFailed) {
 				t.Fatalf("without %s, a write gave %v", folder, err)
@@ -30,6 +30,21 @@ func TestNothingIsAckedIntoARemovedFile(t *testing.T) {
 			r.Expect(r.Shard("s/a"), 2, 5)
 		})
 	}
+}
+
+func TestNothingIsAckedIntoARemovedJournal(t *testing.T) {
+	timed(t, wal.VolumeOptions{}, wal.Options{}, func(t *testing.T, r *shardtest.Rig) {
+		a := r.Shard("a")
+		r.Fill(a, 2)
+		r.Must(os.RemoveAll(filepath.Join(r.Dir, "journal")))
+		if err := try(r, write(shardtest.Data(2), a)); !errors.Is(err, wal.ErrFailed) {
+			t.Fatalf("a write gave %v", err)
+		}
+		time.Sleep(5 * time.Second)
+		r.Fill(a, 3)
+		r = r.AfterPowerCut(wal.Options{})
+		r.Expect(r.Shard("a"), 0, 5)
+	})
 }
 
 func TestStoringResumesAfterAnIdleShardsFolderIsRemoved(t *testing.T) {
@@ -65,15 +80,15 @@ func TestNothingIsStoredInAFolderThatReplacedTheLockedOne(t *testing.T) {
 
 // After a failed sync the kernel shows data that is not on flash, and syncs it no more.
 func TestRecoveryBelievesOnlyWhatIsOnFlash(t *testing.T) {
-	timed(t, wal.VolumeOptions{}, wal.Options{}, func(t *testing.T, r *shardtest.Rig) {
+	t.Run("in a segment", func(t *testing.T) { recoverAfterAFailedSync(t, wal.Options{NoJournal: true}, "/wal/b/") })
+	t.Run("in the journal", func(t *testing.T) { recoverAfterAFailedSync(t, wal.Options{}, "/journal/") })
+}
+
+func recoverAfterAFailedSync(t *testing.T, o wal.Options, failing string) {
+	timed(t, wal.VolumeOptions{}, o, func(t *testing.T, r *shardtest.Rig) {
 		a, b := r.Shard("a"), r.Shard("b")
 		r.Must(try(r, write(shardtest.Data(0), a, b)))
-		r.Disk.OnSync(func(path string) error {
-			if strings.Contains(path, "/wal/b/") {
-				return syscall.EIO
-			}
-			return nil
-		})
+		r.Disk.FailSyncs(failing)
 		if try(r, write(shardtest.Data(1), a, b)) == nil {
 			t.Fatal("a write succeeded")
 		}

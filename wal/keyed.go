@@ -28,19 +28,23 @@ type KeyedAppender interface {
 	Put(values iter.Seq2[uint64, []byte]) (size int64, err error)
 }
 
-// writeKeyed is Write's last step. The caller holds the writer's mutex.
+// writeKeyed is Write on a KeyedMedium, whose records stay plain. The caller holds the writer's mutex.
 func (s *segmentShard) writeKeyed(b *Batch) error {
 	w := &s.writer
+	if _, err := s.beginRound(b, int64(len(b.frames))); err != nil {
+		return err
+	}
 	size, err := w.appender.(KeyedAppender).Put(func(yield func(uint64, []byte) bool) {
-		for rest, index := b.frames, uint32(b.First-w.base); len(rest) > 0; {
-			f := rest[:frameHeaderBytes+int(parseFrameHeader(rest).length)]
+		index := uint32(b.First - w.base)
+		round := appendRoundFrame(nil, b)
+		stampFrames(round, w.seed, 0, index)
+		if !yield(roundKey, round) {
+			return
+		}
+		for rest := b.frames; len(rest) > 0; index++ {
+			f := rest[:frameBytes(rest)]
 			stampFrames(f, w.seed, 0, index)
-			key := uint64(roundKey)
-			if f[4] != kindRound {
-				key = firstRecordKey + uint64(index)
-				index++
-			}
-			if !yield(key, f) {
+			if !yield(firstRecordKey+uint64(index), f) {
 				return
 			}
 			rest = rest[len(f):]
@@ -87,15 +91,15 @@ func (s *segmentShard) readKeyed(g segment, limit uint64, p *Page) error {
 }
 
 func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
-	t, seed := Tail{First: g.base, End: g.base, Written: g.base}, g.seed()
+	t, seed := Tail{First: g.base, End: g.base, Written: g.base, Epoch: g.epoch}, g.seed()
 	var formatErr error
-	var hasHeader bool
+	var format uint32
 	err := s.scanKeyed(g, 0, func(value []byte) bool {
 		h, body, ok := wholeFrame(value, seed)
 		offset := g.base + uint64(h.index)
 		switch {
 		case !ok && len(value) == segmentHeaderBytes && t.Round == 0 && t.Written == g.base:
-			t.Settled, hasHeader, formatErr = decodeSegmentHeader(value)
+			t.Settled, format, formatErr = decodeSegmentHeader(value)
 		case !ok:
 		case h.kind != kindRound:
 			t.Written, t.Time = max(t.Written, offset+1), max(t.Time, h.time)
@@ -107,7 +111,7 @@ func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
 		}
 		return formatErr == nil
 	})
-	if !hasHeader && t.Round == 0 && t.Written == g.base {
+	if format == 0 && t.Round == 0 && t.Written == g.base {
 		t.Lost = s.capacity(g)
 	}
 	// No round is torn here, so what is missing from one is damage.

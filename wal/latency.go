@@ -12,10 +12,14 @@ import (
 func (s *Store) AckDelay() time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.writing == nil || s.writing.opened.IsZero() {
+	r := s.writing
+	if s.journal.emptying && s.filling.awaited > 0 {
+		r = s.filling
+	}
+	if r == nil || r.opened.IsZero() {
 		return 0
 	}
-	return max(0, time.Since(s.writing.opened)-s.writing.pacing.excused)
+	return max(0, time.Since(r.opened)-r.pacing.excused)
 }
 
 // TimeSync writes and syncs one block, and says how long that took.

@@ -24,8 +24,11 @@ type Log struct {
 	// backedUp is when a Remote ran out of room.
 	backedUp stall
 	// trimming keeps a Trim from falling between two placements.
-	trimming   sync.Mutex
-	trimFailed atomic.Bool
+	trimming sync.Mutex
+	// trimDue says that hidden records take space that a Trim would free.
+	trimDue atomic.Bool
+	// readAtRandom is set by ExpectRandomReads.
+	readAtRandom atomic.Bool
 	// trimmedTo is where the last Trim ended, with the epoch that the Spans no longer show.
 	trimmedTo atomic.Pointer[Position]
 
@@ -44,21 +47,40 @@ type Log struct {
 
 // A placement is where a Log is kept. Only Move gives a Log another.
 type placement struct {
-	engine  Engine
-	shard   Shard
-	remote  Remote // or nil
-	key     string
-	id      uint64
-	durable bool
+	engine Engine
+	shard  Shard
+	remote Remote // or nil
+	// journaled is the Shard, if its records may go through the journal.
+	journaled *journaledShard
+	key       string
+	id        uint64
+	durable   bool
 }
 
 func newPlacement(e Engine, name string, shard Shard) *placement {
 	h := &placement{engine: e, shard: shard, key: e.Name() + "/" + name, durable: e.Traits().Durable}
+	h.id = shardID(h.key)
 	h.remote, _ = shard.(Remote)
-	sum := fnv.New64a()
-	_, _ = sum.Write([]byte(h.key))
-	h.id = sum.Sum64()
+	if segments := h.segments(); segments != nil && segments.keyed == nil && e.Name() != journalEngine {
+		h.journaled = &journaledShard{segmentShard: segments}
+		h.shard = h.journaled
+	}
 	return h
+}
+
+func shardID(key string) uint64 {
+	sum := fnv.New64a()
+	_, _ = sum.Write([]byte(key))
+	return sum.Sum64()
+}
+
+// segments is nil for a Shard that has none.
+func (h *placement) segments() *segmentShard {
+	if h.journaled != nil {
+		return h.journaled.segmentShard
+	}
+	s, _ := h.shard.(*segmentShard)
+	return s
 }
 
 func newLog(s *Store, e Engine, name string, shard Shard) *Log {
@@ -105,10 +127,14 @@ func (s *Store) Log(engine, name string) (*Log, error) {
 	}
 	l = newLog(s, e, name, shard)
 	// A Shard that has vanished goes on from its old end, so its readers see the loss.
+	// Nor may it take for its own what the journal has of a namesake.
+	s.mu.Lock()
 	for _, e := range s.options.Engines {
-		l.next = max(l.next, s.options.Ends[e.Name()+"/"+name])
+		key := e.Name() + "/" + name
+		l.next = max(l.next, s.options.Ends[key], s.journal.ends[shardID(key)])
 	}
-	err = shard.Restart(l.next, settled)
+	s.mu.Unlock()
+	err = l.at().shard.Restart(l.next, settled)
 	l.account()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,6 +161,19 @@ func (l *Log) Engine() string { return l.at().engine.Name() }
 
 // Traits are those of the Log's engine.
 func (l *Log) Traits() Traits { return l.at().engine.Traits() }
+
+// ExpectRandomReads has the Log compressed in smaller blocks, so that a read of one record is quicker.
+func (l *Log) ExpectRandomReads() { l.readAtRandom.Store(true) }
+
+func (l *Log) blockBytes() int {
+	switch {
+	case l.at().journaled == nil:
+		return 0
+	case l.readAtRandom.Load():
+		return smallBlockBytes
+	}
+	return defaultBlockBytes
+}
 
 // Bounds says what the Log holds, counting only what is committed.
 func (l *Log) Bounds() Bounds { return l.at().shard.Bounds() }
@@ -226,7 +265,7 @@ func (l *Log) Trim(before uint64) error {
 		l.trimmedTo.Store(new(l.Position(min(before, b.Next))))
 	}
 	err := l.at().shard.Trim(before)
-	l.trimFailed.Store(err != nil)
+	l.trimDue.Store(err != nil)
 	return err
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"slices"
+
+	"github.com/sluice-mq/sluice/wal/block"
 )
 
 // A segment gets its name only once its header is durable. So a power cut may leave one with
@@ -14,17 +16,20 @@ import (
 func (s *segmentShard) capacity(g segment) uint64 {
 	size := g.size
 	if size < segmentHeaderBytes { // so the size is lost too
-		size = s.medium.SegmentBytes() + roundBytes
+		size = s.medium.SegmentBytes() + roundBytes + maxHeldBytes
 	}
-	return uint64(size / frameHeaderBytes)
+	if s.keyed != nil {
+		return uint64(size / frameHeaderBytes)
+	}
+	return uint64(size / block.MinRecordBytes)
 }
 
 // FindDamage reports the damage in those of the Log's older segments that are gone or
 // have no header. It reads one block of each of the others.
 func (l *Log) FindDamage(ctx context.Context, found func(Span)) error {
 	h := l.at()
-	shard, ok := h.shard.(*segmentShard)
-	if !ok {
+	shard := h.segments()
+	if shard == nil {
 		return nil
 	}
 	shard.mu.Lock()
@@ -33,7 +38,11 @@ func (l *Log) FindDamage(ctx context.Context, found func(Span)) error {
 	var page Page
 	for i := 1; i < len(segments) && ctx.Err() == nil; i++ {
 		g, next := segments[i-1], segments[i]
-		if shard.hasHeader(g) {
+		hasHeader := shard.hasHeader(g)
+		if !hasHeader {
+			hasHeader, _ = shard.repair(g) // an error is met again by the read
+		}
+		if hasHeader {
 			if next.serial == g.serial+1 || next.base == g.base {
 				continue
 			}
@@ -66,13 +75,14 @@ func (l *Log) isAt(h *placement) bool {
 }
 
 // hasHeader is false also if the segment cannot be read.
-func (s *segmentShard) hasHeader(g segment) (ok bool) {
+func (s *segmentShard) hasHeader(g segment) bool {
+	var format uint32
 	if s.keyed != nil {
 		_ = s.scanKeyed(g, 0, func(value []byte) bool {
-			_, ok, _ = decodeSegmentHeader(value)
+			_, format, _ = decodeSegmentHeader(value)
 			return false
 		})
-		return ok
+		return format != 0
 	}
 	f, _ := s.open(g)
 	if f == nil {
@@ -81,7 +91,7 @@ func (s *segmentShard) hasHeader(g segment) (ok bool) {
 	defer f.Close()
 	head := make([]byte, 2*segmentHeaderBytes)
 	if _, err := f.ReadAt(head, 0); err == nil || errors.Is(err, io.EOF) {
-		_, ok, _ = decodeSegmentHeader(head)
+		_, format, _ = decodeSegmentHeader(head)
 	}
-	return ok
+	return format != 0
 }

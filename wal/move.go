@@ -201,6 +201,9 @@ func (m *move) write(epoch Epoch, records []Record) error {
 	if b.Round == 0 {
 		return nil // nothing was ever stored
 	}
+	if m.to.journaled != nil {
+		b.blockBytes = defaultBlockBytes
+	}
 	for _, r := range records {
 		b.add(&Entry{Body: r.Data}, r.Time, false)
 	}

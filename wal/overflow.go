@@ -93,16 +93,12 @@ func (l *Log) Pending() bool {
 func (r *round) salvage() {
 	for _, p := range r.logs {
 		o, wanted := p.log.Overflow(), p.batch.salvage
-		for rest, index := p.batch.frames, 0; o != nil && len(wanted) > 0; {
-			end := frameHeaderBytes + int(parseFrameHeader(rest).length)
-			if rest[4] != kindRound { // which an engine may have put in front
-				if index == wanted[0] {
-					o.Keep(slices.Clone(rest[frameHeaderBytes:end]))
-					wanted = wanted[1:]
-				}
-				index++
+		for rest, index := p.batch.frames, 0; o != nil && len(wanted) > 0; index++ {
+			if index == wanted[0] {
+				o.Keep(slices.Clone(frameData(rest)))
+				wanted = wanted[1:]
 			}
-			rest = rest[end:]
+			rest = rest[frameBytes(rest):]
 		}
 	}
 }

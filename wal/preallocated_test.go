@@ -8,10 +8,10 @@ import (
 )
 
 func TestAShardsSpaceIsInStepWithItsData(t *testing.T) {
-	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{NoJournal: true})
 	a := r.Shard("a")
 	r.NewQuota(wal.QuotaOptions{MaxBytes: 1 << 30}, a)
-	record, sizes := make([]byte, 3000), map[int64]bool{}
+	record, sizes := shardtest.Noise(0, 3000), map[int64]bool{}
 	for data := int64(0); data < 1<<20; data += int64(len(record)) {
 		r.Must(try(r, write(record, a)))
 		bytes := a.Bounds().Bytes

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
-var chunk = make([]byte, 50<<10)
+var chunk = shardtest.Noise(0, 50<<10)
 
 func fillUp(r *shardtest.Rig, l *wal.Log) (err error) {
 	for err == nil {
@@ -178,7 +178,7 @@ func TestStoreSaysThatTheDiskIsFullForAsLongAsItRefuses(t *testing.T) {
 		}}, a)
 		r.Disk.SetSize(shardtest.Usage(r.Dir) + 2<<20 + 2*wal.BlockBytes)
 		time.Sleep(2 * time.Second)
-		for try(r, write(make([]byte, 200), a)) == nil {
+		for try(r, write(chunk[:200], a)) == nil {
 			r.Must(t.Context().Err())
 		}
 		time.Sleep(2 * time.Second)
@@ -226,7 +226,7 @@ func TestAQuietShardStaysSmallAcrossRestarts(t *testing.T) {
 	for run := int64(1); run <= 3; run++ {
 		l := r.Shard("quiet")
 		r.Put(l, run, []byte("hi"))
-		if got, want := l.Bounds().Bytes, (run+1)*wal.BlockBytes; got > want {
+		if got, want := l.Bounds().Bytes, 2*run*wal.BlockBytes; got > want { // a page of records, and one of parity
 			t.Fatalf("after one record in each of %d runs the Shard takes %d bytes, want at most %d", run, got, want)
 		}
 		r = r.Reopen()

@@ -27,59 +27,31 @@ func (s *Store) recover() error {
 	if err := s.findStale(); err != nil {
 		return err
 	}
-	tails := map[*Log]Tail{}
-	for _, e := range s.options.Engines {
-		names, err := e.List()
-		if err != nil {
-			return err
-		}
-		for _, name := range names {
-			if s.stale[name] == e {
-				continue
-			}
-			shard, tail, err := e.Open(name)
-			if err != nil {
-				return err
-			}
-			l := newLog(s, e, name, shard)
-			s.logs[l.at().key], tails[l] = l, tail
-			s.number = max(s.number, tail.Round, tail.Settled)
-			s.time = max(s.time, tail.Time)
-		}
+	tails, err := s.openShards()
+	if err != nil {
+		return err
 	}
-
-	complete := s.lastRoundComplete(tails)
+	journaled, err := s.readJournal(tails)
+	if err != nil {
+		return err
+	}
+	complete := s.lastRoundComplete(tails, &journaled)
 	s.settled = s.number
 	if !complete {
 		s.settled--
 	}
+
+	j, t := &s.journal, tails[s.journal.log]
+	j.log.next = s.committedEnd(j.log, tails, complete)
+	endsLost := journaled.keepBefore(j.log.next)
+	if t.Lost > 0 && (s.options.Unclean || len(s.options.Ends) == 0) {
+		j.log.next, endsLost = j.log.next+1, true // as damage, so that it is found again until every Log has noted it
+	}
+	if j.made {
+		s.unsettled[j.log] = struct{}{}
+	}
 	for _, l := range s.Logs() {
-		t := tails[l]
-		switch {
-		case t.Written > t.End && precedesARound(l, tails):
-			l.next = t.Written // their round's frame is damaged
-		case complete || t.Round != s.number:
-			l.next = t.End
-		case len(t.Peers) == 0:
-			l.next = t.Intact // no other Shard has a share in these publishes
-		default:
-			l.next = t.First
-		}
-		savedEnd, saved := s.options.Ends[l.at().key]
-		endUnknown := t.Lost > 0 && (s.options.Unclean || !saved || savedEnd < t.Written)
-		if endUnknown {
-			l.next = t.Written + t.Lost
-		}
-		l.next = max(l.next, savedEnd)
-		if begun := max(t.End, t.Written); l.next != begun || l.next > t.Written {
-			s.repairs = append(s.repairs, Repair{
-				Log:     l.name,
-				Next:    l.next,
-				Dropped: max(begun, l.next) - l.next,
-				Missing: max(t.Written, l.next) - t.Written,
-				AtMost:  endUnknown,
-			})
-		}
+		s.recoverLog(l, tails[l], s.committedEnd(l, tails, complete), &journaled, endsLost)
 		s.unsettled[l] = struct{}{}
 	}
 	for name := range s.stale {
@@ -87,6 +59,94 @@ func (s *Store) recover() error {
 	}
 	s.settle()
 	return nil
+}
+
+// openShards reads the tail of each, and of the journal.
+func (s *Store) openShards() (map[*Log]Tail, error) {
+	tail, err := s.openJournal()
+	if err != nil {
+		return nil, err
+	}
+	tails := map[*Log]Tail{s.journal.log: tail}
+	for _, e := range s.options.Engines {
+		names, err := e.List()
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if s.stale[name] == e {
+				continue
+			}
+			shard, tail, err := e.Open(name)
+			if err != nil {
+				return nil, err
+			}
+			l := newLog(s, e, name, shard)
+			s.logs[l.at().key], tails[l] = l, tail
+		}
+	}
+	for _, t := range tails {
+		s.number, s.time = max(s.number, t.Round, t.Settled), max(s.time, t.Time)
+	}
+	return tails, nil
+}
+
+// committedEnd is where the rounds that were committed end in a Log's own Shard.
+func (s *Store) committedEnd(l *Log, tails map[*Log]Tail, lastRoundComplete bool) uint64 {
+	switch t := tails[l]; {
+	case t.Written > t.End && precedesARound(l, tails):
+		return t.Written // their round's frame is damaged
+	case lastRoundComplete || t.Round != s.number:
+		return t.End
+	case len(t.Peers) == 0:
+		return t.Intact // no other Shard has a share in these publishes
+	default:
+		return t.First
+	}
+}
+
+// recoverLog sets a Log's end, from where its Shard's committed rounds end, what the journal
+// has and what was saved. journalEndsLost says that the journal may have had more.
+func (s *Store) recoverLog(l *Log, t Tail, end uint64, journaled *replay, journalEndsLost bool) {
+	h := l.at()
+	if copied := journaled.unbroken(h.id); copied.First <= end && end <= copied.Next && t.Intact < end {
+		end = max(copied.First, t.Intact) // the journal has what is missing between
+	}
+	inShard := min(end, t.Written)
+	held := journaled.runs(h.id, inShard, t.Epoch)
+	found, epoch := inShard, t.Epoch
+	for _, run := range held {
+		found, epoch = run.Next, run.Epoch
+	}
+
+	savedEnd, saved := s.options.Ends[h.key]
+	l.next = max(end, found, savedEnd)
+	endUnknown := t.Lost > 0 && (s.options.Unclean || !saved || savedEnd < t.Written)
+	if endUnknown {
+		l.next = max(l.next, t.Written+t.Lost)
+	}
+	if journalEndsLost && h.journaled != nil {
+		l.next, endUnknown = l.next+maxHeldBytes/frameHeaderBytes, true
+	}
+
+	last := Repair{Log: l.name, Next: l.next, Dropped: max(t.End, t.Written, l.next) - l.next, AtMost: endUnknown}
+	last.Missing = max(t.Written, l.next) - t.Written
+	if len(held) > 0 {
+		held, last.Missing = appendDamage(held, Span{epoch, found, l.next}), 0
+		h.journaled.held, s.replayed = held, append(s.replayed, holder{l, h.journaled, h.id})
+	}
+	for _, run := range held {
+		switch {
+		case len(run.starts) > 0:
+		case run.Next == l.next:
+			last.Missing = run.Len()
+		default:
+			s.repairs = append(s.repairs, Repair{Log: l.name, Next: run.Next, Missing: run.Len()})
+		}
+	}
+	if last.Dropped > 0 || last.Missing > 0 {
+		s.repairs = append(s.repairs, last)
+	}
 }
 
 // precedesARound reports whether all of a Log's records are older than a round
@@ -101,12 +161,13 @@ func precedesARound(l *Log, tails map[*Log]Tail) bool {
 }
 
 // lastRoundComplete reports whether the highest round may have been acknowledged.
-func (s *Store) lastRoundComplete(tails map[*Log]Tail) bool {
+func (s *Store) lastRoundComplete(tails map[*Log]Tail, journaled *replay) bool {
 	byID := map[uint64]Tail{}
 	for l, t := range tails {
 		byID[l.at().id] = t
 		inRound := t.Round == s.number
-		seenCommitted := t.End > t.First && s.options.Ends[l.at().key] >= t.End
+		// Records that the journal has were committed before this round brought them here.
+		seenCommitted := t.End > max(t.First, journaled.end(l.at().id)) && s.options.Ends[l.at().key] >= t.End
 		if t.Settled == s.number || inRound && (t.Written > t.End || seenCommitted) {
 			return true
 		}
@@ -133,31 +194,45 @@ func (s *Store) lastRoundComplete(tails map[*Log]Tail) bool {
 func (s *Store) settle() {
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	s.mu.Lock()
-	logs, settled := slices.Collect(maps.Keys(s.unsettled)), s.settled
-	s.mu.Unlock()
-	slices.SortFunc(logs, byKey)
-
 	var failure error
 	if !s.volume.readOnly {
 		failure = s.volume.probeWritable()
 	}
+	err := s.restartUnsettled()
+	if err == nil && failure == nil {
+		s.mu.Lock()
+		s.settled = s.number
+		s.mu.Unlock()
+		err = s.writeReplayed()
+	}
+	if err != nil {
+		failure = fmt.Errorf("%w: %w", ErrFailed, err)
+	}
+	s.mu.Lock()
+	s.failure = failure
+	s.mu.Unlock()
+	if !s.volume.readOnly {
+		s.emptyJournal()
+	}
+}
+
+// restartUnsettled needs opening.
+func (s *Store) restartUnsettled() (failure error) {
+	s.mu.Lock()
+	logs, settled := slices.Collect(maps.Keys(s.unsettled)), s.settled
+	s.mu.Unlock()
+	slices.SortFunc(logs, byKey)
 	for _, l := range logs {
 		err := s.affirmStale(l.name)
 		err = errors.Join(l.at().shard.Restart(l.next, settled), err) // nothing can append to it, so next is still
 		l.account()
 		if err != nil {
-			failure = fmt.Errorf("%w: %w", ErrFailed, err)
+			failure = err
 			continue
 		}
 		s.mu.Lock()
 		delete(s.unsettled, l)
 		s.mu.Unlock()
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.failure = failure
-	if failure == nil {
-		s.settled = s.number
-	}
+	return failure
 }

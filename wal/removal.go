@@ -72,7 +72,7 @@ func (s *Store) RetryRemovals() {
 // retryRemovals needs opening.
 func (s *Store) retryRemovals() (first error) {
 	for _, l := range s.Logs() {
-		if l.trimFailed.Load() {
+		if l.trimDue.Load() {
 			first = cmp.Or(first, l.Trim(l.Bounds().First))
 		}
 	}

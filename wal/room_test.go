@@ -23,7 +23,7 @@ func TestRoomComesOnlyWithAMarginAndIsReclaimedInTheBackground(t *testing.T) {
 			}
 		}}, a)
 		for a.Room(10) == nil {
-			r.Must(try(r, write(make([]byte, 10<<10), a)))
+			r.Must(try(r, write(chunk[:10<<10], a)))
 		}
 		r.Must(try(r, write(chunk, a)))
 		synctest.Wait()

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+
+	"github.com/sluice-mq/sluice/wal/parity"
 )
 
 const segmentSuffix = ".seg"
@@ -25,6 +27,13 @@ type segment struct {
 	epoch  Epoch
 	end    int64 // bytes that may be read
 	size   int64 // of the file
+
+	// sound says that it is of this format, and that no write to it has failed.
+	sound bool
+	// patch is a page that parity has rebuilt, and that is still bad on flash.
+	patch        *parity.Result
+	repairs      uint8
+	beyondRepair bool
 }
 
 // The name holds all that a reader needs, so start-up opens no old segment and
@@ -57,6 +66,8 @@ type segmentShard struct {
 	// Locks are taken in this order.
 	writer   segmentWriter
 	removing sync.Mutex
+	// repairing is taken under neither of those.
+	repairing sync.Mutex
 
 	firstMarker marker // guarded by removing
 	lastMarker  marker // guarded by the writer's mutex
@@ -65,6 +76,8 @@ type segmentShard struct {
 	segments    []segment
 	first, next uint64
 	bytes       int64
+	// endMoved says that next has changed, and that a Restart has yet to start a segment there.
+	endMoved bool
 }
 
 func (e *segmentEngine) Open(name string) (Shard, Tail, error) {
@@ -94,15 +107,12 @@ func (e *segmentEngine) Open(name string) (Shard, Tail, error) {
 	}
 	last := &s.segments[len(s.segments)-1]
 	s.distrustCache(*last)
-	tail, end, err := s.readTail(*last)
+	tail, err := s.readTail(last)
 	if err != nil {
 		return nil, Tail{}, fmt.Errorf("%s: %w", s.path(*last), err)
 	}
-	if tail.Lost == 0 { // or else it keeps its size, which bounds the loss
-		last.end = end
-	}
 	s.first, s.next = s.segments[0].base, tail.End
-	s.writer.unsynced = true
+	s.writer.unsynced, s.writer.path = true, s.medium.File(s.path(*last))
 	s.writer.dirty = tail.Written != tail.End || tail.Intact != tail.End || tail.Lost > 0
 	return s, tail, nil
 }
@@ -184,11 +194,32 @@ func (s *segmentShard) Pieces() []Piece {
 	return pieces
 }
 
-func (s *segmentShard) Trim(before uint64) error {
+// preallocatedBytes is the room in the last segment's file that nothing fills yet.
+func (s *segmentShard) preallocatedBytes() int64 {
 	s.mu.Lock()
+	defer s.mu.Unlock()
+	g, _ := s.last()
+	return max(0, roundUp(g.size, BlockBytes)-g.end)
+}
+
+// lastIsEmpty reports whether the last segment has no offsets.
+func (s *segmentShard) lastIsEmpty() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g, _ := s.last()
+	return g.base == s.next
+}
+
+// hide is the part of Trim that touches no file. It reports whether all is hidden.
+func (s *segmentShard) hide(before uint64) (drained bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.first = max(s.first, min(before, s.next))
-	drained := s.first == s.next
-	s.mu.Unlock()
+	return s.first == s.next
+}
+
+func (s *segmentShard) Trim(before uint64) error {
+	drained := s.hide(before)
 	if s.volume.readOnly {
 		return nil
 	}
@@ -225,8 +256,11 @@ func (s *segmentShard) discard(g segment) error {
 	if err := s.unmark(g); err != nil {
 		return err
 	}
-	if err := s.remove(s.path(g)); err != nil {
-		return err
+	// A file that has failed a write may have a bad block.
+	if m, reuses := s.medium.(journalMedium); !reuses || !g.sound || !m.keep(s.path(g)) {
+		if err := s.remove(s.path(g)); err != nil {
+			return err
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

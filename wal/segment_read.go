@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"hash/crc32"
 	"sort"
+
+	"github.com/sluice-mq/sluice/wal/block"
 )
 
 // A frame is a header whose check holds, and its place in the segment.
@@ -45,11 +47,23 @@ func (w *window) body(f frame) ([]byte, bool) {
 	return b, crc32.Checksum(b, castagnoli) == f.bodyCRC
 }
 
+// count is the number of records in a frame. For a block it is not yet checked.
+func (w *window) count(f frame) uint32 {
+	switch f.kind {
+	case kindRound:
+		return 0
+	case kindBlock:
+		h, _ := block.ParseHeader(w.from(f.pos+frameHeaderBytes, block.HeaderBytes))
+		return uint32(h.Count)
+	}
+	return 1
+}
+
 // seek returns a position at or shortly before the record with the given index.
 // Frames can be recognised from any position, so it bisects and needs no index file.
 func (w *window) seek(index uint32, hint int64) int64 {
 	const near = 8 << 10
-	if f, ok := w.frame(hint, hint+frameHeaderBytes); ok && f.index == index && hint > 0 {
+	if f, ok := w.frame(hint, hint+frameHeaderBytes); ok && hint > 0 && (f.index == index || index-f.index < w.count(f)) {
 		return f.pos
 	}
 	low, high := int64(0), w.end
@@ -83,7 +97,7 @@ func (s *segmentShard) Read(from uint64, p *Page) error {
 		} else {
 			err = s.view(g, func(w *window) {
 				p.Reset(from)
-				w.readRecords(g, w.seek(uint32(from-g.base), int64(hint)), limit, p)
+				s.readRecords(w, g, w.seek(uint32(from-g.base), int64(hint)), limit, p)
 			})
 		}
 		if err != nil {
@@ -97,8 +111,13 @@ func (s *segmentShard) Read(from uint64, p *Page) error {
 		if found == from {
 			return nil
 		}
+		repaired, err := s.repair(g)
+		if err != nil {
+			p.Reset(from)
+			return err
+		}
 		// A segment that was trimmed meanwhile is not a damaged one.
-		if s.Bounds().First <= from {
+		if !repaired && s.Bounds().First <= from {
 			p.Damaged, p.Next = Span{g.epoch, from, found}, max(p.Next, found)
 			return nil
 		}
@@ -107,45 +126,70 @@ func (s *segmentShard) Read(from uint64, p *Page) error {
 }
 
 // readRecords adds consecutive records to p, from the first intact one at or after p.Next.
-func (w *window) readRecords(g segment, pos int64, limit uint64, p *Page) {
-	for p.Next < limit {
+func (s *segmentShard) readRecords(w *window, g segment, pos int64, limit uint64, p *Page) {
+	for room := true; room && p.Next < limit; {
 		f, ok := w.frame(pos, w.end)
 		offset := g.base + uint64(f.index)
 		if !ok || offset >= limit || offset > p.Next && len(p.Records) > 0 {
 			return
 		}
 		pos = f.end()
-		if f.kind == kindRound || offset < p.Next {
+		next := offset + uint64(w.count(f))
+		if next <= max(offset, p.Next) {
 			continue
 		}
-		if data, intact := w.body(f); intact {
-			if !p.Add(Record{Offset: offset, Epoch: g.epoch, Time: f.time, Hint: uint32(f.pos), Data: data}) {
-				return
-			}
+		body, intact := w.body(f)
+		record := Record{Offset: offset, Epoch: g.epoch, Time: f.time, Hint: uint32(f.pos), Data: body}
+		switch {
+		case !intact:
+			continue
+		case f.kind == kindBlock:
+			s.volume.blocks.read(blockID{w.seed, f.bodyCRC, f.pos}, body, func(records block.Records) {
+				room = addRecords(p, records, record, limit)
+			})
+		default:
+			room = p.Add(record)
+		}
+		p.Hint = uint32(f.pos)
+		if p.Next == next {
 			p.Hint = uint32(pos)
 		}
 	}
 }
 
-// readTail scans the last segment, and also returns where its frames end.
-func (s *segmentShard) readTail(g segment) (t Tail, end int64, err error) {
+// addRecords adds a block's records from p.Next up to a limit, and reports whether the Page took them all.
+func addRecords(p *Page, records block.Records, r Record, limit uint64) bool {
+	for r.Time, r.Data = range records.All() {
+		if r.Offset >= limit || r.Offset >= p.Next && !p.Add(r) {
+			return false
+		}
+		r.Offset++
+	}
+	return true
+}
+
+// readTail scans the last segment, and notes in it where its frames end.
+func (s *segmentShard) readTail(g *segment) (t Tail, err error) {
 	if s.keyed != nil {
-		t, err = s.readKeyedTail(g)
-		return t, g.size, err
+		return s.readKeyedTail(*g)
 	}
 	var formatErr error
-	err = s.view(g, func(w *window) {
-		t = Tail{First: g.base, Intact: g.base, End: g.base, Written: g.base}
+	var format uint32
+	var end int64
+	err = s.view(*g, func(w *window) {
+		t = Tail{First: g.base, Intact: g.base, End: g.base, Written: g.base, Epoch: g.epoch}
 		head := w.from(0, min(w.end, 2*segmentHeaderBytes))
-		var hasHeader bool
-		t.Settled, hasHeader, formatErr = decodeSegmentHeader(head[:min(len(head), 2*segmentHeaderBytes)])
+		t.Settled, format, formatErr = decodeSegmentHeader(head[:min(len(head), 2*segmentHeaderBytes)])
 		framesEnd := w.scanRounds(g.base, &t)
-		if !hasHeader && framesEnd == 0 {
-			t.Lost = s.capacity(g)
+		if format == 0 && framesEnd == 0 {
+			t.Lost = s.capacity(*g)
 		}
 		end = max(min(w.end, 2*segmentHeaderBytes), framesEnd)
 	})
-	return t, end, cmp.Or(err, formatErr)
+	if t.Lost == 0 { // or else it keeps its size, which bounds the loss
+		g.end, g.sound = end, format == Format
+	}
+	return t, cmp.Or(err, formatErr)
 }
 
 func (w *window) scanRounds(base uint64, t *Tail) (end int64) {
@@ -165,11 +209,21 @@ func (w *window) scanRounds(base uint64, t *Tail) (end int64) {
 			}
 			continue
 		}
-		t.Written = max(t.Written, offset+1)
-		if offset == expected && offset < t.End {
-			expected++
-			if f.kind == kindLast {
-				t.Intact = expected
+		h := block.Header{Count: 1}
+		switch f.kind {
+		case kindMore:
+			h.Open = 1
+		case kindBlock:
+			if h, intact = block.ParseHeader(body); !intact {
+				continue
+			}
+		}
+		next := offset + uint64(h.Count)
+		t.Written = max(t.Written, next)
+		if offset == expected && next <= t.End {
+			expected = next
+			if h.Open < h.Count {
+				t.Intact = next - uint64(h.Open)
 			}
 		}
 	}

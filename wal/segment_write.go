@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -19,13 +18,14 @@ type segmentWriter struct {
 	// The open segment, if any. Syncs go through file.
 	appender Appender
 	file     *os.File
-	path     string
+	path     string // also of a last segment that is not open
 	seed     uint32
 	base     uint64
 	epoch    Epoch
 
 	// filled counts the segments that this run has filled.
 	filled int
+	skip   compressionSkip
 
 	settled uint64
 	// unsynced says that the last segment may be in the page cache only.
@@ -43,12 +43,12 @@ func (s *segmentShard) Restart(next, settled uint64) error {
 	w := &s.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	s.moveEnd(next)
 	s.mu.Lock()
-	w.dirty = w.dirty || next != s.next
-	s.next = next
-	if len(s.segments) == 0 {
-		s.first = next
+	if w.dirty && w.appender != nil {
+		s.segments[len(s.segments)-1].sound = false
 	}
+	w.dirty, s.endMoved = w.dirty || s.endMoved, false
 	last, exists := s.last()
 	s.mu.Unlock()
 	w.settled = settled
@@ -78,6 +78,16 @@ func (s *segmentShard) Restart(next, settled uint64) error {
 	return nil
 }
 
+// moveEnd is the part of Restart that readers see.
+func (s *segmentShard) moveEnd(next uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.next, s.endMoved = next, s.endMoved || next != s.next
+	if len(s.segments) == 0 {
+		s.first = next
+	}
+}
+
 // syncFound syncs what a killed process may have left unsynced, before later
 // rounds vouch for it.
 func (s *segmentShard) syncFound(g segment) error {
@@ -93,9 +103,43 @@ func (s *segmentShard) Write(b *Batch) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.dirty, w.settled = true, b.Round-1
-	b.frames = slices.Insert(b.frames, 0, encodeRoundFrame(b)...)
-	size := int64(len(b.frames))
+	if s.keyed != nil {
+		return s.writeKeyed(b)
+	}
+	packed := s.pack(b)
+	defer packed.release()
+	step, err := s.beginRound(b, packed.size())
+	if err != nil {
+		return err
+	}
+	began, index, grew := w.end, uint32(b.First-w.base), false
+	for frames := range packed.parts {
+		pos := w.appender.Position(len(frames))
+		index = stampFrames(frames, w.seed, pos, index)
+		var fileSize int64
+		fileSize, err = w.appender.Append(frames, step)
+		w.end = pos + int64(len(frames))
+		s.mu.Lock()
+		grew = s.resize(fileSize) || grew
+		s.mu.Unlock()
+		if err != nil {
+			break
+		}
+	}
 
+	cost := roundUp(w.end, BlockBytes) - began/BlockBytes*BlockBytes
+	_, overwrites := s.medium.(journalMedium)
+	if grew || !overwrites && roundUp(w.end, BlockBytes) > roundUp(began, BlockBytes) {
+		cost += JournalBytes
+	}
+	s.volume.Charge(cost)
+	return err
+}
+
+// beginRound sees that the open segment can take a round of so many bytes, and
+// returns the step by which it is allocated. The caller holds the writer's mutex.
+func (s *segmentShard) beginRound(b *Batch, size int64) (step int64, err error) {
+	w := &s.writer
 	// A round stays within one segment, so that recovery reads only the last.
 	limit, step := segmentSizes(s.medium, b.PieceBytes, w.filled)
 	epoch, full := cmp.Or(b.Epoch, s.epoch), w.appender != nil && w.base < b.First && w.end+size > limit
@@ -105,29 +149,22 @@ func (s *segmentShard) Write(b *Batch) error {
 		_, step = segmentSizes(s.medium, b.PieceBytes, w.filled)
 		first = step
 	}
-	if full || w.appender == nil || w.epoch != epoch {
-		if err := s.roll(epoch, first); err != nil {
-			return err
-		}
-	}
 	w.round, w.next = b.Round, b.First+uint64(b.Count)
-	if s.keyed != nil {
-		return s.writeKeyed(b)
+	if full || w.appender == nil || w.epoch != epoch {
+		err = s.roll(epoch, first)
 	}
-	pos := w.appender.Position(len(b.frames))
-	stampFrames(b.frames, w.seed, pos, uint32(b.First-w.base))
-	fileSize, err := w.appender.Append(b.frames, step)
+	return step, err
+}
 
-	s.mu.Lock()
-	grew := s.resize(fileSize)
-	s.mu.Unlock()
-	cost := roundUp(pos+size, BlockBytes) - pos/BlockBytes*BlockBytes
-	if grew || roundUp(pos+size, BlockBytes) > roundUp(w.end, BlockBytes) {
-		cost += JournalBytes
+// writtenBytes is the length of the open segment, or of a new one.
+func (s *segmentShard) writtenBytes() int64 {
+	w := &s.writer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.appender == nil {
+		return segmentHeaderBytes
 	}
-	s.volume.Charge(cost)
-	w.end = pos + size
-	return err
+	return w.end
 }
 
 func (s *segmentShard) Sync() error {
@@ -137,9 +174,20 @@ func (s *segmentShard) Sync() error {
 	if err := s.volume.disk.Sync(w.file); err != nil {
 		return err
 	}
-	// A file that was removed still takes writes and syncs. This is not a stat,
-	// after which Linux would update the file's times at every write.
+	return w.checkPresent() // a file that was removed still takes writes and syncs
+}
+
+// checkPresent fails if the last segment has been removed. Recovery would not know a Shard that has none.
+func (s *segmentShard) checkPresent() error {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	return s.writer.checkPresent()
+}
+
+func (w *segmentWriter) checkPresent() error {
+	// This is not a stat, after which Linux would update the file's times at every write.
 	if err := unix.Access(w.path, unix.F_OK); err != nil {
+		w.dirty = true
 		return &fs.PathError{Op: "find", Path: w.path, Err: err}
 	}
 	return nil
@@ -163,7 +211,7 @@ func (s *segmentShard) retire() error {
 	defer w.mu.Unlock()
 	s.mu.Lock()
 	last, exists := s.last()
-	spent := exists && s.first == s.next && last.base < s.next
+	spent := exists && s.first == s.next && last.base < s.next && !s.endMoved
 	s.mu.Unlock()
 	if !spent || w.dirty || w.unsynced {
 		return nil
@@ -177,13 +225,11 @@ func (s *segmentShard) roll(epoch Epoch, step int64) error {
 	_ = w.close() // what was committed is synced, and the rest is to be superseded
 	s.mu.Lock()
 	old, exists := s.last()
-	g := segment{serial: old.serial + 1, base: s.next, epoch: epoch}
+	g := segment{serial: old.serial + 1, base: s.next, epoch: epoch, sound: true}
+	hasRecords := max(old.base, s.first) < s.next
 	s.mu.Unlock()
-	// Cutting off less than a block would write to the flash, and free nothing.
-	if exists && s.keyed == nil && roundUp(old.end, BlockBytes) < old.size && os.Truncate(s.medium.File(s.path(old)), old.end) == nil {
-		s.mu.Lock()
-		s.resize(old.end)
-		s.mu.Unlock()
+	if exists {
+		s.finishSegment(old, hasRecords)
 	}
 
 	if err := s.create(&g, step); err != nil {
@@ -204,6 +250,20 @@ func (s *segmentShard) roll(epoch Epoch, step int64) error {
 		_ = s.discard(old) // it holds nothing; a later Trim tries again
 	}
 	return nil
+}
+
+// finishSegment gives the last segment its parity, or at least frees what it has preallocated.
+func (s *segmentShard) finishSegment(g segment, hasRecords bool) {
+	switch _, reused := s.medium.(journalMedium); {
+	case reused || s.keyed != nil:
+	case g.sound && hasRecords:
+		s.seal(g)
+	// Cutting off less than a block would write to the flash, and free nothing.
+	case roundUp(g.end, BlockBytes) < g.size && os.Truncate(s.medium.File(s.path(g)), g.end) == nil:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.resize(g.end)
+	}
 }
 
 // create gives a segment its name only once its header is durable. Without the

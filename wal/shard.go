@@ -10,8 +10,8 @@ import (
 	"fmt"
 )
 
-// Format is the version of the storage format that this package writes.
-const Format = 1
+// Format is the version of the storage format that this package writes. It reads all earlier ones.
+const Format = 2
 
 // An Engine keeps Shards. Their names are slash-separated paths. If it is also an
 // [io.Closer], the Store closes it before its Shards.
@@ -33,6 +33,8 @@ type Traits struct {
 	Durable bool
 	// Remote says that Shards are Remotes, and so take only a bounded buffer of the disk.
 	Remote bool
+	// Compresses says that records may take far less space than their own size.
+	Compresses bool
 }
 
 // OnDisk reports whether every record that is kept takes room in the data folder.
@@ -140,6 +142,8 @@ type Tail struct {
 	// Lost is 0 unless nothing is left of the Shard's last piece, which began at
 	// Written. It is then the most records that the piece can have held.
 	Lost uint64
+	// Epoch is that of the Shard's last piece.
+	Epoch Epoch
 	// Time is that of the newest record found, and RoundTime of the newest in Round.
 	Time, RoundTime int64
 }

@@ -49,6 +49,11 @@ type Options struct {
 	MaxDelay time.Duration
 	// Syncers is how many Shards sync at once (default 4).
 	Syncers int
+	// JournalBytes is the size of each of the journal's two files (default 512 KiB). NoJournal writes every round to its Shards.
+	JournalBytes int64
+	NoJournal    bool
+	// OnPageRepair is told of each, on the goroutine of whichever reader met it. It must not wait for the Store.
+	OnPageRepair func(PageRepair)
 	// OnFailed is told what is added to the Stats' Refused and Lost. It must neither block nor use the Store.
 	OnFailed func(refused, lost uint64)
 }
@@ -58,6 +63,9 @@ type Store struct {
 	volume  *Volume
 	options Options
 	repairs []Repair
+	journal journal
+	// replayed has the Shards whose records settle must take from the journal, after a crash or a failure of that. It is the committer's.
+	replayed []holder
 
 	wake worker.Signal // to the committer
 	// retries asks the committer to try a failed disk now. It closes each channel once it has.
@@ -85,6 +93,8 @@ type Store struct {
 	filling *round
 	writing *round
 	batches batchPool
+	// written is the room for a round's list of that name.
+	written []part
 	// number is the last round begun. Rounds up to settled are complete or undone.
 	number, settled uint64
 	// unsettled holds the Logs that await a Restart, and failure says why.
@@ -127,6 +137,7 @@ func Open(v *Volume, o Options) (*Store, error) {
 		filling:    newRound(),
 		closed:     v.readOnly,
 	}
+	v.onPageRepair = o.OnPageRepair
 	if !v.readOnly {
 		v.maintainReserve()
 	}
@@ -256,6 +267,9 @@ func (s *Store) closeLogs() (err error) {
 	}
 	for _, l := range s.Logs() {
 		err = errors.Join(err, l.at().shard.Close())
+	}
+	if s.journal.shard != nil {
+		err = errors.Join(err, s.journal.shard.Close())
 	}
 	return err
 }

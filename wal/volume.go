@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-mq/sluice/wal/block"
 )
 
 const (
@@ -55,6 +57,10 @@ type Volume struct {
 	disk     Disk
 	wear     wear
 	space    space
+	packer   block.Packer
+	blocks   blockCache
+	// onPageRepair is that of the Store's Options.
+	onPageRepair func(PageRepair)
 	// refusesWrites says that the file system was read-only at the last look.
 	refusesWrites atomic.Bool
 

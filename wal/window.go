@@ -8,6 +8,8 @@ import (
 	"runtime/debug"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice-mq/sluice/wal/parity"
 )
 
 // windowBytes is how much of a segment is mapped at a time. Mapped pages count
@@ -33,6 +35,8 @@ type window struct {
 	how  access
 	end  int64
 	seed uint32
+	// patch, if set, takes the place of a page. It needs an access that copies.
+	patch *parity.Result
 
 	start int64
 	data  []byte
@@ -54,9 +58,9 @@ func (s *segmentShard) view(g segment, read func(w *window)) error {
 	defer f.Close()
 
 	try := func(how access) error {
-		return (&window{file: f, how: how, end: g.end, seed: g.seed()}).run(read)
+		return (&window{file: f, how: how, end: g.end, seed: g.seed(), patch: g.patch}).run(read)
 	}
-	if try(mapped) == nil {
+	if g.patch == nil && try(mapped) == nil {
 		return nil
 	}
 	// Giving up on blocks loses records, so it takes a device that works otherwise.
@@ -108,6 +112,10 @@ func (w *window) from(pos, n int64) []byte {
 func (w *window) copy(size int) ([]byte, error) {
 	data := make([]byte, size)
 	for at := 0; at < size; at += BlockBytes {
+		if w.patch != nil && w.patch.Position == w.start+int64(at) {
+			copy(data[at:], w.patch.Page)
+			continue
+		}
 		_, err := w.file.ReadAt(data[at:min(at+BlockBytes, size)], w.start+int64(at))
 		if err != nil && !errors.Is(err, io.EOF) && w.how != salvaged {
 			return nil, err

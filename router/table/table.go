@@ -109,6 +109,7 @@ func open(set *Set, o Options, logs []*wal.Log) (*Table, error) {
 		title: "Table " + o.Name, retained: o.Name == "", router: n.Router(), storage: n.Storage(), log: logs[0],
 		place: set.Place(o.Spec()), readers: map[*reader]struct{}{},
 	}
+	t.log.ExpectRandomReads()
 	if t.retained {
 		t.title = "the Table of retained messages"
 	}

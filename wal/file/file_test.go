@@ -23,7 +23,7 @@ func TestPowerCuts(t *testing.T) { shardtest.PowerCuts(t, file.New) }
 func TestMoveCuts(t *testing.T) { shardtest.MoveCuts(t, file.New) }
 
 func TestSegmentIsATidwallLog(t *testing.T) {
-	r := shardtest.Open(t, t.TempDir(), file.New, wal.Options{})
+	r := shardtest.Open(t, t.TempDir(), file.New, wal.Options{NoJournal: true})
 	r.Put(r.Shard("a"), 0, []byte("first"))
 	r.Put(r.Shard("a"), 0, []byte("second"))
 	r.Must(r.Stop())

@@ -13,6 +13,9 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
+// rowsFormat is the storage format in which the rows and their list last changed.
+const rowsFormat = 1
+
 const (
 	manifestName  = "rows"
 	manifestMagic = "SLUICROW"
@@ -86,7 +89,7 @@ func (m manifest) until(next uint64) (pieces []piece) {
 }
 
 func (m manifest) encode() []byte {
-	b := le.AppendUint64(le.AppendUint64(le.AppendUint32([]byte(manifestMagic), wal.Format), m.id), m.first)
+	b := le.AppendUint64(le.AppendUint64(le.AppendUint32([]byte(manifestMagic), rowsFormat), m.id), m.first)
 	for _, p := range m.pieces {
 		for _, n := range []uint64{uint64(p.Epoch), p.First, p.Next, uint64(p.bytes)} {
 			b = le.AppendUint64(b, n)
@@ -106,8 +109,8 @@ func readManifest(path string) (m manifest, err error) {
 		return m, err
 	case end < fixedBytes || !strings.HasPrefix(string(b), manifestMagic) || le.Uint32(b[end:]) != crc32.Checksum(b[:end], castagnoli):
 		return m, errDamaged
-	case le.Uint32(b[8:]) != wal.Format:
-		return m, fmt.Errorf("%s has storage format %d and this program reads format %d; run a newer Sluice", path, le.Uint32(b[8:]), wal.Format)
+	case le.Uint32(b[8:]) != rowsFormat:
+		return m, fmt.Errorf("%s has storage format %d and this program reads format %d; run a newer Sluice", path, le.Uint32(b[8:]), rowsFormat)
 	}
 	m.id, m.first = le.Uint64(b[12:]), le.Uint64(b[20:])
 	for b = b[fixedBytes:end]; len(b) >= pieceBytes; b = b[pieceBytes:] {

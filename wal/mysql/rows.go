@@ -121,9 +121,9 @@ func (d *Database) position(ctx context.Context, s *shard, expected bool) (at wa
 				d.Database, d.Address, s.name)}
 		case absent:
 			_, err = d.pool.ExecContext(ctx, "INSERT INTO sluice_shards (shard_id, format, gateway, name, epoch, next_offset) VALUES (?, ?, ?, ?, 0, 0)",
-				s.id, wal.Format, d.Gateway, s.name)
-		case err == nil && format != wal.Format:
-			return mismatchError{fmt.Errorf("the rows of %s have storage format %d and this program reads format %d; run a newer Sluice", s.name, format, wal.Format)}
+				s.id, rowsFormat, d.Gateway, s.name)
+		case err == nil && format != rowsFormat:
+			return mismatchError{fmt.Errorf("the rows of %s have storage format %d and this program reads format %d; run a newer Sluice", s.name, format, rowsFormat)}
 		}
 		return err
 	})

@@ -30,7 +30,8 @@ const (
 // start from a seed, and checks what each recovery finds. SLUICE_SEED replays one.
 //
 // The cuts fall before any sync, also those of recovery itself, among writes to
-// several Shards, trims, failed syncs, and kills that keep the page cache.
+// several Shards, trims, failed syncs, and kills that keep the page cache. The
+// journal is small, so that it is often written over, and some chains have none.
 func PowerCuts(t *testing.T, newEngine NewEngine) {
 	first, end := uint64(0), uint64(200/cutsPerSeed)
 	if Soak() {
@@ -51,6 +52,7 @@ func PowerCuts(t *testing.T, newEngine NewEngine) {
 func CutChain(t *testing.T, newEngine NewEngine, seed uint64, wrap func(wal.Disk) wal.Disk) (err error) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &chain{t: t, newEngine: newEngine, wrap: wrap, rng: rand.New(rand.NewPCG(seed, 0))}
+		c.noJournal = seed%5 == 4
 		c.known.outcomes = map[uint64]outcome{}
 		err = c.lives(t.TempDir())
 	})
@@ -79,6 +81,8 @@ const (
 type knowledge struct {
 	outcomes map[uint64]outcome
 	trimmed  [cutLogs]uint64
+	// ends is what the state file would have.
+	ends map[string]uint64
 }
 
 // A plan is one Write: the Logs and the offsets of its records.
@@ -91,6 +95,7 @@ type chain struct {
 	t         *testing.T
 	newEngine NewEngine
 	wrap      func(wal.Disk) wal.Disk
+	noJournal bool
 
 	mu    sync.Mutex // the Disk's hook runs on the committer
 	rng   *rand.Rand
@@ -110,12 +115,12 @@ func (c *chain) live(dir, next string) error {
 	disk := NewDisk(c.t, dir)
 	defer disk.Close()
 	c.atCut = nil
-	syncs, failing := c.intN(60), c.intN(3) == 0
+	syncs, failing := c.intN(90), c.intN(3) == 0
 	disk.OnSync(func(string) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if syncs--; syncs < 0 && c.atCut == nil {
-			c.atCut = &knowledge{maps.Clone(c.known.outcomes), c.known.trimmed}
+			c.atCut = &knowledge{maps.Clone(c.known.outcomes), c.known.trimmed, c.known.ends}
 			disk.Cut(c.rng, next)
 		}
 		if failing && syncs > 0 && c.rng.IntN(25) == 0 {
@@ -183,7 +188,10 @@ func (c *chain) run(dir string, disk wal.Disk) (err error) {
 	}
 	defer v.Close()
 	e := c.newEngine(v)
-	store, err := wal.Open(v, wal.Options{Engines: []wal.Engine{e}, Syncers: 1, FullWait: time.Second})
+	store, err := wal.Open(v, wal.Options{
+		Engines: []wal.Engine{e}, Syncers: 1, FullWait: time.Second,
+		Ends: c.known.ends, Unclean: true, JournalBytes: 48 << 10, NoJournal: c.noJournal,
+	})
 	if err != nil {
 		return err
 	}
@@ -201,12 +209,21 @@ func (c *chain) run(dir string, disk wal.Disk) (err error) {
 		logs = append(logs, l)
 	}
 	store.NewQuota(wal.QuotaOptions{MaxBytes: 4 << 20}, slices.Repeat(logs, 6)...)
+	if i := slices.IndexFunc(store.Repairs(), func(r wal.Repair) bool { return r.Missing > 0 }); i >= 0 {
+		return fmt.Errorf("recovery reports a loss: %+v", store.Repairs()[i])
+	}
 	if err := c.check(logs, store.Err() == nil); err != nil {
 		return err
 	}
 	for c.running() && !dead.Load() {
 		dead.Store(c.intN(15) == 0)
 		c.round(store, logs)
+		if c.intN(4) == 0 && store.Err() == nil {
+			ends := store.Ends()
+			c.mu.Lock()
+			c.known.ends = ends
+			c.mu.Unlock()
+		}
 		if i := c.intN(8 * cutLogs); i < cutLogs && !dead.Load() {
 			b := logs[i].Bounds()
 			before := b.First + uint64(c.intN(int(b.Next-b.First)+1))
@@ -221,7 +238,9 @@ func (c *chain) run(dir string, disk wal.Disk) (err error) {
 
 func record(id uint64, part int) []byte {
 	size := []int{0, 30, 200, 3000, 9000}[(id*7+uint64(part))%5]
-	return append(binary.LittleEndian.AppendUint64(nil, id), bytes.Repeat([]byte{byte(id) | 1}, size)...)
+	// Some do not compress, some partly, and some to almost nothing.
+	noise := size * int(id%3) / 2
+	return slices.Concat(binary.LittleEndian.AppendUint64(nil, id), Noise(id, noise), bytes.Repeat([]byte{byte(id) | 1}, size-noise))
 }
 
 // round commits a few Writes. They are lazy, so that the seed alone decides what a round holds.

@@ -17,9 +17,9 @@ import (
 	"github.com/sluice-mq/sluice/wal"
 )
 
-// Damage tests an engine that keeps records in files against flash that goes bad.
+// Damage tests an engine that keeps records in files against flash that goes bad where parity does not help.
 func Damage(t *testing.T, newEngine NewEngine) {
-	runEach(t, newEngine, map[string]func(*testing.T, *Rig){
+	runEach(t, newEngine, wal.Options{NoJournal: true}, map[string]func(*testing.T, *Rig){
 		"BadByteLosesOneRecord":             badByteLosesOneRecord,
 		"BadByteInLastRoundAfterCleanStop":  badByteInLastRound,
 		"BadByteInAnEarlierRoundsFrame":     badByteInAnEarlierRoundsFrame,
@@ -34,10 +34,10 @@ func Damage(t *testing.T, newEngine NewEngine) {
 	})
 }
 
-// Files lists a data folder's segment files, oldest first within a Shard.
+// Files lists the segment files of a data folder's Shards, oldest first within each.
 func Files(dir string) (paths []string) {
 	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
-		if err == nil && !e.IsDir() && strings.Contains(path, ".seg") {
+		if err == nil && !e.IsDir() && strings.Contains(path, ".seg") && !strings.Contains(path, "/journal/0/") {
 			paths = append(paths, path)
 		}
 		return err
@@ -45,13 +45,15 @@ func Files(dir string) (paths []string) {
 	return paths
 }
 
-// Spoil edits the segment that holds some bytes, from where they start.
+// Spoil edits the segment that holds some bytes, from where they start. It spoils
+// the parity too, so that the damage is beyond repair.
 func Spoil(t testing.TB, dir string, find []byte, edit func(rest []byte)) (path string) {
 	t.Helper()
 	for _, path := range Files(dir) {
 		data, _ := os.ReadFile(path) // unread is not found
 		if at := bytes.Index(data, find); at >= 0 {
 			edit(data[at:])
+			spoilParity(data)
 			if err := os.WriteFile(path, data, 0); err != nil {
 				t.Fatal(err)
 			}
@@ -60,6 +62,13 @@ func Spoil(t testing.TB, dir string, find []byte, edit func(rest []byte)) (path 
 	}
 	t.Fatalf("no segment holds %q", find)
 	return ""
+}
+
+// spoilParity leaves a sealed segment as if it had none.
+func spoilParity(segment []byte) {
+	if at := bytes.LastIndex(segment, []byte("SLUICPAR")); at >= 0 {
+		Flip(segment[at:])
+	}
 }
 
 // Flip is an edit for Spoil.
@@ -72,6 +81,13 @@ func (r *Rig) killed() string {
 	dir := r.T.TempDir()
 	r.Disk.Cut(rand.New(rand.NewPCG(0, 0)), dir)
 	return dir
+}
+
+// AfterPowerCut opens what a power cut would now leave. The Rig itself goes on.
+func (r *Rig) AfterPowerCut(o wal.Options) *Rig {
+	r.T.Helper()
+	o.Unclean = true
+	return r.openLike(r.T, r.killed(), o)
 }
 
 func span(first, next uint64) (offsets []uint64) {
@@ -109,7 +125,7 @@ func badByteInAnEarlierRoundsFrame(_ *testing.T, r *Rig) {
 		otherTime int64
 		want      uint64
 	}{"last": {0, 0}, "earlier": {20, 2}} {
-		r := Open(r.T, r.T.TempDir(), r.newEngine, wal.Options{})
+		r := r.openLike(r.T, r.T.TempDir(), wal.Options{})
 		r.Put(r.Shard("other"), 0, nil)
 		r.Put(r.Shard(name), 10, Data(0), Data(1))
 		if c.otherTime > 0 {
@@ -118,7 +134,7 @@ func badByteInAnEarlierRoundsFrame(_ *testing.T, r *Rig) {
 		dir := r.killed()
 		Spoil(r.T, filepath.Join(dir, r.Engine, name), []byte("SLUICLOG"), func(rest []byte) { Flip(rest[50:]) })
 		for range 2 {
-			r = Open(r.T, dir, r.newEngine, wal.Options{})
+			r = r.openLike(r.T, dir, wal.Options{})
 			r.Expect(r.Shard(name), 0, c.want)
 			dir = r.killed()
 		}
@@ -136,7 +152,7 @@ func zeroedTailKeepsWhatIsIntact(t *testing.T, r *Rig) {
 	dir := r.killed()
 	Spoil(t, dir, Data(25), zero)
 
-	r = Open(t, dir, r.newEngine, wal.Options{})
+	r = r.openLike(t, dir, wal.Options{})
 	l = r.Shard("a")
 	r.Expect(l, 0, 25)
 	if got := r.Repairs(); len(got) != 1 || got[0].Next != 25 || got[0].Dropped == 0 {
@@ -155,7 +171,7 @@ func knownEndTurnsLostTailIntoGap(t *testing.T, r *Rig) {
 	r.Fill(r.Shard("a"), 50)
 	dir := r.killed()
 	Spoil(t, dir, Data(25), zero)
-	r = Open(t, dir, r.newEngine, wal.Options{Ends: r.Ends()})
+	r = r.openLike(t, dir, wal.Options{Ends: r.Ends()})
 	if got, want := r.Repairs(), []wal.Repair{{Log: "a", Next: 50, Missing: 25}}; !slices.Equal(got, want) {
 		t.Errorf("repairs are %+v, want %+v", got, want)
 	}
@@ -172,9 +188,9 @@ func recordsPastAHoleNeverComeBack(t *testing.T, r *Rig) {
 	Spoil(t, dir, Data(10), Flip)
 
 	// The same record again would mend the hole, if it were written in place.
-	r = Open(t, dir, r.newEngine, wal.Options{})
+	r = r.openLike(t, dir, wal.Options{})
 	r.Fill(r.Shard("a"), 1)
-	r = Open(t, r.killed(), r.newEngine, wal.Options{})
+	r = r.openLike(t, r.killed(), wal.Options{})
 	r.Expect(r.Shard("a"), 0, 11)
 }
 
@@ -206,7 +222,7 @@ func fileThatWillNotOpenIsAGap(_ *testing.T, r *Rig) {
 		path := Files(dir)[i]
 		r.Must(errors.Join(os.Remove(path), os.Symlink(path, path)))
 	}
-	r = Open(r.T, dir, r.newEngine, wal.Options{Ends: ends})
+	r = r.openLike(r.T, dir, wal.Options{Ends: ends})
 	l := r.Shard("a")
 	r.Fill(l, 10)
 	r.Expect(l, 0, 310, lost...)
@@ -260,6 +276,7 @@ func anyDamageSparesTheRest(t *testing.T, r *Rig) {
 			rapid.Map(rapid.IntRange(1, 9000), func(n int) []byte { return make([]byte, n) }),
 			rapid.Map(rapid.SampledFrom(files), func(other string) []byte { return pristine[other][100:1100] }),
 		).Draw(t, "junk"))
+		spoilParity(bad)
 		r.Must(os.WriteFile(path, bad, 0))
 		defer func() { r.Must(os.WriteFile(path, good, 0)) }()
 

@@ -29,7 +29,7 @@ var losses = map[string]func(path string) error{
 
 // LostSegments tests an engine that keeps segments against the loss of a whole one after a kill.
 func LostSegments(t *testing.T, newEngine NewEngine) {
-	runEach(t, newEngine, map[string]func(*testing.T, *Rig){
+	runEach(t, newEngine, wal.Options{NoJournal: true}, map[string]func(*testing.T, *Rig){
 		"AnyOneIsDamage":                  anyLostSegmentIsDamage,
 		"TheOnlyOneIsDamage":              theOnlySegmentIsDamage,
 		"PeersKeepTheLastRound":           peersOfALostSegmentKeepTheLastRound,
@@ -50,7 +50,7 @@ func (r *Rig) copied() string {
 func (r *Rig) openWithout(t *testing.T, i int, lose func(path string) error, o wal.Options) *Rig {
 	dir := r.copied()
 	r.Must(lose(Files(dir)[i]))
-	return Open(t, dir, r.newEngine, o)
+	return r.openLike(t, dir, o)
 }
 
 func (r *Rig) findDamage(l *wal.Log) (offsets []uint64) {
@@ -133,7 +133,7 @@ func emptyAndTrimmedSegmentsAreWhole(t *testing.T, r *Rig) {
 	for range 3 {
 		r.Fill(r.Shard("restarted"), 10)
 		r.Must(r.Shard("restarted").Trim(r.Shard("restarted").Bounds().Next))
-		r = Open(t, r.copied(), r.newEngine, wal.Options{Unclean: true})
+		r = r.openLike(t, r.copied(), wal.Options{Unclean: true})
 		for _, l := range r.Logs() {
 			if _, damage := r.ReadAll(l); len(damage)+len(r.findDamage(l))+len(r.Repairs()) > 0 {
 				t.Fatalf("%s has damage %v, and the repairs are %+v", l.Name(), damage, r.Repairs())
@@ -161,7 +161,7 @@ func markersLeftBehindAreNoDamage(t *testing.T, r *Rig) {
 		r.Must(os.Rename(path, before[i]))
 	}
 	for next := uint64(600); next < 630; next += 10 {
-		r = Open(t, r.copied(), r.newEngine, wal.Options{})
+		r = r.openLike(t, r.copied(), wal.Options{})
 		if got := r.Shard("a").Bounds().First; got != first {
 			t.Fatalf("the Shard begins at %d, want %d", got, first)
 		}

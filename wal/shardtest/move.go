@@ -65,6 +65,7 @@ func movesInAndOut(t *testing.T, r *Rig) {
 	for _, path := range Files(dir) {
 		data, err := os.ReadFile(path)
 		r.Must(err)
+		spoilParity(data)
 		r.Must(os.WriteFile(path, bytes.Replace(data, []byte("<200>"), []byte("<???>"), 1), 0))
 	}
 	r = openPair(t, dir, newEngine)

@@ -21,6 +21,7 @@ type Rig struct {
 	Engine string
 
 	newEngine NewEngine
+	noJournal bool
 	closed    bool
 }
 
@@ -33,7 +34,7 @@ func Open(t testing.TB, dir string, newEngine NewEngine, o wal.Options) *Rig {
 // OpenOn is Open on a Disk that the test has prepared, with any more engines.
 func OpenOn(t testing.TB, d *Disk, newEngine NewEngine, vo wal.VolumeOptions, o wal.Options, more ...NewEngine) *Rig {
 	t.Helper()
-	r := &Rig{T: t, Dir: d.root, Disk: d, newEngine: newEngine}
+	r := &Rig{T: t, Dir: d.root, Disk: d, newEngine: newEngine, noJournal: o.NoJournal}
 	vo.Disk = d
 	v, err := wal.OpenVolume(r.Dir, vo)
 	r.Must(err)
@@ -70,7 +71,14 @@ func (r *Rig) Stop() error {
 func (r *Rig) Reopen() *Rig {
 	r.T.Helper()
 	r.Must(r.Stop())
-	return Open(r.T, r.Dir, r.newEngine, wal.Options{})
+	return r.openLike(r.T, r.Dir, wal.Options{})
+}
+
+// openLike opens a folder with the Rig's engine, and with a journal if the Rig has one.
+func (r *Rig) openLike(t testing.TB, dir string, o wal.Options) *Rig {
+	t.Helper()
+	o.NoJournal = r.noJournal
+	return Open(t, dir, r.newEngine, o)
 }
 
 // Shard returns a Log of the engine under test.

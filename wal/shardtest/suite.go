@@ -3,6 +3,7 @@ package shardtest
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -36,19 +37,28 @@ func Run(t *testing.T, newEngine NewEngine) {
 		tests["RecordsKeepTheirIDsAcrossRestarts"] = recordsKeepTheirIDs
 		tests["EmptiedShardKeepsItsEnd"] = emptiedShardKeepsItsEnd
 	}
-	runEach(t, newEngine, tests)
+	runEach(t, newEngine, wal.Options{}, tests)
 }
 
 // runEach gives each test a fresh Rig.
-func runEach(t *testing.T, newEngine NewEngine, tests map[string]func(*testing.T, *Rig)) {
+func runEach(t *testing.T, newEngine NewEngine, o wal.Options, tests map[string]func(*testing.T, *Rig)) {
 	for name, test := range tests {
-		t.Run(name, func(t *testing.T) { test(t, Open(t, t.TempDir(), newEngine, wal.Options{})) })
+		t.Run(name, func(t *testing.T) { test(t, Open(t, t.TempDir(), newEngine, o)) })
 	}
 }
 
-// Data returns the record that tests put at an offset.
+// Data returns the record that tests put at an offset. It does not compress, so it can be found in its file.
 func Data(offset uint64) []byte {
-	return fmt.Appendf(nil, "<%d>%s", offset, bytes.Repeat([]byte{byte('a' + offset%26)}, int(offset*37%400)))
+	return append(fmt.Appendf(nil, "<%d>", offset), Noise(offset, int(offset*37%400))...)
+}
+
+// Noise returns bytes that do not compress, and are the same for the same seed.
+func Noise(seed uint64, size int) []byte {
+	var key [32]byte
+	binary.LittleEndian.PutUint64(key[:], seed)
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8(key).Read(data) // which never fails
+	return data
 }
 
 // Small returns a Log whose pieces are 16 KiB, so that a test crosses many. It
@@ -187,7 +197,7 @@ func trimHidesAndFrees(t *testing.T, r *Rig) {
 
 func offsetsPassTwoToThe32(t *testing.T, r *Rig) {
 	const start = 1<<32 - 100
-	r = Open(t, t.TempDir(), r.newEngine, wal.Options{Ends: map[string]uint64{r.Engine + "/a": start}})
+	r = r.openLike(t, t.TempDir(), wal.Options{Ends: map[string]uint64{r.Engine + "/a": start}})
 	l := r.Small("a")
 	r.Fill(l, 300)
 	r.Expect(l, start, start+300)

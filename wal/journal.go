@@ -1,0 +1,254 @@
+package wal
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/sluice-mq/sluice/wal/block"
+)
+
+// A small round would cost a page and a sync in each of its Shards, and would hardly compress. So it
+// is written as one record of the journal, which is a Shard like any other to the committer and to recovery.
+//
+//  1. A Shard's part of a round goes either to the journal or to its segments, never to both.
+//  2. A round that writes to a Shard's segments takes along all that the journal has for it.
+//  3. The journal is emptied only when it has nothing that is not in segments. A checkpoint is a round that brings that about.
+
+const (
+	defaultJournalBytes = 512 << 10
+	// directBytes is the size from which records that are waited for go straight to their segments.
+	directBytes = 8 << 10
+	// maxJournaledBytes caps one record of the journal.
+	maxJournaledBytes = 128 << 10
+	// maxHeldBytes caps what one Shard holds in memory, and maxAllHeldBytes and maxHolders what all do.
+	// The reserve has room to write that out.
+	maxHeldBytes    = 256 << 10
+	maxAllHeldBytes = 768 << 10
+	maxHolders      = 256
+	// maxReplayBytes caps what the journal unpacks to, and with it the time and memory of a recovery.
+	maxReplayBytes = 4 << 20
+)
+
+type journal struct {
+	log    *Log
+	shard  *segmentShard
+	medium journalMedium
+
+	// Guarded by Store.mu, and changed only by the committer.
+	// holders are the Shards with records that only the journal has.
+	holders []holder
+	// ends has, by id, the end of each Shard that the journal mentions.
+	ends map[uint64]uint64
+	// emptying says that the filling round waits for that.
+	emptying bool
+
+	// The committer's alone.
+	off, made    bool
+	replayed     int64 // the bytes that it unpacks to
+	batch        Batch
+	record       []byte
+	entryRecords block.Records
+}
+
+type holder struct {
+	log   *Log
+	shard *journaledShard
+	id    uint64
+}
+
+// holds is false once the Shard has written its records, or its Log has left it.
+func (h holder) holds() bool { return h.log.at().journaled == h.shard && h.shard.holds() }
+
+// openJournal reads its tail, like an Engine's Open.
+func (s *Store) openJournal() (Tail, error) {
+	j := &s.journal
+	j.medium = journalMedium{s.volume, roundUp(cmp.Or(s.options.JournalBytes, defaultJournalBytes), BlockBytes)}
+	j.off, j.ends = s.options.NoJournal, map[uint64]uint64{}
+	e := NewSegmentEngine(s.volume, j.medium)
+	shard, tail, err := e.Open(journalShard)
+	if err != nil {
+		return tail, err
+	}
+	j.shard = shard.(*segmentShard)
+	j.log, j.made = newLog(s, e, journalShard, shard), len(j.shard.segments) > 0
+	return tail, nil
+}
+
+// chooseJournaled marks the parts of the filling round that go to the journal. If
+// that is full, it makes the round a checkpoint instead. The caller holds mu.
+func (s *Store) chooseJournaled(r *round) {
+	j := &s.journal
+	j.pruneHolders()
+	// On a disk that is nearly full, nothing is acknowledged that may then find no room in its segments.
+	usable := !j.off && s.volume.Free() >= ampleBytes
+	var bytes, parts int64
+	for i := 0; i < len(r.logs) && usable && !r.checkpoint; i++ {
+		p := &r.logs[i]
+		size := p.batch.size()
+		p.journaled = p.suitsJournal(r.pacing.hurried) && bytes+size <= min(maxJournaledBytes, j.medium.bytes/4)
+		if p.journaled {
+			bytes, parts = bytes+size, parts+1
+		}
+	}
+	r.checkpoint = r.checkpoint || parts > 0 && !j.hasRoom(bytes, parts, len(r.logs))
+	if r.checkpoint {
+		s.joinHolders(r)
+		for i := range r.logs {
+			r.logs[i].journaled = false
+		}
+	}
+}
+
+func (p *part) suitsJournal(hurried bool) bool {
+	shard, size := p.log.at().journaled, p.batch.size()
+	if shard == nil || p.batch.Count == 0 || len(p.batch.later) > 0 || hurried && size >= directBytes {
+		return false
+	}
+	// What is held counts against the Quota uncompressed, so it must be a small part of that.
+	run, _ := shard.oldest()
+	return int64(len(run.frames))+size <= min(maxHeldBytes, p.batch.PieceBytes)
+}
+
+// hasRoom reports whether the journal takes so many more bytes of frames, for some of a round's Logs.
+func (j *journal) hasRoom(bytes, parts int64, logs int) bool {
+	holders := int64(len(j.holders)) + parts
+	recordBytes := bytes + holders*maxEntryHeaderBytes + 2*frameHeaderBytes + roundFixedBytes + 8*int64(logs)
+	return holders <= maxHolders && j.heldBytes()+bytes <= maxAllHeldBytes && j.replayed+recordBytes <= maxReplayBytes &&
+		j.shard.writtenBytes()+recordBytes <= j.medium.bytes
+}
+
+// pruneHolders needs Store.mu.
+func (j *journal) pruneHolders() {
+	j.holders = slices.DeleteFunc(j.holders, func(h holder) bool { return !h.holds() })
+}
+
+// heldBytes needs Store.mu, or the committer.
+func (j *journal) heldBytes() (bytes int64) {
+	for _, h := range j.holders {
+		run, _ := h.shard.oldest()
+		bytes += int64(len(run.frames))
+	}
+	return bytes
+}
+
+// joinHolders gives each a part in the filling round. One that is being deleted or moved keeps
+// the journal from being emptied until that has ended. The caller holds mu.
+func (s *Store) joinHolders(r *round) {
+	for _, h := range s.journal.holders {
+		if h.holds() && !h.log.deleted && h.log.paused == nil {
+			s.join(r, h.log)
+		}
+	}
+}
+
+// fillBatch makes the journal's one record of a round, and its files if it has none yet.
+func (j *journal) fillBatch(r *round, settled uint64) error {
+	if !j.made {
+		j.made = true // after an error it is restarted as any Shard is
+		if err := j.shard.Restart(0, settled); err != nil {
+			return err
+		}
+		j.medium.makeSpare()
+	}
+	j.record = j.record[:0]
+	var newest int64
+	for _, h := range j.holders {
+		if !slices.ContainsFunc(r.logs, func(p part) bool { return p.log == h.log }) {
+			j.record = (&journalEntry{shard: h.id, next: h.shard.Bounds().Next}).append(j.record)
+		}
+	}
+	for _, p := range r.logs {
+		if !p.journaled {
+			continue
+		}
+		if err := p.log.at().journaled.checkPresent(); err != nil {
+			return err
+		}
+		var last int64
+		j.entryRecords = j.entryRecords[:0]
+		for record := range p.batch.Records() {
+			j.entryRecords, last = j.entryRecords.Append(record.Data, record.Time, last), record.Time
+		}
+		h, count := p.log.at(), uint64(p.batch.Count)
+		j.record = (&journalEntry{h.id, p.batch.First + count, count, h.journaled.epoch, j.entryRecords}).append(j.record)
+		newest = max(newest, last)
+	}
+	b := &j.batch
+	b.First, b.Count, b.PieceBytes, b.frames, b.blockBytes = j.log.next, 0, j.medium.bytes, b.frames[:0], 0
+	if !r.pacing.hurried {
+		b.blockBytes = block.MaxBytes
+	}
+	b.add(&Entry{Body: j.record}, newest, false)
+	return nil
+}
+
+// noteJournaled follows the commit of the journal's record. The caller holds mu.
+func (j *journal) noteJournaled(r *round) {
+	j.log.next++
+	j.replayed += int64(len(j.record))
+	for _, p := range r.logs {
+		if h := p.log.at(); p.journaled {
+			j.ends[h.id] = p.batch.First + uint64(p.batch.Count)
+			if !slices.ContainsFunc(j.holders, func(o holder) bool { return o.shard == h.journaled }) {
+				j.holders = append(j.holders, holder{p.log, h.journaled, h.id})
+			}
+		}
+	}
+}
+
+// emptyJournal follows a checkpoint. If it cannot be done, the journal stays full and the next round is a checkpoint too.
+func (s *Store) emptyJournal() {
+	j := &s.journal
+	s.mu.Lock()
+	j.pruneHolders()
+	possible, settled := j.made && len(j.holders) == 0 && s.failure == nil, s.settled
+	j.emptying = possible && j.shard.Bounds().Cut != 0
+	s.mu.Unlock()
+	if !j.emptying {
+		return
+	}
+	// The new segment's header vouches for the checkpoint, whose records then have no other copy.
+	err := errors.Join(j.shard.Restart(j.log.next, settled), j.shard.Trim(j.log.next))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j.emptying = false
+	if err == nil {
+		j.replayed = 0
+		clear(j.ends)
+	}
+}
+
+// Checkpoint is Flush that also puts in their segments the records that only the journal has.
+func (s *Store) Checkpoint() error {
+	if err := s.Flush(); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	if s.failure == nil && !s.closed {
+		s.joinHolders(s.filling)
+		s.filling.checkpoint = s.filling.durable
+	}
+	failure := s.failure
+	s.mu.Unlock()
+	return cmp.Or(failure, s.Flush())
+}
+
+// lastCheckpoint empties the journal at a stop, unless the disk needs its room for the state. The committer has ended.
+func (s *Store) lastCheckpoint() error {
+	const stateBytes = 256 << 10
+	j := &s.journal
+	s.mu.Lock()
+	fits := len(j.holders) == 0 || s.volume.measure() >= j.heldBytes()+int64(len(j.holders))*4*BlockBytes+stateBytes
+	if fits {
+		s.filling.checkpoint = true
+	}
+	s.mu.Unlock()
+	if fits {
+		return s.commit(s.take())
+	}
+	if slices.ContainsFunc(j.holders, func(h holder) bool { return h.shard.holdsOnlyHidden() }) {
+		return s.errDiskFull() // what was given up would be back
+	}
+	return nil
+}
