@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,8 @@ const (
 	newSuffix     = ".new"
 
 	formatKey = "format"
+	// versionKey has a new random value after each save.
+	versionKey = "checkpoint"
 )
 
 var (
@@ -38,6 +41,8 @@ var (
 type file struct {
 	volume *wal.Volume
 	db     *bbolt.DB
+	// version names what the file holds. It is empty if that is not known, as after a failed save.
+	version string
 }
 
 func (f *file) path() string { return filepath.Join(f.volume.Dir(), FileName) }
@@ -61,6 +66,8 @@ func (f *file) load() (values map[string][]byte, lost, err error) {
 			err = errors.Join(err, os.Rename(reading, path))
 			_ = f.volume.SyncDir(f.volume.Dir()) // on a failing disk the daemon still starts
 		}
+		f.version = string(values[versionKey])
+		delete(values, versionKey)
 		return values, nil, err
 	case writable:
 		_ = os.Rename(reading, path+badSuffix) // if it stays, the first save replaces it
@@ -105,6 +112,7 @@ func read(path string) (map[string][]byte, error) {
 
 // save makes the file hold saved with the changes applied.
 func (f *file) save(saved, changes map[string][]byte) error {
+	f.version = rand.Text()
 	err := bolt.Guard(errDamaged, func() error {
 		if f.db == nil {
 			return f.replace(saved, changes)
@@ -112,6 +120,7 @@ func (f *file) save(saved, changes map[string][]byte) error {
 		return f.write(changes)
 	})
 	if err != nil {
+		f.version = ""
 		f.close()
 		return fmt.Errorf("saving %s: %w", f.path(), err)
 	}
@@ -144,7 +153,7 @@ func (f *file) write(layers ...map[string][]byte) error {
 	}()
 	return f.db.Update(func(tx *bbolt.Tx) error {
 		b, err := tx.CreateBucketIfNotExists(bucket)
-		for _, layer := range layers {
+		for _, layer := range append(layers, map[string][]byte{versionKey: []byte(f.version)}) {
 			for key, value := range layer {
 				switch {
 				case err != nil:

@@ -1,6 +1,7 @@
 // Package state owns the bbolt file that holds progress, such as cursors.
 // Losing it may redeliver messages but never loses one, so it is written in
-// the background and never on the way to an ack.
+// the background and never on the way to an ack. Between its saves, the changes
+// ride along with other commits: see recent.go.
 //
 // Values are held in memory and must stay small: none may grow with a backlog.
 package state
@@ -22,12 +23,13 @@ import (
 )
 
 const (
-	// A save costs as much flash as three messages. A rare change is saved within
-	// checkEvery, and a steady run of them every saveEvery.
+	// A rare change is saved within checkEvery, and a steady run of them every saveEvery,
+	// which leaves time for a lazy commit within the promised 10 s.
 	checkEvery = time.Second
-	saveEvery  = 10 * time.Second
+	saveEvery  = 8 * time.Second
 	saveBurst  = 6
 	// maxUnsaved is the longest that the write budget, or a lack of Puts, puts off a save.
+	// It is also how often a steady run of changes reaches the file, which costs as much flash as five commits.
 	maxUnsaved = time.Minute
 )
 
@@ -37,15 +39,18 @@ type DB struct {
 	lost   error
 	saver  *worker.Worker
 
-	saving    sync.Mutex // guards file and the hooks; taken before mu
+	saving    sync.Mutex // guards file, recent and the hooks; taken before mu
 	file      file
+	recent    *recentLog
 	hooks     []func()
 	afterSave func(error)
 
 	mu      sync.Mutex // guards the rest
 	values  map[string][]byte
 	saved   map[string][]byte // shares its values with values
-	changes map[string][]byte // since the last save began; an empty value deletes
+	changes map[string][]byte // since the last save to the file began; an empty value deletes
+	// fresh says that there are changes which have been given to neither the file nor the recentLog.
+	fresh bool
 }
 
 // Open reads the state. A file that fails any check is set aside, and the state
@@ -100,7 +105,7 @@ func (db *DB) Put(key string, value []byte) {
 	defer db.mu.Unlock()
 	if !bytes.Equal(db.values[key], value) {
 		set(db.values, key, value)
-		db.changes[key] = value
+		db.changes[key], db.fresh = value, true
 	}
 }
 
@@ -147,7 +152,7 @@ func (db *DB) Save() error {
 	}
 	db.mu.Lock()
 	changes := db.changes
-	db.changes = map[string][]byte{}
+	db.changes, db.fresh = map[string][]byte{}, false
 	db.mu.Unlock()
 	if len(changes) == 0 {
 		return nil
@@ -168,16 +173,29 @@ func (db *DB) Save() error {
 		if err == nil {
 			set(db.saved, key, value)
 		} else {
-			db.changes[key] = db.values[key]
+			db.changes[key], db.fresh = db.values[key], true
 		}
 	}
 	return err
 }
 
+func (db *DB) hasFresh() bool {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	return db.fresh
+}
+
 func (db *DB) saveWhenDue() worker.Step {
-	pace, last := rate.NewLimiter(rate.Every(saveEvery), saveBurst), time.Now()
-	return func(context.Context, bool) error {
-		if time.Since(last) >= maxUnsaved || db.Changed() && db.volume.PacingDelay() == 0 && pace.Allow() {
+	saves, fileSaves := rate.NewLimiter(rate.Every(saveEvery), saveBurst), rate.NewLimiter(rate.Every(maxUnsaved), saveBurst)
+	last := time.Now()
+	return func(ctx context.Context, _ bool) error {
+		overdue := time.Since(last) >= maxUnsaved
+		withinBudget := db.volume.BudgetGivesWay() || db.volume.PacingDelay() == 0
+		if !overdue && (!db.hasFresh() || !withinBudget || !saves.Allow()) {
+			return nil
+		}
+		toFile := db.Changed() && fileSaves.Allow()
+		if overdue || toFile || !db.saveRecent(ctx) {
 			_ = db.Save() // it notes its own failure
 			last = time.Now()
 		}

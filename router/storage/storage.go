@@ -93,6 +93,8 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())
 	}
+	// The ends must stay those that the Store was opened with.
+	s.State.UseLog(s.Store, o.Store.Engines[0].Name(), endPrefix)
 	s.unopened = maps.Clone(o.Store.Ends)
 	s.noteVanished(!o.Store.Unclean)
 	used := len(s.Store.Logs()) > 0
