@@ -57,18 +57,35 @@ type EMMC struct {
 	Reserve string `json:"reserve"`
 }
 
+// wornPercent is the top of the band from which an eMMC is worth replacing.
+const wornPercent = 90
+
+// ReserveLow reports whether the chip has used 80% or more of its spare blocks.
+func (e EMMC) ReserveLow() bool { return e.Reserve == "warning" || e.Reserve == "urgent" }
+
+// Worn reports whether the chip is near the end of its life.
+func (e EMMC) Worn() bool { return e.LifeUsedPercent >= wornPercent || e.ReserveLow() }
+
 // EMMCs lists the chips that give an estimate, as those of eMMC 5.0 and later do.
 func (b Board) EMMCs() (all []EMMC) {
-	for _, path := range b.glob("block/mmcblk[0-9]/device/life_time") {
-		dir := filepath.Dir(path)
-		device := filepath.Base(filepath.Dir(dir))
-		// There is an estimate for each of two kinds of cell, and 0 means none.
-		var slc, mlc, reserve int
-		_, _ = fmt.Sscan(attribute(dir, "life_time"), &slc, &mlc)
-		_, _ = fmt.Sscan(attribute(dir, "pre_eol_info"), &reserve)
-		if used := max(slc, mlc); used >= 1 && used <= 11 {
-			all = append(all, EMMC{device, used * 10, cmp.Or(map[int]string{1: "normal", 2: "warning", 3: "urgent"}[reserve], "unknown")})
+	for _, disk := range b.glob("block/mmcblk[0-9]") {
+		if chip, ok := readEMMC(disk); ok {
+			all = append(all, chip)
 		}
 	}
 	return all
+}
+
+// readEMMC takes a disk's folder in sysfs.
+func readEMMC(disk string) (EMMC, bool) {
+	// There is an estimate for each of two kinds of cell, and 0 means none.
+	var slc, mlc, reserve int
+	_, _ = fmt.Sscan(attribute(disk, "device/life_time"), &slc, &mlc)
+	// Some kernels print this one without its 0x, which reads the same as octal.
+	_, _ = fmt.Sscan(attribute(disk, "device/pre_eol_info"), &reserve)
+	used := max(slc, mlc)
+	if used < 1 || used > 11 {
+		return EMMC{}, false
+	}
+	return EMMC{filepath.Base(disk), used * 10, cmp.Or(map[int]string{1: "normal", 2: "warning", 3: "urgent"}[reserve], "unknown")}, true
 }
