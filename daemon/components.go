@@ -37,6 +37,7 @@ func components(d *Daemon) []component {
 		}),
 		newRoutes(d), // once stored sessions can get what they send
 		newLossAccount(d),
+		&flashLife{base: base{d: d}, board: hw.Local()}, // late, so that the start is over
 		newOutlook(d),
 		newAdminSocket(d),
 		newWeb(d),

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -80,6 +81,18 @@ func (h *hardware) report(s *Status) {
 	for _, problem := range h.status.Problems {
 		s.addProblemAt(minor, "%s", problem)
 	}
+	for _, chip := range h.status.EMMC {
+		if chip.Worn() {
+			s.addProblem("the eMMC %s is near the end of its life: it says that it has %s; plan to replace the board", chip.Device, wearOf(chip))
+		}
+	}
+}
+
+func wearOf(chip hw.EMMC) string {
+	if chip.ReserveLow() {
+		return "used most of its spare blocks"
+	}
+	return fmt.Sprintf("used over %d%% of its rated life", chip.LifeUsedPercent-10)
 }
 
 func copies[T any](from []*T) []T {
@@ -150,7 +163,7 @@ func (*hardware) metrics(s *Status, p *metrics.Page) {
 	for _, chip := range h.EMMC {
 		m := p.About("device", chip.Device)
 		m.Add("hardware_emmc_life_used_ratio", float64(chip.LifeUsedPercent)/100, "The chip's own estimate, rounded up to a tenth; 1.1 past its rated life.")
-		m.Flag("hardware_emmc_reserve_low", chip.Reserve == "warning" || chip.Reserve == "urgent", "1 once the chip has used most of its spare blocks.")
+		m.Flag("hardware_emmc_reserve_low", chip.ReserveLow(), "1 once the chip has used most of its spare blocks.")
 	}
 	for _, in := range h.Inputs {
 		m := p.About("input", in.Name)
@@ -165,11 +178,7 @@ func (*hardware) metrics(s *Status, p *metrics.Page) {
 	}
 }
 
-const (
-	sensorPrefix = access.SystemPrefix + "sluice/hardware/"
-	// wornPercent is the top of the band from which an eMMC is worth replacing.
-	wornPercent = 90
-)
+const sensorPrefix = access.SystemPrefix + "sluice/hardware/"
 
 // readSensors keeps its readings for the Status, which must not wait for a stuck bus.
 func (h *hardware) readSensors(ctx context.Context, every time.Duration) {
@@ -184,7 +193,7 @@ func (h *hardware) readSensors(ctx context.Context, every time.Duration) {
 		}
 		for _, e := range chips {
 			p.Messages = append(p.Messages, jsonMessage(sensorPrefix+"emmc/"+e.Device, e))
-			if worn := e.LifeUsedPercent >= wornPercent || e.Reserve == "warning" || e.Reserve == "urgent"; worn && !warned[e] {
+			if e.Worn() && !warned[e] {
 				warned[e] = true
 				h.d.log.Warn("the eMMC is near the end of its life; plan to replace the board",
 					"event", "wear", "device", e.Device, "life_used_percent", e.LifeUsedPercent, "reserve", e.Reserve)

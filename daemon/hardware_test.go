@@ -305,6 +305,8 @@ func TestSensorsAreTopicsAndInTheStatus(t *testing.T) {
 		s := c.d.Status().Hardware
 		c.want("status", fmt.Sprint(s.Temperatures, s.EMMC), "[{cpu 51}] [{mmcblk1 90 normal}]")
 		c.want("warnings", strings.Count(c.gateway.Log(), "event=wear"), 1)
+		c.want("problems", fmt.Sprint(c.d.Status().Problems),
+			"[the eMMC mmcblk1 is near the end of its life: it says that it has used over 80% of its rated life; plan to replace the board]")
 	})
 }
 

@@ -19,10 +19,7 @@ const (
 	sampleEvery = 10 * time.Second
 	maxSamples  = int(time.Hour / sampleEvery)
 	// drainBacklog is enough of a backlog for its draining to show the link's speed.
-	drainBacklog = 1000
-	// Flash is taken to last this many rewrites of the whole file system: 3,000
-	// cycles, less a write amplification of 4.
-	flashRewrites = 750
+	drainBacklog  = 1000
 	secondsPerDay = 24 * 60 * 60
 )
 
@@ -185,13 +182,7 @@ func (k *outlook) estimate(s *Status) Outlook {
 	if s.Storage.Error != "" && slices.ContainsFunc(buffers, func(b *buffer) bool { return b.forwarded && b.onDisk }) {
 		o.BufferSeconds = whole(0)
 	}
-	if size := diskSize(s.Storage.Dir); size > 0 {
-		left := 1.0
-		for _, chip := range s.Hardware.EMMC {
-			left = min(left, 1-float64(chip.LifeUsedPercent-5)/100) // the middle of its band
-		}
-		o.FlashLifeDays = whole(float64(size) * flashRewrites * left / float64(s.Storage.BytesPerDay))
-	}
+	o.FlashLifeDays = s.Outlook.FlashLifeDays // the flashLife has reported it
 	return o
 }
 

@@ -33,6 +33,7 @@ type Status struct {
 	Access   AccessStatus    `json:"access"`
 	Config   ConfigStatus    `json:"config"`
 	Storage  StorageStatus   `json:"storage"`
+	Flash    FlashStatus     `json:"flash"`
 	Database *DatabaseStatus `json:"database,omitempty"`
 	Messages MessageStatus   `json:"messages"`
 	// Listeners has each protocol of this build. The next three repeat theirs, with the figures that only they have.
@@ -68,8 +69,9 @@ type StorageStatus struct {
 	WrittenBytes int64  `json:"written_bytes"`
 	BytesPerDay  int64  `json:"bytes_per_day"`
 	BudgetPerDay int64  `json:"budget_per_day"`
-	OverBudget   bool   `json:"over_budget"`
-	Commits      uint64 `json:"commits"`
+	// OverBudget is only for a budget that the config sets. The default one gives way, and Flash says what comes of that.
+	OverBudget bool   `json:"over_budget"`
+	Commits    uint64 `json:"commits"`
 	// InRAM names what keeps the folder in RAM, where an ack does not mean flash.
 	InRAM string `json:"in_ram,omitempty"`
 }
@@ -113,13 +115,13 @@ func (d *Daemon) counts() *Status {
 	return s
 }
 
+// storageStatus leaves the rates a day to the flashLife.
 func (d *Daemon) storageStatus() StorageStatus {
 	store := d.storage.Store
 	v := store.Volume()
 	wear := v.Wear()
 	s := StorageStatus{
-		Dir: v.Dir(), FreeBytes: v.Free(), WrittenBytes: wear.Total, BytesPerDay: wear.PerDay,
-		BudgetPerDay: int64(d.config.Storage.WriteBudget), OverBudget: wear.OverBudget, Commits: store.Stats().Rounds,
+		Dir: v.Dir(), FreeBytes: v.Free(), WrittenBytes: wear.Total, OverBudget: wear.OverBudget, Commits: store.Stats().Rounds,
 	}
 	s.Error = errorText(cmp.Or(v.Unwritable(), store.Err()))
 	if s.Error == "" && d.stalled.Load() {

@@ -81,7 +81,7 @@ func (f *dataFolder) prepare(r *reload) (_ change, err error) {
 	} else if f.inRAM != "" {
 		d.log.Warn("the data folder is in RAM, so an ack does not mean that a message is on flash", "event", "storage", "on", f.inRAM)
 	}
-	f.volume, err = wal.OpenVolume(string(c.Gateway.DataDir), wal.VolumeOptions{BudgetPerDay: int64(c.Storage.WriteBudget)})
+	f.volume, err = wal.OpenVolume(string(c.Gateway.DataDir), budgetOptions(c, f.inRAM != ""))
 	switch {
 	case errors.Is(err, wal.ErrLocked):
 		return change{}, fmt.Errorf("%w and holds its lock; stop that one, or set another gateway.data_dir", err)

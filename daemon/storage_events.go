@@ -80,6 +80,7 @@ func (w *storageEvents) checkStorage() {
 	}
 	switch {
 	case s.OverBudget && !w.last.OverBudget:
+		s.BytesPerDay, s.BudgetPerDay = only[*flashLife](w.d).rates()
 		w.d.log.Warn("the load does not fit the write budget; raise storage.write_budget or storage.max_ack_delay, or store less",
 			"event", "budget", "per_day", humanize.IBytes(uint64(s.BytesPerDay)), "budget", humanize.IBytes(uint64(s.BudgetPerDay)))
 	case !s.OverBudget && w.last.OverBudget:

@@ -132,6 +132,13 @@ groups:
         annotations:
           summary: The load does not fit the write budget
           description: Raise storage.write_budget or storage.max_ack_delay, or store less.
+      - alert: SluiceFlashLifeShort
+        expr: sluice_flash_life_problem == 1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: The load will wear out the card in under five years
+          description: sluice status names the cause, and what to change.
       - alert: SluiceFlashWorn
         expr: sluice_hardware_emmc_life_used_ratio >= 0.9 or sluice_hardware_emmc_reserve_low == 1
         labels: {severity: warning}

@@ -234,6 +234,18 @@ tests:
               description: Raise storage.write_budget or storage.max_ack_delay, or store less.
   - interval: 1m
     input_series:
+      - {series: 'sluice_flash_life_problem', values: 0x20 1x10 0x10 1x30}
+    alert_rule_test:
+      - {alertname: SluiceFlashLifeShort, eval_time: 30m}
+      - alertname: SluiceFlashLifeShort
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The load will wear out the card in under five years
+              description: sluice status names the cause, and what to change.
+  - interval: 1m
+    input_series:
       - {series: 'sluice_hardware_emmc_life_used_ratio{device="mmcblk0"}', values: 0.8x30 0.9x30}
     alert_rule_test:
       - {alertname: SluiceFlashWorn, eval_time: 30m}

@@ -126,14 +126,16 @@ func TestBudgetSpacesCommits(t *testing.T) {
 	timed(t, wal.VolumeOptions{BudgetPerDay: budget}, wal.Options{MaxDelay: time.Second}, func(t *testing.T, r *shardtest.Rig) {
 		a := r.Shard("a")
 		r.NewQuota(wal.QuotaOptions{MaxBytes: 4 << 20}, a)
-		for began := time.Now(); time.Since(began) < time.Minute; {
+		began := time.Now()
+		for time.Since(began) < time.Minute {
 			sent := time.Now()
 			r.Must(try(r, write(make([]byte, 200), a)))
 			if time.Since(sent) > time.Second {
 				t.Fatalf("an ack took %v", time.Since(sent))
 			}
 		}
-		if w := r.Volume().Wear(); w.PerDay > budget*102/100 || w.PerDay < budget*90/100 || w.OverBudget {
+		w := r.Volume().Wear()
+		if perDay := float64(w.Total) * 24 / time.Since(began).Hours(); perDay > budget*1.02 || perDay < budget*0.9 || w.OverBudget {
 			t.Errorf("wear is %+v", w)
 		}
 	})

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"sync"
 	"time"
 )
@@ -20,15 +21,17 @@ const (
 	maxCredit = time.Second
 	// maxDelay is how long acks stay slow after a load that did not fit has ended.
 	maxDelay = 10 * time.Minute
+	// maxDefaultDelay is the same for the default budget. It is enough to make up for the writes that come in lumps.
+	maxDefaultDelay = 2 * time.Minute
 	// overBudgetDelay is the delay beyond which the load is said not to fit.
 	overBudgetDelay = 10 * time.Second
 )
 
 // Wear reports what a Volume writes to flash.
 type Wear struct {
-	// Total counts from the start. PerDay is the rate over the last day or less.
-	Total, PerDay int64
-	// OverBudget says that commits cannot be spaced out enough for the budget.
+	// Total counts from the start.
+	Total int64
+	// OverBudget says that commits cannot be spaced out enough for a budget that does not give way.
 	OverBudget bool
 }
 
@@ -40,18 +43,8 @@ type wear struct {
 	mu     sync.Mutex
 	paidAt time.Duration // the uptime at which the budget covers all writes
 	total  int64
-	hour   int64
-	totals [24]int64 // total at the start of each of the last hours
-}
-
-// advance returns the uptime.
-func (w *wear) advance() time.Duration {
-	now := time.Since(w.started)
-	for w.hour < int64(now/time.Hour) {
-		w.hour++
-		w.totals[w.hour%24] = w.total
-	}
-	return now
+	// adjusted takes the place of perDay, unless it is 0.
+	adjusted int64
 }
 
 // Charge counts bytes that reached the flash.
@@ -59,12 +52,31 @@ func (v *Volume) Charge(bytes int64) {
 	w := &v.wear
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now := w.advance()
 	w.total += bytes
-	if w.perDay > 0 {
-		cost := min(float64(bytes)/float64(w.perDay)*float64(day), float64(maxDelay))
-		w.paidAt = min(max(w.paidAt, now-maxCredit)+time.Duration(cost), now+maxDelay)
+	if w.perDay == 0 {
+		return
 	}
+	now, longest := time.Since(w.started), maxDelay
+	if w.givesWay {
+		longest = maxDefaultDelay
+	}
+	cost := min(float64(bytes)/float64(cmp.Or(w.adjusted, w.perDay))*float64(day), float64(longest))
+	w.paidAt = min(max(w.paidAt, now-maxCredit)+time.Duration(cost), now+longest)
+}
+
+// AdjustBudget changes the bytes a day of a Volume that has a budget.
+func (v *Volume) AdjustBudget(perDay int64) {
+	v.wear.mu.Lock()
+	defer v.wear.mu.Unlock()
+	v.wear.adjusted = perDay
+}
+
+// ResetPacing has nobody wait for what has been written so far.
+func (v *Volume) ResetPacing() {
+	w := &v.wear
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.paidAt = time.Since(w.started) - maxCredit
 }
 
 // PacingDelay is how long writers should wait to stay within the budget.
@@ -75,7 +87,7 @@ func (v *Volume) PacingDelay() time.Duration {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return max(0, w.paidAt-w.advance())
+	return max(0, w.paidAt-time.Since(w.started))
 }
 
 // BudgetGivesWay reports whether the budget is the default one, which holds back no sender that waits for its acks.
@@ -86,14 +98,7 @@ func (v *Volume) Wear() Wear {
 	w := &v.wear
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	now := w.advance()
-	oldest := max(0, w.hour-23)
-	window := max(now-time.Duration(oldest)*time.Hour, time.Minute) // or the start itself would seem a flood
-	return Wear{
-		Total:      w.total,
-		PerDay:     int64(float64(w.total-w.totals[oldest%24]) * float64(day) / float64(window)),
-		OverBudget: w.paidAt-now > overBudgetDelay,
-	}
+	return Wear{Total: w.total, OverBudget: !w.givesWay && w.paidAt-time.Since(w.started) > overBudgetDelay}
 }
 
 func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }

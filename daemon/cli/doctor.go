@@ -129,9 +129,7 @@ func printOutlook(p Process, s *daemon.Status) {
 	default:
 		p.printf("catch-up    unknown until a backlog has been seen to drain\n")
 	}
-	if o.FlashLifeDays != nil {
-		p.printf("flash life  about %.1f years, at %s a day\n", float64(*o.FlashLifeDays)/365, size(s.Storage.BytesPerDay))
-	}
+	printFlashLife(p, s, "flash life  ")
 }
 
 func (c doctorCommand) writeBundle(ctx context.Context, f findings) (err error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/daemon/flash"
 )
 
 type statusCommand struct {
@@ -56,6 +57,7 @@ func printStatus(p Process, s *daemon.Status) {
 		p.printf("          it is in RAM, so an ack does not mean flash (%s)\n", plain(s.Storage.InRAM))
 	}
 	printStorageWork(p, s)
+	printFlashLife(p, s, "flash     ")
 	if m := s.Memory; m.LimitBytes > 0 { // an earlier release's daemon does not say
 		p.printf("memory    clients take %s of %s; the limit is %s (%s)\n", size(m.UsedBytes), size(m.BudgetBytes), size(m.LimitBytes), m.Source)
 	}
@@ -83,6 +85,19 @@ func printStatus(p Process, s *daemon.Status) {
 	tableSection(p, "TRANSACTIONS IN\tOPEN\tOLDEST\tCOMMITTED\tROLLED BACK\tTIMED OUT\tDAMAGED", used, func(t daemon.TransactionStatus) []any {
 		return []any{t.Namespace, t.Open, span(t.OldestSeconds), t.Committed, t.RolledBack, t.TimedOut, t.Damaged}
 	})
+}
+
+// printFlashLife leaves a reason that is a problem to the list of those.
+func printFlashLife(p Process, s *daemon.Status, heading string) {
+	days := s.Outlook.FlashLifeDays
+	if days == nil || s.Storage.InRAM != "" {
+		return
+	}
+	p.printf("%sthe card will last %s, at %s a day\n", heading, flash.LifeText(float64(*days)), size(s.Storage.BytesPerDay))
+	if s.Flash.Why != "" && !s.Flash.Problem {
+		indent := strings.Repeat(" ", len(heading))
+		p.printf("%s%s\n", indent, strings.ReplaceAll(plainLines(s.Flash.Why), "\n", "\n"+indent))
+	}
 }
 
 func printProblems(p Process, problems []string) {

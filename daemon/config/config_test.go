@@ -63,7 +63,7 @@ func defaults(t *testing.T) *Config {
 	return &Config{
 		Gateway:  Gateway{ID: host},
 		Log:      Log{"info", "text"},
-		Storage:  Storage{Engine: "wal", MaxAckDelay: time.Second, FullWait: 2 * time.Second},
+		Storage:  Storage{Engine: "wal", WriteBudget: AutoBudget, MaxAckDelay: time.Second, FullWait: 2 * time.Second},
 		Ledger:   Ledger{"file", 4 << 20},
 		Limits:   Limits{MaxTopicLength: 4096, MaxTopicDepth: 64, MaxGroups: 1000},
 		Retained: Retained{"wal", 256 << 20},

@@ -19,6 +19,7 @@ import (
 //
 //	toml      the key
 //	default   the value when the key is not set; "off" is zero, and lets users write "off" too
+//	off       lets users write "off", which is zero, though that is not the default
 //	required  an example; the key must be set, and not be empty
 //	min, max  bounds, spelled like the value
 //	oneof     the allowed words, in lower case

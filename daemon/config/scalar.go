@@ -41,8 +41,12 @@ func defaultOf(t reflect.Type, tag reflect.StructTag) reflect.Value {
 	return reflect.Zero(t)
 }
 
+func mayBeOff(tag reflect.StructTag) bool {
+	return tag.Get("default") == "off" || tag.Get("off") != ""
+}
+
 func meansOff(text string, tag reflect.StructTag) bool {
-	return tag.Get("default") == "off" && strings.EqualFold(text, "off")
+	return mayBeOff(tag) && strings.EqualFold(text, "off")
 }
 
 func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
@@ -102,7 +106,7 @@ func spell(value any, v reflect.Value) (string, error) {
 		}
 	case time.Duration:
 		remedy = durationAdvice
-	case BytesPerSecond, BytesPerDay:
+	case BytesPerSecond, Budget:
 		remedy = rateAdvice
 	}
 	if found != want {
@@ -148,7 +152,7 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 		return nil
 	}
 	orOff := ""
-	if tag.Get("default") == "off" {
+	if mayBeOff(tag) {
 		orOff = `, or "off"`
 	}
 	switch {
@@ -170,7 +174,7 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 		_, err := compile(text)
 		return err
 	}
-	if least := tag.Get("min"); least != "" && v.Int() < fromTag(v.Type(), least).Int() {
+	if least := tag.Get("min"); least != "" && v.Interface() != AutoBudget && v.Int() < fromTag(v.Type(), least).Int() {
 		return fmt.Errorf("too small; use at least %s%s", least, orOff)
 	}
 	if most := tag.Get("max"); most != "" && v.Int() > fromTag(v.Type(), most).Int() {

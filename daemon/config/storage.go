@@ -11,10 +11,24 @@ import (
 // Storage is [storage].
 type Storage struct {
 	Engine      string        `toml:"engine" default:"wal" oneof:"$engines" reload:"true"`
-	WriteBudget BytesPerDay   `toml:"write_budget" default:"off" min:"1MiB/day"`
+	WriteBudget Budget        `toml:"write_budget" default:"auto" off:"true" min:"1MiB/day"`
 	MaxAckDelay time.Duration `toml:"max_ack_delay" default:"1s" min:"1ms" max:"1m"`
 	FullWait    time.Duration `toml:"full_wait" default:"2s" min:"0s" max:"1h"`
 	MySQL       *MySQL        `toml:"mysql" reload:"true"` // nil if off
+}
+
+// A Budget is in bytes a day. Zero means no limit.
+type Budget BytesPerDay
+
+// AutoBudget is worked out from the data folder's flash.
+const AutoBudget Budget = -1
+
+func (b *Budget) parse(text string) error {
+	if strings.EqualFold(text, "auto") {
+		*b = AutoBudget
+		return nil
+	}
+	return (*BytesPerDay)(b).parse(text)
 }
 
 // remoteEngines has, for each engine that needs a table of its own, what is wrong if that is missing.

@@ -62,7 +62,7 @@ function facts() {
     ['Clients', count(sum([mqtt, status.kafka, status.amqp], listener => listener?.clients ?? 0))],
     ['Disk free', size(storage.free_bytes)],
     ['Written a day', size(storage.bytes_per_day)],
-    ['Flash life', outlook.flash_life_days != null && span(outlook.flash_life_days * 86400)],
+    ['Flash life', outlook.flash_life_days != null && !storage.in_ram && span(outlook.flash_life_days * 86400)],
     ['eMMC life used', hardware.emmc?.length && `up to ${most(hardware.emmc, e => e.life_used_percent)}%`],
     ['Temperature', hardware.temperatures?.length && `${most(hardware.temperatures, t => t.celsius).toFixed(0)} °C`],
     ['Memory', size(process.resident_bytes)],
@@ -103,6 +103,8 @@ views.overview = {
     fill($('facts'), facts().map(([name, value]) => h('div', {}, h('dt', {}, name), h('dd', {}, value))));
     drawFlow();
     drawProblems();
+    $('flash').hidden = !status.flash.why || status.flash.problem;
+    fill($('flash-why'), status.flash.why);
     if (status.at - sampledAt >= sampleSeconds * 1000 / 2) {
       sampledAt = status.at;
       samples = await get('history');
