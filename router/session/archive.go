@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,7 +27,14 @@ func (k *Store) rewriteAt() int64 { return k.archiveLimit() - k.recentLimit()/8 
 // a publisher that waits for room may be the one doing it.
 const diskMargin = 4 << 20
 
-var errNoDisk = errors.New("the disk has no room for a copy")
+// minTrimBytes is the least for which the piece that is being written is freed. To
+// start another costs the flash as much as a dozen commits.
+const minTrimBytes = 1 << 20
+
+var (
+	errNoDisk       = errors.New("the disk has no room for a copy")
+	errCopyTooLarge = errors.New("the copy has outgrown its share of the sessions' max_size")
+)
 
 // An archive is the Shard of old records that are still wanted, in the order of
 // their sequence numbers. It changes under both compacting and archiving.
@@ -137,12 +145,16 @@ func (k *Store) reclaim(why wal.Shortage) bool {
 	k.compacting.Lock()
 	defer k.compacting.Unlock()
 	ctx := context.Background()
-	return k.trim(ctx) || why == wal.QuotaFull && k.moveToArchive(ctx)
+	return k.trim(ctx, true) || why == wal.QuotaFull && k.moveToArchive(ctx)
 }
 
 // trim frees what no Session needs, and reports whether there was any.
-func (k *Store) trim(ctx context.Context) bool {
-	cut := k.log.Bounds().Cut
+func (k *Store) trim(ctx context.Context, urgent bool) bool {
+	b := k.log.Bounds()
+	cut := b.Cut
+	if !urgent && cut == b.Next && b.Bytes < minTrimBytes {
+		cut = 0
+	}
 	if cut == 0 && k.archive.log == nil {
 		return false
 	}
@@ -177,7 +189,7 @@ func (k *Store) moveToArchive(ctx context.Context) bool {
 			return false
 		}
 	}
-	err := k.copyWanted(ctx, k.log, max(b.First, p.end), b.Cut, &p, k.newEviction())
+	err := k.copyWanted(ctx, k.log, max(b.First, p.end), b.Cut, &p, k.newEviction(), math.MaxInt64)
 	k.archiving.Lock()
 	defer k.archiving.Unlock()
 	k.archive = p
@@ -187,16 +199,29 @@ func (k *Store) moveToArchive(ctx context.Context) bool {
 // rewrite replaces the archive with what is wanted of it. If that is too
 // much, the Sessions that have more than an even share lose their oldest.
 func (k *Store) rewrite(ctx context.Context) error {
+	err := k.rewriteOnce(ctx, true)
+	if errors.Is(err, errCopyTooLarge) {
+		return k.rewriteOnce(ctx, false)
+	}
+	return err
+}
+
+// rewriteOnce may assume that what is wanted compresses as well as the whole, and gives up if that proves wrong.
+func (k *Store) rewriteOnce(ctx context.Context, assumeCompression bool) error {
 	old, b, e := k.archive.log, k.archive.log.Bounds(), k.newEviction()
 	if err := k.eachEntry(ctx, old, b.First, b.Next, func(l *entry) error { e.measure(l); return nil }); err != nil {
 		return err
 	}
 	e.lose = (*Session).evict
+	maxBytes := int64(math.MaxInt64)
+	if assumeCompression && e.allowForCompression(b.Bytes) > 1 {
+		maxBytes = k.rewriteLimit() + k.recentLimit()/8 // the recent Shard is archived long before it is full
+	}
 	next, err := k.newGeneration()
 	if err != nil {
 		return err
 	}
-	if err = k.copyWanted(ctx, old, b.First, b.Next, &next, e); err == nil {
+	if err = k.copyWanted(ctx, old, b.First, b.Next, &next, e, maxBytes); err == nil {
 		err = k.replaceArchive(next)
 	}
 	if err != nil {
@@ -205,51 +230,11 @@ func (k *Store) rewrite(ctx context.Context) error {
 	return nil
 }
 
-// An eviction takes the oldest Messages from the Sessions that have more than an even share, until the excess is gone.
-type eviction struct {
-	store  *Store
-	excess int64
-	shares map[*Session]int64
-	// lose is told of each Message to be taken, and may refuse.
-	lose  func(*Session, *entry) bool
-	label []byte
-}
-
-// newEviction takes nothing until it has measured too much.
-func (k *Store) newEviction() *eviction {
-	return &eviction{store: k, excess: -k.rewriteLimit(), shares: map[*Session]int64{}}
-}
-
-// measure counts an entry, and reports whether any Session wants it.
-func (e *eviction) measure(l *entry) bool {
-	e.label = e.store.appendWaiting(l, e.label[:0], func(s *Session) bool {
-		e.shares[s] += l.bytes()
-		return true
-	})
-	if len(e.label) > 0 {
-		e.excess += l.bytes() + int64(len(e.label))
-	}
-	return len(e.label) > 0
-}
-
-// apply gives the label of those who still get an entry. It lasts until the next call.
-func (e *eviction) apply(l *entry) []byte {
-	evicted := false
-	e.label = e.store.appendWaiting(l, e.label[:0], func(s *Session) bool {
-		lost := e.excess > 0 && e.shares[s] > e.store.rewriteLimit()/int64(len(e.shares)) && e.lose(s, l)
-		evicted = evicted || lost
-		return !lost
-	})
-	if evicted && len(e.label) == 0 {
-		e.excess -= l.bytes()
-	}
-	return e.label
-}
-
-// copyWanted appends the wanted records between two offsets, and waits for the sync.
-func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64, to *archive, e *eviction) error {
+// copyWanted appends the wanted records between two offsets, and waits for the sync. It gives up if they make the archive exceed maxBytes.
+func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64, to *archive, e *eviction, maxBytes int64) error {
 	var copier wal.Copier
 	var head []byte
+	var unsynced int64
 	err := k.eachEntry(ctx, from, first, end, func(l *entry) error {
 		label := e.apply(l)
 		if len(label) == 0 {
@@ -257,6 +242,17 @@ func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64
 		}
 		if k.storage.Store.Volume().Free() < diskMargin+l.bytes() {
 			return errNoDisk
+		}
+		// The size on flash is known only after a sync.
+		unsynced += l.bytes()
+		if unsynced > k.recentLimit()/8 {
+			unsynced = 0
+			if err := copier.Sync(); err != nil {
+				return err
+			}
+		}
+		if to.log.Bounds().Bytes > maxBytes {
+			return errCopyTooLarge
 		}
 		head = uvarint.AppendSized(binary.AppendUvarint(head[:0], l.seq), label)
 		return copier.Append(ctx, wal.Entry{Log: to.log, Head: head, Body: l.message})
@@ -312,16 +308,4 @@ func (s *Session) wants(seq uint64) bool {
 	defer s.mu.Unlock()
 	_, open := slices.BinarySearch(s.open, seq)
 	return open || seq >= s.sent
-}
-
-// evict drops the Session's oldest unread entry. One that has been sent stays.
-func (s *Session) evict(l *entry) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if l.seq < s.sent {
-		return false
-	}
-	s.take(l)
-	s.Dropped(1)
-	return true
 }

@@ -121,7 +121,7 @@ func (k *Store) lockVacant(ctx context.Context, id string, allow func(*Session) 
 }
 
 func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
-	return k.facts.save(false, changes...)
+	return k.facts.save(atOnce, changes...)
 }
 
 // begin makes a new Session. No limit refuses one that replaces a persistent one, or its
@@ -169,6 +169,10 @@ func (s *Session) Detach(d Disconnect) {
 		s.countEnd()
 		_, _ = k.apply(s.end()...) // or else once the disk works
 	} else {
+		u := patient
+		if s.record.Will != nil { // which a power cut would publish, though it may be called off
+			u = atOnce
+		}
 		s.record.Expiry, s.record.Left, s.record.Note = d.Expiry.Microseconds(), k.storage.Clock.Now(), d.Note
 		if d.Will != nil && d.WillDelay > 0 {
 			s.will, d.Will = d.Will, nil
@@ -176,7 +180,7 @@ func (s *Session) Detach(d Disconnect) {
 			s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
 		}
 		s.recount(d.WillBytes)
-		_, _ = k.apply(s.changes()...) // without it the next start takes this for a power cut
+		_, _ = k.facts.save(u, s.changes()...) // without it the next start takes this for a power cut
 		s.arm(d.WillDelay)
 		s.keepWithheld()
 	}

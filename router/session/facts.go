@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // facts stores the changes of Sessions in the control Shard. Those that a failed disk refuses are kept,
@@ -31,6 +32,16 @@ type unsureChanges struct {
 	ticket  wal.Ticket
 }
 
+// An urgency says how soon changes must be on flash.
+type urgency uint8
+
+const (
+	atOnce urgency = iota
+	// patient changes may wait for the write budget, and lazy ones also for another's sync.
+	patient
+	lazy
+)
+
 // unlessDiskFailed is nil for an error that only says that a Session's change is not on flash yet.
 func unlessDiskFailed(err error) error {
 	if errors.Is(err, wal.ErrFailed) {
@@ -41,14 +52,14 @@ func unlessDiskFailed(err error) error {
 
 // save takes no context, because memory has changed already. After [wal.ErrFailed], now or
 // from the Ticket, the changes are stored later.
-func (f *facts) save(lazy bool, changes ...control.Change) (wal.Ticket, error) {
+func (f *facts) save(u urgency, changes ...control.Change) (wal.Ticket, error) {
 	if len(changes) == 0 {
 		return wal.Ticket{}, nil
 	}
-	return f.saveWithUnsaved(lazy, changes)
+	return f.saveWithUnsaved(u, changes)
 }
 
-func (f *facts) saveWithUnsaved(lazy bool, changes []control.Change) (wal.Ticket, error) {
+func (f *facts) saveWithUnsaved(u urgency, changes []control.Change) (wal.Ticket, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.collect()
@@ -67,7 +78,10 @@ func (f *facts) saveWithUnsaved(lazy bool, changes []control.Change) (wal.Ticket
 		f.behind.Store(false)
 		return wal.Ticket{}, nil
 	}
-	w := wal.Write{Entries: []wal.Entry{f.storage.Control.Entry(changes...)}, Lazy: lazy, NoWait: true}
+	w := wal.Write{Entries: []wal.Entry{f.storage.Control.Entry(changes...)}, Lazy: u == lazy, NoWait: true}
+	if u == patient {
+		w.Pace = pace.Patient
+	}
 	if len(f.unsure) > 0 {
 		w.After = f.unsure[len(f.unsure)-1].ticket // or an older value could be stored over this one
 	}
@@ -77,8 +91,8 @@ func (f *facts) saveWithUnsaved(lazy bool, changes []control.Change) (wal.Ticket
 		f.behind.Store(false)
 		return ticket, nil
 	}
-	for _, u := range f.unsure {
-		_ = u.ticket.Wait() // the failure has resolved them, or is about to
+	for _, earlier := range f.unsure {
+		_ = earlier.ticket.Wait() // the failure has resolved them, or is about to
 	}
 	f.collect()
 	f.keep(changes)
@@ -116,7 +130,7 @@ func (f *facts) flush() error {
 	if !f.behind.Load() {
 		return nil
 	}
-	return wal.Await(f.saveWithUnsaved(false, nil))
+	return wal.Await(f.saveWithUnsaved(atOnce, nil))
 }
 
 // maintain notices failed Tickets, and forgets the deletions of what was never stored, so that

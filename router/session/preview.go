@@ -21,7 +21,7 @@ func WouldDelete(st *storage.Storage, namespace string, o Options) (uint64, erro
 	if len(generations) > 0 {
 		k.archive = generations[0]
 	}
-	if k.log == nil || k.log.Bounds().Bytes+k.archiveBytes() < k.rewriteAt() {
+	if k.log == nil || k.Bytes() < k.rewriteAt() {
 		return 0, nil
 	}
 	lost, err := k.previewEviction()
@@ -47,7 +47,8 @@ func (k *Store) previewEviction() (lost uint64, err error) {
 		}
 		return nil
 	})
-	if err != nil || e.excess <= 0 || k.archiveBytes()+toArchive < k.rewriteAt() {
+	toArchive = int64(float64(toArchive) / e.allowForCompression(k.Bytes()))
+	if err != nil || e.wanted <= e.limit || k.archiveBytes()+toArchive < k.rewriteAt() {
 		return 0, err
 	}
 	e.lose = func(s *Session, l *entry) bool {

@@ -108,9 +108,9 @@ func (s *Session) settleAnywhere(seq uint64) {
 const NoSeq = ^uint64(0)
 
 // Release settles a Message sent ExactlyOnce, and notes its id until Complete.
-// Tell the client once the Ticket has resolved.
+// Tell the client once the Ticket has resolved, which waits for the write budget unless it is hurried.
 func (s *Session) Release(seq uint64, id uint16) (wal.Ticket, error) {
-	return s.step(false, func() {
+	return s.step(patient, func() {
 		s.settleAnywhere(seq)
 		if !slices.Contains(s.released, id) {
 			s.released = append(s.released, id)
@@ -121,7 +121,7 @@ func (s *Session) Release(seq uint64, id uint16) (wal.Ticket, error) {
 // Complete forgets a released id. It may be used again once the Ticket has
 // succeeded, or else a power cut could have its next Message released too.
 func (s *Session) Complete(id uint16) (wal.Ticket, error) {
-	return s.step(true, func() {
+	return s.step(lazy, func() {
 		s.released = slices.DeleteFunc(s.released, func(r uint16) bool { return r == id })
 	})
 }
@@ -133,7 +133,7 @@ func (s *Session) Released() []uint16 {
 	return slices.Clone(s.released)
 }
 
-func (s *Session) step(lazy bool, change func()) (wal.Ticket, error) {
+func (s *Session) step(u urgency, change func()) (wal.Ticket, error) {
 	s.stepping.Lock()
 	defer s.stepping.Unlock()
 	s.mu.Lock()
@@ -145,6 +145,6 @@ func (s *Session) step(lazy bool, change func()) (wal.Ticket, error) {
 	}
 	stored := control.Change{Key: s.key(progressKey), Value: s.encodeProgress()}
 	s.mu.Unlock()
-	ticket, err := s.store.facts.save(lazy, stored)
+	ticket, err := s.store.facts.save(u, stored)
 	return ticket, unlessDiskFailed(err)
 }

@@ -40,9 +40,14 @@ func must(t *testing.T, err error) {
 
 func start(t *testing.T, dir string) *rig {
 	t.Helper()
-	r := &rig{Gateway: accesstest.Start(t, accesstest.Options{Dir: dir, FullWait: 10 * time.Second}), t: t}
+	return startWith(t, accesstest.Options{Dir: dir, FullWait: 10 * time.Second}, small)
+}
+
+func startWith(t *testing.T, o accesstest.Options, maxBytes int64) *rig {
+	t.Helper()
+	r := &rig{Gateway: accesstest.Start(t, o), t: t}
 	var err error
-	r.store, err = r.OpenSessions(session.Options{MaxBytes: small})
+	r.store, err = r.OpenSessions(session.Options{MaxBytes: maxBytes})
 	must(t, err)
 	r.store.Start()
 	r.stop = sync.OnceFunc(func() { r.store.Close(); r.Stop() })
@@ -95,7 +100,7 @@ func (c *client) readTo(last int) (numbers []int) {
 				if arrived() {
 					return session.Later
 				}
-				n, _ := strconv.Atoi(strings.TrimSpace(string(m.Payload)))
+				n, _ := strconv.Atoi(strings.TrimSpace(string(m.Payload[:min(len(m.Payload), numberBytes)])))
 				numbers, open = append(numbers, n), append(open, m.Seq)
 				return session.Sent
 			})
@@ -109,13 +114,20 @@ func (c *client) readTo(last int) (numbers []int) {
 	return numbers
 }
 
-// send publishes Messages of 500 bytes that hold their numbers.
+// send publishes Messages of 500 bytes that start with their numbers, and do not compress.
 func (r *rig) send(name string, numbers ...int) {
+	r.t.Helper()
+	r.sendFilled(name, func(n int) string { return accesstest.Noise(n, 500-numberBytes) }, numbers)
+}
+
+const numberBytes = 8
+
+func (r *rig) sendFilled(name string, fill func(n int) string, numbers []int) {
 	r.t.Helper()
 	for chunk := range slices.Chunk(numbers, 40) {
 		var batch []*router.Message
 		for _, n := range chunk {
-			batch = append(batch, &router.Message{Topic: name, Payload: fmt.Appendf(nil, "%-500d", n)})
+			batch = append(batch, &router.Message{Topic: name, Payload: fmt.Appendf(nil, "%-*d%s", numberBytes, n, fill(n))})
 		}
 		must(r.t, r.Try(batch...))
 	}

@@ -202,7 +202,7 @@ func (k *Store) maintain(ctx context.Context, tick bool) error {
 	}
 	for again := true; again && ctx.Err() == nil; {
 		k.compacting.Lock()
-		again = k.trim(ctx) || k.crowded() && k.moveToArchive(ctx)
+		again = k.trim(ctx, false) || k.crowded() && k.moveToArchive(ctx)
 		k.compacting.Unlock()
 	}
 	if k.rightsChanged.Swap(false) && k.checkRights(ctx) != nil {

@@ -60,6 +60,9 @@ func (all *subscriptions) has(name string) bool {
 // it once the Ticket has resolved.
 func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err error) {
 	k := s.store
+	if _, same := s.subscriptions.findLike(&sub); same { // many clients subscribe again at each connection
+		return true, t, nil
+	}
 	switch {
 	case s.subscriptions.has(sub.Name):
 	case s.subscriptions.len() >= k.options.MaxSubscriptions:

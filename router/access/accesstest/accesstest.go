@@ -31,6 +31,8 @@ type Options struct {
 	Wall     func() time.Time
 	// Engines are added to wal, file and memory.
 	Engines []wal.Engine
+	// Pacing, if set, has the default budget hold each round for that long, unless somebody cannot wait.
+	Pacing time.Duration
 }
 
 // A Gateway is the default Namespace and all that is under it. Its methods fail
@@ -56,10 +58,15 @@ func Start(t testing.TB, o Options) *Gateway {
 		o.Dir = t.TempDir()
 	}
 	g := &Gateway{t: t, options: o, Dir: o.Dir, Disk: shardtest.NewDisk(t, o.Dir), log: new(lockedBuffer)}
-	v, err := wal.OpenVolume(o.Dir, wal.VolumeOptions{Disk: g.Disk})
+	volume := wal.VolumeOptions{Disk: g.Disk}
+	if o.Pacing > 0 {
+		volume.BudgetPerDay, volume.BudgetGivesWay = 1, true
+	}
+	v, err := wal.OpenVolume(o.Dir, volume)
 	must(g.t, err)
+	engines := append([]wal.Engine{wal.NewEngine(v), file.New(v), memory.New()}, o.Engines...)
 	st, err := storage.Open(v, storage.Options{
-		Store:  wal.Options{Engines: append([]wal.Engine{wal.NewEngine(v), file.New(v), memory.New()}, o.Engines...), FullWait: o.FullWait},
+		Store:  wal.Options{Engines: engines, FullWait: o.FullWait, MaxDelay: o.Pacing},
 		Logger: slog.New(slog.NewTextHandler(g.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Wall:   o.Wall,
 	})
