@@ -182,14 +182,20 @@ func (c *conn) Wake() {
 func (c *conn) wakeIfWaiting() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.waiting.len() > 0 || c.storedDue || c.scans.len() > 0 || c.due.len() > 0 {
+	if c.hasWaiting() {
 		c.wakeWriter()
 	}
+}
+
+// hasWaiting reports whether anything may be waiting for room. The caller holds mu.
+func (c *conn) hasWaiting() bool {
+	return c.waiting.len() > 0 || c.storedDue || c.scans.len() > 0 || c.due.len() > 0
 }
 
 // pull puts out what has been waiting for room. Retained Messages go first, so
 // that none follows a newer one. The caller holds mu, which it lets go of at times.
 func (c *conn) pull() {
+	defer c.hurryIfWindowFull()
 	c.useNewRights()
 	c.pullRetained()
 	if c.scans.len() > 0 {

@@ -39,6 +39,7 @@ type inflightWindow struct {
 	unsynced []unsyncedID
 	// resendIDs are the ids of an earlier connection's retained Messages that have yet to be sent again.
 	resendIDs map[uint16]bool
+	releases  releases
 }
 
 type unsyncedID struct {
@@ -53,6 +54,9 @@ func (f *inflightWindow) addInflight(id uint16, fl inflight) {
 		f.unacked = map[uint16]inflight{}
 	}
 	f.unacked[id] = fl
+	if fl.awaitsPubrec() {
+		f.releases.awaitingPubrec++
+	}
 }
 
 func (f *inflightWindow) isUnsynced(id uint16) bool {
@@ -137,21 +141,12 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.unacked, id)
+	if f.awaitsPubrec() { // the client has refused it
+		c.releases.awaitingPubrec--
+	}
 	if ticket != (wal.Ticket{}) {
 		c.unsynced = append(c.unsynced, unsyncedID{id, ticket})
 	}
 	c.acked = true
 	return nil
-}
-
-// release answers PUBREC, once it is on flash that the Message must not be sent again.
-func (c *conn) release(id uint16, f inflight) error {
-	ticket, err := c.session.Release(f.seq, id)
-	if err != nil {
-		return err
-	}
-	c.mu.Lock()
-	c.unacked[id] = awaitingPubcomp
-	c.mu.Unlock()
-	return c.reply(reply{kind: packets.Pubrel, id: id, ticket: ticket})
 }

@@ -55,7 +55,12 @@ func start(t *testing.T, tweaks ...func(*Options)) *rig { return startIn(t, "", 
 
 func startIn(t *testing.T, dir string, tweaks []func(*Options)) *rig {
 	t.Helper()
-	r := &rig{Gateway: accesstest.Start(t, accesstest.Options{Dir: dir}), gate: access.NewGate(&access.Policy{}), t: t, tweaks: tweaks}
+	return startWith(t, accesstest.Options{Dir: dir}, tweaks)
+}
+
+func startWith(t *testing.T, gateway accesstest.Options, tweaks []func(*Options)) *rig {
+	t.Helper()
+	r := &rig{Gateway: accesstest.Start(t, gateway), gate: access.NewGate(&access.Policy{}), t: t, tweaks: tweaks}
 	r.gate.Add(r.Namespace)
 	r.AddRetained()
 	must(t, r.OpenTransactions(transaction.Options{MaxOpen: 2, MaxBytes: 4 << 20, Timeout: time.Hour, CheckEvery: time.Hour}))
