@@ -139,10 +139,9 @@ func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, er
 		return wal.Ticket{}, err
 	}
 	defer entered.Done()
-	defer func() { p.release(ticket) }()
+	defer p.release()
 	if r.retainer != nil && slices.ContainsFunc(p.Messages, func(m *Message) bool { return m.Retain }) {
-		begun := r.retainer.Begin()
-		defer func() { r.retainer.End(begun, ticket) }()
+		defer r.retainer.End(r.retainer.Begin())
 	}
 	if err := r.plan(p); err != nil {
 		r.countInvalid(p, err)
@@ -313,9 +312,9 @@ func (p *Publish) stageOne(v *delivery) error {
 }
 
 // release lets go of the Messages and Destinations, and of outsized scratch space.
-func (p *Publish) release(ticket wal.Ticket) {
+func (p *Publish) release() {
 	for _, k := range p.retainers {
-		k.End(k.begun, ticket)
+		k.End(k.begun)
 	}
 	p.retainers, p.write.Sender = nil, nil
 	for _, h := range p.hops {

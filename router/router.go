@@ -29,14 +29,14 @@ type Destination interface {
 }
 
 // A Retainer gets every Message that has Retain set, whatever its Topic. Begin is
-// called before such a publish is matched, and End once it is accepted (with its
-// Ticket) or refused (with the zero one), so that a new subscriber can wait for
-// those that missed its Binding. Begin must not wait, since with routes one publish
-// may call it many times, on several Retainers. End is given what it returned.
+// called before such a publish is matched, and End once it is accepted or refused,
+// so that a new subscriber can wait for those that missed its Binding. Begin must not
+// wait, since with routes one publish may call it many times, on several Retainers.
+// End is given what it returned.
 type Retainer interface {
 	Destination
 	Begin() *sync.WaitGroup
-	End(*sync.WaitGroup, wal.Ticket)
+	End(*sync.WaitGroup)
 }
 
 // A Binding is a filter of a Destination, and any that are added to it. It is matched once for each.

@@ -33,7 +33,7 @@ func (t *Table) Begin() *sync.WaitGroup {
 }
 
 // End implements [router.Retainer].
-func (t *Table) End(begun *sync.WaitGroup, _ wal.Ticket) {
+func (t *Table) End(begun *sync.WaitGroup) {
 	a := &t.arrivals
 	defer begun.Done()
 	a.mu.Lock()
