@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // bodies is the Shard in which the Messages of open transactions wait, a record for each.
@@ -87,12 +88,12 @@ func (b *bodies) liveBytes() int64 {
 }
 
 // put stores a record together with another entry. Confirm or drop must follow.
-func (b *bodies) put(ctx context.Context, body uint64, record []byte, also wal.Entry) (wal.Ticket, error) {
+func (b *bodies) put(ctx context.Context, body uint64, record []byte, also wal.Entry, by *pace.Sender) (wal.Ticket, error) {
 	p, err := b.reserve(body, int64(len(record)))
 	if err != nil {
 		return wal.Ticket{}, err
 	}
-	w := wal.Write{Entries: []wal.Entry{{Log: b.log, Body: record}, also}, Messages: 1}
+	w := wal.Write{Entries: []wal.Entry{{Log: b.log, Body: record}, also}, Messages: 1, Sender: by}
 	ticket, err := b.store.Append(ctx, &w)
 	if err == nil {
 		b.mu.Lock()

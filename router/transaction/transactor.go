@@ -104,7 +104,7 @@ func (c *Transactor) Prepare(ctx context.Context, producer, id string, messages 
 	s.opening += added
 	s.worker.Start()
 	return s.take(n, func() (wal.Ticket, error) {
-		return s.bodies.put(ctx, t.body, record, s.storage.Control.Entry(control.Change{Key: s.openKey(n), Value: t.encode()}))
+		return s.bodies.put(ctx, t.body, record, s.storage.Control.Entry(control.Change{Key: s.openKey(n), Value: t.encode()}), c.sender)
 	}, func(stored bool) {
 		s.opening -= added
 		if !stored {

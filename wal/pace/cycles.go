@@ -36,13 +36,23 @@ type cycles struct {
 	// step counts from 1, and steps is how many the last cycle had.
 	step, steps          int32
 	confidence, unvaried int8
+	// tried says that this cycle was held past its deadline, to see whether the sender waits.
+	tried bool
+	// overtaken says that its clock started the next cycle before the ack, so that this one tells nothing.
+	overtaken bool
 }
 
 func (c *cycles) begin(now time.Duration) {
 	c.began, c.stepBegan, c.deadline, c.step, c.held = now, now, now, 1, 0
+	c.tried, c.overtaken = false, false
 }
 
 func (c *cycles) hasOwnClock() bool { return c.confidence >= someConfidence }
+
+// isOver reports whether the sender's clock is about to start the next cycle.
+func (c *cycles) isOver(now time.Duration) bool {
+	return c.hasOwnClock() && now-c.began > c.interval*7/8
+}
 
 func (c *cycles) afterAck(a ack, continues bool, now, sync time.Duration) {
 	c.held += a.heldSince(c.stepBegan)
@@ -50,9 +60,12 @@ func (c *cycles) afterAck(a ack, continues bool, now, sync time.Duration) {
 	if c.hasOwnClock() {
 		shortest = min(shortest, c.interval/10)
 	}
-	if continues || a.pause < shortest {
+	switch {
+	case c.overtaken && !continues:
+		c.begin(now)
+	case continues || a.pause < shortest && !c.isOver(now):
 		c.step = min(c.step+1, 1<<20)
-	} else {
+	default:
 		c.next(a.pause, now, sync)
 	}
 	c.stepBegan, c.deadline = now, now
@@ -88,8 +101,11 @@ func (c *cycles) next(pause, now, sync time.Duration) {
 	}
 	if c.unvaried >= maxUnvaried {
 		c.unvaried = 0
-		if held > interval/16 {
+		switch {
+		case c.confidence < fullConfidence && held > interval/16:
 			c.allowed = min(c.allowed, held/2)
+		case held > pause/5: // which would be too long, had it begun to sleep
+			c.allowed = min(c.allowed, held-interval/16)
 		}
 	}
 }
@@ -104,7 +120,7 @@ func (c *cycles) compare(interval, pause time.Duration) {
 		c.work = min(c.work, pause)
 	}
 	if c.hasOwnClock() && intervalChange > c.interval/32+3*c.intervalChange && intervalChange > pauseChange/8 {
-		if longer > 0 && pause <= c.pause+c.interval/32 && c.held > pause/4 {
+		if longer > 0 && pause <= c.pause+c.interval/32 && c.held > pause/4 && !c.tried {
 			c.work, c.workLeft = pause, workMemory // it was late, and not for a longer pause
 		}
 		c.confidence = 0

@@ -59,8 +59,9 @@ func (r *Round) AddQuickly(s *Sender, h Hint) bool {
 	if h == Patient {
 		return true
 	}
-	if r.final && s != nil && s.round == r {
+	if r.final && s != nil && s.round == r && !s.stream.armed {
 		s.stream.writes++
+		s.stream.untimed = true
 		return true
 	}
 	return false

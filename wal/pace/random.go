@@ -3,8 +3,10 @@ package pace
 import "time"
 
 const (
-	// A sender is believed from trustedScore on. The other two bound how long the past counts.
-	minScore, trustedScore, maxScore = -2, 3, 10
+	// A sender is believed from trustedScore on, until its score falls to 0. The other two bound how long the past counts.
+	minScore, trustedScore, maxScore = -2, 4, 12
+	// Each time that it falls so, the score starts again lower by setback, up to maxSetbacks times.
+	setback, maxSetbacks = 8, 16
 	// pauseMemory is how many pauses the running means are of.
 	pauseMemory = 32
 )
@@ -17,13 +19,14 @@ type random struct {
 	// These describe the pauses from an ack to its next write.
 	pause, deviation time.Duration
 	// score is the writes that came while an ack was due, less two thirds of those that were to be expected.
-	score  float32
-	pauses uint8
+	score            float32
+	pauses, setbacks uint8
+	trusted          bool
 }
 
 func (r *random) deadline() time.Duration {
 	// The deviation of a random pause is 74% of its mean.
-	if r.score < trustedScore || r.pauses < pauseMemory/2 || r.deviation < r.pause*9/20 {
+	if !r.trusted || r.pauses < pauseMemory/2 || r.deviation < r.pause*9/20 {
 		return 0
 	}
 	return r.last + 6*r.pause
@@ -31,7 +34,7 @@ func (r *random) deadline() time.Duration {
 
 func (r *random) beforeAck(now time.Duration) {
 	if now-r.last > max(r.pause/32, burstGap) {
-		r.score = min(r.score+1, 2*maxScore)
+		r.score++
 	}
 	r.last = now
 }
@@ -39,7 +42,8 @@ func (r *random) beforeAck(now time.Duration) {
 func (r *random) afterAck(a ack, continues bool, now time.Duration) {
 	if r.pause > 0 {
 		expected := float32(a.acked-r.waitingSince) / float32(r.pause)
-		r.score = min(max(r.score-min(expected*2/3, 2*maxScore), minScore), maxScore)
+		r.score = min(max(r.score-expected*2/3, minScore-setback*float32(r.setbacks)), maxScore)
+		r.judge()
 	}
 	r.waitingSince = now
 	if continues {
@@ -52,4 +56,17 @@ func (r *random) afterAck(a ack, continues bool, now time.Duration) {
 	}
 	approach(&r.pause, pause, int(r.pauses))
 	approach(&r.deviation, (pause - r.pause).Abs(), int(r.pauses))
+}
+
+func (r *random) judge() {
+	switch {
+	case r.trusted && r.score <= 0:
+		r.score = -setback * float32(r.setbacks)
+		r.trusted, r.setbacks = false, min(r.setbacks+1, maxSetbacks)
+	case r.score >= trustedScore:
+		r.trusted = true
+		if r.score >= maxScore {
+			r.setbacks = 0
+		}
+	}
 }

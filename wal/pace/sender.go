@@ -19,6 +19,8 @@ type Sender struct {
 	// round has its last write, which was at wrote.
 	round           *Round
 	wrote, deadline time.Duration
+	// answered is an earlier round, until its first write after that one's ack.
+	answered *Round
 	// acked says that it has written after an ack.
 	acked bool
 
@@ -38,6 +40,13 @@ type ack struct {
 func (a ack) heldSince(t time.Duration) time.Duration { return max(0, a.taken-max(t, a.free)) }
 
 func (s *Sender) write(r *Round, continues bool, now, sync time.Duration) {
+	if s.round != r && (s.answered == nil || s.round.committed) {
+		s.answered = s.round
+	}
+	if a := s.answered; a != nil && a.committed && !continues {
+		s.stream.noteReaction(now - a.acked - s.RoundTrip)
+		s.answered = nil
+	}
 	switch last := s.round; {
 	case last == nil:
 		s.cycles.begin(now)
@@ -45,11 +54,13 @@ func (s *Sender) write(r *Round, continues bool, now, sync time.Duration) {
 	case last.committed:
 		a := ack{last, max(0, now-last.acked-s.RoundTrip)}
 		s.acked = true
-		s.stream.afterAck(a, max(s.wrote, s.cycles.deadline, s.random.deadline()))
+		s.stream.afterAck(a, max(s.wrote, s.cycles.deadline, s.random.deadline()), s.cycles.hasOwnClock())
+		s.cycles.tried = s.cycles.tried || s.stream.held > 0
 		s.random.afterAck(a, continues, now)
 		s.cycles.afterAck(a, continues, now, sync)
 	case !continues:
 		s.random.beforeAck(now)
+		s.cycles.overtaken = s.cycles.overtaken || s.cycles.isOver(now)
 	}
 	if !continues {
 		s.stream.write(s.round != r, now, &s.cycles)

@@ -14,8 +14,8 @@ const (
 	maxDebt = 10 * time.Minute / creditShare
 	// limitRounds is for how many rounds a window that was found holds.
 	limitRounds = 128
-	// maxReactions is how many more writes may follow an ack closely than do not.
-	maxReactions = 6
+	// After checkReactions writes that followed an ack closely, acks come at once, to tell chance from habit.
+	checkReactions, maxReactions = 2, 7
 )
 
 // stream is the estimate for a sender that sends steadily without waiting: a round may wait for
@@ -27,7 +27,11 @@ type stream struct {
 	last time.Duration
 	// These describe the gaps between its writes. peak is the longest of late that no ack ended, or 0.
 	spacing, deviation, peak time.Duration
-	credit, patience         time.Duration
+	// meanGap is spacing with the gaps within bursts too.
+	meanGap time.Duration
+	// closely is how soon after an ack a write seldom comes by chance.
+	closely          time.Duration
+	credit, patience time.Duration
 	// held is the silence that its acks have waited through since last, and pause how soon it wrote after them.
 	held, pause time.Duration
 	// writes counts those in its present round, the first of which was at first.
@@ -37,37 +41,40 @@ type stream struct {
 	limit, limitLeft    int32
 	failures, reactions int8
 	// armed says that it has the credit to be waited for, and acked that an ack has come since last.
-	armed, acked, filledWindow bool
+	armed, acked, filledWindow, ownClock bool
+	// untimed says that it has written since last, at times that were not noted.
+	untimed bool
 }
 
 func (s *stream) deadline() time.Duration {
-	if !s.armed || s.limit > 0 && s.writes >= s.limit {
+	if !s.armed || s.reactions >= checkReactions || s.limit > 0 && s.writes >= s.limit {
 		return 0
 	}
 	return s.last + s.patience
 }
 
 // afterAck counts the silence from when the other estimates would have ended the round.
-func (s *stream) afterAck(a ack, from time.Duration) {
+func (s *stream) afterAck(a ack, from time.Duration, ownClock bool) {
 	if s.deadline() > from {
 		s.held += a.heldSince(from)
 	}
-	s.acked, s.pause = true, a.pause
+	s.acked, s.pause, s.ownClock = true, a.pause, ownClock
 }
 
 func (s *stream) write(newRound bool, now time.Duration, c *cycles) {
 	gap := now - s.last
 	s.credit += gap / creditShare
 	if s.acked {
-		gap -= s.settle(gap, c.hasOwnClock())
-	} else {
+		gap -= s.settle(gap)
+	} else if !s.untimed {
 		s.peak = max(s.peak, gap)
 	}
 	if newRound {
 		s.first, s.writes = now, 0
 	}
-	s.last, s.held, s.acked = now, 0, false
+	s.last, s.held, s.acked, s.untimed = now, 0, false, false
 	s.writes++
+	approach(&s.meanGap, min(gap, maxPatience), 8)
 	if gap >= burstGap {
 		gap = min(gap, 2*maxPatience)
 		if s.spacing == 0 {
@@ -82,28 +89,35 @@ func (s *stream) write(newRound bool, now time.Duration, c *cycles) {
 	}
 	s.credit = min(s.credit, 4*s.patience)
 	cost := s.patience - max(0, c.deadline-now)
-	s.armed = s.patience <= maxPatience && (s.credit >= cost || s.armed && s.peak > 0 && s.credit > 0)
+	// To try a slow clock could only make it late.
+	worthTrying := s.patience <= maxPatience && (s.peak > 0 || !c.hasOwnClock() || c.interval <= maxPatience)
+	s.armed = worthTrying && (s.credit >= cost || s.armed && s.credit > 0)
 }
 
 // settle charges for a gap that had an ack in it, and returns the time that the sender seems to have lost.
-func (s *stream) settle(gap time.Duration, ownClock bool) (lost time.Duration) {
-	lost = min(s.held, max(0, gap-s.peak-s.peak/8))
+func (s *stream) settle(gap time.Duration) (lost time.Duration) {
+	usual := s.peak
+	if s.ownClock {
+		usual = max(usual, s.spacing)
+	}
+	lost = min(s.held, max(0, gap-usual-usual/8))
 	s.credit -= lost
 	prompt := s.pause < gap/4
+	if !prompt && s.pause < 2*s.peak { // threads that share a connection stop one by one, long before its silence begins
+		s.credit -= 7 * lost
+	}
 	ranOut := s.held > 0 && gap >= s.patience
 	busy := s.last - s.first
 	switch {
 	case !s.armed:
 	case ranOut && prompt && s.writes > 2 && busy > s.patience/4:
 		s.limit, s.limitLeft = max(s.writes*3/4, s.limit/2), limitRounds
-	case ranOut && (prompt && busy < burstGap*time.Duration(s.writes) || ownClock && s.peak < s.spacing/2):
+	case ranOut && (prompt && busy < burstGap*time.Duration(s.writes) || s.peak < s.spacing/2):
 		s.filledWindow = s.writes > 2
-		if ownClock { // which was promised all of its rate
+		if s.ownClock || s.spacing > minPause && s.deviation < s.spacing/8 { // a clock is promised all of its rate
 			s.failures += 2
 		}
 		s.fail(s.patience)
-	case s.reacts(gap):
-		s.fail(maxReactions * (busy + s.held))
 	case lost == 0 && s.writes > 1:
 		s.filledWindow = false
 		if s.credit >= 4*s.patience {
@@ -114,7 +128,7 @@ func (s *stream) settle(gap time.Duration, ownClock bool) (lost time.Duration) {
 		s.limit, s.limitLeft = 0, 0
 	}
 	// What it has shown must be shown again, or a sender that has begun to wait would go on unnoticed.
-	if s.writes > 1 {
+	if s.writes > 1 || s.reactions > 0 {
 		s.peak -= s.peak / 32
 	} else if s.peak -= s.peak / 4; s.peak < burstGap {
 		s.peak = 0
@@ -122,14 +136,20 @@ func (s *stream) settle(gap time.Duration, ownClock bool) (lost time.Duration) {
 	return lost
 }
 
-// reacts finds a connection on which one thread waits for each ack while another goes on sending.
-func (s *stream) reacts(gap time.Duration) bool {
-	if s.pause < s.spacing/8 && (gap-s.spacing).Abs() > s.spacing/8 && s.writes > 1 {
-		s.reactions++
-	} else {
-		s.reactions = max(0, s.reactions-1)
+// noteReaction is told how soon a write followed an ack. It finds a connection
+// on which one thread waits for each ack while another goes on sending.
+func (s *stream) noteReaction(pause time.Duration) {
+	if s.reactions == 0 { // the acks that then come at once would shorten both
+		s.closely = min(s.peak/16, s.meanGap/4)
 	}
-	return s.reactions >= maxReactions
+	if !s.armed || max(pause, 0) >= s.closely {
+		s.reactions = max(0, s.reactions-3)
+		return
+	}
+	s.reactions++
+	if s.reactions >= maxReactions {
+		s.fail(maxPatience)
+	}
 }
 
 // fail puts off the next try, for twice as long each time.
