@@ -14,6 +14,8 @@ func TestLostSegments(t *testing.T) { shardtest.LostSegments(t, wal.NewEngine) }
 
 func TestDamage(t *testing.T) { shardtest.Damage(t, wal.NewEngine) }
 
+func TestBlocks(t *testing.T) { shardtest.Blocks(t, wal.NewEngine) }
+
 func TestPowerCuts(t *testing.T) { shardtest.PowerCuts(t, wal.NewEngine) }
 
 func TestMoveCuts(t *testing.T) { shardtest.MoveCuts(t, wal.NewEngine) }

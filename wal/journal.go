@@ -231,7 +231,11 @@ func (s *Store) Checkpoint() error {
 	}
 	failure := s.failure
 	s.mu.Unlock()
-	return cmp.Or(failure, s.Flush())
+	if err := cmp.Or(failure, s.Flush()); err != nil {
+		return err
+	}
+	s.awaitCommitter() // which empties the journal after the round
+	return nil
 }
 
 // lastCheckpoint empties the journal at a stop, unless the disk needs its room for the state. The committer has ended.

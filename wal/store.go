@@ -230,6 +230,11 @@ func (s *Store) PrepareToStop() {
 	if !errors.Is(s.Err(), ErrFailed) {
 		return
 	}
+	s.awaitCommitter()
+}
+
+// awaitCommitter returns once that is between rounds, and has tried a failed disk again.
+func (s *Store) awaitCommitter() {
 	tried := make(chan struct{})
 	select {
 	case s.retries <- tried:

@@ -18,6 +18,8 @@ func TestLostSegments(t *testing.T) { shardtest.LostSegments(t, file.New) }
 
 func TestDamage(t *testing.T) { shardtest.Damage(t, file.New) }
 
+func TestBlocks(t *testing.T) { shardtest.Blocks(t, file.New) }
+
 func TestPowerCuts(t *testing.T) { shardtest.PowerCuts(t, file.New) }
 
 func TestMoveCuts(t *testing.T) { shardtest.MoveCuts(t, file.New) }
