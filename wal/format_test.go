@@ -21,12 +21,12 @@ const format1Sample = `
 	781753d4 02 03000000 00000000 e803000000000000 e9b2942a 6f6e65
 	c9794da1 01 03000000 01000000 e803000000000000 a3b3d852 74776f`
 
-// format2Sample has a round of one block, with the record "reading " 20 times over at times 1000 and 1001.
+// format2Sample has a round of one block, with two records of which the second has a stamp.
 const format2Sample = `
 	534c5549434c4f47 02000000 0700000000000000 8967452301efcdab 0200000000000000 34850a5c
 	fddcd8c9 03 0c000000 00000000 e903000000000000 8cea95c7 0300000000000000 02000000
-	d9374790 04 39000000 00000000 e903000000000000 e9c9558f 0200 0000 47010000 2d000000
-	28b52ffd400047001501007401a001e80772656164696e6720a0010172656164696e672002042b158f19959524`
+	5af96715 04 4e000000 00000000 e903000000000000 a189fa66 0200 0000 53010000 42000000
+	28b52ffd0000910000a001a901e80701000200dee485888a8c8e1028b52ffd40004100e50000140172656164696e67200172656164696e672002042b158e1195152e`
 
 func fromHex(text string) []byte {
 	data, err := hex.DecodeString(strings.Join(strings.Fields(text), ""))
@@ -55,7 +55,7 @@ func TestSamplesOfEachFormatAreRead(t *testing.T) {
 	reading := strings.Repeat("reading ", 20)
 	for sample, want := range map[string][]Record{
 		format1Sample: {{Offset: 7, Time: 1000, Data: []byte("one")}, {Offset: 8, Time: 1000, Data: []byte("two")}},
-		format2Sample: {{Offset: 7, Time: 1000, Data: []byte(reading)}, {Offset: 8, Time: 1001, Data: []byte(reading)}},
+		format2Sample: {{Offset: 7, Time: 1000, Data: []byte(reading)}, {Offset: 8, Time: 1001, Data: []byte("\x01\x81\x82\x83\x84\x85\x86\x87\x08" + reading)}},
 	} {
 		s, err := openSample(t, fromHex(sample))
 		if err != nil {

@@ -17,7 +17,8 @@ import (
 
 const (
 	defaultJournalBytes = 512 << 10
-	// directBytes is the size from which records that are waited for go straight to their segments.
+	// directBytes is the size from which records that are waited for go straight to their
+	// segments, if they complete a block or do not compress.
 	directBytes = 8 << 10
 	// maxJournaledBytes caps one record of the journal.
 	maxJournaledBytes = 128 << 10
@@ -102,12 +103,16 @@ func (s *Store) chooseJournaled(r *round) {
 
 func (p *part) suitsJournal(hurried bool) bool {
 	shard, size := p.log.at().journaled, p.batch.size()
-	if shard == nil || p.batch.Count == 0 || len(p.batch.later) > 0 || hurried && size >= directBytes {
+	if shard == nil || p.batch.Count == 0 || len(p.batch.later) > 0 {
+		return false
+	}
+	run, _ := shard.oldest()
+	held := int64(len(run.frames)) + size
+	if hurried && size >= directBytes && (held >= defaultBlockBytes || shard.writer.skip.span > 0) {
 		return false
 	}
 	// What is held counts against the Quota uncompressed, so it must be a small part of that.
-	run, _ := shard.oldest()
-	return int64(len(run.frames))+size <= min(maxHeldBytes, p.batch.PieceBytes)
+	return held <= min(maxHeldBytes, p.batch.PieceBytes)
 }
 
 // hasRoom reports whether the journal takes so many more bytes of frames, for some of a round's Logs.

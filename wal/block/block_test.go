@@ -40,7 +40,10 @@ func same(a, b []record) bool {
 
 var someRecords = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) record {
 	text := rapid.SliceOfN(rapid.Byte(), 0, 40).Draw(t, "text")
-	return record{rapid.Int64().Draw(t, "time"), bytes.Repeat(text, rapid.IntRange(0, 50).Draw(t, "repeats"))}
+	if rapid.Bool().Draw(t, "stamped") {
+		text = binary.AppendUvarint(text, rapid.Uint64Min(1<<48).Draw(t, "stamp"))
+	}
+	return record{rapid.Int64().Draw(t, "time"), bytes.Repeat(text, rapid.IntRange(0, 40).Draw(t, "repeats"))}
 }), 1, 100)
 
 func TestRecordsComeBackFromTheirBlock(t *testing.T) {
@@ -58,6 +61,22 @@ func TestRecordsComeBackFromTheirBlock(t *testing.T) {
 			t.Fatalf("got %d records, and %v", len(decode(got)), err)
 		}
 	})
+}
+
+func TestATimeOfArrivalThatFollowsTheRecordsTimeCostsNextToNothing(t *testing.T) {
+	var stamped, bare []record
+	for i, time := uint64(0), int64(0); i < 500; i++ {
+		time += int64(binary.LittleEndian.Uint16(shardtest.Noise(i, 2)))
+		bare = append(bare, record{time, []byte("\x01a reading")})
+		stamped = append(stamped, record{time, append(binary.AppendVarint([]byte{1}, 1_800_000_000_000_000+time), "a reading"...)})
+	}
+	size := func(records []record) int {
+		packed := new(block.Packer).Append(nil, block.Header{Count: len(records)}, encode(records))
+		return len(bytes.TrimRight(packed, "\x00"))
+	}
+	if size(stamped) > size(bare)+len(bare)/4 {
+		t.Errorf("%d records take %d bytes, and %d without", len(bare), size(stamped), size(bare))
+	}
 }
 
 func TestABlockTakesSomeBytesForEachRecord(t *testing.T) {
@@ -139,5 +158,16 @@ func FuzzUnpack(f *testing.F) {
 		f.Add(seed)
 	}
 	var unpacker block.Unpacker
-	f.Fuzz(func(t *testing.T, packed []byte) { checkUnpack(t, &unpacker, packed) })
+	encoder, err := zstd.NewWriter(nil)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add([]byte{9, 1, 2, 0, 'x'})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		checkUnpack(t, &unpacker, data)
+		// As what a block unpacks to, it gets past zstd's own checks to the columns.
+		packed := encoder.EncodeAll(data, nil)
+		header := binary.LittleEndian.AppendUint32([]byte{1 + byte(len(data)/16), 0, 0, 0}, uint32(len(data)))
+		checkUnpack(t, &unpacker, append(binary.LittleEndian.AppendUint32(header, uint32(len(packed))), packed...))
+	})
 }
