@@ -7,6 +7,9 @@ import (
 
 // A journaledShard is a Shard whose newest records may be in the journal, and not yet in its
 // segments. It holds those in memory for its readers, and its next Write puts them in a segment.
+//
+// They are one piece with the last segment. Otherwise a reader that keeps up would have that
+// segment replaced after every Write, which wears the flash more than the records do.
 type journaledShard struct {
 	*segmentShard
 
@@ -152,10 +155,10 @@ func (s *journaledShard) Bounds() Bounds {
 		return b
 	}
 	p, visible := s.heldPiece()
-	b.First, b.Next, b.Bytes = max(b.First, s.hidden), p.Next, b.Bytes+p.Bytes
-	if b.Cut == 0 && visible {
+	if visible && (b.Cut == 0 || b.Cut == b.Next && !s.lastIsEmpty()) {
 		b.Cut = p.Next
 	}
+	b.First, b.Next, b.Bytes = max(b.First, s.hidden), p.Next, b.Bytes+p.Bytes
 	return b
 }
 
@@ -167,7 +170,7 @@ func (s *journaledShard) Pieces() []Piece {
 	if !visible {
 		return pieces
 	}
-	if last := len(pieces) - 1; last >= 0 && s.lastIsEmpty() { // its space goes with the records that it awaits
+	if last := len(pieces) - 1; last >= 0 {
 		pieces, p.Bytes = pieces[:last], p.Bytes+pieces[last].Bytes
 	}
 	return append(pieces, p)
@@ -200,6 +203,9 @@ func (s *journaledShard) Trim(before uint64) error {
 	s.hidden = max(s.hidden, before)
 	s.hide(before)
 	s.heldMu.Unlock()
+	if before < next && !s.volume.readOnly {
+		return s.removeHidden()
+	}
 	return s.segmentShard.Trim(before)
 }
 
