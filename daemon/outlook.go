@@ -25,7 +25,7 @@ const (
 
 // An Outlook estimates from the real load. What cannot be estimated is nil.
 type Outlook struct {
-	// These are the load on the forwarded Streams.
+	// These are the load on the forwarded Streams. Bytes are those that it takes on flash.
 	MessagesPerSecond float64 `json:"messages_per_second"`
 	BytesPerSecond    float64 `json:"bytes_per_second"`
 	// BufferSeconds is how long it would be until one of them, or the disk, is full of unsent records.
@@ -119,9 +119,9 @@ func (h *history) outlook(now reading, buffers []*buffer, freeBytes int64) (o Ou
 		if in := h.intakes[b.key()]; in != nil && b.forwarded && !b.RollsByDesign() {
 			load := in.load(now.at, b.Usage)
 			o.MessagesPerSecond += load.recordsPerSecond()
-			o.BytesPerSecond += load.bytesPerSecond()
 			toSend += load.recordsPerSecond() * float64(len(b.Links()))
 			rates[i] = load.bytesPerSecond() * b.Expansion
+			o.BytesPerSecond += rates[i]
 		}
 	}
 	o.BufferSeconds = whole(slices.Min(append(secondsToFill(buffers, rates, freeBytes), math.Inf(1))))

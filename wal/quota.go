@@ -156,15 +156,6 @@ func (q *Quota) Stored() int64 { return q.stored.Load() }
 func (q *Quota) Charge(bytes int64) {
 	q.stored.Add(bytes)
 	q.used.Add(bytes)
-	q.allocated.Add(max(bytes, 0))
-}
-
-// Intake counts the bytes that have been written since the Quota was made, and gives the
-// space that one of them takes, which an index or an engine's pages put above 1.
-func (q *Quota) Intake() (bytes int64, expansion float64) {
-	bytes = q.written.Load()
-	preallocated := int64(len(q.logs)) * growthStep(q.PieceBytes())
-	return bytes, max(1, float64(q.allocated.Load()-preallocated)/float64(max(bytes, preallocated)))
 }
 
 // PieceBytes is about how much one Trim frees.
@@ -220,6 +211,7 @@ func (l *Log) account() {
 	if q := l.quota.Load(); q != nil {
 		bytes := l.at().shard.Bounds().Bytes
 		q.Charge(bytes - l.bytes)
+		q.allocated.Add(max(bytes-l.bytes, 0))
 		l.bytes = bytes
 	}
 }
@@ -237,7 +229,10 @@ func (l *Log) leaveQuota() {
 func (l *Log) unreserve(bytes int64) {
 	if q := l.quota.Load(); q != nil {
 		q.used.Add(-bytes)
-		q.written.Add(bytes + frameHeaderBytes + roundFixedBytes)
+		if l.at().journaled == nil { // or else many rounds share a frame, which their packing counts
+			bytes += frameHeaderBytes + roundFixedBytes
+		}
+		q.written.Add(bytes)
 	}
 }
 

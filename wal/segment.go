@@ -78,6 +78,7 @@ type segmentShard struct {
 	bytes       int64
 	// endMoved says that next has changed, and that a Restart has yet to start a segment there.
 	endMoved bool
+	packing  packing
 }
 
 func (e *segmentEngine) Open(name string) (Shard, Tail, error) {

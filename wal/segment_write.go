@@ -108,6 +108,9 @@ func (s *segmentShard) Write(b *Batch) error {
 	}
 	packed := s.pack(b)
 	defer packed.release()
+	if b.Count > 0 {
+		s.notePacking(packing{int64(len(b.earlier) + len(b.frames)), packed.size()})
+	}
 	step, err := s.beginRound(b, packed.size())
 	if err != nil {
 		return err

@@ -110,7 +110,7 @@ func backlogBytes(log *wal.Log, page *wal.Page) int64 {
 	}
 	estimate := atMeanSize()
 	// More than the whole Log takes means either that it is compressed, or that the head is unusually large.
-	if estimate <= b.Bytes || !log.Traits().OnDisk() || log.Read(first+(b.Next-first)/2, page) != nil || len(page.Records) == 0 {
+	if estimate <= b.Bytes || !log.Traits().Compresses || log.Read(first+(b.Next-first)/2, page) != nil || len(page.Records) == 0 {
 		return min(estimate, b.Bytes)
 	}
 	return max(b.Bytes, min(estimate, atMeanSize()))

@@ -81,9 +81,10 @@ type Stream struct {
 	place           string // at which its losses are counted
 	storage         *storage.Storage
 	home            *namespace.Namespace
-	// These two are fixed by Start.
-	logs  []*wal.Log
-	quota *wal.Quota
+	// These three are fixed by Start. earlierRecords counts all that were stored before it.
+	logs           []*wal.Log
+	quota          *wal.Quota
+	earlierRecords uint64
 	// history is what open read, until Start.
 	history history
 
@@ -150,6 +151,9 @@ func (s *Stream) Start(predecessor *Stream) {
 	s.quota = s.storage.Store.NewQuota(wal.QuotaOptions{
 		Name: "Stream " + o.Name, MaxBytes: o.MaxBytes, Reclaim: s.reclaim, Essential: o.Essential,
 	}, s.logs...)
+	for _, end := range s.ends() {
+		s.earlierRecords += end
+	}
 	s.allowWhatItHolds(o)
 	s.sizePieces()
 	s.countVanished()

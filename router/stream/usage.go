@@ -7,7 +7,7 @@ type Usage struct {
 	// Backlog counts the records that do not give way to new ones. Unsent is their space, with that of the records that are set aside.
 	Backlog uint64
 	Unsent  int64
-	// Records counts all that it has ever stored. Written counts bytes since it was opened, each of which takes Expansion of space.
+	// Records counts all that it has ever stored. Written counts uncompressed bytes since it was opened, each of which takes Expansion of space.
 	Records   uint64
 	Written   int64
 	Expansion float64
@@ -25,8 +25,12 @@ func (s *Stream) Usage() (u Usage) {
 			u.Unsent += bytesFrom(l, from)
 		}
 	}
-	if x := s.Index(); x != nil && u.Backlog > 0 {
-		u.Unsent += int64(float64(x.Status().Bytes) * float64(u.Backlog) / float64(records))
+	if x := s.Index(); x != nil && records > 0 {
+		each := float64(x.Status().Bytes) / float64(records)
+		u.Unsent += int64(each * float64(u.Backlog))
+		if u.Written > 0 {
+			u.Expansion += each * float64(u.Records-s.earlierRecords) / float64(u.Written)
+		}
 	}
 	for _, c := range s.current().cursors {
 		if l := c.asideLog(); asideSpan(s.storage, l).Len() > 0 {
