@@ -26,12 +26,8 @@ const (
 	QueueMigratePath  = "/api/v1/queues/migrate"
 )
 
-const (
-	// maxMigrationToMemory keeps a max_size that was meant for flash from filling the RAM.
-	maxMigrationToMemory = 64 << 20
-	// migrationSpareBytes is the disk that must be left once a Shard is there twice.
-	migrationSpareBytes = 8 << 20
-)
+// maxMigrationToMemory keeps a max_size that was meant for flash from filling the RAM.
+const maxMigrationToMemory = 64 << 20
 
 // A Migrate asks that a Stream or Queue change engine.
 type Migrate struct {
@@ -172,14 +168,8 @@ func (d *Daemon) migrate(ctx context.Context, kind string, in Migrate) (Migratio
 }
 
 func (d *Daemon) mayMigrate(ctx context.Context, o namespace.Description, in Migrate) error {
-	var largest int64
-	for _, l := range o.Logs {
-		if l.Engine() != in.To && in.Policy == "copy" {
-			largest = max(largest, l.Bounds().Bytes)
-		}
-	}
 	store := d.storage.Store
-	switch free, to := store.Volume().Free(), store.Traits(in.To); {
+	switch to := store.Traits(in.To); {
 	case !slices.Contains(store.Engines(), in.To):
 		return fmt.Errorf("there is no engine %q; use one of %s", in.To, strings.Join(store.Engines(), ", "))
 	case o.Owner.Kind == "stream" && o.Name == config.LedgerStream && to.Remote:
@@ -187,12 +177,16 @@ func (d *Daemon) mayMigrate(ctx context.Context, o namespace.Description, in Mig
 	case o.Owner.Kind == "stream" && in.To != o.Engine && isRoutesOwn(d.reloader.live.Load(), o.Name):
 		return fmt.Errorf("routes keep %s on the %s engine, and it has no engine to set; for another, fill a Stream of your own with to_stream, or a Queue with dead_letter", o.Name, o.Engine)
 	case to.Remote:
-		return store.Check(ctx, in.To)
+		if err := store.Check(ctx, in.To); err != nil {
+			return err
+		}
 	case !to.Durable && o.MaxBytes > maxMigrationToMemory:
 		return fmt.Errorf("its max_size of %s would be taken from RAM; lower that to 64MiB or less first", humanize.IBytes(uint64(o.MaxBytes)))
-	case to.Durable && largest > 0 && largest+migrationSpareBytes > free:
-		return fmt.Errorf("the copy needs %s and the disk has %s free; make room, or lower max_size first",
-			humanize.IBytes(uint64(largest+migrationSpareBytes)), humanize.IBytes(uint64(free)))
+	}
+	if in.Policy == "copy" {
+		if err := d.checkRoomToCopy(ctx, o, in.To); err != nil {
+			return err
+		}
 	}
 	return config.CheckShardSize(in.To, o.MaxBytes, len(o.Logs))
 }

@@ -168,6 +168,11 @@ func (m *move) copyTo(end uint64, waitForRoom bool) (copied int, err error) {
 		if err != nil {
 			return copied, err
 		}
+		if waitForRoom {
+			if err := m.awaitCap(); err != nil {
+				return copied, err
+			}
+		}
 		copied += len(p.buf) + len(p.Records)*frameHeaderBytes
 		m.progress(m.next, nil)
 	}

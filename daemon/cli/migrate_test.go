@@ -101,3 +101,26 @@ func TestEngineOfAnEmptyDestinationCanJustBeEdited(t *testing.T) {
 		t.Error("the old engine keeps a Shard")
 	}
 }
+
+func TestCopyThatWouldOutgrowMaxSizeIsRefused(t *testing.T) {
+	t.Parallel()
+	p := newPlant(t, "[streams.s]\nfilters = ['a']\nmax_size = '4MiB'\n[queues.q]\nfilters = ['a']\nmax_size = '4MiB'\nwhen_full = 'drop_oldest'\n", nil)
+	const records = 30
+	for range records {
+		typing(t, strings.Repeat("x", 200<<10), "pub", "-c", p.config, "a", "-").expect(t, 0)
+	}
+	for _, engine := range []string{"bolt", "memory"} {
+		for _, what := range [][]string{{"stream", "migrate", "s"}, {"queue", "migrate", "q"}} {
+			p.sluice(append(what, "--to", engine, "--policy", "copy")...).expect(t, 1, "does not compress", "about 5.9 MiB", "max_size of 4.0 MiB")
+		}
+	}
+
+	p.edit("'4MiB'\nwhen_full", "'8MiB'\nwhen_full")
+	p.sluice("reload").expect(t, 0)
+	p.sluice("stream", "migrate", "s", "--to", "file", "--policy", "copy").expect(t, 0)
+	p.sluice("queue", "migrate", "q", "--to", "bolt", "--policy", "copy").expect(t, 0)
+	p.sluice("pub", "a", "last").expect(t, 0)
+	if q := p.status().Queues[0]; q.Engine != "bolt" || q.Messages != records+1 || q.Dropped != 0 {
+		t.Errorf("%+v", q)
+	}
+}
