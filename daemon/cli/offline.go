@@ -42,6 +42,13 @@ type shardResult struct {
 	Damaged []damage `json:"damaged"`
 	// EndUnknown says that the last of Damaged is all that a lost segment could hold.
 	EndUnknown bool `json:"end_unknown,omitempty"`
+	// Repairable are bad pages that cost no record.
+	Repairable []badPage `json:"repairable,omitempty"`
+}
+
+type badPage struct {
+	File     string `json:"file"`
+	Position int64  `json:"position"`
 }
 
 type damage struct {
@@ -63,10 +70,16 @@ func (c verifyCommand) Run(ctx context.Context, p Process) error {
 			shards[l].EndUnknown = slices.ContainsFunc(st.Store.Repairs(), func(r wal.Repair) bool { return r.Log == l.Name() && r.AtMost })
 			v.Shards = append(v.Shards, shards[l])
 		}
-		return scan(ctx, p, st.Store.Logs(), func(l *wal.Log, page *wal.Page) error {
+		err := scan(ctx, p, st.Store.Logs(), func(l *wal.Log, page *wal.Page) error {
 			shards[l].check(page)
 			return nil
 		})
+		for _, l := range st.Store.Logs() {
+			if err == nil {
+				err = shards[l].checkParity(ctx, st, l)
+			}
+		}
+		return err
 	})
 	if err != nil {
 		return err
@@ -93,6 +106,19 @@ func (s *shardResult) check(page *wal.Page) {
 	}
 }
 
+// checkParity also finds the bad pages that hold no record, but would leave the next one beyond repair.
+func (s *shardResult) checkParity(ctx context.Context, st *storage.Storage, l *wal.Log) error {
+	if err := cmp.Or(l.CheckParity(ctx, nil), ctx.Err()); err != nil {
+		return fmt.Errorf("%s: %w", l.Name(), err)
+	}
+	for _, r := range st.PageRepairs() {
+		if r.Log == l.Name() {
+			s.Repairable = append(s.Repairable, badPage{r.Segment, r.Position})
+		}
+	}
+	return nil
+}
+
 func (s *shardResult) addDamage(span wal.Span) {
 	if span.Len() > 0 {
 		s.Damaged = append(s.Damaged, damage{span.Epoch.String(), span.First, span.Next})
@@ -106,7 +132,10 @@ func printVerified(p Process, v verifyResult) {
 			p.printf("  damaged: %s of epoch %s\n", offsets(d.First, d.Next), d.Epoch)
 		}
 		if s.EndUnknown {
-			p.printf("  its last segment is lost, and may have held fewer records than that\n")
+			p.printf("  its last segment is lost, or the end of the journal, which may have held fewer records than that\n")
+		}
+		for _, page := range s.Repairable {
+			p.printf("  bad page at byte %d of %s: parity rebuilds it, so no record is lost, and the daemon will repair it\n", page.Position, plain(page.File))
 		}
 	}
 	for _, name := range v.Vanished {

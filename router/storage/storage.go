@@ -65,9 +65,10 @@ type Storage struct {
 	Losses  loss.Account
 
 	// unopened are the ends in the state whose Shards this run has yet to see.
-	unopened   map[string]uint64
-	migrations migrations
-	stopSearch func()
+	unopened    map[string]uint64
+	migrations  migrations
+	stopSearch  func()
+	pageRepairs pageRepairs
 	// damage is what the search found. It may be read once searched is closed.
 	damage         []Damage
 	searched       chan struct{}
@@ -90,6 +91,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	}
 	o.Store.Unclean = s.State.Get(runningKey) != nil
 	o.Store.OnFailed = func(refused, lost uint64) { s.countFailed(v, refused, lost) }
+	o.Store.OnPageRepair = func(r wal.PageRepair) { s.reportPageRepair(r, v.ReadOnly()) }
 	if s.Store, err = wal.Open(v, o.Store); err != nil {
 		return nil, errors.Join(err, s.State.Close())
 	}
@@ -120,7 +122,10 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	s.State.Put(runningKey, []byte{1})
 	_ = s.State.Save() // a disk that cannot be written must not stop the start
 	s.searched = make(chan struct{})
-	s.stopSearch = worker.Go(s.searchForDamage)
+	s.stopSearch = worker.Go(func(ctx context.Context) {
+		s.searchForDamage(ctx)
+		s.scrub(ctx)
+	})
 	return s, nil
 }
 
@@ -140,7 +145,7 @@ func (s *Storage) report(used bool) {
 				"event", "repair", "shard", r.Log, "next", r.Next, "records", r.Dropped)
 		}
 		if r.AtMost {
-			s.Logger.Error("the last segment of a Shard is lost; how many records it held is not known, so all that it could hold count as damaged",
+			s.Logger.Error("the last segment of a Shard is lost, or the end of the journal; how many of its records were there is not known, so all that could have been count as damaged",
 				"event", "repair", "shard", r.Log, "first", r.Next-r.Missing, "next", r.Next, "at_most", r.Missing)
 		} else if r.Missing > 0 {
 			s.Logger.Error("stored records are missing from the end of a Shard",
