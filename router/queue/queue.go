@@ -116,8 +116,8 @@ type Queue struct {
 
 	mover      sync.Mutex // one move at a time; taken first
 	reclaiming sync.Mutex // held to remove records; taken after the Quota's lock and before mu
-	// oldest is the last piece that was measured, and is guarded by reclaiming.
-	oldest measuredPiece
+	// measured starts at the oldest record, and is guarded by reclaiming.
+	measured measuredSpan
 
 	mu sync.Mutex // guards the rest
 	progress

@@ -79,57 +79,44 @@ func (q *Queue) compact(urgent bool) bool {
 		s.cursor = s.Cut
 	}
 	if len(s.pinned) > 0 {
-		pays := func() bool { return s.copyingPays(piece, urgent) && roomFor(s.pinnedBytes) }
-		if urgent && !pays() && s.Cut < s.Next { // only a shortage is worth reading the piece for
-			ratio := q.oldestRatio(s.Bounds)
-			s.pinnedBytes, s.openBytes = int64(ratio*float64(s.pinnedBytes)), int64(ratio*float64(s.openBytes))
+		passed := float64(s.cursor-s.First) / float64(s.Next-s.First)
+		wasted := int64(passed*float64(s.Bytes)) - s.openBytes
+		worthIt := s.sparse || wasted > s.openBytes+2*piece || urgent && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
+		if urgent && !worthIt && q.log.Traits().Compresses {
+			// Open entries may compress to far less than their size, and so hide what is wasted on flash.
+			worthIt = q.passedMoreThan(&s, s.openBytes+min(s.openBytes, s.Bytes)/8+piece)
 		}
-		if !pays() || q.copyForward(s.pinned) != nil {
+		if !worthIt || !roomFor(s.pinnedBytes) || q.copyForward(s.pinned) != nil {
 			return false
 		}
 	}
 	return q.trim(s.Cut)
 }
 
-// copyingPays reports whether enough is finished to copy the pinned entries for.
-func (s *pieceUsage) copyingPays(piece int64, urgent bool) bool {
-	passed := float64(s.cursor-s.First) / float64(s.Next-s.First)
-	wasted := int64(passed*float64(s.Bytes)) - s.openBytes
-	return s.sparse || wasted > s.openBytes+2*piece || urgent && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
+// A measuredSpan has the uncompressed size of some records.
+type measuredSpan struct {
+	wal.Span
+	bytes int64
 }
 
-// A measuredPiece has the ratio of a piece's space to the size of its records.
-type measuredPiece struct {
-	next  uint64
-	ratio float64
-}
-
-// oldestRatio is what compression leaves of a byte in the oldest piece, or 1 if that
-// cannot be told. It reads each piece once. The caller holds reclaiming.
-func (q *Queue) oldestRatio(b wal.Bounds) float64 {
-	if !q.log.Traits().OnDisk() {
-		return 1
+// passedMoreThan reports whether the records before the cursor exceed a size. It goes on from
+// its last reading, since each refused publish asks again. The caller holds reclaiming.
+func (q *Queue) passedMoreThan(s *pieceUsage, bytes int64) bool {
+	m := &q.measured
+	if m.First != s.First {
+		*m = measuredSpan{Span: wal.Span{First: s.First, Next: s.First}}
 	}
-	if q.oldest.next == b.Cut {
-		return q.oldest.ratio
-	}
-	var size, space int64
-	err := q.log.Scan(q.ctx, b.First, b.Cut, func(page *wal.Page) error {
+	// After a failed read it goes by what it has.
+	_ = q.log.Scan(q.ctx, m.Next, s.cursor, func(page *wal.Page) error {
 		for _, stored := range page.Records {
-			size += parse(stored).size()
+			m.Next, m.bytes = stored.Offset+1, m.bytes+parse(stored).size()
+		}
+		if m.bytes > bytes {
+			return errEnough
 		}
 		return nil
 	})
-	if err != nil {
-		return 1
-	}
-	for _, p := range q.log.Pieces() {
-		if p.Next <= b.Cut {
-			space += p.Bytes
-		}
-	}
-	q.oldest = measuredPiece{b.Cut, min(1, float64(space)/float64(size))}
-	return q.oldest.ratio
+	return m.bytes > bytes
 }
 
 // trim removes the records before an offset, unless one is still needed.

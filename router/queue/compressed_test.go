@@ -1,0 +1,82 @@
+package queue_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/feed"
+	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/wal/shardtest"
+)
+
+// compressible gives Messages of 16 KiB, each with a key of its own, that take little flash.
+func compressible(from, count int) (messages []*router.Message) {
+	for i := from; i < from+count; i++ {
+		messages = append(messages, &router.Message{Topic: fmt.Sprint("jobs/", i), Payload: fmt.Appendf(nil, "%-16384d", i)})
+	}
+	return messages
+}
+
+// overfill stores three times the Queue's cap of 4 MiB, and counts the Messages.
+func (r *rig) overfill() (count int) {
+	r.t.Helper()
+	for ; count < 768; count += 16 {
+		if err := r.Try(compressible(count, 16)...); err != nil {
+			r.t.Fatal(err)
+		}
+	}
+	return count
+}
+
+func TestLastValuesThatFitOnlyCompressedLeaveRoomForChanges(t *testing.T) {
+	t.Parallel()
+	r := start(t, queue.Options{LastValue: true, MaxBytes: 4 << 20})
+	keys := r.overfill()
+	for from := 0; from < 2000; from += 50 {
+		r.put(bulky("a", from, 50)...)
+	}
+	r.Until("each key has one value", func() bool { return r.jobs.Stats().Messages == uint64(keys+1) })
+	if s := r.jobs.Stats(); s.Bytes > 4<<20 || len(r.peek(r.jobs)) != keys+1 {
+		t.Errorf("%+v", s)
+	}
+}
+
+func TestStuckMessagesThatFitOnlyCompressedDoNotFillTheQueue(t *testing.T) {
+	t.Parallel()
+	r := start(t, queue.Options{MaxBytes: 4 << 20, MaxInFlight: 1000})
+	stuck, c := r.overfill(), r.consume("jobs", 1000)
+	for range stuck {
+		c.Take()
+	}
+	r.churn(c)
+	r = r.restart()
+	if s := r.jobs.Stats(); s.Bytes > 4<<20 || len(r.peek(r.jobs)) != stuck {
+		t.Errorf("%+v", s)
+	}
+}
+
+func TestAQueueThatKeepsDrainingKeepsItsSegment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, queue.Options{})
+		c, segments := r.consume("jobs", 1), map[string]bool{}
+		r.put("first")
+		for i := range 20 {
+			if err := r.Storage().Store.Checkpoint(); err != nil { // as other Shards' traffic would bring about
+				t.Fatal(err)
+			}
+			c.Answer(c.Take(), feed.Ack)
+			r.put(fmt.Sprint(i))
+			time.Sleep(3 * time.Second)
+			for _, path := range shardtest.Files(filepath.Join(r.Dir, "wal/default/queues/jobs")) {
+				segments[path] = true
+			}
+		}
+		if len(segments) != 1 {
+			t.Errorf("it went through %d segments", len(segments))
+		}
+	})
+}
