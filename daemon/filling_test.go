@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
@@ -120,7 +121,7 @@ func TestAFullStreamOrQueueIsAProblemUntilItHasRoom(t *testing.T) {
 		for _, topic := range []string{"in/x", "jobs"} {
 			var err error
 			for err == nil {
-				err = c.gateway.Try(&router.Message{Topic: topic, Payload: make([]byte, 60<<10)})
+				err = c.gateway.Try(&router.Message{Topic: topic, Payload: []byte(accesstest.Noise(1, 60<<10))})
 			}
 			c.want("refused", errors.Is(err, wal.ErrFull), true)
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -332,7 +331,7 @@ func TestLEDsAndTheStatusLineFollowTheGateway(t *testing.T) {
 		}
 		fill := func(kib int) {
 			for range kib / 64 {
-				c.gateway.Send("in/x", string(slices.Repeat([]byte{'x'}, 64<<10)))
+				c.gateway.Send("in/x", accesstest.Noise(1, 64<<10))
 			}
 		}
 		expect("", "running; backlog 0; ")

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 )
@@ -123,7 +124,7 @@ func TestTheGatewaysOwnStreamsDoNotSetHowLongItLasts(t *testing.T) {
 			c.gateway.CloseStream(cabinetStream.Name)
 			only[*outlook](c.d).sample()
 			for range 60 {
-				m := &router.Message{Topic: filter, Payload: make([]byte, 60<<10), QoS: router.AtLeastOnce}
+				m := &router.Message{Topic: filter, Payload: []byte(accesstest.Noise(1, 60<<10)), QoS: router.AtLeastOnce}
 				ticket, err := c.d.system(namespace.Default).Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}})
 				c.want("stored", errors.Join(err, ticket.Wait()), nil)
 			}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/daemon"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/test/rig/certs"
 	"github.com/sluice-mq/sluice/test/rig/load"
 )
@@ -238,7 +239,7 @@ func TestARefusedConfigRemovesNoRecords(t *testing.T) {
 	must(t, err)
 	defer taken.Close()
 	for range 4 { // enough to fill segments, which is how records expire
-		typing(t, strings.Repeat("\x00", 600<<10), "pub", "-c", p.config, "factory/a", "-").expect(t, 0)
+		typing(t, accesstest.Noise(1, 600<<10), "pub", "-c", p.config, "factory/a", "-").expect(t, 0)
 	}
 	for _, fault := range []string{other + "engine = 'file'", other + fmt.Sprintf("[admin]\nlisten = ['tcp://%s']", taken.Addr())} {
 		p.replace("sluice.toml", testConfig+"max_age = '1ms'\n"+fault)

@@ -40,7 +40,7 @@ func TestFactsSurviveCompactionAndPowerCuts(t *testing.T) {
 			c := Change{Key: fmt.Sprint(rng.IntN(20))}
 			delete(model, c.Key)
 			if rng.IntN(3) > 0 {
-				c.Value = bytes.Repeat([]byte{byte(i)}, 6000)
+				c.Value = shardtest.Noise(uint64(i), 6000)
 				model[c.Key] = c.Value
 			}
 			r.Must(m.Commit(t.Context(), c))
@@ -90,6 +90,7 @@ func TestOnlyFactsInMemoryCountInTheBudget(t *testing.T) {
 func TestDamageLosesOnlyItsFactAndIsCounted(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
 	r.Put(r.Shard("control"), 0, encodeChanges([]Change{{"unlucky", []byte("1")}}), encodeChanges([]Change{{"b", []byte("2")}}))
+	r.Must(r.Checkpoint())
 	shardtest.Spoil(t, r.Dir, []byte("unlucky"), shardtest.Flip)
 	m := open(r)
 	expect(t, m, map[string][]byte{"b": []byte("2")})

@@ -102,7 +102,10 @@ func (l *ledger) work(r *rig, rng *rand.Rand, steps int) {
 		first := len(l.keys)
 		for range 1 + rng.IntN(20) {
 			key := rng.IntN(1 + rng.IntN(60))
-			batch = append(batch, &router.Message{Topic: fmt.Sprint("jobs/", key), Payload: fmt.Appendf(nil, "%-*d", 10+rng.IntN(4000), len(l.keys))})
+			// Some of it compresses, and enough does not for pieces to fill.
+			size := 10 + rng.IntN(4000)
+			payload := accesstest.Padded(fmt.Sprintf("%-*d", max(10, size/4), len(l.keys)), size)
+			batch = append(batch, &router.Message{Topic: fmt.Sprint("jobs/", key), Payload: []byte(payload)})
 			l.with(func() { l.keys = append(l.keys, key) })
 		}
 		if r.Try(batch...) == nil {
@@ -244,7 +247,7 @@ func TestWhatIsDroppedAsTheDiskFailsDoesNotComeBack(t *testing.T) {
 }
 
 func TestADeleteOnAFailingDiskCountsWhatIsGoneAndCanBeRepeated(t *testing.T) {
-	for _, failing := range []string{"/queues", "/control", ""} {
+	for _, failing := range []string{"/queues", "/journal", ""} { // the control Shard's change goes to the journal
 		g := accesstest.Start(t, accesstest.Options{})
 		g.AllowCreated(1)
 		if _, err := queue.Create(t.Context(), g.Queues(), "q", queue.Terms{}, "t"); err != nil {

@@ -74,10 +74,10 @@ func (r *rig) holds(q *queue.Queue, want ...string) {
 	}
 }
 
-// bulky gives numbered payloads of 4 KiB.
+// bulky gives numbered payloads that take 4 KiB on flash.
 func bulky(key string, from, count int) (payloads []string) {
 	for i := range count {
-		payloads = append(payloads, fmt.Sprintf("%s%-4095d", key, from+i))
+		payloads = append(payloads, accesstest.Padded(fmt.Sprintf("%s%-9d", key, from+i), 4096))
 	}
 	return payloads
 }

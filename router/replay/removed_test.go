@@ -2,7 +2,6 @@ package replay_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,7 +25,7 @@ func TestRecordsThatRollPastAGroupThatIsAwayAreLost(t *testing.T) {
 	r.commit("slow", 1)
 	r.commit("ahead", 3)
 	for range 100 {
-		r.Send("t", strings.Repeat("x", 64<<10))
+		r.Send("t", accesstest.Noise(1, 64<<10))
 	}
 	r.Stop()
 	r.AwaitLosses(fmt.Sprint("stream s, for groups lost no_room ", r.s.Shards()[0].Bounds().First-1))
@@ -54,7 +53,7 @@ func TestAGroupThatStaysAwayCountsForOneLapUntilItComesBack(t *testing.T) {
 	r := start(t, "", 1)
 	lap := func() {
 		for range 140 {
-			r.Send("t", strings.Repeat("x", 64<<10))
+			r.Send("t", accesstest.Noise(1, 64<<10))
 		}
 	}
 	r.put("a")

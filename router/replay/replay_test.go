@@ -171,7 +171,7 @@ func TestReaderPassesDamageAndWhatWasRemoved(t *testing.T) {
 	r = start(t, r.Dir, 1)
 	r.read("", feed.Start{Origin: feed.Earliest}).Expect("first", "last")
 	for range 100 {
-		r.Send("bulk", strings.Repeat("x", 64<<10))
+		r.Send("bulk", accesstest.Noise(1, 64<<10))
 	}
 	r.put("end")
 	r.read("end", group).Expect("end")

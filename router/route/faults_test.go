@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -24,7 +25,7 @@ func (r *rig) fill() (makeRoom func()) {
 	o := stream.Options{Name: "full", Filters: []string{"fill"}, MaxBytes: 4 << 20, Readers: []stream.Reader{{Name: "slow"}}}
 	s := r.AddStream(o)
 	for size := 64 << 10; size > 0; size /= 16 {
-		for r.Try(&router.Message{Topic: "fill", Payload: make([]byte, size)}) == nil {
+		for seed := 0; r.Try(&router.Message{Topic: "fill", Payload: []byte(accesstest.Noise(seed, size))}) == nil; seed++ {
 		}
 	}
 	return func() {
@@ -63,15 +64,10 @@ func TestAWorkerWaitsForAFullTarget(t *testing.T) {
 
 func TestAFailedSyncLosesAndRepeatsNothing(t *testing.T) {
 	bubble(t, stages(pairing(DeadLetter)), func(r *rig) {
-		r.Disk.OnSync(func(path string) error {
-			if strings.Contains(path, "streams/out") {
-				return errors.New("EIO")
-			}
-			return nil
-		})
 		r.route.Stop()
 		r.send("in/a", "1")
 		r.send("in/b", "1")
+		r.Disk.FailSyncs("/journal") // which takes the result, with the route's state
 		r.route.Start()
 		time.Sleep(3 * time.Second)
 		if r.route.Stats().Err == nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -111,7 +112,7 @@ func TestAnswersThatFitOnlyApartAreStoredOnceThroughPowerCuts(t *testing.T) {
 			// Its reader keeps it full after a few answers, so the cut comes between two writes.
 			target := r.AddStream(stream.Options{Name: "small", MaxBytes: 512 << 10, Readers: []stream.Reader{{Name: "slow", Local: true}}})
 			r.respond(func(request string) *router.Message {
-				return &router.Message{Payload: fmt.Appendf(nil, "%-*s", answerBytes, request)}
+				return &router.Message{Payload: []byte(accesstest.Padded(request, answerBytes))}
 			})
 			l := target.Shards()[0]
 			next := l.Bounds().Next

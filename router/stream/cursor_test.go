@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,7 +21,9 @@ func behind(t *testing.T, engine string) (*accesstest.Gateway, stream.Options) {
 	c := g.AddStream(o).Cursor("up")
 	send(g, 0, 4)
 	drain(t, c)
-	send(g, 4, 10)
+	for i := 4; i < 10; i++ {
+		g.Send("t", accesstest.Padded(fmt.Sprintf("<%d>", i), 2000)) // uncompressed, so that damage can hit just one
+	}
 	g.Stop()
 	return g, o
 }

@@ -27,7 +27,7 @@ func TestIndexStaysWithinTheQuotaAndAgesWithItsRecords(t *testing.T) {
 		for sent := 0; sent < count; time.Sleep(time.Second) {
 			batch := make([]*router.Message, 500)
 			for i := range batch {
-				batch[i] = &router.Message{Topic: "t", Key: fmt.Append(nil, sent), Tags: []string{"a", "b", "c"}, Payload: []byte(padding[:250])}
+				batch[i] = &router.Message{Topic: "t", Key: fmt.Append(nil, sent), Tags: []string{"a", "b", "c"}, Payload: []byte(accesstest.Noise(sent, 250))}
 				sent++
 			}
 			if err := g.Try(batch...); err != nil {

@@ -106,7 +106,7 @@ func TestABacklogTakesTheFreeDiskAndGivesItBackOnceSent(t *testing.T) {
 	s := d.add(uncapped("a", "up"))
 	capacity := sizes(s).Capacity
 	d.fillUp("a")
-	d.wantSize(s, 24, 26) // less what stays free, what is reserved, and the Store's own reserve
+	d.wantSize(s, 23, 25) // less what stays free, what is reserved, and the Store's own reserve and journal
 	if unsent := s.Usage().Unsent; first(s) != 0 || unsent < capacity-mib || unsent > capacity+mib || !s.Shards()[0].Full() {
 		t.Errorf("it starts at %d, and has %d bytes unsent of a capacity of %d", first(s), unsent, capacity)
 	}
@@ -143,7 +143,7 @@ func TestCapsThatExceedTheDiskLeaveABacklogHalfOfIt(t *testing.T) {
 	o.MaxBytes = 1 << 30
 	s := d.add(o)
 	d.fillUp("a")
-	d.wantSize(s, 9, 10)
+	d.wantSize(s, 8, 9) // of the 18 MiB beside the Store's own reserve and journal
 }
 
 func TestDropOldestKeepsItsBacklogThroughARestartAndAFullerDisk(t *testing.T) {
@@ -181,8 +181,8 @@ func TestARoutesBacklogMayPassTheDefaultSize(t *testing.T) {
 func TestARestartRemovesNothingFromAStreamThatRolls(t *testing.T) {
 	d := onDiskOf(t, 100*mib)
 	s := d.add(uncapped("a"))
-	for s.Bytes() <= wal.Usable(quota, 1) {
-		d.Send("a", padding[:20<<10])
+	for seed := 0; s.Bytes() <= wal.Usable(quota, 1); seed++ {
+		d.Send("a", accesstest.Noise(seed, 20<<10))
 	}
 	before := first(s)
 	if s = d.restart(uncapped("a"), 0); first(s) != before {

@@ -21,8 +21,8 @@ const (
 	year  = 365 * 24 * time.Hour
 )
 
-// Zeros, which a reader with no hint steps over quickly.
-var padding = strings.Repeat("\x00", 64<<10)
+// padding takes its own size on flash. It is longer than a block, so that a repeat does too.
+var padding = accesstest.Noise(1, 64<<10)
 
 // options defines a Stream of everything, with the given readers.
 func options(readers ...string) stream.Options {

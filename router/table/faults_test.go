@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
@@ -72,19 +73,40 @@ func TestDamageCostsOneRowAndIsReported(t *testing.T) {
 	for _, keepIndex := range []bool{true, false} {
 		r := start(t, "")
 		rows := r.fill()
+		r.put(value("t/plain", accesstest.Padded("<plain>", 16<<10)))
+		r.put(value("t/77", rows["t/77"])) // so that the damage is not at the end
 		r.Stop()
-		shardtest.Spoil(t, filepath.Join(r.Dir, "wal/default/retained"), []byte("<77>"), shardtest.Flip)
+		shardtest.Spoil(t, filepath.Join(r.Dir, "wal/default/retained"), []byte("<plain>"), shardtest.Flip)
 		if !keepIndex {
 			if err := os.RemoveAll(filepath.Join(r.Dir, "index")); err != nil {
 				t.Fatal(err)
 			}
 		}
 		r = r.restart()
-		delete(rows, "t/77")
 		got := r.retainedRows("#")
-		if s := r.retained.Stats(); !maps.Equal(got, rows) || s.Damaged != 1 || s.Rows != 4999 || !strings.Contains(r.Log(), "event=gap") {
+		if s := r.retained.Stats(); !maps.Equal(got, rows) || s.Damaged != 1 || s.Rows != 5000 || !strings.Contains(r.Log(), "event=gap") {
 			t.Errorf("%d rows, %+v\n%s", len(got), s, r.Log())
 		}
+	}
+}
+
+func TestDamageToCompressedRowsCostsTheirBlockAndIsCounted(t *testing.T) {
+	t.Parallel()
+	r := start(t, "")
+	rows := r.fill()
+	r.Stop()
+	const zstdMagic = "\x28\xb5\x2f\xfd"
+	shardtest.Spoil(t, filepath.Join(r.Dir, "wal/default/retained"), []byte(zstdMagic), shardtest.Flip)
+	r = r.restart()
+	got := r.retainedRows("#")
+	for name, payload := range got {
+		if rows[name] != payload {
+			t.Fatalf("%s is %q", name, payload)
+		}
+	}
+	// No record takes under 25 bytes of a block's 4 KiB.
+	if lost, s := len(rows)-len(got), r.retained.Stats(); lost == 0 || lost > 4096/25 || s.Damaged != uint64(lost) || !strings.Contains(r.Log(), "event=gap") {
+		t.Errorf("%d rows are lost; %+v\n%s", lost, s, r.Log())
 	}
 }
 
@@ -133,7 +155,8 @@ func TestPowerCutsKeepEachRowsLastValue(t *testing.T) {
 			for step := range 60 {
 				var batch []*router.Message
 				for i := range 1 + rng.IntN(30) {
-					payload := fmt.Sprintf("%-*d", rng.IntN(4000), (int(life)*100+step)*100+i)
+					size := rng.IntN(4000) // some of which compresses
+					payload := accesstest.Padded(fmt.Sprintf("%-*d", size/4, (int(life)*100+step)*100+i), size)
 					batch = append(batch, value(fmt.Sprint("t/", rng.IntN(1+rng.IntN(200))), []string{payload, payload, payload, ""}[rng.IntN(4)]))
 				}
 				mu.Lock()

@@ -88,8 +88,8 @@ func (r *rig) bothHold(want map[string]string) {
 func (r *rig) churn() (last string) {
 	for i := range 100 {
 		var batch []*router.Message
-		for range 25 {
-			last = fmt.Sprintf("%-4096d", i)
+		for j := range 25 {
+			last = accesstest.Padded(fmt.Sprint(i, j), 4096)
 			batch = append(batch, value("t/hot", last))
 		}
 		r.put(batch...)
@@ -193,7 +193,7 @@ func TestCompactionKeepsRowsAndASlowReaderCatchesUp(t *testing.T) {
 func TestFullTableRefusesNewRowsButNotChangesOrDeletions(t *testing.T) {
 	t.Parallel()
 	r := start(t, "")
-	big := strings.Repeat("x", 16<<10)
+	big := accesstest.Noise(1, 16<<10)
 	var err error
 	rows := 0
 	for ; err == nil; rows++ {

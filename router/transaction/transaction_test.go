@@ -127,7 +127,7 @@ func TestAPowerCutInACommitLeavesItOpenOrWhollyPublished(t *testing.T) {
 	r.Disk.OnSync(func(string) error {
 		mu.Lock()
 		defer mu.Unlock()
-		for range 4 {
+		for range 16 {
 			cuts = append(cuts, r.Cut(uint64(len(cuts))))
 		}
 		return nil
@@ -256,7 +256,7 @@ func TestAStopOfTheGatewayDoesNotUseUpTheTimeout(t *testing.T) {
 func TestOneSlowTransactionDoesNotFillTheShard(t *testing.T) {
 	r := start(t, "", transaction.Options{})
 	r.must(r.prepare("slow", "kept"))
-	large := strings.Repeat("x", 200<<10)
+	large := accesstest.Noise(1, 200<<10)
 	for range 25 {
 		r.must(errors.Join(r.prepare("quick", large), r.rollback("quick")))
 	}
