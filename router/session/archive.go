@@ -23,6 +23,9 @@ func (k *Store) rewriteLimit() int64 { return k.options.MaxBytes / 4 }
 // rewriteAt is the size at which the archive has no room for another piece.
 func (k *Store) rewriteAt() int64 { return k.archiveLimit() - k.recentLimit()/8 }
 
+// copyStep is how much is copied between two looks at the copy's size.
+func (k *Store) copyStep() int64 { return k.rewriteLimit() / 8 }
+
 // diskMargin is what archiving leaves free. It writes as an essential Log, because
 // a publisher that waits for room may be the one doing it.
 const diskMargin = 4 << 20
@@ -214,8 +217,8 @@ func (k *Store) rewriteOnce(ctx context.Context, assumeCompression bool) error {
 	}
 	e.lose = (*Session).evict
 	maxBytes := int64(math.MaxInt64)
-	if assumeCompression && e.allowForCompression(b.Bytes) > 1 {
-		maxBytes = k.rewriteLimit() + k.recentLimit()/8 // the recent Shard is archived long before it is full
+	if assumeCompression && e.allowFor(e.compression(b.Bytes)) {
+		maxBytes = k.rewriteLimit() - k.copyStep()
 	}
 	next, err := k.newGeneration()
 	if err != nil {
@@ -245,7 +248,7 @@ func (k *Store) copyWanted(ctx context.Context, from *wal.Log, first, end uint64
 		}
 		// The size on flash is known only after a sync.
 		unsynced += l.bytes()
-		if unsynced > k.recentLimit()/8 {
+		if unsynced > k.copyStep() {
 			unsynced = 0
 			if err := copier.Sync(); err != nil {
 				return err

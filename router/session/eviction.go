@@ -30,11 +30,17 @@ func (e *eviction) measure(l *entry) bool {
 	return len(e.label) > 0
 }
 
-// allowForCompression raises the limit by as much as the measured entries have shrunk, to so many bytes on flash.
-func (e *eviction) allowForCompression(onFlash int64) (factor float64) {
-	factor = max(1, float64(e.measured)/float64(max(onFlash, 1)))
-	e.limit = int64(float64(e.limit) * factor)
-	return factor
+// compression is how many times the measured entries have shrunk, given the bytes that they take on flash.
+func (e *eviction) compression(onFlash int64) float64 {
+	return max(1, float64(e.measured)/float64(max(onFlash, 1)))
+}
+
+// allowFor raises the limit for a compression, and reports whether it did. It
+// leaves a margin, since the entries that stay may compress less than the whole.
+func (e *eviction) allowFor(compression float64) bool {
+	raised := int64(float64(e.limit) * compression * 3 / 4)
+	e.limit = max(e.limit, raised)
+	return e.limit == raised
 }
 
 // apply gives the label of those who still get an entry. It lasts until the next call.

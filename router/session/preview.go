@@ -47,7 +47,9 @@ func (k *Store) previewEviction() (lost uint64, err error) {
 		}
 		return nil
 	})
-	toArchive = int64(float64(toArchive) / e.allowForCompression(k.Bytes()))
+	compression := e.compression(k.Bytes())
+	e.allowFor(compression)
+	toArchive = int64(float64(toArchive) / compression)
 	if err != nil || e.wanted <= e.limit || k.archiveBytes()+toArchive < k.rewriteAt() {
 		return 0, err
 	}
