@@ -17,6 +17,8 @@ const (
 
 const (
 	day = 24 * time.Hour
+	// timestampsEvery is how long ext4 leaves a change of a file's times, which any write makes, before it commits its journal.
+	timestampsEvery = 5 * time.Second
 	// maxCredit is how much unused budget may be spent in a burst.
 	maxCredit = time.Second
 	// maxDelay is how long acks stay slow after a load that did not fit has ended.
@@ -43,6 +45,8 @@ type wear struct {
 	mu     sync.Mutex
 	paidAt time.Duration // the uptime at which the budget covers all writes
 	total  int64
+	// timestampsPaid is the uptime up to which writes share a commit of their timestamps that has been counted.
+	timestampsPaid time.Duration
 	// adjusted takes the place of perDay, unless it is 0.
 	adjusted int64
 }
@@ -52,11 +56,15 @@ func (v *Volume) Charge(bytes int64) {
 	w := &v.wear
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	now := time.Since(w.started)
+	if now >= w.timestampsPaid {
+		bytes, w.timestampsPaid = bytes+JournalBytes, now+timestampsEvery
+	}
 	w.total += bytes
 	if w.perDay == 0 {
 		return
 	}
-	now, longest := time.Since(w.started), maxDelay
+	longest := maxDelay
 	if w.givesWay {
 		longest = maxDefaultDelay
 	}
