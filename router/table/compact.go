@@ -7,6 +7,8 @@ import (
 	"math"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/table/index"
 	"github.com/sluice-mq/sluice/wal"
@@ -16,6 +18,11 @@ const (
 	// sealEvery spaces out the index's syncs, and sweepEvery its scans.
 	sealEvery  = 30 * time.Second
 	sweepEvery = 10 * time.Second
+	// A Shard of smallBytes is compacted often, and soon read again after a power cut. A seal
+	// would cost about as much flash as its rows, so after smallSealBurst it gets one each smallSealEvery.
+	smallBytes     = 1 << 20
+	smallSealBurst = 4
+	smallSealEvery = time.Hour
 	// maintainEvery is the pace of all that no commit sets off, such as tries on a failing disk.
 	maintainEvery = time.Second
 	// delayedAfter is how long a step may keep readers waiting before they are told so.
@@ -28,6 +35,7 @@ const (
 type upkeep struct {
 	sealed, swept time.Time
 	sealErr       error
+	smallSeals    *rate.Limiter
 	failed        failedRebuild
 	// overdue fires when a step has taken delayedAfter.
 	overdue *time.Timer
@@ -83,7 +91,8 @@ func (t *Table) sealIfDue() {
 	defer t.compacting.Unlock()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.whole && (u.sealErr != nil || t.index.Unsealed() || t.sealed < t.log.Bounds().First) {
+	b := t.log.Bounds()
+	if t.whole && (u.sealErr != nil || t.index.Unsealed() || t.sealed < b.First && (b.Bytes > smallBytes || u.smallSeals.Allow())) {
 		u.sealed, u.sealErr = time.Now(), t.seal() // without it the next start rebuilds
 		t.announceIndex()
 	}

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -125,6 +127,7 @@ func (t *Table) Start(*Table) {
 	t.index = index.New(st.Store.Volume(), t.log.Name())
 	t.worker = worker.New(worker.Options{Every: maintainEvery, Retry: maintainEvery}, t.maintain)
 	t.upkeep = upkeep{sealed: time.Now(), fault: "the index of " + t.log.Name() + " cannot be kept up to date"}
+	t.upkeep.smallSeals = rate.NewLimiter(rate.Every(smallSealEvery), smallSealBurst)
 	t.upkeep.overdue = time.AfterFunc(delayedAfter, t.noteOverdue)
 	t.unindexed.Store(t.log.Bounds().Bytes)
 	reclaim := func(wal.Shortage) bool { return t.compact(context.Background(), true) }
