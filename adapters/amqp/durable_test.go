@@ -9,29 +9,35 @@ import (
 	client "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 func TestConfirmsWaitForTheSyncAndKeepTheirOrder(t *testing.T) {
-	r := start(t)
-	p := r.connect()
-	p.declare("q")
-	syncing, proceed := worker.NewSignal(), make(chan struct{})
-	release := sync.OnceFunc(func() { close(proceed) })
-	defer release()
-	r.Disk.OnSync(func(path string) error {
-		if strings.Contains(path, "queues") {
-			syncing.Send()
-			<-proceed
-		}
-		return nil
-	})
-	stored, unroutable := p.post("", "q", client.Publishing{}), p.post("", "nobody", client.Publishing{})
-	receive(t, syncing)
-	must(t, p.Qos(0, 0, false)) // a round trip, which any confirm would have come before
-	want(t, "confirmed early", stored.Acked() || unroutable.Acked(), false)
-	release()
-	want(t, "confirmed", stored.Wait() && unroutable.Wait(), true)
+	// A small message is synced in the journal, and a large one in its Queue.
+	for folder, body := range map[string][]byte{"/journal/": nil, "/queues/": shardtest.Noise(0, 256<<10)} {
+		t.Run(strings.Trim(folder, "/"), func(t *testing.T) {
+			r := start(t)
+			p := r.connect()
+			p.declare("q")
+			syncing, proceed := worker.NewSignal(), make(chan struct{})
+			release := sync.OnceFunc(func() { close(proceed) })
+			defer release()
+			r.Disk.OnSync(func(path string) error {
+				if strings.Contains(path, folder) {
+					syncing.Send()
+					<-proceed
+				}
+				return nil
+			})
+			stored, unroutable := p.post("", "q", client.Publishing{Body: body}), p.post("", "nobody", client.Publishing{})
+			receive(t, syncing)
+			must(t, p.Qos(0, 0, false)) // a round trip, which any confirm would have come before
+			want(t, "confirmed early", stored.Acked() || unroutable.Acked(), false)
+			release()
+			want(t, "confirmed", stored.Wait() && unroutable.Wait(), true)
+		})
+	}
 }
 
 func TestWhatIsNotStoredIsNacked(t *testing.T) {

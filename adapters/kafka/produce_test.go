@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 var codecs = map[string]kgo.CompressionCodec{
@@ -101,25 +102,31 @@ func TestResponseWaitsForTheSync(t *testing.T) {
 	r := start(t)
 	p := r.dial()
 	p.wantOffset("t", numbered(-1, -1, 0, 1), 0)
-	for _, acks := range []int16{1, -1} {
-		syncing, resume := make(chan struct{}, 16), make(chan struct{})
-		r.Disk.OnSync(func(path string) error {
-			if strings.Contains(path, "streams") {
-				syncing <- struct{}{}
-				<-resume
-			}
-			return nil
-		})
-		request := produceRequest("t", 0, seal(numbered(-1, -1, 0, 1)))
-		request.Acks = acks
-		p.send(request)
-		<-syncing
-		must(t, p.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
-		_, err := p.in.Peek(1)
-		close(resume)
-		wantError(t, "reading before the sync", err, os.ErrDeadlineExceeded)
-		must(t, p.SetReadDeadline(time.Now().Add(testTimeout)))
-		wantCode(t, "after the sync", receive[*kmsg.ProduceResponse](p, request).Topics[0].Partitions[0].ErrorCode, nil)
+	record, large := kmsg.Record{Value: shardtest.Noise(0, 256<<10)}, numbered(-1, -1, 0, 1)
+	record.Length = int32(len(record.AppendTo(nil)) - 1)
+	large.Records = record.AppendTo(nil)
+	// A small batch is synced in the journal, and a large one in its Stream.
+	for folder, batch := range map[string]kmsg.RecordBatch{"/journal/": numbered(-1, -1, 0, 1), "/streams/": large} {
+		for _, acks := range []int16{1, -1} {
+			syncing, resume := make(chan struct{}, 16), make(chan struct{})
+			r.Disk.OnSync(func(path string) error {
+				if strings.Contains(path, folder) {
+					syncing <- struct{}{}
+					<-resume
+				}
+				return nil
+			})
+			request := produceRequest("t", 0, seal(batch))
+			request.Acks = acks
+			p.send(request)
+			eventually(t, "a sync in "+folder, func() bool { return len(syncing) > 0 })
+			must(t, p.SetReadDeadline(time.Now().Add(50*time.Millisecond)))
+			_, err := p.in.Peek(1)
+			close(resume)
+			wantError(t, "reading before the sync", err, os.ErrDeadlineExceeded)
+			must(t, p.SetReadDeadline(time.Now().Add(testTimeout)))
+			wantCode(t, "after the sync", receive[*kmsg.ProduceResponse](p, request).Topics[0].Partitions[0].ErrorCode, nil)
+		}
 	}
 }
 
