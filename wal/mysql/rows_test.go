@@ -5,8 +5,6 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-
-	"github.com/sluice-mq/sluice/wal"
 )
 
 // Tables are made only if they are missing, and people query them. So another
@@ -28,8 +26,8 @@ func TestTableLayoutOfFormat1(t *testing.T) {
 	for _, statement := range tables {
 		got = append(got, strings.Join(strings.Fields(statement), " "))
 	}
-	if diff := cmp.Diff(want, got); diff != "" || wal.Format != 1 {
-		t.Errorf("the tables of format %d (-want +got):\n%s", wal.Format, diff)
+	if diff := cmp.Diff(want, got); diff != "" || rowsFormat != 1 {
+		t.Errorf("the tables of format %d (-want +got):\n%s", rowsFormat, diff)
 	}
 }
 
