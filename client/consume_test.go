@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice-mq/sluice/client"
 	"github.com/sluice-mq/sluice/test/rig/wait"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func pull(t *testing.T, c *client.Client, source string) *client.PullConsumer {
@@ -216,7 +217,7 @@ func TestAcksMakeRoomForASenderOfTheSameClient(t *testing.T) {
 		return nil
 	}}, nil)
 	must(t, err)
-	m := client.Message{Topic: "jobs/a", Payload: make([]byte, 128<<10)}
+	m := client.Message{Topic: "jobs/a", Payload: shardtest.Noise(0, 128<<10)}
 	var sent []*client.Pending
 	for range total {
 		sent = append(sent, c.SendAsync(ctx, m))

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/sluice-mq/sluice/client"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 const (
@@ -17,7 +18,7 @@ func overflowStream(t *testing.T, c *client.Client) {
 	ctx := longContext(t)
 	var sent []*client.Pending
 	for n := range overflow {
-		m := client.Message{Topic: "factory/a", Payload: make([]byte, 16<<10)}
+		m := client.Message{Topic: "factory/a", Payload: shardtest.Noise(uint64(n), 16<<10)}
 		if n%3 == 0 {
 			m.Topic = "factory/b"
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice-mq/sluice/client"
 	"github.com/sluice-mq/sluice/test/rig/certs"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func TestTLSToAPlainListenerIsExplained(t *testing.T) {
@@ -96,7 +97,7 @@ func TestARefusedBatchNamesWhatWasInItsWay(t *testing.T) {
 	commit := func(topic string) error {
 		b := c.Batch()
 		must(t, b.Add(client.Message{Topic: "factory/a"}))
-		must(t, b.Add(client.Message{Topic: topic, Payload: make([]byte, 512<<10)}))
+		must(t, b.Add(client.Message{Topic: topic, Payload: shardtest.Noise(0, 512<<10)}))
 		return b.Commit(ctx)
 	}
 	wantError(t, commit("secret/a"), client.ErrDenied, "secret/a")

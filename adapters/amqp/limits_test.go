@@ -7,6 +7,7 @@ import (
 	client "github.com/rabbitmq/amqp091-go"
 
 	"github.com/sluice-mq/sluice/router/queue"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func TestOnlyAQueueThatNeedsNoRightGivesWayWhenFull(t *testing.T) {
@@ -15,8 +16,8 @@ func TestOnlyAQueueThatNeedsNoRightGivesWayWhenFull(t *testing.T) {
 	p := r.connect()
 	for name, confirmsAll := range map[string]bool{p.declare("named"): false, p.declare(""): true} {
 		confirmed := 0
-		for range 16 {
-			if p.post("", name, client.Publishing{Body: make([]byte, 100<<10)}).Wait() {
+		for i := range uint64(16) {
+			if p.post("", name, client.Publishing{Body: shardtest.Noise(i, 100<<10)}).Wait() {
 				confirmed++
 			}
 		}

@@ -72,7 +72,7 @@ func TestFullStreamHoldsBackTheWayInAndNotTheWayOut(t *testing.T) {
 	g := openGateway(t, accesstest.Start(t, accesstest.Options{FullWait: time.Millisecond}), stream.Options{MaxBytes: 4 << 20})
 	var open atomic.Bool
 	var remote *fakeRemote
-	large := strings.Repeat("x", 200_000)
+	large := accesstest.Noise(0, 200_000)
 	remote = &fakeRemote{
 		resumed: true,
 		onPublish: func(*packets.Publish) int {

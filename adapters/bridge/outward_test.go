@@ -215,7 +215,7 @@ func TestRecordsDroppedOfflineAreDeclared(t *testing.T) {
 	line.Cut()
 	g.start(line.Addr(), outward())
 	for i := range 100 {
-		g.Send("t", fmt.Sprintf("%03d%64000s", i, ""))
+		g.Send("t", fmt.Sprintf("%03d", i)+accesstest.Noise(i, 64_000))
 	}
 	line.Restore()
 	s, taken := g.drained(), remote.taken.all()

@@ -99,8 +99,8 @@ func TestAClientsStreamGivesWayOnAFullDisk(t *testing.T) {
 	r.dial().wantOffset("hog", numbered(-1, -1, 0, 1), 0)
 	r.Disk.SetSize(shardtest.Usage(r.Dir) + 20<<20)
 	for _, name := range []string{"hog", "hog", "hog", "factory/1"} {
-		for range 40 {
-			must(t, r.Try(&router.Message{Topic: name, Payload: make([]byte, 256<<10)}))
+		for i := range uint64(40) {
+			must(t, r.Try(&router.Message{Topic: name, Payload: shardtest.Noise(i, 256<<10)}))
 		}
 	}
 	equal(t, "the config's records", r.count("plant"), 40)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -122,7 +123,7 @@ func TestQoS2IDIsFreeAgainAfterAFailedSync(t *testing.T) {
 func TestFullStreamRefusesWithAQuotaCode(t *testing.T) {
 	r := start(t)
 	r.AddStream(stream.Options{Name: "small", Filters: []string{"small"}, MaxBytes: 4 << 20, Readers: []stream.Reader{{Name: "absent"}}})
-	p, payload := r.connect(v5, "p"), strings.Repeat("x", 512<<10)
+	p, payload := r.connect(v5, "p"), accesstest.Noise(0, 512<<10)
 	code := byte(0)
 	for i := 0; code == 0 && i < 20; i++ {
 		p.post("small", payload, 1)

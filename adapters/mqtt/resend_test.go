@@ -2,14 +2,15 @@ package mqtt
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func startLine(t *testing.T, tweaks ...func(*Options)) *rig {
@@ -133,10 +134,12 @@ func TestARefusedBatchKeepsNothingElseFromSubscribers(t *testing.T) {
 func TestThereIsNoRoomForABatchUntilAllOfItFits(t *testing.T) {
 	r := startLine(t)
 	var sequence router.Sequence
+	var seed uint64
 	for refused := false; !refused; {
 		batch := router.Publish{AllOrNothing: true, Sequence: &sequence}
 		for range 800 {
-			batch.Messages = append(batch.Messages, &router.Message{Topic: "line/0", Payload: make([]byte, 1000), QoS: router.AtLeastOnce})
+			seed++
+			batch.Messages = append(batch.Messages, &router.Message{Topic: "line/0", Payload: shardtest.Noise(seed, 1000), QoS: router.AtLeastOnce})
 		}
 		ticket, err := r.Trusted().Publish(t.Context(), &batch)
 		refused = err != nil || ticket.Wait() != nil
@@ -151,9 +154,9 @@ func TestAFullTableKeepsTheOrderOfATopicAndHoldsUpNoOther(t *testing.T) {
 	r.AddTable(table.Options{Name: "state", Filters: []string{"line/a", "fill/#"}, MaxBytes: 1 << 20})
 	device := r.connect(v311, "device")
 	device.publish("line/a", "0", 1)
-	for i := 0; r.Try(&router.Message{Topic: fmt.Sprint("fill/", i), Payload: make([]byte, 4000)}) == nil; i++ {
+	for i := uint64(0); r.Try(&router.Message{Topic: fmt.Sprint("fill/", i), Payload: shardtest.Noise(i, 4000)}) == nil; i++ {
 	}
-	device.post("line/a", strings.Repeat("1", 200<<10), 1)
+	device.post("line/a", accesstest.Noise(0, 200<<10), 1)
 	device.post("line/a", "would fit", 1)
 	device.publish("line/b", "other", 1)
 	want(t, "stored", r.line(), "0 other")

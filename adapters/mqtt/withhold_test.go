@@ -8,9 +8,11 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func again(pk *packets.Packet) { pk.FixedHeader.Dup = true }
@@ -21,9 +23,10 @@ func lineOptions(maxBytes int64) stream.Options {
 
 // fill publishes on a Topic until not even an empty Message is taken. It leaves no count.
 func (r *rig) fill(name string) {
+	var seed uint64
 	for size := 256 << 10; size > 0; size /= 8 {
-		for refused := false; !refused; {
-			m := &router.Message{Topic: name, Payload: make([]byte, size-1), QoS: router.AtLeastOnce}
+		for refused := false; !refused; seed++ {
+			m := &router.Message{Topic: name, Payload: shardtest.Noise(seed, size-1), QoS: router.AtLeastOnce}
 			ticket, err := r.System().Publish(r.t.Context(), &router.Publish{Messages: []*router.Message{m}, AllOrNothing: true})
 			refused = err != nil || ticket.Wait() != nil
 		}
@@ -150,7 +153,7 @@ func TestWillsAndRetainedValuesNeedNoRoom(t *testing.T) {
 func TestLaterMessagesStayBehindOneThatWasRefused(t *testing.T) {
 	r := start(t)
 	r.AddStream(lineOptions(4 << 20))
-	large := strings.Repeat("x", 900<<10)
+	large := accesstest.Noise(0, 900<<10)
 	for r.Try(&router.Message{Topic: "line/0", Payload: []byte(large)}) == nil {
 	}
 	device := r.connect(v311, "device")

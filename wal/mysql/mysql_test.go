@@ -30,9 +30,9 @@ func TestFullBufferRefusesOnlyItsOwnShard(t *testing.T) {
 	rows := r.Small("a")
 	local, err := r.Log("wal", "b")
 	r.Must(err)
-	for err == nil {
+	for seed := uint64(0); err == nil; seed++ {
 		var ticket wal.Ticket
-		ticket, err = r.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: local}, {Log: rows, Body: make([]byte, 4000)}}})
+		ticket, err = r.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: local}, {Log: rows, Body: shardtest.Noise(seed, 4000)}}})
 		r.Must(ticket.Wait())
 		if rows.Bounds().Bytes > 300<<10 {
 			t.Fatal("the buffer has no cap")

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -141,7 +142,7 @@ func TestFullDestinationHoldsTheOffsetBack(t *testing.T) {
 	r.stream.MaxBytes, r.stream.Readers = 256<<10, []stream.Reader{{Name: "slow"}}
 	var want []string
 	for i := range 60 {
-		want = append(want, fmt.Sprintf("%8000d", i))
+		want = append(want, accesstest.Padded(strconv.Itoa(i), 8000))
 	}
 	r.say(want...)
 	r.start()
