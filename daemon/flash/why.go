@@ -92,9 +92,13 @@ func Explain(m *Meter, f Facts) Explanation {
 	byCommits := commits*wal.BlockBytes >= commitShare*bytes
 	// Even paced rounds may come twice a second.
 	spaced := commits <= 2.5*float64(day/time.Second)
+	// A short max_ack_delay alone would bring about that many commits, whatever the senders.
+	capped := !f.Off && f.MaxAckDelay > 0 && f.MaxAckDelay < time.Second && commits <= 1.5*float64(day/f.MaxAckDelay)
 	switch {
 	case lastRun:
 		e.Cause, e.Why = Earlier, "most of that was written before the last start, and drops out of the estimate within a day"
+	case byCommits && !spaced && capped:
+		e.Cause, e.Why = Settings, fmt.Sprintf("storage.max_ack_delay is %v, so few messages share a commit; remove that key", f.MaxAckDelay)
 	case len(f.Forced.Senders) > 0 && (forced && !f.Life.Short(bytes) || byCommits && (forced || !spaced)):
 		all := clientsOf(f.Forced)
 		e.Cause, e.Why, e.Clients = Clients, describeClients(all), all[:min(len(all), maxClients)]
@@ -104,8 +108,6 @@ func Explain(m *Meter, f Facts) Explanation {
 		e.Cause, e.Why = Settings, `storage.write_budget is "off", so messages do not wait to share a commit; remove that key`
 	case !spaced && f.SetBudget > f.Life.Budget:
 		e.Cause, e.Why = Settings, fmt.Sprintf("storage.write_budget allows more than the %s a day that the card can take; lower it, or remove that key", size(f.Life.Budget))
-	case !spaced && f.MaxAckDelay < time.Second:
-		e.Cause, e.Why = Settings, fmt.Sprintf("storage.max_ack_delay is %v, so few messages share a commit; remove that key", f.MaxAckDelay)
 	default:
 		e.Cause, e.Why = SmallDisk, fmt.Sprintf("%s of flash is too little even for commits that are paced; use a larger card or partition", size(f.Life.Size))
 	}
