@@ -102,7 +102,7 @@ func Explain(m *Meter, f Facts) Explanation {
 	case len(f.Forced.Senders) > 0 && (forced && !f.Life.Short(bytes) || byCommits && (forced || !spaced)):
 		all := clientsOf(f.Forced)
 		e.Cause, e.Why, e.Clients = Clients, describeClients(all), all[:min(len(all), maxClients)]
-	case !byCommits:
+	case !byCommits || spaced && commitBytes(commits) < bytes/2:
 		e.Cause, e.Why = Volume, "the cause is the volume of data, not the number of commits; store less, or use a larger card"
 	case !spaced && f.Off:
 		e.Cause, e.Why = Settings, `storage.write_budget is "off", so messages do not wait to share a commit; remove that key`
@@ -117,6 +117,11 @@ func Explain(m *Meter, f Facts) Explanation {
 	}
 	e.Why = strings.Join(lines, "\n")
 	return e
+}
+
+// commitBytes is what so many commits a day cost with no data: their pages, and ext4's own commits, of which there is one in 5 s at most.
+func commitBytes(commits float64) float64 {
+	return commits*wal.BlockBytes + min(commits, float64(day/(5*time.Second)))*wal.JournalBytes
 }
 
 // heaviest gives the bytes and commits a day at present if those are too many, and otherwise those of this run.

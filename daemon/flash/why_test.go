@@ -46,6 +46,7 @@ func TestEachCauseIsToldApart(t *testing.T) {
 		{ended, Facts{Forced: forcedBy(1, 30000)}, Clients, "plc-0"},
 		{load(500, 100_000), Facts{Forced: forcedBy(1, 30000)}, Volume, "volume of data"},
 		{load(2, 100_000), Facts{Off: true}, Volume, "volume of data"},
+		{load(2, 8000), Facts{Forced: forcedBy(50, 1)}, Volume, "volume of data"},
 		{load(500, 100), Facts{Off: true}, Settings, `write_budget is "off"`},
 		{load(50, 100), Facts{SetBudget: 20e9}, Settings, "write_budget allows more than the 1.5 GiB"},
 		{load(50, 100), Facts{MaxAckDelay: 20 * time.Millisecond, Forced: forcedBy(50, 3)}, Settings, "max_ack_delay is 20ms"},
