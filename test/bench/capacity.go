@@ -1,9 +1,14 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -81,7 +86,10 @@ func measureCapacity(ctx context.Context, b *bench) error {
 	for _, engine := range []string{"wal", "file"} {
 		for _, kind := range payloadKinds {
 			fast := &fill{payloadKind: kind, engine: engine, maxSize: max(smallStream, scaled(b, int64(largeStream))), shape: pipelined}
-			fills = append(fills, fast, &fill{payloadKind: kind, engine: engine, maxSize: smallStream, shape: lone})
+			fills = append(fills, fast)
+			if b.scale >= 1 { // its Stream cannot be scaled down
+				fills = append(fills, &fill{payloadKind: kind, engine: engine, maxSize: smallStream, shape: lone})
+			}
 			if kind.readings != 0 {
 				fills = append(fills, &fill{payloadKind: kind, engine: engine, maxSize: fast.maxSize, basis: fast})
 			}
@@ -179,7 +187,7 @@ func (f *fill) shareAtSlowRate(ctx context.Context, b *bench) (float64, error) {
 	return fast / slow, err
 }
 
-// bytesForEach publishes, and gives what a record then counts against max_size. A clean stop first moves all records into segments.
+// bytesForEach publishes, and gives the bytes that a record then takes. A clean stop first moves all records into segments.
 func (f *fill) bytesForEach(ctx context.Context, b *bench, clients int, options load.Options) (each float64, err error) {
 	fleet := f.fleet(clients)
 	options.V5 = true
@@ -190,12 +198,25 @@ func (f *fill) bytesForEach(ctx context.Context, b *bench, clients int, options 
 		if err := g.Stop(); err != nil {
 			return err
 		}
-		if err := g.Start(); err != nil {
-			return err
-		}
-		status, err := g.Status()
-		each = float64(status.Stream("telemetry").Bytes) / float64(fleet.Acked())
+		used, err := usedBytes(g.DataDir, "telemetry")
+		each = float64(used) / float64(fleet.Acked())
 		return err
 	})
 	return each, err
+}
+
+// usedBytes sums a Stream's files without the zeros at their ends. Status counts those too, in steps that would swamp so few records.
+func usedBytes(dataDir, stream string) (used int, err error) {
+	err = filepath.WalkDir(dataDir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() || !strings.Contains(path, "/streams/"+stream+"/") {
+			return err
+		}
+		data, err := os.ReadFile(path)
+		used += len(bytes.TrimRight(data, "\x00"))
+		return err
+	})
+	if err == nil && used == 0 {
+		err = fmt.Errorf("%s has no file of the Stream %s", dataDir, stream)
+	}
+	return used, err
 }
