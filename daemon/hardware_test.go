@@ -43,9 +43,11 @@ var cabinetStream = stream.Options{
 	Name: "all", Filters: []string{"in/#", "$SYS/#"}, MaxBytes: 4 << 20, Readers: []stream.Reader{{Name: "cloud"}},
 }
 
-func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) {
+func inCabinet(t *testing.T, test func(*testing.T, *cabinet)) { inPacedCabinet(t, 0, test) }
+
+func inPacedCabinet(t *testing.T, pacing time.Duration, test func(*testing.T, *cabinet)) {
 	synctest.Test(t, func(t *testing.T) {
-		g := accesstest.Start(t, accesstest.Options{Engines: accesstest.Remote(func() {})})
+		g := accesstest.Start(t, accesstest.Options{Engines: accesstest.Remote(func() {}), Pacing: pacing})
 		d := &Daemon{config: &config.Config{}, log: g.Storage().Logger, storage: g.Storage(), api: admin.NewAPI()}
 		d.reloader.status.Store(&ConfigStatus{})
 		d.gate = access.NewGate(&access.Policy{})
@@ -148,6 +150,23 @@ func TestInputPublishesItsStateAndEachChange(t *testing.T) {
 			"true/2000-01-01T00:00:00.000Z false/2000-01-01T00:00:00.020Z true/2000-01-01T00:00:00.045Z")
 		c.want("retained", c.gateway.Stored(c.stream)[0].Retain, true)
 		c.want("status", c.d.Status().Hardware.Inputs, []InputStatus{{Name: "door", On: true, Count: 1}})
+	})
+}
+
+func TestChangesAreRoutedAtOnceAndShareAPacedCommit(t *testing.T) {
+	inPacedCabinet(t, time.Second, func(t *testing.T, c *cabinet) {
+		c.start(`inputs.door = {line = "A", topic = "in/door"}`)
+		c.pass(2 * time.Second)
+		store := c.gateway.Storage().Store
+		before := store.Stats().Rounds
+		c.pulse("A", 10)
+		c.want("commits so far", store.Stats().Rounds, before)
+		if !c.stream.Shards()[0].Pending() {
+			t.Error("nothing was routed")
+		}
+		c.pass(time.Second)
+		c.want("changes", len(strings.Fields(c.stored("in/door", "on"))), 21)
+		c.want("commits", store.Stats().Rounds, before+1)
 	})
 }
 

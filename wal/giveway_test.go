@@ -144,7 +144,7 @@ func TestDevicesWithAClockShareCommitsAndOneThatWaitsIsNamed(t *testing.T) {
 				named = f
 			}
 		}
-		if named.Commits < 98 || named.Reason != pace.WaitsForAcks {
+		if named.Commits < 85 || named.Reason != pace.WaitsForAcks {
 			t.Errorf("it is reported as %+v", named)
 		}
 		stop()

@@ -29,7 +29,11 @@ type rig struct {
 func start(t testing.TB, changes ...func(*Options)) *rig { return startIn(t, "", changes...) }
 
 func startIn(t testing.TB, dir string, changes ...func(*Options)) *rig {
-	r := &rig{Gateway: accesstest.Start(t, accesstest.Options{Dir: dir, FullWait: time.Millisecond}), t: t, gate: access.NewGate(&access.Policy{})}
+	return startWith(t, accesstest.Options{Dir: dir, FullWait: time.Millisecond}, changes...)
+}
+
+func startWith(t testing.TB, gateway accesstest.Options, changes ...func(*Options)) *rig {
+	r := &rig{Gateway: accesstest.Start(t, gateway), t: t, gate: access.NewGate(&access.Policy{})}
 	r.gate.Add(r.Namespace)
 	r.AllowCreated(16)
 	o := Options{

@@ -50,7 +50,12 @@ func start(t testing.TB) *rig { return startIn(t, "") }
 
 func startIn(t testing.TB, dir string) *rig {
 	t.Helper()
-	r := &rig{Gateway: accesstest.Start(t, accesstest.Options{Dir: dir}), t: t, gate: access.NewGate(&access.Policy{})}
+	return startWith(t, accesstest.Options{Dir: dir})
+}
+
+func startWith(t testing.TB, gateway accesstest.Options) *rig {
+	t.Helper()
+	r := &rig{Gateway: accesstest.Start(t, gateway), t: t, gate: access.NewGate(&access.Policy{})}
 	r.gate.Add(r.Namespace)
 	r.Groups().SetLimit(10)
 	must(t, r.SetStreams(configured(), limits))

@@ -29,7 +29,12 @@ func bubble(t *testing.T, o Options, test func(r *rig)) {
 
 func open(t *testing.T, dir string, o Options) *rig {
 	t.Helper()
-	r := &rig{Gateway: accesstest.Start(t, accesstest.Options{Dir: dir}), t: t}
+	return openOn(t, accesstest.Options{Dir: dir}, o)
+}
+
+func openOn(t *testing.T, gateway accesstest.Options, o Options) *rig {
+	t.Helper()
+	r := &rig{Gateway: accesstest.Start(t, gateway), t: t}
 	o.Name, o.DeadStream, o.To = "r", "dead", cmp.Or(o.To, "out/{topic}")
 	o.MaxBytes, o.MaxStateBytes = 1<<20, cmp.Or(o.MaxStateBytes, 1<<20)
 	reader := []stream.Reader{{Name: Reader("r"), Local: true}}

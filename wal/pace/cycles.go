@@ -30,9 +30,10 @@ type cycles struct {
 	meanPause       time.Duration
 	// These are running means of how much the two differ from one cycle to the next.
 	intervalChange, pauseChange time.Duration
-	// work is the pause that a sender with a clock was seen to need, for workLeft more cycles.
+	// work is the pause of a cycle that was late, for workLeft more cycles. works says that it needs that long.
 	work     time.Duration
 	workLeft int16
+	works    bool
 	// step counts from 1, and steps is how many the last cycle had.
 	step, steps          int32
 	confidence, unvaried int8
@@ -93,7 +94,7 @@ func (c *cycles) next(pause, now, sync time.Duration) {
 		if c.confidence < fullConfidence {
 			usable = period / 2
 		}
-		if c.workLeft > 0 {
+		if c.works {
 			usable = min(usable, period*7/8-c.work)
 		}
 		busy := max(interval-pause-held, time.Duration(c.steps)*sync)
@@ -115,14 +116,8 @@ func (c *cycles) compare(interval, pause time.Duration) {
 	longer := interval - c.interval
 	intervalChange, pauseChange := longer.Abs(), (pause - c.pause).Abs()
 	delayChange := (longer - (pause - c.pause)).Abs()
-	if c.workLeft > 0 {
-		c.workLeft--
-		c.work = min(c.work, pause)
-	}
-	if c.hasOwnClock() && intervalChange > c.interval/32+3*c.intervalChange && intervalChange > pauseChange/8 {
-		if longer > 0 && pause <= c.pause+c.interval/32 && c.held > pause/4 && !c.tried {
-			c.work, c.workLeft = pause, workMemory // it was late, and not for a longer pause
-		}
+	c.watchWork(longer, pause)
+	if c.hasOwnClock() && intervalChange > c.interval/3 {
 		c.confidence = 0
 	}
 	if delayChange < interval/50 {
@@ -134,12 +129,30 @@ func (c *cycles) compare(interval, pause time.Duration) {
 	}
 	c.unvaried = 0
 	// One odd interval must not outweigh many that follow.
-	approach(&c.intervalChange, min(intervalChange, 2*delayChange), 4)
-	approach(&c.pauseChange, min(pauseChange, 2*delayChange), 4)
+	memory := 4
+	if c.confidence == fullConfidence {
+		memory = 8
+	}
+	approach(&c.intervalChange, min(intervalChange, 2*delayChange), memory)
+	approach(&c.pauseChange, min(pauseChange, 2*delayChange), memory)
 	switch {
 	case c.intervalChange > c.pauseChange/2:
 		c.confidence = 0
 	case intervalChange < pauseChange/2:
 		c.confidence = min(c.confidence+1, fullConfidence)
+	}
+}
+
+// watchWork finds a sender that works for part of its period, and so is made late by less than all of it.
+// It takes two late cycles with the same pause, as one may be chance.
+func (c *cycles) watchWork(longer, pause time.Duration) {
+	margin := c.interval / 32
+	c.workLeft--
+	if c.workLeft <= 0 || pause < c.work-margin {
+		c.workLeft, c.works = 0, false
+	}
+	if c.hasOwnClock() && longer > margin && pause <= c.pause+margin && c.held > pause/4 && !c.tried {
+		c.works = c.workLeft > 0 && (pause-c.work).Abs() < margin/2
+		c.work, c.workLeft = pause, workMemory
 	}
 }

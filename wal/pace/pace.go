@@ -50,8 +50,10 @@ type Pacer struct {
 	writing *Round
 	// lastAck is when the last commit ended, and sync about the longest that recent ones took.
 	lastAck, sync time.Duration
-	spare         []*Sender
-	forced        tally
+	// lastForced is when a round was last taken early for a sender that had no credit.
+	lastForced time.Duration
+	spare      []*Sender
+	forced     tally
 }
 
 // AddQuickly is [Pacer.Add] for a write whose time does not matter. It reports false for any other.
@@ -80,11 +82,17 @@ func (p *Pacer) Add(r *Round, s *Sender, h Hint, now time.Duration) (sooner bool
 			r.senders, p.spare = p.spare, nil
 		}
 		r.senders = append(r.senders, s)
+		if s.isNew() {
+			s.rounds++
+			if !s.isNew() {
+				p.forced.retract(s, now)
+			}
+		}
 	}
 	if last := s.round; last != nil && last != r && last != p.writing && !last.committed {
-		*s = Sender{Who: s.Who, RoundTrip: s.RoundTrip} // its round failed, which says nothing of its habits
+		*s = Sender{Who: s.Who, RoundTrip: s.RoundTrip, rounds: s.rounds, blamed: s.blamed} // its round failed, which says nothing of its habits
 	}
-	s.write(r, h == Continues, now, p.sync)
+	s.write(p, r, h == Continues, now)
 	if s.deadline <= now {
 		return r.Hurry(s, s.reason())
 	}
@@ -133,6 +141,9 @@ func (p *Pacer) Take(r *Round, now time.Duration, early bool) {
 			r.why = r.by.reason()
 		}
 		p.forced.count(r.by, r.why, now)
+		if r.by == nil || !r.by.stream.armed {
+			p.lastForced = now
+		}
 	}
 	r.free, r.taken, p.writing = p.lastAck, now, r
 	if r.senders != nil {

@@ -162,6 +162,44 @@ func TestSendersThatCanWaitShareCommits(t *testing.T) {
 	}
 }
 
+func TestSendersOnABusyMachineStillShareCommits(t *testing.T) {
+	for seed, load := range []struct {
+		name      string
+		count     int
+		run       func(*client)
+		perSecond float64
+	}{
+		{"1/s blocking", 50, skippingTicks(second, blocking), 3.7},
+		{"1/s sleeping the rest", 50, sleepingTheRest(second, blocking), 3.7},
+		{"1/s at QoS 2", 50, onTicks(second, ms, blockingQoS2), 5},
+		{"10/s async", 10, onTicks(100*ms, ms, async), 10},
+		{"100/s async", 1, onTicks(10*ms, ms, async), 10},
+	} {
+		t.Run(load.name, func(t *testing.T) {
+			s := newSim(uint64(seed), true, 4*ms)
+			defer s.close()
+			s.stall = 30 * ms
+			connectAll(s, load.count, load.run)
+			s.runFor(20 * second)
+			before := s.commits
+			s.runFor(100 * second)
+			if rate := float64(s.commits-before) / 100; rate > load.perSecond {
+				t.Errorf("there were %.1f commits a second, and should be at most %.1f", rate, load.perSecond)
+			}
+		})
+	}
+}
+
+func TestDevicesThatStayConnectedAreNotBlamedForTheirFirstMessages(t *testing.T) {
+	s := newSim(1, true, 4*ms)
+	defer s.close()
+	connectAll(s, 50, skippingTicks(second, blocking))
+	s.runFor(30 * second)
+	if r := s.pacer.Report(s.now); r.Commits > 5 || len(r.Senders) > 5 {
+		t.Errorf("the report is %+v", r)
+	}
+}
+
 func TestASenderThatBeginsToWaitSoonHasItsRate(t *testing.T) {
 	for _, change := range []struct {
 		name   string

@@ -14,13 +14,13 @@ const (
 type Report struct {
 	// Window is the time that it covers: about the last day, or less since the start.
 	Window time.Duration
-	// Commits counts them all, whether or not their sender is listed.
+	// Commits counts them all, whether or not their sender is listed, but for the first few of a client that stayed.
 	Commits uint64
 	// Senders has those that forced the most, in no order.
 	Senders []Forced
 }
 
-// Forced is one sender's part of a Report. Connections that each send one message are
+// Forced is one sender's part of a Report. Connections that each send only a few messages are
 // counted together by address and account, and have no Name unless they all had the same.
 type Forced struct {
 	Who
@@ -79,8 +79,9 @@ func (t *tally) count(s *Sender, why Reason, now time.Duration) {
 		who = s.Who
 	}
 	key := who
-	if why == NewConnections || why == Requests && s != nil && !s.acked {
-		key.Name = ""
+	if s != nil && s.isNew() {
+		key.Name, why = "", NewConnections
+		s.blamed++
 	}
 	c := t.senders[key]
 	if c == nil {
@@ -93,6 +94,28 @@ func (t *tally) count(s *Sender, why Reason, now time.Duration) {
 	c.commits[t.slot%slots]++
 	c.byReason[why]++
 	t.total[t.slot%slots]++
+}
+
+// retract takes back what a client forced while it was new, since it has stayed connected.
+func (t *tally) retract(s *Sender, now time.Duration) {
+	t.advance(now)
+	key := s.Who
+	key.Name = ""
+	c := t.senders[key]
+	if c == nil {
+		return
+	}
+	left := uint32(s.blamed)
+	for slot := t.slot; left > 0 && slot >= max(0, t.slot-slots+1); slot-- {
+		n := min(left, c.commits[slot%slots])
+		c.commits[slot%slots] -= n
+		t.total[slot%slots] -= n
+		left -= n
+	}
+	c.rank = c.commits.sum()
+	if c.rank == 0 {
+		delete(t.senders, key)
+	}
 }
 
 func (t *tally) add(key Who) (c *counted) {

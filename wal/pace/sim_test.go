@@ -25,6 +25,8 @@ type sim struct {
 	random *rand.Rand
 	paced  bool
 	sync   time.Duration
+	// stall is how late, on average, a sender wakes in one case in twenty.
+	stall time.Duration
 
 	now    time.Duration
 	events events
@@ -176,6 +178,9 @@ func (c *client) exponential(mean time.Duration) time.Duration {
 }
 
 func (c *client) sleep(d time.Duration) {
+	if c.sim.stall > 0 && c.random.IntN(20) == 0 {
+		d = max(d, 0) + c.exponential(c.sim.stall)
+	}
 	c.sim.after(d, c.resume)
 	c.block()
 }

@@ -14,6 +14,8 @@ const (
 	maxDebt = 10 * time.Minute / creditShare
 	// limitRounds is for how many rounds a window that was found holds.
 	limitRounds = 128
+	// A sender may be late once for every lapse rounds in which it was not, as any machine stalls now and then.
+	lapse, maxRecord = 3, 12
 	// After checkReactions writes that followed an ack closely, acks come at once, to tell chance from habit.
 	checkReactions, maxReactions = 2, 7
 )
@@ -37,17 +39,20 @@ type stream struct {
 	// writes counts those in its present round, the first of which was at first.
 	first  time.Duration
 	writes int32
-	// limit, unless it is 0, is somewhat below its window. It holds for limitLeft more rounds.
-	limit, limitLeft    int32
-	failures, reactions int8
+	// window is how many writes it last stopped at. limit, unless it is 0, is somewhat less, and holds for limitLeft more rounds.
+	window, limit, limitLeft int32
+	// record counts the recent rounds in which it did not wait.
+	record, failures, reactions int8
 	// armed says that it has the credit to be waited for, and acked that an ack has come since last.
 	armed, acked, filledWindow, ownClock bool
+	// saving says that it keeps its credit for now, since others would end the round too soon to learn anything.
+	saving bool
 	// untimed says that it has written since last, at times that were not noted.
 	untimed bool
 }
 
 func (s *stream) deadline() time.Duration {
-	if !s.armed || s.reactions >= checkReactions || s.limit > 0 && s.writes >= s.limit {
+	if !s.armed || s.saving || s.limit > 0 && s.writes >= s.limit {
 		return 0
 	}
 	return s.last + s.patience
@@ -61,7 +66,7 @@ func (s *stream) afterAck(a ack, from time.Duration, ownClock bool) {
 	s.acked, s.pause, s.ownClock = true, a.pause, ownClock
 }
 
-func (s *stream) write(newRound bool, now time.Duration, c *cycles) {
+func (s *stream) write(newRound bool, now, lastForced time.Duration, c *cycles) {
 	gap := now - s.last
 	s.credit += gap / creditShare
 	if s.acked {
@@ -92,6 +97,7 @@ func (s *stream) write(newRound bool, now time.Duration, c *cycles) {
 	// To try a slow clock could only make it late.
 	worthTrying := s.patience <= maxPatience && (s.peak > 0 || !c.hasOwnClock() || c.interval <= maxPatience)
 	s.armed = worthTrying && (s.credit >= cost || s.armed && s.credit > 0)
+	s.saving = s.peak < s.spacing*3/4 && now-lastForced < s.spacing*3/2
 }
 
 // settle charges for a gap that had an ack in it, and returns the time that the sender seems to have lost.
@@ -102,38 +108,55 @@ func (s *stream) settle(gap time.Duration) (lost time.Duration) {
 	}
 	lost = min(s.held, max(0, gap-usual-usual/8))
 	s.credit -= lost
-	prompt := s.pause < gap/4
-	if !prompt && s.pause < 2*s.peak { // threads that share a connection stop one by one, long before its silence begins
-		s.credit -= 7 * lost
-	}
-	ranOut := s.held > 0 && gap >= s.patience
-	busy := s.last - s.first
 	switch {
 	case !s.armed:
+	case lost > 0 && s.record >= lapse && s.writes != s.window:
+		s.record -= lapse
+	case lost > 0:
+		s.explainLoss(gap, lost)
+	case s.writes > 1:
+		s.record, s.filledWindow = min(s.record+1, maxRecord), false
+		if s.record == maxRecord {
+			s.failures = 0
+		}
+	}
+	if s.limit > 0 {
+		s.limitLeft--
+		if s.limitLeft == 0 {
+			s.limit = 0
+		}
+	}
+	// What it has shown must be shown again, or a sender that has begun to wait would go on unnoticed.
+	switch {
+	case s.writes > 1 || s.reactions > 0:
+		s.peak -= s.peak / 32
+	case s.held == 0: // it had no chance to
+	case s.peak >= burstGap:
+		s.peak -= s.peak / 4
+	default:
+		s.peak = 0
+	}
+	return lost
+}
+
+// explainLoss acts on the way in which a sender was late.
+func (s *stream) explainLoss(gap, lost time.Duration) {
+	ranOut, prompt := gap-s.pause >= s.patience*7/8, s.pause < gap/4
+	// A round that another sender cut short may still have made it miss its turn.
+	missed := gap-s.pause > s.spacing && (s.pause < s.spacing/32 || (gap-2*s.spacing).Abs() < s.spacing/16)
+	busy := s.last - s.first
+	switch {
 	case ranOut && prompt && s.writes > 2 && busy > s.patience/4:
-		s.limit, s.limitLeft = max(s.writes*3/4, s.limit/2), limitRounds
-	case ranOut && (prompt && busy < burstGap*time.Duration(s.writes) || s.peak < s.spacing/2):
+		s.window, s.limit, s.limitLeft = s.writes, max(s.writes*3/4, s.limit/2), limitRounds
+	case ranOut && prompt && busy < burstGap*time.Duration(s.writes), (ranOut || missed) && s.peak < s.spacing/2:
 		s.filledWindow = s.writes > 2
 		if s.ownClock || s.spacing > minPause && s.deviation < s.spacing/8 { // a clock is promised all of its rate
 			s.failures += 2
 		}
 		s.fail(s.patience)
-	case lost == 0 && s.writes > 1:
-		s.filledWindow = false
-		if s.credit >= 4*s.patience {
-			s.failures = 0
-		}
+	case !prompt && s.writes > 1 && s.pause < 2*s.peak: // threads that share a connection stop one by one, long before its silence begins
+		s.credit = min(s.credit, max(s.credit-7*lost, -s.patience))
 	}
-	if s.limitLeft--; s.limitLeft <= 0 {
-		s.limit, s.limitLeft = 0, 0
-	}
-	// What it has shown must be shown again, or a sender that has begun to wait would go on unnoticed.
-	if s.writes > 1 || s.reactions > 0 {
-		s.peak -= s.peak / 32
-	} else if s.peak -= s.peak / 4; s.peak < burstGap {
-		s.peak = 0
-	}
-	return lost
 }
 
 // noteReaction is told how soon a write followed an ack. It finds a connection
@@ -156,5 +179,5 @@ func (s *stream) noteReaction(pause time.Duration) {
 func (s *stream) fail(cost time.Duration) {
 	s.failures = min(s.failures+1, 16)
 	s.credit = -min(min(cost, maxDebt)<<s.failures, maxDebt)
-	s.armed, s.peak, s.reactions, s.limit = false, 0, 0, 0
+	s.armed, s.peak, s.reactions, s.limit, s.record = false, 0, 0, 0, 0
 }
