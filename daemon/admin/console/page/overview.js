@@ -104,7 +104,7 @@ views.overview = {
     drawFlow();
     drawProblems();
     $('flash').hidden = !status.flash.why || status.flash.problem;
-    fill($('flash-why'), status.flash.why);
+    fill($('flash-why'), h('pre', {}, status.flash.why));
     if (status.at - sampledAt >= sampleSeconds * 1000 / 2) {
       sampledAt = status.at;
       samples = await get('history');
