@@ -178,7 +178,7 @@ func TestSendersOnABusyMachineStillShareCommits(t *testing.T) {
 		t.Run(load.name, func(t *testing.T) {
 			s := newSim(uint64(seed), true, 4*ms)
 			defer s.close()
-			s.stall = 30 * ms
+			s.stall, s.stallEvery = 30*ms, 20
 			connectAll(s, load.count, load.run)
 			s.runFor(20 * second)
 			before := s.commits
@@ -187,6 +187,34 @@ func TestSendersOnABusyMachineStillShareCommits(t *testing.T) {
 				t.Errorf("there were %.1f commits a second, and should be at most %.1f", rate, load.perSecond)
 			}
 		})
+	}
+}
+
+func TestSendersThatWaitKeepTheirShareOnAnOverloadedMachine(t *testing.T) {
+	for name, load := range map[string]struct {
+		run   func(*client)
+		share float64
+	}{
+		"blocking":        {flatOut(blocking), sleeper}, // whose stalls are sleeps
+		"sleeping 100 ms": {sleeping(100*ms, 101*ms, blocking), sleeper},
+		"sleeping 1 s":    {sleeping(second, second+ms, blocking), sleeper},
+	} {
+		for _, stall := range []time.Duration{10 * ms, 100 * ms} {
+			sent := func(paced bool) float64 {
+				s := newSim(1, paced, 4*ms)
+				defer s.close()
+				s.stall, s.stallEvery = stall, 2
+				c := s.connect(load.run)
+				connectAll(s, 5, onTicks(second, ms, async))
+				s.runFor(600 * second)
+				return float64(c.sent)
+			}
+			with, without := sent(true), sent(false)
+			t.Log(name, stall, with/without)
+			if with < load.share*without {
+				t.Errorf("%s, with stalls of %v: it sent %.0f with pacing and %.0f without", name, stall, with, without)
+			}
+		}
 	}
 }
 

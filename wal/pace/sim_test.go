@@ -25,8 +25,9 @@ type sim struct {
 	random *rand.Rand
 	paced  bool
 	sync   time.Duration
-	// stall is how late, on average, a sender wakes in one case in twenty.
-	stall time.Duration
+	// stall is how late, on average, a sender wakes or a sync ends in one case in stallEvery.
+	stall      time.Duration
+	stallEvery int
 
 	now    time.Duration
 	events events
@@ -78,6 +79,13 @@ func (s *sim) after(d time.Duration, run func()) {
 	heap.Push(&s.events, event{s.now + max(d, 0), s.serial, run})
 }
 
+func (s *sim) lateness(random *rand.Rand) time.Duration {
+	if s.stall == 0 || random.IntN(s.stallEvery) > 0 {
+		return 0
+	}
+	return time.Duration(random.ExpFloat64() * float64(s.stall))
+}
+
 func (s *sim) runFor(d time.Duration) {
 	end := s.now + d
 	for len(s.events) > 0 && s.events[0].at <= end {
@@ -109,7 +117,7 @@ func (s *sim) look() {
 	}
 	s.pacer.Take(&r.Round, s.now, s.paidAt > s.now)
 	s.writing, s.filling = r, new(round)
-	s.after(s.sync*3/4+time.Duration(s.random.Int64N(int64(s.sync/2))), func() {
+	s.after(s.sync*3/4+time.Duration(s.random.Int64N(int64(s.sync/2)))+s.lateness(s.random), func() {
 		s.commits++
 		s.paidAt = min(max(s.paidAt, s.now-time.Second)+commitCost, s.now+2*time.Second)
 		s.longestAck = max(s.longestAck, s.now-r.opened)
@@ -178,10 +186,7 @@ func (c *client) exponential(mean time.Duration) time.Duration {
 }
 
 func (c *client) sleep(d time.Duration) {
-	if c.sim.stall > 0 && c.random.IntN(20) == 0 {
-		d = max(d, 0) + c.exponential(c.sim.stall)
-	}
-	c.sim.after(d, c.resume)
+	c.sim.after(max(d, 0)+c.sim.lateness(c.random), c.resume)
 	c.block()
 }
 
