@@ -30,9 +30,9 @@ func (k *Store) copyStep() int64 { return k.rewriteLimit() / 8 }
 // a publisher that waits for room may be the one doing it.
 const diskMargin = 4 << 20
 
-// minTrimBytes is the least for which the piece that is being written is freed. To
-// start another costs the flash as much as a dozen commits.
-const minTrimBytes = 1 << 20
+// minTrimBytes is the least for which the piece that is being written is freed, since to start another
+// costs the flash as much as a dozen commits. Up to half of it may be only preallocated.
+const minTrimBytes = 2 << 20
 
 var (
 	errNoDisk       = errors.New("the disk has no room for a copy")

@@ -241,3 +241,12 @@ func (k *Store) armRestored() {
 		s.arm(time.Duration(r.Left+r.WillDelay-k.storage.Clock.Now()) * time.Microsecond)
 	}
 }
+
+// firstUnsent is where the tail starts, so that the first delivery does not wait while it reads what all have had.
+func (k *Store) firstUnsent() uint64 {
+	first := k.log.Bounds().Next
+	for _, s := range k.all() {
+		first = min(first, s.sent)
+	}
+	return first
+}

@@ -161,6 +161,7 @@ func Open(n *namespace.Namespace, binder func(account, id string) subscription.B
 	if err := k.restore(); err != nil {
 		return nil, fmt.Errorf("sessions: %w", err)
 	}
+	k.tail.place.seq = k.firstUnsent()
 	k.quota = st.Store.NewQuota(wal.QuotaOptions{Name: "the sessions' Shard", MaxBytes: k.recentLimit(), Reclaim: k.reclaim}, k.log)
 	k.log.SetOverflow(&k.overflow)
 	d := new(directory)

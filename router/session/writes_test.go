@@ -23,15 +23,15 @@ func TestASubscriberThatKeepsUpCostsNoCommitAndFewTrims(t *testing.T) {
 		const seconds = 60
 		rounds, trims, first := r.Storage().Store.Stats().Rounds, 0, uint64(0)
 		for n := range seconds {
-			r.send("a", n)
-			c.readTo(n)
+			r.send("a", count(30*n, 30*n+30)...)
+			c.readTo(30*n + 29)
 			time.Sleep(time.Second)
 			if now := r.recent().Bounds().First; now != first {
 				trims, first = trims+1, now
 			}
 		}
 		if commits := r.Storage().Store.Stats().Rounds - rounds; commits != seconds || trims > 2 {
-			t.Errorf("%d messages took %d commits and %d trims", seconds, commits, trims)
+			t.Errorf("%d batches took %d commits and %d trims", seconds, commits, trims)
 		}
 	})
 }
@@ -41,7 +41,7 @@ func TestWhatWasReadIsFreedOnceItIsWorthATrim(t *testing.T) {
 	c := r.attach("", "id", "a")
 	r.send("a", count(0, 6000)...)
 	c.readTo(5999)
-	r.Until("it is freed", func() bool { return r.store.Bytes() < 1<<20 })
+	r.Until("it is freed", func() bool { return r.store.Bytes() < 2<<20 })
 }
 
 func TestAClientThatComesBackAndLeavesCostsOneCommit(t *testing.T) {
