@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sluice-mq/sluice/test/rig/kafka"
@@ -300,6 +301,9 @@ func timeFlow(ctx context.Context, cloud *kafka.Broker, records int, start func(
 		f.began = time.Now()
 		for committed := 0; committed < records; time.Sleep(20 * time.Millisecond) {
 			ends, err := admin.ListCommittedOffsets(adminCtx, "telemetry")
+			if ctx.Err() == nil && hasNoLeaderYet(err) {
+				continue
+			}
 			if err := cmp.Or(ctx.Err(), err); err != nil {
 				return err
 			}
@@ -309,4 +313,10 @@ func timeFlow(ctx context.Context, cloud *kafka.Broker, records int, start func(
 		return nil
 	})
 	return f, err
+}
+
+// hasNoLeaderYet reports whether a request failed because its topic is new.
+func hasNoLeaderYet(err error) bool {
+	failed, ok := errors.AsType[*kadm.ShardErrors](err)
+	return ok && len(failed.Errs) > 0 && errors.Is(failed.Errs[0].Err, kerr.LeaderNotAvailable)
 }
