@@ -42,6 +42,9 @@ func (l *Log) BytesOn(ctx context.Context, to Traits) (int64, error) {
 		}
 		bytes += int64(mean * float64(part.Len()))
 	}
+	if to.OnDisk() {
+		bytes += bytes / 2 // for bolt's pages that are free or part full
+	}
 	return bytes, nil
 }
 

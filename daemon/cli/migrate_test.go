@@ -109,18 +109,19 @@ func TestCopyThatWouldOutgrowMaxSizeIsRefused(t *testing.T) {
 	for range records {
 		typing(t, strings.Repeat("x", 200<<10), "pub", "-c", p.config, "a", "-").expect(t, 0)
 	}
-	for _, engine := range []string{"bolt", "memory"} {
+	for engine, size := range map[string]string{"bolt": "about 8.8 MiB", "memory": "about 5.9 MiB"} {
 		for _, what := range [][]string{{"stream", "migrate", "s"}, {"queue", "migrate", "q"}} {
-			p.sluice(append(what, "--to", engine, "--policy", "copy")...).expect(t, 1, "does not compress", "about 5.9 MiB", "max_size of 4.0 MiB")
+			p.sluice(append(what, "--to", engine, "--policy", "copy", "--yes")...).expect(t, 1, "does not compress", size, "max_size of 4.0 MiB")
 		}
 	}
 
-	p.edit("'4MiB'\nwhen_full", "'8MiB'\nwhen_full")
+	p.edit("'4MiB'\nwhen_full", "'16MiB'\nwhen_full")
 	p.sluice("reload").expect(t, 0)
 	p.sluice("stream", "migrate", "s", "--to", "file", "--policy", "copy").expect(t, 0)
-	p.sluice("queue", "migrate", "q", "--to", "bolt", "--policy", "copy").expect(t, 0)
+	p.sluice("queue", "migrate", "q", "--to", "bolt", "--policy", "copy", "--no-wait").expect(t, 0)
+	p.await("the copy", func(s daemon.Status) bool { return s.Queues[0].Engine == "bolt" })
 	p.sluice("pub", "a", "last").expect(t, 0)
-	if q := p.status().Queues[0]; q.Engine != "bolt" || q.Messages != records+1 || q.Dropped != 0 {
+	if q := p.status().Queues[0]; q.Messages != records+1 || q.Dropped != 0 {
 		t.Errorf("%+v", q)
 	}
 }
