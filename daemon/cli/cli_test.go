@@ -98,8 +98,8 @@ func TestUsage(t *testing.T) {
 	sluice(t, "help", "pub").expect(t, 0, "--retain")
 	sluice(t, "pub", "a", "-5.2").expect(t, exitUsage, "put -- before")
 	sluice(t, "--config", "gone.toml", "check").expect(t, 1, "gone.toml: no such file")
-	sluice(t, "--version").expect(t, 0, "storage format 1")
-	sluice(t, "version").expect(t, 0, "commit", "storage format 1")
+	sluice(t, "--version").expect(t, 0, "storage format 2")
+	sluice(t, "version").expect(t, 0, "commit", "storage format 2")
 }
 
 func TestCheckNamesFileLineKeyAndRemedy(t *testing.T) {

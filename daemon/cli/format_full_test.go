@@ -24,6 +24,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/test/rig/kafka"
+	sluicerig "github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
 // testdata/format1-full.zip is the data folder and the password file of a gateway
@@ -125,6 +126,7 @@ func TestFormat1OpensWholeWithEveryFeature(t *testing.T) {
 	if log := p.stop().stderr; strings.Contains(log, "event=repair") || strings.Contains(log, "event=gap") {
 		t.Error(log)
 	}
+	must(t, sluicerig.SegmentsKept(folder, p.dir))
 }
 
 func sendCommands(t *testing.T, cloud *kfake.Cluster, values ...string) {

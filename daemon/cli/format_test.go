@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/test/rig/kafka"
+	sluicerig "github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
 // testdata/format1.zip is the data folder of a gateway with this config. It is
@@ -79,4 +80,5 @@ func TestFormat1OpensWhole(t *testing.T) {
 	if log := p.stop().stderr; strings.Contains(log, "event=repair") || strings.Contains(log, "event=gap") {
 		t.Error(log)
 	}
+	must(t, sluicerig.SegmentsKept(folder, p.path("data")))
 }

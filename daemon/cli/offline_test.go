@@ -76,7 +76,13 @@ func TestExportWritesEveryByteAndChangesNothing(t *testing.T) {
 }
 
 func TestDamageIsNamedAndTheRestIsSaved(t *testing.T) {
-	dir := card(t)
+	g := accesstest.Start(t, accesstest.Options{})
+	g.AddStream(stream.Options{Name: "old", Filters: []string{"#"}})
+	for _, payload := range []string{"first", "unlucky", "last"} {
+		g.Send("a", accesstest.Padded(payload, 2000)) // uncompressed, so that damage can hit just one
+	}
+	g.Stop()
+	dir := g.Dir
 	shardtest.Spoil(t, dir, []byte("unlucky"), shardtest.Flip)
 	sluice(t, "verify", "--data-dir", dir).expect(t, 1, "2 intact records", "damaged: offset 1 of epoch")
 	sluice(t, "verify", "--data-dir", dir, "--json").expect(t, 1, `"ok": false`)

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	wire "encoding/binary"
 	"encoding/json"
+	"hash/crc32"
+	"hash/fnv"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,9 +13,11 @@ import (
 	"strings"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/sluice-mq/sluice/wal/block"
 )
 
-// This file reads the data folder as docs/storage-format.md describes it, with none of the daemon's code.
+// This file reads the data folder as docs/storage-format.md describes it, with none of the daemon's code but that which unpacks a block.
 
 // readFolder notes the names in the data folder, and all that the control Shard has ever held.
 func (g *gateway) readFolder() {
@@ -26,7 +30,10 @@ func (g *gateway) readFolder() {
 		g.disk.addIf(!isMarker || strings.Contains(path, "/telemetry/"), "file %s", generalKey(path))
 		if strings.HasPrefix(path, "wal/control/") && strings.HasSuffix(path, ".seg") {
 			segment, _ := fs.ReadFile(folder, path)
-			g.readControl(segment)
+			eachRecord(segment, g.readControl)
+		} else if strings.HasPrefix(path, "journal/") && strings.HasSuffix(path, ".seg") {
+			segment, _ := fs.ReadFile(folder, path)
+			eachRecord(segment, g.readJournaled)
 		} else if entry.Name() == "manifest.json" {
 			text, _ := fs.ReadFile(folder, path)
 			g.disk.addJSON("file "+path, strings.ReplaceAll(string(text), g.path(""), "DIR"))
@@ -35,23 +42,60 @@ func (g *gateway) readFolder() {
 	})
 }
 
-func (g *gateway) readControl(segment []byte) {
-	const segmentHeader, frameHeader, roundKind = 40, 25, 3
+// eachRecord visits those of a segment, up to the first frame that is not whole.
+func eachRecord(segment []byte, visit func(data []byte)) {
+	const segmentHeader, frameHeader, roundKind, blockKind = 40, 25, 3, 4
+	var unpacker block.Unpacker
 	for rest := segment[min(len(segment), segmentHeader):]; len(rest) > frameHeader && rest[4] != 0; {
-		end := frameHeader + int(wire.LittleEndian.Uint32(rest[5:]))
-		if end > len(rest) {
+		length := wire.LittleEndian.Uint32(rest[5:])
+		if uint64(length) > uint64(len(rest)-frameHeader) {
 			return
 		}
-		if rest[4] != roundKind {
-			_, n := wire.Uvarint(rest[frameHeader+1:])
-			for changes := rest[frameHeader+1+n : end]; len(changes) > 0; {
-				var key, value []byte
-				key, changes = cutField(changes)
-				value, changes = cutField(changes)
-				g.addStored("control", key, value)
+		body := rest[frameHeader:][:length]
+		if crc32.Checksum(body, crc32.MakeTable(crc32.Castagnoli)) != wire.LittleEndian.Uint32(rest[21:]) {
+			return
+		}
+		if rest[4] == blockKind {
+			records, _ := unpacker.Unpack(nil, body) // what it cannot read is then missing from the list
+			for _, data := range records.All() {
+				visit(data)
+			}
+		} else if rest[4] != roundKind {
+			visit(body)
+		}
+		rest = rest[frameHeader+length:]
+	}
+}
+
+// readJournaled reads the control Shard's part of one of the journal's records.
+func (g *gateway) readJournaled(entries []byte) {
+	control := fnv.New64a()
+	_, _ = control.Write([]byte("wal/control"))
+	for len(entries) > 0 {
+		shard := wire.LittleEndian.Uint64(entries)
+		_, nextBytes := wire.Uvarint(entries[8:])
+		count, countBytes := wire.Uvarint(entries[8+nextBytes:])
+		entries = entries[8+nextBytes+countBytes:]
+		if count == 0 {
+			continue
+		}
+		var records []byte
+		records, entries = cutField(entries[8:]) // after the epoch
+		for _, data := range block.Records(records).All() {
+			if shard == control.Sum64() {
+				g.readControl(data)
 			}
 		}
-		rest = rest[end:]
+	}
+}
+
+func (g *gateway) readControl(record []byte) {
+	_, n := wire.Uvarint(record[1:])
+	for changes := record[1+n:]; len(changes) > 0; {
+		var key, value []byte
+		key, changes = cutField(changes)
+		value, changes = cutField(changes)
+		g.addStored("control", key, value)
 	}
 }
 

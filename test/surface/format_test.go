@@ -47,6 +47,8 @@ func TestFormat1OpensWholeAfterAKill(t *testing.T) {
 	if log, _ := os.ReadFile(g.daemon.Log); strings.Contains(string(log), "event=repair") || strings.Contains(string(log), "event=gap") {
 		t.Errorf("%s", log)
 	}
+	must(t, g.daemon.Stop())
+	must(t, sluice.SegmentsKept(folder, g.path("")))
 }
 
 func (g *gateway) equal(what string, got, want any) {

@@ -231,7 +231,14 @@ func useOffline(g *gateway) {
 	must(g.T, err)
 	segment, err := os.ReadFile(segments[0])
 	must(g.T, err)
-	must(g.T, os.WriteFile(segments[0], []byte(strings.Replace(string(segment), "text/plain", "text/spoil", 1)), 0o600))
+	clear(segment[100:300])
+	must(g.T, os.WriteFile(segments[0], segment, 0o600))
+	repairable := g.sluice("verify", "--json")
+	g.output.addJSON("verify", repairable.stdout)
+	g.exits.add("verify, with a page that parity rebuilds: %d", repairable.code)
+
+	segment[len(segment)-1]++ // the parity's footer
+	must(g.T, os.WriteFile(segments[0], segment, 0o600))
 	damaged := g.sluice("verify", "--json")
 	g.output.addJSON("verify", damaged.stdout)
 	g.exits.add("verify, with damage: %d", damaged.code)
