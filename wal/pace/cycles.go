@@ -25,6 +25,8 @@ type cycles struct {
 	began, stepBegan, deadline time.Duration
 	// held is how long this cycle has waited for the budget, and allowed how long it may.
 	held, allowed time.Duration
+	// owed is how much longer than allowed it has been held, as timers are late on a busy machine.
+	owed time.Duration
 	// These are of the last cycle.
 	interval, pause time.Duration
 	meanPause       time.Duration
@@ -85,10 +87,15 @@ func (c *cycles) next(pause, now, sync time.Duration) {
 		approach(&c.meanPause, min(pause, maxPause), 4)
 		c.compare(interval, pause)
 	}
+	if c.allowed > 0 && !c.tried && !c.hasOwnClock() {
+		c.owed += min(max(0, held-c.allowed), c.meanPause)
+	}
 	c.interval, c.pause, c.steps = interval, pause, c.step
 	c.begin(now)
 
 	c.allowed = max(0, c.meanPause-minPause) / 5
+	repaid := min(c.owed, c.allowed)
+	c.owed, c.allowed = c.owed-repaid, c.allowed-repaid
 	if c.hasOwnClock() {
 		usable := period * 3 / 4
 		if c.confidence < fullConfidence {

@@ -218,6 +218,20 @@ func TestSendersThatWaitKeepTheirShareOnAnOverloadedMachine(t *testing.T) {
 	}
 }
 
+func TestASleeperIsRepaidForTimersThatFireLate(t *testing.T) {
+	sent := func(paced bool) float64 {
+		s := newSim(1, paced, 4*ms)
+		defer s.close()
+		s.timerLag = 30 * ms
+		c := s.connect(sleeping(40*ms, 41*ms, blocking))
+		s.runFor(60 * second)
+		return float64(c.sent)
+	}
+	if with, without := sent(true), sent(false); with < sleeper*without {
+		t.Errorf("it sent %.0f with pacing and %.0f without", with, without)
+	}
+}
+
 func TestDevicesThatStayConnectedAreNotBlamedForTheirFirstMessages(t *testing.T) {
 	s := newSim(1, true, 4*ms)
 	defer s.close()

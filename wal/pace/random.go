@@ -26,7 +26,7 @@ type random struct {
 
 func (r *random) deadline() time.Duration {
 	// The deviation of a random pause is 74% of its mean.
-	if !r.trusted || r.pauses < pauseMemory/2 || r.deviation < r.pause*9/20 {
+	if !r.trusted || r.pauses < pauseMemory/2 || r.deviation < r.pause*11/20 {
 		return 0
 	}
 	return r.last + 6*r.pause

@@ -28,6 +28,8 @@ type sim struct {
 	// stall is how late, on average, a sender wakes or a sync ends in one case in stallEvery.
 	stall      time.Duration
 	stallEvery int
+	// timerLag is how much later than usual the committer's timer fires.
+	timerLag time.Duration
 
 	now    time.Duration
 	events events
@@ -111,7 +113,7 @@ func (s *sim) look() {
 	if due := min(s.paidAt, r.opened+maxHold-s.pacer.Sync(), r.Due(s.now)); s.paced && due > s.now {
 		if s.timer <= s.now || due < s.timer {
 			s.timer = due
-			s.after(due-s.now+ms/2, s.look) // timers are late
+			s.after(due-s.now+ms/2+s.timerLag, s.look) // timers are late
 		}
 		return
 	}
