@@ -227,18 +227,20 @@ func useOffline(g *gateway) {
 		}
 	}
 
-	segments, err := filepath.Glob(filepath.Join(g.daemon.DataDir, "wal/default/streams/parts/0/*.seg"))
-	must(g.T, err)
-	segment, err := os.ReadFile(segments[0])
-	must(g.T, err)
-	clear(segment[100:300])
-	must(g.T, os.WriteFile(segments[0], segment, 0o600))
+	spoilFirst := func(pattern string) {
+		segments, err := filepath.Glob(filepath.Join(g.daemon.DataDir, pattern))
+		must(g.T, err)
+		segment, err := os.ReadFile(segments[0])
+		must(g.T, err)
+		clear(segment[100:300])
+		must(g.T, os.WriteFile(segments[0], segment, 0o600))
+	}
+	spoilFirst("file/default/streams/sluice.ledger/0/*.seg/*") // which the restart has sealed
 	repairable := g.sluice("verify", "--json")
 	g.output.addJSON("verify", repairable.stdout)
 	g.exits.add("verify, with a page that parity rebuilds: %d", repairable.code)
 
-	segment[len(segment)-1]++ // the parity's footer
-	must(g.T, os.WriteFile(segments[0], segment, 0o600))
+	spoilFirst("wal/default/streams/parts/0/*.seg") // which has no parity yet
 	damaged := g.sluice("verify", "--json")
 	g.output.addJSON("verify", damaged.stdout)
 	g.exits.add("verify, with damage: %d", damaged.code)
