@@ -159,10 +159,10 @@ func (d *Daemon) noteRetention(c *config.Config) {
 	}
 }
 
-// RecallRetention follows the opening of a data folder. Where the state's Retention is missing
-// or out of date, it takes what was in force from the copy of the config that last ran.
+// RecallRetention follows the opening of a data folder. Where the state's Retention is
+// missing, it takes what was in force from the copy of the config that last ran.
 func RecallRetention(st *storage.Storage, file string) {
-	if len(st.State.Scan(retentionPrefix)) > 0 && slices.Equal(st.State.Get(configKey), st.State.Get(retentionConfigKey)) {
+	if len(st.State.Scan(retentionPrefix)) > 0 {
 		return
 	}
 	if copies, _ := copiesIn(st.Store.Volume().Dir(), file); len(copies) > 0 {

@@ -23,9 +23,7 @@ import (
 // Keys in the state.
 const (
 	configKey = "config"
-	// retentionConfigKey repeats configKey. They differ after an earlier release, which keeps no Retention, has run another config.
-	retentionConfigKey = "retention-config"
-	idKey              = "gateway"
+	idKey     = "gateway"
 )
 
 // A DatabaseStatus is the condition of the mysql engine.
@@ -113,9 +111,7 @@ func (f *dataFolder) noteStart(c *config.Config) {
 }
 
 func (d *Daemon) noteDigest(c *config.Config) {
-	digest := []byte(c.Digest())
-	d.storage.State.Put(configKey, digest)
-	d.storage.State.Put(retentionConfigKey, digest)
+	d.storage.State.Put(configKey, []byte(c.Digest()))
 }
 
 func (f *dataFolder) report(s *Status) {

@@ -55,11 +55,7 @@ func (s *segmentShard) readMarkers(entries []fs.DirEntry) {
 		s.segments = append(s.segments, s.lastMarker.names)
 		s.bytes += s.footprint(s.lastMarker.names)
 	}
-	// A release that knows no markers leaves both behind, and may have trimmed what the first names.
-	if last, exists := s.last(); !exists || s.lastMarker.names.serial != last.serial {
-		return
-	}
-	if g := s.firstMarker.names; g.serial > 0 && g.serial < s.segments[0].serial {
+	if g := s.firstMarker.names; g.serial > 0 && len(s.segments) > 0 && g.serial < s.segments[0].serial {
 		s.segments = slices.Insert(s.segments, 0, g)
 		s.bytes += s.footprint(g)
 	}
@@ -86,11 +82,11 @@ func (s *segmentShard) moveMarker(m *marker, g segment) error {
 
 // markNewSegment follows the sync that made g durable. The caller holds the writer's mutex.
 func (s *segmentShard) markNewSegment(g segment) {
-	s.markFirst()                      // the last marker vouches for it
+	s.markFirst()
 	_ = s.moveMarker(&s.lastMarker, g) // one that stays behind only loses the check
 }
 
-// markFirst mends a first marker that is absent or was left behind.
+// markFirst mends a first marker that is absent.
 func (s *segmentShard) markFirst() {
 	// Whoever is removing a segment sets it, and must not be waited for.
 	if !s.removing.TryLock() {

@@ -29,10 +29,7 @@ const (
 	lastGoodFolder  = "last-good"
 	manifestName    = "manifest.json"
 	manifestVersion = 1
-	// lastRunMarker, in lastGoodFolder, says that lastRunFolder is no older. An earlier
-	// release, which keeps only lastGoodFolder, removes it when it accepts a config.
-	lastRunMarker  = "see-last-run"
-	defaultDataDir = "/var/lib/sluice"
+	defaultDataDir  = "/var/lib/sluice"
 )
 
 // ErrChanged says that a file which a config names has changed since it was loaded, and will no longer do.
@@ -83,7 +80,7 @@ func (c *Config) Remember(dataDir string) error {
 			_ = os.Remove(filepath.Join(old.dir, manifestName))
 		}
 	}
-	return writeIfChanged(filepath.Join(dataDir, lastGoodFolder, lastRunMarker), nil)
+	return nil
 }
 
 // RememberAccounts renews the copies of the password and ACL files, which stay in
@@ -154,7 +151,7 @@ func writeIfChanged(path string, text []byte) error {
 }
 
 func (m *manifest) removeUnusedCopies() error {
-	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName, lastRunMarker)
+	keep := append(slices.Collect(maps.Values(m.Copies)), manifestName)
 	entries, err := os.ReadDir(m.dir)
 	for _, e := range entries {
 		if !slices.Contains(keep, e.Name()) {
@@ -196,8 +193,8 @@ func (m *manifest) load() (*Config, error) {
 
 // LastRunIn loads what was last remembered, in a data folder, of the config file at path.
 func LastRunIn(dataDir, path string) (*Config, error) {
-	if _, err := os.Stat(filepath.Join(dataDir, lastGoodFolder, lastRunMarker)); err != nil {
-		return loadCopy(path, dataDir, lastGoodFolder, lastRunFolder)
+	if _, err := os.Stat(filepath.Join(dataDir, lastRunFolder)); errors.Is(err, fs.ErrNotExist) {
+		return LastGoodIn(dataDir, path) // which is all that a folder of format 1 has
 	}
 	return loadCopy(path, dataDir, lastRunFolder)
 }
@@ -221,13 +218,11 @@ func LastDataDir(path string) string {
 }
 
 // loadCopy loads the first of those copies that is sound.
-func loadCopy(path, dataDir string, folders ...string) (c *Config, err error) {
+func loadCopy(path, dataDir, folder string) (*Config, error) {
 	abs, _ := filepath.Abs(path) // on a failure no copy matches
-	for _, folder := range folders {
-		if c, err = readManifest(dataDir, abs, folder).load(); err == nil {
-			c.Gateway.DataDir = Path(filepath.Clean(dataDir)) // another may have been asked for, and be waiting for a restart
-			break
-		}
+	c, err := readManifest(dataDir, abs, folder).load()
+	if err == nil {
+		c.Gateway.DataDir = Path(filepath.Clean(dataDir)) // another may have been asked for, and be waiting for a restart
 	}
 	return c, err
 }

@@ -19,7 +19,7 @@ type Unproven struct {
 }
 
 // ApproveExcept is Approve for all but the unproven parts, which stay as they are in the last good config.
-// The result is a config file of its own, because an earlier release reads no other copy.
+// The result is a config file of its own, so that it runs even if the other copy is lost.
 func ApproveExcept(dataDir, file string, u Unproven) error {
 	lastCopy, goodCopy := readManifest(dataDir, file, lastRunFolder), readManifest(dataDir, file, lastGoodFolder)
 	if lastCopy != nil && goodCopy != nil && maps.Equal(lastCopy.Copies, goodCopy.Copies) {

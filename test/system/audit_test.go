@@ -98,5 +98,4 @@ func TestAuditDoesNotVouchForTheLastReleaseWhichIgnoresTheAccount(t *testing.T) 
 	}
 	runAs(old, "{true unvouched [] [{no_account}] []}")
 	runAs(present, "{true unvouched [] [{earlier_release}] []}")
-	runAs(old, "{true unvouched [] [{earlier_release} {no_account}] []}")
 }

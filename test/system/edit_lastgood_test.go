@@ -95,10 +95,6 @@ func TestFallingBackUndoesNoEditThatWasAcceptedDuringAnOutage(t *testing.T) {
 
 func TestTheLastGoodCopyAloneHasTheEditsOfAnOutage(t *testing.T) {
 	t.Parallel()
-	released, err := releasedBinary()
-	must(t, err)
-	binary, err := hostBinary()
-	must(t, err)
 	broker := startKafka(t)
 	sized := func(addr, size string) string {
 		return forwarding(addr, "at_least_once", "when_full = 'drop_oldest'\nmax_size = '"+size+"'")
@@ -114,8 +110,7 @@ func TestTheLastGoodCopyAloneHasTheEditsOfAnOutage(t *testing.T) {
 	must(t, os.RemoveAll(filepath.Join(daemon.DataDir, "last-run")))
 	must(t, daemon.Configure("[[[ half saved"))
 
-	for i, build := range []string{released, binary} {
-		daemon.UseBinary(build)
+	for i := range 2 {
 		must(t, daemon.Start())
 		if load.NewFleet("stranger", 1).Publish(daemon.Addr, load.Options{Each: 1}) == nil {
 			t.Error("anonymous clients are let in again")
@@ -175,17 +170,16 @@ func TestAnAccountDeletedWhileTheConfigIsRefusedStaysDeletedOnTheCopy(t *testing
 	wantOnlyAfterTheFileIsLost("third", "second")
 }
 
-func TestFallingBackUndoesNoEditThatTheLastReleaseAcceptedAfterARollback(t *testing.T) {
+func TestFallingBackUndoesNoEditThatTheLastReleaseAccepted(t *testing.T) {
 	t.Parallel()
 	released, err := releasedBinary()
 	must(t, err)
 	binary, err := hostBinary()
 	must(t, err)
-	daemon := startDaemon(t, sluice.Options{TOML: unforwarded("")})
+	daemon := startDaemon(t, sluice.Options{Command: []string{released}, TOML: unforwarded("")})
 	must(t, daemon.Stop())
 
 	must(t, daemon.Configure(unforwarded("")+"[streams.added]\nfilters = ['added/#']"))
-	daemon.UseBinary(released)
 	must(t, daemon.Start())
 	accessRun(t, daemon, "reload") // it has kept its last good copy by then
 	daemon.UseBinary(binary)
@@ -204,7 +198,7 @@ func wantCheckToRefuse(t *testing.T, daemon *sluice.Daemon, toml string) {
 	}
 }
 
-func TestLimitsThatTheLastReleaseRaisedAfterARollbackStayInForce(t *testing.T) {
+func TestLimitsThatTheLastReleaseRaisedStayInForce(t *testing.T) {
 	t.Parallel()
 	released, err := releasedBinary()
 	must(t, err)
@@ -213,11 +207,10 @@ func TestLimitsThatTheLastReleaseRaisedAfterARollbackStayInForce(t *testing.T) {
 	sized := func(size string) string { return unforwarded("when_full = 'drop_oldest'\nmax_size = '" + size + "'") }
 	for name, toml := range map[string]string{"a broken file": "[[[ half saved", "the old limit": sized("4MiB")} {
 		t.Run(name, func(t *testing.T) {
-			daemon := startDaemon(t, sluice.Options{TOML: sized("4MiB")})
+			daemon := startDaemon(t, sluice.Options{Command: []string{released}, TOML: sized("4MiB")})
 			must(t, daemon.Stop())
 
 			must(t, daemon.Configure(sized("1GiB")))
-			daemon.UseBinary(released)
 			must(t, daemon.Start())
 			accessRun(t, daemon, "reload") // it has kept its last good copy by then
 			fleet := load.NewFleet("factory", 2)

@@ -35,7 +35,6 @@ func LostSegments(t *testing.T, newEngine NewEngine) {
 		"PeersKeepTheLastRound":           peersOfALostSegmentKeepTheLastRound,
 		"ACleanStopGivesTheExactLoss":     aCleanStopGivesTheExactLoss,
 		"EmptyAndTrimmedSegmentsAreWhole": emptyAndTrimmedSegmentsAreWhole,
-		"MarkersLeftBehindAreNoDamage":    markersLeftBehindAreNoDamage,
 	})
 }
 
@@ -139,33 +138,5 @@ func emptyAndTrimmedSegmentsAreWhole(t *testing.T, r *Rig) {
 				t.Fatalf("%s has damage %v, and the repairs are %+v", l.Name(), damage, r.Repairs())
 			}
 		}
-	}
-}
-
-// A release that knows no markers, as after an update that was rolled back, leaves them where they were.
-func markersLeftBehindAreNoDamage(t *testing.T, r *Rig) {
-	markers := func() []string {
-		paths, err := filepath.Glob(filepath.Join(r.Dir, "*", "a", "*st-*"))
-		if err != nil || len(paths) != 2 {
-			t.Fatalf("the markers are %q; %v", paths, err)
-		}
-		return paths
-	}
-	r.Fill(r.Small("a"), 300)
-	before := markers()
-	r.Fill(r.Shard("a"), 300)
-	first := r.Shard("a").Bounds().Cut
-	r.Must(r.Shard("a").Trim(first))
-	r.Must(r.Stop())
-	for i, path := range markers() {
-		r.Must(os.Rename(path, before[i]))
-	}
-	for next := uint64(600); next < 630; next += 10 {
-		r = r.openLike(t, r.copied(), wal.Options{})
-		if got := r.Shard("a").Bounds().First; got != first {
-			t.Fatalf("the Shard begins at %d, want %d", got, first)
-		}
-		r.Expect(r.Shard("a"), first, next)
-		r.Fill(r.Shard("a"), 10)
 	}
 }
