@@ -186,7 +186,7 @@ func (s *Store) enqueue(ctx context.Context, w *Write) (Ticket, time.Time, error
 		if w.Later && i > 0 && l != w.Entries[i-1].Log {
 			s.time++
 		}
-		joined := l.batch != nil && l.lastWrite == r.writes
+		joined := l.batch != nil && l.batch.size() > 0 && l.lastWrite == r.writes
 		b := s.join(r, l)
 		overflows := l.overflow.Load() != nil
 		salvaged = salvaged && overflows

@@ -183,6 +183,7 @@ func (s *Store) commit(r *round) error {
 		s.journal.shard.Commit()
 	}
 	s.mu.Lock()
+	firstInJournal := usesJournal && len(s.journal.sinceEmptied) == 0
 	if usesJournal {
 		s.journal.noteJournaled(r)
 	}
@@ -199,6 +200,9 @@ func (s *Store) commit(r *round) error {
 	s.finish(r)
 	if r.checkpoint {
 		s.emptyJournal()
+	} else if firstInJournal {
+		// This makes a spare of the last run's file. After an error the next checkpoint does.
+		_ = s.journal.shard.Trim(s.journal.batch.First)
 	}
 	return nil
 }
@@ -231,7 +235,7 @@ func (s *Store) fail(r *round, err error) {
 		s.stats.Failed += uint64(failed.writes)
 		s.stats.Refused += uint64(failed.refusable)
 		s.stats.Lost += uint64(failed.losable)
-		if s.options.OnFailed != nil {
+		if s.options.OnFailed != nil && failed.writes > 0 {
 			s.options.OnFailed(uint64(failed.refusable), uint64(failed.losable))
 		}
 		for _, p := range failed.logs {
@@ -290,10 +294,7 @@ func (s *Store) finish(r *round) {
 // last real round, so that damage to that is not taken for a power cut.
 func (s *Store) seal() error {
 	s.settle()
-	s.mu.Lock()
-	failure := s.failure
-	s.mu.Unlock()
-	if failure != nil {
+	if failure := s.lastFailure(); failure != nil {
 		return failure
 	}
 	if err := s.lastCheckpoint(); err != nil || len(s.journal.holders) > 0 {

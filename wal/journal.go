@@ -2,7 +2,6 @@ package wal
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	"github.com/sluice-mq/sluice/wal/block"
@@ -22,11 +21,12 @@ const (
 	directBytes = 8 << 10
 	// maxJournaledBytes caps one record of the journal.
 	maxJournaledBytes = 128 << 10
-	// maxHeldBytes caps what one Shard holds in memory, and maxAllHeldBytes and maxHolders what all do.
-	// The reserve has room to write that out.
-	maxHeldBytes    = 256 << 10
-	maxAllHeldBytes = 768 << 10
-	maxHolders      = 256
+	// maxHeldBytes caps what one Shard holds in memory.
+	maxHeldBytes = 256 << 10
+	// maxCheckpointBytes caps the disk that a checkpoint may need, so that the reserve has room
+	// for it. holderBytes is what each Shard may need beside its records, for parity and a new segment.
+	maxCheckpointBytes = 768 << 10
+	holderBytes        = 2 * BlockBytes
 	// maxReplayBytes caps what the journal unpacks to, and with it the time and memory of a recovery.
 	maxReplayBytes = 4 << 20
 )
@@ -36,16 +36,20 @@ type journal struct {
 	shard  *segmentShard
 	medium journalMedium
 
-	// Guarded by Store.mu, and changed only by the committer.
+	// Guarded by Store.mu.
 	// holders are the Shards with records that only the journal has.
 	holders []holder
 	// ends has, by id, the end of each Shard that the journal mentions.
 	ends map[uint64]uint64
+	// sinceEmptied has, by id, the Shards for whose sake it is to be emptied. The Log is nil if it is gone.
+	sinceEmptied map[uint64]*Log
 	// emptying says that the filling round waits for that.
 	emptying bool
 
 	// The committer's alone.
-	off, made    bool
+	off, made bool
+	// gapsAtEnd has the ends of the Shards that recovery left ending in damage, until they are on flash.
+	gapsAtEnd    []byte
 	replayed     int64 // the bytes that it unpacks to
 	batch        Batch
 	record       []byte
@@ -65,7 +69,7 @@ func (h holder) holds() bool { return h.log.at().journaled == h.shard && h.shard
 func (s *Store) openJournal() (Tail, error) {
 	j := &s.journal
 	j.medium = journalMedium{s.volume, roundUp(cmp.Or(s.options.JournalBytes, defaultJournalBytes), BlockBytes)}
-	j.off, j.ends = s.options.NoJournal, map[uint64]uint64{}
+	j.off, j.ends, j.sinceEmptied = s.options.NoJournal, map[uint64]uint64{}, map[uint64]*Log{}
 	e := NewSegmentEngine(s.volume, j.medium)
 	shard, tail, err := e.Open(journalShard)
 	if err != nil {
@@ -92,7 +96,9 @@ func (s *Store) chooseJournaled(r *round) {
 			bytes, parts = bytes+size, parts+1
 		}
 	}
-	r.checkpoint = r.checkpoint || parts > 0 && !j.hasRoom(bytes, parts, len(r.logs))
+	full := parts > 0 && !j.hasRoom(bytes, parts, len(r.logs))
+	lastChance := !usable && r.durable && len(j.holders) > 0 && s.volume.Free() >= j.checkpointBytes()+reserveBytes
+	r.checkpoint = r.checkpoint || full || lastChance
 	if r.checkpoint {
 		s.joinHolders(r)
 		for i := range r.logs {
@@ -119,7 +125,7 @@ func (p *part) suitsJournal(hurried bool) bool {
 func (j *journal) hasRoom(bytes, parts int64, logs int) bool {
 	holders := int64(len(j.holders)) + parts
 	recordBytes := bytes + holders*maxEntryHeaderBytes + 2*frameHeaderBytes + roundFixedBytes + 8*int64(logs)
-	return holders <= maxHolders && j.heldBytes()+bytes <= maxAllHeldBytes && j.replayed+recordBytes <= maxReplayBytes &&
+	return j.checkpointBytes()+bytes+parts*holderBytes <= maxCheckpointBytes && j.replayed+recordBytes <= maxReplayBytes &&
 		j.shard.writtenBytes()+recordBytes <= j.medium.bytes
 }
 
@@ -128,11 +134,11 @@ func (j *journal) pruneHolders() {
 	j.holders = slices.DeleteFunc(j.holders, func(h holder) bool { return !h.holds() })
 }
 
-// heldBytes needs Store.mu, or the committer.
-func (j *journal) heldBytes() (bytes int64) {
+// checkpointBytes is the most disk that a checkpoint would take. The caller holds Store.mu.
+func (j *journal) checkpointBytes() (bytes int64) {
 	for _, h := range j.holders {
 		run, _ := h.shard.oldest()
-		bytes += int64(len(run.frames))
+		bytes += int64(len(run.frames)) + holderBytes
 	}
 	return bytes
 }
@@ -160,7 +166,7 @@ func (j *journal) fillBatch(r *round, settled uint64) error {
 	var newest int64
 	for _, h := range j.holders {
 		if !slices.ContainsFunc(r.logs, func(p part) bool { return p.log == h.log }) {
-			j.record = (&journalEntry{shard: h.id, next: h.shard.Bounds().Next}).append(j.record)
+			j.record = (&journalEntry{shard: h.id, next: h.shard.Bounds().Next, epoch: h.shard.epoch}).append(j.record)
 		}
 	}
 	for _, p := range r.logs {
@@ -179,13 +185,18 @@ func (j *journal) fillBatch(r *round, settled uint64) error {
 		j.record = (&journalEntry{h.id, p.batch.First + count, count, h.journaled.epoch, j.entryRecords}).append(j.record)
 		newest = max(newest, last)
 	}
+	j.setBatch(j.record, newest)
+	if !r.pacing.hurried {
+		j.batch.blockBytes = block.MaxBytes
+	}
+	return nil
+}
+
+// setBatch leaves the Batch's Round and Peers as they are.
+func (j *journal) setBatch(record []byte, time int64) {
 	b := &j.batch
 	b.First, b.Count, b.PieceBytes, b.frames, b.blockBytes = j.log.next, 0, j.medium.bytes, b.frames[:0], 0
-	if !r.pacing.hurried {
-		b.blockBytes = block.MaxBytes
-	}
-	b.add(&Entry{Body: j.record}, newest, false)
-	return nil
+	b.add(&Entry{Body: record}, time, false)
 }
 
 // noteJournaled follows the commit of the journal's record. The caller holds mu.
@@ -194,70 +205,10 @@ func (j *journal) noteJournaled(r *round) {
 	j.replayed += int64(len(j.record))
 	for _, p := range r.logs {
 		if h := p.log.at(); p.journaled {
-			j.ends[h.id] = p.batch.First + uint64(p.batch.Count)
+			j.ends[h.id], j.sinceEmptied[h.id] = p.batch.First+uint64(p.batch.Count), p.log
 			if !slices.ContainsFunc(j.holders, func(o holder) bool { return o.shard == h.journaled }) {
 				j.holders = append(j.holders, holder{p.log, h.journaled, h.id})
 			}
 		}
 	}
-}
-
-// emptyJournal follows a checkpoint. If it cannot be done, the journal stays full and the next round is a checkpoint too.
-func (s *Store) emptyJournal() {
-	j := &s.journal
-	s.mu.Lock()
-	j.pruneHolders()
-	possible, settled := j.made && len(j.holders) == 0 && s.failure == nil, s.settled
-	j.emptying = possible && j.shard.Bounds().Cut != 0
-	s.mu.Unlock()
-	if !j.emptying {
-		return
-	}
-	// The new segment's header vouches for the checkpoint, whose records then have no other copy.
-	err := errors.Join(j.shard.Restart(j.log.next, settled), j.shard.Trim(j.log.next))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	j.emptying = false
-	if err == nil {
-		j.replayed = 0
-		clear(j.ends)
-	}
-}
-
-// Checkpoint is Flush that also puts in their segments the records that only the journal has.
-func (s *Store) Checkpoint() error {
-	if err := s.Flush(); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	if s.failure == nil && !s.closed {
-		s.joinHolders(s.filling)
-		s.filling.checkpoint = s.filling.durable
-	}
-	failure := s.failure
-	s.mu.Unlock()
-	if err := cmp.Or(failure, s.Flush()); err != nil {
-		return err
-	}
-	s.awaitCommitter() // which empties the journal after the round
-	return nil
-}
-
-// lastCheckpoint empties the journal at a stop, unless the disk needs its room for the state. The committer has ended.
-func (s *Store) lastCheckpoint() error {
-	const stateBytes = 256 << 10
-	j := &s.journal
-	s.mu.Lock()
-	fits := len(j.holders) == 0 || s.volume.measure() >= j.heldBytes()+int64(len(j.holders))*4*BlockBytes+stateBytes
-	if fits {
-		s.filling.checkpoint = true
-	}
-	s.mu.Unlock()
-	if fits {
-		return s.commit(s.take())
-	}
-	if slices.ContainsFunc(j.holders, func(h holder) bool { return h.shard.holdsOnlyHidden() }) {
-		return s.errDiskFull() // what was given up would be back
-	}
-	return nil
 }

@@ -11,7 +11,7 @@ import (
 const maxEntryHeaderBytes = 16 + 3*binary.MaxVarintLen64
 
 // A journalEntry is one Shard's part of a record in the journal. One with no records only
-// gives the Shard's end, so that damage to an earlier entry does not go unnoticed.
+// gives the Shard's end, so that the loss of records before that does not go unnoticed.
 type journalEntry struct {
 	shard uint64
 	next  uint64
@@ -23,11 +23,11 @@ type journalEntry struct {
 
 func (e *journalEntry) append(b []byte) []byte {
 	b = binary.AppendUvarint(le.AppendUint64(b, e.shard), e.next)
-	b = binary.AppendUvarint(b, e.count)
+	b = binary.AppendUvarint(le.AppendUint64(b, uint64(e.epoch)), e.count)
 	if e.count == 0 {
 		return b
 	}
-	b = binary.AppendUvarint(le.AppendUint64(b, uint64(e.epoch)), uint64(len(e.records)))
+	b = binary.AppendUvarint(b, uint64(len(e.records)))
 	return append(b, e.records...)
 }
 
@@ -58,11 +58,10 @@ func parseJournalEntry(b []byte) (e journalEntry, rest []byte, ok bool) {
 		}
 		return n
 	}
-	e.shard, e.next, e.count = fixed(), varying(), varying()
+	e.shard, e.next, e.epoch, e.count = fixed(), varying(), Epoch(fixed()), varying()
 	if e.count == 0 {
 		return e, b, ok
 	}
-	e.epoch = Epoch(fixed())
 	length := varying()
 	if !ok || length > uint64(len(b)) || e.count > e.next {
 		return e, nil, false

@@ -19,9 +19,9 @@ type replayedEntry struct {
 // readJournal reads all that may count, since which round is the last is yet to be decided.
 func (s *Store) readJournal(tails map[*Log]Tail) (replay, error) {
 	j, r := &s.journal, replay{entries: map[uint64][]replayedEntry{}}
-	lastRoundFrom := map[uint64]uint64{}
-	for l, t := range tails {
-		lastRoundFrom[l.at().id] = t.First
+	logs := map[uint64]*Log{}
+	for l := range tails {
+		logs[l.at().id] = l
 	}
 	end := max(tails[j.log].End, tails[j.log].Written)
 	j.shard.next = end // nothing else runs yet, and a Restart follows
@@ -31,13 +31,17 @@ func (s *Store) readJournal(tails map[*Log]Tail) (replay, error) {
 			return r, err
 		}
 		if page.Damaged.Len() > 0 {
-			r.damage = append(r.damage, page.Damaged)
+			r.damage, j.sinceEmptied[j.log.at().id] = append(r.damage, page.Damaged), nil
 		}
 		for _, record := range page.Records {
 			j.replayed += int64(len(record.Data))
 			for e := range journalEntries(record.Data) {
 				j.ends[e.shard] = max(j.ends[e.shard], e.next)
-				if first, exists := lastRoundFrom[e.shard]; exists && e.next > first {
+				l := logs[e.shard]
+				if l == nil || e.count > 0 || e.next > tails[l].Intact {
+					j.sinceEmptied[e.shard] = l
+				}
+				if l != nil && e.next > tails[l].First {
 					e.records = slices.Clone(e.records)
 					r.add(replayedEntry{e, record.Offset})
 				}
@@ -83,12 +87,12 @@ func (r *replay) unbroken(shard uint64) Span {
 	return span
 }
 
-// runs gives what the journal has of a Shard from an offset on. Damage has the epoch of what is before it.
-func (r *replay) runs(shard, from uint64, epoch Epoch) (runs []heldRun) {
+// runs gives what the journal has of a Shard from an offset on.
+func (r *replay) runs(shard, from uint64) (runs []heldRun) {
 	var frame []byte
 	for _, e := range r.entries[shard] {
 		offset := e.next - e.count
-		runs, from = appendDamage(runs, Span{epoch, from, offset}), max(from, offset)
+		runs, from = appendDamage(runs, Span{e.epoch, from, offset}), max(from, offset)
 		for time, data := range e.records.All() {
 			if offset++; offset <= from {
 				continue
@@ -98,7 +102,7 @@ func (r *replay) runs(shard, from uint64, epoch Epoch) (runs []heldRun) {
 			}
 			frame = append(appendFrameHeader(frame[:0], kindLast, len(data), time), data...)
 			runs[len(runs)-1].add(frame)
-			from, epoch = offset, e.epoch
+			from = offset
 		}
 	}
 	return runs
@@ -107,12 +111,29 @@ func (r *replay) runs(shard, from uint64, epoch Epoch) (runs []heldRun) {
 func appendDamage(runs []heldRun, span Span) []heldRun {
 	switch last := len(runs) - 1; {
 	case span.First >= span.Next:
-	case last >= 0 && len(runs[last].starts) == 0:
+	case last >= 0 && len(runs[last].starts) == 0 && runs[last].Epoch == span.Epoch:
 		runs[last].Next = span.Next
 	default:
 		runs = append(runs, heldRun{Span: span})
 	}
 	return runs
+}
+
+// writeGapsAtEnd precedes the restart of those Shards, which may remove the only sign of their loss.
+// Others may have yet to undo the last round, so it uses the number of one that is settled, as a Move does.
+func (s *Store) writeGapsAtEnd() error {
+	j, settled := &s.journal, s.lastSettled()
+	if len(j.gapsAtEnd) == 0 || s.volume.readOnly {
+		return nil
+	}
+	if err := j.shard.Restart(j.log.next, settled); err != nil {
+		return err
+	}
+	if err := j.writeAlone(j.gapsAtEnd, settled, s.Time()); err != nil {
+		return err
+	}
+	j.gapsAtEnd = nil
+	return nil
 }
 
 // writeReplayed puts in their segments the records that only the journal has, before any other
@@ -129,7 +150,7 @@ func (s *Store) writeReplayed() error {
 		for _, h := range s.replayed {
 			l := h.log
 			b := &Batch{Round: s.number, PieceBytes: l.pieceBytes(), blockBytes: l.blockBytes(), time: s.time}
-			parts, s.unsettled[l] = append(parts, part{log: l, batch: b}), struct{}{}
+			parts, s.unsettled[l], l.replaying = append(parts, part{log: l, batch: b}), struct{}{}, true
 		}
 		s.mu.Unlock()
 		if err := s.write(parts); err != nil {

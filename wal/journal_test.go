@@ -28,8 +28,7 @@ func putEach(r *shardtest.Rig, logs ...*wal.Log) {
 
 // crashWith opens a copy of the running Rig's folder, whose journal has been edited.
 func crashWith(r *shardtest.Rig, edit func(journal []byte)) *shardtest.Rig {
-	dir := filepath.Join(r.T.TempDir(), "data")
-	r.Must(os.CopyFS(dir, os.DirFS(r.Dir)))
+	dir := copyFolder(r)
 	paths, _ := filepath.Glob(filepath.Join(dir, "journal/0/*.seg")) // the pattern is valid
 	if len(paths) != 1 {
 		r.T.Fatalf("the journal's segments are %q", paths)
@@ -84,9 +83,7 @@ func TestJournaledRecordsAreReadFromADiskThatCannotBeWritten(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
 	r.Fill(r.Shard("a"), 100)
 	for _, vo := range []wal.VolumeOptions{{ReadOnly: true}, {}} {
-		dir := filepath.Join(t.TempDir(), "data")
-		r.Must(os.CopyFS(dir, os.DirFS(r.Dir)))
-		disk := shardtest.NewDisk(t, dir)
+		disk := shardtest.NewDisk(t, copyFolder(r))
 		disk.FailSyncs("")
 		after := shardtest.OpenOn(t, disk, wal.NewEngine, vo, wal.Options{Unclean: true})
 		after.Expect(after.Shard("a"), 0, 100)
@@ -108,6 +105,7 @@ func TestTheJournalStaysTwoFilesAndItsShardsHoldLittle(t *testing.T) {
 	for range 1000 {
 		putEach(r, busy)
 	}
+	awaitIdle(r)
 	if used := shardtest.Usage(filepath.Join(r.Dir, "journal")); used != 2*journalBytes {
 		t.Errorf("the journal takes %d bytes", used)
 	}
@@ -118,7 +116,7 @@ func TestTheJournalStaysTwoFilesAndItsShardsHoldLittle(t *testing.T) {
 
 func TestManyShardsShareTheJournal(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
-	const shards = 300
+	const shards = 120
 	for i := range 2 * shards {
 		putEach(r, r.Shard(strconv.Itoa(i%shards)))
 	}

@@ -27,6 +27,8 @@ type heldRun struct {
 	frames []byte
 	// starts has the place of each record in frames.
 	starts []uint32
+	// begun says that damage has a segment of its epoch, whose successor a Restart is to begin past it.
+	begun bool
 }
 
 // add takes frames that follow on.
@@ -74,7 +76,7 @@ func (s *journaledShard) holds() bool {
 // Restart leaves what is held, which the journal still has.
 func (s *journaledShard) Restart(next, settled uint64) error {
 	s.heldMu.Lock()
-	if len(s.held) > 0 && len(s.held[0].starts) == 0 { // the segments pass over damage
+	if len(s.held) > 0 && s.held[0].begun {
 		next, s.held = s.held[0].Next, s.held[1:]
 	}
 	if len(s.held) > 0 {
@@ -102,7 +104,11 @@ func (s *journaledShard) Commit() {
 	defer s.heldMu.Unlock()
 	s.segmentShard.Commit()
 	s.hide(s.hidden)
-	if len(s.held) > 0 {
+	switch {
+	case len(s.held) == 0:
+	case len(s.held[0].starts) == 0:
+		s.held[0].begun = true
+	default:
 		s.held = slices.Delete(s.held, 0, 1)
 	}
 }
@@ -136,15 +142,18 @@ func (s *journaledShard) Read(from uint64, p *Page) error {
 	return nil
 }
 
-// heldPiece describes what is held and not hidden. Its size is the most that writing it can add
-// to the Shard's. The caller holds heldMu.
+// heldPiece describes what is held, and reports whether any of it is not hidden. Its size is the most
+// that writing it can add to the Shard's. The caller holds heldMu.
 func (s *journaledShard) heldPiece() (p Piece, ok bool) {
 	for i := range s.held {
 		p.Next = s.held[i].Next
-		p.Bytes += int64(len(s.held[i].from(s.hidden)))
+		p.Bytes += int64(len(s.held[i].frames))
+	}
+	if p.Next <= s.hidden { // they are removed as soon as they are written
+		return Piece{Next: p.Next}, false
 	}
 	p.Bytes = roundUp(max(0, p.Bytes-s.preallocatedBytes()), BlockBytes)
-	return p, p.Next > s.hidden
+	return p, true
 }
 
 func (s *journaledShard) Bounds() Bounds {

@@ -91,7 +91,7 @@ func (s *segmentShard) readKeyed(g segment, limit uint64, p *Page) error {
 }
 
 func (s *segmentShard) readKeyedTail(g segment) (Tail, error) {
-	t, seed := Tail{First: g.base, End: g.base, Written: g.base, Epoch: g.epoch}, g.seed()
+	t, seed := Tail{First: g.base, End: g.base, Written: g.base}, g.seed()
 	var formatErr error
 	var format uint32
 	err := s.scanKeyed(g, 0, func(value []byte) bool {

@@ -36,7 +36,10 @@ type Log struct {
 	next      uint64
 	batch     *Batch
 	lastWrite int // within its round
-	deleted   bool
+	// removed says that a deleted Log's files are gone for good.
+	deleted, removed bool
+	// replaying says that if it is unsettled, that is for a round which has no peers.
+	replaying bool
 	// paused holds back the Log's writers until it is closed.
 	paused chan struct{}
 
@@ -264,8 +267,11 @@ func (l *Log) Trim(before uint64) error {
 	if b := l.Bounds(); before > b.First {
 		l.trimmedTo.Store(new(l.Position(min(before, b.Next))))
 	}
+	l.trimDue.Store(false)
 	err := l.at().shard.Trim(before)
-	l.trimDue.Store(err != nil)
+	if err != nil {
+		l.trimDue.Store(true)
+	}
 	return err
 }
 

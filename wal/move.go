@@ -41,6 +41,9 @@ func (l *Log) Move(ctx context.Context, engine string, progress func(next uint64
 	if err != nil || e == l.at().engine {
 		return err
 	}
+	if err := s.forgetNamesake(l, e); err != nil {
+		return err
+	}
 	m := &move{log: l, ctx: ctx, progress: progress, page: Page{MaxBytes: movePageBytes}}
 	if m.to, err = s.beginMove(l, e); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,15 +44,22 @@ func (s *Store) recover() error {
 
 	j, t := &s.journal, tails[s.journal.log]
 	j.log.next = s.committedEnd(j.log, tails, complete)
-	endsLost := journaled.keepBefore(j.log.next)
-	if t.Lost > 0 && (s.options.Unclean || len(s.options.Ends) == 0) {
-		j.log.next, endsLost = j.log.next+1, true // as damage, so that it is found again until every Log has noted it
+	// After a clean stop the saved ends are exact.
+	doubtful := s.options.Unclean || len(s.options.Ends) == 0
+	endsInDamage := journaled.keepBefore(j.log.next)
+	if t.Lost > 0 {
+		j.sinceEmptied[j.log.at().id] = nil
+	}
+	if t.Lost > 0 && doubtful {
+		j.log.next++ // as damage, so that it is found again until every Log has noted it
 	}
 	if j.made {
 		s.unsettled[j.log] = struct{}{}
 	}
 	for _, l := range s.Logs() {
-		s.recoverLog(l, tails[l], s.committedEnd(l, tails, complete), &journaled, endsLost)
+		own, end := tails[l], s.committedEnd(l, tails, complete)
+		wroteSince := own.Round > t.Round && end >= own.End
+		s.recoverLog(l, own, end, &journaled, doubtful && (t.Lost > 0 || endsInDamage && !wroteSince))
 		s.unsettled[l] = struct{}{}
 	}
 	for name := range s.stale {
@@ -109,12 +117,13 @@ func (s *Store) committedEnd(l *Log, tails map[*Log]Tail, lastRoundComplete bool
 // has and what was saved. journalEndsLost says that the journal may have had more.
 func (s *Store) recoverLog(l *Log, t Tail, end uint64, journaled *replay, journalEndsLost bool) {
 	h := l.at()
+	end = max(end, min(t.Written, journaled.end(h.id))) // all up to the journal's end was committed
 	if copied := journaled.unbroken(h.id); copied.First <= end && end <= copied.Next && t.Intact < end {
 		end = max(copied.First, t.Intact) // the journal has what is missing between
 	}
 	inShard := min(end, t.Written)
-	held := journaled.runs(h.id, inShard, t.Epoch)
-	found, epoch := inShard, t.Epoch
+	held := journaled.runs(h.id, inShard)
+	found, epoch := inShard, Epoch(0)
 	for _, run := range held {
 		found, epoch = run.Next, run.Epoch
 	}
@@ -134,6 +143,9 @@ func (s *Store) recoverLog(l *Log, t Tail, end uint64, journaled *replay, journa
 	if len(held) > 0 {
 		held, last.Missing = appendDamage(held, Span{epoch, found, l.next}), 0
 		h.journaled.held, s.replayed = held, append(s.replayed, holder{l, h.journaled, h.id})
+	}
+	if j := &s.journal; l.next > found && h.journaled != nil && (len(held) > 0 || journalEndsLost) {
+		j.gapsAtEnd = (&journalEntry{shard: h.id, next: l.next, epoch: cmp.Or(epoch, h.journaled.lastEpoch())}).append(j.gapsAtEnd)
 	}
 	for _, run := range held {
 		switch {
@@ -198,7 +210,10 @@ func (s *Store) settle() {
 	if !s.volume.readOnly {
 		failure = s.volume.probeWritable()
 	}
-	err := s.restartUnsettled()
+	err := s.writeGapsAtEnd()
+	if err == nil {
+		err = s.restartUnsettled()
+	}
 	if err == nil && failure == nil {
 		s.mu.Lock()
 		s.settled = s.number
@@ -232,6 +247,7 @@ func (s *Store) restartUnsettled() (failure error) {
 		}
 		s.mu.Lock()
 		delete(s.unsettled, l)
+		l.replaying = false
 		s.mu.Unlock()
 	}
 	return failure

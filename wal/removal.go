@@ -23,12 +23,13 @@ func (l *Log) Delete() error {
 		return s.removeDeleted(h.key)
 	}
 	// The peers of an unsettled Log would keep the failed round if it were gone.
-	if _, unsettled := s.unsettled[l]; unsettled || h.durable && isDiskFault(s.failure) {
+	if _, unsettled := s.unsettled[l]; unsettled && !l.replaying || h.durable && isDiskFault(s.failure) {
 		defer s.mu.Unlock()
 		l.deleted = false
 		return writerError{s.failure}
 	}
 	delete(s.logs, h.key)
+	delete(s.unsettled, l)
 	if h.durable && l.next > 0 {
 		// The saved end may outlast a power cut, so a namesake must not start below it.
 		s.options.Ends[h.key] = l.next
@@ -57,6 +58,12 @@ func (s *Store) removeDeleted(key string) error {
 		return err
 	}
 	delete(s.unremoved, key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l.removed = true
+	if id := l.at().id; s.journal.ends[id] > 0 {
+		s.journal.sinceEmptied[id] = nil
+	}
 	return nil
 }
 

@@ -211,6 +211,13 @@ func (s *segmentShard) lastIsEmpty() bool {
 	return g.base == s.next
 }
 
+func (s *segmentShard) lastEpoch() Epoch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g, _ := s.last()
+	return g.epoch
+}
+
 // hide is the part of Trim that touches no file. It reports whether all is hidden.
 func (s *segmentShard) hide(before uint64) (drained bool) {
 	s.mu.Lock()

@@ -177,7 +177,7 @@ func (s *segmentShard) readTail(g *segment) (t Tail, err error) {
 	var format uint32
 	var end int64
 	err = s.view(*g, func(w *window) {
-		t = Tail{First: g.base, Intact: g.base, End: g.base, Written: g.base, Epoch: g.epoch}
+		t = Tail{First: g.base, Intact: g.base, End: g.base, Written: g.base}
 		head := w.from(0, min(w.end, 2*segmentHeaderBytes))
 		t.Settled, format, formatErr = decodeSegmentHeader(head[:min(len(head), 2*segmentHeaderBytes)])
 		framesEnd := w.scanRounds(g.base, &t)

@@ -33,6 +33,8 @@ type segmentWriter struct {
 	// dirty says that the files disagree with next: a round is under way, or
 	// must be superseded.
 	dirty bool
+	// failed says that the last segment's own file has failed a write or a sync.
+	failed bool
 
 	// The round under way.
 	round, next uint64
@@ -45,8 +47,8 @@ func (s *segmentShard) Restart(next, settled uint64) error {
 	defer w.mu.Unlock()
 	s.moveEnd(next)
 	s.mu.Lock()
-	if w.dirty && w.appender != nil {
-		s.segments[len(s.segments)-1].sound = false
+	if w.failed {
+		s.segments[len(s.segments)-1].sound, w.failed = false, false
 	}
 	w.dirty, s.endMoved = w.dirty || s.endMoved, false
 	last, exists := s.last()
@@ -102,7 +104,7 @@ func (s *segmentShard) Write(b *Batch) error {
 	w := &s.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.dirty, w.settled = true, b.Round-1
+	w.dirty, w.settled = true, max(w.settled, b.Round-1)
 	if s.keyed != nil {
 		return s.writeKeyed(b)
 	}
@@ -126,6 +128,7 @@ func (s *segmentShard) Write(b *Batch) error {
 		grew = s.resize(fileSize) || grew
 		s.mu.Unlock()
 		if err != nil {
+			w.failed = true
 			break
 		}
 	}
@@ -159,6 +162,13 @@ func (s *segmentShard) beginRound(b *Batch, size int64) (step int64, err error) 
 	return step, err
 }
 
+// endSegment has the next Write start a new one.
+func (s *segmentShard) endSegment() {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	_ = s.writer.close() // all of it is synced
+}
+
 // writtenBytes is the length of the open segment, or of a new one.
 func (s *segmentShard) writtenBytes() int64 {
 	w := &s.writer
@@ -175,6 +185,7 @@ func (s *segmentShard) Sync() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err := s.volume.disk.Sync(w.file); err != nil {
+		w.failed = true
 		return err
 	}
 	return w.checkPresent() // a file that was removed still takes writes and syncs

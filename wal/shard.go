@@ -142,8 +142,6 @@ type Tail struct {
 	// Lost is 0 unless nothing is left of the Shard's last piece, which began at
 	// Written. It is then the most records that the piece can have held.
 	Lost uint64
-	// Epoch is that of the Shard's last piece.
-	Epoch Epoch
 	// Time is that of the newest record found, and RoundTime of the newest in Round.
 	Time, RoundTime int64
 }
