@@ -253,12 +253,6 @@ func TestRunsThatKeptNoAccountAreNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, map[string][]byte{}, noon, loss.Past{Used: true})
 		want(t, "after an upgrade", r.Incomplete(), []loss.Stretch{{To: noon, Reason: loss.EarlierRelease}})
-		r.Close(true)
-		r.save()
-		time.Sleep(time.Hour)
-		later := noon.Add(time.Hour)
-		r = start(t, r.state.saved, later, loss.Past{Used: true, SavedAt: time.Now().UnixMicro()})
-		want(t, "after a rollback", r.Incomplete()[1], loss.Stretch{From: noon, To: later, Reason: loss.EarlierRelease})
 
 		r = start(t, map[string][]byte{}, noon, loss.Past{Used: true, StateLost: true}).restart(noon)
 		want(t, "stretches", r.Incomplete(), []loss.Stretch{{To: noon, Reason: loss.StateLost}})

@@ -35,8 +35,6 @@ type Stretch struct {
 // A Past is what the data folder shows of earlier runs, apart from the Account.
 type Past struct {
 	Used, StateLost bool
-	// SavedAt is a steady time that every release renews in each run.
-	SavedAt int64
 }
 
 // noteStretch adds the one that ends with this start, if there is one.
@@ -45,7 +43,7 @@ func (a *Account) noteStretch(last head, found, diskFailed bool) {
 	switch past := a.options.Past; {
 	case past.StateLost:
 		reason = StateLost
-	case !found && past.Used, found && past.SavedAt > last.Steady:
+	case !found && past.Used:
 		reason = EarlierRelease
 	case diskFailed:
 		reason = DiskFailed

@@ -114,7 +114,7 @@ func Open(v *wal.Volume, o Options) (*Storage, error) {
 	}
 	s.report(used)
 	past := loss.Past{Used: used, StateLost: s.State.Lost() != nil || used && s.State.Get(clockKey) == nil}
-	past.SavedAt = s.startClock(o.Wall)
+	s.startClock(o.Wall)
 	s.Losses.Open(loss.Options{State: s.State, Copy: lossCopy{s}, Spare: o.Spare, Stamp: s.Clock.Stamp, Logger: s.Logger, Past: past})
 	s.State.AfterSave(s.Losses.NoteSave)
 	opened := time.Now()
@@ -161,14 +161,13 @@ func (s *Storage) reportControlDamage(records uint64) {
 	s.Logger.Error("records of the control Shard are damaged", "event", "repair", "records", records)
 }
 
-// startClock returns the steady time that the state had.
-func (s *Storage) startClock(wall func() time.Time) (savedAt int64) {
+func (s *Storage) startClock(wall func() time.Time) {
 	var saved clock.Saved
 	_ = json.Unmarshal(s.State.Get(clockKey), &saved) // without it, the records give the time
 	s.Clock = clock.New(clock.Options{Saved: saved, Floor: s.Store.Time(), Wall: wall, OnStep: func(step time.Duration) {
 		s.Logger.Warn("the wall clock stepped", "event", "clock_step", "by", step.Round(time.Millisecond).String())
 	}})
-	savedAt, saved = saved.Steady, clock.Saved{}
+	saved = clock.Saved{}
 	s.State.BeforeSave(func() {
 		now := s.Clock.Save()
 		stopping := s.State.Get(runningKey) == nil
@@ -179,7 +178,6 @@ func (s *Storage) startClock(wall func() time.Time) (savedAt int64) {
 			s.State.Put(clockKey, value)
 		}
 	})
-	return savedAt
 }
 
 func (s *Storage) noteEnds(forgetOthers bool) {
