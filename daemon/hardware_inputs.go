@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/hw"
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
+	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/pace"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -109,17 +110,23 @@ func pushNewest[T any](queue chan T, value T) (dropped uint64) {
 func (h *hardware) publishCounts(ctx context.Context, c config.Input, status *InputStatus, publishNow <-chan struct{}) {
 	tick := time.NewTicker(c.Interval)
 	defer tick.Stop()
+	sender := &pace.Sender{Who: pace.Who{Name: "input " + c.Name, Namespace: c.Namespace}}
+	// It outlasts the hardware's context, since the last pulses come as that ends.
+	publish := func(p *router.Publish) (wal.Ticket, error) {
+		p.Sender, p.Pace = sender, pace.AtOnce // or a power cut could lose more than one interval's pulses
+		return h.d.system(c.Namespace).Publish(context.Background(), p)
+	}
 	var count, stored uint64
 	for told, going := false, true; ; {
 		h.update(func() { count = status.Count })
 		if count != stored || !told {
 			m := inputMessage(c, countPayload{count, count - stored, payloadTime()})
-			if err := h.storeCount(ctx, c, &router.Publish{Messages: []*router.Message{m}, AllOrNothing: true}); err == nil {
+			if err := wal.Await(publish(&router.Publish{Messages: []*router.Message{m}, AllOrNothing: true})); err == nil {
 				stored, told = count, true
 			} else if going { // subscribers get the count all the same, with nothing to add twice
 				m = inputMessage(c, countPayload{count, 0, payloadTime()})
 				m.QoS = router.AtMostOnce
-				_ = h.storeCount(ctx, c, &router.Publish{Messages: []*router.Message{m}, Retried: true})
+				_, _ = publish(&router.Publish{Messages: []*router.Message{m}, Retried: true})
 			} else {
 				h.d.storage.Losses.Counter("input "+c.Name, loss.Lost, loss.CauseOf(err)).Add(min(count-stored, 1)) // one message would have had them all
 				h.d.log.Warn("an input's last pulses were not stored", "event", "hardware", "input", c.Name, "pulses", count-stored, "cause", err)
@@ -141,19 +148,6 @@ func inputMessage(c config.Input, payload any) *router.Message {
 	m := jsonMessage(c.Topic, payload)
 	m.QoS, m.Retain = router.AtLeastOnce, true
 	return m
-}
-
-// storeCount waits for the write budget for no longer than leaves the next count on time.
-// It outlasts the hardware's context, since the last pulses come as that ends.
-func (h *hardware) storeCount(ctx context.Context, c config.Input, p *router.Publish) error {
-	p.Pace = pace.Patient
-	ticket, err := h.d.system(c.Namespace).Publish(context.Background(), p)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.Interval*3/4)
-	defer cancel()
-	return h.d.storage.Store.AwaitPaced(ctx, ticket)
 }
 
 // startPowerFail takes no time to debounce: a false alarm costs only a few commits.
@@ -182,6 +176,8 @@ func (h *hardware) startPowerFail(c config.PowerFail) {
 
 // commitWhilePowerFails saves what matters most first. The Store reports a disk that fails.
 func (h *hardware) commitWhilePowerFails(ctx context.Context, alarms <-chan struct{}) {
+	resume := h.d.storage.Store.SuspendPacing() // counts reach the Store after the Flush that asks for them
+	defer resume()
 	commit := func() {
 		for _, publishNow := range h.powerFails {
 			publishNow.Send()
