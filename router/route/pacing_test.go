@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal/pace"
 )
 
@@ -68,5 +69,28 @@ func TestClosingARouteDoesNotWaitForTheBudget(t *testing.T) {
 			t.Errorf("it took %v", took)
 		}
 		r.sent("1")
+	})
+}
+
+func TestARouteThatFallsBehindWhileItWaitsStopsWaiting(t *testing.T) {
+	pacedBubble(t, Options{FromStream: "in"}, func(r *rig) {
+		time.Sleep(2 * time.Second)
+		store := r.Storage().Store
+		synced := make(chan struct{})
+		r.Disk.OnSync(func(string) error { <-synced; return nil })
+		for range 2 { // the second round is taken as the first ends
+			r.sendPatiently(1)
+			go func() { _ = store.Flush() }()
+			synctest.Wait()
+		}
+		for stream.Kind.In(r.Namespace).Get("in").Shards()[0].Bounds().Next == 0 {
+			synced <- struct{}{}
+			synctest.Wait()
+		}
+		close(synced)
+		time.Sleep(100 * time.Millisecond)
+		if len(r.payloads(r.out)) == 0 {
+			t.Error("it waits for the budget with more to read")
+		}
 	})
 }

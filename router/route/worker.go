@@ -257,7 +257,27 @@ func (a *attempt) write(ctx context.Context, y *output, changes []control.Change
 	if err != nil {
 		return err
 	}
+	if p.Pace == pace.Patient && a.hurryOnceBehind(ctx, ticket) {
+		a.wake.Send()
+	}
 	return a.storage.Store.AwaitPaced(ctx, ticket)
+}
+
+// hurryOnceBehind watches the source while a Ticket waits, since a round that was already syncing may bring more to read.
+// It reports whether it took a wake that was meant for the worker.
+func (a *attempt) hurryOnceBehind(ctx context.Context, t wal.Ticket) (woken bool) {
+	for !a.source.behind() {
+		select {
+		case <-a.wake:
+			woken = true
+		case <-t.Done():
+			return woken
+		case <-ctx.Done():
+			return woken
+		}
+	}
+	a.storage.Store.Hurry(t, a.sender, pace.Gateway)
+	return woken
 }
 
 // newSender names the Route among those that force commits.
