@@ -82,9 +82,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 			changes = append(changes, s.changes()...)
 		}
 	}
-	ticket, stored := k.apply(changes...)
-	k.changing.Unlock()
-	will.publish()
+	ticket, stored := k.unlockAndApply(will, changes)
 	stored = unlessDiskFailed(wal.Await(ticket, stored))
 	if err == nil && stored != nil && !resumed {
 		s.Detach(Disconnect{})
@@ -122,6 +120,33 @@ func (k *Store) lockVacant(ctx context.Context, id string, allow func(*Session) 
 
 func (k *Store) apply(changes ...control.Change) (wal.Ticket, error) {
 	return k.facts.save(atOnce, changes...)
+}
+
+// unlockAndApply lets go of changing. The changes may erase a will that is due, so that is published
+// first, or a power cut could lose it. They must be of Sessions that have ended, or that the caller has attached.
+func (k *Store) unlockAndApply(due Will, changes []control.Change) (wal.Ticket, error) {
+	if due == nil {
+		defer k.changing.Unlock()
+		return k.apply(changes...)
+	}
+	k.changing.Unlock()
+	due()
+	return k.apply(changes...)
+}
+
+// unlockAndSave is unlockAndApply for the record of a Session that goes on without a Client.
+func (s *Session) unlockAndSave(due Will, u urgency) (wal.Ticket, error) {
+	k := s.store
+	if due != nil {
+		k.changing.Unlock()
+		due() // which may wait for room
+		k.changing.Lock()
+	}
+	defer k.changing.Unlock()
+	if k.byID[s.id] != s || s.Online() { // whoever ended or attached it has stored that
+		return wal.Ticket{}, nil
+	}
+	return k.facts.save(u, s.changes()...)
 }
 
 // begin makes a new Session. No limit refuses one that replaces a persistent one, or its
@@ -167,25 +192,23 @@ func (s *Session) Detach(d Disconnect) {
 	k.overflow.rewind(s)
 	if !s.persistent || d.Expiry == 0 {
 		s.countEnd()
-		_, _ = k.apply(s.end()...) // or else once the disk works
-	} else {
-		u := patient
-		if s.record.Will != nil { // which a power cut would publish, though it may be called off
-			u = atOnce
-		}
-		s.record.Expiry, s.record.Left, s.record.Note = d.Expiry.Microseconds(), k.storage.Clock.Now(), d.Note
-		if d.Will != nil && d.WillDelay > 0 {
-			s.will, d.Will = d.Will, nil
-		} else {
-			s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
-		}
-		s.recount(d.WillBytes)
-		_, _ = k.facts.save(u, s.changes()...) // without it the next start takes this for a power cut
-		s.arm(d.WillDelay)
-		s.keepWithheld()
+		_, _ = k.unlockAndApply(d.Will, s.end()) // or else once the disk works
+		return
 	}
-	k.changing.Unlock()
-	d.Will.publish()
+	u := patient
+	if s.record.Will != nil { // which a power cut would publish, though it may be called off
+		u = atOnce
+	}
+	s.record.Expiry, s.record.Left, s.record.Note = d.Expiry.Microseconds(), k.storage.Clock.Now(), d.Note
+	if d.Will != nil && d.WillDelay > 0 {
+		s.will, d.Will = d.Will, nil
+	} else {
+		s.forgetWill()
+	}
+	s.recount(d.WillBytes)
+	s.arm(d.WillDelay)
+	s.keepWithheld()
+	_, _ = s.unlockAndSave(d.Will, u) // without it the next start takes this for a power cut
 }
 
 // arm sets the timer for the will, if there is one, or else for the expiry. The caller holds changing.
@@ -222,28 +245,31 @@ func (s *Session) timeUp(absence int) {
 	k.timers.Add(1)
 	defer k.timers.Done()
 	will := s.disarm()
-	if s.timeLeft() > 0 {
-		s.forgetWill()
-		s.recount(0)
-		s.arm(0)
-	} else {
+	if s.timeLeft() <= 0 {
 		k.expired.Add(1)
 		if waiting := s.Waiting(); waiting > 0 {
 			k.CountLoss(s.id, loss.Expired, int(waiting))
 			k.storage.Logger.Warn("a session expired with messages waiting", "event", "drop", "client", s.id, "messages", waiting)
 		}
-		_, _ = k.apply(s.end()...) // or else it expires again at the next start
+		_, _ = k.unlockAndApply(will, s.end()) // or else it expires again at the next start
+		return
+	}
+	stored := s.forgetWill()
+	s.recount(0)
+	s.arm(0)
+	if stored {
+		_, _ = s.unlockAndSave(will, atOnce) // or else it is published again at the next start
+		return
 	}
 	k.changing.Unlock()
 	will.publish()
 }
 
-// forgetWill is for a will that is about to be published. The caller holds changing.
-func (s *Session) forgetWill() {
-	if s.record.Will != nil {
-		s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
-		_, _ = s.store.apply(s.changes()...) // or else it is published again at the next start
-	}
+// forgetWill takes the will out of the record in memory, and reports whether it had one. The caller holds changing.
+func (s *Session) forgetWill() (had bool) {
+	had = s.record.Will != nil
+	s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
+	return had
 }
 
 // end is forget that also deletes the saved progress.

@@ -111,13 +111,10 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	}
 	// A delayed will is the old account's, and must not be revived with the new one's rights.
 	will := s.disarm()
-	s.record.Will, s.record.Login, s.record.WillDelay = nil, nil, 0
+	s.forgetWill()
 	s.moveTo(Owner{Account: account})
 	s.arm(0)
-	ticket, err := k.apply(s.changes()...)
-	k.changing.Unlock()
-	will.publish()
-	return wal.Await(ticket, err)
+	return wal.Await(s.unlockAndSave(will, atOnce))
 }
 
 // A directory is the Namespace's part by which its Store is found, and by which access learns whose a client id is.

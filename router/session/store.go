@@ -330,13 +330,20 @@ func (k *Store) stop() {
 	k.changing.Lock()
 	k.closed = true
 	var wills []Will
+	var changed []*Session
 	for _, s := range k.byID {
 		wills = append(wills, s.disarm())
-		s.forgetWill()
+		if s.forgetWill() {
+			changed = append(changed, s)
+		}
 	}
 	k.changing.Unlock()
 	for _, will := range wills {
 		will.publish()
+	}
+	for _, s := range changed {
+		k.changing.Lock()
+		_, _ = s.unlockAndSave(nil, atOnce) // or else its will is published again at the next start
 	}
 	k.unwatch()
 	k.follower.Stop()

@@ -32,6 +32,8 @@ type subscriptions struct {
 	others map[string]*heldSubscription
 	// binder is made for the first filter, and again for another account.
 	binder subscription.Binder
+	// unsaved says that the last save was refused, so memory may have what flash has not.
+	unsaved bool
 }
 
 type plainSubscription struct {
@@ -60,7 +62,7 @@ func (all *subscriptions) has(name string) bool {
 // it once the Ticket has resolved.
 func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err error) {
 	k := s.store
-	if _, same := s.subscriptions.findLike(&sub); same { // many clients subscribe again at each connection
+	if _, same := s.subscriptions.findLike(&sub); same && !s.subscriptions.unsaved { // many clients subscribe again at each connection
 		return true, t, nil
 	}
 	switch {
@@ -76,6 +78,7 @@ func (s *Session) Subscribe(sub Subscription) (replaced bool, t wal.Ticket, err 
 		return replaced, t, err
 	}
 	t, err = k.apply(control.SetJSON(s.key(subscriptionKey+sub.Name), sub))
+	s.subscriptions.unsaved = err != nil // one that is taken carries all that were refused
 	return replaced, t, unlessDiskFailed(err)
 }
 

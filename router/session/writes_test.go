@@ -1,13 +1,18 @@
 package session_test
 
 import (
+	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 func (r *rig) recent() *wal.Log {
@@ -73,4 +78,77 @@ func TestAWillIsCalledOffOnFlashWithoutWaitingForTheBudget(t *testing.T) {
 			t.Error("nothing was committed")
 		}
 	})
+}
+
+func TestASubscriptionThatWasRefusedIsStoredWhenItIsRepeated(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, "")
+		c, store := r.attach("", "id"), r.Storage().Store
+		subscribe := func(filter string) error {
+			_, ticket, err := c.Subscribe(session.Subscription{Name: filter, Options: subscription.Options{Filter: filter, QoS: router.AtLeastOnce}})
+			return wal.Await(ticket, err)
+		}
+		time.Sleep(300 * time.Millisecond) // so that the disk is not tried again just as the Sessions are maintained
+		r.Disk.OnSync(func(string) error { return syscall.EIO })
+		if subscribe("a") == nil {
+			t.Fatal("the disk has not failed")
+		}
+		must(t, subscribe("b")) // from memory
+		r.Disk.OnSync(nil)
+		for store.Err() != nil {
+			time.Sleep(time.Millisecond)
+		}
+		must(t, subscribe("b"))
+		if got := slices.Collect(r.afterCut(1).attach("", "id").Subscriptions()); len(got) != 2 {
+			t.Errorf("on flash are %v", got)
+		}
+	})
+}
+
+func TestAWillIsOnFlashNoLaterThanItsErasure(t *testing.T) {
+	for name, d := range map[string]session.Disconnect{
+		"at once":                {Expiry: time.Hour},
+		"after its delay":        {Expiry: time.Hour, WillDelay: time.Second},
+		"as the session ends":    {},
+		"as the session expires": {Expiry: time.Second, WillDelay: time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				r := startWith(t, accesstest.Options{Pacing: time.Second}, small)
+				r.attach("", "watcher", "will").leave()
+				c := &client{rig: r}
+				var err error
+				c.Session, _, err = r.store.Attach(t.Context(), r.Handle(""), session.Claim{ID: "d", Expiry: time.Hour, Client: c, Will: []byte("w")})
+				must(t, err)
+				cuts, tickets := make(chan string, 1), make(chan wal.Ticket, 1)
+				d.Will = func() {
+					time.Sleep(10 * time.Millisecond) // for the committer to take whatever came before
+					cuts <- r.Cut(1)
+					m := &router.Message{Topic: "will", Payload: []byte("1"), QoS: router.AtLeastOnce}
+					ticket, err := r.Handle("").Publish(t.Context(), &router.Publish{Messages: []*router.Message{m}, Final: true, Pace: pace.Patient})
+					must(t, err)
+					tickets <- ticket
+				}
+				c.Detach(d)
+				ticket := <-tickets
+				time.Sleep(100 * time.Millisecond)
+				if !ticket.Resolved() {
+					t.Error("the will waits for the budget")
+				}
+				for cut, want := range map[string]bool{<-cuts: true, r.Cut(1): false} {
+					revived := false
+					k, err := accesstest.Start(t, accesstest.Options{Dir: cut}).OpenSessions(session.Options{
+						Revive: func(_, _ string, _, _ []byte) session.Will { revived = true; return func() {} },
+					})
+					must(t, err)
+					k.Start()
+					synctest.Wait()
+					k.Close()
+					if revived != want {
+						t.Errorf("the session has its will: %v; the cut came before it was published: %v", revived, want)
+					}
+				}
+			})
+		})
+	}
 }
