@@ -27,3 +27,20 @@ func (c *conn) hurry(why pace.Reason) {
 		}
 	}
 }
+
+// Sender implements [session.Client].
+func (c *conn) Sender() *pace.Sender { return c.socket.Sender() }
+
+// passReleases moves the newest reply ahead of the PUBRELs just before it, if it answers a publish and needs
+// no sync. MQTT sets no order between the two. It reports whether the reply is now first. The caller holds mu.
+func (c *conn) passReleases() (first bool) {
+	all := c.replies.all()
+	i := len(all) - 1
+	if r := &all[i]; r.ticket != (wal.Ticket{}) || r.kind != packets.Puback && r.kind != packets.Pubrec && r.kind != packets.Pubcomp {
+		return false
+	}
+	for ; i > 0 && all[i-1].kind == packets.Pubrel; i-- {
+		all[i-1], all[i] = all[i], all[i-1]
+	}
+	return i == 0
+}

@@ -119,6 +119,8 @@ func (c *conn) reply(r reply) error {
 	case c.replies.len() > 1:
 		if c.cannotWait(r.kind) {
 			c.hurry(pace.Requests)
+		} else if c.passReleases() {
+			c.wakeWriter()
 		}
 	case r.ticket == wal.Ticket{}:
 		c.wakeWriter()

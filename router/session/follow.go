@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/wal"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // The tail reads each record once and tells its recipients, so that a Session
@@ -19,6 +20,8 @@ type tail struct {
 	woken map[*Session]struct{}
 	// awaitingSync has the Sessions with a Message that may not be sent before its sync, and the last of those.
 	awaitingSync map[*Session]uint64
+	// heldUp is one of them that is connected, and has a later Message which needs no sync itself.
+	heldUp *Session
 }
 
 func (t *tail) wake() {
@@ -67,6 +70,7 @@ func (k *Store) follow(ctx context.Context) (uint64, error) {
 		k.mu.RUnlock()
 		t.place = place{log: log, seq: end, offset: t.page.Next, hint: t.page.Hint}
 		t.wake()
+		k.hurryHeldUp()
 	}
 	return min(t.place.seq, synced), nil
 }
@@ -99,7 +103,22 @@ func (k *Store) tellRecipients(l *entry) {
 			t.awaitingSync[s] = l.seq
 		case s.Online():
 			t.woken[s] = struct{}{}
+			if last, waits := t.awaitingSync[s]; waits && (t.heldUp == nil || last > t.awaitingSync[t.heldUp]) {
+				t.heldUp = s
+			}
 		}
+	}
+}
+
+// hurryHeldUp keeps the write budget from holding a delivery at QoS 1 behind one at QoS 2. The caller holds following.
+func (k *Store) hurryHeldUp() {
+	s := k.tail.heldUp
+	if s == nil {
+		return
+	}
+	k.tail.heldUp = nil
+	if c := s.client.Load(); c != nil {
+		k.storage.Store.Hurry(k.unsynced.ticketOf(k.tail.awaitingSync[s]), (*c).Sender(), pace.Deliveries)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 // quietTicks is how many ticks without a new Message prove that those which
@@ -22,6 +23,8 @@ type Client interface {
 	Lagging(d *subscription.Delivery) bool
 	// Wake says that there is something to Read. It must not block.
 	Wake()
+	// Sender is who a commit that it needs is counted against. It may be nil.
+	Sender() *pace.Sender
 	// Evict makes the Client Detach, because another has claimed its Session. The
 	// channel is closed once it has.
 	Evict() <-chan struct{}

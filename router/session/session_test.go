@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/subscription"
+	"github.com/sluice-mq/sluice/wal/pace"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -70,6 +71,7 @@ type client struct {
 func (*client) Deliver(*subscription.Delivery)      {}
 func (*client) Lagging(*subscription.Delivery) bool { return false }
 func (*client) Wake()                               {}
+func (*client) Sender() *pace.Sender                { return nil }
 func (*client) Evict() <-chan struct{}              { panic("the last client is still attached") }
 
 func (r *rig) attach(account, id string, filters ...string) *client {

@@ -117,6 +117,16 @@ func (u *unsynced) read(from uint64, p *wal.Page) (synced uint64) {
 	return synced
 }
 
+// ticketOf gives the Ticket of a record, or the zero one if that is not in the copy.
+func (u *unsynced) ticketOf(offset uint64) wal.Ticket {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if i := u.find(offset); i < len(u.records) && u.records[i].offset == offset {
+		return u.records[i].ticket
+	}
+	return wal.Ticket{}
+}
+
 // last is the newest record, or else the zero one.
 func (u *unsynced) last() (r unsyncedRecord) {
 	u.mu.Lock()

@@ -30,7 +30,7 @@ var reasons = [reasonCount]struct{ name, explanation, remedy string }{
 	NewConnections:  {"new_connections", "connects anew for each message", "have it stay connected"},
 	FullWindow:      {"full_window", "stops sending when too many of its messages await their acks", "raise its limit on messages in flight, or put several readings in one message"},
 	Requests:        {"requests", "subscribes, closes or disconnects while its acks are due", "have it subscribe once and stay connected"},
-	Deliveries:      {"qos2_deliveries", "subscribes at QoS 2 and takes too few messages at a time", "have it subscribe at QoS 1, or raise its Receive Maximum"},
+	Deliveries:      {"qos2_deliveries", "subscribes at QoS 2, and takes too few messages at a time or also gets some at QoS 1", "have it subscribe at QoS 1, or raise its Receive Maximum"},
 }
 
 // String is the Reason's name in JSON.

@@ -79,7 +79,7 @@ func (t *tally) count(s *Sender, why Reason, now time.Duration) {
 		who = s.Who
 	}
 	key := who
-	if s != nil && s.isNew() {
+	if s != nil && s.isNew() && why != Deliveries { // a subscriber may never write, and so stay new
 		key.Name, why = "", NewConnections
 		s.blamed++
 	}
