@@ -5,7 +5,6 @@ package system
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -57,16 +56,16 @@ func TestZeroedTailKeepsWhatIsIntactAndDeclaresTheRest(t *testing.T) {
 			broker := startKafka(t)
 			broker.Link.Cut()
 			daemon := startDaemon(t, sluice.Options{TOML: forwarding(broker.Link.Addr(), "exactly_once", "engine = '"+engine+"'")})
-			fleet := load.NewFleet("factory", 1)
-			must(t, fleet.Publish(daemon.Addr, load.Options{Each: 500, InFlight: 16}))
+			fleet := load.NewRandomFleet("factory", 1)
+			must(t, fleet.Publish(daemon.Addr, load.Options{Each: 200, InFlight: 16, Size: plainSize}))
 			must(t, daemon.Stop())
 
-			const intact = 400
-			damage(t, daemon, fmt.Sprintf(`"seq":%d,`, intact), func(rest []byte) { clear(rest) })
+			const intact = 180
+			damage(t, filepath.Join(daemon.DataDir, engine), fleet.Payload(0, intact, plainSize), func(rest []byte) { clear(rest) })
 			must(t, daemon.Start())
 			must(t, fleet.Publish(daemon.Addr, load.Options{Each: 50}))
 			broker.Link.Restore()
-			want := load.Counts{Acked: 550, Delivered: intact + 50, Lost: 500 - intact}
+			want := load.Counts{Acked: 250, Delivered: intact + 50, Lost: 200 - intact}
 			if got := drained(t, daemon, broker, fleet); got != want {
 				t.Errorf("got %+v, want %+v", got, want)
 			}
@@ -75,15 +74,18 @@ func TestZeroedTailKeepsWhatIsIntactAndDeclaresTheRest(t *testing.T) {
 	}
 }
 
-// damage finds text in the data folder, and lets spoil change the bytes from there on.
-func damage(t *testing.T, daemon *sluice.Daemon, text string, spoil func(rest []byte)) {
+// plainSize is one at which a random payload's record is stored uncompressed.
+const plainSize = 1000
+
+// damage finds a payload in a folder, and lets spoil change the bytes from there on.
+func damage(t *testing.T, dir string, payload []byte, spoil func(rest []byte)) {
 	t.Helper()
-	must(t, filepath.WalkDir(daemon.DataDir, func(path string, entry fs.DirEntry, err error) error {
+	must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
 		content, err := os.ReadFile(path)
-		at := bytes.Index(content, []byte(text))
+		at := bytes.Index(content, payload)
 		if at < 0 {
 			return err
 		}
@@ -102,13 +104,13 @@ func wantGap(t *testing.T, daemon *sluice.Daemon, records int) {
 	}
 }
 
-func TestBadByteInAnOldSegmentIsADeclaredGap(t *testing.T) {
+func TestBadBytesBeyondRepairCostOnlyTheirPlainRecords(t *testing.T) {
 	t.Parallel()
 	broker := startKafka(t)
 	broker.Link.Cut()
 	daemon := startDaemon(t, sluice.Options{TOML: forwarding(broker.Link.Addr(), "exactly_once", "")})
-	fleet := load.NewFleet("factory", 4)
-	must(t, fleet.Publish(daemon.Addr, load.Options{Each: 5000, InFlight: 16, Size: 1000}))
+	fleet := load.NewRandomFleet("factory", 1)
+	must(t, fleet.Publish(daemon.Addr, load.Options{Each: 10_000, InFlight: 64, Size: plainSize}))
 	must(t, daemon.Stop())
 	_, err := daemon.Verify()
 	must(t, err)
@@ -118,15 +120,17 @@ func TestBadByteInAnOldSegmentIsADeclaredGap(t *testing.T) {
 	if len(segments) < 2 {
 		t.Fatalf("want an old segment and a current one; got %q", segments)
 	}
-	damage(t, daemon, `"seq":50,`, func(rest []byte) { rest[100] ^= 0x10 })
+	for _, seq := range []int{1000, 1010} {
+		damage(t, streamDir(daemon, "telemetry"), fleet.Payload(0, seq, plainSize), func(rest []byte) { rest[100] ^= 0x10 })
+	}
 	_, err = daemon.Verify()
 	wantExitCode(t, 1, err)
 
 	must(t, daemon.Start())
 	broker.Link.Restore()
-	want := load.Counts{Acked: fleet.Acked(), Delivered: fleet.Acked() - 1, Lost: 1}
+	want := load.Counts{Acked: fleet.Acked(), Delivered: fleet.Acked() - 2, Lost: 2}
 	if got := drained(t, daemon, broker, fleet); got != want {
-		t.Errorf("want only the damaged record lost; got %+v", got)
+		t.Errorf("want only the damaged records lost; got %+v", got)
 	}
-	wantGap(t, daemon, 1)
+	wantGap(t, daemon, 2)
 }

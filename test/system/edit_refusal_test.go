@@ -21,8 +21,9 @@ func TestASizeTypoUnderDropOldestIsRefusedWithTheCountUntilItIsConfirmed(t *test
 	}
 	eachWayToApply(t, func(t *testing.T, apply func(*testing.T, *sluice.Daemon, string) string) {
 		daemon := startDaemon(t, sluice.Options{TOML: sized("4GiB")})
-		fleet := load.NewFleet("factory", 4)
-		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 25_000, InFlight: 256}))
+		// Small rounds that do not compress fill the segments alike in each run.
+		fleet := load.NewRandomFleet("factory", 4)
+		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 700, InFlight: 2, Size: 8 << 10}))
 
 		refusal := apply(t, daemon, sized("4MiB"))
 		must(t, fleet.Publish(daemon.Addr, load.Options{Each: 1}))
@@ -236,7 +237,7 @@ func TestAnIndexThatWouldPushOutUnsentRecordsIsRefused(t *testing.T) {
 	t.Parallel()
 	const keys = "when_full = 'drop_oldest'\nmax_size = '4MiB'\n"
 	daemon := startDaemon(t, sluice.Options{TOML: forwarding(deadBroker, "at_least_once", keys)})
-	must(t, load.NewFleet("factory", 4).Publish(daemon.Addr, load.Options{Each: 15_000, InFlight: 256, Size: load.MinSize}))
+	must(t, load.NewRandomFleet("factory", 4).Publish(daemon.Addr, load.Options{Each: 25_000, InFlight: 256, Size: load.MinSize}))
 	if refusal := tryEdit(t, daemon, forwarding(deadBroker, "at_least_once", keys+"index_keys = true")); !strings.Contains(refusal, "index_keys: this would delete") {
 		t.Errorf("the refusal is %q", refusal)
 	}

@@ -81,9 +81,9 @@ func TestASegmentLostAfterAKillIsADeclaredGap(t *testing.T) {
 				config += fmt.Sprintf("[streams.%s]\nfilters = [%q]\nengine = %q\nmax_size = '4MiB'\n[[uplinks.cloud.forward]]\nstream = %[1]q\n", name, filter, engine)
 			}
 			daemon := startDaemon(t, sluice.Options{TOML: config})
-			const few, many = 20, 600
+			const few, many = 20, 1000
 			must(t, load.NewFleet("few", 1).Publish(daemon.Addr, load.Options{Each: few, InFlight: 20}))
-			must(t, load.NewFleet("many", 1).Publish(daemon.Addr, load.Options{Each: many, InFlight: 32, Size: 1000}))
+			must(t, load.NewRandomFleet("many", 1).Publish(daemon.Addr, load.Options{Each: many, InFlight: 32, Size: 1000}))
 			daemon.Kill()
 			_, err = daemon.Verify()
 			must(t, err)

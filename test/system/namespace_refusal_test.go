@@ -10,6 +10,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"github.com/sluice-mq/sluice/test/rig/sluice"
+	"github.com/sluice-mq/sluice/wal/shardtest"
 )
 
 func TestARefusalNamesNoDestinationOfAnotherNamespace(t *testing.T) {
@@ -27,7 +28,7 @@ from = ["orders"]
 to_namespace = "packing"`})
 	client := accessLogin{}.connect(t, daemon)
 	for range 100 {
-		ack, err := client.Publish(context.Background(), &paho.Publish{Topic: "orders", QoS: 1, Payload: make([]byte, 200<<10)})
+		ack, err := client.Publish(context.Background(), &paho.Publish{Topic: "orders", QoS: 1, Payload: shardtest.Noise(0, 200<<10)})
 		if err == nil {
 			continue
 		}

@@ -42,11 +42,16 @@ func (f *Fleet) Identify(payload []byte) (device, seq int, ok bool) {
 	return f.content.identify(payload)
 }
 
+// Payload returns the one that a device sends under a number.
+func (f *Fleet) Payload(device, seq, size int) []byte {
+	return f.content.appendPayload(nil, device, seq, size)
+}
+
 // Send gives a device's next payload to a client other than this package's, and counts it as acknowledged if send returns nil.
 func (f *Fleet) Send(device, size int, send func(payload []byte) error) error {
 	seq := len(f.outcomes[device])
 	f.outcomes[device] = append(f.outcomes[device], unanswered)
-	if err := send(f.content.appendPayload(nil, device, seq, size)); err != nil {
+	if err := send(f.Payload(device, seq, size)); err != nil {
 		return err
 	}
 	f.outcomes[device][seq] = acked
