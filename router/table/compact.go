@@ -156,6 +156,8 @@ func (t *Table) survivors(page *wal.Page) (copies []wal.Entry, _ error) {
 	if page.Damaged.Len() > 0 {
 		t.noteDamage(page.Damaged)
 		t.sweepAt = 0
+		// Their sizes cannot be read, and left in the count they would be dead bytes that no compaction frees.
+		t.recordBytes.Store(0)
 	}
 	now, wanted := t.storage.Clock.Now(), t.oldestWanted()
 	for _, record := range page.Records {

@@ -129,15 +129,18 @@ func (t *Table) load() (n tally, ok bool) {
 	first := t.log.Bounds().First
 	if ok = ok && err == nil && t.log.Resolve(at) == at.Offset && at.Offset >= first; ok {
 		n = tally{indexed: at.Offset, sealed: at.Offset, sweepAt: math.MaxInt64}
+		var held tally // the rows whose records are still there
 		err = t.index.Scan(rowPrefix, "", func(_, value string) bool {
 			r := decodeRow(value)
 			n.add(r)
 			if r.offset < first {
 				n.sweepAt = 0 // compaction dropped it after the seal, or has moved it
+			} else {
+				held.add(r)
 			}
 			return true
 		})
-		n.recordBytes = n.bytes + max(int64(at.Offset-first)-n.rows, 0)*recordOverhead
+		n.recordBytes = held.bytes + max(int64(at.Offset-first)-held.rows, 0)*recordOverhead
 	}
 	if err != nil {
 		t.logRepair(err)

@@ -55,7 +55,7 @@ type Table struct {
 	// were accepted and are not yet counted in them.
 	rows, rowBytes, unindexed atomic.Int64
 	// recordBytes is the size of all the indexed records, dead ones too, or less if the index was
-	// loaded. Like rowBytes it is changed under mu, and takes no account of compression.
+	// loaded or damage was met. Like rowBytes it is changed under mu, and takes no account of compression.
 	recordBytes atomic.Int64
 
 	damaged atomic.Uint64
