@@ -80,3 +80,26 @@ func TestAQueueThatKeepsDrainingKeepsItsSegment(t *testing.T) {
 		}
 	})
 }
+
+func TestCompressedMessagesInFlightDoNotHideReplacedValues(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := start(t, queue.Options{LastValue: true, MaxBytes: 4 << 20, MaxInFlight: 1000})
+		for from := 0; from < 256; from += 16 {
+			if err := r.Try(compressible(from, 16)...); err != nil {
+				t.Fatal(err)
+			}
+		}
+		c := r.consume("jobs", 256)
+		for range 256 {
+			c.Take()
+		}
+		r.put("z") // a current value, at which the cursor waits for the consumer
+		for from := 0; from < 2000; from += 50 {
+			if err := r.try(bulky("a", from, 50)...); err != nil {
+				time.Sleep(5 * time.Second)
+				t.Fatalf("after %d changes of one key: %v; again: %v; %+v", from, err, r.try(bulky("a", from, 50)...), r.jobs.Stats())
+			}
+			synctest.Wait()
+		}
+	})
+}

@@ -42,7 +42,7 @@ func (q *Queue) pieceUsage(urgent bool) (s pieceUsage, ok bool) {
 	if q.latest != nil {
 		live, piece := q.latest.bytes+s.openBytes, q.quota.PieceBytes()
 		// Live records may compress to far less than their size, and so hide what is wasted on flash.
-		wasted := max(s.Bytes, q.latest.unreadBytes) - live
+		wasted := max(s.Bytes-live, q.latest.unreadBytes-q.latest.bytes)
 		s.sparse = wasted > live+2*piece || urgent && wasted > min(live, s.Bytes)/8+2*piece
 	}
 	return s, true
