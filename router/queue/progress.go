@@ -80,8 +80,10 @@ func (q *Queue) savedProgress() (progress, wal.Epoch) {
 func (q *Queue) resume() {
 	p, epoch := q.savedProgress()
 	first, count := q.log.Bounds().First, len(p.open)
-	p.open = slices.DeleteFunc(p.open, func(e *entry) bool { return e.offset < first })
 	cursor := max(first, q.log.Resolve(wal.Position{Epoch: epoch, Offset: p.cursor}))
+	// A Shard that was lost starts again at its last noted end, which the progress may have passed.
+	rewound := cursor == first && p.cursor > first
+	p.open = slices.DeleteFunc(p.open, func(e *entry) bool { return e.offset < first || rewound })
 	if cursor != p.cursor || len(p.open) != count {
 		p.base, p.copiesAhead = first, 0
 	}

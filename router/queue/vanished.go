@@ -18,8 +18,10 @@ func (q *Queue) countVanished(saved progress) {
 			unread = min(unread, count+gone.End-end)
 		}
 		q.storage.Losses.Counter(q.Place(), loss.Lost, loss.Missing).Add(unread + uint64(len(saved.open)))
+	} else if q.log.Bounds().Next == 0 { // the Shard went before any end of it was noted
+		q.storage.Losses.Counter(q.Place(), loss.Lost, loss.Missing).Add(uint64(len(saved.open) - len(q.open)))
 	}
-	if saved.cursor < q.cursor || len(saved.open) > len(q.open) {
+	if saved.cursor != q.cursor || len(saved.open) > len(q.open) {
 		q.changed = true
 		q.save()
 	}

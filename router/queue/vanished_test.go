@@ -1,9 +1,12 @@
 package queue_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -40,4 +43,26 @@ func TestWhatWaitedInAShardThatIsGoneCountsOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWhatAMemoryQueueLosesInAPowerCutCountsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := queue.Options{Engine: "memory"}
+		r := start(t, o)
+		c := r.consume("jobs", 10)
+		for i := range 30 {
+			r.put(fmt.Sprint(i))
+			c.Answer(c.Take(), feed.Ack)
+			time.Sleep(time.Second)
+		}
+		r.put("a", "b", "c")
+		c.Expect("a", "b", "c") // with the consumer
+		time.Sleep(10 * time.Second)
+		synctest.Wait()
+		after := startIn(t, r.Cut(0), o)
+		time.Sleep(3 * time.Second)
+		if got := after.Losses(); got != "queue jobs lost missing 3" {
+			t.Errorf("three were lost, and the losses are %q", got)
+		}
+	})
 }
