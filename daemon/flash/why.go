@@ -125,14 +125,15 @@ func commitBytes(commits float64) float64 {
 }
 
 // heaviest gives the bytes and commits a day at present if those are too many, and otherwise those of this run.
-// lastRun says that this run has had little part in the last day's load.
+// lastRun says that this run has had little part in the last day's load, and is not itself too heavy.
 func (m *Meter) heaviest(l Life) (bytes, commits float64, lastRun bool) {
 	if bytes, commits = m.Present(); l.Short(bytes) {
 		return bytes, commits, false
 	}
 	run := m.samples[len(m.samples)-1]
 	over := max(run.Uptime, SampleEvery)
-	return perDay(run.Bytes, over), perDay(run.Commits, over), float64(run.Bytes) < m.lastDay()/2
+	bytes, commits = perDay(run.Bytes, over), perDay(run.Commits, over)
+	return bytes, commits, float64(run.Bytes) < m.lastDay()/2 && !l.Short(bytes)
 }
 
 func (f Facts) notes() (lines []string) {

@@ -81,3 +81,20 @@ func TestLifeIsRoundedDown(t *testing.T) {
 		}
 	}
 }
+
+func TestAPulsedLoadThatOutlastsARestartIsNotCalledEarlier(t *testing.T) {
+	g := newGateway()
+	pulses := func(d time.Duration) { // 10 s in every two minutes; four budgets in the mean
+		for range d / (2 * time.Minute) {
+			g.run(10*time.Second, 48)
+			g.run(110*time.Second, 0)
+		}
+	}
+	pulses(2 * day)
+	g.start()
+	pulses(8 * time.Hour)
+	e := Explain(&g.Meter, Facts{Life: card8, Forced: forcedBy(1, uint64(g.now.Commits))})
+	if e.Cause == Earlier {
+		t.Errorf("problem %v, %.1f years, the load is unchanged, and the cause is %s: %s; %d clients", g.problem, g.years(), e.Cause, e.Why, len(e.Clients))
+	}
+}
