@@ -17,6 +17,7 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 	"github.com/sluice-mq/sluice/router/sorted"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -91,15 +92,19 @@ func (a *lossAccount) prepare(r *reload) (change, error) {
 	return r.atStart(func() { a.run(a.countDamage) })
 }
 
-// countDamage counts what the start found gone from the Streams that have no reader to miss it.
+// countDamage counts what the start and the checks of parity find gone from the Streams that have no reader to miss it.
 func (a *lossAccount) countDamage(ctx context.Context) {
+	count := func(found storage.Damage) {
+		for _, s := range a.d.streams() {
+			s.CountDamage(found.Log, found.Span)
+		}
+	}
+	a.d.storage.OnDamage(count)
 	if !worker.Wait(ctx, a.d.storage.Searched()) {
 		return
 	}
 	for _, found := range a.d.storage.Damage() {
-		for _, s := range a.d.streams() {
-			s.CountDamage(found.Log, found.Span)
-		}
+		count(found)
 	}
 }
 

@@ -54,14 +54,23 @@ func (l *Log) FindDamage(ctx context.Context, found func(Span)) error {
 				continue
 			}
 		}
-		for from := g.base; from < next.base; from = page.Next {
-			page.Reset(from)
-			if err := shard.Read(from, &page); err != nil || !l.isAt(h) {
-				return err
-			}
-			if page.Damaged.Len() > 0 {
-				found(page.Damaged)
-			}
+		if err := l.readForDamage(h, g.base, next.base, found); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readForDamage reads the records between two offsets, for as long as the Log stays where it is.
+func (l *Log) readForDamage(h *placement, from, end uint64, found func(Span)) error {
+	var page Page
+	for ; from < end; from = page.Next {
+		page.Reset(from)
+		if err := h.segments().Read(from, &page); err != nil || !l.isAt(h) {
+			return err
+		}
+		if page.Damaged.Len() > 0 {
+			found(page.Damaged)
 		}
 	}
 	return nil

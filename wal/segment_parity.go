@@ -49,27 +49,33 @@ func (s *segmentShard) seal(g segment) {
 
 // repair rebuilds a segment's bad page if its parity can, and reports whether to read it again.
 func (s *segmentShard) repair(g segment) (bool, error) {
+	state, err := s.check(g)
+	return state == parity.Repairable, err
+}
+
+// check is repair, and gives what it found. A segment that it does not check counts as one without parity.
+func (s *segmentShard) check(g segment) (parity.State, error) {
 	s.repairing.Lock()
 	defer s.repairing.Unlock()
 	now, sealed := s.sealed(g)
 	switch {
 	case now.repairs != g.repairs:
-		return true, nil // by another reader
+		return parity.Repairable, nil // by another reader
 	case !sealed || now.beyondRepair || now.patch != nil:
-		return false, nil
+		return parity.NoTrailer, nil
 	}
 	f, err := s.open(now)
 	if f == nil {
-		return false, err
+		return parity.NoTrailer, err
 	}
 	defer f.Close()
 	st, err := f.Stat()
 	if err != nil {
-		return false, err
+		return parity.NoTrailer, err
 	}
 	found, err := parity.Check(f, st.Size(), now.seed())
 	if err != nil {
-		return false, err
+		return parity.NoTrailer, err
 	}
 	switch found.State {
 	case parity.Repairable:
@@ -77,7 +83,7 @@ func (s *segmentShard) repair(g segment) (bool, error) {
 	case parity.BeyondRepair:
 		s.update(now, func(g *segment) { g.beyondRepair = true })
 	}
-	return found.State == parity.Repairable, nil
+	return found.State, nil
 }
 
 // sealed gives a segment as it is now, and whether it is one that may have parity.
@@ -136,20 +142,26 @@ func (s *segmentShard) writePage(g segment, rebuilt *parity.Result) error {
 }
 
 // CheckParity reads the Log's sealed segments whole, and repairs what their parity can. That
-// finds a bad page that no reader would meet. It calls pause, which may be nil, after each segment.
-func (l *Log) CheckParity(ctx context.Context, pause func(bytes int64)) error {
-	s := l.at().segments()
+// finds a bad page that no reader would meet. It tells found of the damage in the segments that
+// parity does not vouch for, and calls pause after each segment. Either may be nil.
+func (l *Log) CheckParity(ctx context.Context, found func(Span), pause func(bytes int64)) error {
+	h := l.at()
+	s := h.segments()
 	if s == nil {
 		return nil
 	}
 	s.mu.Lock()
 	segments := slices.Clone(s.segments)
 	s.mu.Unlock()
-	for _, g := range segments {
+	for i, g := range segments {
 		if ctx.Err() != nil {
 			break
 		}
-		if _, err := s.repair(g); err != nil {
+		state, err := s.check(g)
+		if err == nil && state != parity.Intact && found != nil && s.keyed == nil && i+1 < len(segments) {
+			err = l.readForDamage(h, g.base, segments[i+1].base, found)
+		}
+		if err != nil {
 			return err
 		}
 		if pause != nil {

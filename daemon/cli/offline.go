@@ -108,7 +108,7 @@ func (s *shardResult) check(page *wal.Page) {
 
 // checkParity also finds the bad pages that hold no record, but would leave the next one beyond repair.
 func (s *shardResult) checkParity(ctx context.Context, st *storage.Storage, l *wal.Log) error {
-	if err := cmp.Or(l.CheckParity(ctx, nil), ctx.Err()); err != nil {
+	if err := cmp.Or(l.CheckParity(ctx, nil, nil), ctx.Err()); err != nil {
 		return fmt.Errorf("%s: %w", l.Name(), err)
 	}
 	for _, r := range st.PageRepairs() {

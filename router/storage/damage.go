@@ -36,11 +36,23 @@ func (s *Storage) CountDamage(where string, l *wal.Log, span wal.Span) {
 	s.State.Put(key, uvarint.Append(nil, bounds[max(0, len(bounds)-2*maxDamagedSpans):]...))
 }
 
-// A Damage is records of a Log that are gone with their segment, or from its end.
+// A Damage is records of a Log that are unreadable, gone with their segment, or gone from its end.
 type Damage struct {
 	Log *wal.Log
 	wal.Span
 }
+
+func (d Damage) within(other Damage) bool {
+	return d.Log == other.Log && other.First <= d.First && d.Next <= other.Next
+}
+
+func (s *Storage) logDamage(d Damage) {
+	s.Logger.Error("a segment of a Shard is damaged or gone, so its records cannot be read",
+		"event", "repair", "shard", d.Log.Name(), "first", d.First, "next", d.Next)
+}
+
+// OnDamage sets who is told of what the check of parity finds beyond repair.
+func (s *Storage) OnDamage(count func(Damage)) { s.onDamage.Store(&count) }
 
 // Damage lists what recovery and the search that follows a start have found, once Searched is closed.
 func (s *Storage) Damage() []Damage {

@@ -48,11 +48,24 @@ func (s *Storage) PageRepairs() []wal.PageRepair {
 }
 
 // scrub checks every sealed segment against its parity, slowly, about once a month.
+// It reports the damage that it cannot repair, unless this run has.
 func (s *Storage) scrub(ctx context.Context) {
+	known := s.Damage()
 	for !s.Store.Volume().ReadOnly() && worker.Sleep(ctx, max(scrubDelay, s.untilScrub())) {
 		var read int64
 		for _, l := range s.Store.Logs() {
-			err := l.CheckParity(ctx, func(bytes int64) {
+			found := func(span wal.Span) {
+				d := Damage{l, span}
+				if slices.ContainsFunc(known, d.within) {
+					return
+				}
+				known = append(known, d)
+				s.logDamage(d)
+				if count := s.onDamage.Load(); count != nil {
+					(*count)(d)
+				}
+			}
+			err := l.CheckParity(ctx, found, func(bytes int64) {
 				read += bytes
 				worker.Sleep(ctx, time.Duration(bytes)*time.Second/scrubBytesPerSecond)
 			})

@@ -72,6 +72,7 @@ type Storage struct {
 	// damage is what the search found. It may be read once searched is closed.
 	damage         []Damage
 	searched       chan struct{}
+	onDamage       atomic.Pointer[func(Damage)]
 	countingDamage sync.Mutex
 	// vanished has a VanishedShard by the name of each Log that no Destination has asked about.
 	vanished sync.Map
@@ -243,8 +244,7 @@ func (s *Storage) searchForDamage(ctx context.Context) {
 			reported := func(r wal.Repair) bool { return r.Log == l.Name() && r.Missing > 0 && r.Next == span.Next }
 			if !slices.ContainsFunc(s.Store.Repairs(), reported) {
 				s.damage = append(s.damage, Damage{l, span})
-				s.Logger.Error("a segment of a Shard is damaged or gone, so its records cannot be read",
-					"event", "repair", "shard", l.Name(), "first", span.First, "next", span.Next)
+				s.logDamage(Damage{l, span})
 			}
 		})
 		if err != nil {

@@ -147,7 +147,7 @@ func oneBadPageIsMended(t *testing.T, r *Rig) {
 		if damage := after.missingReadings(after.Shard("a")); len(damage) > 0 {
 			t.Fatalf("the damage is %v", damage)
 		}
-		r.Must(after.Shard("a").CheckParity(r.T.Context(), nil))
+		r.Must(after.Shard("a").CheckParity(r.T.Context(), nil, nil))
 		// The last two pages may hold the checksums, without which there is nothing to repair with.
 		if at/wal.BlockBytes >= (len(good)-1)/wal.BlockBytes-1 && len(repairs) == 0 {
 			return
