@@ -289,3 +289,14 @@ func TestWindowedSendersShareOneSlowSync(t *testing.T) {
 		}
 	})
 }
+
+func TestAStopDoesNotWaitForABudgetThatWasSet(t *testing.T) {
+	timed(t, wal.VolumeOptions{BudgetPerDay: 1 << 20}, wal.Options{MaxDelay: time.Minute}, func(t *testing.T, r *shardtest.Rig) {
+		ticket := begin(r, write(nil, r.Shard("a")))
+		held := !isDone(ticket)
+		defer r.SuspendPacing()()
+		if !held || !isDone(ticket) {
+			t.Errorf("held at first: %t; stored once pacing is suspended: %t", held, isDone(ticket))
+		}
+	})
+}

@@ -193,6 +193,20 @@ func TestALostJournalIsAGapOfUnknownLengthInEveryShard(t *testing.T) {
 	}
 }
 
+func TestAJournalWhoseFolderIsGoneIsLost(t *testing.T) {
+	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
+	ends := r.Ends() // as saved at the start
+	r.Fill(r.Shard("a"), 10)
+	for _, readOnly := range []bool{true, false} {
+		dir := copyFolder(r)
+		r.Must(os.RemoveAll(filepath.Join(dir, "journal")))
+		after := shardtest.OpenOn(t, shardtest.NewDisk(t, dir), wal.NewEngine, wal.VolumeOptions{ReadOnly: readOnly}, wal.Options{Ends: ends, Unclean: true})
+		if got := after.Repairs(); len(got) != 1 || !got[0].AtMost || got[0].Missing < 10 || after.Err() != nil && !readOnly {
+			t.Errorf("the repairs are %+v, and the Store says %v", got, after.Err())
+		}
+	}
+}
+
 func TestTheJournalOutlivesALostSegment(t *testing.T) {
 	r := shardtest.Open(t, t.TempDir(), wal.NewEngine, wal.Options{})
 	r.Fill(r.Shard("a"), 10)

@@ -68,7 +68,7 @@ func (s *Store) untilDue() time.Duration {
 	if s.volume.BudgetGivesWay() {
 		limit = s.untilDeadline(r, age)
 	}
-	if limit <= wait {
+	if limit <= wait || s.pacing.suspended > 0 {
 		return wait
 	}
 	return max(wait, min(s.volume.PacingDelay(), limit))
@@ -76,7 +76,7 @@ func (s *Store) untilDue() time.Duration {
 
 // untilDeadline says how much longer the default budget may hold a round. The caller holds mu.
 func (s *Store) untilDeadline(r *round, age time.Duration) time.Duration {
-	if s.pacing.suspended > 0 || r.pacing.deadlines.Hurried() {
+	if r.pacing.deadlines.Hurried() {
 		return 0
 	}
 	limit := s.options.MaxDelay
@@ -156,7 +156,7 @@ func (s *Store) FlushPaced(ctx context.Context) error {
 	return s.AwaitPaced(ctx, ticket)
 }
 
-// SuspendPacing has no round wait for the default budget until resume is called.
+// SuspendPacing has no round wait for the budget until resume is called.
 func (s *Store) SuspendPacing() (resume func()) {
 	add := func(n int) {
 		s.mu.Lock()

@@ -47,10 +47,14 @@ func (s *Store) recover() error {
 	// After a clean stop the saved ends are exact.
 	doubtful := s.options.Unclean || len(s.options.Ends) == 0
 	endsInDamage := journaled.keepBefore(j.log.next)
-	if t.Lost > 0 {
+	_, wasMade := s.options.Ends[j.log.at().key]
+	lost := t.Lost > 0 || wasMade && !j.made
+	// It is made before the state is saved, which is then the sign that it should be there.
+	j.made = j.made || lost || !j.off && s.volume.Free() >= ampleBytes
+	if lost {
 		j.sinceEmptied[j.log.at().id] = nil
 	}
-	if t.Lost > 0 && doubtful {
+	if lost && doubtful {
 		j.log.next++ // as damage, so that it is found again until every Log has noted it
 	}
 	if j.made {
@@ -59,13 +63,16 @@ func (s *Store) recover() error {
 	for _, l := range s.Logs() {
 		own, end := tails[l], s.committedEnd(l, tails, complete)
 		wroteSince := own.Round > t.Round && end >= own.End
-		s.recoverLog(l, own, end, &journaled, doubtful && (t.Lost > 0 || endsInDamage && !wroteSince))
+		s.recoverLog(l, own, end, &journaled, doubtful && (lost || endsInDamage && !wroteSince))
 		s.unsettled[l] = struct{}{}
 	}
 	for name := range s.stale {
 		_ = s.clearStale(name) // or else before the name is next used
 	}
 	s.settle()
+	if j.made && !s.volume.readOnly && s.failure == nil && j.shard.Bounds().Next == 0 {
+		j.medium.makeSpare()
+	}
 	return nil
 }
 

@@ -194,6 +194,9 @@ func (s *Store) Ends() map[string]uint64 {
 	for _, l := range s.Logs() {
 		ends[l.at().key] = l.Bounds().Next
 	}
+	if j := &s.journal; j.shard.lastEpoch() != 0 {
+		ends[j.log.at().key] = 0 // all that matters is that it exists
+	}
 	return ends
 }
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -28,7 +29,10 @@ func (b *Budget) parse(text string) error {
 		*b = AutoBudget
 		return nil
 	}
-	return (*BytesPerDay)(b).parse(text)
+	if err := (*BytesPerDay)(b).parse(text); err != nil {
+		return fmt.Errorf(`%w, or else "auto" or "off"`, err)
+	}
+	return nil
 }
 
 // remoteEngines has, for each engine that needs a table of its own, what is wrong if that is missing.

@@ -24,7 +24,7 @@ const sendWithoutWaiting = "have it send without waiting for each ack, or put se
 var reasons = [reasonCount]struct{ name, explanation, remedy string }{
 	Gateway:         {"gateway", "is the gateway's own work, which cannot wait", "give it fewer, larger messages"},
 	WaitsForAcks:    {"waits_for_acks", "waits for each ack before it sends again", sendWithoutWaiting},
-	WaitsThenSleeps: {"waits_then_sleeps", "waits for each ack and then sleeps", "have it send on a fixed timer, or without waiting for each ack"},
+	WaitsThenSleeps: {"waits_then_sleeps", "waits for each ack and then sleeps", "have it send without waiting for each ack, or on a fixed timer of a second or more"},
 	ShortPeriod:     {"short_period", "needs each ack before its next message is due", sendWithoutWaiting},
 	Irregular:       {"irregular", "sends at times too irregular to tell whether it waits for its acks", "have it send on a fixed timer, or put several readings in one message"},
 	NewConnections:  {"new_connections", "connects anew for each message", "have it stay connected"},
