@@ -34,9 +34,8 @@ func (e *journalEntry) append(b []byte) []byte {
 // journalEntries yields those of a record, up to the first that is malformed.
 func journalEntries(data []byte) iter.Seq[journalEntry] {
 	return func(yield func(journalEntry) bool) {
-		for rest, ok := data, true; len(rest) > 0; {
-			var e journalEntry
-			if e, rest, ok = parseJournalEntry(rest); !ok || !yield(e) {
+		for e, rest, ok := parseJournalEntry(data); ok; e, rest, ok = parseJournalEntry(rest) {
+			if !yield(e) {
 				return
 			}
 		}

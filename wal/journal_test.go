@@ -40,7 +40,10 @@ func crashWith(r *shardtest.Rig, edit func(journal []byte)) *shardtest.Rig {
 }
 
 func flipIn(text []byte) func([]byte) {
-	return func(data []byte) { shardtest.Flip(data[bytes.Index(data, text):]) }
+	return func(data []byte) {
+		_, after, _ := bytes.Cut(data, text[:len(text)-1])
+		shardtest.Flip(after)
+	}
 }
 
 func TestASmallRoundCostsOnePageAndOneSyncHoweverManyShardsItHas(t *testing.T) {

@@ -93,7 +93,8 @@ func (s *journaledShard) Write(b *Batch) error {
 	if run, ok := s.oldest(); ok {
 		whole.First, whole.Count, whole.Epoch, whole.earlier = run.First, len(run.starts)+b.Count, run.Epoch, run.frames
 		if len(b.frames) < b.blockBytes/2 { // too few for a block of their own
-			whole.earlier, whole.frames = append(run.frames, b.frames...), nil
+			whole.earlier = append(whole.earlier, b.frames...)
+			whole.frames = nil
 		}
 	}
 	return s.segmentShard.Write(&whole)

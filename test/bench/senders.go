@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,7 +72,7 @@ func measureSenders(ctx context.Context, b *bench) error {
 		return err
 	}
 
-	all := append(steady, flatOut...)
+	all := slices.Concat(steady, flatOut)
 	table := [][]string{{"Messages a second", "Default", `write_budget = "off"`}}
 	for _, s := range all {
 		table = append(table, []string{s.name, s.rates[paced].text(1), s.rates[unpaced].text(1)})

@@ -88,7 +88,7 @@ func TestSealedFileIsIntactOnlyWithItsSeedAndLength(t *testing.T) {
 		if r, err := parity.Check(bytes.NewReader(file), int64(len(file)), seed+1); r.State != parity.NoTrailer || err != nil {
 			t.Fatalf("%d bytes, another seed: %+v, %v", size, r, err)
 		}
-		for cut := range len(file) {
+		for cut := range file {
 			if r := check(t, bytes.NewReader(file), cut); r.State != parity.NoTrailer {
 				t.Fatalf("%d bytes, cut at %d: %+v", size, cut, r)
 			}
