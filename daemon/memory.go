@@ -55,6 +55,7 @@ type memoryWatch struct {
 	mostCounted int64
 	logged      map[string]uint64
 	loggedAt    time.Time
+	pages       programPages
 }
 
 // prepare sets the limits at once, since the components that follow read what is stored.
@@ -112,11 +113,13 @@ func (w *memoryWatch) awaitCollection() {
 
 func (w *memoryWatch) watch(ctx context.Context) {
 	defer w.logRefusals(0)
+	w.pages.ownBytes = runtimeBytes()
 	for limitAt := time.Now(); worker.Sleep(ctx, watchEvery); {
 		if time.Since(limitAt) >= limitEvery {
 			limitAt = time.Now()
 			w.followLimit()
 		}
+		w.pages.follow(runtimeBytes())
 		w.measure()
 		w.limitRuntime()
 		w.logRefusals(refusalsEvery)

@@ -17,6 +17,18 @@ func releaseProgramPages() {
 	}
 }
 
+// programPages gives them up again whenever the daemon's own memory has grown, which marks a new kind of
+// work, such as a drain after an outage. The pages that only the earlier work needed then stop counting.
+type programPages struct{ ownBytes int64 }
+
+func (p *programPages) follow(ownBytes int64) {
+	const step = 1 << 20
+	if ownBytes >= p.ownBytes+step {
+		p.ownBytes = ownBytes
+		releaseProgramPages()
+	}
+}
+
 var programMappings = sync.OnceValue(func() []mapping {
 	program, _ := os.Executable()
 	smaps, _ := os.ReadFile("/proc/self/smaps")

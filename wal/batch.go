@@ -106,8 +106,9 @@ func (p *batchPool) get() *Batch {
 	return b
 }
 
-func (p *batchPool) put(b *Batch) {
-	if p.bytes+cap(b.frames) > spareBatchBytes {
+// put keeps a large buffer only while rounds are hurried, and so likely to need it.
+func (p *batchPool) put(b *Batch, hurried bool) {
+	if p.bytes+cap(b.frames) > spareBatchBytes || !hurried && cap(b.frames) > maxJournaledBytes {
 		return
 	}
 	*b = Batch{frames: b.frames[:0], Peers: b.Peers[:0], salvage: b.salvage[:0]}

@@ -280,7 +280,7 @@ func (s *Store) finish(r *round) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, p := range r.logs {
-		s.batches.put(p.batch)
+		s.batches.put(p.batch, r.pacing.hurried)
 	}
 	// Tickets outlive their round, and must not keep its buffers alive.
 	if r.written != nil {

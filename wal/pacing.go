@@ -11,6 +11,8 @@ const (
 	// A Lazy Write is on flash within lazyLimit. lazyDelay leaves half of that for the sync.
 	lazyLimit = time.Second
 	lazyDelay = lazyLimit / 2
+	// pacedBytes is the size at which the default budget holds a round no longer. More would save little flash, and take memory.
+	pacedBytes = maxJournaledBytes * 3 / 4
 )
 
 // pacing is what the Store remembers from one round to the next. Store.mu guards it.
@@ -29,6 +31,8 @@ type roundPacing struct {
 	excused time.Duration
 	// lazy says that the round has a Lazy Write.
 	lazy bool
+	// large says that it has reached pacedBytes.
+	large bool
 	// hurried says that senders wait for the round, so it is better quick than small.
 	hurried bool
 }
@@ -39,15 +43,17 @@ func (s *Store) uptime() time.Duration { return time.Since(s.volume.wear.started
 // noteWrite follows a Write into the filling round, and reports whether that may be due sooner. The caller holds mu.
 func (s *Store) noteWrite(r *round, w *Write) (sooner bool) {
 	p := &r.pacing
+	grown := !p.large && r.bytes >= pacedBytes
+	p.large = p.large || grown
 	if w.Lazy {
 		sooner, p.lazy = !p.lazy && s.options.MaxDelay > lazyLimit, true
-		return sooner
+		return sooner || grown
 	}
 	r.awaited++
 	if s.volume.BudgetGivesWay() && !p.deadlines.AddQuickly(w.Sender, w.Pace) {
 		sooner = s.pacing.pacer.Add(&p.deadlines, w.Sender, w.Pace, s.uptime())
 	}
-	return sooner || r.awaited == 1 || r.awaited == s.pacing.linger.expected
+	return sooner || grown || r.awaited == 1 || r.awaited == s.pacing.linger.expected
 }
 
 // untilDue says how much longer the filling round should fill. The caller holds mu.
@@ -76,7 +82,7 @@ func (s *Store) untilDue() time.Duration {
 
 // untilDeadline says how much longer the default budget may hold a round. The caller holds mu.
 func (s *Store) untilDeadline(r *round, age time.Duration) time.Duration {
-	if r.pacing.deadlines.Hurried() {
+	if r.pacing.deadlines.Hurried() || r.pacing.large {
 		return 0
 	}
 	limit := s.options.MaxDelay

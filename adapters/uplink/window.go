@@ -4,7 +4,7 @@ import "time"
 
 const (
 	// maxHeapBytes caps the memory of a session's records in flight. A larger record goes alone.
-	maxHeapBytes = 3 << 20
+	maxHeapBytes = 1536 << 10
 
 	minWindow     = 4 << 10
 	initialWindow = 32 << 10
