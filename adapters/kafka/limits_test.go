@@ -78,7 +78,6 @@ func TestRequestsThatWaitKeepLittle(t *testing.T) {
 	}
 	eventually(t, "the requests", func() bool { return r.server.Stats().PacketsReceived == 37 })
 	ask[*kmsg.FetchResponse](r.dial(), &kmsg.FetchRequest{Rack: string(make([]byte, maxRequestBytes-100))}) // it has its turn after all those
-	if grown := liveBytes() - before; grown > 4<<20 {
-		t.Errorf("they keep %d bytes", grown)
-	}
+	// The last of them may still be between its parsing and its wait.
+	eventually(t, "them to keep at most 4 MiB", func() bool { return liveBytes()-before <= 4<<20 })
 }

@@ -246,9 +246,9 @@ func TestRequeueGoesBeyondTheWindowAndLosesNothingToAFullQueue(t *testing.T) {
 		for range 100 {
 			c.Answer(c.Take(), feed.Reject)
 		}
+		r.holds(r.jobs) // or dead letters that have yet to move could fill it
 	}
 	c.Close()
-	r.holds(r.jobs)
 	var got []string
 	for refusals := 0; len(got) < count; refusals++ {
 		n, err := r.dead.Requeue(t.Context())

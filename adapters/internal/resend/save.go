@@ -49,6 +49,10 @@ func (r *Set) saveAndRest(ctx context.Context, _ bool) error {
 // save returns how many bytes it has handed the state. docs/mqtt.md has their form.
 func (r *Set) save() int {
 	st, b := r.namespace.Storage(), r.encode([]byte{0})
+	// Who has a Message is known only once its round has ended.
+	if len(b) > 1 && st.Store.Flush() == nil {
+		b = r.encode(b[:1])
+	}
 	if len(b) == 1 {
 		b = nil
 	} else if st.Store.Flush() != nil || st.Store.FlushOverflows() != nil {
