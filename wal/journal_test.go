@@ -253,6 +253,8 @@ func TestANearlyFullDiskIsWrittenWithoutTheJournal(t *testing.T) {
 	r.Fill(a, 10)
 	r.Disk.SetSize(shardtest.Usage(r.Dir) + 4<<20)
 	r.Volume().FreeNow()
+	r.Fill(a, 10) // which is a checkpoint
+	awaitIdle(r)
 	r.Disk.OnSync(func(path string) error {
 		if strings.Contains(path, "/journal/") {
 			t.Errorf("%s was synced", path)
@@ -262,5 +264,5 @@ func TestANearlyFullDiskIsWrittenWithoutTheJournal(t *testing.T) {
 	r.Fill(a, 10)
 	r.Disk.OnSync(nil)
 	shardtest.Spoil(t, r.Dir, shardtest.Data(3), shardtest.Flip)
-	r.Expect(a, 0, 20, 3)
+	r.Expect(a, 0, 30, 3)
 }

@@ -27,9 +27,9 @@ func TestEndOfADeletedShardIsKeptOnlyWhileTheStateFileHasIt(t *testing.T) {
 		ticket, err := st.Store.Append(t.Context(), &wal.Write{Entries: []wal.Entry{{Log: l}}})
 		must(err)
 		must(ticket.Wait())
-		must(st.Store.Checkpoint()) // or else the journal would remember its end
 		between()
 		must(l.Delete())
+		must(st.Store.Checkpoint()) // or else the journal would remember its end
 		return start
 	}
 	save := func() { must(st.State.Save()) }

@@ -197,7 +197,7 @@ func tooLarge(name string, readers ...string) stream.Options {
 }
 
 func TestAnOnlyCopyRollsAtWhatFitsAndOthersNeverShrinkIt(t *testing.T) {
-	d := onDiskOf(t, 33*mib)
+	d := onDiskOf(t, 34*mib)
 	s := d.add(tooLarge("a"))
 	fits := sizes(s).RollsAt
 	d.mustFill("a", 50*mib)
@@ -226,7 +226,7 @@ func TestAnOnlyCopyGrowsWithTheRoomThatOthersGiveUp(t *testing.T) {
 }
 
 func TestOnlyCopiesGiveWayToEachOtherDownToAnEvenShare(t *testing.T) {
-	d := onDiskOf(t, 33*mib)
+	d := onDiskOf(t, 34*mib)
 	a, b := d.add(tooLarge("a")), d.add(tooLarge("b"))
 	d.mustFill("a", 25*mib)
 	d.wantSize(a, 18, 21)

@@ -74,13 +74,14 @@ func (g *gateway) readJournaled(entries []byte) {
 	for len(entries) > 0 {
 		shard := wire.LittleEndian.Uint64(entries)
 		_, nextBytes := wire.Uvarint(entries[8:])
-		count, countBytes := wire.Uvarint(entries[8+nextBytes:])
-		entries = entries[8+nextBytes+countBytes:]
+		entries = entries[8+nextBytes+8:] // after the epoch
+		count, countBytes := wire.Uvarint(entries)
+		entries = entries[countBytes:]
 		if count == 0 {
 			continue
 		}
 		var records []byte
-		records, entries = cutField(entries[8:]) // after the epoch
+		records, entries = cutField(entries)
 		for _, data := range block.Records(records).All() {
 			if shard == control.Sum64() {
 				g.readControl(data)

@@ -47,7 +47,7 @@ func TestFormat2OpensWholeAfterAKill(t *testing.T) {
 	sent := map[string]string{}
 	must(t, kafka.Read(cloud.ListenAddrs()[0], "readings", func(r *kgo.Record) { sent[kafka.Header(r, "sluice-id")] = string(r.Value) }))
 	g.equal("the records in Kafka", len(sent), format2Records-10)
-	for offset, epoch := range map[int]string{10: "97c9bac5ebd2f5eb", 1000: "b23c5b382ee69367", format2Records - 1: "b23c5b382ee69367"} {
+	for offset, epoch := range map[int]string{10: "ee59f598c9becdab", 1000: "ad66b0dc01e9acee", format2Records - 1: "ad66b0dc01e9acee"} {
 		id := fmt.Sprintf("line-1/default/readings/0/%s/%d", epoch, offset)
 		g.equal(id, sent[id], stored[offset].Payload)
 	}
@@ -100,8 +100,8 @@ func keptFormat2Consumers(g *gateway, stored []message) {
 // keptFormat2Parity zeroes a page of a sealed segment on each engine.
 func keptFormat2Parity(g *gateway) {
 	for stream, name := range map[string]string{
-		"readings": "wal/default/streams/readings/0/0000000002-00000000000000000010-97c9bac5ebd2f5eb.seg",
-		"appended": "file/default/streams/appended/0/0000000002-00000000000000000010-2377216b2df9a71f.seg/00000000000000000001",
+		"readings": "wal/default/streams/readings/0/0000000002-00000000000000000010-ee59f598c9becdab.seg",
+		"appended": "file/default/streams/appended/0/0000000002-00000000000000000010-de4f4b9808a0363d.seg/00000000000000000001",
 	} {
 		segment, err := os.ReadFile(g.path("data/" + name))
 		must(g.T, err)
