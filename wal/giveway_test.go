@@ -151,3 +151,16 @@ func TestDevicesWithAClockShareCommitsAndOneThatWaitsIsNamed(t *testing.T) {
 		time.Sleep(3 * time.Second)
 	})
 }
+
+func TestTheDefaultBudgetHoldsNoRoundThatHasGrownLarge(t *testing.T) {
+	budget := wal.VolumeOptions{BudgetPerDay: 1 << 20, BudgetGivesWay: true}
+	timed(t, budget, wal.Options{MaxDelay: time.Second}, func(t *testing.T, r *shardtest.Rig) {
+		w := write(chunk, r.Shard("a"))
+		w.Pace = pace.Patient
+		r.Volume().Charge(1 << 20)
+		small := isDone(begin(r, w))
+		if large := isDone(begin(r, w)); small || !large {
+			t.Errorf("committed at once with 50 KiB: %t, and with 100 KiB: %t", small, large)
+		}
+	})
+}
