@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/config/starter"
@@ -29,11 +30,12 @@ func (c initCommand) Run(p Process) (err error) {
 	}
 	if c.Config == "-" {
 		p.printf("%s", s.Text())
-	} else if err := create(c.Config, s.Text()); err != nil {
+	} else if err := createAll(c.Config, s); err != nil {
 		return err
 	}
 	p.listUnder("not carried over:", s.Left)
 	p.listUnder("listeners left out, whose clients cannot connect:", s.LeftOut)
+	p.listUnder("these devices would behave differently:", s.Differences)
 	if c.Config == "-" {
 		return nil
 	}
@@ -53,8 +55,24 @@ func (p Process) listUnder(heading string, lines []string) {
 	}
 }
 
-func create(path, text string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+func createAll(path string, s starter.Settings) error {
+	if err := create(path, s.Text(), 0o644); err != nil {
+		return err
+	}
+	for _, f := range s.Files {
+		mode := fs.FileMode(0o644)
+		if f.Secret {
+			mode = 0o600
+		}
+		if err := create(filepath.Join(filepath.Dir(path), f.Name), f.Text, mode); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func create(path, text string, mode fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; remove it, or give another --config", path)
 	} else if err != nil {

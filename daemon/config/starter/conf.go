@@ -26,6 +26,9 @@ type line struct {
 func (l line) isSet() bool  { return l.key != "" }
 func (l line) isTrue() bool { return l.value == "true" }
 
+// wrap names the line in an error.
+func (l line) wrap(err error) error { return fmt.Errorf("%s:%d: %s: %w", l.file, l.number, l.key, err) }
+
 // A remark says something of a line.
 type remark struct {
 	line
@@ -62,10 +65,19 @@ func (l *listener) note(at line, text string) {
 
 func (l *listener) fail(at line, why string) { l.faults = append(l.faults, remark{at, why}) }
 
+// A connection is one of Mosquitto's bridges.
+type connection struct {
+	start line
+	// lines are its settings, in order. Each value is the rest of its line, with any comment.
+	lines []line
+}
+
 // A conf is a mosquitto.conf with the files that it includes.
 type conf struct {
-	path      string
-	listeners []*listener
+	path        string
+	listeners   []*listener
+	connections []*connection
+	pluginPaths []string
 	// unnamed is the default listener, which port and bind_address describe.
 	unnamed *listener
 	// global has the lines that hold for every listener.
@@ -103,9 +115,10 @@ func (c *conf) note(l line, text string) { c.notes = append(c.notes, remark{l, t
 
 // A confFile is what Mosquitto forgets between files: each starts at the default listener.
 type confFile struct {
-	path     string
-	included bool
-	current  *listener
+	path       string
+	included   bool
+	current    *listener
+	connection *connection
 	// port is a port or bind_address line since the last listener line.
 	port      line
 	sawPlugin bool
@@ -126,7 +139,7 @@ func (c *conf) read(f *confFile) error {
 			continue
 		}
 		if err := c.take(f, l); err != nil {
-			return fmt.Errorf("%s:%d: %s: %w", l.file, l.number, l.key, err)
+			return l.wrap(err)
 		}
 	}
 	return nil
@@ -203,10 +216,28 @@ func (c *conf) take(f *confFile, l line) (err error) {
 		c.note(l, "")
 		return nil
 	}
+	if l.key == "connection" {
+		f.connection = &connection{start: l}
+		c.connections = append(c.connections, f.connection)
+		return nil
+	}
+	if slices.Contains(bridgeKeys, l.key) {
+		if f.connection == nil {
+			return errors.New("it is a bridge's setting, and no connection line comes before it in this file; move it there, or remove it")
+		}
+		f.connection.lines = append(f.connection.lines, l)
+		return nil
+	}
+	if l.key == "plugin_load" || rules[l.key].lacking == noPlugins {
+		c.pluginPaths = append(c.pluginPaths, l.value)
+	}
 	if hint, ok := unrelated[l.key]; ok || slices.Contains(unrelatedWithoutHint, l.key) {
 		f.sawPlugin = f.sawPlugin || l.key == "plugin_load"
 		c.note(l, hint)
 		return nil
+	}
+	if l.key == "retained_persistence" {
+		l.key = "persistence"
 	}
 	rule, known := rules[l.key]
 	if !known {

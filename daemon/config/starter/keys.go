@@ -92,6 +92,10 @@ var rules = map[string]rule{
 	"maximum_qos":                   {form: number, lacking: noQoSLimit, harmless: []string{"2"}},
 	"retain_available":              {scope: global, form: boolean, lacking: "Sluice always takes retained messages", harmless: whenTrue},
 
+	"persistence":          {scope: global, form: boolean},
+	"persistence_location": {scope: global},
+	"persistence_file":     {scope: global},
+
 	"max_connections":        {form: number},
 	"global_max_connections": {scope: global, form: number},
 	"global_max_clients":     {scope: global, form: number, lacking: "Sluice limits connections and stored sessions apart", harmless: []string{"-1", "0"}},
@@ -102,9 +106,6 @@ var rules = map[string]rule{
 
 // unrelated are settings that keep nobody out, and that a reader might miss.
 var unrelated = map[string]string{
-	"persistence":                     "Sluice always stores",
-	"persistence_location":            "Sluice has its own data_dir, and does not read Mosquitto's database",
-	"connection":                      "write bridges by hand, as [bridges.NAME]",
 	"max_queued_messages":             "set max_size_each, in bytes, under [mqtt.sessions]",
 	"max_queued_bytes":                "set max_size_each under [mqtt.sessions]",
 	"persistent_client_expiration":    "set expiry under [mqtt.sessions]",
@@ -120,11 +121,13 @@ var unrelatedWithoutHint = []string{
 	"allow_duplicate_messages", "auto_id_prefix", "autosave_interval", "autosave_on_changes", "connection_messages",
 	"dhparamfile", "listener_auto_id_prefix", "log_facility", "log_timestamp", "log_timestamp_format", "log_type",
 	"max_inflight_bytes", "max_inflight_messages", "max_topic_alias", "max_topic_alias_broker", "memory_limit",
-	"packet_buffer_size", "persistence_file", "pid_file", "queue_qos0_messages", "retain_expiry_interval",
-	"retained_persistence", "retry_interval", "set_tcp_nodelay", "sys_interval", "upgrade_outgoing_qos", "user",
+	"packet_buffer_size", "pid_file", "queue_qos0_messages", "retain_expiry_interval",
+	"retry_interval", "set_tcp_nodelay", "sys_interval", "upgrade_outgoing_qos", "user",
 	"websockets_headers_size", "websockets_log_level",
+}
 
-	// These belong to a bridge.
+// bridgeKeys belong to the last connection line of their file.
+var bridgeKeys = []string{
 	"address", "addresses", "bridge_alpn", "bridge_attempt_unsubscribe", "bridge_bind_address", "bridge_cafile",
 	"bridge_capath", "bridge_certfile", "bridge_ciphers", "bridge_ciphers_tls1.3", "bridge_identity", "bridge_insecure",
 	"bridge_keyfile", "bridge_max_packet_size", "bridge_max_topic_alias", "bridge_outgoing_retain",

@@ -4,10 +4,28 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/sorted"
 )
+
+// An ImportedListener says what became of one of Mosquitto's.
+type ImportedListener struct {
+	Port int // 0 for a Unix socket
+	// Name is that of its [mqtt.listeners.NAME], or empty if its address is in mqtt.listen.
+	Name    string
+	LeftOut bool
+}
+
+// importedBridges is what the connection blocks become.
+type importedBridges struct {
+	toml  string // whole tables, for the end of the config
+	files []File
+	// notes are for settings that were left and change nothing for any device.
+	notes       []remark
+	differences []string
+}
 
 // FromMosquitto takes listeners, certificates, limits and the password and ACL files from a
 // mosquitto.conf. It leaves out a listener that would admit more than it did.
@@ -17,12 +35,17 @@ func FromMosquitto(path string) (Settings, error) {
 		return Settings{}, err
 	}
 	var s Settings
+	if s.Database, err = c.database(); err != nil {
+		return Settings{}, err
+	}
 	var kept []*listener
 	for _, l := range c.listeners {
 		c.translate(l)
 		if len(l.faults) == 0 {
 			l.compare(kept)
 		}
+		port, _ := strconv.Atoi(l.port)
+		s.Imported = append(s.Imported, ImportedListener{Port: port, LeftOut: len(l.faults) > 0})
 		if len(l.faults) > 0 {
 			s.LeftOut = append(s.LeftOut, c.explain(l)...)
 			continue
@@ -43,7 +66,9 @@ func FromMosquitto(path string) (Settings, error) {
 		}
 		c.notes = append(c.notes, l.notes...)
 	}
-	s.Left = inOrder(c.notes)
+	b := c.bridges()
+	s.Bridges, s.Files, s.Differences = b.toml, b.files, b.differences
+	s.Left = inOrder(append(c.notes, b.notes...))
 	return s, nil
 }
 

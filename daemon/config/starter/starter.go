@@ -20,6 +20,20 @@ type Settings struct {
 	PasswordFile, ACLFile string
 	// LeftOut names the listeners of a mosquitto.conf that were not carried over, and Left its other settings.
 	LeftOut, Left []string
+	// Differences say which devices would behave differently, each in a sentence or two.
+	Differences []string
+	Imported    []ImportedListener
+	Database    Database
+	// Bridges is TOML for the end of the file.
+	Bridges string
+	Files   []File
+}
+
+// A File is to be written beside the config, which names it by a relative path.
+type File struct {
+	Name, Text string
+	// Secret keeps it from all but its owner and the daemon.
+	Secret bool
 }
 
 // TLS is [mqtt.tls].
@@ -65,5 +79,5 @@ func (s Settings) Text() string {
 		"{allow_anonymous}\n", setting("allow_anonymous", s.AllowAnonymous, s.AllowAnonymous != nil, "true"),
 		"{password_file}\n", setting("password_file", s.PasswordFile, s.PasswordFile != "", `"passwd"`),
 		"{acl_file}\n", setting("acl_file", s.ACLFile, s.ACLFile != "", `"acl"`),
-	).Replace(layout)
+	).Replace(layout) + s.Bridges
 }

@@ -1,0 +1,34 @@
+package starter
+
+import (
+	"cmp"
+	"path/filepath"
+	"strings"
+)
+
+// A Database is where Mosquitto keeps its retained messages and sessions.
+type Database struct {
+	// Path is that of mosquitto.db, which need not exist. It is empty if persistence is off.
+	Path string
+	// Plugin is the path of a plugin of Mosquitto 2.1 that stores them instead, if there is one.
+	Plugin string
+}
+
+func (c *conf) database() (db Database, err error) {
+	for _, path := range c.pluginPaths {
+		if strings.Contains(filepath.Base(path), "persist") {
+			db.Plugin = path
+		}
+	}
+	on := c.global["persistence"]
+	if !on.isTrue() {
+		return db, nil
+	}
+	folder, file := c.global["persistence_location"], c.global["persistence_file"]
+	at := cmp.Or(folder, file, on)
+	at.value = filepath.Join(folder.value, cmp.Or(file.value, "mosquitto.db"))
+	if db.Path, err = c.locate(at); err != nil {
+		return db, at.wrap(err)
+	}
+	return db, nil
+}
