@@ -2,6 +2,9 @@ module github.com/sluice-mq/sluice
 
 go 1.26.0
 
+// Old devices and their authorities have negative serial numbers, which OpenSSL accepts.
+godebug x509negativeserial=1
+
 require (
 	github.com/IBM/sarama v1.62.0
 	github.com/KimMachineGun/automemlimit v1.0.2
