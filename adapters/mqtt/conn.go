@@ -159,10 +159,9 @@ func (c *conn) dispatch(h packets.FixedHeader, body []byte) error {
 	case packets.Unsubscribe:
 		return c.onFilters(c.onUnsubscribe, h, body)
 	case packets.Pingreq:
-		if len(body) > 0 {
-			return malformed(h.Type, errSurplus)
-		}
 		return c.reply(reply{kind: packets.Pingresp})
+	case packets.Pingresp, packets.Suback, packets.Unsuback: // which answer nothing, and which Mosquitto 2.0 ignores
+		return nil
 	case packets.Disconnect:
 		return c.onDisconnect(h, body)
 	}

@@ -1,7 +1,6 @@
 package mqtt
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/rand"
 	"errors"
@@ -46,14 +45,18 @@ func (c *conn) connect() error {
 	} else if err != nil {
 		return err
 	}
-	_, body, err := c.readPacket()
+	header, body, err := c.readPacket()
 	if err != nil {
 		return err
 	}
-	if c.version, err = connectVersion(body); err != nil {
+	c.version, err = connectVersion(body)
+	if c.version == v5 {
+		c.maxPacket = askedPacketSize(body)
+	}
+	if err != nil {
 		return err
 	}
-	var pk packets.Packet
+	pk := packets.Packet{FixedHeader: header}
 	if err := decodeConnect(c.version, body, &pk); err != nil {
 		return err
 	}
@@ -82,6 +85,9 @@ func (c *conn) connect() error {
 	}
 	if hasProperty(&pk, accountProperty) {
 		granted.User = append(granted.User, packets.UserProperty{Key: accountProperty, Val: c.text(c.account)})
+	}
+	if err := c.fitConnack(granted); err != nil {
+		return err
 	}
 	if err := c.admit(); err != nil {
 		return err
@@ -140,7 +146,6 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 		ReceiveMaximum: receiveMaximum, TopicAliasMaximum: maxAliases, MaximumPacketSize: uint32(o.MaxPacketBytes),
 	}
 	c.window = min(o.MaxInFlight, int(cmp.Or(asked.ReceiveMaximum, math.MaxUint16)))
-	c.maxPacket = int(min(cmp.Or(asked.MaximumPacketSize, mqttwire.MaxBytes), mqttwire.MaxBytes))
 	c.maxAlias = min(int(asked.TopicAliasMaximum), maxAliases)
 	c.verbatim = hasProperty(pk, markProperty) || hasProperty(pk, namespaceProperty) && hasProperty(pk, accountProperty)
 	c.noReasons = asked.RequestProblemInfoFlag && asked.RequestProblemInfo == 0
@@ -154,11 +159,8 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 		c.id = "auto" + rand.Text()[:19] // within what every broker must accept
 		granted.AssignedClientID, c.assignedID = c.id, true
 	}
-	switch {
-	case asked.AuthenticationMethod != "":
+	if asked.AuthenticationMethod != "" {
 		return nil, refusal(codeBadAuthMethod, "there is no enhanced authentication; use a password or a certificate")
-	case asked.AuthenticationData != nil:
-		return nil, refusal(codeProtocol, "there is Authentication Data and no Authentication Method")
 	}
 
 	keepAlive := time.Duration(pk.Connect.Keepalive) * time.Second
@@ -180,17 +182,12 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 
 // begin sends CONNACK, and takes up a resumed session where it was left.
 func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properties) {
-	connack := packets.Packet{
-		FixedHeader: packets.FixedHeader{Type: packets.Connack}, ProtocolVersion: c.version,
-		SessionPresent: resumed && c.version != v31, Properties: *granted,
-	}
-	var encoded bytes.Buffer
-	_ = connack.ConnackEncode(&encoded) // it has no way to fail
+	connack := c.encodeConnack(resumed, granted)
 	released := s.Released()
 
 	c.mu.Lock()
 	c.session = s
-	c.buffer().b = append(c.buffer().b, encoded.Bytes()...)
+	c.buffer().b = append(c.buffer().b, connack...)
 	for _, id := range released {
 		c.addInflight(id, awaitingPubcomp)
 		c.out.b = c.appendReply(c.out.b, &reply{kind: packets.Pubrel, id: id})

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"strings"
 
@@ -13,6 +14,9 @@ import (
 // The codec trusts lengths that it should not, and lets pass much that MQTT
 // forbids. So each function here walks a packet's frame before handing it over.
 // Strings and bytes in the results point into the body.
+//
+// A harmless break of the standard is tolerated if Mosquitto 2.0 tolerates it, since devices
+// were only ever tested against that.
 
 // maxUserProperties caps those of a packet, since each takes far more memory than wire.
 const maxUserProperties = 4096
@@ -30,6 +34,24 @@ func malformed(kind byte, cause error) error {
 		return cause
 	}
 	return refusal(codeMalformed, "a %s packet is malformed: %v", packetName(kind), cause)
+}
+
+// decodeHeader reads a packet's first byte. The version is 0 for the CONNECT that will give it.
+func decodeHeader(version, first byte) (h packets.FixedHeader, err error) {
+	const dup, qos, retain = 0x08, 0x06, 0x01
+	switch kind := first >> 4; {
+	case version == 0:
+		return packets.FixedHeader{Type: kind, Dup: first&dup != 0, Qos: first & qos >> 1, Retain: first&retain != 0}, nil
+	case kind == packets.Publish:
+		if first&qos == 0 {
+			first &^= dup
+		}
+	case version == v31, mqttwire.FixedFlags(kind) == 0 && kind != packets.Disconnect:
+		// MQTT 3.1 marks any repeated packet, and leaves the other flags open.
+		first = kind<<4 | mqttwire.FixedFlags(kind)
+	}
+	err = h.Decode(first)
+	return h, err
 }
 
 func packetID(c *mqttwire.Cursor) uint16 {
@@ -55,7 +77,9 @@ func walkProperties(c *mqttwire.Cursor) []byte {
 	for len(block.Rest) > 0 {
 		id, valid := byte(block.Number(1)), true
 		switch id {
-		case packets.PropPayloadFormat, packets.PropRequestProblemInfo, packets.PropRequestResponseInfo:
+		case packets.PropPayloadFormat:
+			block.Number(1)
+		case packets.PropRequestProblemInfo, packets.PropRequestResponseInfo:
 			valid = block.Number(1) <= 1
 		case packets.PropTopicAlias, packets.PropTopicAliasMaximum:
 			block.Number(2)
@@ -68,11 +92,8 @@ func walkProperties(c *mqttwire.Cursor) []byte {
 		case packets.PropSubscriptionIdentifier:
 			valid = block.Varint() != 0
 		case packets.PropContentType, packets.PropCorrelationData, packets.PropAuthenticationMethod,
-			packets.PropAuthenticationData, packets.PropReasonString, packets.PropServerReference:
+			packets.PropAuthenticationData, packets.PropReasonString, packets.PropServerReference, packets.PropResponseTopic:
 			block.Field()
-		case packets.PropResponseTopic:
-			name := block.Field()
-			valid = len(name) > 0 && !bytes.ContainsAny(name, "+#")
 		case packets.PropUser:
 			block.Field()
 			block.Field()
@@ -125,6 +146,18 @@ func connectVersion(body []byte) (version byte, err error) {
 	return version, refusal(codeBadVersion, "protocol level %d is unknown; use MQTT 3.1, 3.1.1 or 5", level)
 }
 
+// askedPacketSize is the Maximum Packet Size in a CONNECT of MQTT 5, which holds also for the CONNACK that refuses it.
+func askedPacketSize(body []byte) int {
+	const levelFlagsAndKeepAlive = 4
+	c := mqttwire.Cursor{Rest: body}
+	c.Field()
+	c.Take(levelFlagsAndKeepAlive)
+	var p packets.Properties
+	decodeProperties(&c, packets.Connect, &p)
+	return int(min(cmp.Or(p.MaximumPacketSize, mqttwire.MaxBytes), mqttwire.MaxBytes))
+}
+
+// decodeConnect takes the packet's header from pk.
 func decodeConnect(version byte, body []byte, pk *packets.Packet) error {
 	const reserved, will, willTerms, password, name = 0x01, 0x04, 0x38, 0x40, 0x80
 	c := mqttwire.Cursor{Rest: body}
@@ -144,13 +177,18 @@ func decodeConnect(version byte, body []byte, pk *packets.Packet) error {
 		c.Field()
 	}
 	for _, flag := range []uint32{name, password} {
-		if flags&flag != 0 && version == v31 && len(c.Rest) == 0 && c.Err == nil {
-			body[2+len("MQIsdp")+1] &^= byte(flag) // MQTT 3.1 lets the packet's length overrule the flag
+		// MQTT 3.1 lets the packet's length overrule the flag, and the field's own length.
+		absent := len(c.Rest) == 0 || len(c.Rest) == 2 && c.Rest[0]|c.Rest[1] != 0
+		if flags&flag != 0 && version == v31 && absent && c.Err == nil {
+			body[2+len("MQIsdp")+1] &^= byte(flag)
+			c.Rest = nil
 		} else if flags&flag != 0 {
 			c.Field()
 		}
 	}
-	switch {
+	switch h := pk.FixedHeader; {
+	case (h.Dup || h.Qos > 0 || h.Retain) && version != v31:
+		c.Fail(errors.New("its first byte has flags, which only MQTT 3.1 allows"))
 	case flags&reserved != 0 && version != v31:
 		c.Fail(errors.New("its reserved flag is set"))
 	case flags&will == 0 && flags&willTerms != 0 && version != v31:
@@ -165,7 +203,11 @@ func decodeConnect(version byte, body []byte, pk *packets.Packet) error {
 		return malformed(packets.Connect, err)
 	}
 	err := pk.ConnectDecode(body)
-	if err == nil && !mqttwire.IsText(string(pk.Connect.Username)) {
+	switch k := &pk.Connect; {
+	case err != nil || mqttwire.IsText(string(k.Username)):
+	case version == v31: // no account has such a name, so the client goes without one
+		k.Username, k.UsernameFlag, k.Password, k.PasswordFlag = nil, false, nil, false
+	default:
 		err = errors.New("its user name is not UTF-8")
 	}
 	return malformed(packets.Connect, err)
@@ -185,13 +227,11 @@ func decodePublish(version byte, h packets.FixedHeader, body []byte, pk *packets
 		return malformed(h.Type, err)
 	case h.Qos > 0 && pk.PacketID == 0:
 		return errZeroID
-	case len(pk.Properties.SubscriptionIdentifier) > 0:
-		return refusal(codeProtocol, "a client's PUBLISH may not have a Subscription Identifier")
 	}
 	return nil
 }
 
-// decodeReason reads the end of an ack or a DISCONNECT, all of which may be left out.
+// decodeReason reads the end of an ack or a DISCONNECT, all of which may be left out. An ack may have surplus bytes.
 func decodeReason(c *mqttwire.Cursor, version, kind byte, p *packets.Properties) (code byte, err error) {
 	if version == v5 && len(c.Rest) > 0 {
 		code = byte(c.Number(1))
@@ -199,10 +239,10 @@ func decodeReason(c *mqttwire.Cursor, version, kind byte, p *packets.Properties)
 			decodeProperties(c, kind, p)
 		}
 	}
-	if err := finish(c); err != nil {
-		return 0, malformed(kind, err)
+	if kind == packets.Disconnect {
+		return code, malformed(kind, finish(c))
 	}
-	return code, nil
+	return code, malformed(kind, c.Err)
 }
 
 func decodeAck(version, kind byte, body []byte) (id uint16, code byte, err error) {
@@ -219,8 +259,12 @@ func decodeFilters(version byte, h packets.FixedHeader, body []byte, pk *packets
 	if version == v5 {
 		walkProperties(&c)
 	}
-	filters := 0
+	filters, zeros := 0, len(body)-len(bytes.TrimRight(body, "\x00"))
 	for ; len(c.Rest) > 0; filters++ {
+		if n := len(c.Rest); h.Type == packets.Subscribe && n <= zeros && n%2 == 0 { // padding
+			body = body[:len(body)-n]
+			break
+		}
 		c.Field()
 		if h.Type == packets.Unsubscribe {
 			continue
@@ -232,7 +276,7 @@ func decodeFilters(version byte, h packets.FixedHeader, body []byte, pk *packets
 			c.Fail(refusal(codeProtocol, "a filter's QoS or Retain Handling is 3"))
 		}
 	}
-	if filters == 0 {
+	if filters == 0 && version != v31 {
 		c.Fail(refusal(codeProtocol, "a %s packet has no filter", packetName(h.Type)))
 	} else if filters > maxFilters {
 		c.Fail(refusal(codeQuota, "a %s packet has %d filters; send at most %d in each", packetName(h.Type), filters, maxFilters))

@@ -337,10 +337,12 @@ func (c *conn) put(l *outgoing) bool {
 			properties = binary.AppendUvarint(append(properties, packets.PropSubscriptionIdentifier), uint64(id))
 		}
 		alias, known := c.aliases[name]
-		if known {
-			name = ""
+		if n := len(properties) + 3; known {
+			// An alias is longer than the shortest Topics.
+			if known = mqttwire.PacketSize(2+size+mqttwire.VarintSize(n)+n) <= c.maxPacket; known {
+				name = ""
+			}
 		} else if len(c.aliases) < c.maxAlias && len(name) <= maxAliasedBytes && c.server.Memory().Roomy() {
-			n := len(properties) + 3
 			alias, newAlias = uint16(len(c.aliases)+1), mqttwire.PacketSize(2+len(name)+size+mqttwire.VarintSize(n)+n) <= c.maxPacket
 		}
 		if known || newAlias {

@@ -81,10 +81,12 @@ func (t *negotiated) appendReply(b []byte, r *reply) []byte {
 		d.reason, d.properties = "", nil
 	}
 	body := binary.BigEndian.AppendUint16(nil, r.id)
-	if d.codes == nil {
+	hasCodes := r.kind == packets.Suback || r.kind == packets.Unsuback
+	if !hasCodes {
 		body = append(body, r.code)
 	}
-	if t.version == v5 {
+	// An ack may end at its code.
+	if t.version == v5 && (hasCodes || mqttwire.PacketSize(len(body)+1) <= t.maxPacket) {
 		body = t.appendReason(body, d.properties, d.reason, len(body)+len(d.codes))
 	}
 	for _, code := range d.codes {
@@ -113,6 +115,9 @@ func (t *negotiated) appendDisconnect(b []byte, why *refusalError, accepted bool
 		return b
 	default:
 		body[1] = old
+	}
+	if mqttwire.PacketSize(len(body)) > t.maxPacket {
+		return b
 	}
 	return append(mqttwire.AppendHeader(b, first, len(body)), body...)
 }

@@ -157,8 +157,8 @@ func (c *conn) publish(a *arrival) (wal.Ticket, error) {
 
 func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {
 	id, p := a.packet.PacketID, &a.publish
-	if c.session.IsRepeat(id) {
-		return wal.Ticket{}, nil
+	if repeat, err := c.session.Repeats(c.ctx, id, &a.message); repeat || err != nil {
+		return wal.Ticket{}, err
 	}
 	if c.version == v5 && c.session.Receipts() >= receiveMaximum {
 		return wal.Ticket{}, refusal(codeReceiveMaximum, "more than %d publishes at QoS 2 await their PUBREL", receiveMaximum)

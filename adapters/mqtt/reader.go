@@ -29,6 +29,9 @@ const (
 	// arrive at no less than about this rate.
 	largePacketGrace = 20 * time.Second
 	largePacketRate  = 8 << 10 // bytes a second
+
+	// The start of a TLS handshake reads as a CONNECT with flags, of this size.
+	tlsHandshake, tlsHandshakeSize = 0x16, 5
 )
 
 // reusedBuffers has those of up to mediumBufferBytes, by their power of two.
@@ -131,21 +134,14 @@ func (c *conn) readPacket() (h packets.FixedHeader, body []byte, err error) {
 
 // checkHeader refuses a packet before its body is read.
 func (c *conn) checkHeader(first byte, size int) (h packets.FixedHeader, err error) {
-	const dup = 0x08
 	kind, limit := first>>4, c.server.options.MaxPacketBytes
 	switch {
-	case c.version == 0 && kind != packets.Connect:
+	case c.version == 0 && (kind != packets.Connect || first == tlsHandshake && size == tlsHandshakeSize):
 		return h, refusal(codeProtocol, "the first packet is not CONNECT; check that the client and the listener agree on TLS and WebSocket")
 	case c.version == 0:
 		limit = min(limit, largeConnectBytes)
-	case c.version != v31:
-	case kind != packets.Publish:
-		// MQTT 3.1 marks any repeated packet, and leaves the other flags open.
-		first = kind<<4 | mqttwire.FixedFlags(kind)
-	case first&0x06 == 0:
-		first &^= dup
 	}
-	if err := h.Decode(first); err != nil {
+	if h, err = decodeHeader(c.version, first); err != nil {
 		return h, malformed(kind, err)
 	}
 	if size > limit {

@@ -61,9 +61,9 @@ func (c *conn) onSubscribe(h packets.FixedHeader, body []byte) (reply, error) {
 		if err := c.checkGrammar(f.Filter); err != nil {
 			return reply{}, err
 		}
-		if f.NoLocal && strings.HasPrefix(f.Filter, sharePrefix) {
-			return reply{}, refusal(codeProtocol, "a shared subscription cannot have No Local")
-		}
+	}
+	if err := c.checkRoomForCodes(packets.Suback, len(pk.Filters)); err != nil {
+		return reply{}, err
 	}
 	c.awaitRetained()
 	c.mu.Lock()
@@ -80,6 +80,16 @@ func (c *conn) onSubscribe(h packets.FixedHeader, body []byte) (reply, error) {
 		}
 	}
 	return r, nil
+}
+
+// checkRoomForCodes refuses a request whose answer would be too large for the client, which would wait for ever.
+func (c *conn) checkRoomForCodes(answer byte, codes int) error {
+	const idAndNoProperties = 3
+	if size := mqttwire.PacketSize(idAndNoProperties + codes); size > c.maxPacket {
+		return refusal(codeTooLarge, "the %s for %d filters has %d bytes; send fewer in each packet, or raise the client's Maximum Packet Size of %d",
+			packetName(answer), codes, size, c.maxPacket)
+	}
+	return nil
 }
 
 // checkGrammar ends the connection of an MQTT 3 client that sends what is no
@@ -119,6 +129,7 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 	}
 	if rest, shared := strings.CutPrefix(name, sharePrefix); shared {
 		sub.Group, sub.Filter, _ = strings.Cut(rest, "/")
+		sub.NoLocal = false // which MQTT forbids here, and which would keep a Message from the whole group
 		switch {
 		case sub.Group == "" || sub.Filter == "" || strings.ContainsAny(sub.Group, "+#") || len(sub.Group) > maxGroupBytes:
 			return 0, wal.Ticket{}, refusal(codeBadFilter, "write a shared subscription as $share/GROUP/FILTER, with a short group name and no wildcard in it")
@@ -139,6 +150,9 @@ func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (
 func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) (reply, error) {
 	var pk packets.Packet
 	if err := decodeFilters(c.version, h, body, &pk); err != nil {
+		return reply{}, err
+	}
+	if err := c.checkRoomForCodes(packets.Unsuback, len(pk.Filters)); err != nil {
 		return reply{}, err
 	}
 	r := reply{kind: packets.Unsuback, id: pk.PacketID, bytes: int32(len(body)), detail: &detail{}}

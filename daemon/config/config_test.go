@@ -65,7 +65,7 @@ func defaults(t *testing.T) *Config {
 		Log:      Log{"info", "text"},
 		Storage:  Storage{Engine: "wal", WriteBudget: AutoBudget, MaxAckDelay: time.Second, FullWait: 2 * time.Second},
 		Ledger:   Ledger{"file", 4 << 20},
-		Limits:   Limits{MaxTopicLength: 4096, MaxTopicDepth: 64, MaxGroups: 1000},
+		Limits:   Limits{MaxTopicLength: 4096, MaxTopicDepth: 201, MaxGroups: 1000},
 		Retained: Retained{"wal", 256 << 20},
 
 		Transactions: Transactions{1000, 32 << 20, time.Hour, 30 * time.Second},

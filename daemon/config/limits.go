@@ -9,7 +9,7 @@ import (
 // Limits is [limits].
 type Limits struct {
 	MaxTopicLength int  `toml:"max_topic_length" default:"4096" min:"1" max:"65535"`
-	MaxTopicDepth  int  `toml:"max_topic_depth" default:"64" min:"1" max:"1024"`
+	MaxTopicDepth  int  `toml:"max_topic_depth" default:"201" min:"1" max:"1024"`
 	MaxGroups      int  `toml:"max_groups" default:"1000" min:"0" max:"10000" reload:"true"`
 	MaxMemory      Size `toml:"max_memory" default:"off" min:"16MiB"`
 }

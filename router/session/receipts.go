@@ -22,6 +22,8 @@ type receipts struct {
 	served map[uint16][]byte
 	// unsure lists the flips whose Tickets have not resolved, to be undone if they fail.
 	unsure []flip
+	// contents tell some of the Messages from others that come with their ids.
+	contents []content
 }
 
 type flip struct {

@@ -72,21 +72,27 @@ func (t *Trie[V]) Match(topic string, into []V) []V {
 	return t.root.match(topic, !reserved(topic), into)
 }
 
-// match appends what n's descendants hold for topic, the levels below n.
+// match appends what n's descendants hold for topic, the levels below n. It recurses only
+// where filters part, so that a deep one does not grow the stack of each publisher that it matches.
 func (n *node[V]) match(topic string, wild bool, into []V) []V {
-	level, rest, more := strings.Cut(topic, "/")
-	next := [2]*node[V]{n.child(level)}
-	if wild {
-		into = n.appendRest(into)
-		next[1] = n.child("+")
-	}
-	for _, c := range next {
-		switch {
-		case c == nil:
-		case more:
-			into = c.match(rest, true, into)
-		default:
-			into = c.appendRest(c.appendValues(into))
+	for ; n != nil; wild = true {
+		level, rest, more := strings.Cut(topic, "/")
+		next := [2]*node[V]{n.child(level)}
+		if wild {
+			into = n.appendRest(into)
+			next[1] = n.child("+")
+		}
+		n, topic = nil, rest
+		for _, c := range next {
+			switch {
+			case c == nil:
+			case !more:
+				into = c.appendRest(c.appendValues(into))
+			case n == nil:
+				n = c
+			default:
+				into = c.match(rest, true, into)
+			}
 		}
 	}
 	return into
