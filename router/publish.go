@@ -19,6 +19,8 @@ type Publish struct {
 	// Target, if set, gets every Message whatever its filters, in the given Shard.
 	Target Destination
 	Shard  int
+	// Retained, if set, is what is retained in the place of the only Message.
+	Retained *Message
 	// Also is stored with the Messages, such as the note by which a repeat is known.
 	Also []wal.Entry
 	// After, Sender and Pace are as in [wal.Write].
@@ -235,7 +237,11 @@ func (r *Router) plan(p *Publish) error {
 			p.add(p.Target, m, nil).targeted = true
 		}
 		if m.Retain && r.retainer != nil {
-			p.add(r.retainer, m, nil)
+			retained := m
+			if p.Retained != nil {
+				retained, p.Retained.Arrived = p.Retained, wall
+			}
+			p.add(r.retainer, retained, nil)
 		}
 		r.addMatches(p, m, p.Target)
 	}

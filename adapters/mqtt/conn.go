@@ -33,6 +33,8 @@ const (
 	takeoverGrace = 25 * time.Millisecond
 	// lingerTime is how long an ending connection tries to send its last packets.
 	lingerTime = time.Second
+	// takeoverWillDelay is how long a connection that has replaced another has to take up the session.
+	takeoverWillDelay = 10 * time.Second
 )
 
 // A conn is one client's connection.
@@ -58,6 +60,8 @@ type conn struct {
 	in        input
 	inAliases map[uint16]string
 	will      *will
+	// bridge says that the client is another broker's.
+	bridge bool
 	// lastTicket is that of an MQTT 3 client's last publish. It learns of a failure
 	// only by the lack of an ack, so nothing that it sent after one may be stored.
 	lastTicket wal.Ticket
@@ -204,8 +208,12 @@ func (c *conn) leave() {
 	if c.will != nil {
 		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
 		disconnect.WillBytes = len(c.will.stored)
-		if errors.Is(context.Cause(c.ctx), errResend) {
+		switch cause := context.Cause(c.ctx); {
+		case errors.Is(cause, errResend):
 			c.postponeWill(&disconnect)
+		case errors.Is(cause, errTakenOver):
+			// The device is online. If it resumes the session the will is called off, and if it ends the session the will is due.
+			disconnect.WillDelay = max(disconnect.WillDelay, takeoverWillDelay)
 		}
 	}
 	c.session.Detach(disconnect)

@@ -60,6 +60,7 @@ func (c *conn) connect() error {
 	if err := decodeConnect(c.version, body, &pk); err != nil {
 		return err
 	}
+	c.bridge = pk.ProtocolVersion&bridgeBit != 0
 	granted, err := c.negotiate(&pk)
 	if err != nil {
 		return err
@@ -101,6 +102,7 @@ func (c *conn) connect() error {
 		return err
 	}
 	c.tenant.wills.cancel(c.willKey())
+	c.warnOfWill()
 	c.begin(attached, resumed, granted)
 	return nil
 }

@@ -308,7 +308,6 @@ func TestRightsFollowThePolicy(t *testing.T) {
 	away.subscribe("#", 1).ping()
 	p.post("secret", "x", 1)
 	want(t, "code", p.expect(packets.Puback).ReasonCode, codeDenied)
-	want(t, "code for a will", r.try(v5, "w", withWill("secret", "x")).connack.ReasonCode, codeDenied)
 	old := r.connect(v311, "old")
 	old.publish("secret", "x", 0)
 	old.post("secret", "x", 1)

@@ -130,17 +130,16 @@ func decodeProperties(c *mqttwire.Cursor, kind byte, p *packets.Properties) {
 // connectVersion gives the version that a CONNECT asks for. Without one, the
 // error is for a client that would not understand a CONNACK.
 func connectVersion(body []byte) (version byte, err error) {
-	const bridge = 0x80 // which Mosquitto's bridges add
 	c := mqttwire.Cursor{Rest: body}
 	name, level := string(c.Field()), byte(c.Number(1))
-	switch version = level &^ bridge; {
+	switch version = level &^ bridgeBit; {
 	case c.Err != nil || name != "MQTT" && name != "MQIsdp":
 		return 0, refusal(codeProtocol, "the protocol name is not MQTT")
-	case name == "MQIsdp" && version == v31, name == "MQTT" && (version == v311 || level == v5):
+	case name == "MQIsdp" && version == v31, name == "MQTT" && (version == v311 || version == v5):
 		return version, nil
 	}
 	version = v311
-	if level&^bridge > v5 {
+	if level&^bridgeBit > v5 {
 		version = v5
 	}
 	return version, refusal(codeBadVersion, "protocol level %d is unknown; use MQTT 3.1, 3.1.1 or 5", level)
@@ -202,7 +201,12 @@ func decodeConnect(version byte, body []byte, pk *packets.Packet) error {
 	if err := finish(&c); err != nil {
 		return malformed(packets.Connect, err)
 	}
+	// The codec goes by the level, and would not find the properties of a bridge's.
+	level := &body[2+int(body[1])]
+	given := *level
+	*level = version
 	err := pk.ConnectDecode(body)
+	pk.ProtocolVersion = given
 	switch k := &pk.Connect; {
 	case err != nil || mqttwire.IsText(string(k.Username)):
 	case version == v31: // no account has such a name, so the client goes without one

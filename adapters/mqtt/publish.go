@@ -37,6 +37,7 @@ func (a *arrival) release() {
 	a.packet = packets.Packet{}
 	a.message = router.Message{}
 	a.publish.After, a.publish.Sequence, a.publish.Resend, a.publish.Sender = wal.Ticket{}, nil, nil, nil
+	a.publish.Retained = nil
 	a.publish.TakeServed()
 	arrivals.Put(a)
 }
@@ -76,13 +77,18 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 		m.Expires = c.now() + int64(seconds)*1e6
 	}
 	r = reply{kind: packets.Puback, id: pk.PacketID, bytes: int32(len(body))}
+	if m.QoS == router.ExactlyOnce {
+		r.kind = packets.Pubrec
+	}
+	if m.Retain && c.screenRetained(a, &r) {
+		return r, nil
+	}
 	a.publish.AllOrNothing = c.version == v5 && m.QoS == router.ExactlyOnce // it is told no, and must not be delivered twice
 	cannotRefuse := c.version < v5 && m.QoS > router.AtMostOnce
 	if cannotRefuse {
 		c.identifyPublish(a, body, h.Dup, &r)
 	}
 	if m.QoS == router.ExactlyOnce {
-		r.kind = packets.Pubrec
 		r.ticket, err = c.publishOnce(a)
 	} else {
 		r.ticket, err = c.publish(a)

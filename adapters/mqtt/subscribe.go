@@ -117,6 +117,7 @@ func (r *reply) add(code byte, ticket wal.Ticket, err error) {
 }
 
 func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (router.QoS, wal.Ticket, error) {
+	c.bridgeOptions(&f)
 	name := strings.Clone(f.Filter)
 	c.noteFilter(name)
 	sub := session.Subscription{Name: name, Options: subscription.Options{

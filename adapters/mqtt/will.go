@@ -1,9 +1,9 @@
 package mqtt
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
-	"fmt"
 	"slices"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
+	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal/pace"
 )
 
@@ -29,6 +30,8 @@ type will struct {
 	// stored is its Message Expiry Interval as a uvarint, and then its Message.
 	stored []byte
 	delay  time.Duration
+	// notice says that it has the form of a bridge's.
+	notice bool
 }
 
 func (w *will) topic() string {
@@ -38,25 +41,34 @@ func (w *will) topic() string {
 	return m.Topic
 }
 
+// takeWill leaves rights and limits to the moment when the will falls due, since they may change until then.
 func (c *conn) takeWill(pk *packets.Packet) error {
 	k := &pk.Connect
 	if !k.WillFlag {
 		return nil
 	}
-	m := router.Message{Topic: k.WillTopic, QoS: router.QoS(k.WillQos), Retain: k.WillRetain, Sender: c.id}
+	m := router.Message{Topic: k.WillTopic, Payload: k.WillPayload, QoS: router.QoS(k.WillQos), Retain: k.WillRetain, Sender: c.id}
 	mqttwire.SetProperties(&m, &k.WillProperties)
-	if err := c.handle.Namespace().Limits().Check(m.Topic); err != nil {
+	if err := topic.Check(m.Topic); err != nil {
 		return refusal(codeBadTopic, "the will has an %v", err)
-	}
-	if err := c.handle.MayWrite(m.Topic); err != nil {
-		return fmt.Errorf("the will: %w", err)
 	}
 	stored := slices.Concat(m.AppendHead(binary.AppendUvarint(nil, uint64(k.WillProperties.MessageExpiryInterval))), k.WillPayload)
 	if len(stored) > maxWillBytes {
 		return refusal(codeTooLarge, "the will has %d bytes; use at most %d", len(stored), maxWillBytes)
 	}
-	c.will = &will{stored, time.Duration(k.WillProperties.WillDelayInterval) * time.Second}
+	c.will = &will{stored, time.Duration(k.WillProperties.WillDelayInterval) * time.Second, isDownNotice(&m)}
 	return nil
+}
+
+// warnOfWill tells of a will that would be dropped, before the day when it is needed.
+func (c *conn) warnOfWill() {
+	if c.will == nil {
+		return
+	}
+	name := c.will.topic()
+	if err := cmp.Or(c.tenant.namespace.Limits().Check(name), c.handle.MayWrite(name)); err != nil {
+		c.socket.Complain("admitted an MQTT client whose will cannot be published", err, "topic", listen.Clip(name))
+	}
 }
 
 // publisher keeps nothing of the connection, which a delayed will outlasts.
@@ -68,13 +80,16 @@ func (s *Server) publisher(h *access.Handle, stored []byte) session.Will {
 		if seconds > 0 {
 			m.Expires = h.Namespace().Storage().Clock.Now() + int64(seconds)*1e6
 		}
+		if err == nil && isDownNotice(&m) && s.refuseNotice(h, m.Topic) != nil {
+			return
+		}
 		if err == nil {
 			_, err = h.Publish(context.Background(), &router.Publish{Messages: []*router.Message{&m}, Final: true, Pace: pace.Patient})
 		}
 		if router.IsShortage(err) {
 			s.Complain("a will reached its subscribers, and was not stored", "client", listen.Clip(m.Sender), "cause", err)
 		} else if err != nil {
-			s.Complain("a will was not published", "client", listen.Clip(m.Sender), "cause", err)
+			s.Complain("a will was not published", "client", listen.Clip(m.Sender), "topic", listen.Clip(m.Topic), "cause", err)
 		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 // onTheWay says, of each kind of place, whether it is on the way into a forwarded Stream. One
 // that is not listed counts as being so, since a new place must not make an audit say ok.
 var onTheWay = map[string]bool{
-	"storage": true, "publishers": true, "producers": true, "input": true, "route": true, "transactions": true, "bridge": true,
+	"storage": true, "publishers": true, "producers": true, "input": true, "route": true, "transactions": true, "bridge": true, loss.Notices: true,
 	"stream": false, "queue": false, "table": false, "retained": false, "streams": false, "queues": false, "tables": false,
 	"sessions": false, "subscribers": false, "consumers": false, "output": false,
 	// What an uplink misses is in its Gaps, and what a downlink brings is not sent back.

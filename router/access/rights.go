@@ -21,7 +21,7 @@ func (h *Handle) MayWrite(topic string) error {
 	switch t := h.current(); {
 	case t.revoked != nil:
 		return fmt.Errorf("%w: %w", ErrDenied, t.revoked)
-	case !h.system && strings.HasPrefix(topic, SystemPrefix):
+	case !h.system && strings.HasPrefix(topic, SystemPrefix) && !isBridgeState(topic):
 		return fmt.Errorf("%w: only the gateway publishes under %s", ErrDenied, SystemPrefix)
 	case t.borrowedID && !t.allow(acl.Write, topic):
 		return fmt.Errorf("%w: the account may not write to %.200q; the ACL's %%c gives it nothing, since its client id or the start of it is another account's; see sluice sessions", ErrDenied, topic)
@@ -29,6 +29,11 @@ func (h *Handle) MayWrite(topic string) error {
 		return fmt.Errorf("%w: the account may not write to %.200q; see auth.acl_file", ErrDenied, topic)
 	}
 	return nil
+}
+
+// isBridgeState reports whether a Topic is one on which, as in Mosquitto, another broker's bridge tells of its link.
+func isBridgeState(name string) bool {
+	return topic.Match(SystemPrefix+"broker/connection/+/state", name)
 }
 
 // An ACL names a Destination or a group as "$KIND/NAME".

@@ -94,8 +94,12 @@ func (k Kind) NeedsAck() bool {
 	return k.Outcome != Refused
 }
 
+// Notices ends the place of those in which other brokers' bridges tell of their links.
+const Notices = "bridge-notices"
+
 // neverAProblem includes what a link has set aside, which is that link's problem until it is retried or discarded.
 func (k Kind) neverAProblem() bool {
 	ofLink := strings.HasPrefix(k.Where, "uplink ") || strings.HasPrefix(k.Where, "bridge ")
-	return k.Cause == Discarded || k.Outcome == SetAside && ofLink
+	ofNotices := strings.HasPrefix(k.Where, "mqtt ") && strings.HasSuffix(k.Where, Notices)
+	return k.Cause == Discarded || k.Outcome == SetAside && ofLink || ofNotices
 }

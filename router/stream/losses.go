@@ -14,7 +14,9 @@ import (
 // RollsByDesign reports whether the Stream holds only the gateway's reports on itself, and is set to
 // drop the oldest, as the ledger and a heartbeat's Stream are. What rolls out of it is no loss.
 func (o Options) RollsByDesign() bool {
-	fromClients := func(filter string) bool { return !strings.HasPrefix(filter, "$SYS/") }
+	fromClients := func(filter string) bool { // bridges publish their state under the second
+		return !strings.HasPrefix(filter, "$SYS/") || strings.HasPrefix(filter, "$SYS/broker/connection/")
+	}
 	return o.DropOldest && len(o.Filters) > 0 && !slices.ContainsFunc(o.Filters, fromClients)
 }
 
