@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -39,6 +40,8 @@ type conn struct {
 	frameBytes    int
 	maxChannel    uint16
 	hearsOfCancel bool
+	// failedLogin says more than the client is told.
+	failedLogin error
 
 	// The reader's own.
 	frames   frameReader
@@ -97,10 +100,13 @@ func (c *conn) Serve() error {
 	})
 	link, who, err := c.socket.Secure()
 	if err != nil {
-		if !errors.Is(err, io.EOF) {
-			c.socket.Complain("refused an AMQP connection", err)
+		c.end(err)
+		cause := context.Cause(c.ctx)
+		if !errors.Is(cause, io.EOF) && c.server.Context().Err() == nil {
+			c.socket.CountRefusal()
+			c.socket.Complain("refused an AMQP connection", cause)
 		}
-		return err
+		return cause
 	}
 	c.link = link
 	var writer sync.WaitGroup
@@ -133,13 +139,18 @@ func (c *conn) finish(cause error) {
 	if c.vhost != nil && c.server.Context().Err() == nil {
 		c.afterDelete(c.queues.Close())
 	}
-	if c.vhost == nil && c.id != "" {
+	// A health check closes with no byte.
+	mute := c.socket.Counts.BytesReceived.Load() == 0 && (errors.Is(cause, errGone) || listen.HungUp(cause))
+	stopping := c.server.Context().Err() != nil
+	refused := c.vhost == nil && !mute && !stopping
+	if refused {
 		c.socket.CountRefusal()
 	}
-	c.socket.Leave(cause)
+	reason := cmp.Or(c.failedLogin, cause)
+	c.socket.Leave(reason)
 	why, told := errors.AsType[*replyError](cause)
-	if told && c.server.Context().Err() == nil {
-		c.socket.Complain("closed an AMQP connection", cause)
+	if told && !stopping || refused {
+		c.socket.Complain("closed an AMQP connection", reason)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -161,7 +172,7 @@ func (c *conn) afterDelete(err error) {
 
 var (
 	errSilent = errors.New("it missed two heartbeats")
-	errSlow   = errors.New("it took too long over its login, or over a large message")
+	errSlow   = errors.New("it took too long over its login, or over a large message; check its network")
 	errGone   = errors.New("it went without closing the connection")
 )
 

@@ -17,6 +17,11 @@ import (
 const loginFrameBytes = 2 * minFrameBytes
 
 func (c *conn) handshake(who access.Credentials) error {
+	if _, err := c.frames.in.Peek(1); err != nil {
+		return err
+	}
+	first, _ := c.frames.in.Peek(c.frames.in.Buffered())
+	wrong := c.socket.WrongProtocol(first)
 	var header [len(protocolHeader)]byte
 	if _, err := io.ReadFull(c.frames.in, header[:]); err != nil {
 		return err
@@ -25,8 +30,7 @@ func (c *conn) handshake(who access.Credentials) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.out = append(c.out, protocolHeader...)
-		c.server.Complain("refused a client of the AMQP listener that does not speak AMQP 0-9-1", "address", c.socket.RemoteAddr())
-		return errors.New("it speaks another protocol")
+		return cmp.Or(wrong, errors.New("the client does not speak AMQP 0-9-1; use a client for that version and not for 1.0, and check its port"))
 	}
 	for _, step := range []func() error{func() error { return c.login(who) }, c.tune, c.open} {
 		if err := step(); err != nil {
@@ -97,6 +101,7 @@ func (c *conn) login(who access.Credentials) error {
 	}
 	c.user = who.Name
 	if c.handle, err = c.server.options.Gate.Login(who); err != nil {
+		c.failedLogin = err
 		return explain(err)
 	}
 	c.user, c.queues = cmp.Or(c.handle.Account(), c.user), queue.NewUser(c.handle)

@@ -131,13 +131,17 @@ func (c *conn) Serve() error {
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
 		err = errHungUp
 	case c.ctx.Err() == nil:
-		if c.handle == nil {
-			c.socket.CountRefusal()
+		if c.handle == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+			err = fmt.Errorf("the client did not log in within %v; check its network, and its security.protocol", loginWait)
 		}
 		c.socket.Complain("ended a Kafka connection", err)
 	}
 	c.end(err)
-	return context.Cause(c.ctx)
+	cause := context.Cause(c.ctx)
+	if c.handle == nil && !errors.Is(cause, errHungUp) && !errors.Is(cause, listen.ErrStopping) {
+		c.socket.CountRefusal()
+	}
+	return cause
 }
 
 // readBy sets the deadline, without undoing the one that ends the connection.
@@ -178,9 +182,15 @@ func (c *conn) readRequest() error {
 		c.readBy(time.Now().Add(transferWait))
 	}
 	f := &c.frame
+	if c.socket.Counts.PacketsReceived.Load() == 0 {
+		first, _ := f.in.Peek(f.in.Buffered())
+		if err := c.socket.WrongProtocol(first); err != nil {
+			return err
+		}
+	}
 	*f = frame{in: f.in, left: 4}
 	if f.left = int(f.int32()); f.err == nil && (f.left < 0 || f.left > maxFrameBytes) {
-		return errors.New("it is not Kafka's protocol, or a request is over 100 MiB; if the client uses TLS, give it a tls:// listener")
+		return errors.New("the client does not speak Kafka's protocol, or sent a request of over 100 MiB; check its port and its security.protocol")
 	}
 	c.socket.Counts.PacketsReceived.Add(1)
 	c.socket.Counts.BytesReceived.Add(4 + uint64(f.left))
@@ -348,7 +358,7 @@ func (c *conn) advertised() (host string, port int32) {
 		return host, int32(number)
 	}
 	local, _ := netip.ParseAddrPort(c.socket.LocalAddr().String())
-	if secure, ok := c.stream.(*tls.Conn); ok {
+	if secure, ok := c.stream.(interface{ ConnectionState() tls.ConnectionState }); ok {
 		host = secure.ConnectionState().ServerName // which the certificate is checked against
 	}
 	return cmp.Or(host, local.Addr().Unmap().WithZone("").String()), int32(local.Port())

@@ -9,11 +9,8 @@ import (
 	"github.com/sluice-mq/sluice/router/sorted"
 )
 
-const (
-	// maxDeparted bounds the clients that are remembered, and maxNameBytes the names of each.
-	maxDeparted  = 256
-	maxNameBytes = 256
-)
+// maxNameBytes bounds each name of a client that is kept.
+const maxNameBytes = 256
 
 // Traffic is what has passed. Received and Sent count Messages, and a packet is
 // whatever the protocol frames.
@@ -36,8 +33,8 @@ func (t *Traffic) Add(o Traffic) {
 	t.BytesSent += o.BytesSent
 }
 
-// A Client describes a connection, present or recent. Its ID and Account are
-// the client's own text.
+// A Client describes a connection, present or recent. Its ID, Account and Certificate are
+// the client's own text. One that was refused before it gave an ID has none.
 type Client struct {
 	ID        string `json:"id"`
 	Namespace string `json:"namespace"`
@@ -50,6 +47,13 @@ type Client struct {
 	// Disconnected and Reason are zero while it is connected.
 	Disconnected time.Time `json:"disconnected,omitzero"`
 	Reason       string    `json:"reason,omitempty"`
+	// ConnectionRefused says that it never got in.
+	ConnectionRefused bool `json:"connection_refused,omitempty"`
+	// Certificate is the name in the one that it showed, whether or not that was accepted.
+	Certificate        string    `json:"certificate,omitempty"`
+	CertificateExpires time.Time `json:"certificate_expires,omitzero"`
+	// CertificateDue says that it has expired, or will within 30 days, by the gateway's clock.
+	CertificateDue bool `json:"certificate_due,omitempty"`
 	Traffic
 	// Refused counts its publishes that were, and Dropped the deliveries that it missed while connected.
 	Refused uint64 `json:"refused"`
@@ -62,21 +66,6 @@ func Clip(name string) string {
 		return name
 	}
 	return strings.ToValidUTF8(name[:maxNameBytes], "") + "…"
-}
-
-// remember notes that a client has just gone. It keeps one entry for each, so
-// that one that flaps does not push out the rest. The caller holds mu.
-func (s *Server) remember(gone Client, reason string) {
-	host := func(c Client) string { return c.Address[:max(strings.LastIndexByte(c.Address, ':'), 0)] }
-	s.departed = slices.DeleteFunc(s.departed, func(c Client) bool {
-		sameID := c.ID == gone.ID && c.Namespace == gone.Namespace
-		return sameID && (!s.protocol.SharedIDs || c.Account == gone.Account && host(c) == host(gone))
-	})
-	if len(s.departed) == maxDeparted {
-		s.departed = slices.Delete(s.departed, 0, 1)
-	}
-	gone.Disconnected, gone.Reason = time.Now(), reason
-	s.departed = append(s.departed, gone)
 }
 
 // Sort joins lists into a new one: who is connected, by id, and then who has gone, latest first.

@@ -2,7 +2,7 @@ package listen
 
 import (
 	"cmp"
-	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -33,6 +33,10 @@ type Conn struct {
 	identity Identity
 	handle   *access.Handle
 	left     bool
+	// refused says that it was turned away. Of its certificate only the name and the end are kept.
+	refused        bool
+	certificate    string
+	certificateEnd time.Time
 	// Until it is admitted it holds loginBytes of the Server's logins. refusedAt is when it was told no.
 	loginBytes int64
 	refusedAt  time.Time
@@ -60,27 +64,27 @@ func (c *Conn) CloseWrite() error {
 
 // Secure does the TLS handshake if the Address has one, under the Conn's
 // deadline. It returns the stream, and what the connection tells of the client.
+// Its error is io.EOF only if the connection closed with no byte.
 func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
 	who := access.Credentials{Remote: c.RemoteAddr(), Loopback: c.Port.Loopback}
 	if !c.Port.TLS() {
 		return c, who, nil
 	}
-	records := &recordReader{Conn: c}
-	secure := tls.Server(records, c.server.options.TLS())
-	if err := secure.Handshake(); err != nil {
-		return nil, who, fmt.Errorf("TLS: %w", err)
+	secure, chains, err := c.handshake(c.server.options.TLS())
+	if err != nil {
+		return nil, who, err
 	}
-	state := secure.ConnectionState()
-	if len(state.PeerCertificates) > 0 {
-		c.Charge(int64(certificateBytes + records.total))
-	}
-	records.total = -1
-	c.endHandshake()
-	who.TLS, who.Chains = c.server.protocol.Name, state.VerifiedChains
+	who.TLS, who.Chains = c.server.protocol.Name, chains
 	if len(who.Chains) > 0 {
 		who.Certificate = who.Chains[0][0]
 	}
 	return secure, who, nil
+}
+
+func (c *Conn) noteCertificate(own *x509.Certificate) {
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.certificate, c.certificateEnd = nameOf(own.Subject), own.NotAfter
 }
 
 // An Identity is what is known of a client, whether or not it is then admitted.
@@ -91,7 +95,7 @@ type Identity struct {
 	Protocol string
 }
 
-// Identify says who the client is. One that is neither identified nor admitted is never listed.
+// Identify says who the client is. One that is neither identified, admitted nor refused is never listed.
 func (c *Conn) Identify(who Identity) {
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
@@ -151,8 +155,13 @@ func (c *Conn) Admit(h *access.Handle, a Admission) error {
 	return nil
 }
 
-// CountRefusal counts the connection among those that were turned away.
-func (c *Conn) CountRefusal() { c.server.refused.Add(1) }
+// CountRefusal counts and lists the connection among those that were turned away. It comes before Leave.
+func (c *Conn) CountRefusal() {
+	c.server.refused.Add(1)
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.refused = true
+}
 
 // Leave counts a client out, and remembers why it went. The Server calls it once
 // Serve has returned; a Handler may do so sooner, before it sends its last bytes.
@@ -160,12 +169,12 @@ func (c *Conn) Leave(cause error) {
 	s := c.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.left || c.handle == nil && c.identity == (Identity{}) {
+	if c.left || c.handle == nil && c.identity == (Identity{}) && !c.refused {
 		return
 	}
 	c.left = true
 	gone := c.describe()
-	s.remember(gone, cmp.Or(cause, io.EOF).Error())
+	s.remember(gone, reasonOf(cmp.Or(cause, io.EOF)))
 	if c.handle != nil {
 		stats := s.namespaces[c.handle.Namespace()]
 		delete(s.clients, c)
@@ -188,7 +197,10 @@ func (c *Conn) Complain(message string, cause error, attributes ...any) {
 	c.server.mu.Lock()
 	who := c.describe()
 	c.server.mu.Unlock()
-	c.server.Complain(message, append(attributes, "client", who.ID, "account", who.Account, "address", who.Address, "cause", cause)...)
+	if who.Certificate != "" {
+		attributes = append(attributes, "certificate", who.Certificate)
+	}
+	c.server.Complain(message, append(attributes, "client", who.ID, "account", who.Account, "address", who.Address, "cause", reasonOf(cause))...)
 }
 
 // describe needs Server.mu.
@@ -200,6 +212,7 @@ func (c *Conn) describe() Client {
 	return Client{
 		ID: Clip(who.ID), Namespace: who.Namespace, Account: Clip(who.Account), Protocol: cmp.Or(who.Protocol, c.server.protocol.Name),
 		Address: c.RemoteAddr().String(), Listener: c.Port.String(), Connected: c.Since,
+		ConnectionRefused: c.refused, Certificate: c.certificate, CertificateExpires: c.certificateEnd,
 		Traffic: c.Counts.traffic(), Refused: c.Counts.Refused.Load(), Dropped: c.Counts.Dropped.Load(),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -90,7 +91,8 @@ type Server struct {
 	conns      map[*Conn]struct{}
 	clients    map[*Conn]struct{} // the conns that were admitted and have not left
 	namespaces map[*namespace.Namespace]*NamespaceStats
-	departed   []Client // oldest first
+	// departed gave an id or got in, and unnamed did neither. Both have the oldest first.
+	departed, unnamed []Client
 }
 
 // NewServer returns a Server with no Address.
@@ -149,7 +151,9 @@ func (s *Server) accept(port *Port, socket net.Conn) {
 	s.mu.Unlock()
 	if !room {
 		c.CountRefusal()
-		s.Complain("refused a connection for "+s.protocol.Name+", since too many are open; raise "+s.limitKey, "address", socket.RemoteAddr())
+		cause := fmt.Errorf("too many connections are open (%d); raise %s, or find the host that opens them", open, s.limitKey)
+		c.Leave(cause)
+		c.Complain("refused a connection for "+s.protocol.Name, cause)
 		_ = socket.Close()
 		return
 	}
@@ -264,5 +268,10 @@ func (s *Server) Clients() []Client {
 	for c := range s.clients {
 		connected = append(connected, c.describe())
 	}
-	return Sort(connected, s.departed)
+	all, soon := Sort(connected, s.departed, s.unnamed), time.Now().Add(ExpiryWarning)
+	for i := range all {
+		end := all[i].CertificateExpires
+		all[i].CertificateDue = !end.IsZero() && end.Before(soon)
+	}
+	return all
 }

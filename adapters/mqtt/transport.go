@@ -9,12 +9,14 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 
 	"github.com/gorilla/websocket"
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/router/access"
 )
 
@@ -35,7 +37,7 @@ func (c *conn) handshake() (access.Credentials, error) {
 	}
 	c.link = stream.(link)
 	if port := c.socket.Port; port.WebSocket() {
-		ws, origin, err := upgrade(stream, port.URL.Path)
+		ws, origin, err := c.upgrade(stream, port.URL.Path)
 		if err != nil {
 			return who, fmt.Errorf("WebSocket: %w", err)
 		}
@@ -69,20 +71,30 @@ var upgrader = websocket.Upgrader{
 
 // upgrade reads the request itself, so that WebSockets come under the same
 // limits and deadlines as every other connection.
-func upgrade(stream net.Conn, path string) (ws *mqttwire.WebSocket, origin string, err error) {
+func (c *conn) upgrade(stream net.Conn, path string) (ws *mqttwire.WebSocket, origin string, err error) {
 	w := &response{stream: stream, in: bufio.NewReader(io.LimitReader(stream, maxRequestBytes)), header: http.Header{}}
-	request, err := http.ReadRequest(w.in)
-	if errors.Is(err, io.EOF) {
+	if _, err := w.in.Peek(1); listen.HungUp(err) {
+		return nil, "", io.EOF
+	}
+	first, _ := w.in.Peek(w.in.Buffered())
+	if err := c.socket.WrongProtocol(first); err != nil {
 		return nil, "", err
+	}
+	request, err := http.ReadRequest(w.in)
+	if os.IsTimeout(err) {
+		return nil, "", listen.ErrSlowHandshake
 	} else if err != nil {
-		return nil, "", errors.New("no HTTP request came; a plain MQTT client needs a tcp:// or tls:// listener")
+		return nil, "", errors.New("the client sent no whole HTTP request of up to 32 KiB; check that it uses WebSocket, or give it the port of a tcp:// or tls:// listener")
 	}
 	if path != "" && request.URL.Path != path {
 		http.NotFound(w, request)
-		return nil, "", fmt.Errorf("the path is not %s", path)
+		return nil, "", fmt.Errorf("the client asked for the path %q, and this listener serves only %q; correct it in the client, or take the path out of the listener's address", listen.Clip(request.URL.Path), path)
 	}
 	conn, err := upgrader.Upgrade(w, request, nil)
-	return mqttwire.NewWebSocket(conn, writeTimeout), request.Header.Get("Origin"), err
+	if err != nil {
+		return nil, "", fmt.Errorf("the client's HTTP request opens no WebSocket (%s); use an MQTT client, and have any proxy pass on the Upgrade and Connection headers", err.Error())
+	}
+	return mqttwire.NewWebSocket(conn, writeTimeout), request.Header.Get("Origin"), nil
 }
 
 // A response is as much of an HTTP server as an upgrade needs.

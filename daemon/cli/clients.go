@@ -18,7 +18,7 @@ import (
 
 type clientsCommand struct {
 	liveFlags
-	ID string `arg:"" optional:"" help:"Show only this client, in full."`
+	ID string `arg:"" optional:"" help:"Show only this client, in full. One that gave no id goes by its host or its certificate's name."`
 }
 
 func (c clientsCommand) Run(ctx context.Context, p Process) error {
@@ -27,26 +27,51 @@ func (c clientsCommand) Run(ctx context.Context, p Process) error {
 		return err
 	}
 	if c.ID != "" {
-		if clients = slices.DeleteFunc(clients, func(one listen.Client) bool { return one.ID != c.ID }); len(clients) == 0 {
+		clients = slices.DeleteFunc(clients, func(one listen.Client) bool {
+			return one.ID != c.ID && (one.ID != "" || one.Host() != c.ID && one.Certificate != c.ID)
+		})
+		if len(clients) == 0 {
 			return fmt.Errorf("no client %q is connected, or has been lately", c.ID)
 		}
 	}
 	if c.JSON {
 		return p.printJSON(clients)
 	}
-	printTable(p, "CLIENT\tPROTOCOL\tACCOUNT\tADDRESS\tIN\tOUT\tREFUSED\tDROPPED\tSTATE", clients, func(c listen.Client) []any {
+	printTable(p, "CLIENT\tPROTOCOL\tACCOUNT\tADDRESS\tIN\tOUT\tREFUSED\tDROPPED\tCERTIFICATE\tSTATE", clients, func(c listen.Client) []any {
 		state := "connected since " + c.Connected.Local().Format(time.DateTime)
-		if !c.Disconnected.IsZero() {
+		if c.ConnectionRefused {
+			state = "refused at " + c.Disconnected.Local().Format(time.DateTime) + ": " + c.Reason
+		} else if !c.Disconnected.IsZero() {
 			state = "left at " + c.Disconnected.Local().Format(time.DateTime) + ": " + c.Reason
 		}
-		return []any{c.ID, cmp.Or(c.Protocol, "-"), cmp.Or(c.Account, "-"), c.Address, c.Received, c.Sent, c.Refused, c.Dropped, state}
+		name := c.ID
+		if name == "" {
+			name = "(" + cmp.Or(c.Certificate, "no id") + ")"
+		}
+		return []any{name, cmp.Or(c.Protocol, "-"), cmp.Or(c.Account, "-"), c.Address, c.Received, c.Sent, c.Refused, c.Dropped, certificateEnd(c, time.DateOnly), state}
 	})
 	if c.ID != "" {
 		one := clients[0]
 		p.printf("\n%s on %s, namespace %s; %s in, %s out\n", one.Protocol, one.Listener, cmp.Or(one.Namespace, "none"),
 			size(int64(one.BytesReceived)), size(int64(one.BytesSent)))
+		if !one.CertificateExpires.IsZero() {
+			p.printf("certificate %q: %s\n", one.Certificate, certificateEnd(one, time.DateTime))
+		}
 	}
 	return nil
+}
+
+func certificateEnd(c listen.Client, layout string) string {
+	end := c.CertificateExpires.Local().Format(layout)
+	switch {
+	case c.CertificateExpires.IsZero():
+		return "-"
+	case !c.CertificateDue:
+		return "until " + end
+	case c.CertificateExpires.Before(time.Now()):
+		return "EXPIRED " + end
+	}
+	return "EXPIRES SOON " + end
 }
 
 type sessionsCommand struct {

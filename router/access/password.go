@@ -93,7 +93,7 @@ func (c *checker) check(hashes map[string]passwd.Hash, creds Credentials) error 
 	}
 	c.suspect(who)
 	time.Sleep(min(restFactor*time.Since(began), loginWait))
-	return ErrLogin
+	return failedLogin(known, creds.HasPassword)
 }
 
 func (c *checker) isProven(hash passwd.Hash, proof [sha256.Size]byte) bool {
