@@ -63,7 +63,7 @@ func (d *Daemon) admit(c *config.Config) {
 	d.storeTrusts(p)
 }
 
-// trustKey, with a protocol's name, has the access.Trust that was last in force.
+// trustKey, with an access.TrustName, has the access.Trust that was last in force.
 const trustKey = "trust/"
 
 const trustFault = "the revoked certificates cannot be stored, so a restart could let one back in"
@@ -77,26 +77,43 @@ func (d *Daemon) policy(c *config.Config) *access.Policy {
 // A config that stands in for a refused file keeps every revocation that was in force, as it may be older than those.
 func (d *Daemon) policyAndReplacedLists(c *config.Config) (p *access.Policy, replaced []access.ListVersion) {
 	p = c.Policy()
-	for protocol, trust := range p.Trusts {
-		var earlier access.Trust
-		stored, _ := d.storage.Control.Get(trustKey + protocol) // without it the files alone count
-		if trust == nil || json.Unmarshal(stored, &earlier) != nil {
+	stored := d.storedTrusts()
+	for name, trust := range p.Trusts {
+		if trust == nil {
 			continue
 		}
-		replaced = append(replaced, trust.KeepNewerLists(&earlier)...)
-		if c.IsFallback() {
-			p.Trusts[protocol] = trust.Narrowed(&earlier)
+		for _, earlier := range stored { // a listener may be new or renamed, and have another's authority
+			replaced = append(replaced, trust.KeepNewerLists(earlier)...)
+		}
+		if earlier := stored[name]; earlier != nil && c.IsFallback() {
+			p.Trusts[name] = trust.Narrowed(earlier)
 		}
 	}
 	sorted.InPlace(replaced, func(a, b access.ListVersion) int { return strings.Compare(a.Issuer, b.Issuer) })
 	return p, slices.CompactFunc(replaced, func(a, b access.ListVersion) bool { return a.Issuer == b.Issuer })
 }
 
+// storedTrusts leaves out what cannot be read, for which the files alone count.
+func (d *Daemon) storedTrusts() map[string]*access.Trust {
+	trusts := map[string]*access.Trust{}
+	_ = d.storage.Control.Each(trustKey, func(name string, value []byte) {
+		if trust := new(access.Trust); json.Unmarshal(value, trust) == nil {
+			trusts[strings.Clone(name)] = trust
+		}
+	})
+	return trusts
+}
+
 // storeTrusts writes only what has changed.
 func (d *Daemon) storeTrusts(p *access.Policy) {
 	var changes []control.Change
-	for protocol, trust := range p.Trusts {
-		change := control.Change{Key: trustKey + protocol}
+	for name := range d.storedTrusts() {
+		if _, kept := p.Trusts[name]; !kept && !d.reloader.live.Load().IsFallback() {
+			changes = append(changes, control.Change{Key: trustKey + name})
+		}
+	}
+	for name, trust := range p.Trusts {
+		change := control.Change{Key: trustKey + name}
 		if trust != nil {
 			change.Value, _ = json.Marshal(trust) // strings and flags always marshal
 		}

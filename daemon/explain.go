@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
+	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
-	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/stream"
 )
 
@@ -16,11 +17,14 @@ type Question struct {
 	Account   string `json:"account,omitempty" placeholder:"NAME" help:"The account that would send it. The default is an anonymous client."`
 	Client    string `json:"client,omitempty" placeholder:"ID" help:"Its client id, for ACL patterns."`
 	Namespace string `json:"namespace,omitempty" placeholder:"NAME" help:"The namespace, if not the account's."`
+	Listener  string `json:"listener,omitempty" placeholder:"NAME" help:"The named listener that it would come through. The default is the first that admits it."`
 }
 
 // An Explanation answers a Question.
 type Explanation struct {
 	Namespace string `json:"namespace"`
+	// Listener is the named one whose rules were applied, if any.
+	Listener string `json:"listener,omitempty"`
 	// Refusal says why the account may not send it, or is empty.
 	Refusal      string    `json:"refusal"`
 	MayRead      bool      `json:"may_read"`
@@ -45,7 +49,16 @@ type Onward struct {
 func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	c := d.reloader.live.Load()
 	policy := c.Policy()
-	home := cmp.Or(policy.Accounts[q.Account].Namespace, namespace.Default)
+	admitting := c.TablesAdmitting(q.Account)
+	if q.Listener == "" && len(admitting) > 0 {
+		q.Listener = admitting[0].Name
+	}
+	rules, found := policy.RulesOf(q.Listener)
+	if !found {
+		return nil, fmt.Errorf("there is no listener %q; give the NAME of a table [mqtt.listeners.NAME]", q.Listener)
+	}
+	home, misplaced := policy.NamespaceOf(q.Account, rules)
+	home = cmp.Or(home, rules.Namespace)
 	n := d.gate.Namespace(cmp.Or(q.Namespace, home))
 	if n == nil {
 		return nil, fmt.Errorf("there is no namespace %q", q.Namespace)
@@ -54,14 +67,26 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := access.NewHandle(n, q.Account, q.Client)
-	e := &Explanation{Namespace: n.Name(), Destinations: []Reached{}}
-	switch _, known := policy.Passwords[q.Account]; {
+	// Where no password is needed, the ACL goes by the name that an anonymous client gives.
+	origin := access.Origin{Account: q.Account, Listener: q.Listener}
+	isListener := func(t config.ListenerTable) bool { return t.Name == q.Listener }
+	admitted := slices.ContainsFunc(admitting, isListener)
+	if !admitted && rules.TrustsNames && rules.Passwords == nil {
+		origin.Account, origin.GivenName = "", q.Account
+		admitted = slices.ContainsFunc(c.TablesAdmitting(""), isListener)
+	}
+	h := access.HandleFor(n, origin, q.Client)
+	e := &Explanation{Namespace: n.Name(), Listener: q.Listener, Destinations: []Reached{}}
+	switch {
+	case misplaced != nil:
+		e.Refusal = misplaced.Error()
 	case n.Name() != home:
 		e.Refusal = "the account belongs to the namespace " + home
-	case q.Account == "" && !c.AdmitsAnonymous():
+	case !admitted && len(admitting) > 0:
+		e.Refusal = "this listener does not admit it"
+	case !admitted && q.Account == "":
 		e.Refusal = "no listener admits anonymous clients"
-	case q.Account != "" && !known && !c.TakesCertificates():
+	case !admitted:
 		e.Refusal = "there is no such account"
 	default:
 		e.MayRead = h.MayRead(q.Topic)

@@ -3,8 +3,9 @@ package daemon
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
-	"sync/atomic"
+	"sync"
 
 	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
@@ -33,6 +34,7 @@ type AMQPStatus struct {
 // A protocolServer is a listen.Server, or a protocol's own type that embeds one.
 type protocolServer interface {
 	Prepare([]listen.Address) (*listen.Change, error)
+	portGroup
 	Recheck()
 	Check() error
 	Stats() listen.Stats
@@ -51,36 +53,64 @@ type listener[S protocolServer] struct {
 	newServer func(listen.Options) S
 
 	server S
-	// tls outlasts a config that has no certificate, for the handshakes that are under way.
-	tls atomic.Pointer[tls.Config]
+	// tls is by listener's name. An entry outlasts its listener, for the handshakes that are under way.
+	tls        sync.Map
+	interfaces interfaceWatch
 }
 
 func (l *listener[S]) prepare(r *reload) (change, error) {
-	d, table := l.d, r.config.ListenerTable(l.name)
+	d, tables := l.d, r.config.ListenerTablesOf(l.name)
 	if r.isStart() {
 		l.server = l.newServer(listen.Options{
-			Ports: &d.ports, Gate: d.gate, MaxConnections: table.MaxConnections, MaxClients: d.maxClients, TLS: l.tls.Load, Logger: d.log, Memory: d.memory,
+			Ports: &d.ports, Gate: d.gate, MaxConnections: tables[0].MaxConnections, MaxClients: d.maxClients, MaxOnListener: l.maxOnListener,
+			TLS: l.certificatesOf, Logger: d.log, Memory: d.memory,
 		})
 		l.onClose(l.server.Close)
 	}
-	var addresses []listen.Address
-	for _, a := range table.Listen {
-		addresses = append(addresses, listen.Address{URL: *a.URL(), Loopback: a.Loopback()})
-	}
+	addresses, absent := addressesOf(tables)
 	bound, err := l.server.Prepare(addresses)
 	if err != nil {
-		return change{}, fmt.Errorf("%w; stop what has the port%s, or change %s.listen", err, l.portHint, l.name)
+		return change{}, fmt.Errorf("%w; stop what has the port%s, or change %s.listen", err, l.portHint, keyOfFailed(tables, err))
 	}
 	return change{abandon: bound.Abandon, commit: func() {
 		l.useCertificates(r.config)
 		bound.Commit()
+		l.interfaces.follow(&l.base, l.server, tables, addresses, absent)
 	}}, nil
 }
 
-func (l *listener[S]) useCertificates(c *config.Config) {
-	if next := c.ListenerTable(l.name).TLS.Config(); next != nil {
-		l.tls.Store(next)
+// keyOfFailed gives the key of the table whose address could not be bound.
+func keyOfFailed(tables []config.ListenerTable, err error) string {
+	if failed, ok := errors.AsType[*listen.BindError](err); ok {
+		for _, t := range tables {
+			if t.Name == failed.Name {
+				return t.Key()
+			}
+		}
 	}
+	return tables[0].Key()
+}
+
+func (l *listener[S]) useCertificates(c *config.Config) {
+	for _, t := range c.ListenerTablesOf(l.name) {
+		if next := t.TLS.Config(); next != nil {
+			l.tls.Store(t.Name, next)
+		}
+	}
+}
+
+func (l *listener[S]) certificatesOf(name string) *tls.Config {
+	stored, _ := l.tls.Load(name)
+	return stored.(*tls.Config)
+}
+
+func (l *listener[S]) maxOnListener(name string) int {
+	for _, t := range l.d.reloader.live.Load().ListenerTablesOf(l.name) {
+		if t.Name == name {
+			return t.MaxConnections
+		}
+	}
+	return 0
 }
 
 // recheck also takes the client CAs, which change even while the config file is refused.
@@ -94,6 +124,7 @@ func (l *listener[S]) clients() []listen.Client { return l.server.Clients() }
 func (l *listener[S]) report(s *Status)         { l.reportWithNote(s, "") }
 
 func (l *listener[S]) reportWithNote(s *Status, note string) listen.Stats {
+	l.interfaces.report(s)
 	stats := l.server.Stats()
 	s.Listeners = append(s.Listeners, ListenerStatus{l.name, stats, note})
 	return stats

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -90,7 +91,7 @@ func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver
 	case *in.To != "" && !c.MayHaveAccount(*in.To):
 		return nil, fmt.Errorf("%w: there is no account %q; add it with sluice passwd first", feed.ErrNotFound, *in.To)
 	}
-	namespace := c.NamespaceOf(*in.To)
+	namespace := d.namespaceOfHandOver(c.NamespacesOf(*in.To), in)
 	sessions, err := d.findSessions(namespace, in.IDs...)
 	if err != nil {
 		return nil, err
@@ -117,6 +118,19 @@ func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver
 		d.log.Warn("an operator handed a session over", "event", "operator", "namespace", namespace, "client", id, "from", from.Account, "to", *in.To)
 	}
 	return out, nil
+}
+
+// namespaceOfHandOver picks, of those that the account reaches, the first that has a session which is meant.
+func (d *Daemon) namespaceOfHandOver(reached []string, in HandOver) string {
+	isMeant := func(s session.Info) bool {
+		return slices.Contains(in.IDs, s.ID) || in.From != nil && s.Account == *in.From
+	}
+	for _, name := range reached {
+		if sessions, err := d.findSessions(name); err == nil && len(sessions.List(isMeant)) > 0 {
+			return name
+		}
+	}
+	return reached[0]
 }
 
 func (d *Daemon) discardWithheld(_ context.Context, in SessionTarget) (*Discarded, error) {

@@ -28,7 +28,7 @@ func TestEachMechanismLogsInItsAccount(t *testing.T) {
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(authority)
 	secure := &tls.Config{Certificates: load(set.Server), ClientCAs: pool, ClientAuth: tls.VerifyClientCertIfGiven}
-	r := start(t, func(o *Options) { o.TLS = func() *tls.Config { return secure } })
+	r := start(t, func(o *Options) { o.TLS = func(string) *tls.Config { return secure } })
 	must(t, r.server.Set(listen.Address{URL: url.URL{Scheme: "tls", Host: "127.0.0.1:0"}}))
 	address := "amqps" + strings.TrimPrefix(r.server.Stats().Listeners[0], "tls")
 	r.setPolicy(passwd.New([]byte("pw")), "user ann\ntopic $queue/ann\nuser client\ntopic $queue/client\n")

@@ -66,15 +66,18 @@ func (c *Conn) CloseWrite() error {
 // deadline. It returns the stream, and what the connection tells of the client.
 // Its error is io.EOF only if the connection closed with no byte.
 func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
-	who := access.Credentials{Remote: c.RemoteAddr(), Loopback: c.Port.Loopback}
+	who := access.Credentials{Remote: c.RemoteAddr(), Loopback: c.Port.Loopback, Listener: c.Port.Name}
+	if err := c.checkInterface(); err != nil {
+		return nil, who, err
+	}
 	if !c.Port.TLS() {
 		return c, who, nil
 	}
-	secure, chains, err := c.handshake(c.server.options.TLS())
+	secure, chains, err := c.handshake(c.server.options.TLS(c.Port.Name))
 	if err != nil {
 		return nil, who, err
 	}
-	who.TLS, who.Chains = c.server.protocol.Name, chains
+	who.TLS, who.Chains = access.TrustName(c.server.protocol.Name, c.Port.Name), chains
 	if len(who.Chains) > 0 {
 		who.Certificate = who.Chains[0][0]
 	}
@@ -130,6 +133,7 @@ func (c *Conn) Admit(h *access.Handle, a Admission) error {
 	if s.options.MaxClients != nil {
 		share = s.options.MaxClients(n.Name())
 	}
+	listenersShare := c.listenersShare()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.namespaces[n] == nil {
@@ -139,6 +143,8 @@ func (c *Conn) Admit(h *access.Handle, a Admission) error {
 	switch why := h.Revocation(); {
 	case why != nil: // by a reload whose Recheck came too soon to see this client
 		return RevokedError{why}
+	case listenersShare > 0 && s.onListener[c.Port.Name] >= listenersShare && (!a.ReplacesOwn || !c.replacesOnListener(n)):
+		return LimitError{fmt.Errorf("the listener %s has %d clients already; raise its max_connections", c.Port.Name, s.onListener[c.Port.Name]), false}
 	case a.ReplacesOwn:
 	case len(s.clients) >= s.options.MaxConnections:
 		return LimitError{fmt.Errorf("there are %d clients already; raise %s", len(s.clients), s.limitKey), false}
@@ -149,6 +155,7 @@ func (c *Conn) Admit(h *access.Handle, a Admission) error {
 		return err
 	}
 	s.clients[c] = struct{}{}
+	s.onListener[c.Port.Name]++
 	stats.Clients++
 	stats.Peak = max(stats.Peak, stats.Clients)
 	c.handle = h
@@ -178,6 +185,7 @@ func (c *Conn) Leave(cause error) {
 	if c.handle != nil {
 		stats := s.namespaces[c.handle.Namespace()]
 		delete(s.clients, c)
+		s.onListener[c.Port.Name]--
 		stats.Clients--
 		stats.Add(gone.Traffic)
 	}

@@ -24,6 +24,10 @@ type Address struct {
 	URL url.URL
 	// Loopback says that its clients count as being on this machine.
 	Loopback bool
+	// Name is that of its listener in the config, if that has one.
+	Name string
+	// Interface, if set, is the only one on which its connections may arrive.
+	Interface string
 }
 
 // TLS reports whether its connections begin with a TLS handshake.
@@ -40,9 +44,16 @@ func (a Address) network() string {
 	return "tcp"
 }
 
-func (a Address) cannotListen(cause error) error {
-	return fmt.Errorf("cannot listen on %s: %w", &a.URL, cause)
+// A BindError says why an Address cannot be had.
+type BindError struct {
+	Address
+	cause error
 }
+
+func (e *BindError) Error() string { return fmt.Sprintf("cannot listen on %s: %v", &e.URL, e.cause) }
+func (e *BindError) Unwrap() error { return e.cause }
+
+func (a Address) cannotListen(cause error) error { return &BindError{a, cause} }
 
 // Ports are all the listening sockets of a gateway. Its Groups share them, so that one
 // reload can move a port from one Group to another. The zero value is ready.

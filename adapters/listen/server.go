@@ -40,8 +40,10 @@ type Options struct {
 	MaxConnections int
 	// MaxClients, if set, gives a Namespace's own cap on them, or 0.
 	MaxClients func(namespace string) int
-	// TLS is asked for each connection that needs it, so a new certificate applies at once.
-	TLS    func() *tls.Config
+	// MaxOnListener, if set, gives a named listener's own cap, or 0.
+	MaxOnListener func(name string) int
+	// TLS is asked, with the Address's Name, for each connection that needs it, so a new certificate applies at once.
+	TLS    func(name string) *tls.Config
 	Logger *slog.Logger
 	// Memory defaults to one with no limit.
 	Memory *budget.Budget
@@ -91,6 +93,8 @@ type Server struct {
 	conns      map[*Conn]struct{}
 	clients    map[*Conn]struct{} // the conns that were admitted and have not left
 	namespaces map[*namespace.Namespace]*NamespaceStats
+	// onListener counts the clients by their Address's Name.
+	onListener map[string]int
 	// departed gave an id or got in, and unnamed did neither. Both have the oldest first.
 	departed, unnamed []Client
 }
@@ -101,6 +105,7 @@ func NewServer(o Options, p Protocol) *Server {
 	s := &Server{
 		options: o, protocol: p, limitKey: strings.ToLower(p.Name) + ".max_connections",
 		conns: map[*Conn]struct{}{}, clients: map[*Conn]struct{}{}, namespaces: map[*namespace.Namespace]*NamespaceStats{},
+		onListener: map[string]int{},
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.logins = o.Memory.NewPool(budget.Logins, o.Memory.Ceiling(budget.Logins)/8*7) // the rest is for other protocols
@@ -176,8 +181,9 @@ func (s *Server) Recheck() {
 	s.mu.Lock()
 	clients := slices.Collect(maps.Keys(s.clients))
 	s.mu.Unlock()
+	ports, _ := s.Bound()
 	for _, c := range clients {
-		if why := c.handle.Revocation(); why != nil {
+		if why := cmp.Or(c.handle.Revocation(), c.checkPort(ports)); why != nil {
 			c.handler.End(RevokedError{why})
 		} else if w, ok := c.handler.(rightsWatcher); ok {
 			w.RightsChanged()

@@ -205,7 +205,7 @@ func (c *conn) leave() {
 	if c.transactions != nil {
 		c.transactions.Close()
 	}
-	if c.will != nil {
+	if _, revoked := errors.AsType[listen.RevokedError](context.Cause(c.ctx)); c.will != nil && !revoked {
 		disconnect.Will, disconnect.WillDelay = c.server.publisher(c.handle, c.will.stored), c.will.delay
 		disconnect.WillBytes = len(c.will.stored)
 		switch cause := context.Cause(c.ctx); {

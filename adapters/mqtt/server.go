@@ -144,7 +144,10 @@ func (s *Server) openTenant(n *namespace.Namespace) (*tenant, error) {
 	o.Revive = func(account, id string, login, stored []byte) session.Will {
 		return s.publisher(access.RestoreHandle(n, account, id, login), stored)
 	}
-	sessions, err := session.Open(n, func(account, id string) subscription.Binder { return access.NewHandle(n, account, id) }, o)
+	binder := func(owner session.Owner, id string) subscription.Binder {
+		return access.HandleFor(n, access.Origin{Account: owner.Account, GivenName: owner.Name, Listener: owner.Listener}, id)
+	}
+	sessions, err := session.Open(n, binder, o)
 	return &tenant{
 		namespace: n, sessions: sessions, streams: stream.Kind.In(n),
 		resends: resend.NewSet(n, "mqtt"), wills: postponedWills{memory: n.Storage().Memory},

@@ -46,7 +46,7 @@ func await(t *testing.T, token paho3.Token) {
 
 func TestPahoForMQTT3OverEveryTransport(t *testing.T) {
 	server, client := newTLS(t)
-	r := start(t, func(o *Options) { o.TLS = func() *tls.Config { return server } })
+	r := start(t, func(o *Options) { o.TLS = func(string) *tls.Config { return server } })
 	for _, scheme := range []string{"tcp", "tls", "ws", "wss"} {
 		address := r.listen(scheme + "://127.0.0.1:0").String()
 		for _, version := range []uint{v31, v311} {
@@ -112,7 +112,7 @@ func TestPahoForMQTT5AsksAndIsAnsweredThroughAQueue(t *testing.T) {
 
 func TestNewCertificateServesNewConnectionsAndOldOnesLive(t *testing.T) {
 	var current atomic.Pointer[tls.Config]
-	r := start(t, func(o *Options) { o.TLS = current.Load })
+	r := start(t, func(o *Options) { o.TLS = func(string) *tls.Config { return current.Load() } })
 	address := r.listen("tls://127.0.0.1:0").Host
 	var peers []*peer
 	for i := range 2 {

@@ -29,6 +29,9 @@ func (c explainCommand) print(p Process, e daemon.Explanation) {
 		}
 	}
 	who := plain(cmp.Or(c.Account, "an anonymous client"))
+	if e.Listener != "" {
+		who += ", through the listener " + e.Listener + ","
+	}
 	if e.Refusal == "" {
 		p.printf("%s may send it\n", who)
 	} else {

@@ -19,7 +19,10 @@ type AMQP struct {
 }
 
 func (a *AMQP) listenerTable() ListenerTable {
-	return ListenerTable{"AMQP", a.Listen, a.MaxConnections, &a.TLS, "not a scheme of this listener; use tcp:// for amqp, or tls:// for amqps"}
+	return ListenerTable{
+		Protocol: "AMQP", Listen: a.Listen, MaxConnections: a.MaxConnections, TLS: &a.TLS,
+		noWebSocket: "not a scheme of this listener; use tcp:// for amqp, or tls:// for amqps",
+	}
 }
 
 func (a *AMQP) check(c *Config, at place) { a.listenerTable().check(c, at) }

@@ -16,14 +16,21 @@ import (
 
 // Auth is [auth].
 type Auth struct {
-	AllowAnonymous *bool `toml:"allow_anonymous"` // nil if not set; see AllowsAnonymous
-	PasswordFile   Path  `toml:"password_file"`
-	ACLFile        Path  `toml:"acl_file"`
-	MaxRate        int   `toml:"max_rate" default:"0" min:"0"`
+	Logins
+	MaxRate int `toml:"max_rate" default:"0" min:"0"`
+
+	fallback bool // see IsFallback
+}
+
+// Logins are the keys of [auth] that a named listener may set for itself.
+type Logins struct {
+	AllowAnonymous *bool `toml:"allow_anonymous"` // nil if not set; see allowsAnonymous
+	PasswordFile   Path  `toml:"password_file" off:"true"`
+	ACLFile        Path  `toml:"acl_file" off:"true"`
+	TrustUserNames bool  `toml:"trust_user_names" default:"false"`
 
 	passwords map[string]passwd.Hash
 	acl       *acl.File
-	fallback  bool // see IsFallback
 }
 
 // Account is [accounts.NAME].
@@ -33,20 +40,50 @@ type Account struct {
 	Admin     bool     `toml:"admin" default:"false"`
 	MaxRate   int      `toml:"max_rate" default:"0" min:"0"`
 	ClientIDs []string `toml:"client_ids"`
+
+	// hasNamespace says that the file sets it, so that no listener's takes its place.
+	hasNamespace bool
 }
 
-// AllowsAnonymous reports whether l admits clients that have no account.
-func (a Auth) AllowsAnonymous(l Listener) bool { return *cmp.Or(a.AllowAnonymous, new(l.Loopback())) }
+func (l *Logins) allowsAnonymous(loopback bool) bool { return *cmp.Or(l.AllowAnonymous, &loopback) }
 
 func (a *Auth) check(_ *Config, at place) {
 	a.fallback = at.doc.copies != nil
-	a.passwords = parseFile(at.child("password_file"), a.PasswordFile, passwd.Parse)
-	a.acl = parseFile(at.child("acl_file"), a.ACLFile, acl.Parse)
+	a.load(at, new(Logins))
+}
+
+// load reads the files, other than those that the defaults have read.
+func (l *Logins) load(at place, defaults *Logins) {
+	l.passwords, l.acl = defaults.passwords, defaults.acl
+	if l.PasswordFile != defaults.PasswordFile {
+		l.passwords = parseFile(at.child("password_file"), l.PasswordFile, passwd.Parse)
+	}
+	if l.ACLFile != defaults.ACLFile {
+		l.acl = parseFile(at.child("acl_file"), l.ACLFile, acl.Parse)
+	}
+	if trust := at.child("trust_user_names"); l.TrustUserNames && trust.isSet() && l.PasswordFile != "" {
+		trust.warn(`it does nothing beside a password file, where a client that gives a name must prove it; remove it, or set password_file = "off"`)
+	}
+}
+
+func (c *Config) loginsOf(t ListenerTable) *Logins { return cmp.Or(t.logins, &c.Auth.Logins) }
+
+// allLogins lists those of [auth], and of each named listener.
+func (c *Config) allLogins() []*Logins {
+	all := []*Logins{&c.Auth.Logins}
+	for _, t := range c.ListenerTables() {
+		if t.logins != nil {
+			all = append(all, t.logins)
+		}
+	}
+	return all
 }
 
 // bearsOnAccess reports whether a last good config reads a key's file itself, in preference to its copy.
 func bearsOnAccess(key string) bool {
-	return strings.HasPrefix(key, "auth.") || strings.HasSuffix(key, ".client_ca_file") || strings.HasSuffix(key, ".crl_file")
+	ofListeners := strings.HasPrefix(key, "auth.") || strings.HasPrefix(key, "mqtt.listeners.")
+	return ofListeners && (strings.HasSuffix(key, ".password_file") || strings.HasSuffix(key, ".acl_file")) ||
+		strings.HasSuffix(key, ".client_ca_file") || strings.HasSuffix(key, ".crl_file")
 }
 
 // IsFallback reports whether the config stands in for a file that was refused.
@@ -82,14 +119,17 @@ func readParsed[T any](path Path, parse accountParser[T], check func(string) err
 // files read again. One that is bad stays as it was.
 func (c Config) WithFreshAccounts() *Config {
 	c.Auth.fallback = true
+	c.MQTT.Listeners = slices.Clone(c.MQTT.Listeners)
 	for _, t := range c.ListenerTables() {
 		t.TLS.refreshClients()
 	}
-	if passwords, err := readParsed(c.Auth.PasswordFile, passwd.Parse, lines.Check); err == nil {
-		c.Auth.passwords = passwords
-	}
-	if rights, err := readParsed(c.Auth.ACLFile, acl.Parse, lines.Check); err == nil {
-		c.Auth.acl = rights
+	for _, l := range c.allLogins() {
+		if passwords, err := readParsed(l.PasswordFile, passwd.Parse, lines.Check); err == nil {
+			l.passwords = passwords
+		}
+		if rights, err := readParsed(l.ACLFile, acl.Parse, lines.Check); err == nil {
+			l.acl = rights
+		}
 	}
 	return &c
 }
@@ -102,29 +142,45 @@ func addIfSound[T any](texts map[string][]byte, path Path, parse accountParser[T
 	}
 }
 
-// TakesCertificates reports whether a client of any protocol can log in with a certificate alone.
-func (c *Config) TakesCertificates() bool {
-	return slices.ContainsFunc(c.ListenerTables(), func(t ListenerTable) bool { return t.TLS.ClientCAFile != "" })
+// TablesAdmitting lists the tables through which anyone could log in as an account, which may be the anonymous one.
+func (c *Config) TablesAdmitting(account string) []ListenerTable {
+	return slices.DeleteFunc(c.ListenerTables(), func(t ListenerTable) bool {
+		logins := c.loginsOf(t)
+		if account == "" {
+			return !slices.ContainsFunc(t.Listen, func(l Listener) bool { return logins.allowsAnonymous(t.IsLoopback(l)) })
+		}
+		_, hasPassword := logins.passwords[account]
+		return len(t.Listen) == 0 || !hasPassword && !t.namesByCertificate()
+	})
 }
 
-// MayHaveAccount reports whether anyone could log in under a name.
+// MayHaveAccount reports whether anyone could log in under a name, if only to the admin's listeners.
 func (c *Config) MayHaveAccount(name string) bool {
 	_, hasPassword := c.Auth.passwords[name]
-	return hasPassword || c.TakesCertificates()
+	return hasPassword || len(c.TablesAdmitting(name)) > 0
 }
 
-// NamespaceOf is the namespace of an account.
-func (c *Config) NamespaceOf(account string) string {
+// NamespacesOf lists those that an account reaches through some listener. It has at least one.
+func (c *Config) NamespacesOf(account string) (names []string) {
 	for _, a := range c.Accounts {
-		if a.Name == account {
-			return a.Namespace
+		if a.Name == account && a.hasNamespace {
+			return []string{a.Namespace}
 		}
 	}
-	return namespace.Default
+	for _, t := range c.TablesAdmitting(account) {
+		if name := cmp.Or(t.Namespace, namespace.Default); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	if names == nil {
+		return []string{namespace.Default}
+	}
+	return names
 }
 
 func (a *Account) check(c *Config, at place) {
 	c.checkNamespace(at, a.Namespace)
+	a.hasNamespace = at.child("namespace").isSet()
 	for i, id := range a.ClientIDs {
 		if strings.Contains(strings.TrimSuffix(id, "*"), "*") {
 			at.child("client_ids").item(i).refuse(errors.New(`* stands only for the end of an id, as in "press-*"`))
@@ -135,18 +191,40 @@ func (a *Account) check(c *Config, at place) {
 	}
 }
 
-// checkACL finds the lines that would silently do nothing.
-func (c *Config) checkACL(at place) {
-	if c.Auth.acl == nil {
+// checkACLs finds the lines that would silently do nothing. It reports on each file once.
+func (c *Config) checkACLs(root place) {
+	c.checkACL(root.child("auth"), &c.Auth.Logins)
+	seen := map[Path]bool{c.Auth.ACLFile: true}
+	for _, t := range c.ListenerTables() {
+		if t.logins != nil && !seen[t.logins.ACLFile] {
+			seen[t.logins.ACLFile] = true
+			c.checkACL(t.in(root), t.logins)
+		}
+	}
+}
+
+func (c *Config) checkACL(table place, own *Logins) {
+	if own.acl == nil {
 		return
 	}
-	for _, doubt := range c.Auth.acl.Doubts() {
+	at := table.child("acl_file")
+	for _, doubt := range own.acl.Doubts() {
 		at.warn("%s", doubt)
 	}
-	strangers := slices.DeleteFunc(c.Auth.acl.Users(), func(name string) bool { _, known := c.Auth.passwords[name]; return known })
+	strangers, hasPasswords := own.acl.Users(), false
+	for _, t := range c.ListenerTables() {
+		l := c.loginsOf(t)
+		if l.ACLFile != own.ACLFile {
+			continue
+		}
+		hasPasswords = hasPasswords || l.PasswordFile != ""
+		// A password file that could not be read has been reported.
+		takesAnyName := t.namesByCertificate() || l.passwords == nil && (l.TrustUserNames || l.PasswordFile != "")
+		strangers = slices.DeleteFunc(strangers, func(name string) bool { _, known := l.passwords[name]; return known || takesAnyName })
+	}
 	switch {
-	case len(strangers) == 0 || c.TakesCertificates() || at.doc.root.child("auth").child("password_file").failed():
-	case c.Auth.PasswordFile == "":
+	case len(strangers) == 0:
+	case !hasPasswords:
 		at.warn("its user lines apply to nobody, since a name without a password counts as anonymous; set password_file")
 	default:
 		at.warn("it names accounts that the password file lacks: %s; add them, or correct the names", shorten(fmt.Sprintf("%q", strangers)))
@@ -156,12 +234,23 @@ func (c *Config) checkACL(at place) {
 // Policy says who may log in and what they may do.
 func (c *Config) Policy() *access.Policy {
 	p := &access.Policy{
-		Anonymous: c.Auth.AllowAnonymous, Passwords: c.Auth.passwords, ACL: c.Auth.acl,
-		Rate: c.Auth.MaxRate, Accounts: map[string]access.Account{},
+		Anonymous: c.Auth.AllowAnonymous, Passwords: c.Auth.passwords, ACL: c.Auth.acl, TrustsNames: c.Auth.TrustUserNames,
+		Rate: c.Auth.MaxRate, Accounts: map[string]access.Account{}, Listeners: map[string]access.Rules{},
 		Trusts: c.trusts(),
 	}
+	for _, t := range c.ListenerTables() {
+		if l := t.logins; l != nil {
+			p.Listeners[t.Name] = access.Rules{
+				Table: t.Key(), Anonymous: l.AllowAnonymous, Passwords: l.passwords, ACL: l.acl, TrustsNames: l.TrustUserNames, Namespace: t.Namespace,
+			}
+		}
+	}
 	for _, a := range c.Accounts {
-		p.Accounts[a.Name] = access.Account{Namespace: a.Namespace, Admin: a.Admin, Rate: a.MaxRate, ClientIDs: a.ClientIDs}
+		account := access.Account{Admin: a.Admin, Rate: a.MaxRate, ClientIDs: a.ClientIDs}
+		if a.hasNamespace {
+			account.Namespace = a.Namespace
+		}
+		p.Accounts[a.Name] = account
 	}
 	return p
 }

@@ -12,11 +12,11 @@ import (
 type ListenerTLS struct {
 	CertFile     Path `toml:"cert_file"`
 	KeyFile      Path `toml:"key_file"`
-	ClientCAFile Path `toml:"client_ca_file"`
-	CRLFile      Path `toml:"crl_file"`
+	ClientCAFile Path `toml:"client_ca_file" off:"true"`
+	CRLFile      Path `toml:"crl_file" off:"true"`
 
-	RequireCRL      bool `toml:"require_crl" default:"false"`
-	FirstCommonName bool `toml:"first_common_name" default:"false"`
+	RequireCRL  bool   `toml:"require_crl" default:"false"`
+	AccountFrom string `toml:"account_from" default:"either" oneof:"either common_name subject password"`
 
 	// What the files held. config is nil if there is no certificate, and clients if none is asked of clients.
 	config  *tls.Config
@@ -25,6 +25,8 @@ type ListenerTLS struct {
 
 // Config is that of the tls:// and wss:// listeners, or nil if there is no certificate.
 func (t *ListenerTLS) Config() *tls.Config { return t.config }
+
+func (t *ListenerTLS) namesFiles() bool { return t.CertFile+t.KeyFile+t.ClientCAFile+t.CRLFile != "" }
 
 func (t *ListenerTLS) use(pair []tls.Certificate, clients *clientCAs) {
 	t.clients = clients

@@ -137,7 +137,8 @@ func resolve(root place) (*Config, error) {
 	if len(c.Streams)+len(c.Queues)+len(c.Tables) == 0 {
 		root.child("streams").warn("there is no Stream, so nothing is stored; add [streams.NAME] with filters")
 	}
-	c.checkACL(root.child("auth").child("acl_file"))
+	c.checkListenerNamespaces(root)
+	c.checkACLs(root)
 	if err := root.doc.err(); err != nil {
 		return nil, err
 	}

@@ -16,6 +16,8 @@ var (
 	tomlExample  = regexp.MustCompile("(?ms)^ *```toml\n(.*?)^ *```")
 	variableName = regexp.MustCompile(`\$\{(\w+)\}`)
 	namedFile    = regexp.MustCompile(`(\w+)_file *= *"[^"]*"`)
+	// These are the same table as [mqtt.tls], whose keys are described once.
+	listenerTLSTable = regexp.MustCompile(`^(kafka|amqp|mqtt\.listeners\.NAME)\.tls\.`)
 )
 
 func TestDocumentedExamplesLoad(t *testing.T) {
@@ -56,7 +58,7 @@ func loadExample(t *testing.T, text string) {
 	write(t, "secret", "example")
 	write(t, "empty", "")
 	files := map[string]string{"ca": "x.crt", "client_ca": "devices.crt", "crl": "devices.crl", "cert": "x.crt", "key": "x.key", "password": "secret", "acl": "empty"}
-	if strings.Contains(text, "[auth]") && !strings.Contains(text, "sasl]") {
+	if (strings.Contains(text, "[auth]") || strings.Contains(text, "[mqtt.listeners.")) && !strings.Contains(text, "sasl]") {
 		files["password"] = "empty"
 	}
 	mustLoad(t, namedFile.ReplaceAllStringFunc(text, func(setting string) string {
@@ -91,7 +93,7 @@ func TestReferenceHasEveryKeyWithItsDefaultAndLimits(t *testing.T) {
 		if len(schema(field.Type, "")) > 0 || field.Type.Size() == 0 {
 			continue
 		}
-		row, ok := rows[key]
+		row, ok := rows[listenerTLSTable.ReplaceAllString(key, "mqtt.tls.")]
 		if !ok {
 			t.Errorf("%s has no row", key)
 		}

@@ -61,7 +61,7 @@ func (d *Downlink) checkTo(c *Config, at place, gateway string) {
 		return
 	}
 	at.refuse(cmp.Or(checkNotSystem(to.Example()), c.Limits.Topic().Check(to.Example())))
-	if len(to) == 1 || d.Retain || c.Auth.ACLFile != "" {
+	if len(to) == 1 || d.Retain || slices.ContainsFunc(c.allLogins(), func(l *Logins) bool { return l.ACLFile != "" }) {
 		return
 	}
 	// A Queue would mix the downlink's Topics, with no ACL to keep its consumers apart.

@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -24,16 +23,28 @@ type Expiry struct {
 
 // Expiries lists those of the listeners' certificates that are in use, and reads the links' afresh, as each dial does.
 func (c *Config) Expiries() (all []Expiry) {
+	var protocol ListenerTable
 	for _, t := range c.ListenerTables() {
+		if t.Name == "" {
+			protocol = t
+		}
 		if !slices.ContainsFunc(t.Listen, Listener.TLS) || t.TLS.config == nil {
 			continue
 		}
-		table := strings.ToLower(t.Protocol) + ".tls"
-		all = append(all, chainExpiries(table+".cert_file", t.TLS.config.Certificates)...)
+		// A file that a named listener takes from its protocol's table is known by the key there.
+		certTable, caTable := t.Key(), t.Key()
+		if t.TLS.CertFile == protocol.TLS.CertFile {
+			certTable = protocol.Key()
+		}
+		if t.TLS.ClientCAFile == protocol.TLS.ClientCAFile {
+			caTable = protocol.Key()
+		}
+		own := chainExpiries(certTable+".tls.cert_file", t.TLS.config.Certificates)
 		if t.TLS.clients != nil {
 			// Devices that an expired authority has locked out show nowhere else.
-			all = append(all, authorityExpiries(table+".client_ca_file", t.TLS.clients.certificates, false)...)
+			own = append(own, authorityExpiries(caTable+".tls.client_ca_file", t.TLS.clients.certificates, false)...)
 		}
+		all = append(all, slices.DeleteFunc(own, func(e Expiry) bool { return slices.Contains(all, e) })...)
 	}
 	if slices.ContainsFunc(c.Admin.Listen, Listener.TLS) && c.Admin.certificates != nil {
 		all = append(all, chainExpiries("admin.tls.cert_file", c.Admin.certificates.Certificates)...)

@@ -20,7 +20,10 @@ type Kafka struct {
 }
 
 func (k *Kafka) listenerTable() ListenerTable {
-	return ListenerTable{"Kafka", k.Listen, k.MaxConnections, &k.TLS, "no Kafka client speaks WebSocket; use tcp:// or tls://"}
+	return ListenerTable{
+		Protocol: "Kafka", Listen: k.Listen, MaxConnections: k.MaxConnections, TLS: &k.TLS,
+		noWebSocket: "no Kafka client speaks WebSocket; use tcp:// or tls://",
+	}
 }
 
 func (k *Kafka) check(c *Config, at place) {

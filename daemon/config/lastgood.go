@@ -88,8 +88,10 @@ func (c *Config) Remember(dataDir string) error {
 func (c *Config) RememberAccounts(dataDir string) (err error) {
 	for _, folder := range []string{lastRunFolder, lastGoodFolder} {
 		if texts, _ := readManifest(dataDir, c.File, folder).texts(); texts[c.File] != nil { // another copy may be damaged, and the set still run
-			addIfSound(texts, c.Auth.PasswordFile, passwd.Parse)
-			addIfSound(texts, c.Auth.ACLFile, acl.Parse)
+			for _, l := range c.allLogins() {
+				addIfSound(texts, l.PasswordFile, passwd.Parse)
+				addIfSound(texts, l.ACLFile, acl.Parse)
+			}
 			err = errors.Join(err, keep(dataDir, c.File, folder, texts))
 		}
 	}

@@ -10,59 +10,106 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sluice-mq/sluice/router/access"
 )
 
 // maxListeners is far more than a gateway has interfaces.
 const maxListeners = 64
 
-// A ListenerTable has the keys that the tables of all protocols share.
+// A ListenerTable has the keys that the tables of all protocols share, or those of a named listener.
 type ListenerTable struct {
 	// Protocol is as in "AMQP". In lower case it is the table's key.
-	Protocol       string
-	Listen         []Listener
-	MaxConnections int
-	TLS            *ListenerTLS
+	Protocol string
+	// Name, Interface and Namespace are empty in a protocol's own table.
+	Name, Interface, Namespace string
+	Listen                     []Listener
+	MaxConnections             int
+	TLS                        *ListenerTLS
+
+	logins *Logins // nil for those of [auth]
+	named  []*NamedListener
 	// noWebSocket is the refusal of ws:// and wss://, or empty if they are served.
 	noWebSocket string
 }
 
+// Key is the table's, as in "mqtt.listeners.office".
+func (t ListenerTable) Key() string {
+	if t.Name == "" {
+		return strings.ToLower(t.Protocol)
+	}
+	return joinKey(strings.ToLower(t.Protocol), "listeners", t.Name)
+}
+
+func (t ListenerTable) in(root place) place {
+	at := root.child(strings.ToLower(t.Protocol))
+	if t.Name != "" {
+		at = at.child("listeners").child(t.Name)
+	}
+	return at
+}
+
+// IsLoopback reports whether only this machine can reach one of the table's addresses.
+func (t ListenerTable) IsLoopback(l Listener) bool { return l.Loopback() || t.Interface == "lo" }
+
 // A listening section is a protocol's. Its check must call that of its ListenerTable.
 type listening interface{ listenerTable() ListenerTable }
 
-// ListenerTables lists those of all protocols. The admin's listeners take no Messages, and have none.
+// ListenerTables lists those of all protocols, each followed by those of its named
+// listeners. The admin's listeners take no Messages, and have none.
 func (c *Config) ListenerTables() (tables []ListenerTable) {
 	for field, value := range reflect.ValueOf(c).Elem().Fields() {
 		if !field.IsExported() {
 			continue
 		}
 		if section, ok := value.Addr().Interface().(listening); ok {
-			tables = append(tables, section.listenerTable())
+			own := section.listenerTable()
+			tables = append(tables, own)
+			for _, n := range own.named {
+				tables = append(tables, n.table(own))
+			}
 		}
 	}
 	return tables
 }
 
-// ListenerTable returns the one at a key, which must be a protocol's.
-func (c *Config) ListenerTable(key string) ListenerTable {
-	tables := c.ListenerTables()
-	return tables[slices.IndexFunc(tables, func(t ListenerTable) bool { return strings.EqualFold(t.Protocol, key) })]
+// ListenerTablesOf gives those of the protocol at a key, with its own first.
+func (c *Config) ListenerTablesOf(key string) []ListenerTable {
+	return slices.DeleteFunc(c.ListenerTables(), func(t ListenerTable) bool { return !strings.EqualFold(t.Protocol, key) })
 }
 
-// AdmitsAnonymous reports whether any protocol's listener admits clients that have no account.
-func (c *Config) AdmitsAnonymous() bool {
-	return slices.ContainsFunc(c.ListenerTables(), func(t ListenerTable) bool { return slices.ContainsFunc(t.Listen, c.Auth.AllowsAnonymous) })
-}
-
+// check is for a protocol's own table, and checks its named listeners too.
 func (t ListenerTable) check(c *Config, at place) {
-	t.checkAddresses(c, at, t.TLS.load(at.child("tls")), func(l Listener, item place) {
+	hasCert := t.TLS.load(at.child("tls"))
+	t.checkLogins(c, at, hasCert)
+	if len(t.named) > maxListeners {
+		at.child("listeners").fail("there are %d listeners; use at most %d", len(t.named), maxListeners)
+		return
+	}
+	for _, n := range t.named {
+		n.checkNamed(c, t, at.child("listeners").child(n.Name), at.child("tls"), hasCert)
+	}
+}
+
+func (t ListenerTable) checkLogins(c *Config, at place, hasCert bool) {
+	logins, table := c.loginsOf(t), "auth"
+	if t.Name != "" {
+		table = at.key
+	}
+	t.checkAddresses(c, at, hasCert, func(l Listener, item place) {
 		switch {
-		case c.Auth.AllowsAnonymous(l) || c.Auth.PasswordFile != "" || l.TLS() && t.TLS.ClientCAFile != "":
-		case c.Auth.AllowAnonymous == nil:
-			item.warn("%s will refuse every client, because anonymous ones are admitted on loopback only; set password_file, or allow_anonymous = true, under [auth]", l)
+		case logins.allowsAnonymous(t.IsLoopback(l)) || logins.PasswordFile != "" || l.TLS() && t.namesByCertificate():
+		case logins.AllowAnonymous == nil:
+			item.warn("%s will refuse every client, because anonymous ones are admitted on loopback only; set password_file, or allow_anonymous = true, under [%s]", l, table)
 		default:
-			item.warn("%s will refuse every client, because there are no accounts; set password_file, or allow_anonymous = true, under [auth]", l)
+			item.warn("%s will refuse every client, because there are no accounts; set password_file, or allow_anonymous = true, under [%s]", l, table)
 		}
 	})
+}
+
+// namesByCertificate reports whether a client can log in with a certificate alone.
+func (t ListenerTable) namesByCertificate() bool {
+	return t.TLS.ClientCAFile != "" && t.TLS.accountSource() != access.FromPassword
 }
 
 // checkAddresses also serves [admin]. It calls checkLogin for each address that has no fault.
@@ -72,19 +119,19 @@ func (t ListenerTable) checkAddresses(c *Config, at place, hasCert bool, checkLo
 		listen.fail("there are %d listeners; use at most %d", len(t.Listen), maxListeners)
 		return
 	}
-	var taken []Listener // by the tables that have been read
-	for _, other := range append(c.ListenerTables(), c.Admin.addresses()) {
-		if other.Protocol != t.Protocol {
-			taken = append(taken, other.Listen...)
-		}
-	}
+	// Those of other protocols that have yet to be read are empty. The protocol's own are sorted by name.
+	earlier := slices.DeleteFunc(append(c.ListenerTables(), c.Admin.addresses()), func(other ListenerTable) bool {
+		return other.Protocol == t.Protocol && other.Name >= t.Name
+	})
 	for i, l := range t.Listen {
-		item := listen.item(i)
+		item, before := listen.item(i), t
+		before.Listen = t.Listen[:i]
+		clashes := func(other ListenerTable) bool { return other.clashes(l, t.Interface) }
 		switch {
 		case l.Scheme == "": // it could not be read
 		case t.noWebSocket != "" && (l.Scheme == "ws" || l.Scheme == "wss"):
 			item.refuse(errors.New(t.noWebSocket))
-		case slices.ContainsFunc(slices.Concat(taken, t.Listen[:i]), l.clashes):
+		case clashes(before) || slices.ContainsFunc(earlier, clashes):
 			item.refuse(errors.New("another listener has this port; give each a port of its own"))
 		case l.TLS() && !hasCert:
 			item.refuse(errors.New("this listener needs a certificate; set cert_file and key_file under [" + at.key + ".tls]"))
@@ -92,7 +139,7 @@ func (t ListenerTable) checkAddresses(c *Config, at place, hasCert bool, checkLo
 			checkLogin(l, item)
 		}
 	}
-	if *t.TLS != (ListenerTLS{}) && !slices.ContainsFunc(t.Listen, Listener.TLS) {
+	if t.TLS.namesFiles() && !t.servesTLS() {
 		schemes := "tls://"
 		if t.noWebSocket == "" {
 			schemes += " or wss://"
@@ -100,6 +147,32 @@ func (t ListenerTable) checkAddresses(c *Config, at place, hasCert bool, checkLo
 		at.child("tls").warn("no listener uses it, so nothing is encrypted; add a %s address to %s.listen", schemes, at.key)
 	}
 }
+
+// servesTLS also counts the named listeners, which may take their files from this table.
+func (t ListenerTable) servesTLS() bool {
+	return slices.ContainsFunc(t.Listen, Listener.TLS) ||
+		slices.ContainsFunc(t.named, func(n *NamedListener) bool { return slices.ContainsFunc(n.Listen, Listener.TLS) })
+}
+
+// clashes reports whether an address on an interface, or on any, cannot be bound together with the table's.
+func (t ListenerTable) clashes(l Listener, onInterface string) bool {
+	if t.Interface != "" && onInterface != "" && t.Interface != onInterface {
+		return false
+	}
+	host, port, _ := net.SplitHostPort(l.Address)
+	return slices.ContainsFunc(t.Listen, func(other Listener) bool {
+		otherHost, otherPort, _ := net.SplitHostPort(other.Address)
+		// A listener with an interface binds only the addresses of that, so it leaves room for one on another address.
+		covers := IsEveryHost(host) && (onInterface == "" || t.Interface != "" || IsEveryHost(otherHost)) ||
+			IsEveryHost(otherHost) && (t.Interface == "" || onInterface != "")
+		return port == otherPort && port != "0" && port != "" && (host == otherHost || covers)
+	})
+}
+
+// IsEveryHost reports whether the host of a listen URL stands for all of the gateway's addresses.
+func IsEveryHost(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
+
+func isIPAddress(text string) bool { return net.ParseIP(text) != nil }
 
 // Listener is a parsed listen URL.
 type Listener struct {
@@ -122,14 +195,6 @@ func (l Listener) Loopback() bool {
 	host, _, _ := net.SplitHostPort(l.Address)
 	ip, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
-}
-
-// clashes reports whether both cannot be bound at once.
-func (l Listener) clashes(other Listener) bool {
-	host, port, _ := net.SplitHostPort(l.Address)
-	otherHost, otherPort, _ := net.SplitHostPort(other.Address)
-	everywhere := func(host string) bool { return host == "" || net.ParseIP(host).IsUnspecified() }
-	return port == otherPort && port != "0" && port != "" && (host == otherHost || everywhere(host) || everywhere(otherHost))
 }
 
 func (l *Listener) parse(text string) error {

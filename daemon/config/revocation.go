@@ -126,6 +126,8 @@ func (t ListenerTLS) loadClientCAs() (*clientCAs, error) {
 		return nil, &fileError{"crl_file", errors.New("no client is asked for a certificate, so none can be revoked; set client_ca_file too")}
 	case t.RequireCRL && t.CRLFile == "":
 		return nil, &fileError{"require_crl", errors.New("with no revocation list every client would be refused; set crl_file too")}
+	case t.ClientCAFile == "" && t.accountSource() != "":
+		return nil, &fileError{"account_from", errors.New("no client is asked for a certificate; set client_ca_file too")}
 	case t.ClientCAFile == "":
 		return nil, nil
 	}
@@ -149,7 +151,14 @@ func (t ListenerTLS) reloadClientCAs(old *clientCAs) *clientCAs {
 	return c
 }
 
-// trusts are by protocol. A list counts for every protocol that has its
+func (t ListenerTLS) accountSource() access.AccountSource {
+	if t.AccountFrom == "either" {
+		return ""
+	}
+	return access.AccountSource(t.AccountFrom)
+}
+
+// trusts are by access.TrustName. A list counts for every listener that has its
 // authority, or a stolen certificate could still get in through another.
 func (c *Config) trusts() map[string]*access.Trust {
 	var lists []*revocationList
@@ -160,7 +169,7 @@ func (c *Config) trusts() map[string]*access.Trust {
 	}
 	trusts := map[string]*access.Trust{}
 	for _, t := range c.ListenerTables() {
-		trusts[t.Protocol] = t.TLS.clients.trust(*t.TLS, lists)
+		trusts[access.TrustName(t.Protocol, t.Name)] = t.TLS.clients.trust(*t.TLS, lists)
 	}
 	return trusts
 }
@@ -173,7 +182,7 @@ func (c *clientCAs) trust(settings ListenerTLS, lists []*revocationList) *access
 	t := &access.Trust{
 		Authorities: map[access.KeyID]bool{}, RevokedAuthorities: map[access.KeyID]bool{},
 		Revoked: map[access.CertificateID]bool{}, Stale: c.stale,
-		NeedsList: settings.RequireCRL, Listed: map[access.KeyID]bool{}, FirstName: settings.FirstCommonName,
+		NeedsList: settings.RequireCRL, Listed: map[access.KeyID]bool{}, AccountFrom: settings.accountSource(),
 		Lists: map[access.KeyID]access.ListVersion{},
 	}
 	for _, list := range lists {

@@ -73,7 +73,7 @@ func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
 		at.refuse(err)
 		return
 	}
-	if path, ok := v.Interface().(Path); ok {
+	if path, _ := v.Interface().(Path); path != "" {
 		abs := path.from(filepath.Dir(at.doc.path))
 		if strings.HasSuffix(at.key, "_file") {
 			at.doc.files = append(at.doc.files, abs)

@@ -3,7 +3,6 @@ package access
 import (
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/asn1"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -54,7 +53,7 @@ func chainEntries(chains [][]*x509.Certificate) (entries []chainEntry) {
 	return entries
 }
 
-// A Trust says which client certificates one protocol's listeners accept.
+// A Trust says which client certificates a listener accepts.
 type Trust struct {
 	// Authorities are the keys of the certificates in client_ca_file, and
 	// RevokedAuthorities those of them that another has revoked.
@@ -65,9 +64,8 @@ type Trust struct {
 	NeedsList bool           `json:"-"`
 	Listed    map[KeyID]bool `json:"listed"`
 	// Lists has the newest revocation list of each of those.
-	Lists map[KeyID]ListVersion `json:"lists,omitempty"`
-	// FirstName takes the first of several common names for the account, and not the last.
-	FirstName bool `json:"-"`
+	Lists       map[KeyID]ListVersion `json:"lists,omitempty"`
+	AccountFrom AccountSource         `json:"-"`
 	// Stale says that client_ca_file is bad, and Authorities come from an older copy.
 	Stale bool `json:"-"`
 }
@@ -116,7 +114,7 @@ func (t *Trust) KeepNewerLists(earlier *Trust) (kept []ListVersion) {
 func (t *Trust) Narrowed(earlier *Trust) *Trust {
 	n := &Trust{
 		Authorities: maps.Clone(t.Authorities), RevokedAuthorities: maps.Clone(t.RevokedAuthorities), Revoked: maps.Clone(t.Revoked),
-		NeedsList: t.NeedsList, Listed: maps.Clone(t.Listed), FirstName: t.FirstName, Lists: map[KeyID]ListVersion{},
+		NeedsList: t.NeedsList, Listed: maps.Clone(t.Listed), AccountFrom: t.AccountFrom, Lists: map[KeyID]ListVersion{},
 	}
 	maps.Copy(n.Lists, earlier.Lists)
 	maps.Copy(n.Lists, t.Lists)
@@ -165,20 +163,9 @@ func (t *Trust) check(entries []chainEntry) error {
 	return nil
 }
 
-var commonNameType = asn1.ObjectIdentifier{2, 5, 4, 3}
-
-// accountOf is empty if there is no certificate, or it has no common name.
-func (t *Trust) accountOf(c *x509.Certificate) string {
-	if c == nil {
+func (t *Trust) accountSource() AccountSource {
+	if t == nil {
 		return ""
 	}
-	if t != nil && t.FirstName {
-		for _, attribute := range c.Subject.Names {
-			if attribute.Type.Equal(commonNameType) {
-				name, _ := attribute.Value.(string)
-				return name
-			}
-		}
-	}
-	return c.Subject.CommonName
+	return t.AccountFrom
 }

@@ -22,12 +22,7 @@ type clientIDs interface {
 func (h *Handle) ClientID() string { return h.client }
 
 // GivenName is the account that an anonymous client said it had, with nothing to prove it.
-func (h *Handle) GivenName() string {
-	if h.login == nil {
-		return ""
-	}
-	return h.login.givenName
-}
+func (h *Handle) GivenName() string { return h.givenName }
 
 // MayTakeOver reports whether the account gets another's client id with no operator.
 func (h *Handle) MayTakeOver(id, owner, ownersGivenName string) bool {

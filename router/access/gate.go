@@ -15,8 +15,6 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/sluice-mq/sluice/router/access/acl"
-	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 )
@@ -27,43 +25,15 @@ var (
 	ErrBusy  = errors.New("too many logins; try again shortly")
 )
 
-// A Policy says who may log in and what they may do. It is never changed once in use.
-type Policy struct {
-	// Anonymous admits or refuses clients with no account. If nil, loopback listeners admit them.
-	Anonymous *bool
-	// Passwords is nil if there is no password file, and ACL if everyone has every right.
-	Passwords map[string]passwd.Hash
-	ACL       *acl.File
-	// Accounts holds those that differ from the zero Account.
-	Accounts map[string]Account
-	// Rate caps the Messages a second of each client. 0 is no cap.
-	Rate int
-	// Trusts has those of each protocol that asks for certificates. If it is nil, what TLS verified stands.
-	Trusts map[string]*Trust
-}
-
-// An Account's settings.
-type Account struct {
-	Namespace string // the default one if empty
-	Rate      int    // the Policy's if 0
-	Admin     bool
-	// ClientIDs are those whose Sessions it takes over from other accounts. One may end in *.
-	ClientIDs []string
-}
-
-func (p *Policy) namespaceOf(account string) string {
-	return cmp.Or(p.Accounts[account].Namespace, namespace.Default)
-}
-
-func (p *Policy) admitsAnonymous(loopback bool) bool { return *cmp.Or(p.Anonymous, &loopback) }
-
 // Credentials are what a client presented.
 type Credentials struct {
 	Name        string
 	Password    []byte
 	HasPassword bool
 	ClientID    string
-	// TLS names the listener's protocol, if the client came through TLS.
+	// Listener is the name of the one that it came through, if that has a name.
+	Listener string
+	// TLS is the listener's TrustName, if the client came through TLS.
 	TLS string
 	// Certificate is the client's, if TLS verified one, and Chains lead from it to an authority.
 	Certificate *x509.Certificate
@@ -80,6 +50,8 @@ type Gate struct {
 	failed  atomic.Uint64
 	denials *rate.Limiter
 	shared  atomic.Bool // see HideReports
+	// lastRules has those of every named listener since the start. They go on binding the clients and sessions of one that has left.
+	lastRules sync.Map
 
 	mu         sync.Mutex // guards namespaces; nothing is taken under it
 	namespaces map[string]*namespace.Namespace
@@ -103,7 +75,7 @@ func realmOf(n *namespace.Namespace) *realm {
 // NewGate returns a Gate with no Namespaces.
 func NewGate(p *Policy) *Gate {
 	g := &Gate{checker: newChecker(), denials: rate.NewLimiter(rate.Every(10*time.Second), 10), namespaces: map[string]*namespace.Namespace{}}
-	g.policy.Store(p)
+	g.SetPolicy(p)
 	return g
 }
 
@@ -141,8 +113,20 @@ func (g *Gate) Namespaces() []*namespace.Namespace {
 
 // SetPolicy applies at once to every Handle. Adapters must then look for those that are Revoked.
 func (g *Gate) SetPolicy(p *Policy) {
+	for name, rules := range p.Listeners {
+		g.lastRules.Store(name, rules)
+	}
 	g.policy.Store(p)
-	g.checker.keep(p.Passwords)
+	g.checker.keep(p)
+}
+
+// rulesOf gives no ACL for a listener that left the config before the start.
+func (g *Gate) rulesOf(p *Policy, listener string) Rules {
+	rules, found := p.RulesOf(listener)
+	if last, known := g.lastRules.Load(listener); !found && known {
+		return last.(Rules)
+	}
+	return rules
 }
 
 // Login returns a client's Handle. It may take some seconds after failed logins.
@@ -155,35 +139,73 @@ func (g *Gate) Login(c Credentials) (*Handle, error) {
 }
 
 func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
-	account, l := "", newLogin(c)
-	if err := l.checkCertificate(p); err != nil {
+	rules, l, err := beginLogin(p, c)
+	if err != nil {
+		return nil, err
+	}
+	account, err := l.AccountFrom.accountOf(c.Certificate)
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrDenied, err)
 	}
-	switch certified := p.Trusts[c.TLS].accountOf(c.Certificate); {
-	case c.Name != "" && p.Passwords != nil && (c.HasPassword || c.Certificate == nil):
-		if err := g.checker.check(p.Passwords, c); err != nil {
+	hasOnlyCertificate := c.Certificate != nil && l.AccountFrom != FromPassword && (!c.HasPassword || l.AccountFrom.ignoresPasswords())
+	switch {
+	case c.Name != "" && rules.Passwords != nil && !hasOnlyCertificate:
+		if err := g.checker.check(rules.Passwords, c); err != nil {
 			return nil, err
 		}
-		account, l.Password, l.hash = strings.Clone(c.Name), true, p.Passwords[c.Name]
-	case certified != "":
-		account = certified
-	case !p.admitsAnonymous(c.Loopback):
+		account, l.Password, l.hash = strings.Clone(c.Name), true, rules.Passwords[c.Name]
+	case account != "":
+	case !rules.admitsAnonymous(c.Loopback):
 		// A name that nothing vouches for counts for nothing.
-		return nil, fmt.Errorf("%w: this listener needs an account; see [auth] in the config", ErrDenied)
+		return nil, fmt.Errorf("%w: %s", ErrDenied, rules.whyNotAnonymous(c))
+	case len(c.Name) <= maxGivenName:
+		l.GivenName = strings.Clone(c.Name)
+	case rules.trustsNames(): // or it would have the rights of those who give none
+		return nil, fmt.Errorf("%w: the user name has %d bytes; use at most %d", ErrDenied, len(c.Name), maxGivenName)
 	}
-	if account == "" && len(c.Name) <= maxGivenName {
-		l.givenName = strings.Clone(c.Name)
+	return g.finishLogin(p, account, strings.Clone(c.ClientID), l)
+}
+
+// beginLogin checks what the connection itself has shown.
+func beginLogin(p *Policy, c Credentials) (Rules, *login, error) {
+	rules, found := p.RulesOf(c.Listener)
+	if !found { // a reload has opened its port, and is about to set the Policy
+		return rules, nil, ErrBusy
 	}
-	n := g.Namespace(p.namespaceOf(account))
+	l := newLogin(p, c)
+	if err := l.checkCertificate(p); err != nil {
+		return rules, nil, fmt.Errorf("%w: %w", ErrDenied, err)
+	}
+	return rules, l, nil
+}
+
+func (g *Gate) finishLogin(p *Policy, account, client string, l *login) (*Handle, error) {
+	rules, _ := p.RulesOf(l.Listener)
+	name, err := p.NamespaceOf(account, rules)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDenied, err)
+	}
+	n := g.Namespace(name)
 	if n == nil {
 		return nil, fmt.Errorf("%w: the account's namespace is not open", ErrDenied)
 	}
-	h := NewHandle(n, account, strings.Clone(c.ClientID))
+	h := HandleFor(n, Origin{account, l.GivenName, l.Listener}, client)
 	h.login = l
 	if h.Revoked() { // by a Policy that came while the password was checked
 		return nil, ErrBusy
 	}
 	return h, nil
+}
+
+func (r Rules) whyNotAnonymous(c Credentials) string {
+	const needs = "this listener needs an account"
+	switch {
+	case r.Passwords != nil:
+		return fmt.Sprintf("%s, and the client gave no user name; give it a name and a password, or set allow_anonymous = true under [%s]", needs, r.Table)
+	case c.Name != "":
+		return fmt.Sprintf("%s, and has no password file to check the client's name in; set password_file, or allow_anonymous = true, under [%s]", needs, r.Table)
+	}
+	return fmt.Sprintf("%s; set password_file and give the client an account, or set allow_anonymous = true, under [%s]", needs, r.Table)
 }
 
 // Admin reports whether the account may see and manage the whole gateway.

@@ -31,9 +31,11 @@ var ErrDenied = errors.New("not authorized")
 type Handle struct {
 	realm           *realm
 	account, client string
-	system, trusted bool
-	login           *login // nil unless the Gate made it
-	terms           atomic.Pointer[terms]
+	// givenName and listener are as in Origin.
+	givenName, listener string
+	system, trusted     bool
+	login               *login // nil unless the Gate made it
+	terms               atomic.Pointer[terms]
 }
 
 // terms are what one Policy means for one Handle.
@@ -54,6 +56,21 @@ func NewHandle(n *namespace.Namespace, account, client string) *Handle {
 	return &Handle{realm: realmOf(n), account: account, client: client}
 }
 
+// An Origin is all that a client's rights depend on, besides its id.
+type Origin struct {
+	Account string
+	// GivenName is the account that an anonymous client said it had, with nothing to prove it.
+	GivenName string
+	// Listener is the one that it came through, if that has a name.
+	Listener string
+}
+
+// HandleFor is NewHandle with the ACL of the client's listener. If that listener is unknown, no ACL
+// binds the Handle: a stored session must go on collecting, and each delivery is checked against its next client's rights.
+func HandleFor(n *namespace.Namespace, o Origin, client string) *Handle {
+	return &Handle{realm: realmOf(n), account: o.Account, givenName: o.GivenName, listener: o.Listener, client: client}
+}
+
 // System returns the gateway's own Handle, which has every right.
 func System(n *namespace.Namespace) *Handle { return &Handle{realm: realmOf(n), system: true} }
 
@@ -67,6 +84,9 @@ func (h *Handle) Namespace() *namespace.Namespace { return h.realm.namespace }
 // Account is the name of the Handle's account.
 func (h *Handle) Account() string { return h.account }
 
+// Listener is as in Origin.
+func (h *Handle) Listener() string { return h.listener }
+
 func (h *Handle) current() *terms {
 	if h.system || h.trusted || h.realm.gate == nil {
 		return unlimited
@@ -74,8 +94,8 @@ func (h *Handle) current() *terms {
 	p, t := h.realm.gate.policy.Load(), h.terms.Load()
 	if t == nil || t.policy != p || t.usesID && t.borrowedID != h.borrowsID() {
 		t = &terms{policy: p}
-		if p.ACL != nil {
-			h.setRights(t)
+		if rules := h.realm.gate.rulesOf(p, h.listener); rules.ACL != nil {
+			h.setRights(t, rules)
 		}
 		if h.login != nil {
 			if err := h.login.check(p, h); err != nil {
@@ -90,8 +110,12 @@ func (h *Handle) current() *terms {
 	return t
 }
 
-func (h *Handle) setRights(t *terms) {
-	withID, without := t.policy.ACL.For(h.account, h.client), t.policy.ACL.For(h.account, "")
+func (h *Handle) setRights(t *terms, rules Rules) {
+	user := h.account
+	if user == "" && rules.trustsNames() {
+		user = h.givenName
+	}
+	withID, without := rules.ACL.For(user, h.client), rules.ACL.For(user, "")
 	t.usesID = !reflect.DeepEqual(withID, without)
 	t.borrowedID = t.usesID && h.borrowsID()
 	t.rights = &withID

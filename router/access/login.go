@@ -13,32 +13,48 @@ type login struct {
 	// Password says that the account was proved by one, which had this hash.
 	Password bool `json:"password,omitempty"`
 	hash     passwd.Hash
-	// givenName is the account that an anonymous client said it had.
-	givenName string
-	Loopback  bool `json:"loopback,omitempty"`
+	// GivenName and Listener are as in Origin.
+	GivenName string `json:"name,omitempty"`
+	Listener  string `json:"listener,omitempty"`
+	Loopback  bool   `json:"loopback,omitempty"`
 	// TLS is as in Credentials.
 	TLS   string       `json:"tls,omitempty"`
 	Chain []chainEntry `json:"chain,omitempty"`
+	// AccountFrom is the Trust's at the time.
+	AccountFrom AccountSource `json:"account_from,omitempty"`
 }
 
-func newLogin(c Credentials) *login {
-	return &login{Loopback: c.Loopback, TLS: c.TLS, Chain: chainEntries(c.Chains)}
+func newLogin(p *Policy, c Credentials) *login {
+	return &login{Listener: c.Listener, Loopback: c.Loopback, TLS: c.TLS, Chain: chainEntries(c.Chains), AccountFrom: p.Trusts[c.TLS].accountSource()}
 }
 
 func (l *login) checkCertificate(p *Policy) error {
 	if l.TLS == "" || p.Trusts == nil {
 		return nil
 	}
-	return p.Trusts[l.TLS].check(l.Chain)
+	trust := p.Trusts[l.TLS]
+	if err := trust.check(l.Chain); err != nil {
+		return err
+	}
+	if trust.accountSource() != l.AccountFrom {
+		return errors.New("the listener's account_from has changed")
+	}
+	return nil
 }
 
 // check reports why the login would now fail, or lead to another Namespace.
 func (l *login) check(p *Policy, h *Handle) error {
-	hash, hasPassword := p.Passwords[h.account]
+	rules, found := p.RulesOf(l.Listener)
+	hash, hasPassword := rules.Passwords[h.account]
+	home, _ := p.NamespaceOf(h.account, rules)
 	switch {
-	case h.account == "" && !p.admitsAnonymous(l.Loopback):
+	case !found:
+		return errors.New("its listener was renamed or removed")
+	case h.account == "" && !rules.admitsAnonymous(l.Loopback):
 		return errors.New("anonymous clients are no longer admitted")
-	case h.account != "" && p.namespaceOf(h.account) != h.realm.namespace.Name():
+	case home != h.realm.namespace.Name() && (h.account == "" || rules.Namespace != ""):
+		return errors.New("its listener now serves another namespace")
+	case home != h.realm.namespace.Name():
 		return errors.New("the account has moved to another namespace")
 	case l.Password && (!hasPassword || hash != l.hash):
 		return errors.New("the account's password was changed or removed")
@@ -60,8 +76,9 @@ func (h *Handle) StoredLogin() []byte {
 func RestoreHandle(n *namespace.Namespace, account, client string, storedLogin []byte) *Handle {
 	h, l := NewHandle(n, account, client), new(login)
 	if g := h.realm.gate; g != nil && json.Unmarshal(storedLogin, l) == nil {
-		l.hash = g.policy.Load().Passwords[account]
-		h.login = l
+		rules, _ := g.policy.Load().RulesOf(l.Listener)
+		l.hash = rules.Passwords[account]
+		h.login, h.givenName, h.listener = l, l.GivenName, l.Listener
 	}
 	return h
 }

@@ -49,15 +49,21 @@ func newChecker() *checker {
 	}
 }
 
-// keep forgets the proofs of all other hashes.
-func (c *checker) keep(hashes map[string]passwd.Hash) {
+// keep forgets the proofs of the hashes that a Policy lacks.
+func (c *checker) keep(p *Policy) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	kept := map[passwd.Hash][sha256.Size]byte{}
-	for _, hash := range hashes {
-		if proof, ok := c.proven[hash]; ok {
-			kept[hash] = proof
+	keepOf := func(hashes map[string]passwd.Hash) {
+		for _, hash := range hashes {
+			if proof, ok := c.proven[hash]; ok {
+				kept[hash] = proof
+			}
 		}
+	}
+	keepOf(p.Passwords)
+	for _, rules := range p.Listeners {
+		keepOf(rules.Passwords)
 	}
 	c.proven = kept
 }

@@ -26,7 +26,8 @@ type Challenge struct {
 // Challenge begins a login as the Credentials' Name. It does not give away whether there is such an account.
 func (g *Gate) Challenge(who Credentials, d passwd.Digest) *Challenge {
 	who.Name, who.ClientID = strings.Clone(who.Name), strings.Clone(who.ClientID)
-	hash, known := g.policy.Load().Passwords[who.Name]
+	rules, _ := g.policy.Load().RulesOf(who.Listener)
+	hash, known := rules.Passwords[who.Name]
 	v, ok := hash.Verifier(d)
 	if !ok {
 		v = passwd.Decoy(d, g.checker.pepper+who.Name)
@@ -42,9 +43,13 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 			g.failed.Add(1)
 		}
 	}()
-	l := newLogin(c.who)
-	if err := l.checkCertificate(g.policy.Load()); err != nil {
-		return nil, nil, fmt.Errorf("%w: %w", ErrDenied, err)
+	p := g.policy.Load()
+	_, l, err := beginLogin(p, c.who)
+	if err != nil {
+		return nil, nil, err
+	}
+	if certified, _ := l.AccountFrom.accountOf(c.who.Certificate); l.AccountFrom.ignoresPasswords() && certified != c.who.Name {
+		return nil, nil, fmt.Errorf("%w: the certificate names another account; log in as that one, or change account_from", ErrDenied)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), loginWait)
 	defer cancel()
@@ -57,15 +62,9 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 		g.checker.suspect(who)
 		return nil, nil, ErrLogin
 	}
-	n := g.Namespace(g.policy.Load().namespaceOf(c.who.Name))
-	if n == nil {
-		return nil, nil, ErrDenied
-	}
-	h = NewHandle(n, c.who.Name, c.who.ClientID)
 	l.Password, l.hash = true, c.hash
-	h.login = l
-	if h.Revoked() {
-		return nil, nil, ErrLogin
+	if h, err = g.finishLogin(p, c.who.Name, c.who.ClientID, l); err != nil {
+		return nil, nil, err
 	}
 	return h, signature, nil
 }

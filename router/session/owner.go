@@ -23,13 +23,18 @@ type Owner struct {
 	Account string
 	// Name is the account that an anonymous client said it had, with nothing to prove it.
 	Name string
+	// Listener is the one that the last client came through, if that has a name. Its ACL binds the Session.
+	Listener string
 }
+
+func (r *record) owner() Owner { return Owner{r.Account, r.Name, r.Listener} }
 
 // A Claimant is an account that asks for a Session.
 type Claimant interface {
 	namespace.Client
 	ClientID() string
 	GivenName() string
+	Listener() string
 	MayTakeOver(id, owner, ownersGivenName string) bool
 }
 
@@ -44,7 +49,7 @@ func (k *Store) Owner(id string) (Owner, bool) {
 	k.owning.RLock()
 	defer k.owning.RUnlock()
 	if s := k.byID[id]; s != nil {
-		return Owner{s.record.Account, s.record.Name}, true
+		return s.record.owner(), true
 	}
 	return Owner{}, false
 }
@@ -76,15 +81,16 @@ func (s *Session) check(h Claimant) error {
 // moveTo gives the Session to an account, whose rights then bind its
 // subscriptions. The caller holds changing, and no Client is attached.
 func (s *Session) moveTo(o Owner) {
-	moved := o.Account != s.record.Account
+	was := s.record.owner()
 	s.store.owning.Lock()
-	s.record.Account, s.record.Name = o.Account, o.Name
+	s.record.Account, s.record.Name, s.record.Listener = o.Account, o.Name, o.Listener
 	s.store.owning.Unlock()
-	if !moved {
-		return
+	if o.Account != was.Account {
+		s.refusal.Store(nil)
 	}
-	s.refusal.Store(nil)
-	s.rebind()
+	if o != was {
+		s.rebind()
+	}
 }
 
 // HandOver gives a Session, with all that waits for it, to an account, and
@@ -112,7 +118,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	// A delayed will is the old account's, and must not be revived with the new one's rights.
 	will := s.disarm()
 	s.forgetWill()
-	s.moveTo(Owner{Account: account})
+	s.moveTo(Owner{Account: account, Listener: s.record.Listener})
 	s.arm(0)
 	return wal.Await(s.unlockAndSave(will, atOnce))
 }

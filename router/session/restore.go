@@ -35,6 +35,8 @@ type record struct {
 	Login json.RawMessage `json:"login,omitempty"`
 	// Name is the account that an anonymous Client said it had.
 	Name string `json:"name,omitempty"`
+	// Listener is the last Client's, if that has a name.
+	Listener string `json:"listener,omitempty"`
 	// Reserved says that an operator keeps the id for the account, and no Client has had the Session.
 	Reserved bool `json:"reserved,omitempty"`
 }

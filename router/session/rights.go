@@ -63,8 +63,8 @@ func (k *Store) suspects() (suspects map[*Session]rights, from uint64) {
 		if s.Waiting() == 0 {
 			continue
 		}
-		if account, filters := s.filtersIfAway(); len(filters) > 0 {
-			r, _ := k.binder(account, s.id).(rights)
+		if owner, filters := s.filtersIfAway(); len(filters) > 0 {
+			r, _ := k.binder(owner, s.id).(rights)
 			for _, filter := range filters {
 				if r != nil && !r.MayRead(filter) {
 					suspects[s], from = r, min(from, s.floor())
@@ -75,21 +75,21 @@ func (k *Store) suspects() (suspects map[*Session]rights, from uint64) {
 	return suspects, from
 }
 
-func (s *Session) filtersIfAway() (account string, filters []string) {
+func (s *Session) filtersIfAway() (owner Owner, filters []string) {
 	s.store.changing.Lock()
 	defer s.store.changing.Unlock()
 	if s.Online() { // its subscriptions are its Client's to read
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.unchecked = true
-		return "", nil
+		return Owner{}, nil
 	}
 	for sub := range s.Subscriptions() {
 		if sub.Filter != "" {
 			filters = append(filters, sub.Filter)
 		}
 	}
-	return s.record.Account, filters
+	return s.record.owner(), filters
 }
 
 // keepWithheld is for a Session whose Client has left.

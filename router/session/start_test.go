@@ -23,7 +23,7 @@ func TestAStoreThatIsNotStartedLeavesNoTrace(t *testing.T) {
 	before, err := st.Control.Scan("session/")
 	must(t, err)
 	for _, n := range []*namespace.Namespace{g.Namespace, namespace.New(st, "new", topic.Limits{})} {
-		s, err := session.Open(n, func(account, _ string) subscription.Binder { return g.Handle(account) }, session.Options{})
+		s, err := session.Open(n, func(o session.Owner, _ string) subscription.Binder { return g.Handle(o.Account) }, session.Options{})
 		must(t, err)
 		s.Close()
 	}

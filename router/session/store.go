@@ -66,7 +66,7 @@ type Store struct {
 	namespace string
 	options   Options
 	storage   *storage.Storage
-	binder    func(account, id string) subscription.Binder
+	binder    func(o Owner, id string) subscription.Binder
 	hub       *subscription.Hub
 	log       *wal.Log
 	quota     *wal.Quota
@@ -123,7 +123,7 @@ type Store struct {
 
 // Open restores a Namespace's Sessions, binding their filters through each one's account. [In] then finds
 // the Store. The caller closes it before the Namespace. Unless it was started, it leaves no trace.
-func Open(n *namespace.Namespace, binder func(account, id string) subscription.Binder, o Options) (*Store, error) {
+func Open(n *namespace.Namespace, binder func(o Owner, id string) subscription.Binder, o Options) (*Store, error) {
 	st := n.Storage()
 	o.MaxBytes, o.MaxSessionBytes = cmp.Or(o.MaxBytes, defaultMaxBytes), cmp.Or(o.MaxSessionBytes, 64<<20)
 	o.MaxSessions, o.MaxSubscriptions = cmp.Or(o.MaxSessions, 10_000), cmp.Or(o.MaxSubscriptions, 10_000)

@@ -30,7 +30,7 @@ func (s *Subscription) isPlain() bool {
 type subscriptions struct {
 	plain  []plainSubscription // by filter
 	others map[string]*heldSubscription
-	// binder is made for the first filter, and again for another account.
+	// binder is made for the first filter, and again for another Owner.
 	binder subscription.Binder
 	// unsaved says that the last save was refused, so memory may have what flash has not.
 	unsaved bool
@@ -111,7 +111,7 @@ func (s *Session) Subscriptions() iter.Seq[Subscription] {
 func (s *Session) bind(sub Subscription) (replaced bool, err error) {
 	all := &s.subscriptions
 	if all.binder == nil {
-		all.binder = s.store.binder(s.record.Account, s.id)
+		all.binder = s.store.binder(s.record.owner(), s.id)
 	}
 	var bound *subscription.Subscription
 	switch like, same := all.findLike(&sub); {
@@ -142,7 +142,7 @@ func (all *subscriptions) findLike(sub *Subscription) (like *subscription.Subscr
 	return nil, false
 }
 
-// rebind binds the filters again with no gap, with the rights of the Session's present account.
+// rebind binds the filters again with no gap, with the rights of the Session's present Owner.
 func (s *Session) rebind() {
 	all := &s.subscriptions
 	subs, old := slices.Collect(s.Subscriptions()), all.plain

@@ -151,7 +151,9 @@ func (g *Gateway) AddRetained() *table.Table {
 
 // OpenSessions opens the Namespace's Sessions, which the caller closes.
 func (g *Gateway) OpenSessions(o session.Options) (*session.Store, error) {
-	return session.Open(g.Namespace, func(account, id string) subscription.Binder { return access.NewHandle(g.Namespace, account, id) }, o)
+	return session.Open(g.Namespace, func(o session.Owner, id string) subscription.Binder {
+		return access.NewHandle(g.Namespace, o.Account, id)
+	}, o)
 }
 
 // OpenTransactions restores the Namespace's transactions.

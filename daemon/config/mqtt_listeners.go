@@ -1,0 +1,6 @@
+package config
+
+// MQTTListener is [mqtt.listeners.NAME].
+type MQTTListener struct {
+	NamedListener
+}

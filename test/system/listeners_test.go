@@ -1,0 +1,332 @@
+//go:build system
+
+package system
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice-mq/sluice/test/rig/certs"
+	"github.com/sluice-mq/sluice/test/rig/loopback"
+	"github.com/sluice-mq/sluice/test/rig/process"
+	"github.com/sluice-mq/sluice/test/rig/sluice"
+)
+
+// A listenersPlant has named listeners. In its config, {NAME} is an address of that listener's own,
+// and {tls} the keys of the gateway's certificate.
+type listenersPlant struct{ *revocationPlant }
+
+func newListenersPlant(t *testing.T, names ...string) listenersPlant {
+	t.Helper()
+	p := listenersPlant{newRevocationPlant(t)}
+	for _, name := range names {
+		address, err := loopback.Addr()
+		must(t, err)
+		p.addrs[name] = address
+	}
+	return p
+}
+
+func (p listenersPlant) write(toml string) {
+	p.t.Helper()
+	for name, address := range p.addrs {
+		toml = strings.ReplaceAll(toml, "{"+name+"}", address)
+	}
+	must(p.t, p.Configure(strings.ReplaceAll(toml, "{tls}", fmt.Sprintf("cert_file = %q\nkey_file = %q", p.server.Server.Cert, p.server.Server.Key))))
+}
+
+func (p listenersPlant) reload(toml string) {
+	p.t.Helper()
+	p.write(toml)
+	accessRun(p.t, p.Daemon, "reload")
+}
+
+func (p listenersPlant) addAccount(file, account string) {
+	p.t.Helper()
+	add := p.CLI("passwd", filepath.Join(filepath.Dir(p.Config), file), account)
+	add.Stdin = strings.NewReader("secret\n")
+	_, err := process.Output(add)
+	must(p.t, err)
+}
+
+// try connects through TLS if there is a config for it.
+func (p listenersPlant) try(listener string, secure *tls.Config, login accessLogin) (*accessClient, error) {
+	p.t.Helper()
+	conn, err := net.Dial("tcp", p.addrs[listener])
+	must(p.t, err)
+	if secure != nil {
+		secure = secure.Clone()
+		secure.ServerName = "127.0.0.1"
+		conn = tls.Client(conn, secure)
+	}
+	return login.over(p.t, conn)
+}
+
+func (p listenersPlant) connect(listener string, secure *tls.Config, login accessLogin) *accessClient {
+	p.t.Helper()
+	c, err := p.try(listener, secure, login)
+	must(p.t, err)
+	return c
+}
+
+func (p listenersPlant) wantRefused(listener string, secure *tls.Config, login accessLogin, reason string) {
+	p.t.Helper()
+	if _, err := p.try(listener, secure, login); err == nil {
+		p.t.Fatalf("%s let in %+v", listener, login)
+	}
+	if reason != "" {
+		accessAwaitOutput(p.t, p.Daemon, reason, "clients", login.id)
+	}
+}
+
+func (p listenersPlant) withoutCertificate(device *certs.Holder) *tls.Config {
+	config := p.tlsOf(device)
+	config.Certificates = nil
+	return config
+}
+
+func TestEachListenerHasItsOwnAccountsAndRights(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "machines", "office", "lab")
+	p.addAccount("passwd", "engineer")
+	p.addAccount("office.passwd", "mes")
+	accessWrite(t, p.Daemon, "acl", "topic write factory/#\nuser engineer\ntopic read lab/#\n")
+	accessWrite(t, p.Daemon, "office.acl", "user mes\ntopic read factory/public/#\n")
+	p.write(`
+[auth]
+password_file = "passwd"
+acl_file = "acl"
+allow_anonymous = false
+[mqtt.tls]
+{tls}
+[mqtt.listeners.machines]
+listen = ["tcp://{machines}"]
+allow_anonymous = true
+password_file = "off"
+[mqtt.listeners.office]
+listen = ["tls://{office}"]
+password_file = "office.passwd"
+acl_file = "office.acl"
+[mqtt.listeners.lab]
+listen = ["tcp://{lab}"]
+acl_file = "off"
+`)
+	must(t, p.Start())
+	secure := p.withoutCertificate(p.root)
+	p.wantRefused("office", secure, accessLogin{id: "nobody"}, "allow_anonymous = true under [mqtt.listeners.office]")
+	p.wantRefused("office", secure, accessLogin{account: "engineer", id: "a"}, "")
+	p.wantRefused("lab", nil, accessLogin{account: "mes", id: "b"}, "")
+	p.wantRefused("lab", nil, accessLogin{id: "c"}, "")
+	accessLogin{account: "mes", id: "d"}.wantRefused(t, p.Daemon)
+
+	mes := p.connect("office", secure, accessLogin{account: "mes", id: "mes"}).subscribe("#")
+	engineer := p.connect("lab", nil, accessLogin{account: "engineer", id: "engineer"}).subscribe("#")
+	// With no password file, the name that a device gives counts for nothing.
+	press := p.connect("machines", nil, accessLogin{account: "engineer", id: "press"})
+	must(t, press.publish("factory/recipe", "secret"))
+	must(t, press.publish("factory/public/count", "7"))
+	engineer.want("secret", "7")
+	mes.want("7")
+	if press.publish("lab/x", "1") == nil || mes.publish("factory/x", "1") == nil {
+		t.Error("a client published outside its listener's ACL")
+	}
+	if out := accessRun(t, p.Daemon, "explain", "--account=mes", "factory/recipe"); !strings.Contains(out, "through the listener office, may not read it") {
+		t.Errorf("explain said:\n%s", out)
+	}
+
+	// A listener's own files count at once, even while the config is refused.
+	config, err := os.ReadFile(p.Config)
+	must(t, err)
+	accessWrite(t, p.Daemon, "sluice.toml", string(config)+"\nmistyped = 1\n")
+	accessWrite(t, p.Daemon, "office.passwd", "")
+	accessAwaitClosed(t, "a removed account", mes.Done())
+	must(t, engineer.publish("lab/x", "still here"))
+	p.Kill()
+	must(t, p.Start())
+	p.wantRefused("office", secure, accessLogin{account: "mes", id: "mes"}, "")
+	p.connect("lab", nil, accessLogin{account: "engineer", id: "engineer"})
+}
+
+func TestAListenerCanWantACertificateAndAPassword(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "both", "named", "vendor")
+	p.addAccount("passwd", "mes")
+	vendorCA := p.must(certs.NewRoot(scratchDir(t), "vendor"))
+	accessWrite(t, p.Daemon, "vendor.pem", vendorCA.PEM())
+	accessWrite(t, p.Daemon, "vendor.crl", p.list(vendorCA).PEM())
+	const config = `
+[auth]
+password_file = "passwd"
+allow_anonymous = false
+[mqtt.tls]
+{tls}
+client_ca_file = "ca.pem"
+[mqtt.listeners.both]
+listen = ["tls://{both}"]
+tls.account_from = "password"
+[mqtt.listeners.vendor]
+listen = ["tls://{vendor}"]
+tls = { client_ca_file = "vendor.pem", crl_file = "vendor.crl" }
+[mqtt.listeners.named]
+listen = ["tls://{named}"]
+tls.account_from = "common_name"
+`
+	p.write(config)
+	must(t, p.Start())
+	ownDevice, vendorDevice := p.must(p.root.Device("press-1")), p.must(vendorCA.Device("robot"))
+	own, vendor := p.tlsOf(ownDevice), p.tlsOf(vendorDevice)
+
+	p.wantRefused("both", own, accessLogin{id: "no-password"}, "gave no user name")
+	p.wantRefused("both", own, accessLogin{account: "press-1", id: "no-account"}, "")
+	p.wantRefused("both", p.withoutCertificate(ownDevice), accessLogin{account: "mes", id: "no-certificate"}, "")
+	p.wantRefused("both", vendor, accessLogin{account: "mes", id: "other-ca"}, "")
+	p.wantRefused("vendor", own, accessLogin{id: "other-ca"}, "")
+	both := p.connect("both", own, accessLogin{account: "mes", id: "both"})
+	named := p.connect("named", own, accessLogin{account: "mes", id: "named"})
+	robot := p.connect("vendor", vendor, accessLogin{id: "robot"})
+	for id, account := range map[string]string{"both": "mes", "named": "press-1", "robot": "robot"} {
+		accessAwaitOutput(t, p.Daemon, fmt.Sprintf(`"account": %q`, account), "clients", "--json", id)
+	}
+
+	accessWrite(t, p.Daemon, "vendor.crl", p.list(vendorCA, vendorDevice).PEM())
+	accessAwaitClosed(t, "a revoked device", robot.Done())
+	p.reload(strings.Replace(config, `"common_name"`, `"password"`, 1))
+	accessAwaitClosed(t, "a client that was named by its certificate", named.Done())
+	must(t, both.publish("factory/x", "1"))
+}
+
+func TestAListenerHasItsOwnNamespaceAndLimit(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "packing")
+	for _, account := range []string{"packer", "oven"} {
+		p.addAccount("passwd", account)
+	}
+	p.write(`
+[auth]
+password_file = "passwd"
+[namespaces.packing]
+[namespaces.ovens]
+[accounts.oven]
+namespace = "ovens"
+[accounts.packer]
+max_rate = 1000
+[mqtt.listeners.packing]
+listen = ["tcp://{packing}"]
+namespace = "packing"
+max_connections = 2
+`)
+	must(t, p.Start())
+	p.wantRefused("packing", nil, accessLogin{account: "oven", id: "oven"}, "this listener serves only packing")
+	outside := accessLogin{id: "outside"}.connect(t, p.Daemon).subscribe("#")
+	screen := p.connect("packing", nil, accessLogin{account: "packer", id: "screen"}).subscribe("#")
+	must(t, p.connect("packing", nil, accessLogin{id: "scale", persistent: true}).publish("weight", "12"))
+	screen.want("12")
+	must(t, outside.publish("weight", "own"))
+	outside.want("own")
+
+	p.wantRefused("packing", nil, accessLogin{id: "third"}, "the listener packing has 2 clients already")
+	accessLogin{id: "third"}.connect(t, p.Daemon)
+	scale := p.connect("packing", nil, accessLogin{id: "scale", persistent: true}) // in place of its own connection
+	scale.leave(p.Daemon)
+	p.connect("packing", nil, accessLogin{id: "fourth"})
+	accessRun(t, p.Daemon, "sessions", "hand-over", "--yes", "--to=packer", "scale")
+}
+
+func TestASessionThatIsAwayKeepsTheRightsOfItsListener(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "line")
+	accessWrite(t, p.Daemon, "acl", "topic write #\n")
+	accessWrite(t, p.Daemon, "line.acl", "user hmi\ntopic read factory/#\npattern write devices/%u\n")
+	const config = `
+[auth]
+acl_file = "acl"
+[accounts.hmi]
+admin = true
+[mqtt.listeners.line]
+listen = ["tcp://{line}"]
+acl_file = "line.acl"
+trust_user_names = true
+`
+	p.write(config)
+	must(t, p.Start())
+	login := accessLogin{account: "hmi", id: "panel", persistent: true}
+	panel := p.connect("line", nil, login).subscribe("#")
+	must(t, panel.publish("devices/hmi", "up"))
+	if panel.publish("devices/other", "up") == nil {
+		t.Error("%u stood for another name")
+	}
+	accessAwaitOutput(t, p.Daemon, `"account": ""`, "clients", "--json", "panel")
+	panel.leave(p.Daemon)
+
+	send := func(payload string) {
+		sender := accessLogin{id: "sender"}.connect(t, p.Daemon)
+		must(t, sender.publish("factory/count", payload))
+		must(t, sender.publish("office/salaries", "secret"))
+	}
+	send("before a restart")
+	p.Kill()
+	must(t, p.Start())
+	send("after it")
+	accessAwaitOutput(t, p.Daemon, `"waiting": 2,`, "sessions", "--json")
+	p.reload(strings.Replace(config, "listeners.line", "listeners.renamed", 1))
+	send("after a rename")
+	accessAwaitOutput(t, p.Daemon, `"waiting": 3,`, "sessions", "--json")
+	p.Kill()
+	must(t, p.Start())
+	send("with its listener unknown")
+	panel = p.connect("line", nil, login)
+	send("last")
+	panel.want("before a restart", "after it", "after a rename", "with its listener unknown", "last")
+}
+
+func TestAPortThatGetsStricterRulesEndsItsClients(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "port")
+	p.addAccount("passwd", "mes")
+	p.write("")
+	config, err := os.ReadFile(p.Config)
+	must(t, err)
+	accessWrite(t, p.Daemon, "sluice.toml", strings.Replace(string(config), "listen = [", fmt.Sprintf("listen = ['tcp://%s', ", p.addrs["port"]), 1))
+	must(t, p.Start())
+	watcher := accessLogin{id: "watcher"}.connect(t, p.Daemon).subscribe("#")
+	device := p.connect("port", nil, accessLogin{id: "device", will: "state"})
+
+	p.reload("[mqtt.listeners.office]\nlisten = ['tcp://{port}']\nallow_anonymous = false\npassword_file = 'passwd'\n")
+	accessAwaitClosed(t, "an anonymous client", device.Done())
+	accessAwaitOutput(t, p.Daemon, "its port now belongs to another listener", "clients", "device")
+	p.wantRefused("port", nil, accessLogin{id: "device"}, "")
+	must(t, p.connect("port", nil, accessLogin{account: "mes", id: "mes"}).publish("state", "first"))
+	watcher.want("first")
+}
+
+func TestAListenersCertificateThatExpiresIsAProblem(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "one", "two", "three")
+	ending, err := certs.NewUntil(scratchDir(t), time.Now().Add(20*24*time.Hour))
+	must(t, err)
+	p.write(fmt.Sprintf(`
+[mqtt.tls]
+cert_file = %q
+key_file = %q
+[mqtt.listeners.one]
+listen = ["tls://{one}"]
+[mqtt.listeners.two]
+listen = ["tls://{two}"]
+[mqtt.listeners.three]
+listen = ["tls://{three}"]
+[mqtt.listeners.three.tls]
+{tls}
+client_ca_file = %q
+`, ending.Server.Cert, ending.Server.Key, ending.CA))
+	must(t, p.Start())
+	awaitStatus(t, p.Daemon, "one problem for each file", func(s sluice.Status) bool {
+		return s.HasProblem("in mqtt.tls.cert_file expires") && s.HasProblem("in mqtt.listeners.three.tls.client_ca_file expires") &&
+			strings.Count(fmt.Sprint(s.Problems), "expires on") == 2
+	})
+}
