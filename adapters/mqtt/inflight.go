@@ -118,7 +118,7 @@ func (c *conn) onAck(h packets.FixedHeader, body []byte) error {
 	c.mu.Unlock()
 	switch once := f.qos == router.ExactlyOnce; {
 	case !known && h.Type == packets.Pubrec && code < codeFailed && !repeating:
-		return c.reply(reply{kind: packets.Pubrel, id: id, code: codeUnknownID})
+		return c.reply(reply{kind: packets.Pubrel, id: id})
 	case !known: // small clients acknowledge twice
 		return nil
 	case once == (h.Type == packets.Puback), h.Type == packets.Pubcomp && !f.released:

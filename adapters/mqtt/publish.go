@@ -172,8 +172,9 @@ func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {
 	return c.session.PublishOnce(id, a.packet.FixedHeader.Dup, p, func() (wal.Ticket, error) { return c.publish(a) })
 }
 
+// onPubrel reports success for an unknown id too, as Mosquitto does: it follows a lost PUBCOMP, and the Message is stored.
 func (c *conn) onPubrel(id uint16) error {
-	known, ticket, err := c.session.ReleaseReceipt(c.ctx, id, c.socket.Sender())
+	ticket, err := c.session.ReleaseReceipt(c.ctx, id, c.socket.Sender())
 	if errors.Is(err, wal.ErrFailed) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -182,11 +183,7 @@ func (c *conn) onPubrel(id uint16) error {
 	} else if err != nil {
 		return err
 	}
-	r := reply{kind: packets.Pubcomp, id: id, ticket: ticket}
-	if !known {
-		r.code = codeUnknownID
-	}
-	return c.reply(r)
+	return c.reply(reply{kind: packets.Pubcomp, id: id, ticket: ticket})
 }
 
 func (c *conn) now() int64 { return c.tenant.namespace.Storage().Clock.Now() }

@@ -189,7 +189,7 @@ func TestQoS2RepeatIsStoredOnce(t *testing.T) {
 		p.ack(packets.Pubrel, 1)
 		code := p.expect(packets.Pubcomp).ReasonCode
 		if version == v5 {
-			want(t, "code for a repeated PUBREL", code, codeUnknownID)
+			want(t, "code for a repeated PUBREL", code, codeOK)
 		}
 		p.publish("kept/a", "the id's next use", 2)
 		want(t, "stored", fmt.Sprint(r.payloads()), "[once the id's next use]")

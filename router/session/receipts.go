@@ -145,10 +145,10 @@ func (r *receipts) note(id uint16, t wal.Ticket, err error) {
 }
 
 // ReleaseReceipt frees an id for a new Message. Confirm it once the Ticket has succeeded.
-func (s *Session) ReleaseReceipt(ctx context.Context, id uint16, by *pace.Sender) (known bool, t wal.Ticket, err error) {
+func (s *Session) ReleaseReceipt(ctx context.Context, id uint16, by *pace.Sender) (t wal.Ticket, err error) {
 	r := &s.receipts
 	if !s.IsRepeat(id) {
-		return false, r.settle(false), nil // an earlier release may be on its way to flash
+		return r.settle(false), nil // an earlier release may be on its way to flash
 	}
 	last := r.settle(false)
 	r.flip(id)
@@ -157,5 +157,5 @@ func (s *Session) ReleaseReceipt(ctx context.Context, id uint16, by *pace.Sender
 		t, err = s.store.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{s.receiptEntry(id)}, After: last, Sender: by, Pace: pace.Continues})
 		r.note(id, t, err)
 	}
-	return true, t, err
+	return t, err
 }

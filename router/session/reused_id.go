@@ -32,8 +32,7 @@ func (s *Session) Repeats(ctx context.Context, id uint16, m *router.Message) (bo
 			return true, nil
 		}
 		// The wait keeps a failed write from leaving the id held under the new hash.
-		_, ticket, err := s.ReleaseReceipt(ctx, id, nil)
-		if err := wal.Await(ticket, err); err != nil {
+		if err := wal.Await(s.ReleaseReceipt(ctx, id, nil)); err != nil {
 			return false, err
 		}
 	}
