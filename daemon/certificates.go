@@ -4,11 +4,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice-mq/sluice/adapters/listen"
 	"github.com/sluice-mq/sluice/daemon/config"
 )
-
-// expiryWarning is how long before its end a certificate is a problem.
-const expiryWarning = 30 * 24 * time.Hour
 
 // certificates reports those that have expired or soon will.
 type certificates struct {
@@ -39,7 +37,7 @@ func addExpiryProblems(s *Status, expiries []config.Expiry, now time.Time) {
 		case now.After(e.At) && e.Replaceable: // if the remote still used it, its link would be down and say so
 		case now.After(e.At):
 			s.addProblem("the certificate %q in %s expired on %s, and the gateway's clock reads %s; replace it", e.Subject, e.Key, day(e.At), day(now))
-		case now.Add(expiryWarning).After(e.At):
+		case now.Add(listen.ExpiryWarning).After(e.At):
 			s.addProblemAt(minor, "the certificate %q in %s expires on %s; replace it before then", e.Subject, e.Key, day(e.At))
 		}
 	}

@@ -187,8 +187,21 @@ func (f *failedHandshake) hasRSAKey() bool {
 	return isRSA
 }
 
+func isBroken(suite uint16) bool {
+	name := tls.CipherSuiteName(suite)
+	return strings.Contains(name, "_RC4_") || strings.Contains(name, "_3DES_")
+}
+
+// soundFirst gives the client's suites in its own order, with the broken ones last.
+func (f *failedHandshake) soundFirst() []uint16 {
+	return append(slices.DeleteFunc(slices.Clone(f.hello.suites), isBroken), f.hello.suites...)
+}
+
 // allow says which key admits a suite.
 func (f *failedHandshake) allow(suite uint16) string {
+	if isBroken(suite) {
+		return fmt.Sprintf("RC4 and 3DES can be broken, so update the client, or give it a listener of its own with ciphers = [%q]", tls.CipherSuiteName(suite))
+	}
 	if f.config.CipherSuites == nil {
 		return "set legacy_ciphers = true under " + f.table
 	}
@@ -201,7 +214,7 @@ func (f *failedHandshake) noCipher() error {
 	})
 	remedy := "Sluice has none of these, so turn on an ECDHE cipher with AES-GCM in the client"
 	known := append(tls.CipherSuites(), tls.InsecureCipherSuites()...)
-	for _, id := range f.hello.suites { // the client's favourite first
+	for _, id := range f.soundFirst() {
 		i := slices.IndexFunc(known, func(s *tls.CipherSuite) bool {
 			return s.ID == id && slices.Contains(s.SupportedVersions, f.hello.version)
 		})
@@ -230,8 +243,9 @@ func (f *failedHandshake) noSignature() error {
 		return errors.New("the client cannot check a signature by the kind of key in cert_file; give this listener a certificate of the other kind, RSA or P-256")
 	}
 	remedy := "turn on SHA-256 in the client, or update it"
-	if i := slices.IndexFunc(f.hello.suites, hasRSAKeyExchange); i >= 0 && f.hasRSAKey() && f.config.ClientAuth == tls.NoClientCert {
-		remedy = f.allow(f.hello.suites[i]) + ", since RSA key exchange needs no signature"
+	suites := f.soundFirst()
+	if i := slices.IndexFunc(suites, hasRSAKeyExchange); i >= 0 && f.hasRSAKey() && f.config.ClientAuth == tls.NoClientCert {
+		remedy = f.allow(suites[i]) + ", since RSA key exchange needs no signature"
 	}
 	return errors.New("the client knows only SHA-1 signatures, which Sluice does not use in TLS 1.2; " + remedy)
 }

@@ -62,7 +62,16 @@ func (c *Conn) handshake(config *tls.Config) (net.Conn, [][]*x509.Certificate, e
 	return secure, state.VerifiedChains, nil
 }
 
-func (c *Conn) tlsTable() string { return "[" + strings.ToLower(c.server.protocol.Name) + ".tls]" }
+func (c *Conn) tlsTable() string {
+	table := strings.ToLower(c.server.protocol.Name)
+	switch name := c.Port.Name; {
+	case strings.Contains(name, "."):
+		table += fmt.Sprintf(".listeners.%q", name)
+	case name != "":
+		table += ".listeners." + name
+	}
+	return "[" + table + ".tls]"
+}
 
 // A recordReader lies under TLS. The library reads as far ahead as its buffer allows, doubles that
 // buffer when a record does not fit the rest, and keeps it for good. Reading little past the end of

@@ -120,7 +120,7 @@ func (c *conn) Serve() error {
 	if accepted {
 		err = c.readLoop()
 	} else {
-		c.identify()
+		err = c.notAccepted(err)
 	}
 	c.End(err)
 	c.in.release()
@@ -132,6 +132,9 @@ func (c *conn) Serve() error {
 	c.mu.Lock()
 	c.setOutputBytes(0)
 	c.mu.Unlock()
+	if isRefusal(cause, accepted) {
+		c.socket.CountRefusal()
+	}
 	c.socket.Leave(cause)
 	c.socket.Linger()
 	close(c.detached)
@@ -222,13 +225,12 @@ func (c *conn) leave() {
 func (c *conn) report(cause error, accepted bool) {
 	_, lost := errors.AsType[lostError](cause)
 	switch {
-	case errors.Is(cause, listen.ErrStopping), errors.Is(cause, errDisconnected), lost && (accepted || errors.Is(cause, errHungUp)):
-		c.server.options.Logger.Debug("an MQTT client left", "client", listen.Clip(c.id), "address", c.socket.RemoteAddr(), "cause", cause)
-	case accepted:
-		c.socket.Complain("disconnected an MQTT client", cause)
-	default:
-		c.socket.CountRefusal()
+	case isRefusal(cause, accepted):
 		c.socket.Complain("refused an MQTT client", cause)
+	case lost, errors.Is(cause, listen.ErrStopping), errors.Is(cause, errDisconnected):
+		c.server.options.Logger.Debug("an MQTT client left", "client", listen.Clip(c.id), "address", c.socket.RemoteAddr(), "cause", cause)
+	default:
+		c.socket.Complain("disconnected an MQTT client", cause)
 	}
 }
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -18,6 +19,10 @@ type ListenerTLS struct {
 	RequireCRL  bool   `toml:"require_crl" default:"false"`
 	AccountFrom string `toml:"account_from" default:"either" oneof:"either common_name subject password"`
 
+	MinVersion    string   `toml:"min_version" default:"1.2" oneof:"1.0 1.1 1.2 1.3"`
+	LegacyCiphers bool     `toml:"legacy_ciphers" default:"false"`
+	Ciphers       []Cipher `toml:"ciphers"`
+
 	// What the files held. config is nil if there is no certificate, and clients if none is asked of clients.
 	config  *tls.Config
 	clients *clientCAs
@@ -33,12 +38,14 @@ func (t *ListenerTLS) use(pair []tls.Certificate, clients *clientCAs) {
 	if pair == nil {
 		return
 	}
-	t.config = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: pair}
+	t.config = &tls.Config{
+		Certificates: pair, MinVersion: cmp.Or(tlsVersions[t.MinVersion], tls.VersionTLS12), CipherSuites: cipherSuites(t.Ciphers, t.LegacyCiphers),
+	}
 	if clients != nil {
 		// Revocation is left to the login, which also sees resumed TLS sessions and knows the client's id.
 		t.config.ClientAuth, t.config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
 		for _, certificate := range clients.certificates {
-			t.config.ClientCAs.AddCert(certificate)
+			t.config.ClientCAs.AddCert(asAuthority(certificate))
 		}
 	}
 }
@@ -60,8 +67,12 @@ func (t *ListenerTLS) load(at place) (hasCert bool) {
 	if clients != nil {
 		warnOfOutdated(at.child("client_ca_file"), clients.inline)
 		warnOfOutdated(at.child("crl_file"), clients.lists)
+		if clients.unreadable != nil {
+			at.child("client_ca_file").warn("it refuses the clients of one authority: %v", clients.unreadable)
+		}
 	}
 	t.use(pair, clients)
+	t.checkCiphers(at.child("ciphers"))
 	return err != nil || t.CertFile != "" || at.failed() || at.child("cert_file").failed()
 }
 
@@ -111,7 +122,7 @@ func readCertificates(key string, path Path) ([]byte, *x509.CertPool, error) {
 	}
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(pem) {
-		return nil, nil, &fileError{key, errors.New("the file holds no certificate; " + pemAdvice)}
+		return nil, nil, noCertificate(key, pem)
 	}
 	return pem, pool, nil
 }
@@ -127,6 +138,9 @@ func loadPair(certFile, keyFile Path) ([]tls.Certificate, error) {
 		return nil, &fileError{"key_file", errors.New("missing, though cert_file is set; set both")}
 	}
 	cert, _, certErr := readCertificates("cert_file", certFile)
+	if err := unusableKey(cert); err != nil {
+		certErr = &fileError{"cert_file", err}
+	}
 	key, keyErr := keyFile.read("key_file")
 	switch {
 	case keyErr != nil:

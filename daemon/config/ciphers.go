@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/rsa"
 	"crypto/tls"
 	"errors"
 	"slices"
@@ -33,14 +34,19 @@ func (c *Cipher) parse(text string) error {
 // HasCipher reports whether the key ciphers takes a name.
 func HasCipher(name string) bool { return findSuite(name) != nil }
 
-// OpenSSLDefaultCiphers names those that OpenSSL, and so Mosquitto, accepts by default too.
+// OpenSSLDefaultCiphers names those of legacy_ciphers, which OpenSSL, and so Mosquitto, accepts by default.
 func OpenSSLDefaultCiphers() (names []string) {
 	for _, s := range allSuites() {
-		if !strings.Contains(s.Name, "_RC4_") && !strings.Contains(s.Name, "_3DES_") {
+		if !isBroken(s) {
 			names = append(names, openSSLName(s))
 		}
 	}
 	return names
+}
+
+// isBroken reports whether a suite is allowed only by its name.
+func isBroken(s *tls.CipherSuite) bool {
+	return strings.Contains(s.Name, "_RC4_") || strings.Contains(s.Name, "_3DES_")
 }
 
 // allSuites leaves out those of TLS 1.3, which the library lets nobody choose.
@@ -70,9 +76,23 @@ func openSSLName(s *tls.CipherSuite) string { return openSSLSpelling.Replace(s.N
 // The library picks the best that a client offers, in whatever order they are listed.
 func cipherSuites(only []Cipher, legacy bool) (ids []uint16) {
 	for _, s := range allSuites() {
-		if slices.Contains(only, Cipher(openSSLName(s))) || legacy && len(only) == 0 {
+		if slices.Contains(only, Cipher(openSSLName(s))) || legacy && len(only) == 0 && !isBroken(s) {
 			ids = append(ids, s.ID)
 		}
 	}
 	return ids
+}
+
+// checkCiphers follows use. It refuses a list that would mean the opposite of what it says, and warns of one that serves nobody.
+func (t *ListenerTLS) checkCiphers(at place) {
+	if at.isSet() && len(t.Ciphers) == 0 {
+		at.fail(`the list is empty; remove it, or set min_version = "1.3" to allow only that version's ciphers`)
+	}
+	if t.config == nil || len(t.config.CipherSuites) == 0 || t.MinVersion == "1.3" {
+		return
+	}
+	_, hasRSA := t.config.Certificates[0].PrivateKey.(*rsa.PrivateKey)
+	if !slices.ContainsFunc(t.config.CipherSuites, func(id uint16) bool { return strings.Contains(tls.CipherSuiteName(id), "_RSA_") == hasRSA }) {
+		at.warn("none of these suits the kind of key in cert_file, so only clients with TLS 1.3 can connect; a cipher with ECDSA in its name needs an ECDSA key, and any other an RSA key")
+	}
 }

@@ -60,6 +60,7 @@ func defaults(t *testing.T) *Config {
 	if err != nil {
 		t.Fatal(err)
 	}
+	secure := ListenerTLS{AccountFrom: "either", MinVersion: "1.2"}
 	return &Config{
 		Gateway:  Gateway{ID: host},
 		Log:      Log{"info", "text"},
@@ -73,18 +74,18 @@ func defaults(t *testing.T) *Config {
 		Hardware:     Hardware{SensorInterval: time.Minute},
 		AMQP: AMQP{
 			MaxMessageSize: 1 << 20, MaxConnections: 200, MaxChannels: 128, MaxConsumers: 128, MaxExchanges: 256, MaxBindings: 2000,
-			ConnectTimeout: 10 * time.Second, Heartbeat: time.Minute,
+			ConnectTimeout: 10 * time.Second, Heartbeat: time.Minute, TLS: secure,
 		},
 		RuntimeQueues: RuntimeQueues{
 			MaxCount: 64, Engine: "wal", MaxSize: 256 << 20,
 			QueueRules: QueueRules{WhenFull: "reject", AckTimeout: 5 * time.Minute, MaxInFlight: 1000, Dispatch: "round_robin"},
 		},
 		RuntimeStreams: RuntimeStreams{MaxCount: 64, MaxShards: 256, Shards: 1, Engine: "wal", MaxSize: 256 << 20},
-		Kafka:          Kafka{AutoCreate: true, MaxBatchSize: 1 << 20, MaxConnections: 256},
+		Kafka:          Kafka{AutoCreate: true, MaxBatchSize: 1 << 20, MaxConnections: 256, TLS: secure},
 		MQTT: MQTT{
 			Listen:        []Listener{{Scheme: "tcp", Address: "127.0.0.1:1883"}},
 			MaxPacketSize: 1 << 20, MaxConnections: 2000, ConnectTimeout: 10 * time.Second, MaxUnacked: 1 << 20,
-			MaxInflight: 128, MaxPending: 4 << 20, SysInterval: 10 * time.Second,
+			MaxInflight: 128, MaxPending: 4 << 20, SysInterval: 10 * time.Second, TLS: secure,
 			Sessions: Sessions{30 * 24 * time.Hour, 10000, 10000, 256 << 20, 64 << 20},
 		},
 	}

@@ -25,6 +25,8 @@ type clientCAs struct {
 	inline, lists []*revocationList
 	// stale says that the client_ca_file is bad, and its part comes from an older copy.
 	stale bool
+	// unreadable says why another certificate in the file is not among these.
+	unreadable error
 }
 
 // PEMBlocks returns the contents of the blocks of a kind.
@@ -69,9 +71,9 @@ func (c *clientCAs) readAuthorities(path Path) (found bool, err error) {
 	}
 	certificates := ParseAuthorities(PEMBlocks(text, "CERTIFICATE"))
 	if len(certificates) == 0 {
-		return false, &fileError{"client_ca_file", errors.New("the file holds no certificate; " + pemAdvice)}
+		return false, noCertificate("client_ca_file", text)
 	}
-	c.certificates = certificates
+	c.certificates, c.unreadable = certificates, unreadableCertificate(text)
 	c.inline, err = parsePEMLists(text)
 	return true, c.checkLists("client_ca_file", c.inline, err)
 }

@@ -60,7 +60,10 @@ func (c *Challenge) Answer(exchange string, proof []byte) (h *Handle, signature 
 	signature, ok := c.verifier.Verify(exchange, proof)
 	if !ok {
 		g.checker.suspect(who)
-		return nil, nil, ErrLogin
+		if c.Unprepared {
+			return nil, nil, errNoVerifier
+		}
+		return nil, nil, failedLogin(c.known, true)
 	}
 	l.Password, l.hash = true, c.hash
 	if h, err = g.finishLogin(p, c.who.Name, c.who.ClientID, l); err != nil {
