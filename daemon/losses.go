@@ -62,7 +62,7 @@ var CauseTexts = map[loss.Cause]CauseText{
 	loss.NoRoom:         {"there was no room", "bring back the link or the consumer that empties it; or raise its max_size, or make room on the disk"},
 	loss.NoMemory:       {"there was no memory", "give Sluice more memory, or fewer clients"},
 	loss.DiskFault:      {"the disk could not be written", "run sluice doctor, and replace the card if it recurs"},
-	loss.Denied:         {"an account lacked the right", "see the ledger's denied events, and auth.acl_file"},
+	loss.Denied:         {"an account lacked the right", "see the ledger's denied events, and the acl_file of the client's listener, or else auth.acl_file"},
 	loss.SlowSubscriber: {"a subscriber did not keep up", "find it with sluice clients; QoS 1 and a persistent session would wait for it"},
 	loss.Expired:        {"time ran out before delivery", "bring the receiver back sooner, or raise max_age or the expiry"},
 	loss.SessionEnded:   {"a client gave up its session or temporary Queue", "have it resume its session instead of starting clean"},

@@ -162,7 +162,7 @@ func (d *Daemon) reportSessions(s *Status) {
 		if first.Blocked {
 			behind = ", and the rest wait behind them"
 		}
-		s.addProblem("the session %.256q holds %s that its account may not read%s%s; grant the right again in auth.acl_file, or run: sluice sessions discard%s --namespace=%s %s",
+		s.addProblem("the session %.256q holds %s that its account may not read%s%s; grant the right again in its acl_file, or run: sluice sessions discard%s --namespace=%s %s",
 			first.ID, some(first.Withheld, "message"), behind, s.andOthers(withheld), configFlag(s.Config.File), first.Namespace, session.IDArgument(first.ID))
 	}
 }

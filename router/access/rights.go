@@ -26,9 +26,18 @@ func (h *Handle) MayWrite(topic string) error {
 	case t.borrowedID && !t.allow(acl.Write, topic):
 		return fmt.Errorf("%w: the account may not write to %.200q; the ACL's %%c gives it nothing, since its client id or the start of it is another account's; see sluice sessions", ErrDenied, topic)
 	case !t.allow(acl.Write, topic):
-		return fmt.Errorf("%w: the account may not write to %.200q; see auth.acl_file", ErrDenied, topic)
+		return fmt.Errorf("%w: the account may not write to %.200q; if it should, grant that in %s", ErrDenied, topic, h.aclKey())
 	}
 	return nil
+}
+
+// aclKey is the one of the config that names the Handle's ACL file.
+func (h *Handle) aclKey() string {
+	p := h.realm.gate.policy.Load()
+	if rules := h.realm.gate.rulesOf(p, h.listener); rules.ACL != p.ACL {
+		return rules.Table + ".acl_file"
+	}
+	return "auth.acl_file"
 }
 
 // isBridgeState reports whether a Topic is one on which, as in Mosquitto, another broker's bridge tells of its link.
@@ -38,8 +47,8 @@ func isBridgeState(name string) bool {
 
 // An ACL names a Destination or a group as "$KIND/NAME".
 
-func errUse(kind, name string) error {
-	return fmt.Errorf("%w: the account may not use this %s; see the lines for $%[2]s/%.256[3]s in auth.acl_file", ErrDenied, kind, name)
+func (h *Handle) errUse(kind, name string) error {
+	return fmt.Errorf("%w: the account may not use this %s; see the lines for $%[2]s/%.256[3]s in %[4]s", ErrDenied, kind, name, h.aclKey())
 }
 
 // MayView reports why the account may not read the named thing, whose reading affects
@@ -49,7 +58,7 @@ func (h *Handle) MayView(kind, name string) error {
 		return errReports
 	}
 	if t := h.current(); t.rights != nil && t.rights.On("$"+kind+"/"+name)&acl.Deny != 0 {
-		return errUse(kind, name)
+		return h.errUse(kind, name)
 	}
 	return nil
 }
@@ -58,7 +67,7 @@ func (h *Handle) MayView(kind, name string) error {
 // consumers of the named thing. It needs a grant, or both rights on all its filters.
 func (h *Handle) MayConsume(kind, name string, filters ...string) error {
 	if !h.current().allowOn(kind, name, acl.Read, false, filters) {
-		return errUse(kind, name)
+		return h.errUse(kind, name)
 	}
 	return nil
 }
@@ -67,7 +76,7 @@ func (h *Handle) MayConsume(kind, name string, filters ...string) error {
 // and on a thing whose filters it may read and write. If want is 0, any right will do.
 func (h *Handle) MayManage(kind, name string, want acl.Right, owns bool, filters ...string) error {
 	if !h.current().allowOn(kind, name, want, owns, filters) {
-		return fmt.Errorf("%w: the account lacks the right on $%s/%s; grant it in auth.acl_file, where # alone does not cover $%[2]s/", ErrDenied, kind, name)
+		return fmt.Errorf("%w: the account lacks the right on $%s/%s; grant it in %s, where # alone does not cover $%[2]s/", ErrDenied, kind, name, h.aclKey())
 	}
 	return nil
 }
@@ -95,7 +104,7 @@ func (h *Handle) MayReadSome(stream string, filters []string) error {
 	if slices.ContainsFunc(filters, rights.ReadsAny) || h.MayRead(strings.ReplaceAll(stream, ".", "/")) || h.MayRead("$stream/"+stream) {
 		return nil
 	}
-	return fmt.Errorf("%w: the account may read none of the Topics of Stream %s; add a topic read line for them to auth.acl_file", ErrDenied, stream)
+	return fmt.Errorf("%w: the account may read none of the Topics of Stream %s; add a topic read line for them to %s", ErrDenied, stream, h.aclKey())
 }
 
 // MaySubscribe reports why a new subscription is of no use: a deny line covers all of its filter.
@@ -130,7 +139,7 @@ func (h *Handle) MayCollect(filter string) error {
 		return errReports
 	}
 	if !h.current().allow(acl.Read, filter) {
-		return fmt.Errorf("%w: the account may not read all that the filter matches; narrow it, or see auth.acl_file", ErrDenied)
+		return fmt.Errorf("%w: the account may not read all that the filter matches; narrow it, or see %s", ErrDenied, h.aclKey())
 	}
 	return nil
 }

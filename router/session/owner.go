@@ -152,7 +152,7 @@ func In(n *namespace.Namespace) *Store {
 // advises giving one to the anonymous account, which is everybody.
 func RemedyForOwnedID(id, account string) string {
 	if account == "" {
-		return "it came with no account, so check its login and auth.password_file"
+		return "it came with no account, so check its login, and the password_file of its listener or of [auth]"
 	}
 	return "run: sluice sessions hand-over --to=" + shellWord(account) + " " + IDArgument(id)
 }

@@ -136,9 +136,9 @@ acl_file = "off"
 	if press.publish("lab/x", "1") == nil || mes.publish("factory/x", "1") == nil {
 		t.Error("a client published outside its listener's ACL")
 	}
-	if out := accessRun(t, p.Daemon, "explain", "--account=mes", "factory/recipe"); !strings.Contains(out, "through the listener office, may not read it") {
-		t.Errorf("explain said:\n%s", out)
-	}
+	accessAwaitOutput(t, p.Daemon, "through the listener office, may not read it", "explain", "--account=mes", "factory/recipe")
+	accessAwaitOutput(t, p.Daemon, "grant that in mqtt.listeners.office.acl_file", "explain", "--account=mes", "factory/recipe")
+	accessAwaitOutput(t, p.Daemon, "grant that in auth.acl_file", "explain", "--listener=machines", "lab/x")
 
 	// A listener's own files count at once, even while the config is refused.
 	config, err := os.ReadFile(p.Config)
@@ -323,7 +323,7 @@ listen = ["tls://{three}"]
 [mqtt.listeners.three.tls]
 {tls}
 client_ca_file = %q
-`, ending.Server.Cert, ending.Server.Key, ending.CA))
+`, ending.Server.Cert, ending.Server.Key, ending.Server.Cert))
 	must(t, p.Start())
 	awaitStatus(t, p.Daemon, "one problem for each file", func(s sluice.Status) bool {
 		return s.HasProblem("in mqtt.tls.cert_file expires") && s.HasProblem("in mqtt.listeners.three.tls.client_ca_file expires") &&
