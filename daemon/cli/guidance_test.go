@@ -20,8 +20,8 @@ work = {from = ["tank/+"], to_queue = "jobs"}
 		"-> namespace default, as alarms/{levels[1]}", "-> stream cloud, as tank/3", "-> queue jobs, as tank/3")
 }
 
-func TestInitNamesTheKeyForALimitThatItLeft(t *testing.T) {
+func TestInitCarriesOverALimitAboveTheDefault(t *testing.T) {
 	conf := filepath.Join(t.TempDir(), "mosquitto.conf")
 	must(t, os.WriteFile(conf, []byte("message_size_limit 5000000\n"), 0o600))
-	sluice(t, "init", "-c", "-", "--from-mosquitto", conf).expect(t, 0, "message_size_limit (set max_packet_size under [mqtt])")
+	sluice(t, "init", "-c", "-", "--from-mosquitto", conf).expect(t, 0, "max_packet_size = '5131072B'", "max_payload_size = '5000000B'")
 }

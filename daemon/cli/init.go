@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/config/starter"
@@ -13,7 +14,7 @@ import (
 
 type initCommand struct {
 	Config        string `short:"c" default:"sluice.toml" placeholder:"FILE" help:"The file to write, which must not exist; - is standard output. The default is sluice.toml."`
-	FromMosquitto string `placeholder:"FILE" help:"Take listeners, certificates, and the password and ACL files from this mosquitto.conf."`
+	FromMosquitto string `placeholder:"FILE" help:"Take listeners, certificates, accounts, limits and bridges from this mosquitto.conf."`
 	DataDir       string `placeholder:"DIR" help:"The data folder. The default is /var/lib/sluice for root, and data beside the config for others."`
 }
 
@@ -30,54 +31,71 @@ func (c initCommand) Run(p Process) (err error) {
 	}
 	if c.Config == "-" {
 		p.printf("%s", s.Text())
-	} else if err := createAll(c.Config, s); err != nil {
-		return err
-	}
-	p.listUnder("not carried over:", s.Left)
-	p.listUnder("listeners left out, whose clients cannot connect:", s.LeftOut)
-	p.listUnder("these devices would behave differently:", s.Differences)
-	if c.Config == "-" {
-		return nil
-	}
-	if _, err := config.Load(c.Config); err != nil {
-		p.errorf("mend this before it can run:\n%v\n", err)
-	}
-	p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
-	return nil
-}
-
-func (p Process) listUnder(heading string, lines []string) {
-	if len(lines) > 0 {
-		p.errorf("%s\n", heading)
-	}
-	for _, line := range lines {
-		p.errorf("  %s\n", plain(line))
-	}
-}
-
-func createAll(path string, s starter.Settings) error {
-	if err := create(path, s.Text(), 0o644); err != nil {
-		return err
-	}
-	for _, f := range s.Files {
-		mode := fs.FileMode(0o644)
-		if f.Secret {
-			mode = 0o600
+		p.reportSettings(s)
+		for _, f := range s.Files {
+			p.errorf("this config needs %s, which init writes only beside a config file\n", plain(f.Name))
 		}
-		if err := create(filepath.Join(filepath.Dir(path), f.Name), f.Text, mode); err != nil {
+	} else {
+		if err := createAll(c.Config, s); err != nil {
 			return err
 		}
+		p.reportSettings(s)
+		if loaded, err := config.Load(c.Config); err != nil {
+			p.errorf("mend this before it can run:\n%v\n", err)
+			s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. Import it again then, for the whole list.")
+		} else {
+			p.listUnder("warnings:", loaded.Warnings())
+		}
+		p.reportUnreadable(c.Config)
+		p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
+	}
+	if c.FromMosquitto != "" {
+		p.reportDifferences(s)
 	}
 	return nil
 }
 
-func create(path, text string, mode fs.FileMode) error {
+// createAll writes the config and the files beside it, or none of them.
+func createAll(path string, s starter.Settings) (err error) {
+	var written []string
+	defer func() {
+		if err != nil {
+			for _, path := range written {
+				_ = os.Remove(path) // the first error is the one to mend
+			}
+		}
+	}()
+	own := starter.File{Name: filepath.Base(path), Text: s.Text()}
+	for i, f := range append([]starter.File{own}, s.Files...) {
+		beside := filepath.Join(filepath.Dir(path), f.Name)
+		if old, err := os.ReadFile(beside); i > 0 && err == nil && string(old) == f.Text {
+			continue // an earlier import wrote it
+		}
+		if err := create(beside, f); err != nil {
+			return err
+		}
+		written = append(written, beside)
+	}
+	return nil
+}
+
+func create(path string, content starter.File) error {
+	mode := fs.FileMode(0o644)
+	if content.Secret {
+		mode = 0o600
+	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; remove it, or give another --config", path)
 	} else if err != nil {
 		return err
 	}
-	_, err = f.WriteString(text)
-	return errors.Join(err, f.Close())
+	if u := serviceUser(); content.Secret && u != nil && f.Chown(-1, u.gid) == nil {
+		_ = f.Chmod(0o640) // a file that the daemon cannot read is reported afterwards
+	}
+	_, err = f.WriteString(content.Text)
+	if err = errors.Join(err, f.Close()); err != nil {
+		_ = os.Remove(path) // half a file would be taken for a whole one
+	}
+	return err
 }

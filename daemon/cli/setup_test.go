@@ -56,9 +56,9 @@ func TestInitCarriesOverMosquittosSettings(t *testing.T) {
 	t.Chdir(t.TempDir())
 	must(t, os.Mkdir("conf.d", 0o700))
 	for name, text := range map[string]string{
-		"mosquitto.conf":    "\ufeff# old\r\npersistence true\r\nport 1884\r\ninclude_dir conf.d\r\nacl_file my 'acl' ${X}\r\n",
+		"mosquitto.conf":    "\ufeff# old\r\nlog_type all\r\nport 1884\r\ninclude_dir conf.d\r\nacl_file my 'acl' ${X}\r\n",
 		"conf.d/a.conf":     "listener 9001 ::1\nprotocol websockets\nallow_anonymous true\npassword_file ../passwd",
-		"conf.d/b.conf":     "listener 1885\nbind_interface eth1\nallow_anonymous false\nconnection up\nremote_password hunter2\n",
+		"conf.d/b.conf":     "listener 1885\npsk_hint plant\nallow_anonymous false\nconnection up\nremote_password hunter2\n",
 		"conf.d/c.conf.old": "listener 1",
 		"passwd":            "",
 		"my 'acl' ${X}":     "",
@@ -66,7 +66,7 @@ func TestInitCarriesOverMosquittosSettings(t *testing.T) {
 		must(t, os.WriteFile(name, []byte(text), 0o600))
 	}
 	o := sluice(t, "init", "--from-mosquitto", "mosquitto.conf").
-		expect(t, 0, "mosquitto.conf:2: persistence", "b.conf:1: listener", "b.conf:4: connection", "b.conf:5: remote_password")
+		expect(t, 0, "not needed in Sluice: log_type", "b.conf:1: listener", "No device can connect to port 1885", "b.conf:4: connection")
 	if strings.Contains(o.stderr, "hunter2") {
 		t.Error("it showed a password")
 	}
@@ -86,9 +86,9 @@ func TestInitNeverOpensWhatMosquittoKeptShut(t *testing.T) {
 	for text, want := range map[string][]string{
 		"listener 1 127.0.0.1\npassword_file p":                                               {"allow_anonymous = false"},
 		"listener 1\nlistener 2\nallow_anonymous true":                                        {"\nallow_anonymous = true", "['tcp://0.0.0.0:1', 'tcp://0.0.0.0:2']"},
-		each + "listener 1\nallow_anonymous true\nlistener 2":                                 {"allow_anonymous = false", "conf:3: allow_anonymous"},
-		each + "listener 1\nlistener 2\nallow_anonymous true":                                 {"allow_anonymous = false", "conf:4: allow_anonymous"},
-		each + "listener 1\nallow_anonymous true\nlistener 2\npassword_file p":                {"['tcp://0.0.0.0:1']", "conf:4: listener"},
+		each + "listener 1\nallow_anonymous true\nlistener 2":                                 {"[auth]\nallow_anonymous = false", ":1']\nallow_anonymous = true", "no device would behave differently"},
+		each + "listener 1\nlistener 2\nallow_anonymous true":                                 {"[auth]\nallow_anonymous = false", ":2']\nallow_anonymous = true"},
+		each + "listener 1\nallow_anonymous true\nlistener 2\npassword_file p":                {"[auth]\nallow_anonymous = false\n\n", ":2']\npassword_file"},
 		"listener 1\nlistener 2\ncertfile c\ncapath a\nrequire_certificate true\nkeyfile k\n": {"['tcp://0.0.0.0:1']", "conf:2: listener"},
 	} {
 		must(t, os.WriteFile("conf", []byte(text), 0o600))

@@ -91,7 +91,7 @@ func (p importPlant) issue(t *testing.T, name, issuer string, template x509.Cert
 
 func newImportPlant(t *testing.T) importPlant {
 	t.Helper()
-	must(t, install.Programs("mosquitto"))
+	must(t, install.Programs("mosquitto", "openssl"))
 	_, err := hostBinary()
 	must(t, err)
 	p := importPlant{scratchDir(t), map[string]tls.Certificate{}}
@@ -110,6 +110,13 @@ func newImportPlant(t *testing.T) importPlant {
 	}})
 	p.issue(t, "nameless", "ca", x509.Certificate{Subject: pkix.Name{Organization: []string{"plant"}}})
 	p.issue(t, "server", "ca", x509.Certificate{Subject: pkix.Name{CommonName: "gateway"}, DNSNames: []string{"gateway"}})
+	p.issue(t, "line-server", "line-ca", x509.Certificate{Subject: pkix.Name{CommonName: "gateway"}, DNSNames: []string{"gateway"}})
+	p.write(t, "ca-and-line.crt", p.read(t, "ca.crt")+p.read(t, "line-ca.crt"))
+	p.write(t, "ca-and-sub.crt", p.read(t, "ca.crt")+p.read(t, "sub-ca.crt"))
+	p.write(t, "hashed/ca.crt", p.read(t, "ca.crt"))
+	must(t, process.Run("openssl", "rehash", filepath.Join(p.dir, "hashed")))
+	p.write(t, "hashed/added-later.crt", p.read(t, "other-ca.crt"))
+	p.write(t, "hashed/00000000.0", p.read(t, "other-ca.crt"))
 	p.write(t, "both-cas.crt", p.read(t, "ca.crt")+p.read(t, "other-ca.crt"))
 	for name, left := range map[string]time.Duration{"current.crl": time.Hour, "outdated.crl": -time.Hour} {
 		ca := p.certificates["ca"]
@@ -122,6 +129,7 @@ func newImportPlant(t *testing.T) importPlant {
 	}
 
 	p.write(t, "acl", importACL)
+	p.write(t, "office-acl", "user mes\ntopic factory/#\nuser CN=press\ntopic devices/#\npattern read public/#\n")
 	for file, accounts := range map[string][]string{"passwd": {"press", "mes"}, "office-passwd": {"mes"}} {
 		p.write(t, file, "")
 		for _, account := range accounts {
@@ -158,13 +166,16 @@ func importIsolate(t *testing.T) {
 type importDevice struct {
 	certificate, name, password string
 	idSuffix                    string
-	noID, oldTLS                bool
+	noID                        bool
+	// cipher is the only one that it offers, with TLS 1.2.
+	cipher uint16
 }
 
 var importDevices = map[string]importDevice{
 	"anonymous":                      {},
 	"no client id":                   {noID: true},
-	"TLS 1.2":                        {oldTLS: true},
+	"TLS 1.2":                        {cipher: tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256},
+	"an old cipher":                  {cipher: tls.TLS_ECDHE_ECDSA_WITH_AES_128_CBC_SHA256},
 	"name alone":                     {name: "mes"},
 	"wrong password":                 {name: "mes", password: "guess"},
 	"mes":                            {name: "mes", password: "secret"},
@@ -202,8 +213,8 @@ func (p importPlant) dial(t *testing.T, scheme, addr string, d importDevice) (ne
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			return new(p.certificates[d.certificate]), nil
 		}
-		if d.oldTLS {
-			config.MaxVersion = tls.VersionTLS12
+		if d.cipher != 0 {
+			config.MaxVersion, config.CipherSuites = tls.VersionTLS12, []uint16{d.cipher}
 		}
 		conn = tls.Client(conn, config)
 	}
@@ -300,9 +311,16 @@ func (p importPlant) login(t *testing.T, scheme, addr, who string, allowed map[s
 	if !d.noID {
 		request.ClientID = fmt.Sprintf("%s-%x%s", port, who, d.idSuffix)
 	}
-	if ack, ok := c.ask(t, request).(*packets.Connack); !ok || ack.ReasonCode != 0 {
+	ack, ok := c.ask(t, request).(*packets.Connack)
+	if !ok || ack.ReasonCode != 0 {
 		return nil
 	}
 	allowed[c.label+" logs in"] = true
+	if ack.Properties.MaximumQOS == nil {
+		allowed[c.label+" may use QoS 2"] = true
+	}
+	if retain := ack.Properties.RetainAvailable; retain == nil || *retain == 1 {
+		allowed[c.label+" may retain"] = true
+	}
 	return c
 }

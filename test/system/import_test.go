@@ -17,7 +17,6 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/text/encoding/unicode"
 
 	"github.com/sluice-mq/sluice/test/rig/loopback"
 	"github.com/sluice-mq/sluice/test/rig/process"
@@ -35,6 +34,10 @@ type importCase struct {
 	refused bool
 	// same lists the ports on which Sluice must allow all that Mosquitto does.
 	same string
+	// alike asks the same answers on every port, even on one where Mosquitto takes no message.
+	alike bool
+	// save is what an editor makes of each of the case's files, if it is set.
+	save func(file, text string) string
 	// says is part of what init prints.
 	says string
 }
@@ -48,6 +51,8 @@ const (
 	importMutual   = "listener 8883|TLS|cafile @/ca.crt|require_certificate true|"
 	importIdentity = importMutual + "use_identity_as_username true|"
 	importEach     = "per_listener_settings true|"
+
+	importNoChange = "no device would behave differently"
 )
 
 func TestAnImportedGatewayServesOrdinaryConfigsAsMosquittoDoes(t *testing.T) {
@@ -58,13 +63,15 @@ func TestAnImportedGatewayServesOrdinaryConfigsAsMosquittoDoes(t *testing.T) {
 		"one address":               {conf: "listener 1883 127.0.0.1|socket_domain ipv4|allow_anonymous true", same: "1883"},
 		"the default listener":      {conf: "port 1884|bind_address 127.0.0.1|" + importAccounts, same: "1884"},
 		"secure WebSockets":         {conf: importAccounts + "listener 1883|listener 9002|protocol websockets|TLS", same: "1883 9002"},
-		"accounts on TCP and TLS":   {conf: importAccounts + "allow_anonymous true|listener 1883|listener 8883|TLS|tls_version tlsv1.2", same: "1883 8883"},
-		"certificates as accounts":  {conf: importIdentity + importAccounts + "allow_anonymous true", same: "8883"},
-		"revoked certificates":      {conf: importIdentity + "crlfile @/current.crl", same: "8883"},
-		"open on loopback only":     {conf: importEach + "listener 1883 127.0.0.1|allow_anonymous true|" + importIdentity, same: "1883 8883"},
-		"limits":                    {conf: importOpen + "max_connections 3|max_packet_size 2000", same: "1883"},
-		"a payload limit":           {conf: importOpen + "message_size_limit 2000", same: "1883"},
-		"included files":            {conf: "include_dir ~/d", files: map[string]string{"d/plant.conf": "listener 1883\r|" + importAccounts, "d/old.conf.bak": importOpen}, same: "1883"},
+		"localhost":                 {conf: "listener 1883 localhost|allow_anonymous true", same: "1883"},
+		"a setting that opens the default listener": {conf: "max_connections 4|allow_anonymous true|listener 1884", same: "1883 1884"},
+		"accounts on TCP and TLS":                   {conf: importAccounts + "allow_anonymous true|listener 1883|listener 8883|TLS|tls_version tlsv1.2", same: "1883 8883"},
+		"certificates as accounts":                  {conf: importIdentity + importAccounts + "allow_anonymous true", same: "8883"},
+		"revoked certificates":                      {conf: importIdentity + "crlfile @/current.crl", same: "8883"},
+		"open on loopback only":                     {conf: importEach + "listener 1883 127.0.0.1|allow_anonymous true|" + importIdentity, same: "1883 8883"},
+		"limits":                                    {conf: importOpen + "max_connections 3|max_packet_size 2000", same: "1883"},
+		"a payload limit":                           {conf: importOpen + "message_size_limit 2000", same: "1883"},
+		"included files":                            {conf: "include_dir ~/d", files: map[string]string{"d/plant.conf": "listener 1883\r|" + importAccounts, "d/old.conf.bak": importOpen}, same: "1883"},
 	})
 }
 
@@ -93,56 +100,113 @@ func TestAnImportReadsCommentsAndValuesAsMosquittoDoes(t *testing.T) {
 
 func TestAnImportReadsProtocolsAndAddressesRightlyOrRefusesTheLine(t *testing.T) {
 	importCompare(t, map[string]importCase{
-		"a comment after protocol": {conf: "listener 1883|listener 9001|protocol websockets # HMI|password_file @/office-passwd", same: "9001"},
-		"a comment after listener": {conf: "listener 1883 # machines|allow_anonymous true", same: "1883"},
-		"http_api":                 {conf: importOpen + "listener 1884|protocol http_api", for20: importOpen, same: "1883", says: "conf:4: protocol"},
-		"an interface as address":  {conf: "listener 1883 lo|allow_anonymous true", refused: true, says: "conf:1: listener"},
-		"bind_interface":           {conf: importOpen + "bind_interface lo", says: "conf:3: bind_interface"},
-		"a Unix socket":            {conf: importOpen + "listener 0 ~/socket", same: "1883", says: "conf:3: listener"},
-		"IPv4 only, by address":    {conf: "listener 1883 0.0.0.0|allow_anonymous true", same: "1883"},
-		"IPv4 only, by domain":     {conf: importOpen + "socket_domain ipv4", same: "1883"},
-		"IPv6 only":                {conf: "listener 1883 ::|allow_anonymous true", says: "conf:1: listener"},
+		"a comment after protocol":   {conf: "listener 1883|listener 9001|protocol websockets # HMI|password_file @/office-passwd", same: "9001"},
+		"a comment after listener":   {conf: "listener 1883 # machines|allow_anonymous true", same: "1883"},
+		"http_api":                   {conf: importOpen + "listener 1884|protocol http_api", for20: importOpen, same: "1883", says: "conf:4: protocol"},
+		"an interface as address":    {conf: "listener 1883 lo|allow_anonymous true", refused: true, says: "conf:1: listener"},
+		"bind_interface":             {conf: importOpen + "bind_interface lo", same: "1883"},
+		"a Unix socket":              {conf: importOpen + "listener 0 ~/socket", same: "1883", says: "conf:3: listener"},
+		"IPv4 only, by address":      {conf: "listener 1883 0.0.0.0|allow_anonymous true", same: "1883"},
+		"IPv4 only, by domain":       {conf: importOpen + "socket_domain ipv4", same: "1883"},
+		"a listener for each family": {conf: "listener 1883 0.0.0.0|listener 1883 ::|allow_anonymous true", same: "1883"},
+		"IPv6 only":                  {conf: "listener 1883 ::|allow_anonymous true", says: "conf:1: listener"},
 	})
+}
+
+func TestAnImportGivesEachListenerItsOwnRules(t *testing.T) {
+	importCompare(t, map[string]importCase{
+		"open to the machines, accounts for the office": {
+			conf: importEach + importOpen + "listener 8883|TLS|" + importAccounts, same: "1883 8883", says: "On port 8883: An MQTT 3 device",
+		},
+		"a password file each":                {conf: importEach + "listener 1883|password_file @/passwd|listener 1884|password_file @/office-passwd", same: "1883 1884", says: importNoChange},
+		"an ACL on one listener":              {conf: importEach + "listener 1883|password_file @/passwd|listener 1884|" + importAccounts, same: "1883 1884"},
+		"an ACL and unproven names":           {conf: importOpen + "acl_file @/acl", same: "1883"},
+		"a limit on one listener":             {conf: importOpen + "listener 1884|max_connections 2", same: "1883 1884"},
+		"a certificate and a password":        {conf: importMutual + "password_file @/passwd|listener 1883", same: "1883 8883", says: importNoChange},
+		"a certificate that names nobody":     {conf: importMutual, alike: true, says: "will refuse every client"},
+		"a certificate and a claimed name":    {conf: importMutual + "allow_anonymous true|acl_file @/acl", same: "8883"},
+		"a certificate's subject":             {conf: importMutual + "use_subject_as_username true|acl_file @/office-acl", same: "8883"},
+		"identities beside passwords":         {conf: importAccounts + "listener 1883|" + importIdentity, same: "1883 8883"},
+		"identities beside anonymous clients": {conf: importOpen + importIdentity, same: "1883 8883"},
+		"two kinds of TLS":                    {conf: "allow_anonymous true|listener 8884|TLS|" + importMutual, same: "8883 8884"},
+		"an authority each":                   {conf: importIdentity + strings.NewReplacer("8883", "8884", "ca.crt", "other-ca.crt").Replace(importIdentity), same: "8883 8884"},
+		"a folder of authorities":             {conf: strings.Replace(importIdentity, "cafile @/ca.crt", "capath @/hashed", 1), same: "8883"},
+		"an authority with no revocation list": {
+			conf: strings.Replace(importIdentity, "ca.crt", "both-cas.crt", 1) + "crlfile @/current.crl", same: "8883",
+		},
+		"an authority without its root": {conf: strings.Replace(importIdentity, "ca.crt", "ca-and-sub.crt", 1), same: "8883"},
+		"the gateway's intermediate in cafile": {
+			conf: "listener 8883|certfile @/line-server.crt|keyfile @/line-server.key|cafile @/line-ca.crt|allow_anonymous true", same: "8883", says: importNoChange,
+		},
+		"TLS 1.3 only": {conf: "listener 8883|TLS|tls_version tlsv1.3|listener 8884|TLS|allow_anonymous true", same: "8883 8884"},
+		"ciphers": {
+			conf: "listener 8883|TLS|ciphers ECDHE-ECDSA-AES128-SHA256|listener 8884|TLS|ciphers HIGH:!aNULL:!SHA256|allow_anonymous true", same: "8883 8884",
+		},
+		"the plugins for passwords and the ACL": {
+			conf: "plugin_load acl /usr/lib/mosquitto_acl_file.so|plugin_opt_acl_file @/acl|" + importOpen + "plugin_use acl|" +
+				"plugin_load passwd /usr/lib/mosquitto_password_file.so|plugin_opt_password_file @/passwd|listener 1884|plugin_use passwd",
+			for20: importEach + importOpen + "acl_file @/acl|listener 1884|allow_anonymous true|password_file @/passwd", same: "1883 1884",
+		},
+		"listener_allow_anonymous": {
+			conf:  "password_file @/passwd|" + importOpen + "listener_allow_anonymous false|listener 1884",
+			for20: importEach + "listener 1883|password_file @/passwd|listener 1884|password_file @/passwd|allow_anonymous true", same: "1883 1884",
+		},
+		"lines that are no accounts": {
+			conf: "listener 1883|password_file ~/passwd", files: map[string]string{"passwd": "Hall 2|press:secret|OFFICE"}, same: "1883", says: "account 'press' cannot log in",
+		},
+		"clientid_prefixes":   {conf: importOpen + "listener 1884|clientid_prefixes 1883-6", alike: true, same: "1883"},
+		"no empty client ids": {conf: importOpen + "allow_zero_length_clientid false", same: "1883"},
+		"names as client ids": {conf: importOpen + "use_username_as_clientid true", same: "1883"},
+		"a mount point":       {conf: importOpen + "listener 1884|mount_point factory/", same: "1883 1884"},
+		"no QoS 2 or retain":  {conf: importOpen + "listener 1884|max_qos 1|retain_available false", same: "1883 1884"},
+	})
+}
+
+func TestAnImportOfRandomListenersGivesMosquittosAnswers(t *testing.T) {
+	random := seeded(t)
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	security := func() string {
+		return pick("", "allow_anonymous true|", "allow_anonymous true|", "allow_anonymous false|") +
+			pick("", "password_file @/passwd|", "password_file @/office-passwd|") + pick("", "acl_file @/acl|", "acl_file @/office-acl|")
+	}
+	cases := map[string]importCase{}
+	for i := range scaled(6, 200) {
+		conf := pick(importEach, importEach, security())
+		for _, port := range []string{"1883", "1884", "8883", "8884"} {
+			conf += "listener " + port + pick("|", " 127.0.0.1|", " 0.0.0.0|") + pick("", "", "mount_point factory/|") + pick("", "", "max_qos 1|")
+			if strings.HasPrefix(conf, importEach) {
+				conf += security() + pick("", "allow_zero_length_clientid false|")
+			}
+			if importSchemes[port] == "tls" {
+				conf += "TLS|" + pick("", "tls_version tlsv1.3|", "ciphers AESGCM|") + pick("cafile @/ca.crt|", "cafile @/both-cas.crt|", "capath @/hashed|") +
+					pick("", "require_certificate true|", "require_certificate true|use_identity_as_username true|", "require_certificate true|use_subject_as_username true|")
+			}
+		}
+		cases[fmt.Sprint(i)] = importCase{conf: conf, alike: true}
+	}
+	importCompare(t, cases)
 }
 
 func TestAnImportIsNeverMoreOpenThanMosquitto(t *testing.T) {
 	plugin := "plugin PLUGIN|plugin_opt_config_file ~/rights.json|"
 	rights := map[string]string{"rights.json": `{"clients":[],"groups":[],"roles":[],"defaultACLAccess":{"publishClientSend":false}}`}
 	importCompare(t, map[string]importCase{
-		"a certificate and a password":         {conf: importMutual + "password_file @/passwd|listener 1883", same: "1883", says: "conf:5: require_certificate"},
-		"a certificate that names nobody":      {conf: importMutual, says: "conf:5: require_certificate"},
-		"a certificate and a claimed name":     {conf: importMutual + "allow_anonymous true|acl_file @/acl", says: "conf:5: require_certificate"},
-		"a certificate's subject":              {conf: importMutual + "use_subject_as_username true|acl_file @/acl", says: "conf:6: use_subject_as_username"},
-		"an identity with no certificate":      {conf: "listener 8883|TLS|use_identity_as_username true|allow_anonymous true", says: "conf:4: use_identity_as_username"},
-		"identities beside passwords":          {conf: importAccounts + "listener 1883|" + importIdentity, same: "1883", says: "use_identity_as_username"},
-		"identities beside anonymous clients":  {conf: importOpen + importIdentity, same: "8883", says: "conf:2: allow_anonymous"},
-		"an outdated revocation list":          {conf: importIdentity + "crlfile @/outdated.crl", says: "conf:7: crlfile"},
-		"an authority with no revocation list": {conf: strings.Replace(importIdentity, "ca.crt", "both-cas.crt", 1) + "crlfile @/current.crl", says: "conf:7: crlfile"},
-		"an authority that is no root":         {conf: strings.Replace(importIdentity, "ca.crt", "sub-ca.crt", 1), says: "conf:4: cafile"},
-		"two kinds of TLS":                     {conf: "allow_anonymous true|listener 8884|TLS|" + importMutual, same: "8884", says: "conf:5: listener"},
-		"TLS 1.3 only":                         {conf: "listener 8883|TLS|tls_version tlsv1.3|allow_anonymous true", says: "conf:4: tls_version"},
-		"ciphers":                              {conf: "listener 8883|TLS|ciphers ECDHE-RSA-AES256-GCM-SHA384|allow_anonymous true", says: "conf:4: ciphers"},
-		"a plugin":                             {conf: importOpen + plugin, files: rights, says: "conf:3: plugin"},
-		"a plugin on one listener":             {conf: importEach + importOpen + "listener 1884|allow_anonymous true|" + plugin, files: rights, same: "1883", says: "conf:6: plugin"},
-		"the ACL plugin": {
-			conf:  "plugin_load acl /usr/lib/mosquitto_acl_file.so|plugin_opt_acl_file @/acl|" + importOpen + "plugin_use acl",
-			for20: importOpen + "acl_file @/acl", says: "conf:5: plugin_use",
+		"an identity with no certificate": {conf: "listener 8883|TLS|use_identity_as_username true|allow_anonymous true", says: "conf:4: use_identity_as_username"},
+		"an outdated revocation list":     {conf: importIdentity + "crlfile @/outdated.crl", says: "conf:7: crlfile"},
+		"a revocation list on one listener": {
+			conf: importIdentity + "crlfile @/current.crl|" + strings.Replace(importIdentity, "8883", "8884", 1),
+			says: "On port 8884: A device whose certificate is revoked for port 8883",
 		},
-		"listener_allow_anonymous": {
-			conf:  "password_file @/passwd|" + importOpen + "listener_allow_anonymous false",
-			for20: "password_file @/passwd|listener 1883", same: "1883",
+		"an authority that is no root": {conf: strings.Replace(importIdentity, "ca.crt", "sub-ca.crt", 1), says: "conf:4: cafile"},
+		"a plugin":                     {conf: importOpen + plugin, files: rights, says: "conf:3: plugin"},
+		"a plugin on one listener": {
+			conf: importEach + importOpen + "listener 1884|allow_anonymous true|" + plugin, files: rights, same: "1883", says: "No device can connect to port 1884",
 		},
-		"an unknown setting":          {conf: importOpen + "allow_only_plcs true", refused: true, says: "conf:3: allow_only_plcs"},
-		"a password file each":        {conf: importEach + "listener 1883|password_file @/passwd|listener 1884|password_file @/office-passwd", same: "1883", says: "conf:5: password_file"},
-		"an ACL on one listener":      {conf: importEach + "listener 1883|password_file @/passwd|listener 1884|" + importAccounts, same: "1883", says: "conf:6: acl_file"},
-		"an ACL and unproven names":   {conf: importOpen + "acl_file @/acl", says: "conf:3: acl_file"},
-		"an ACL with a tab":           {conf: "listener 1883|password_file @/passwd|acl_file ~/acl", files: map[string]string{"acl": "user mes|topic write\tfactory/temp"}, says: "acl:2"},
-		"an ACL that Mosquitto skips": {conf: "listener 1883|password_file @/passwd|acl_file ~/acl", files: map[string]string{"acl": strings.ReplaceAll(importACL, "\n", "\r")}, says: "bare CR"},
-		"clientid_prefixes":           {conf: importOpen + "clientid_prefixes plc-", says: "conf:3: clientid_prefixes"},
-		"no empty client ids":         {conf: importOpen + "allow_zero_length_clientid false", says: "conf:3: allow_zero_length_clientid"},
-		"names as client ids":         {conf: importOpen + "use_username_as_clientid true", says: "conf:3: use_username_as_clientid"},
-		"a mount point":               {conf: importOpen + "listener 1884|mount_point guests/", same: "1883", says: "conf:4: mount_point"},
-		"a limit on one listener":     {conf: importOpen + "listener 1884|max_connections 2", same: "1883", says: "conf:4: max_connections"},
+		"an unknown setting": {conf: importOpen + "allow_only_plcs true", refused: true, says: "conf:3: allow_only_plcs"},
+		"a grant against a pattern deny": {
+			conf: "listener 1883|password_file @/passwd|acl_file ~/acl", files: map[string]string{"acl": "user mes|topic #|pattern deny factory/recipe"},
+			says: "now holds for the account 'mes' too",
+		},
 	})
 }
 
@@ -159,13 +223,20 @@ func importCompare(t *testing.T, cases map[string]importCase) {
 			t.Parallel()
 			importIsolate(t)
 			own := importPlant{dir: scratchDir(t)}
-			expand := strings.NewReplacer("|", "\n", "@", plant.dir, "~", own.dir, "PLUGIN", plugins[0],
+			expand := strings.NewReplacer("|", "\n", "@", plant.dir, "~", own.dir, "PLUGIN", plugins[0], "OFFICE", strings.TrimSpace(plant.read(t, "office-passwd")),
 				"TLS", fmt.Sprintf("certfile %s/server.crt\nkeyfile %[1]s/server.key", plant.dir)).Replace
-			for file, text := range c.files {
-				own.write(t, file, expand(text+"|"))
+			write := func(file, text string) {
+				text = expand(text + "|")
+				if c.save != nil {
+					text = c.save(file, text)
+				}
+				own.write(t, file, text)
 			}
-			own.write(t, "mosquitto.conf", expand(c.conf+"|"))
-			own.write(t, "for20.conf", expand("user root|set_tcp_nodelay true|"+cmp.Or(c.for20, c.conf)+"|"))
+			for file, text := range c.files {
+				write(file, text)
+			}
+			write("mosquitto.conf", c.conf)
+			write("for20.conf", "user root|set_tcp_nodelay true|"+cmp.Or(c.for20, c.conf))
 
 			want := plant.tryMosquitto(t, c, filepath.Join(own.dir, "for20.conf"))
 			daemon, schemes, said := importGateway(t, filepath.Join(own.dir, "mosquitto.conf"))
@@ -193,18 +264,18 @@ func importCompare(t *testing.T, cases map[string]importCase) {
 			importReport(t, "only Mosquitto allows", c.missing(want, got))
 			importReport(t, "only Sluice allows", slices.DeleteFunc(slices.Collect(maps.Keys(got)), func(fact string) bool { return want[fact] }))
 			if t.Failed() {
-				t.Logf("init said:\n%s", said)
+				t.Logf("of %s, init said:\n%s", c.conf, said)
 			}
 		})
 	}
 }
 
-// missing lists what Sluice should allow and does not. It need not listen on IPv6.
+// missing lists what Sluice should allow and does not.
 func (c importCase) missing(want, got map[string]bool) (facts []string) {
 	for fact := range want {
 		port, _, _ := strings.Cut(fact, ":")
 		_, from, _ := strings.Cut(fact, " from ")
-		if strings.Contains(c.same, port) && strings.Contains(c.same, from) && !strings.HasSuffix(fact, "::1") && !got[fact] {
+		if (c.alike || strings.Contains(c.same, port) && strings.Contains(c.same, from)) && !got[fact] {
 			facts = append(facts, fact)
 		}
 	}
@@ -262,10 +333,19 @@ func importGateway(t *testing.T, conf string) (daemon *sluice.Daemon, schemes ma
 	if inRAM := "data_in_ram = true\n"; strings.Contains(string(rigs), inRAM) {
 		must(t, os.WriteFile(daemon.Config, []byte(strings.Replace(string(text), "[gateway]\n", "[gateway]\n"+inRAM, 1)), 0o600))
 	}
-	var config struct{ MQTT struct{ Listen []string } }
+	var config struct {
+		MQTT struct {
+			Listen    []string
+			Listeners map[string]struct{ Listen []string }
+		}
+	}
 	must(t, toml.Unmarshal(text, &config))
+	urls := config.MQTT.Listen
+	for _, l := range config.MQTT.Listeners {
+		urls = append(urls, l.Listen...)
+	}
 	schemes = map[string]string{}
-	for _, listen := range config.MQTT.Listen {
+	for _, listen := range urls {
 		u, err := url.Parse(listen)
 		must(t, err)
 		schemes[u.Port()] = u.Scheme
@@ -290,7 +370,7 @@ func (p importPlant) try(t *testing.T, schemes map[string]string) (allowed map[s
 	for _, port := range slices.Sorted(maps.Keys(schemes)) {
 		plain := schemes[port] == "tcp" || schemes[port] == "ws"
 		for _, who := range slices.Sorted(maps.Keys(importDevices)) {
-			if d := importDevices[who]; plain && (d.certificate != "" || d.oldTLS) {
+			if d := importDevices[who]; plain && (d.certificate != "" || d.cipher != 0) {
 				continue
 			}
 			if c := p.login(t, schemes[port], "127.0.0.1:"+port, who, allowed); c != nil {
@@ -320,65 +400,5 @@ func importSendLarge(t *testing.T, clients []*importClient) {
 	t.Helper()
 	for _, c := range clients {
 		c.publish(t, "factory/image", 3000)
-	}
-}
-
-func TestAccountFilesMeanTheSameHoweverAnEditorSavedThem(t *testing.T) {
-	t.Parallel()
-	plant := newImportPlant(t)
-	encode := func(bom unicode.BOMPolicy) func(string) string {
-		return func(text string) string {
-			text, _ = unicode.UTF16(unicode.LittleEndian, bom).NewEncoder().String(text)
-			return text
-		}
-	}
-	ends := func(end string) func(string) string { return strings.NewReplacer("\n", end).Replace }
-	for name, c := range map[string]struct {
-		save func(string) string
-		says string // if the files are refused
-	}{
-		"bare CR":            {save: ends("\r")},
-		"CR before one line": {save: strings.NewReplacer("topic deny", "# secret\rtopic deny").Replace},
-		"CRLF":               {save: ends("\r\n")},
-		"joined, with marks": {save: func(text string) string { return "\ufeff" + ends("\n\ufeff")(text) }},
-		"UTF-16":             {save: encode(unicode.UseBOM)},
-		"UTF-16, no mark":    {save: encode(unicode.IgnoreBOM), says: "UTF-16"},
-		"line separators":    {save: ends("\u2028"), says: "line separator"},
-		"Latin-1":            {save: strings.NewReplacer("mes", "m\xe9s").Replace, says: "not UTF-8"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			own := importPlant{dir: scratchDir(t)}
-			own.write(t, "acl", c.save(importACL))
-			own.write(t, "passwd", c.save("# Accounts\n"+plant.read(t, "passwd")))
-			auth := func(dir string) sluice.Options {
-				return sluice.Options{TOML: fmt.Sprintf("[auth]\npassword_file = '%s/passwd'\nacl_file = '%[1]s/acl'", dir)}
-			}
-			if c.says != "" {
-				_, err := newDaemon(t, auth(own.dir)).Run("check")
-				if err == nil || strings.Count(err.Error(), c.says) != 2 {
-					t.Fatalf("want both files refused for %s; got %v", c.says, err)
-				}
-				return
-			}
-			rights := func(dir string) map[string]bool {
-				daemon, allowed := startDaemon(t, auth(dir)), map[string]bool{}
-				for _, who := range []string{"anonymous", "press", "mes"} {
-					client := plant.login(t, "tcp", daemon.Addr, who, allowed)
-					if client == nil {
-						t.Fatalf("%s cannot log in", who)
-					}
-					client.port, client.label = "", who
-					for _, topic := range importTopics {
-						client.publish(t, topic, 0)
-					}
-				}
-				maps.DeleteFunc(allowed, func(fact string, _ bool) bool { return !strings.Contains(fact, " writes ") })
-				return allowed
-			}
-			if got, want := rights(own.dir), rights(plant.dir); !maps.Equal(got, want) || len(want) == 0 {
-				t.Errorf("the files allow %v; the clean ones %v", got, want)
-			}
-		})
 	}
 }

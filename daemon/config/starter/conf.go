@@ -44,26 +44,10 @@ func (r remark) String() string {
 	return text
 }
 
-// A listener is one of Mosquitto's.
-type listener struct {
-	start      line // the line that makes it; not set if the file has no listener
-	port, host string
-	// settings has the last line of each key that holds for it.
-	settings map[string]line
-	// faults are the reasons to leave it out.
-	faults []remark
-	// notes say what differs if it is carried over.
-	notes []remark
-	needs
+func (l line) int() int {
+	n, _ := strconv.Atoi(l.value) // normalize has checked it
+	return n
 }
-
-func (l *listener) note(at line, text string) {
-	if at.isSet() {
-		l.notes = append(l.notes, remark{at, text})
-	}
-}
-
-func (l *listener) fail(at line, why string) { l.faults = append(l.faults, remark{at, why}) }
 
 // A connection is one of Mosquitto's bridges.
 type connection struct {
@@ -77,33 +61,30 @@ type conf struct {
 	path        string
 	listeners   []*listener
 	connections []*connection
-	pluginPaths []string
+	// plugins are all that are loaded, and globalPlugins those that serve every listener.
+	plugins, globalPlugins []*plugin
 	// unnamed is the default listener, which port and bind_address describe.
 	unnamed *listener
 	// global has the lines that hold for every listener.
 	global                   map[string]line
 	perListener, sawSecurity bool
-	notes                    []remark
+	// is21 says that a setting is one that Mosquitto 2.0 refuses.
+	is21 bool
+	// notes are of lines that change nothing for any device.
+	notes       []remark
+	differences []string
+	files       []File
 }
 
 // readConf fails on a file that Mosquitto would refuse, or would read otherwise than it looks.
 func readConf(path string) (*conf, error) {
-	c := &conf{path: path, unnamed: &listener{port: "1883", settings: map[string]line{}}, global: map[string]line{}}
+	c := &conf{path: path, unnamed: &listener{port: defaultPort, settings: map[string]line{}}, global: map[string]line{}}
 	if err := c.read(&confFile{path: path}); err != nil {
 		return nil, err
 	}
-	switch {
-	case c.unnamed.start.isSet():
-		c.listeners = slices.Insert(c.listeners, 0, c.unnamed)
-	case len(c.listeners) == 0:
-		c.unnamed.host = "127.0.0.1"
-		c.listeners = append(c.listeners, c.unnamed)
-	default:
-		for _, l := range c.unnamed.settings {
-			c.note(l, "it comes before any listener in its file, so it holds for none of them")
-		}
-	}
+	c.addDefaultListener()
 	for _, l := range c.listeners {
+		l.plugins = slices.Concat(c.globalPlugins, l.plugins)
 		for key, setting := range c.global {
 			l.settings[key] = cmp.Or(l.settings[key], setting)
 		}
@@ -111,7 +92,38 @@ func readConf(path string) (*conf, error) {
 	return c, nil
 }
 
-func (c *conf) note(l line, text string) { c.notes = append(c.notes, remark{l, text}) }
+// addDefaultListener adds the listener that no listener line makes, if Mosquitto opens it.
+func (c *conf) addDefaultListener() {
+	opener := c.unnamed.opener()
+	switch taken := slices.ContainsFunc(c.listeners, func(l *listener) bool { return l.port == defaultPort }); {
+	case c.unnamed.start.isSet():
+	case len(c.listeners) == 0:
+		c.unnamed.host = "127.0.0.1"
+		if opener.isSet() {
+			c.differ(opener, "With no listener line, early releases of Mosquitto 2.0 open port 1883 to other machines because of this setting. "+
+				"Later ones and Sluice do not; if devices connect from elsewhere, add a listener line")
+		}
+	case opener.isSet() && !taken:
+		c.unnamed.start = opener
+	default:
+		for _, l := range c.unnamed.settings {
+			c.note(l, "it comes before any listener in its file, so it holds for none of them")
+		}
+		return
+	}
+	c.listeners = slices.Insert(c.listeners, 0, c.unnamed)
+}
+
+// differ says which devices a line makes behave differently.
+func (c *conf) differ(at line, text string) {
+	c.differences = append(c.differences, fmt.Sprintf("%s. (%s)", text, remark{line: at}))
+}
+
+func (c *conf) note(l line, text string) {
+	if l.isSet() {
+		c.notes = append(c.notes, remark{l, text})
+	}
+}
 
 // A confFile is what Mosquitto forgets between files: each starts at the default listener.
 type confFile struct {
@@ -120,8 +132,8 @@ type confFile struct {
 	current    *listener
 	connection *connection
 	// port is a port or bind_address line since the last listener line.
-	port      line
-	sawPlugin bool
+	port   line
+	plugin *plugin
 }
 
 func (c *conf) read(f *confFile) error {
@@ -151,11 +163,14 @@ var (
 	decimal = regexp.MustCompile(`^(0|-?[1-9][0-9]*)$`)
 )
 
+// blanks are what Mosquitto trims. It takes any other space, such as a no-break one, for part of a word.
+const blanks = " \t\r\v\f"
+
 const bareCRAdvice = "a line ends in a bare CR, which Mosquitto does not take for a line end; save the file with LF line ends, and check what it then allows"
 
 // parse leaves the key empty for a comment or an empty line.
 func (l *line) parse(raw string) error {
-	raw = strings.TrimRightFunc(raw, unicode.IsSpace)
+	raw = strings.TrimRight(raw, blanks)
 	if strings.Contains(raw, "\r") {
 		return errors.New(bareCRAdvice)
 	}
@@ -170,7 +185,7 @@ func (l *line) parse(raw string) error {
 		return errors.New("this is not a setting, which is a word in lower case and then a space; check that the file is a mosquitto.conf")
 	}
 	_, value, _ := strings.Cut(raw, words[0])
-	l.key, l.value = words[0], strings.TrimSpace(value)
+	l.key, l.value = words[0], strings.Trim(value, blanks)
 	return nil
 }
 
@@ -183,7 +198,7 @@ func withoutComment(text string) string {
 // normalize gives a value one spelling. Like Mosquitto, it reads only the first word
 // of a number or a choice, which is all that makes a comment after one harmless.
 func (f form) normalize(value string) (string, error) {
-	if value == "" {
+	if strings.TrimSpace(value) == "" {
 		return "", errors.New("the value is missing; write it after the key")
 	}
 	word := strings.Fields(value)[0]
@@ -198,6 +213,9 @@ func (f form) normalize(value string) (string, error) {
 			return "", errors.New("write a plain decimal number, with a space before any comment")
 		}
 		return word, nil
+	case period:
+		_, err := parsePeriod(word)
+		return word, err
 	case choice:
 		return word, nil
 	case list:
@@ -209,12 +227,9 @@ func (f form) normalize(value string) (string, error) {
 }
 
 func (c *conf) take(f *confFile, l line) (err error) {
-	if strings.HasPrefix(l.key, "plugin_opt_") || strings.HasPrefix(l.key, "auth_opt_") {
-		if !f.sawPlugin {
-			return errors.New("no plugin line comes before it in this file, so what it restricts is unknown; remove it, or add the plugin")
-		}
-		c.note(l, "")
-		return nil
+	c.is21 = c.is21 || slices.Contains(newIn21, l.key)
+	if isPluginKey(l.key) {
+		return c.takePlugin(f, l)
 	}
 	if l.key == "connection" {
 		f.connection = &connection{start: l}
@@ -228,17 +243,11 @@ func (c *conf) take(f *confFile, l line) (err error) {
 		f.connection.lines = append(f.connection.lines, l)
 		return nil
 	}
-	if l.key == "plugin_load" || rules[l.key].lacking == noPlugins {
-		c.pluginPaths = append(c.pluginPaths, l.value)
-	}
-	if hint, ok := unrelated[l.key]; ok || slices.Contains(unrelatedWithoutHint, l.key) {
-		f.sawPlugin = f.sawPlugin || l.key == "plugin_load"
-		c.note(l, hint)
+	if slices.Contains(unrelated, l.key) {
+		c.note(l, "")
 		return nil
 	}
-	if l.key == "retained_persistence" {
-		l.key = "persistence"
-	}
+	l.key = cmp.Or(synonyms[l.key], l.key)
 	rule, known := rules[l.key]
 	if !known {
 		return errors.New("there is no such setting in Mosquitto 2.0 or 2.1, so whom it keeps out is unknown; correct it, or remove it")
@@ -246,7 +255,6 @@ func (c *conf) take(f *confFile, l line) (err error) {
 	if l.value, err = rule.form.normalize(l.value); err != nil {
 		return err
 	}
-	f.sawPlugin = f.sawPlugin || rule.lacking == noPlugins
 	switch l.key {
 	case "include_dir":
 		return c.include(f, l)
@@ -262,6 +270,13 @@ func (c *conf) take(f *confFile, l line) (err error) {
 			return errors.New("it changes the meaning of earlier lines; set it once, at the top")
 		}
 		c.perListener = l.isTrue()
+	case "websockets_origin":
+		f.current.origins = append(f.current.origins, l.value)
+	case "log_dest":
+		if l.value == "topic" {
+			c.differ(l, "Subscribers to $SYS/broker/log/# get nothing, as Sluice logs only to standard error")
+		}
+		c.note(l, "")
 	default:
 		c.store(f, l, rule.scope)
 	}
@@ -283,12 +298,17 @@ func (c *conf) store(f *confFile, l line, s scope) {
 		c.global[l.key] = l
 		return
 	}
+	c.checkOwner(f, l)
+	f.current.settings[strings.TrimPrefix(l.key, "listener_")] = l
+}
+
+// checkOwner leaves out both listeners that a line could belong to.
+func (c *conf) checkOwner(f *confFile, l line) {
 	if f.port.isSet() && f.current != c.unnamed {
 		why := fmt.Sprintf("after the %s on line %d, Mosquitto 2.0 and 2.1 give it to different listeners; use only listener lines", f.port.key, f.port.number)
 		f.current.fail(l, why)
 		c.unnamed.fail(l, why)
 	}
-	f.current.settings[strings.TrimPrefix(l.key, "listener_")] = l
 }
 
 func (l *listener) parseAddress(value string) error {

@@ -12,12 +12,15 @@ type Database struct {
 	Path string
 	// Plugin is the path of a plugin of Mosquitto 2.1 that stores them instead, if there is one.
 	Plugin string
+	// PIDFile is where a running Mosquitto has its process id, if anywhere.
+	PIDFile string
 }
 
 func (c *conf) database() (db Database, err error) {
-	for _, path := range c.pluginPaths {
-		if strings.Contains(filepath.Base(path), "persist") {
-			db.Plugin = path
+	db.PIDFile = c.global["pid_file"].value
+	for _, p := range c.plugins {
+		if strings.Contains(filepath.Base(p.path), "persist") {
+			db.Plugin = p.path
 		}
 	}
 	on := c.global["persistence"]

@@ -18,51 +18,42 @@ const (
 	number
 	choice
 	list
+	period
 )
 
-// A rule describes a setting of Mosquitto 2.0 or 2.1 that bears on access.
+// A rule describes a setting of Mosquitto 2.0 or 2.1 that bears on devices.
 type rule struct {
 	scope scope
 	form  form
-	// lacking is why the setting leaves its listeners out, unless it has one of the harmless values.
-	lacking  string
-	harmless []string
+	// lacking is why the setting leaves its listeners out, and differs is what it changes
+	// for their devices. Neither applies if it has one of the harmless values.
+	lacking, differs string
+	harmless         []string
 }
 
 const (
-	noPlugins   = "Sluice has no plugins, and this one may keep clients out; use password_file and acl_file"
-	noCiphers   = "Sluice's ciphers cannot be narrowed"
-	noEngines   = "Sluice reads its key from a PEM file"
-	noProxy     = "Sluice does not speak the PROXY protocol"
-	noQoSLimit  = "Sluice takes every QoS"
-	noIDChoices = "Sluice takes any client id"
+	noEngines = "Sluice reads its key from a PEM file"
+	noProxy   = "Sluice does not speak the PROXY protocol"
 )
 
-var (
-	whenTrue  = []string{"true"}
-	whenFalse = []string{"false"}
-)
+var whenFalse = []string{"false"}
 
-// rules has every setting that bears on access. One that is neither here nor unrelated stops the import.
+// rules has every setting that bears on devices, but for those of plugins and bridges. One that is unknown stops the import.
 var rules = map[string]rule{
 	"include_dir":           {},
 	"listener":              {},
 	"port":                  {form: number},
 	"bind_address":          {},
+	"bind_interface":        {},
 	"per_listener_settings": {form: boolean},
 	"protocol":              {form: choice, lacking: "Sluice's listeners speak only mqtt and websockets", harmless: []string{"mqtt", "websockets"}},
 	"socket_domain":         {form: choice, lacking: "it is neither ipv4 nor ipv6", harmless: []string{"ipv4", "ipv6"}},
-	"bind_interface":        {lacking: "Sluice binds to addresses; put the interface's address on the listener line instead"},
 
 	"allow_anonymous":          {scope: security, form: boolean},
 	"listener_allow_anonymous": {form: boolean},
 	"password_file":            {scope: security},
 	"acl_file":                 {scope: security},
 	"check_retain_source":      {scope: global, form: boolean},
-	"plugin":                   {scope: security, lacking: noPlugins},
-	"auth_plugin":              {scope: security, lacking: noPlugins},
-	"global_plugin":            {scope: global, lacking: noPlugins},
-	"plugin_use":               {lacking: noPlugins},
 
 	"certfile":                 {},
 	"keyfile":                  {},
@@ -72,57 +63,85 @@ var rules = map[string]rule{
 	"require_certificate":      {form: boolean},
 	"use_identity_as_username": {form: boolean},
 	"use_subject_as_username":  {form: boolean},
-	"tls_version":              {form: choice, lacking: "Sluice always takes TLS 1.2 too", harmless: []string{"tlsv1", "tlsv1.1", "tlsv1.2"}},
-	"ciphers":                  {lacking: noCiphers},
-	"ciphers_tls1.3":           {lacking: noCiphers},
+	"tls_version":              {form: choice, lacking: "it is no version of TLS", harmless: []string{"tlsv1", "tlsv1.1", "tlsv1.2", "tlsv1.3"}},
+	"ciphers":                  {},
+	"ciphers_tls1.3":           {},
 	"psk_hint":                 {lacking: "Sluice has no pre-shared keys"},
 	"tls_engine":               {lacking: noEngines},
 	"tls_engine_kpass_sha1":    {lacking: noEngines},
 	"tls_keyform":              {form: choice, lacking: noEngines, harmless: []string{"pem"}},
 
-	"clientid_prefixes":             {scope: global, lacking: noIDChoices},
-	"allow_zero_length_clientid":    {scope: security, form: boolean, lacking: noIDChoices, harmless: whenTrue},
-	"use_username_as_clientid":      {form: boolean, lacking: noIDChoices, harmless: whenFalse},
-	"mount_point":                   {lacking: "its clients would reach all Topics; give their accounts a namespace instead"},
-	"accept_protocol_versions":      {form: list, lacking: "Sluice takes every version of MQTT", harmless: []string{"3,4,5"}},
-	"websockets_origin":             {lacking: "Sluice takes WebSockets from pages of any origin"},
+	"clientid_prefixes":             {scope: global},
+	"auto_id_prefix":                {scope: security},
+	"listener_auto_id_prefix":       {},
+	"allow_zero_length_clientid":    {scope: security, form: boolean},
+	"use_username_as_clientid":      {form: boolean},
+	"mount_point":                   {},
+	"accept_protocol_versions":      {form: list},
+	"websockets_origin":             {},
 	"enable_proxy_protocol":         {lacking: noProxy},
 	"proxy_protocol_v2_require_tls": {form: boolean, lacking: noProxy, harmless: whenFalse},
-	"max_qos":                       {form: number, lacking: noQoSLimit, harmless: []string{"2"}},
-	"maximum_qos":                   {form: number, lacking: noQoSLimit, harmless: []string{"2"}},
-	"retain_available":              {scope: global, form: boolean, lacking: "Sluice always takes retained messages", harmless: whenTrue},
+	"max_qos":                       {form: number, lacking: "it is not 0, 1 or 2", harmless: []string{"0", "1", "2"}},
+	"retain_available":              {scope: global, form: boolean},
 
 	"persistence":          {scope: global, form: boolean},
 	"persistence_location": {scope: global},
 	"persistence_file":     {scope: global},
+	"pid_file":             {scope: global},
 
-	"max_connections":        {form: number},
-	"global_max_connections": {scope: global, form: number},
-	"global_max_clients":     {scope: global, form: number, lacking: "Sluice limits connections and stored sessions apart", harmless: []string{"-1", "0"}},
-	"max_packet_size":        {scope: global, form: number},
-	"message_size_limit":     {scope: global, form: number},
-	"max_keepalive":          {scope: global, form: number},
+	"max_connections":              {form: number},
+	"global_max_connections":       {scope: global, form: number},
+	"global_max_clients":           {scope: global, form: number},
+	"max_packet_size":              {scope: global, form: number},
+	"message_size_limit":           {scope: global, form: number},
+	"max_keepalive":                {scope: global, form: number},
+	"max_inflight_messages":        {scope: global, form: number},
+	"max_queued_messages":          {scope: global, form: number},
+	"max_queued_bytes":             {scope: global, form: number},
+	"persistent_client_expiration": {scope: global, form: period},
+	"sys_interval":                 {scope: global, form: number},
+
+	"log_dest": {scope: global, form: choice},
+	"http_dir": {differs: "Browsers get no pages, as Sluice serves no files; serve them from a web server"},
+	"allow_duplicate_messages": {
+		scope: global, form: boolean, harmless: whenFalse,
+		differs: "A subscriber with several filters that match a message gets it once, not once for each",
+	},
+	"disable_client_cert_date_checks": {
+		form: boolean, harmless: whenFalse,
+		differs: "A device whose certificate has expired, or is not yet valid, is refused; issue it a new one",
+	},
+	"enable_control_api": {
+		scope: global, form: boolean, harmless: whenFalse,
+		differs: "Clients that publish to $CONTROL/broker/v1 get no answer; use Sluice's HTTP API",
+	},
+	"queue_qos0_messages": {
+		scope: global, form: boolean, harmless: whenFalse,
+		differs: "A device that is away misses messages at QoS 0; have them published and subscribed to at QoS 1",
+	},
+	"upgrade_outgoing_qos": {
+		scope: global, form: boolean, harmless: whenFalse,
+		differs: "A subscriber gets a message at no higher QoS than it was published at, so it misses those at QoS 0 while it is away",
+	},
 }
 
-// unrelated are settings that keep nobody out, and that a reader might miss.
-var unrelated = map[string]string{
-	"max_queued_messages":             "set max_size_each, in bytes, under [mqtt.sessions]",
-	"max_queued_bytes":                "set max_size_each under [mqtt.sessions]",
-	"persistent_client_expiration":    "set expiry under [mqtt.sessions]",
-	"log_dest":                        "Sluice logs to standard error",
-	"disable_client_cert_date_checks": "Sluice always checks the dates",
-	"http_dir":                        "Sluice serves no files",
+var synonyms = map[string]string{"retained_persistence": "persistence", "maximum_qos": "max_qos"}
+
+// newIn21 are settings that show a file to be for Mosquitto 2.1.
+var newIn21 = []string{
+	"accept_protocol_versions", "disable_client_cert_date_checks", "enable_control_api", "enable_proxy_protocol",
+	"global_max_clients", "global_max_connections", "global_plugin", "listener_allow_anonymous", "listener_auto_id_prefix",
+	"max_topic_alias_broker", "packet_buffer_size", "plugin_load", "plugin_use", "retain_expiry_interval", "websockets_origin",
 }
 
-var unrelatedWithoutHint = []string{
-	// These let clients in, or do nothing without a setting that has a rule.
-	"auth_plugin_deny_special_chars", "enable_control_api", "plugin_load", "psk_file",
+// unrelated are settings that no device would miss.
+var unrelated = []string{
+	// These do nothing without a setting that leaves its listener out.
+	"auth_plugin_deny_special_chars", "psk_file",
 
-	"allow_duplicate_messages", "auto_id_prefix", "autosave_interval", "autosave_on_changes", "connection_messages",
-	"dhparamfile", "listener_auto_id_prefix", "log_facility", "log_timestamp", "log_timestamp_format", "log_type",
-	"max_inflight_bytes", "max_inflight_messages", "max_topic_alias", "max_topic_alias_broker", "memory_limit",
-	"packet_buffer_size", "pid_file", "queue_qos0_messages", "retain_expiry_interval",
-	"retry_interval", "set_tcp_nodelay", "sys_interval", "upgrade_outgoing_qos", "user",
+	"autosave_interval", "autosave_on_changes", "connection_messages", "dhparamfile", "log_facility", "log_timestamp",
+	"log_timestamp_format", "log_type", "max_inflight_bytes", "max_topic_alias", "max_topic_alias_broker", "memory_limit",
+	"packet_buffer_size", "retain_expiry_interval", "retry_interval", "set_tcp_nodelay", "store_clean_interval", "user",
 	"websockets_headers_size", "websockets_log_level",
 }
 

@@ -5,182 +5,201 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// Sluice's defaults and bounds for the limits that carry over.
-const (
-	defaultConnections = 2000
-	defaultPacketSize  = 1 << 20
-	leastPacketSize    = 1 << 10
-	longestKeepalive   = 18 * 60 * 60
-)
+const defaultPort = "1883"
 
-// needs are the settings under which Sluice would serve one listener as Mosquitto does.
-type needs struct {
-	url                   string
-	tls                   TLS
-	passwordFile, aclFile string
-	// anonymous says that clients get in without an account.
-	anonymous, loopback bool
-	limits              Limits
+// A listener is one of Mosquitto's.
+type listener struct {
+	start      line // the line that makes it; not set if the file has no listener
+	port, host string
+	// settings has the last line of each key that holds for it.
+	settings map[string]line
+	plugins  []*plugin
+	origins  []string
+
+	// faults are the reasons to leave it out.
+	faults []remark
+	// refusedAll says that it admitted nobody, so that no device misses it.
+	refusedAll bool
+	// differences say what changes for its devices if it is carried over.
+	differences []remark
+
+	// name is that of its table, or empty if its addresses are in mqtt.listen.
+	name string
+	urls []string
+	// onlyIPv6 says that it takes all IPv6 addresses and no others, which Sluice can do only for a pair with its IPv4 twin.
+	onlyIPv6 bool
+	tomlLines
+	// accounts are the names in its password file.
+	accounts []string
+	trust    clientTrust
+	// files are those that it needs beside the config.
+	files []string
 }
 
-// translate works out a listener's needs. They count only if it adds no faults to the listener.
-func (c *conf) translate(l *listener) {
-	for key, setting := range l.settings {
-		if rule := rules[key]; rule.lacking != "" && !slices.Contains(rule.harmless, setting.value) {
-			l.fail(setting, rule.lacking)
+func (l *listener) isKept() bool { return len(l.faults) == 0 }
+
+func (l *listener) fail(at line, why string) { l.faults = append(l.faults, remark{at, why}) }
+
+func (l *listener) differ(at line, text string) {
+	l.differences = append(l.differences, remark{at, text})
+}
+
+// opener returns a setting outside any listener for which Mosquitto opens its default listener.
+func (l *listener) opener() line {
+	for _, key := range []string{
+		"bind_interface", "cafile", "capath", "certfile", "ciphers", "ciphers_tls1.3", "crlfile", "keyfile", "max_connections", "max_qos",
+		"password_file", "protocol", "psk_hint", "require_certificate", "socket_domain", "use_identity_as_username",
+		"use_subject_as_username", "use_username_as_clientid",
+	} {
+		s := l.settings[key]
+		isDefault := s.value == "false" || s.value == "mqtt" || key == "max_qos" && s.int() == 2 || s.int() < 0
+		if s.isSet() && !isDefault {
+			return s
 		}
 	}
-	l.needs = needs{tls: c.tlsOf(l), limits: limitsOf(l)}
-	l.url, l.loopback = l.address()
+	return line{}
+}
+
+// translate works out a listener's lines of TOML. They count only if it adds no faults to the listener.
+func (c *conf) translate(l *listener) {
+	for key, setting := range l.settings {
+		switch rule := rules[key]; {
+		case slices.Contains(rule.harmless, setting.value):
+		case rule.lacking != "":
+			l.fail(setting, rule.lacking)
+		case rule.differs != "":
+			l.differ(setting, rule.differs)
+		}
+	}
+	if packet := l.settings["max_packet_size"]; packet.int() > 0 && packet.int() < smallestPacket {
+		l.fail(packet, "Sluice's max_packet_size is 1 KiB at the least")
+	}
+	l.applyPlugins()
+	l.addAddresses()
+	c.addTLS(l)
 	c.addAccounts(l)
+	l.addProtocolLimits()
 }
 
 // fullHostName tells a host's name from an interface's, such as eth0 or eth0.100.
 var fullHostName = regexp.MustCompile(`^([\w-]+\.)+[A-Za-z][\w-]*\.?$`)
 
-func (l *listener) address() (listenURL string, loopback bool) {
+func isHostName(host string) bool {
+	own, _ := os.Hostname()
+	return strings.EqualFold(host, "localhost") || strings.EqualFold(host, own) || fullHostName.MatchString(host)
+}
+
+const (
+	bothFamilies = "0.0.0.0"
+	onlyIPv4     = "::ffff:0.0.0.0"
+)
+
+func (l *listener) addAddresses() {
 	s := l.settings
 	ip, notIP := netip.ParseAddr(l.host)
-	localhost := strings.EqualFold(l.host, "localhost")
 	domain := s["socket_domain"]
-	const bothFamilies = "Sluice would listen on both IPv4 and IPv6; give one address of the gateway, or none if both will do"
-	host := cmp.Or(l.host, "0.0.0.0")
+	host := cmp.Or(l.host, bothFamilies)
 	switch port, err := strconv.ParseUint(l.port, 10, 16); {
 	case err != nil:
 		l.fail(l.start, "the port is not between 1 and 65535")
 	case port == 0:
 		l.fail(l.start, "Sluice has no MQTT listener on a Unix socket")
 	case l.host == "0.0.0.0" && domain.value != "ipv6" || l.host == "" && domain.value == "ipv4":
-		host = "::ffff:0.0.0.0"
-	case l.host == "" && domain.isSet():
-		l.fail(domain, bothFamilies)
-	case ip.Unmap().IsUnspecified():
-		l.fail(l.start, bothFamilies)
-	case l.host != "" && notIP != nil && !localhost && !fullHostName.MatchString(l.host):
-		l.fail(l.start, "the address could be the name of an interface; give an IP address")
+		host = onlyIPv4
+	case l.host == "" && domain.isSet() || ip.Unmap().IsUnspecified():
+		l.onlyIPv6 = true
+	case l.host != "" && notIP != nil && !isHostName(l.host):
+		l.fail(l.start, "the address could be the name of an interface; give an IP address, or use bind_interface")
 	case domain.isSet() && (domain.value == "ipv6") != ip.Is6():
 		l.fail(domain, "the listener's address may be of the other family; give an IP address that fits")
 	}
-
-	scheme, secure := "tcp", "tls"
-	if s["protocol"].value == "websockets" {
-		scheme, secure = "ws", "wss"
-	}
-	if s["certfile"].isSet() {
-		scheme = secure
-	}
-	if !l.start.isSet() && scheme != "tcp" {
+	if !l.start.isSet() && l.scheme() != "tcp" {
 		l.fail(cmp.Or(s["certfile"], s["protocol"]), "Mosquitto 2 ignores it in a file with no listener; put a listener line before it")
 	}
-	u := url.URL{Scheme: scheme, Host: net.JoinHostPort(host, l.port)}
-	return u.String(), localhost || ip.IsLoopback()
+	l.urls = []string{l.url(host)}
+	if l.takesIPv6Loopback() {
+		l.urls = append(l.urls, l.url("::1"))
+	}
+
+	device := s["bind_interface"]
+	if strings.ContainsAny(device.value, ":#\"' \t") {
+		l.fail(device, "it is not the plain name of an interface; remove any quotes or comment, and for an alias such as eth0:1 put its address on the listener line")
+	}
+	if device.isSet() && device.value != "lo" {
+		l.differ(device, "A device that reaches the address of "+device.value+" through another interface, such as a VPN's or a container's, is refused. "+
+			"To let it in, put that address in listen and remove interface")
+	}
+	l.own += textSetting("interface", device.value)
 }
 
-func (c *conf) tlsOf(l *listener) TLS {
+// takesIPv6Loopback reports whether Mosquitto listened on ::1 as well as on 127.0.0.1.
+func (l *listener) takesIPv6Loopback() bool {
+	if l.start.isSet() {
+		if !strings.EqualFold(l.host, "localhost") || l.settings["socket_domain"].isSet() {
+			return false
+		}
+		if found, _ := net.LookupHost("localhost"); !slices.Contains(found, "::1") {
+			return false
+		}
+	}
+	addresses, _ := net.InterfaceAddrs() // without them, 127.0.0.1 serves
+	return slices.ContainsFunc(addresses, func(a net.Addr) bool { return a.String() == "::1/128" })
+}
+
+func (l *listener) scheme() string {
+	scheme, secure := "tcp", "tls"
+	if l.settings["protocol"].value == "websockets" {
+		scheme, secure = "ws", "wss"
+	}
+	if l.settings["certfile"].isSet() {
+		return secure
+	}
+	return scheme
+}
+
+func (l *listener) url(host string) string {
+	return (&url.URL{Scheme: l.scheme(), Host: net.JoinHostPort(host, l.port)}).String()
+}
+
+var protocolVersions = map[string]string{"3": "3.1", "4": "3.1.1", "5": "5"}
+
+// addProtocolLimits carries over what narrows the use of MQTT.
+func (l *listener) addProtocolLimits() {
 	s := l.settings
-	required := s["require_certificate"]
-	if !s["certfile"].isSet() || !s["keyfile"].isSet() {
-		stray := cmp.Or(s["certfile"], s["keyfile"], s["cafile"], s["capath"], s["crlfile"])
-		if required.isTrue() {
-			stray = required
+	mount, prefix, accepted := s["mount_point"], s["clientid_prefixes"], s["accept_protocol_versions"]
+	if strings.ContainsAny(mount.value, "+#") {
+		l.fail(mount, "it holds a wildcard or a comment; remove that")
+	}
+	var versions []string
+	for word := range strings.SplitSeq(accepted.value, ",") {
+		if version, known := protocolVersions[word]; known {
+			versions = append(versions, version)
 		}
-		if stray.isSet() {
-			l.fail(stray, "TLS needs both certfile and keyfile, after the listener line and in its file")
-		}
-		return TLS{}
 	}
-	t := TLS{CertFile: c.file(l, "certfile", nil), KeyFile: c.file(l, "keyfile", nil)}
-	switch {
-	case !required.isTrue():
-		for _, key := range []string{"cafile", "capath", "crlfile"} {
-			l.note(s[key], "no client is asked for a certificate")
-		}
-		return t
-	case !s["cafile"].isSet():
-		l.fail(required, "Sluice takes the clients' authorities only from a cafile; join those in capath into one")
-	case s["capath"].isSet() && s["crlfile"].isSet():
-		l.fail(s["capath"], "it may hold more revocation lists; put them in crlfile, and its authorities in cafile")
+	if accepted.isSet() && len(versions) == 0 {
+		l.fail(accepted, "it names no version, so Mosquitto refuses every client; write any of 3, 4 and 5")
+		l.refusedAll = true
 	}
-	l.note(s["capath"], "only the authorities in cafile are trusted")
-	t.ClientCAFile = c.file(l, "cafile", checkAuthorities)
-	t.CRLFile = c.file(l, "crlfile", func(path string) error { return checkRevocations(path, t.ClientCAFile) })
-	t.RequireCRL, t.FirstCommonName = t.CRLFile != "", true
-	l.note(s["crlfile"], "the list carries over but not its expiry: once it is outdated Mosquitto refuses every device, and Sluice still only those listed")
-	return t
-}
-
-// addAccounts compares how the two brokers name a client. Sluice goes by a password if there is
-// a password file, else by a certificate's common name, and never by a name alone.
-func (c *conf) addAccounts(l *listener) {
-	s := l.settings
-	required, passwords, acl := s["require_certificate"], s["password_file"], s["acl_file"]
-	// With no listener in the file, Mosquitto admits anonymous clients unless told not to.
-	l.anonymous = s["allow_anonymous"].isTrue() || !l.start.isSet() && !s["allow_anonymous"].isSet()
-	l.aclFile = c.file(l, "acl_file", checkAccountFile)
-	if acl.isSet() && s["check_retain_source"].isTrue() {
-		l.fail(s["check_retain_source"], "Sluice keeps a retained message when its publisher loses the right to write it")
+	noEmptyID := s["allow_zero_length_clientid"].value == "false"
+	if prefix.isSet() && !noEmptyID && strings.HasPrefix(cmp.Or(s["auto_id_prefix"].value, "auto-"), prefix.value) {
+		l.differ(prefix, "A device that sends no client id is refused, as the id that Sluice would give it lacks the prefix")
 	}
-
-	identity := s["use_identity_as_username"]
-	if !identity.isTrue() {
-		identity = s["use_subject_as_username"]
-	}
-	if identity.isTrue() && l.tls.CertFile != "" {
-		l.anonymous = false
-		l.note(passwords, "a listener that names clients by their certificates does not use it")
-		if !required.isTrue() {
-			l.fail(identity, "without require_certificate true, Mosquitto refuses every client")
-		} else if identity.key == "use_subject_as_username" && acl.isSet() {
-			l.fail(identity, "the ACL would go by the common name, not by the whole subject")
-		}
-		return
-	}
-
-	l.passwordFile = c.file(l, "password_file", checkAccountFile)
-	mutual := l.tls.ClientCAFile != ""
-	switch {
-	case mutual && passwords.isSet():
-		l.fail(required, "with password_file a client needs a password too, and Sluice would admit it on its certificate alone")
-	case mutual && !l.anonymous:
-		l.fail(required, "without use_identity_as_username or allow_anonymous, Mosquitto refuses every client")
-	case mutual && acl.isSet():
-		l.fail(required, "without use_identity_as_username the ACL goes by the name that a client gives, and in Sluice by its certificate")
-	case l.anonymous && acl.isSet() && !passwords.isSet():
-		l.fail(acl, "with no password_file, a client that gives a name would get the rights of anonymous ones; add a password_file, even an empty one")
-	}
-}
-
-// limitsOf takes the limits that are tighter than Sluice's defaults.
-func limitsOf(l *listener) (limits Limits) {
-	least := func(ours int, hint string, keys ...string) (value int, at line) {
-		for _, key := range keys {
-			n, _ := strconv.Atoi(l.settings[key].value)
-			switch {
-			case n > ours:
-				l.note(l.settings[key], hint)
-			case n > 0 && n < cmp.Or(value, ours):
-				value, at = n, l.settings[key]
-			}
-		}
-		return value, at
-	}
-	limits.MaxConnections, _ = least(defaultConnections, "set max_connections under [mqtt]", "max_connections", "global_max_connections")
-	size, at := least(defaultPacketSize, "set max_packet_size under [mqtt]", "max_packet_size", "message_size_limit")
-	switch {
-	case size == 0:
-	case size < leastPacketSize:
-		l.fail(at, "Sluice's max_packet_size is 1 KiB at the least")
-	case at.key == "message_size_limit":
-		l.note(at, "it became max_packet_size under [mqtt], which counts the Topic and the headers too")
-	}
-	limits.MaxPacketSize = size
-	keepalive, _ := strconv.Atoi(l.settings["max_keepalive"].value)
-	limits.MaxKeepalive = min(max(keepalive, 0), longestKeepalive)
-	return limits
+	connections, qos, payload := s["max_connections"].int(), s["max_qos"], s["message_size_limit"].int()
+	l.own += settingIf(connections > 0, "max_connections", min(connections, mostConnections)) +
+		textSetting("mount_point", mount.value) +
+		settingIf(s["use_username_as_clientid"].isTrue(), "username_as_client_id", true) +
+		textSetting("client_id_prefix", prefix.value) +
+		settingIf(noEmptyID, "allow_empty_client_id", false) +
+		settingIf(accepted.isSet() && len(versions) < len(protocolVersions), "protocol_versions", versions) +
+		settingIf(qos.isSet() && qos.int() < 2, "max_qos", qos.int()) +
+		settingIf(s["retain_available"].value == "false", "retain_available", false) +
+		settingIf(payload > 0 && payload < largestPacket, "max_payload_size", size(int64(payload))) +
+		settingIf(len(l.origins) > 0 && s["protocol"].value == "websockets", "websocket_origins", l.origins)
 }

@@ -22,17 +22,46 @@ func importText(t *testing.T, text string, more ...string) (Settings, error) {
 	return FromMosquitto("conf")
 }
 
+// wantText wants each part in the config's settings, or absent if it starts with !. In a part, | ends a line.
+func wantText(t *testing.T, s Settings, parts ...string) {
+	t.Helper()
+	var settings strings.Builder
+	for line := range strings.Lines(s.Text()) {
+		if !strings.HasPrefix(line, "#") && line != "\n" {
+			settings.WriteString(line)
+		}
+	}
+	dir, _ := os.Getwd()
+	text := strings.ReplaceAll(settings.String(), dir+"/", "")
+	for _, part := range parts {
+		part, absent := strings.CutPrefix(strings.ReplaceAll(part, "|", "\n"), "!")
+		if strings.Contains(text, part) == absent {
+			t.Errorf("the config should have %q: %v\n%s", part, !absent, text)
+		}
+	}
+}
+
+func mustImport(t *testing.T, text string, more ...string) Settings {
+	t.Helper()
+	s, err := importText(t, strings.ReplaceAll(text, "|", "\n"), more...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
 func TestASettingThatSluiceLacksLeavesOutOnlyItsListener(t *testing.T) {
 	for _, setting := range []string{
-		"accept_protocol_versions 4, 5", "websockets_origin https://hmi.example", "enable_proxy_protocol 2",
-		"proxy_protocol_v2_require_tls true", "plugin_use acl", "psk_hint plant", "ciphers_tls1.3 TLS_AES_256_GCM_SHA384",
-		"tls_engine pkcs11", "tls_keyform engine", "max_qos 1", "maximum_qos 0", "protocol mqttsn",
-		"require_certificate true", "certfile c", "cafile a", "socket_domain ipv6",
+		"enable_proxy_protocol 2", "proxy_protocol_v2_require_tls true", "psk_hint plant", "tls_engine pkcs11", "tls_keyform engine",
+		"protocol mqttsn", "max_qos 3", "require_certificate true", "certfile c", "cafile a", "socket_domain ipv6", "plugin_use other",
+		"mount_point a/ # line A", "bind_interface eth0:1", "accept_protocol_versions 6",
+		"ciphers_tls1.3 TLS_AES_256_GCM_SHA384|certfile c|keyfile k", "ciphers 'HIGH'|certfile c|keyfile k",
 	} {
-		s, err := importText(t, "listener 1\nlistener 2 127.0.0.1\n"+setting+"\nlistener 3")
-		if err != nil || len(s.Listen) != 2 || len(s.LeftOut) != 2 ||
-			s.LeftOut[0] != "conf:2: listener (port 2)" || !strings.Contains(s.LeftOut[1], "conf:3: "+strings.Fields(setting)[0]) {
-			t.Errorf("%s: %v, %q, %v", setting, s.Listen, s.LeftOut, err)
+		s := mustImport(t, "plugin_load other x.so|listener 1|listener 2 127.0.0.1|"+setting+"|listener 3")
+		want := []ImportedListener{{Port: 1}, {Port: 2, LeftOut: true}, {Port: 3}}
+		if !slices.Equal(s.Imported, want) || len(s.LeftOut) != 2 ||
+			s.LeftOut[0] != "conf:3: listener (port 2)" || !strings.Contains(s.LeftOut[1], "conf:4: "+strings.Fields(setting)[0]) {
+			t.Errorf("%s: %v, %q", setting, s.Imported, s.LeftOut)
 		}
 	}
 }
@@ -41,10 +70,10 @@ func TestHarmlessValuesLeaveNothingOut(t *testing.T) {
 	for _, setting := range []string{
 		"accept_protocol_versions 5, 3,4 # all", "max_qos 2", "retain_available true", "global_max_clients -1", "max_connections 0",
 		"use_identity_as_username true", "check_retain_source true", "\tprotocol\tmqtt", "  # indented", "max_qos 1\nmax_qos 2",
-		"plugin_load unused x.so\nplugin_opt_a b", "# Gr\xfc\xdfe", "max_qos 2 # Gr\xfc\xdfe",
+		"plugin_load unused x.so\nplugin_opt_a b", "queue_qos0_messages false", "# Gr\xfc\xdfe", "max_qos 2 # Gr\xfc\xdfe",
 	} {
-		if s, err := importText(t, "listener 1\n"+setting); err != nil || len(s.LeftOut) > 0 {
-			t.Errorf("%s: %q, %v", setting, s.LeftOut, err)
+		if s, err := importText(t, "listener 1\n"+setting); err != nil || len(s.LeftOut)+len(s.Differences) > 0 || s.Imported[0].Name != "" {
+			t.Errorf("%s: %q, %q, %v, %v", setting, s.LeftOut, s.Differences, s.Imported, err)
 		}
 	}
 }
@@ -53,9 +82,8 @@ func TestWhatHoldsForAllListenersStopsTheImport(t *testing.T) {
 	const each = "per_listener_settings true\nlistener 1\nlistener 2\n"
 	for text, want := range map[string]string{
 		each + "global_plugin x.so":                          "conf:4: global_plugin",
-		each + "clientid_prefixes plc":                       "conf:4: clientid_prefixes",
-		each + "retain_available false":                      "conf:4: retain_available",
-		each + "global_max_clients 10":                       "conf:4: global_max_clients",
+		each + "plugin_use acl":                              "conf:4: plugin_use",
+		each + "persistent_client_expiration 14":             "conf:4: persistent_client_expiration",
 		each + "max_packet_size 100":                         "conf:4: max_packet_size",
 		each + "plugin_opt_acl_file acl":                     "conf:4: plugin_opt_acl_file",
 		each + "per_listener_settings false":                 "conf:4: per_listener_settings",
@@ -77,30 +105,119 @@ func TestWhatHoldsForAllListenersStopsTheImport(t *testing.T) {
 	}
 }
 
-func TestAListenersOwnAnonymousRuleBeatsTheGlobalOne(t *testing.T) {
-	s, err := importText(t, "listener 1\nlistener_allow_anonymous false\nallow_anonymous true")
-	if err != nil || *s.AllowAnonymous {
-		t.Errorf("anonymous clients are admitted: %v", err)
+func TestListenersShareOnlyWhatAllHave(t *testing.T) {
+	const tls = "certfile c|keyfile k|"
+	for conf, want := range map[string][]string{
+		"listener 1|listener 2|allow_anonymous true": {"listen = ['tcp://0.0.0.0:1', 'tcp://0.0.0.0:2']", "[auth]|allow_anonymous = true|", "!listeners"},
+		"per_listener_settings true|listener 1|allow_anonymous true|listener 2|password_file p|acl_file a": {
+			"[auth]|allow_anonymous = false|[mqtt.listeners.port-1]|listen = ['tcp://0.0.0.0:1']|allow_anonymous = true|" +
+				"[mqtt.listeners.port-2]|listen = ['tcp://0.0.0.0:2']|password_file = 'p'|acl_file = 'a'|[streams",
+		},
+		"listener 1|listener_allow_anonymous false|listener 2|allow_anonymous true": {":1']|[mqtt.listeners.port-2]", ":2']|allow_anonymous = true"},
+		"listener 1|" + tls + "listener 2|" + tls + "cafile ca|require_certificate true|use_subject_as_username true": {
+			"[mqtt.tls]|cert_file = 'c'|key_file = 'k'|legacy_ciphers = true|[auth]", "!port-1.tls",
+			"[mqtt.listeners.port-2.tls]|client_ca_file = 'ca'|account_from = 'subject'|",
+		},
+		"listener 1|" + tls + "tls_version tlsv1.3|listener 2|" + tls:   {"port-1.tls]|min_version = '1.3'|[", "port-2.tls]|legacy_ciphers = true|["},
+		"listener 1|bind_interface eth0|listener 1|bind_interface eth1": {"port-1]|listen = ['tcp://0.0.0.0:1']|interface = 'eth0'", "port-1-2]"},
+		"listener 1 0.0.0.0|listener 1 ::":                              {"listen = ['tcp://0.0.0.0:1']"},
+		"max_connections 9|listener 2":                                  {"listen = ['tcp://0.0.0.0:1883']|max_connections = 9|"},
+		"listener 1|protocol websockets|websockets_origin https://a|websockets_origin https://b|accept_protocol_versions 5, 4|maximum_qos 0": {
+			"protocol_versions = ['3.1.1', '5']|max_qos = 0|websocket_origins = ['https://a', 'https://b']",
+		},
+	} {
+		wantText(t, mustImport(t, conf), want...)
 	}
-	s, err = importText(t, "listener 1 localhost\nlistener_allow_anonymous true\nlistener 2\nallow_anonymous false")
-	if err != nil || s.AllowAnonymous != nil {
-		t.Errorf("anonymous clients are not admitted on loopback alone: %v", err)
+}
+
+func TestThePluginsForPasswordAndACLFilesCarryOver(t *testing.T) {
+	const load = "plugin_load pw /lib/mosquitto_password_file.so|plugin_opt_password_file p|plugin_load acl /lib/mosquitto_acl_file.so|plugin_opt_acl_file a|"
+	s := mustImport(t, load+"listener 1|plugin_use pw|listener 2|plugin_use acl|listener_allow_anonymous true")
+	wantText(t, s, ":1']|password_file = 'p'|[", ":2']|allow_anonymous = true|acl_file = 'a'|trust_user_names = true|[")
+
+	s = mustImport(t, "per_listener_settings true|global_plugin mosquitto_acl_file.so|plugin_opt_acl_file a|"+
+		"listener 1|listener 2|plugin mosquitto_password_file.so|auth_opt_password_file p|listener 3|acl_file other")
+	wantText(t, s, "[auth]|allow_anonymous = false|acl_file = 'a'|", ":1']|[", ":2']|password_file = 'p'|[", "!port-3")
+
+	s = mustImport(t, "listener 1|plugin /lib/mosquitto_persist_sqlite.so")
+	if s.Database.Plugin != "/lib/mosquitto_persist_sqlite.so" {
+		t.Errorf("the database is %+v", s.Database)
 	}
 }
 
 func TestLimitsCarryOver(t *testing.T) {
-	s, err := importText(t, "listener 1\nmax_connections 50\nglobal_max_connections 40\nmax_packet_size 9000\nmessage_size_limit 8000\nmax_keepalive 65535")
-	if want := (Limits{40, 8000, longestKeepalive}); err != nil || s.Limits != want {
-		t.Errorf("%+v, %v", s.Limits, err)
+	for conf, want := range map[string][]string{
+		"":                                       {"max_packet_size = '16MiB'|[mqtt.sessions]|expiry = '36500d'|["},
+		"listener_allow_anonymous true":          {"max_packet_size = '2000000B'"},
+		"max_packet_size 9000":                   {"max_packet_size = '9000B'"},
+		"message_size_limit 8192":                {"max_packet_size = '1MiB'", "max_payload_size = '8KiB'"},
+		"message_size_limit 2097152":             {"max_packet_size = '2176KiB'", "max_payload_size = '2MiB'"},
+		"max_connections 50":                     {"[mqtt]|max_packet_size", ":1']|max_connections = 50"},
+		"max_connections 5000|listener 2":        {"[mqtt]|max_connections = 7000"},
+		"global_max_connections 40":              {":1']|max_connections = 40|max_packet_size"},
+		"global_max_clients 30":                  {"max_connections = 30", "max_count = 30"},
+		"max_keepalive 65535|sys_interval 0":     {"max_keepalive = '64800s'|sys_interval = '0s'"},
+		"max_inflight_messages 1":                {"max_inflight = 1|"},
+		"max_inflight_messages 0":                {"max_inflight = 4096|"},
+		"persistent_client_expiration 2m # long": {"expiry = '60d'"},
+		"max_queued_messages 5000":               {"!max_size"},
+		"max_queued_messages 102400":             {"max_size = '400MiB'|max_size_each = '100MiB'"},
+		"max_queued_messages 0":                  {"max_size = '1024MiB'|max_size_each = '256MiB'"},
+	} {
+		wantText(t, mustImport(t, "listener 1|"+conf), want...)
+	}
+}
+
+// someHash is well formed, and no password's.
+var someHash = "$7$101$" + strings.Repeat("A", 16) + "$" + strings.Repeat("A", 86) + "=="
+
+func TestAPasswordFileIsCopiedWithoutWhatSluiceCannotUse(t *testing.T) {
+	s := mustImport(t, "listener 1|password_file p", "p", "our accounts\npress:"+someHash+"\npress:"+someHash+"\noven:"+someHash+":hall 2\n"+
+		"hmi:$argon2id$v=19$m=47104,t=1,p=1$c2FsdA$aGFzaA\nold:hunter2\ntwice:"+someHash+"\ntwice:"+strings.Replace(someHash, "101", "102", 1))
+	wantText(t, s, "password_file = 'mosquitto-passwd'")
+	if want := []File{{"mosquitto-passwd", "oven:" + someHash + "\npress:" + someHash + "\n", true}}; !slices.Equal(s.Files, want) {
+		t.Errorf("the files are %v", s.Files)
+	}
+	wantDifferences(t, s, "account 'hmi' cannot log in, as Sluice cannot check an argon2id", "account 'old' cannot log in", "account 'twice' cannot log in")
+	if strings.Contains(strings.Join(slices.Concat(s.Differences, s.Notes), ""), "hunter2") {
+		t.Error("it showed a password")
+	}
+}
+
+func wantDifferences(t *testing.T, s Settings, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if len(s.Differences) != len(parts) || !slices.ContainsFunc(s.Differences, func(d string) bool { return strings.Contains(d, part) }) {
+			t.Errorf("want %d differences, one with %q; got:\n%s", len(parts), part, strings.Join(s.Differences, "\n"))
+		}
+	}
+}
+
+func TestTheDifferencesNameThePortsAndAccounts(t *testing.T) {
+	s := mustImport(t, "per_listener_settings true|listener 1|password_file p|listener 2|password_file q|psk_hint plant",
+		"p", "mes:"+someHash, "q", "mes:"+someHash+"\noven:"+someHash)
+	wantDifferences(t, s, "No device can connect to port 2, as its listener is left out. No other port has the account 'oven'.")
+
+	s = mustImport(t, "listener 1|listener 2|acl_file a|queue_qos0_messages true|log_dest topic|log_type all", "a",
+		"user mes\ntopic read #\nuser press\ntopic write press/#\nuser hmi\ntopic read #\ntopic deny secret/#\npattern deny secret/%c")
+	wantDifferences(t, s, "On ports 1 and 2: The line 'pattern deny secret/%c' now holds for the account 'mes' too,",
+		"On ports 1 and 2: An MQTT 3 device that publishes", "misses messages at QoS 0", "$SYS/broker/log")
+	if !slices.Equal(s.Unneeded, []string{"log_dest", "log_type"}) {
+		t.Errorf("%q are not needed", s.Unneeded)
+	}
+}
+
+func TestAPatternThatOnlyMosquitto20FillsInGrantsNothingNew(t *testing.T) {
+	const rights = "pattern write press-%u/#"
+	wantText(t, mustImport(t, "listener 1|acl_file a", "a", rights), "acl_file")
+	if _, err := importText(t, "listener 1\nacl_file a\nlistener_allow_anonymous true", "a", rights); err == nil || !strings.Contains(err.Error(), "whole level") {
+		t.Error(err)
 	}
 }
 
 func TestARelativePathMustNameOneFile(t *testing.T) {
-	s, err := importText(t, "include_dir d", "d/a.conf", "password_file passwd", "passwd", "")
-	if want, _ := filepath.Abs("passwd"); err != nil || s.PasswordFile != want {
-		t.Errorf("%s, %v", s.PasswordFile, err)
-	}
-	_, err = importText(t, "include_dir d", "d/a.conf", "password_file passwd", "passwd", "", "d/passwd", "")
+	wantText(t, mustImport(t, "include_dir d", "d/a.conf", "password_file passwd", "passwd", ""), "password_file = 'passwd'")
+	_, err := importText(t, "include_dir d", "d/a.conf", "password_file passwd", "passwd", "", "d/passwd", "")
 	if err == nil || !strings.Contains(err.Error(), "write the full path") {
 		t.Error(err)
 	}

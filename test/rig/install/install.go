@@ -25,6 +25,7 @@ var packages = map[string]string{
 	"mosquitto_pub":       "mosquitto-clients",
 	"mosquitto_sub":       "mosquitto-clients",
 	"mvn":                 "maven",
+	"openssl":             "openssl",
 	"promtool":            "prometheus",
 	"qemu-aarch64-static": "qemu-user-static",
 	"qemu-arm-static":     "qemu-user-static",

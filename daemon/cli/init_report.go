@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"os"
+	"strings"
+
+	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/daemon/config/starter"
+)
+
+func (p Process) listUnder(heading string, lines []string) {
+	if len(lines) > 0 {
+		p.errorf("%s\n", heading)
+	}
+	for _, line := range lines {
+		p.errorf("  %s\n", plain(line))
+	}
+}
+
+// reportSettings says what became of the lines that did not simply carry over.
+func (p Process) reportSettings(s starter.Settings) {
+	if len(s.Unneeded) > 0 {
+		p.errorf("not needed in Sluice: %s\n", plain(strings.Join(s.Unneeded, ", ")))
+	}
+	p.listUnder("notes:", s.Notes)
+	p.listUnder("listeners left out, whose clients cannot connect:", s.LeftOut)
+}
+
+// reportUnreadable names the files of a config that the packaged daemon could not read.
+func (p Process) reportUnreadable(path string) {
+	u := serviceUser()
+	if u == nil || os.Geteuid() != 0 { // another user's config is not the service's
+		return
+	}
+	files := config.Files(path)
+	unreadable, commands := u.unreadable(files)
+	p.listUnder("the service runs as the user "+serviceUserName+", who cannot read:", unreadable)
+	p.listUnder("to mend that, run:", commands)
+	if _, err := os.Stat("/run/systemd/system"); err == nil {
+		p.listUnder("systemd hides home and temporary folders from the service; move these to /etc/sluice, and correct their paths in the config:", hiddenFromService(files))
+	}
+}
+
+// reportDifferences ends an import.
+func (p Process) reportDifferences(s starter.Settings) {
+	p.listUnder("these devices would behave differently:", s.Differences)
+	if len(s.Differences) == 0 {
+		p.errorf("no device would behave differently, as far as Mosquitto's files tell\n")
+	}
+	for _, habit := range s.Unknown {
+		p.errorf("  The files do not tell whether a device %s, which Sluice refuses.\n", habit)
+	}
+}
