@@ -41,8 +41,16 @@ func defineBridges(d *Daemon, c *config.Config) (defs []linkDef) {
 
 func bridgeForward(f config.BridgeForward) bridge.Forward {
 	return bridge.Forward{
-		Filters: f.Filters, Remap: bridge.Remap{Strip: f.StripPrefix, Add: f.AddPrefix}, Retain: f.Retain, SetAsideDenied: f.WhenDenied == "set_aside",
+		Filters: f.Filters, Remap: bridge.Remap{Strip: f.StripPrefix, Add: f.AddPrefix}, Rules: bridgeRules(f.Remaps),
+		Retain: f.Retain, SetAsideDenied: f.WhenDenied == "set_aside",
 	}
+}
+
+func bridgeRules(remaps []config.BridgeRemap) (rules []bridge.Rule) {
+	for _, r := range remaps {
+		rules = append(rules, bridge.Rule{Filter: r.Filter, Remap: bridge.Remap{Strip: r.StripPrefix, Add: r.AddPrefix}})
+	}
+	return rules
 }
 
 func (d *Daemon) startBridge(whole *config.Config, c config.Bridge) (runningLink, error) {
@@ -52,9 +60,13 @@ func (d *Daemon) startBridge(whole *config.Config, c config.Bridge) (runningLink
 	}
 	o := bridge.Options{
 		Gateway: d.config.Gateway.ID, Name: c.Name, Handle: access.Trusted(d.gate.Namespace(c.Namespace)),
-		URL: c.URL.URL(), TLS: lastLoaded(c.TLSConfig), V311: c.Protocol == "3.1.1",
+		URL: c.URL.URL(), TLS: lastLoaded(c.TLSConfig), V311: c.Protocol != "5", V31: c.Protocol == "3.1",
 		ClientID: clientID, Username: c.Username, Password: c.Password.Reveal(),
 		KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry, MaxPacketBytes: int(c.MaxPacketSize), MaxInFlight: c.MaxInFlight,
+		Notices: bridge.Notices{Topic: c.NotificationTopic, LocalOnly: c.NotifyRemote == "never", Unretained: c.NotifyRemote == "unretained"},
+	}
+	for _, fallback := range c.FallbackURLs {
+		o.Fallbacks = append(o.Fallbacks, fallback.URL())
 	}
 	for _, f := range c.Forwards {
 		forward := bridgeForward(f)
@@ -62,7 +74,9 @@ func (d *Daemon) startBridge(whole *config.Config, c config.Bridge) (runningLink
 		o.Forwards = append(o.Forwards, forward)
 	}
 	for _, s := range c.Sources {
-		o.Sources = append(o.Sources, bridge.Source{Filter: s.Filter, Remap: bridge.Remap{Strip: s.StripPrefix, Add: s.AddPrefix}})
+		o.Sources = append(o.Sources, bridge.Source{
+			Filter: s.Filter, Remap: bridge.Remap{Strip: s.StripPrefix, Add: s.AddPrefix}, Rules: bridgeRules(s.Remaps), AtMostOnce: s.QoS == 0,
+		})
 	}
 	started, err := bridge.Start(o)
 	return runningBridge{started}, err

@@ -61,7 +61,7 @@ func (m *mysqlEngine) newDatabase(c *config.Config) (*mysql.Database, error) {
 	if s == nil {
 		return mysql.NewDatabase(mysql.Options{})
 	}
-	tlsConfig, err := s.TLS.Config()
+	tlsConfig, err := s.TLS.ConfigFor(s.Address)
 	if err != nil {
 		return nil, err
 	}

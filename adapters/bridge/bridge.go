@@ -5,7 +5,9 @@
 //   - A Cursor moves only over records that the remote has acknowledged, that are
 //     not for it, or that are in a declared Gap.
 //   - What comes in is acknowledged only once it is stored, and each Destination stores it in order.
-//   - No Message goes to a broker where it has been.
+//   - No Message goes to a broker where it has been, except a retained one that the broker may have lost.
+//
+// refresh.go says how the retained Messages of the two ends are kept alike.
 package bridge
 
 import (
@@ -41,13 +43,15 @@ type Options struct {
 
 	// URL has a port, and the scheme tcp, tls, ws or wss.
 	URL *url.URL
+	// Fallbacks are tried in turn while URL cannot be reached.
+	Fallbacks []*url.URL
 	// TLS is called for each tls or wss connection, so renewed certificates are used.
 	TLS func() (*tls.Config, error)
-	// V311 speaks MQTT 3.1.1, where the default is 5.
-	V311                         bool
+	// V311 speaks MQTT 3.1.1 or, with V31 too, MQTT 3.1. The default is 5.
+	V311, V31                    bool
 	ClientID, Username, Password string
 	KeepAlive                    time.Duration
-	// SessionExpiry is how long the remote is asked to keep the Sources' Messages.
+	// SessionExpiry is how long the remote is asked to keep the Sources' Messages. With 0 it keeps no session.
 	SessionExpiry time.Duration
 	// MaxPacketBytes holds in both directions.
 	MaxPacketBytes int
@@ -56,6 +60,7 @@ type Options struct {
 
 	Forwards []Forward
 	Sources  []Source
+	Notices  Notices
 
 	// timeScale divides every pause, for tests.
 	timeScale time.Duration
@@ -67,6 +72,8 @@ type Forward struct {
 	// Filters, if there are any, narrow what is sent.
 	Filters []string
 	Remap   Remap
+	// Rules come before Remap.
+	Rules []Rule
 	// Retain passes on a Message's Retain flag.
 	Retain bool
 	// SetAsideDenied gives up on a Message that the remote does not authorize,
@@ -79,7 +86,7 @@ func (f Forward) RemoteTopic(name string) string {
 	if !f.passes(name) {
 		return ""
 	}
-	return f.Remap.apply(name)
+	return remap(f.Rules, f.Remap, name)
 }
 
 func (f Forward) passes(name string) bool {
@@ -90,6 +97,28 @@ func (f Forward) passes(name string) bool {
 type Source struct {
 	Filter string
 	Remap  Remap
+	// Rules come before Remap.
+	Rules []Rule
+	// AtMostOnce subscribes at QoS 0, for which the remote holds nothing while the link is down.
+	AtMostOnce bool
+}
+
+func (s Source) localTopic(name string) string { return remap(s.Rules, s.Remap, name) }
+
+// A Rule is a Remap for the Topics that match its Filter.
+type Rule struct {
+	Filter string
+	Remap  Remap
+}
+
+// remap applies the first Rule that matches, or else the Remap.
+func remap(rules []Rule, otherwise Remap, name string) string {
+	for _, r := range rules {
+		if topic.Match(r.Filter, name) {
+			return r.Remap.apply(name)
+		}
+	}
+	return otherwise.apply(name)
 }
 
 // A Remap takes one prefix off a Topic, if it is there, and puts another on.
@@ -112,6 +141,7 @@ type Bridge struct {
 	mark    string
 	sources []*source
 	echoes  echoes
+	mirror  mirror
 	resends *resend.Set
 	// inwardFault is why the remote's Messages cannot be stored.
 	inwardFault *link.Fault
@@ -126,6 +156,11 @@ type Bridge struct {
 	noIdentifiers bool
 	// redelivery paces the connections that are made to get again what could not be stored.
 	redelivery *backoff.ExponentialBackOff
+	dialler    dialler
+	// notified is the payload of the last local notice.
+	notified string
+	// hangups are those that came while retained Messages were being sent again.
+	hangups republishHangups
 
 	// mu guards the count of Messages that were given up on, lastRefusal, and each source's err.
 	mu          sync.Mutex
@@ -147,6 +182,8 @@ func Start(o Options) (*Bridge, error) {
 	b.resends = resend.NewSet(namespace, Reader(o.Name))
 	b.resends.Start()
 	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Lost, loss.Invalid), b.link.NewBackoff(maxDelay)
+	b.mirror.topics = map[uint64]topicState{}
+	b.dialler = newDialler(o, b.link)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {
 			b.Close()
@@ -165,12 +202,15 @@ func (b *Bridge) Close() {
 
 // runSession returns nil if this side closed the connection, as it does in order to connect again.
 func (b *Bridge) runSession(context.Context) error {
+	b.notifyLocally(false)
 	s, err := b.connect()
 	if err != nil {
 		return err
 	}
 	began := time.Now()
+	b.notifyLocally(true)
 	err = s.run()
+	b.notifyLocally(false)
 	if time.Since(began) > 2*maxDelay {
 		b.link.ResetBackoff()
 	}

@@ -25,6 +25,8 @@ var errUnusable = errors.New("it cannot be taken")
 
 // A pendingAck is an ack that is due once its Ticket has succeeded.
 type pendingAck struct {
+	// kind is the type of the packet.
+	kind    byte
 	id      uint16
 	code    byte
 	ticket  wal.Ticket
@@ -40,11 +42,21 @@ func (s *session) receive() {
 	defer close(s.answers)
 	defer close(s.pendingAcks)
 	for p := s.conn.Read(); p != nil; p = s.conn.Read() {
-		if p.FixedHeader.Type == packets.Publish {
+		switch p.FixedHeader.Type {
+		case packets.Publish:
 			s.take(p)
-		} else {
-			s.answers <- p.Answer()
+			continue
+		case packets.Pubrel:
+			s.noteArrival()
+			s.acksDue.Add(1)
+			s.pendingAcks <- pendingAck{kind: packets.Pubcomp, id: p.PacketID}
+			continue
+		case packets.Suback:
+			s.mirror.noteSuback()
+		case packets.Pingresp:
+			s.deleteVanished()
 		}
+		s.answers <- p.Answer()
 	}
 }
 
@@ -52,12 +64,16 @@ func (s *session) take(d *wire.Packet) {
 	if d.FixedHeader.Qos > 0 {
 		// Counted first, so that the connection is not closed between the check and the ack.
 		s.acksDue.Add(1)
+		s.noteArrival()
 		if s.leaving.Load() {
 			s.ackDone() // the remote sends it again on the next connection
 			return
 		}
 	}
-	r := pendingAck{id: d.PacketID}
+	r := pendingAck{kind: packets.Puback, id: d.PacketID}
+	if d.FixedHeader.Qos == 2 {
+		r.kind = packets.Pubrec
+	}
 	err := s.store(d, &r)
 	switch {
 	case err == nil:
@@ -66,7 +82,7 @@ func (s *session) take(d *wire.Packet) {
 		s.noteRefusal(d.TopicName, err)
 	default:
 		s.expectResend(&r)
-		s.cannotStore(err)
+		s.cannotStore(d.TopicName, err)
 		s.ackDone()
 		return
 	}
@@ -92,36 +108,45 @@ func (s *session) store(d *wire.Packet, r *pendingAck) (err error) {
 	m := messageOf(&d.Packet, s.storage.Clock.Now())
 	via := trailOf(m.Headers)
 	m.Headers, m.Sender = via.crossing(s.mark, s.peer).in(m.Headers), Reader(s.options.Name)
-	echo := s.options.V311 && s.echoes.heard(&d.Packet)
+	echo := s.isEcho(&d.Packet)
 
 	p := &s.incoming
 	defer func() { p.Messages = nil }()
+	s.conn.Busy.Store(true)
+	defer s.conn.Busy.Store(false)
+	var sifted []string
 	for _, src := range sources {
-		looped := echo || via.has(s.mark)
+		local := m
+		local.Topic = src.localTopic(d.TopicName)
+		if slices.ContainsFunc(p.Messages, func(other *router.Message) bool { return other.Topic == local.Topic }) {
+			r.sources = append(r.sources, src)
+			continue
+		}
+		own := via.has(s.mark)
+		if src.ordinary && !echo {
+			if slices.Contains(sifted, local.Topic) || !s.sift(d, &local, own) {
+				sifted = append(sifted, local.Topic)
+				continue
+			}
+		}
+		looped := echo || own
 		if src.shared {
 			// No other consumer gets it, so work that this gateway handed in is taken once.
-			looped = via.has(s.mark) && !via.justSent(s.mark, s.peer)
+			looped = own && !via.justSent(s.mark, s.peer)
 		}
 		if looped {
 			src.looped.Add(1)
 			continue
 		}
-		local := m
-		local.Topic = src.Remap.apply(d.TopicName)
 		// The remote gets an ack all the same, so this is a loss, where the Router would count a refusal.
 		if err := cmp.Or(s.options.Handle.Namespace().Limits().Check(local.Topic), s.options.Handle.MayWrite(local.Topic)); err != nil {
 			return fmt.Errorf("%w: %w", errUnusable, err)
 		}
-		r.sources = append(r.sources, src)
-		if !slices.ContainsFunc(p.Messages, func(other *router.Message) bool { return other.Topic == local.Topic }) {
-			p.Messages = append(p.Messages, &local)
-		}
+		r.sources, p.Messages = append(r.sources, src), append(p.Messages, &local)
 	}
 	if len(p.Messages) == 0 {
 		return nil
 	}
-	s.conn.Busy.Store(true)
-	defer s.conn.Busy.Store(false)
 	p.After, p.Sequence, p.Resend, p.AllOrNothing = wal.Ticket{}, nil, nil, false
 	if d.FixedHeader.Qos == 0 {
 		r.ticket, err = s.options.Handle.Publish(s.conn.Context(), p)
@@ -166,9 +191,11 @@ func (s *session) acknowledge() {
 		}
 		if err := r.ticket.Wait(); err != nil {
 			s.expectResend(&r)
-			s.cannotStore(err)
+			s.cannotStore("", err)
 		} else {
-			s.conn.Write(packets.Puback, &packets.Packet{PacketID: r.id, ReasonCode: r.code})
+			arrivals := s.quiet.arrivals.Load()
+			s.conn.Write(r.kind, &packets.Packet{PacketID: r.id, ReasonCode: r.code})
+			s.pingIfWanted(arrivals)
 			r.count()
 			if len(r.sources) > 0 && !s.unstored.Load() && !s.stored.Swap(true) {
 				s.inwardFault.Set("")
@@ -188,12 +215,15 @@ func (r *pendingAck) count() {
 }
 
 func (s *session) ackDone() {
-	if s.acksDue.Add(-1) == 0 && s.leaving.Load() {
+	if s.acksDue.Add(-1) == 0 && (s.leaving.Load() || s.quiet.wanted.Load()) {
 		s.link.Wake()
 	}
 }
 
-func (s *session) cannotStore(err error) {
+func (s *session) cannotStore(topic string, err error) {
+	if s.options.SessionExpiry == 0 {
+		s.noteRefusal(topic, err) // with no session, the remote will not send it again
+	}
 	if !s.unstored.Swap(true) && s.conn.Context().Err() == nil {
 		s.inwardFault.Set(err.Error())
 		s.link.Wake()

@@ -112,7 +112,8 @@ func TestDispatchIsByIdentifierOrElseByTopic(t *testing.T) {
 	t.Parallel()
 	g, remote := newGateway(t), new(fakeRemote).start(t)
 	g.start(remote.address, Options{Sources: []Source{
-		{"$queue/q/t/#", Remap{Add: "queue/"}}, {"t/#", Remap{Add: "plain/"}}, {"$share/g/t/1", Remap{Add: "share/"}}, {"t/+", Remap{Add: "plain/"}},
+		{Filter: "$queue/q/t/#", Remap: Remap{Add: "queue/"}}, {Filter: "t/#", Remap: Remap{Add: "plain/"}},
+		{Filter: "$share/g/t/1", Remap: Remap{Add: "share/"}}, {Filter: "t/+", Remap: Remap{Add: "plain/"}},
 	}})
 	s := g.subscribed()
 	remote.deliver(1, "t/0", "a", s[0].Identifier)
@@ -191,12 +192,13 @@ func TestFilterTakenOutOfTheConfigIsUnsubscribed(t *testing.T) {
 	g, remote := newGateway(t), (&fakeRemote{resumed: true}).start(t)
 	g.start(remote.address, inward("a", "b"))
 	g.subscribed()
-	equal(t, "stored form", string(g.Storage().State.Get(g.bridge.filtersKey())), "\x01a\x00b")
+	key := g.bridge.sessionKey("filters", remote.address)
+	equal(t, "stored form", string(g.Storage().State.Get(key)), "\x01a\x00b")
 	g = g.restart()
 	g.start(remote.address, inward("b"))
 	g.subscribed()
 	becomes(t, remote.asked.all, "a:true b:true a:end b:true")
-	equal(t, "remembered", fmt.Sprint(g.bridge.knownFilters()), "[b]")
+	equal(t, "remembered", string(g.Storage().State.Get(key)), "\x01b")
 }
 
 func TestMessageThatCanNeverBeStoredIsRefusedAndCounted(t *testing.T) {

@@ -36,7 +36,7 @@ func TestStartsWithTheRemoteDownAndThenCarriesBothWays(t *testing.T) {
 		g.start(address, Options{
 			V311: v311, Username: "line-1", Password: "right",
 			Forwards: []Forward{{Filters: []string{"factory/#", "bare"}, Remap: Remap{"factory/", "site/1/"}}},
-			Sources:  []Source{{"orders/1/#", Remap{"orders/1/", "cloud/"}}},
+			Sources:  []Source{{Filter: "orders/1/#", Remap: Remap{"orders/1/", "cloud/"}}},
 		})
 		g.Send("factory/a", "1")
 		g.Send("private", "2")

@@ -70,7 +70,50 @@ const (
 	echoesEvery = 30 * time.Second
 )
 
-// echoes knows the Messages that an MQTT 3.1.1 remote is about to send back,
+// expectEcho reports whether the remote may send back a PUBLISH, and notes it if so.
+func (s *session) expectEcho(p *packets.Packet) bool {
+	if s.mirror.convention() == honoured || s.subscribesTo(p.TopicName) == 0 {
+		return false
+	}
+	s.echoes.expect(p)
+	return true
+}
+
+// isEcho reports whether the remote has sent back a PUBLISH, which shows that it knows no bridges.
+func (s *session) isEcho(p *packets.Packet) bool {
+	if s.mirror.convention() == honoured || p.FixedHeader.Retain || !s.echoes.heard(p) {
+		return false
+	}
+	s.learn(ignored)
+	return true
+}
+
+// beginEchoTest is for when the remote has taken a Message that it would echo.
+func (s *session) beginEchoTest() {
+	subscribed := !slices.ContainsFunc(s.sources, func(src *source) bool { return src.err != "" && src.err != notSubscribed })
+	if s.mirror.convention() == untested && s.refresh.echoDue.IsZero() && subscribed {
+		s.refresh.echoDue = time.Now().Add(maxQuietWait)
+		s.countArrivals()
+		s.quiet.restart()
+	}
+}
+
+// stepEchoTest concludes that the remote sends no echoes, once it has had the time for one.
+func (s *session) stepEchoTest() {
+	if s.refresh.echoDue.IsZero() {
+		return
+	}
+	if s.mirror.convention() == untested {
+		if s.unstored.Load() || !s.quietFor(0) && time.Now().Before(s.refresh.echoDue) {
+			return
+		}
+		s.learn(honoured)
+	}
+	s.refresh.echoDue = time.Time{}
+	s.countArrivals()
+}
+
+// echoes knows the Messages that an MQTT 3 remote with no notion of bridges is about to send back,
 // since that version has neither No Local nor a place for a trail. One that is
 // missed is stored a second time, and goes no further.
 type echoes struct {

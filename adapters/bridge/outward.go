@@ -57,7 +57,7 @@ type sender struct {
 	takenAt time.Time
 }
 
-// A pending is a record that was sent.
+// A pending is a record that was sent or, with no sender, a notice or a retained Message that was sent again.
 type pending struct {
 	forward.Slot[*pending]
 	sender *sender
@@ -67,6 +67,8 @@ type pending struct {
 	answer wire.Answer
 	// probe says that it was sent out of turn, for an isolation.
 	probe bool
+	// mayEcho says that the remote would send it back, unless it knows a bridge.
+	mayEcho bool
 }
 
 func (b *Bridge) addForward(o Forward) error {
@@ -119,7 +121,11 @@ func (s *session) send() {
 		if l.retries() {
 			l.Limit = l.forward.retryEnd.Load()
 		}
+		dropped := !l.retries() && l.Source.Position().Offset > l.NextOffset()
 		l.Skip(l.Source.Position(), 0) // the Stream may have dropped records, or an operator discarded them
+		if dropped && s.republish.digest == "" {
+			s.beginRepublishing()
+		}
 		if l.isolation != nil && l.Len() == 0 && l.NextOffset() > l.isolation.offset {
 			l.isolation = nil
 		}
@@ -186,11 +192,17 @@ func (s *session) prepare(l *sender, r wal.Record) (*packets.Packet, error) {
 	if err := m.Decode(stored); err != nil {
 		return &packets.Packet{}, err
 	}
-	o := &l.forward.options
-	p := &packets.Packet{TopicName: o.Remap.apply(m.Topic), Payload: m.Payload}
+	// A record that is tried again may be older than the value that the remote retains.
+	m.Retain = m.Retain && !l.retries()
+	return s.packetOf(&l.forward.options, &m)
+}
+
+// packetOf is for a Message that is about to be sent, unless there is an error.
+func (s *session) packetOf(o *Forward, m *router.Message) (*packets.Packet, error) {
+	p := &packets.Packet{TopicName: remap(o.Rules, o.Remap, m.Topic), Payload: m.Payload}
 	via, now := trailOf(m.Headers), s.storage.Clock.Now()
 	switch {
-	case !o.passes(m.Topic):
+	case !o.passes(m.Topic), s.isNotice(m):
 		return p, errFiltered
 	case via.has(s.peer):
 		return p, errLooped
@@ -203,15 +215,17 @@ func (s *session) prepare(l *sender, r wal.Record) (*packets.Packet, error) {
 	if err := (topic.Limits{MaxLength: maxStringBytes}).Check(p.TopicName); err != nil {
 		return p, err
 	}
-	// A record that is tried again may be older than the value that the remote retains.
-	p.FixedHeader = packets.FixedHeader{Qos: 1, Retain: m.Retain && o.Retain && !l.retries() && s.offer.RetainAvailable != 0}
-	p.Properties = propertiesOf(&m, via.crossing(s.mark, s.peer), now, s.peerIsSluice)
+	p.FixedHeader = packets.FixedHeader{Qos: 1, Retain: m.Retain && o.Retain && s.offer.RetainAvailable != 0}
+	p.Properties = propertiesOf(m, via.crossing(s.mark, s.peer), now, s.peerIsSluice)
 	size := s.conn.Size(p)
 	if theirs := s.offer.MaximumPacketSize; theirs > 0 && uint32(size) > theirs {
 		return p, fmt.Errorf("the packet has %d bytes, and the remote takes %d", size, theirs)
 	}
 	if size > s.options.MaxPacketBytes {
 		return p, fmt.Errorf("the packet has %d bytes, and max_packet_size is %d", size, s.options.MaxPacketBytes)
+	}
+	if p.FixedHeader.Retain && s.subscribesTo(p.TopicName) > 0 {
+		s.mirror.noteSent(m)
 	}
 	return p, nil
 }
@@ -236,14 +250,16 @@ func (s *session) pass(l *sender, r wal.Record, topic string, why error) error {
 
 func (s *session) publish(l *sender, r wal.Record, p *packets.Packet) *pending {
 	f := &pending{Slot: forward.SlotOf[*pending](r), sender: l, epoch: r.Epoch, topic: excerpt(p.TopicName)}
+	s.write(f, p)
+	return f
+}
+
+func (s *session) write(f *pending, p *packets.Packet) {
 	p.PacketID = s.nextID()
 	s.inFlight[p.PacketID] = f
 	s.sentLarge = s.sentLarge || len(p.Payload) >= largeBytes
-	if s.options.V311 && slices.ContainsFunc(s.sources, func(src *source) bool { return !src.shared && src.matches(p.TopicName) }) {
-		s.echoes.expect(p)
-	}
+	f.mayEcho = s.expectEcho(p)
 	s.conn.Write(packets.Publish, p)
-	return f
 }
 
 func (s *session) acked(a wire.Answer) {
@@ -253,6 +269,13 @@ func (s *session) acked(a wire.Answer) {
 	}
 	delete(s.inFlight, a.ID)
 	f.answer = a
+	if f.mayEcho {
+		s.beginEchoTest()
+	}
+	if f.sender == nil {
+		s.republish.acked(f)
+		return
+	}
 	if f.probe {
 		s.probeAnswered(f, a.Code < failure)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,9 @@ type session struct {
 	// offer is what the remote said that it supports.
 	offer   *packets.Properties
 	resumed bool
+	// address is where it leads, and announced says that the remote let the Bridge name itself one.
+	address   *address
+	announced bool
 	// peer is the remote's mark.
 	peer         string
 	peerIsSluice bool
@@ -47,6 +51,7 @@ type session struct {
 	leaving atomic.Bool
 	// acksDue counts the acks that are due to the remote.
 	acksDue atomic.Int32
+	quiet   quiet
 
 	// Only the reader uses these. lastTicket is the newest that an ack depends on.
 	incoming   router.Publish
@@ -63,45 +68,49 @@ type session struct {
 	open      []*sender
 	idlePings int
 	renewAt   time.Time
+	memo      memo
+	refresh   refresh
+	republish republish
 	// delivered says that the remote took a Message, and sentLarge that a large one was sent.
 	delivered, sentLarge bool
 }
 
 func (b *Bridge) connect() (*session, error) {
 	o := b.options
+	// A Forward needs no session, but the loss of one is the only sign that the remote may have lost its retained Messages.
+	wantsSession := o.SessionExpiry > 0 && (len(b.sources) > 0 || slices.ContainsFunc(o.Forwards, func(f Forward) bool { return f.Retain }))
 	connect := &packets.Packet{
 		Connect: packets.ConnectParams{
 			ClientIdentifier: o.ClientID, Keepalive: uint16(o.KeepAlive / time.Second),
 			UsernameFlag: o.Username != "", Username: []byte(o.Username), PasswordFlag: o.Password != "", Password: []byte(o.Password),
-			// The Cursors hold all that the way out needs, so only Sources want a session.
-			Clean: len(b.sources) == 0,
+			Clean: !wantsSession,
 		},
 		Properties: packets.Properties{
 			ReceiveMaximum: receiveMaximum, User: []packets.UserProperty{{Key: markProperty, Val: b.mark}},
-			SessionExpiryInterval: uint32(o.SessionExpiry / time.Second), SessionExpiryIntervalFlag: len(b.sources) > 0,
+			SessionExpiryInterval: uint32(o.SessionExpiry / time.Second), SessionExpiryIntervalFlag: wantsSession,
 		},
 	}
-	dialled := time.Now()
-	conn, connack, err := wire.Dial(b.link.Stopping(), wire.Options{
-		URL: o.URL, TLS: o.TLS, V311: o.V311, MaxPacketBytes: o.MaxPacketBytes, Timeout: b.link.Timeout(o.KeepAlive * 2 / 3),
-	}, connect)
+	o.Notices.setWill(&connect.Connect)
+	login, err := b.dial(connect)
 	if err != nil {
 		return nil, err
 	}
+	connack := login.connack
 	peer, isSluice := b.peerMark(&connack.Properties)
 	sender := &pace.Sender{
 		Who: pace.Who{Name: "bridge " + o.Name, Protocol: "MQTT bridge"},
 		// Connecting takes at least two round trips, and too high a guess only holds acks for less.
-		RoundTrip: min(time.Since(dialled)/2, maxRoundTrip),
+		RoundTrip: min(login.took/2, maxRoundTrip),
 	}
 	if o.Handle != nil {
 		sender.Who.Namespace = o.Handle.Namespace().Name()
 	}
 	return &session{
 		incoming: router.Publish{Sender: sender},
-		Bridge:   b, conn: conn, offer: &connack.Properties, resumed: connack.SessionPresent, peer: peer, peerIsSluice: isSluice,
+		Bridge:   b, conn: login.conn, offer: &connack.Properties, resumed: connack.SessionPresent, peer: peer, peerIsSluice: isSluice,
+		address: login.address, announced: login.announced,
 		// With room for every answer that is due, the reader never waits for a blocked write.
-		answers:     make(chan wire.Answer, o.MaxInFlight+len(b.sources)+maxIdlePings),
+		answers:     make(chan wire.Answer, o.MaxInFlight+2*len(b.sources)+2*probesAtOnce+maxIdlePings+2),
 		pendingAcks: make(chan pendingAck, receiveMaximum),
 		inFlight:    map[uint16]*pending{}, requests: map[uint16]request{},
 	}, nil
@@ -112,22 +121,31 @@ func (s *session) run() error {
 	defer s.conn.Close()
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	helpers.Go(s.receive)
-	helpers.Go(s.acknowledge)
-	defer context.AfterFunc(s.link.Stopping(), s.leave)()
-
 	s.rewind()
 	defer s.rewind()
+	s.beginRefreshing()
+	defer s.endRefreshing()
+	helpers.Go(s.receive)
+	helpers.Go(s.acknowledge)
+	if s.address != s.dialler.addresses[0] {
+		helpers.Go(s.awaitFirstAddress)
+	}
+	defer context.AfterFunc(s.link.Stopping(), s.leave)()
+
+	s.notifyRemote(true)
 	s.beginSubscribing()
 	s.link.SetUp()
 	for left := false; ; {
 		switch {
 		case left || s.conn.Context().Err() != nil:
 		case !s.leaving.Load():
+			s.stepRefresh()
 			s.subscribe()
 			s.send()
+			s.stepRepublish()
 			s.renewIfDue()
 		case len(s.inFlight) == 0 && s.acksDue.Load() == 0:
+			s.notifyRemote(false) // a DISCONNECT cancels the will
 			// The remote closes first, or a reset could overtake the last acks.
 			s.conn.Write(packets.Disconnect, &packets.Packet{})
 			left = true
@@ -181,7 +199,9 @@ func (s *session) handle(a wire.Answer) {
 	case packets.Unsuback:
 		s.unsubscribed(a)
 	case packets.Pingresp:
-		if len(s.inFlight) == 0 {
+		if a.Marked {
+			s.quiet.answered()
+		} else if len(s.inFlight) == 0 {
 			s.idlePings = 0
 		} else if s.idlePings++; s.idlePings >= maxIdlePings {
 			s.conn.End(errUnanswered)

@@ -16,8 +16,8 @@ import (
 
 const (
 	maxIdentifier = 268_435_455
-	// retainedIfNew is the Retain Handling that asks for retained Messages only for a new subscription.
-	retainedIfNew = 1
+	// These Retain Handlings ask for retained Messages with each SUBSCRIBE, or only for a new subscription.
+	retainedAlways, retainedIfNew = 0, 1
 	// filtersVersion starts the stored list of a Bridge's filters.
 	filtersVersion = "\x01"
 
@@ -32,7 +32,9 @@ type source struct {
 	// topics is what its Messages' Topics match, or empty if the filter does not tell.
 	topics string
 	// shared says that the remote gives each Message to only one of several clients.
-	shared           bool
+	shared bool
+	// ordinary says that it is a plain filter, whose SUBSCRIBE brings the retained Messages.
+	ordinary         bool
 	received, looped atomic.Uint64
 
 	// Only the Bridge's goroutine changes these.
@@ -45,7 +47,9 @@ type source struct {
 // A request is a SUBSCRIBE or an UNSUBSCRIBE that awaits its answer.
 type request struct {
 	source *source
+	// filter is one that is being ended, and probe a Topic that is asked about.
 	filter string
+	probe  *probe
 }
 
 // needsIdentifier reports whether a filter names a Queue, a Stream or a Table.
@@ -64,6 +68,7 @@ func newSources(options []Source) (sources []*source) {
 		} else if needsIdentifier(o.Filter) {
 			src.topics, src.shared = "", strings.HasPrefix(o.Filter, "$queue/")
 		}
+		src.ordinary = src.topics == o.Filter
 		// The remote's session outlives the config, and holds Messages under the
 		// old identifiers. So one follows from its filter, not its place in the list.
 		src.identifier = int(crc32.ChecksumIEEE([]byte(o.Filter))%maxIdentifier) + 1
@@ -79,6 +84,16 @@ func (src *source) matches(name string) bool {
 	return src.topics != "" && topic.Match(src.topics, name)
 }
 
+// subscribesTo counts the ordinary Sources that match a Topic of the remote's.
+func (b *Bridge) subscribesTo(name string) (n int) {
+	for _, src := range b.sources {
+		if src.ordinary && src.matches(name) {
+			n++
+		}
+	}
+	return n
+}
+
 // dispatch finds a Message's Sources by identifier or, where there is none, by Topic.
 func (b *Bridge) dispatch(name string, identifiers []int) (found []*source) {
 	named := func(src *source) bool { return slices.Contains(identifiers, src.identifier) }
@@ -91,7 +106,7 @@ func (b *Bridge) dispatch(name string, identifiers []int) (found []*source) {
 	return found
 }
 
-// beginSubscribing makes every Source due, and ends the subscriptions that an
+// beginSubscribing makes the Sources due that need not wait for a refresh, and ends the subscriptions that an
 // earlier config left in the remote's session.
 func (s *session) beginSubscribing() {
 	identified := !s.options.V311 && !s.noIdentifiers && s.offer.SubIDAvailable != 0
@@ -99,21 +114,31 @@ func (s *session) beginSubscribing() {
 	var filters []string
 	for _, src := range s.sources {
 		filters = append(filters, src.Filter)
-		src.due, src.dueAt = true, time.Time{}
+		src.due, src.dueAt = !src.ordinary || s.refresh.phase != draining, time.Time{}
 		src.identified.Store(identified)
 	}
-	if s.resumed {
+	if s.mayBeResumed() {
 		for _, old := range s.knownFilters() {
 			if !slices.Contains(filters, old) {
-				id := s.nextID()
-				s.requests[id], filters = request{filter: old}, append(filters, old)
-				s.conn.Write(packets.Unsubscribe, &packets.Packet{PacketID: id, Filters: packets.Subscriptions{{Filter: old}}})
+				filters = append(filters, old)
+				s.unsubscribe(old, request{filter: old})
 			}
 		}
 	} else {
 		s.inwardFault.Set("") // nothing waits at the remote
 	}
 	s.keepFilters(filters)
+}
+
+// mayBeResumed allows for MQTT 3.1, whose CONNACK does not tell.
+func (s *session) mayBeResumed() bool {
+	return s.resumed || s.options.V31 && s.options.SessionExpiry > 0
+}
+
+func (s *session) unsubscribe(filter string, r request) {
+	id := s.nextID()
+	s.requests[id] = r
+	s.conn.Write(packets.Unsubscribe, &packets.Packet{PacketID: id, Filters: packets.Subscriptions{{Filter: filter}}})
 }
 
 // subscribe asks for the Sources that are due, one to a packet, since a packet has one identifier.
@@ -131,6 +156,16 @@ func (s *session) subscribe() {
 			Filter: src.Filter, Qos: 1, RetainAsPublished: true, RetainHandling: retainedIfNew,
 			NoLocal: !src.shared, // on a shared one it is a protocol error
 		}}}
+		if src.AtMostOnce {
+			p.Filters[0].Qos = 0
+		}
+		if src.ordinary {
+			p.Filters[0].RetainHandling = retainedAlways
+			s.expectReplay()
+			if s.refresh.replace {
+				s.unsubscribe(src.Filter, request{})
+			}
+		}
 		if src.identified.Load() {
 			p.Properties.SubscriptionIdentifier = []int{src.identifier}
 		}
@@ -153,11 +188,16 @@ func (s *session) unsupported(src *source) string {
 }
 
 func (s *session) subscribed(a wire.Answer) {
-	src := s.requests[a.ID].source
-	if src == nil {
+	src, p := s.requests[a.ID].source, s.requests[a.ID].probe
+	if src == nil && p == nil {
 		return
 	}
 	delete(s.requests, a.ID)
+	s.quiet.restart()
+	if p != nil {
+		p.refused = a.Code >= failure
+		return
+	}
 	switch {
 	case a.Code < failure:
 		s.setSubscribed(src, "")
@@ -171,33 +211,35 @@ func (s *session) subscribed(a wire.Answer) {
 }
 
 func (s *session) unsubscribed(a wire.Answer) {
-	if old := s.requests[a.ID].filter; old != "" {
+	if r := s.requests[a.ID]; r.source == nil && r.probe == nil {
 		delete(s.requests, a.ID)
-		s.keepFilters(slices.DeleteFunc(s.knownFilters(), func(filter string) bool { return filter == old }))
+		s.keepFilters(slices.DeleteFunc(s.knownFilters(), func(filter string) bool { return filter == r.filter }))
 	}
 }
 
-func (b *Bridge) filtersKey() string {
-	// It follows the remote's session, which a renamed bridge may keep.
-	return "bridge/filters/" + b.options.Handle.Namespace().Name() + "/" + mark.Digest(b.options.URL.Host, b.options.ClientID)
+// sessionKey names a value that follows a remote's session, which a renamed bridge may keep.
+func (b *Bridge) sessionKey(kind, host string) string {
+	return "bridge/" + kind + "/" + b.options.Handle.Namespace().Name() + "/" + mark.Digest(host, b.options.ClientID)
 }
 
+func (s *session) filtersKey() string { return s.sessionKey("filters", s.address.Host) }
+
 // knownFilters lists what the remote's session may be subscribed to.
-func (b *Bridge) knownFilters() []string {
-	list, ok := strings.CutPrefix(string(b.storage.State.Get(b.filtersKey())), filtersVersion)
+func (s *session) knownFilters() []string {
+	list, ok := strings.CutPrefix(string(s.storage.State.Get(s.filtersKey())), filtersVersion)
 	if !ok {
 		return nil
 	}
 	return strings.Split(list, "\x00")
 }
 
-func (b *Bridge) keepFilters(filters []string) {
-	if slices.Equal(filters, b.knownFilters()) {
+func (s *session) keepFilters(filters []string) {
+	if slices.Equal(filters, s.knownFilters()) {
 		return
 	}
 	var value []byte
 	if len(filters) > 0 {
 		value = []byte(filtersVersion + strings.Join(filters, "\x00"))
 	}
-	b.storage.State.Put(b.filtersKey(), value)
+	s.storage.State.Put(s.filtersKey(), value)
 }

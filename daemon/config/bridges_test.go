@@ -18,7 +18,7 @@ func TestBridgeDefaults(t *testing.T) {
 	write(t, "secret", "\ufeffword\r\n")
 	b := mustLoad(t, bridgeLine+stream+"[bridges.b]\nurl = 'mqtts://m.example.com'\npassword_file = 'secret'\n"+bridgeOut+"stream = 't'").Bridges[0]
 	config, err := b.TLSConfig()
-	if err != nil || config.ServerName != "m.example.com" || b.Password.Reveal() != "word" || b.ClientID != "sluice-line-1-b" ||
+	if err != nil || config.InsecureSkipVerify || b.Password.Reveal() != "word" || b.ClientID != "sluice-line-1-b" ||
 		b.KeepAlive != 15*time.Second || b.MaxPacketSize != 1<<20+64<<10 || !b.Forwards[0].Retain {
 		t.Errorf("got %+v, %v", b, err)
 	}

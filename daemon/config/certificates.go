@@ -92,23 +92,6 @@ func (t *ListenerTLS) refreshClients() {
 	}
 }
 
-// RemoteTLS has the keys for dialling a remote. It is all of [bridges.NAME.tls].
-type RemoteTLS struct {
-	CAFile     Path   `toml:"ca_file"`
-	CertFile   Path   `toml:"cert_file"`
-	KeyFile    Path   `toml:"key_file"`
-	ServerName string `toml:"server_name"`
-}
-
-func (t RemoteTLS) load() (*tls.Config, error) {
-	certs, certErr := loadPair(t.CertFile, t.KeyFile)
-	_, roots, caErr := readCertificates("ca_file", t.CAFile)
-	if err := errors.Join(certErr, caErr); err != nil {
-		return nil, err
-	}
-	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: certs, RootCAs: roots, ServerName: t.ServerName}, nil
-}
-
 const pemAdvice = "give a PEM file, which has a -----BEGIN line (openssl converts DER and PFX files)"
 
 // readCertificates returns a file of certificates as text and as a pool. Both are nil if path is not set.

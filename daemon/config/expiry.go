@@ -63,17 +63,6 @@ func (c *Config) Expiries() (all []Expiry) {
 	return all
 }
 
-// expiries passes over a file that cannot be read, for which the config is refused.
-func (t RemoteTLS) expiries(table string) []Expiry {
-	pair, _ := loadPair(t.CertFile, t.KeyFile)
-	all := chainExpiries(table+".cert_file", pair)
-	if t.CAFile != "" {
-		text, _ := t.CAFile.read("ca_file")
-		all = append(all, authorityExpiries(table+".ca_file", ParseAuthorities(PEMBlocks(text, "CERTIFICATE")), true)...)
-	}
-	return all
-}
-
 // chainExpiries follows a certificate to its issuers in the same file. It stops before a
 // root, and ignores the rest, since the peer goes by its own copy of that.
 func chainExpiries(key string, pair []tls.Certificate) (all []Expiry) {

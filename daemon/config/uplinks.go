@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 	"slices"
 	"strings"
@@ -44,12 +45,24 @@ func (t *UplinkTLS) checked(at place) *UplinkTLS {
 }
 
 // Config reads the certificate files afresh and returns the config for dialling, or nil if TLS
-// is off. Its ServerName is empty unless the file sets one, so the dialler must fill in the host.
+// is off. Its ServerName is empty unless the file sets one, so the dialler must use link.TLSFor.
 func (t *UplinkTLS) Config() (*tls.Config, error) {
 	if t == nil {
 		return nil, nil
 	}
 	return t.load()
+}
+
+// ConfigFor is Config for a remote that has one address.
+func (t *UplinkTLS) ConfigFor(address string) (*tls.Config, error) {
+	if t == nil {
+		return nil, nil
+	}
+	named := t.RemoteTLS
+	if named.ServerName == "" {
+		named.ServerName, _, _ = net.SplitHostPort(address)
+	}
+	return named.load()
 }
 
 // SASL is [uplinks.NAME.sasl].

@@ -24,18 +24,44 @@ func (w Wording) ExplainTLS(err error, now func() time.Time) string {
 			w.Its, day(invalid.Cert.NotBefore), day(invalid.Cert.NotAfter), day(now()))
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return fmt.Sprintf("TLS: %s certificate is signed by an unknown authority; set tls.ca_file to that authority's certificate", w.Its)
+		return fmt.Sprintf("TLS: %s certificate is signed by an unknown authority; set tls.ca_file to that authority's certificate, "+
+			"or tls.pinned_cert_file to the certificate itself", w.Its)
 	}
 	if host, ok := errors.AsType[x509.HostnameError](err); ok {
-		return fmt.Sprintf("TLS: %v; use that name in %s, or set tls.server_name", host, w.AddressKey)
+		if c := host.Certificate; len(c.DNSNames)+len(c.IPAddresses) == 0 {
+			return fmt.Sprintf("TLS: %s certificate has only the common name %.64q, which does not prove it to be %s; set tls.server_name to that name "+
+				"and tls.ca_file to its authority's certificate, or else tls.pinned_cert_file to the certificate itself", w.Its, c.Subject.CommonName, host.Host)
+		}
+		return fmt.Sprintf("TLS: %v; use that name in %s, or set tls.server_name or tls.pinned_cert_file", host, w.AddressKey)
+	}
+	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		remedy := "have it issued anew, or set tls.pinned_cert_file to the certificate itself"
+		if own, ok := unverified.Err.(interface{ Remedy() string }); ok { //nolint:errorlint // the config's check returns it bare
+			remedy = own.Remedy()
+		}
+		return fmt.Sprintf("TLS: %s certificate is refused: %v; %s", w.Its, unverified.Err, remedy)
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return "TLS: the port does not speak TLS; " + w.NoTLS
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
-		return fmt.Sprintf("TLS: %s refused this client (%v); check tls.cert_file and tls.key_file", w.It, op.Err)
+		return fmt.Sprintf("TLS: %s refused this client (%v); %s", w.It, op.Err, alertRemedy(op.Err))
 	}
 	return ""
+}
+
+// alertRemedy goes by an alert's text, as the library does not export its type.
+func alertRemedy(alert error) string {
+	const protocolVersion, unrecognizedName, noApplicationProtocol = 70, 112, 120
+	switch alert.Error() {
+	case tls.AlertError(protocolVersion).Error():
+		return "it must offer TLS 1.2 or 1.3"
+	case tls.AlertError(unrecognizedName).Error():
+		return "set tls.server_name to a name that it serves"
+	case tls.AlertError(noApplicationProtocol).Error():
+		return "set tls.alpn to the name that it has for this protocol"
+	}
+	return "check tls.cert_file and tls.key_file"
 }
 
 func day(t time.Time) string { return t.UTC().Format(time.DateOnly) }

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
+
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 )
 
 const (
@@ -68,11 +70,8 @@ func (c *Client) secure(ctx context.Context, w *meteredConn, addr string) (net.C
 	if err != nil {
 		return nil, err
 	}
-	if config.ServerName == "" {
-		config = config.Clone()
-		config.ServerName, _, _ = net.SplitHostPort(addr)
-	}
-	conn := tls.Client(w, config)
+	host, _, _ := net.SplitHostPort(addr)
+	conn := tls.Client(w, link.TLSFor(config, host))
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, fmt.Errorf("%w: %w", errHandshake, err)
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/gorilla/websocket"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 )
 
@@ -32,8 +33,11 @@ type Options struct {
 	// URL has a port, and the scheme tcp, tls, ws or wss.
 	URL *url.URL
 	// TLS is called for each tls or wss connection.
-	TLS  func() (*tls.Config, error)
-	V311 bool
+	TLS func() (*tls.Config, error)
+	// V311 speaks MQTT 3.1.1 or, with V31 too, MQTT 3.1.
+	V311, V31 bool
+	// Announce sets the high bit of an MQTT 3 protocol level, by which Mosquitto knows a bridge.
+	Announce bool
 	// Timeout is how long the link may carry nothing while an answer is due.
 	Timeout time.Duration
 	// MaxPacketBytes caps what is held of one incoming packet.
@@ -54,10 +58,14 @@ type Conn struct {
 	// packet is the last that was read.
 	packet Packet
 
-	// writing guards out and encoded, and is held through a write.
+	// writing guards out, encoded and pings, and is held through a write.
 	writing sync.Mutex
 	out     *bufio.Writer
 	encoded bytes.Buffer
+	pings   uint64
+	// pongs is the reader's count of PINGRESPs, and marked the number of the one that answers Mark, or 0.
+	pongs  uint64
+	marked atomic.Uint64
 
 	// pingEnd is 0 unless a ping awaits its answer. It then counts the bytes up to the ping's last.
 	pingEnd atomic.Int64
@@ -80,7 +88,7 @@ func Dial(ctx context.Context, o Options, connect *packets.Packet) (*Conn, *pack
 	inTime := context.AfterFunc(ctx, func() { c.end(ctx.Err()) })
 	connack, err := c.logIn(connect)
 	if !inTime() {
-		err = fmt.Errorf("the link is silent: no answer to the login for %s", 2*o.Timeout)
+		err = &LoginError{text: fmt.Sprintf("the link is silent: no answer to the login for %s", 2*o.Timeout)}
 	}
 	if err != nil {
 		c.end(err)
@@ -98,6 +106,9 @@ func (c *Conn) logIn(connect *packets.Packet) (*packets.Packet, error) {
 	}
 	c.in, c.out = bufio.NewReaderSize(stream, bufferBytes), bufio.NewWriterSize(stream, bufferBytes)
 	connect.Connect.ProtocolName = []byte("MQTT")
+	if c.options.V31 {
+		connect.Connect.ProtocolName = []byte("MQIsdp")
+	}
 	c.Write(packets.Connect, connect)
 	c.Flush()
 	answer, err := c.read()
@@ -122,7 +133,7 @@ func (c *Conn) layer() (io.ReadWriter, error) {
 		if err != nil {
 			return nil, err
 		}
-		secure := tls.Client(stream, config)
+		secure := tls.Client(stream, link.TLSFor(config, u.Hostname()))
 		if err := secure.Handshake(); err != nil {
 			return nil, err
 		}
@@ -167,6 +178,10 @@ func (c *Conn) Read() *Packet {
 		err = &HangupError{Code: p.ReasonCode, Reason: reason(&p.Packet)}
 	case p.FixedHeader.Type == packets.Pingresp:
 		c.pingEnd.Store(0)
+		c.pongs++
+		if marked := c.marked.Load(); marked != 0 && c.pongs >= marked {
+			p.Marked = c.marked.CompareAndSwap(marked, 0)
+		}
 		return p
 	default:
 		return p
@@ -179,12 +194,16 @@ var encoders = map[byte]func(*packets.Packet, *bytes.Buffer) error{
 	packets.Connect: (*packets.Packet).ConnectEncode, packets.Disconnect: (*packets.Packet).DisconnectEncode,
 	packets.Publish: (*packets.Packet).PublishEncode, packets.Puback: (*packets.Packet).PubackEncode,
 	packets.Subscribe: (*packets.Packet).SubscribeEncode, packets.Unsubscribe: (*packets.Packet).UnsubscribeEncode,
+	packets.Pubrec: (*packets.Packet).PubrecEncode, packets.Pubcomp: (*packets.Packet).PubcompEncode,
 	packets.Pingreq: (*packets.Packet).PingreqEncode,
 }
 
 // version is the protocol level.
 func (c *Conn) version() byte {
-	if c.options.V311 {
+	switch {
+	case c.options.V31:
+		return 3
+	case c.options.V311:
 		return 4
 	}
 	return 5
@@ -195,6 +214,9 @@ func (c *Conn) version() byte {
 func (c *Conn) encode(kind byte, p *packets.Packet, b *bytes.Buffer) []byte {
 	payload := p.Payload
 	p.FixedHeader.Type, p.ProtocolVersion, p.Mods.AllowResponseInfo, p.Payload = kind, c.version(), true, nil
+	if kind == packets.Connect && c.options.Announce {
+		p.ProtocolVersion |= 0x80
+	}
 	b.Reset()
 	_ = encoders[kind](p, b) // only a missing packet identifier can fail
 	p.Payload = payload
@@ -215,6 +237,23 @@ func (c *Conn) Size(p *packets.Packet) int {
 func (c *Conn) Write(kind byte, p *packets.Packet) {
 	c.writing.Lock()
 	defer c.writing.Unlock()
+	c.write(kind, p)
+}
+
+// Mark sends a ping whose answer is Marked. A remote that works in order has by then
+// sent all that the earlier packets called for. Only one may await its answer.
+func (c *Conn) Mark() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.marked.Store(c.pings + 1)
+	c.write(packets.Pingreq, &packets.Packet{})
+	_ = c.out.Flush()
+}
+
+func (c *Conn) write(kind byte, p *packets.Packet) {
+	if kind == packets.Pingreq {
+		c.pings++
+	}
 	head := c.encode(kind, p, &c.encoded)
 	first := c.encoded.Bytes()[0] | mqttwire.FixedFlags(kind)
 	_, _ = c.out.Write(mqttwire.AppendHeader(c.out.AvailableBuffer(), first, len(head)+len(p.Payload)))

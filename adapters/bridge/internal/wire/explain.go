@@ -37,6 +37,15 @@ func (h *HangupError) Error() string {
 	return "the remote closed the connection: " + h.Reason
 }
 
+// A LoginError says that the remote was reached, and did not accept the login.
+type LoginError struct {
+	// Code is that of MQTT 5 for its refusal, or 0 if it gave no answer.
+	Code byte
+	text string
+}
+
+func (e *LoginError) Error() string { return e.text }
+
 // maxReasonBytes caps the remote's own words in a report.
 const maxReasonBytes = 120
 
@@ -72,11 +81,11 @@ func (o Options) refusedLogin(p *packets.Packet) error {
 	case packets.ErrClientIdentifierNotValid.Code:
 		remedy = "; set a client_id that it takes, such as up to 23 letters and digits"
 	}
-	return fmt.Errorf("the remote refused the login: %s%s", reason(p), remedy)
+	return &LoginError{p.ReasonCode, "the remote refused the login: " + reason(p) + remedy}
 }
 
 func (o Options) otherProtocol() string {
-	if o.V311 {
+	if o.V311 && !o.V31 {
 		return `try protocol = "5"`
 	}
 	return `try protocol = "3.1.1"`
@@ -96,8 +105,12 @@ func (o Options) explainLogin(err error) error {
 		return errors.New(cause)
 	}
 	if closed(err) || errors.Is(err, errMalformed) {
-		return fmt.Errorf("the remote did not answer the login as MQTT does; if the network works, check that the port expects %s://, or %s",
-			o.URL.Scheme, o.otherProtocol())
+		remedy := o.otherProtocol()
+		if o.URL.Scheme == "tls" {
+			remedy += `; a port that serves HTTPS too needs tls.alpn, such as "mqtt" or "x-amzn-mqtt-ca"`
+		}
+		return &LoginError{text: fmt.Sprintf("the remote did not answer the login as MQTT does; if the network works, check that the port expects %s://, or %s",
+			o.URL.Scheme, remedy)}
 	}
 	return withoutAddresses(err)
 }

@@ -23,19 +23,22 @@ type Packet struct {
 	packets.Packet
 	// Unusable says why a PUBLISH has no payload and no properties. It can still be acknowledged.
 	Unusable error
+	// Marked says that a PINGRESP answers [Conn.Mark].
+	Marked bool
 }
 
 // An Answer is what a client needs of an ack or a PINGRESP.
 type Answer struct {
 	Type, Code byte
 	ID         uint16
+	Marked     bool
 	// Reason words a Code that is a failure.
 	Reason string
 }
 
 // Answer is valid for good, unlike the Packet.
 func (p *Packet) Answer() Answer {
-	a := Answer{Type: p.FixedHeader.Type, Code: p.ReasonCode, ID: p.PacketID}
+	a := Answer{Type: p.FixedHeader.Type, Code: p.ReasonCode, ID: p.PacketID, Marked: p.Marked}
 	if a.Code >= packets.ErrUnspecifiedError.Code {
 		a.Reason = reason(&p.Packet)
 	}
@@ -112,6 +115,8 @@ func (p *Packet) decode(body []byte) (err error) {
 		}
 	case packets.Puback:
 		err = p.PubackDecode(body)
+	case packets.Pubrel:
+		err = p.PubrelDecode(body)
 	case packets.Suback:
 		err = p.SubackDecode(body)
 		if len(body) < 3 || err == nil && len(p.ReasonCodes) == 0 {
@@ -138,7 +143,7 @@ func (p *Packet) decode(body []byte) (err error) {
 // decodePublish takes any Topic, where the codec would refuse the packet, and so the remote would send it for ever.
 func (p *Packet) decodePublish(first byte, body []byte) (err error) {
 	qos := first >> 1 & 3
-	if qos > 1 { // no subscription asks for more
+	if qos > 2 { // no subscription asks for 2, but a session that was Mosquitto's may hold such messages
 		return packets.ErrProtocolViolationQosOutOfRange
 	}
 	c := mqttwire.Cursor{Rest: body}

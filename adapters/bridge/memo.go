@@ -1,0 +1,44 @@
+package bridge
+
+import (
+	"bytes"
+	"encoding/json"
+)
+
+// memoVersion starts a stored memo.
+const memoVersion = "\x01"
+
+// A memo is what a Bridge knows of its session at the remote. Losing it costs at most some repeats.
+type memo struct {
+	// Host is the address that it was last connected to.
+	Host string `json:"host"`
+	// Since is when that session began, in Unix microseconds.
+	Since int64 `json:"since"`
+	// Subscribed is a digest of the ordinary Sources, once the remote has granted them all.
+	Subscribed string `json:"subscribed"`
+	// Announced says that they were made as a bridge's, and Convention what came of that.
+	Announced  bool       `json:"announced"`
+	Convention convention `json:"convention"`
+	// Republished is a digest of the Forwards and their losses, as of when the remote had all their retained Messages.
+	Republished string `json:"republished"`
+}
+
+func (b *Bridge) memoKey() string { return b.sessionKey("session", b.options.URL.Host) }
+
+// loadMemo gives one with no Host if there is none.
+func (b *Bridge) loadMemo() (m memo) {
+	text, ok := bytes.CutPrefix(b.storage.State.Get(b.memoKey()), []byte(memoVersion))
+	if !ok || json.Unmarshal(text, &m) != nil {
+		return memo{}
+	}
+	return m
+}
+
+func (s *session) saveMemo() {
+	s.memo.Convention = s.mirror.convention()
+	text, _ := json.Marshal(s.memo) // it has only text and numbers
+	value := append([]byte(memoVersion), text...)
+	if key := s.memoKey(); !bytes.Equal(value, s.storage.State.Get(key)) {
+		s.storage.State.Put(key, value)
+	}
+}

@@ -1,0 +1,243 @@
+package bridge
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice-mq/sluice/adapters/bridge/mark"
+	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/table"
+	"github.com/sluice-mq/sluice/wal"
+)
+
+// A session at the remote does not keep the retained Messages right by itself: it holds nothing of
+// QoS 0, it may overflow, and over MQTT 3 it may drop the retain flag. So each connection has a refresh,
+// as does any later doubt:
+//
+//  1. It takes what the session holds, so that all that follows is current.
+//  2. It subscribes again, and the remote replays its retained Messages. replay.go keeps those that are news.
+//  3. It asks about the Topics that were not replayed, and deletes those that are gone (vanished.go).
+//
+// After the first, republish.go sends the retained Messages that the remote may have lost.
+
+type phase int
+
+const (
+	resting phase = iota
+	draining
+	replaying
+	scanning
+	probing
+)
+
+const (
+	// replayGrace allows for a remote that reads its retained Messages while it answers pings.
+	replayGrace = time.Second
+	// commitGrace is how long a local Message may take to reach a Forward's backlog.
+	commitGrace = 2 * time.Second
+
+	// Refreshes after the first may take this much of the link, which can be a metered one.
+	refreshBytesPerSecond = 10
+	refreshBurstBytes     = 16 << 10
+	refreshOverheadBytes  = 1 << 10
+	maxRefreshPause       = time.Hour
+)
+
+// A refresh belongs to the Bridge's goroutine.
+type refresh struct {
+	phase    phase
+	deadline time.Time
+	// finished says that the connection's first is over.
+	finished bool
+	// whole says that all the Sources are being replayed, with nothing left in the session before them.
+	whole bool
+	// replace says that the subscriptions must be ended first, as Mosquitto keeps the options that one was made with.
+	replace bool
+	// next is when another may begin, and paidUntil when the allowance will have covered those so far.
+	next, paidUntil time.Time
+	// echoDue ends the test for echoes, if one is under way.
+	echoDue time.Time
+	search  vanishedSearch
+}
+
+// beginRefreshing runs before the connection is read.
+func (s *session) beginRefreshing() {
+	was, known := s.loadMemo(), len(s.knownFilters()) > 0
+	s.memo = was
+	if !s.resumed || was.Host != s.address.Host {
+		s.memo = memo{Host: s.address.Host, Since: time.Now().UnixMicro()}
+	}
+	if s.resumed && was.Host == "" && known {
+		s.memo.Republished = s.forwardsDigest() // only the memo is missing
+	}
+	s.refresh.replace = s.options.V311 && s.mayBeResumed() && known && was.Announced != s.announced
+
+	c := s.memo.Convention
+	switch {
+	case !s.options.V311:
+		c = honoured
+	case !s.announced:
+		c = ignored
+	case !s.memo.Announced:
+		c = untested
+	}
+	s.mirror.connected(c, !s.mayBeResumed())
+	s.beginRepublishing()
+
+	subscribed := s.memo.Subscribed == s.sourcesDigest()
+	switch {
+	case !slices.ContainsFunc(s.sources, func(src *source) bool { return src.ordinary }):
+		s.refresh.finished = true
+	case subscribed || s.refresh.replace:
+		s.enter(draining)
+		s.quiet.notBefore = time.Now().Add(pingPause)
+	default:
+		s.refresh.whole = !s.mayBeResumed()
+	}
+	for _, src := range s.sources {
+		if subscribed && src.ordinary {
+			s.setSubscribed(src, "")
+		}
+	}
+	if !s.refresh.replace {
+		s.memo.Announced = s.announced
+	}
+	s.saveMemo()
+}
+
+func (s *session) endRefreshing() {
+	s.refresh.search.close()
+	s.republish.close()
+	s.saveMemo()
+}
+
+func (b *Bridge) sourcesDigest() string {
+	parts := []string{fmt.Sprint(b.options.V311)}
+	for _, src := range b.sources {
+		if src.ordinary {
+			parts = append(parts, src.Filter)
+		}
+	}
+	return mark.Digest(parts...)
+}
+
+func (s *session) enter(p phase) {
+	s.refresh.phase, s.refresh.deadline = p, time.Now().Add(maxQuietWait)
+	s.countArrivals()
+	s.quiet.restart()
+	s.link.Wake()
+}
+
+// countArrivals says what the present wait for quiet is about.
+func (s *session) countArrivals() {
+	r := &s.refresh
+	s.quiet.countsAll.Store(r.phase == draining || r.phase == replaying && !r.whole || !r.echoDue.IsZero())
+}
+
+// expectReplay comes before each SUBSCRIBE for an ordinary Source.
+func (s *session) expectReplay() {
+	if s.refresh.phase == resting || s.refresh.phase == draining {
+		s.mirror.open(s.refresh.whole, s.oldestUnsent(s.Forwards...))
+		s.enter(replaying)
+	}
+}
+
+func (s *session) stepRefresh() {
+	s.stepEchoTest()
+	if s.memo.Convention != s.mirror.convention() {
+		s.saveMemo()
+	}
+	switch r := &s.refresh; r.phase {
+	case resting:
+		s.refreshIfDue()
+	case draining:
+		drained := s.quietFor(0)
+		if drained || time.Now().After(r.deadline) {
+			r.whole = drained && !s.unstored.Load()
+			s.expectReplay()
+			for _, src := range s.sources {
+				src.due = src.due || src.ordinary
+			}
+		}
+	case replaying:
+		s.awaitReplay()
+	case scanning:
+		s.scanForVanished()
+	case probing:
+		s.awaitProbes()
+	}
+}
+
+func (s *session) awaitReplay() {
+	r := &s.refresh
+	if len(s.requests) > 0 {
+		return
+	}
+	r.replace, s.memo.Announced, s.memo.Subscribed = false, s.announced, ""
+	if !slices.ContainsFunc(s.sources, func(src *source) bool { return src.ordinary && src.err != "" }) {
+		s.memo.Subscribed = s.sourcesDigest()
+	}
+	if s.quietFor(0) {
+		s.saveMemo()
+		s.mirror.noteQuiet()
+	}
+	switch over := s.quietFor(replayGrace); {
+	case over && r.whole && table.Retained(s.options.Handle.Namespace()) != nil:
+		s.enter(scanning)
+	case over, !r.whole && time.Now().After(r.deadline):
+		if over && s.mirror.sawAny() {
+			s.mirror.doubt() // an older value from the session may have come after its replay
+		}
+		s.finishRefresh()
+	}
+}
+
+func (s *session) finishRefresh() {
+	r, now := &s.refresh, time.Now()
+	cost := time.Duration(s.mirror.close()+refreshOverheadBytes) * time.Second / refreshBytesPerSecond
+	if r.paidUntil.Before(now) {
+		r.paidUntil = now
+	}
+	if r.finished {
+		r.paidUntil = r.paidUntil.Add(min(cost, maxRefreshPause))
+	}
+	r.finished, r.whole, r.next = true, false, time.Time{}
+	s.saveMemo()
+	s.enter(resting)
+}
+
+// refreshIfDue begins another if the retained Messages are in doubt, after a moment for more changes.
+func (s *session) refreshIfDue() {
+	r, now := &s.refresh, time.Now()
+	if !s.mirror.inDoubt() || table.Retained(s.options.Handle.Namespace()) == nil {
+		return
+	}
+	if r.next.IsZero() {
+		r.next = now.Add(max(replayGrace, r.paidUntil.Sub(now)-refreshBurstBytes/refreshBytesPerSecond*time.Second))
+	}
+	if now.Before(r.next) {
+		s.wakeAt(r.next)
+		return
+	}
+	s.enter(draining)
+}
+
+// oldestUnsent is when the oldest record of these Forwards' backlogs arrived, or else now, in Unix microseconds.
+// A record that cannot be read at once does not count.
+func (s *session) oldestUnsent(forwards ...*forwarder) int64 {
+	oldest := time.Now().UnixMicro()
+	for _, l := range s.senders {
+		from := l.Confirmed().Offset
+		if l.retries() || from >= l.End() || !slices.Contains(forwards, l.forward) {
+			continue
+		}
+		page, reader := wal.Page{MaxRecords: 1}, wal.Reader{Wake: func() {}}
+		var m router.Message
+		if reader.Read(l.Source.Log(), from, &page) == nil && len(page.Records) > 0 && m.Decode(page.Records[0].Data) == nil {
+			oldest = min(oldest, m.Arrived)
+		}
+		reader.Close()
+	}
+	return oldest
+}
