@@ -13,6 +13,7 @@ import (
 type ListenerTLS struct {
 	CertFile     Path `toml:"cert_file"`
 	KeyFile      Path `toml:"key_file"`
+	ChainFile    Path `toml:"chain_file"`
 	ClientCAFile Path `toml:"client_ca_file" off:"true"`
 	CRLFile      Path `toml:"crl_file" off:"true"`
 
@@ -26,6 +27,8 @@ type ListenerTLS struct {
 	// What the files held. config is nil if there is no certificate, and clients if none is asked of clients.
 	config  *tls.Config
 	clients *clientCAs
+	// chained are the subjects of the intermediates that came from chain_file.
+	chained []string
 }
 
 // Config is that of the tls:// and wss:// listeners, or nil if there is no certificate.
@@ -54,6 +57,9 @@ func (t *ListenerTLS) use(pair []tls.Certificate, clients *clientCAs) {
 // is also true after a fault, so that the listeners are not blamed for it.
 func (t *ListenerTLS) load(at place) (hasCert bool) {
 	pair, pairErr := loadPair(t.CertFile, t.KeyFile)
+	if pairErr == nil {
+		t.chained, pairErr = completeChain(pair, t.ChainFile)
+	}
 	clients, err := t.loadClientCAs()
 	if err != nil && at.doc.copies != nil {
 		clients, err = t.inCopies(at.doc.copies).loadClientCAs()

@@ -14,32 +14,33 @@ func Issued(authority, certificate *x509.Certificate) bool {
 		authority.CheckSignature(certificate.SignatureAlgorithm, certificate.RawTBSCertificate, certificate.Signature) == nil
 }
 
-// completeChain adds the intermediates in chain_file that the certificate's chain lacks. The file may hold
-// other authorities too, as Mosquitto's cafile does. A root is not sent, since a client must have it already.
-func completeChain(pair []tls.Certificate, chainFile Path) error {
+// completeChain adds the intermediates in chain_file that the certificate's chain lacks, and returns their subjects.
+// The file may hold other authorities too, as Mosquitto's cafile does. A root is not sent, as a client must have it already.
+func completeChain(pair []tls.Certificate, chainFile Path) (added []string, err error) {
 	if chainFile == "" || len(pair) == 0 {
-		return nil
+		return nil, nil
 	}
 	text, err := chainFile.read("chain_file")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	unused := ParseAuthorities(PEMBlocks(text, "CERTIFICATE"))
 	if len(unused) == 0 {
-		return &fileError{"chain_file", errors.New("the file holds no certificate; " + pemAdvice)}
+		return nil, &fileError{"chain_file", errors.New("the file holds no certificate; " + pemAdvice)}
 	}
 	chain := &pair[0].Certificate
 	last, err := x509.ParseCertificate((*chain)[len(*chain)-1])
 	if err != nil {
-		return &fileError{"cert_file", errors.New("its last certificate is damaged; copy the file again")}
+		return nil, &fileError{"cert_file", errors.New("its last certificate is damaged; copy the file again")}
 	}
 	for {
 		unused = slices.DeleteFunc(unused, last.Equal)
 		issuer := latestIssuer(unused, last)
 		if issuer == nil || bytes.Equal(issuer.RawSubject, issuer.RawIssuer) {
-			return nil
+			return added, nil
 		}
 		*chain, last = append(*chain, issuer.Raw), issuer
+		added = append(added, expiryOf("", issuer).Subject)
 	}
 }
 

@@ -40,6 +40,11 @@ func (c *Config) Expiries() (all []Expiry) {
 			caTable = protocol.Key()
 		}
 		own := chainExpiries(certTable+".tls.cert_file", t.TLS.config.Certificates)
+		for i, e := range own {
+			if slices.Contains(t.TLS.chained, e.Subject) {
+				own[i].Key = certTable + ".tls.chain_file"
+			}
+		}
 		if t.TLS.clients != nil {
 			// Devices that an expired authority has locked out show nowhere else.
 			own = append(own, authorityExpiries(caTable+".tls.client_ca_file", t.TLS.clients.certificates, false)...)
