@@ -277,7 +277,9 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 		return session.Later
 	}
 	l := outgoing{message: &m.Message, grant: &m.Grant, again: m.Again}
-	if l.id = c.storedID(m); l.id == 0 {
+	if m.Grant.QoS == router.AtMostOnce { // only an import stores one
+		l.again = false
+	} else if l.id = c.storedID(m); l.id == 0 {
 		return session.Later
 	}
 	if len(m.Payload) > c.copyLimit() {
@@ -289,9 +291,12 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 	if !c.put(&l) {
 		return session.Skipped
 	}
+	c.noteSent(m.Topic, m.Arrived)
+	if l.id == 0 {
+		return session.Skipped
+	}
 	c.addInflight(l.id, inflight{qos: m.Grant.QoS, seq: m.Seq})
 	m.PacketID = l.id
-	c.noteSent(m.Topic, m.Arrived)
 	return session.Sent
 }
 

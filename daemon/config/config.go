@@ -63,6 +63,15 @@ func Load(path string) (*Config, error) {
 	return resolve(root)
 }
 
+// LoadText is Load for a file that would have a text, and need not exist.
+func LoadText(path, text string) (*Config, error) {
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return loadText(&document{name: path, path: abs}, []byte(text))
+}
+
 func loadText(doc *document, text []byte) (*Config, error) {
 	root, err := parse(doc, text)
 	if err != nil {

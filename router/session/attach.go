@@ -76,7 +76,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 		s.rewind()
 		s.client.Store(&c.Client)
 		if s.persistent {
-			s.record.Expiry, s.record.Left = c.Expiry.Microseconds(), 0
+			s.record.Expiry, s.record.Left, s.record.Import = c.Expiry.Microseconds(), 0, 0
 			s.record.Will, s.record.Login, s.record.WillDelay = c.Will, c.Login, c.WillDelay.Microseconds()
 			s.recount(0)
 			changes = append(changes, s.changes()...)

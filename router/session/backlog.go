@@ -151,7 +151,7 @@ type Stored struct {
 	Again bool
 	// InMemory says that the disk could not take it, and send then sets its PacketID.
 	InMemory bool
-	// PacketID is the one that it was sent with from memory, if it was.
+	// PacketID is the one that it was sent with from memory, or by the broker that it was imported from, if it was.
 	PacketID uint16
 }
 
@@ -245,6 +245,7 @@ func (s *Session) offer(l *entry, m *Stored, send func(*Stored) Verdict) bool {
 		m.Again = w.again
 	}
 	m.PacketID, m.Again = sent.packetID, m.Again || sent.packetID != 0
+	m.takeSentAs()
 	switch {
 	case sent.state == keptSettled:
 	case sent.state == keptSent:

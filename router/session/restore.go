@@ -39,6 +39,8 @@ type record struct {
 	Listener string `json:"listener,omitempty"`
 	// Reserved says that an operator keeps the id for the account, and no Client has had the Session.
 	Reserved bool `json:"reserved,omitempty"`
+	// Import numbers the import that made the Session, until a Client has had it.
+	Import uint64 `json:"import,omitempty"`
 }
 
 func (k *Store) prefix() string { return storage.SessionPrefix + k.namespace + "/" }
