@@ -19,11 +19,14 @@ type MQTTStatus struct {
 	SessionBytes    int64 `json:"session_bytes"`
 }
 
-type mqttListener struct{ listener[*mqtt.Server] }
+type mqttListener struct {
+	listener[*mqtt.Server]
+	importFailure error // set before any goroutine reports
+}
 
 func newMQTT(d *Daemon) component {
 	d.serveSessions()
-	return &mqttListener{listener[*mqtt.Server]{base: base{d: d}, name: "mqtt", portHint: " (often Mosquitto)", newServer: func(o listen.Options) *mqtt.Server {
+	return &mqttListener{listener: listener[*mqtt.Server]{base: base{d: d}, name: "mqtt", portHint: " (often Mosquitto)", newServer: func(o listen.Options) *mqtt.Server {
 		c := d.config.MQTT
 		return mqtt.New(mqtt.Options{
 			Options: o, Mark: d.mark, Version: Build().Version, MaxPacketBytes: int(c.MaxPacketSize), ConnectTimeout: c.ConnectTimeout,
@@ -47,7 +50,14 @@ func (l *mqttListener) prepare(r *reload) (change, error) {
 		ports.abandon()
 		return change{}, err
 	}
-	return change{commit: func() { startSessions(); ports.commit() }, abandon: func() { closeSessions(); ports.abandon() }}, nil
+	commit := func() {
+		startSessions()
+		if r.isStart() {
+			l.importFailure = l.d.importFromMosquitto()
+		}
+		ports.commit()
+	}
+	return change{commit: commit, abandon: func() { closeSessions(); ports.abandon() }}, nil
 }
 
 func (l *mqttListener) report(s *Status) {
@@ -61,6 +71,7 @@ func (l *mqttListener) report(s *Status) {
 			`If a Stream is full and live messages matter more than its history, give it when_full = "drop_oldest"`, some(waiting, "MQTT 3 client"))
 	}
 	l.d.reportSessions(s)
+	l.d.reportImport(s, l.importFailure)
 }
 
 func (l *mqttListener) metrics(s *Status, p *metrics.Page) {

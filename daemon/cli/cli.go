@@ -42,6 +42,7 @@ type runOnly struct {
 type commands struct {
 	runOnly
 	Init       initCommand       `cmd:"" help:"Write a commented config file, also from a mosquitto.conf."`
+	Import     importCommand     `cmd:"" help:"Bring over Mosquitto's retained messages and sessions, at the next start."`
 	Check      checkCommand      `cmd:"" help:"Check a config file without running it."`
 	Status     statusCommand     `cmd:"" help:"Show problems, links, backlog, clients, losses and disk."`
 	Losses     lossesCommand     `cmd:"" help:"List the messages that were refused, lost or set aside, or acknowledge them."`

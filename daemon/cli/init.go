@@ -15,6 +15,7 @@ import (
 type initCommand struct {
 	Config        string `short:"c" default:"sluice.toml" placeholder:"FILE" help:"The file to write, which must not exist; - is standard output. The default is sluice.toml."`
 	FromMosquitto string `placeholder:"FILE" help:"Take listeners, certificates, accounts, limits and bridges from this mosquitto.conf."`
+	MosquittoDB   string `name:"mosquitto-db" placeholder:"FILE" help:"Take retained messages and sessions from this file, and not the one that mosquitto.conf names; off takes none."`
 	DataDir       string `placeholder:"DIR" help:"The data folder. The default is /var/lib/sluice for root, and data beside the config for others."`
 }
 
@@ -29,6 +30,11 @@ func (c initCommand) Run(p Process) (err error) {
 	if s.DataDir == "" && os.Geteuid() != 0 {
 		s.DataDir = "data"
 	}
+	db, err := c.checkDatabase(&s)
+	if err != nil {
+		return err
+	}
+	defer db.close()
 	if c.Config == "-" {
 		p.printf("%s", s.Text())
 		p.reportSettings(s)
@@ -36,7 +42,7 @@ func (c initCommand) Run(p Process) (err error) {
 			p.errorf("this config needs %s, which init writes only beside a config file\n", plain(f.Name))
 		}
 	} else {
-		if err := createAll(c.Config, s); err != nil {
+		if err := createAll(c.Config, s, db.stage); err != nil {
 			return err
 		}
 		p.reportSettings(s)
@@ -49,14 +55,15 @@ func (c initCommand) Run(p Process) (err error) {
 		p.reportUnreadable(c.Config)
 		p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
 	}
-	if c.FromMosquitto != "" {
+	db.describe(p, &s, c.Config)
+	if c.FromMosquitto != "" || c.MosquittoDB != "" {
 		p.reportDifferences(s)
 	}
 	return nil
 }
 
-// createAll writes the config and the files beside it, or none of them.
-func createAll(path string, s starter.Settings) (err error) {
+// createAll writes the config and the files beside it and then takes a last step, or else leaves none of them.
+func createAll(path string, s starter.Settings, last func(path string) error) (err error) {
 	var written []string
 	defer func() {
 		if err != nil {
@@ -76,7 +83,7 @@ func createAll(path string, s starter.Settings) (err error) {
 		}
 		written = append(written, beside)
 	}
-	return nil
+	return last(path)
 }
 
 func create(path string, content starter.File) error {
