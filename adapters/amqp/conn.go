@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -101,8 +102,8 @@ func (c *conn) Serve() error {
 	link, who, err := c.socket.Secure()
 	if err != nil {
 		c.end(err)
-		cause := context.Cause(c.ctx)
-		if !errors.Is(cause, io.EOF) && c.server.Context().Err() == nil {
+		cause := whyNotOpened(context.Cause(c.ctx))
+		if !errors.Is(err, io.EOF) && c.server.Context().Err() == nil {
 			c.socket.CountRefusal()
 			c.socket.Complain("refused an AMQP connection", cause)
 		}
@@ -143,10 +144,11 @@ func (c *conn) finish(cause error) {
 	mute := c.socket.Counts.BytesReceived.Load() == 0 && (errors.Is(cause, errGone) || listen.HungUp(cause))
 	stopping := c.server.Context().Err() != nil
 	refused := c.vhost == nil && !mute && !stopping
+	reason := cmp.Or(c.failedLogin, cause)
 	if refused {
 		c.socket.CountRefusal()
+		reason = whyNotOpened(reason)
 	}
-	reason := cmp.Or(c.failedLogin, cause)
 	c.socket.Leave(reason)
 	why, told := errors.AsType[*replyError](cause)
 	if told && !stopping || refused {
@@ -161,6 +163,17 @@ func (c *conn) finish(cause error) {
 	}
 	c.finished = true
 	c.wake.Send()
+}
+
+// whyNotOpened says what to change for a connection that ended during its handshake.
+func whyNotOpened(cause error) error {
+	switch {
+	case errors.Is(cause, listen.ErrSlowHandshake), errors.Is(cause, errSlow):
+		return fmt.Errorf("%w, or raise amqp.connect_timeout", cause)
+	case errors.Is(cause, errGone), listen.HungUp(cause):
+		return errors.New("the client hung up before its login was complete; check that it speaks AMQP 0-9-1, and logs in with PLAIN, AMQPLAIN or a certificate")
+	}
+	return cause
 }
 
 // afterDelete follows the deletion of Queues or bindings, and reports what failed unasked.

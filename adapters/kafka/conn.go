@@ -127,6 +127,9 @@ func (c *conn) Serve() error {
 			err = c.readRequest()
 		}
 	}
+	if c.handle == nil && listen.HungUp(c.frame.err) {
+		err = errors.New("the client hung up in the middle of a request; check its network, and that it speaks Kafka's protocol")
+	}
 	switch {
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
 		err = errHungUp

@@ -227,7 +227,7 @@ func (f *failedHandshake) noCipher() error {
 		case !needsRSA && f.hasRSAKey():
 			remedy = "those need an ECDSA key, so give this listener a cert_file that has one"
 		case !hasCurve && !hasRSAKeyExchange(id):
-			remedy = errNoCurve.Error()
+			return errNoCurve
 		default:
 			return fmt.Errorf("the client offers no cipher that this listener allows, only %s; %s", listSuites(f.hello.suites), f.allow(id))
 		}

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/budget"
 )
 
 const (
@@ -21,9 +24,16 @@ type adviser interface {
 	Advice() string
 }
 
+// reasonOf adds what to change to the causes that are worded for a client.
 func reasonOf(cause error) string {
 	if a, ok := errors.AsType[adviser](cause); ok {
 		return cause.Error() + ": " + a.Advice()
+	}
+	switch {
+	case errors.Is(cause, access.ErrBusy):
+		return cause.Error() + ", and if it goes on, find the client that keeps trying a wrong password"
+	case errors.Is(cause, budget.ErrNoMemory) && !errors.Is(cause, ErrStalled):
+		return cause.Error() + ", and if it goes on, connect fewer clients or raise the memory limit that sluice status shows"
 	}
 	return cause.Error()
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -97,6 +98,9 @@ func TestAcceptingOutlastsErrorsAndKeepsToItsCap(t *testing.T) {
 	}
 	if err := s.Check(); err != nil || s.Stats().Refused != 1 {
 		t.Fatalf("refused %d: %v", s.Stats().Refused, err)
+	}
+	if listed := s.Clients(); len(listed) != 1 || !listed[0].ConnectionRefused || !strings.Contains(listed[0].Reason, "raise a.max_connections") {
+		t.Errorf("it lists %+v", listed)
 	}
 	ports.mu.Lock()
 	port.fault, port.faultSince = errFiles, time.Now().Add(-2*maxAcceptFault)

@@ -134,7 +134,7 @@ func connectVersion(body []byte) (version byte, err error) {
 	name, level := string(c.Field()), byte(c.Number(1))
 	switch version = level &^ bridgeBit; {
 	case c.Err != nil || name != "MQTT" && name != "MQIsdp":
-		return 0, refusal(codeProtocol, "the protocol name is not MQTT")
+		return 0, refusal(codeProtocol, "the protocol name is %.16q, and not MQTT or MQIsdp; check that the client speaks MQTT", name)
 	case name == "MQIsdp" && version == v31, name == "MQTT" && (version == v311 || version == v5):
 		return version, nil
 	}

@@ -263,7 +263,7 @@ func (c *conn) readError(err error, deadline time.Time) error {
 	case !os.IsTimeout(err):
 		return lostError{err}
 	case c.version == 0:
-		return refusal(codeProtocol, "no CONNECT came within %v; see mqtt.connect_timeout", c.server.options.ConnectTimeout)
+		return refusal(codeProtocol, "no CONNECT came within %v; check that the client speaks MQTT and that its network works, or raise mqtt.connect_timeout", c.server.options.ConnectTimeout)
 	case c.in.isLarge() && deadline.Equal(c.in.due()):
 		return refusal(codeQuota, "a packet of %d bytes arrived too slowly", len(c.in.buf))
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/mqttwire"
 	"github.com/sluice-mq/sluice/adapters/listen"
+	"github.com/sluice-mq/sluice/router/session"
 )
 
 // notAccepted lists a connection that got no session, and adds to its error what its first bytes tell.
@@ -14,11 +15,15 @@ func (c *conn) notAccepted(err error) error {
 		c.id = "" // which the client never learned, and which would be another at each try
 	}
 	c.identify()
-	if c.version != 0 {
-		return err
-	}
-	if errors.Is(err, listen.ErrSlowHandshake) {
+	switch {
+	case errors.Is(err, listen.ErrSlowHandshake):
 		return fmt.Errorf("%w, or raise mqtt.connect_timeout", err)
+	case errors.Is(err, session.ErrLimit):
+		return fmt.Errorf("%w; raise mqtt.sessions.max_count, or give the client a clean session", err)
+	case c.version != 0 && explain(err).code == codeMalformed:
+		return fmt.Errorf("%w; correct the client's settings, or update it", err)
+	case c.version != 0:
+		return err
 	}
 	// CONNECT is the first packet, so it is at the start of the buffer.
 	first := c.in.buf[:min(uint64(len(c.in.buf)), c.socket.Counts.BytesReceived.Load())]
