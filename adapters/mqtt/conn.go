@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -49,12 +50,17 @@ type conn struct {
 	cancel   context.CancelCauseFunc
 	detached chan struct{}
 
+	// rules are those of its listener, from the handshake on.
+	rules atomic.Pointer[Rules]
+
 	// Set by CONNECT, before anything is sent.
 	negotiated
 	id, account string
-	handle      *access.Handle
-	tenant      *tenant
-	session     *session.Session
+	// givenID is the client id in CONNECT, and origin that of a web page.
+	givenID, origin string
+	handle          *access.Handle
+	tenant          *tenant
+	session         *session.Session
 
 	// The reader's.
 	in        input
@@ -93,6 +99,8 @@ type negotiated struct {
 	verbatim bool
 	// assignedID says that the client gave no id.
 	assignedID bool
+	// mount is the listener's mount point.
+	mount string
 }
 
 func (s *Server) newConn(socket *listen.Conn) listen.Handler {

@@ -39,6 +39,9 @@ func (c *conn) connect() error {
 	if err := c.ctx.Err(); err != nil {
 		return err
 	}
+	rules := c.presentRules()
+	c.rules.Store(rules)
+	c.mount = rules.MountPoint
 	who, err := c.handshake()
 	if errors.Is(err, io.EOF) {
 		return lostError{errHungUp}
@@ -68,7 +71,7 @@ func (c *conn) connect() error {
 	who.Name, who.ClientID = string(pk.Connect.Username), c.id
 	who.Password, who.HasPassword = pk.Connect.Password, pk.Connect.PasswordFlag
 	c.account = who.Name
-	if c.handle, err = c.server.options.Gate.Login(who); err != nil {
+	if err := c.login(who, granted); err != nil {
 		return err
 	}
 	c.account = c.handle.Account()
@@ -91,6 +94,9 @@ func (c *conn) connect() error {
 		return err
 	}
 	if err := c.admit(); err != nil {
+		return err
+	}
+	if err := c.followRules(); err != nil { // of a reload that came too soon to see this client
 		return err
 	}
 	claim := session.Claim{ID: c.id, Fresh: pk.Connect.Clean, Expiry: c.expiry, Client: c}
@@ -152,7 +158,14 @@ func (c *conn) negotiate(pk *packets.Packet) (*packets.Properties, error) {
 	c.verbatim = hasProperty(pk, markProperty) || hasProperty(pk, namespaceProperty) && hasProperty(pk, accountProperty)
 	c.noReasons = asked.RequestProblemInfoFlag && asked.RequestProblemInfo == 0
 
-	switch c.id = strings.Clone(pk.Connect.ClientIdentifier); {
+	c.givenID = strings.Clone(pk.Connect.ClientIdentifier)
+	c.id = c.givenID
+	rules := c.rules.Load()
+	rules.announce(granted)
+	if err := rules.checkClient(c.version, c.id); err != nil {
+		return nil, err
+	}
+	switch {
 	case len(c.id) > maxClientIDBytes:
 		return nil, refusal(codeBadClientID, "the client id has %d bytes; use at most %d", len(c.id), maxClientIDBytes)
 	case c.id == "" && (c.version == v31 || c.version == v311 && !pk.Connect.Clean):
@@ -201,6 +214,7 @@ func (c *conn) begin(s *session.Session, resumed bool, granted *packets.Properti
 	}
 	c.mu.Unlock()
 	if resumed {
+		c.confineSession()
 		c.resumeSources()
 	}
 	c.mu.Lock()

@@ -270,7 +270,10 @@ func (c *conn) putStored(m *session.Stored) session.Verdict {
 		c.tenant.expired.Add(1)
 		return session.Skipped
 	}
-	if !c.handle.MayRead(m.Topic) {
+	if c.isMountPoint(m.Topic) {
+		return session.Skipped
+	}
+	if !c.inMount(m.Topic) || !c.handle.MayRead(m.Topic) {
 		return session.Withheld
 	}
 	if c.waitingAboveQoS0 > 0 || c.waiting.len() > 0 && c.waiting.first().Arrived <= m.Arrived || !c.ready(router.AtLeastOnce) {
@@ -324,10 +327,16 @@ func (c *conn) noteFilter(filter string) {
 	c.verbatimTopics = true
 }
 
-// put appends a PUBLISH, or drops it if it is too large for the client. The caller holds mu.
+// put appends a PUBLISH, unless it is outside the mount point or too large for the client. The caller holds mu.
 func (c *conn) put(l *outgoing) bool {
+	if !c.inMount(l.message.Topic) {
+		if l.shared != nil {
+			l.shared.Release()
+		}
+		return false
+	}
 	m, out := l.message, c.buffer()
-	name, size := m.Topic, len(m.Payload)
+	name, size := m.Topic[len(c.mount):], len(m.Payload)
 	if !c.verbatim && !c.verbatimTopics {
 		name = topic.EscapeTopic(name)
 	}

@@ -25,6 +25,8 @@ type arrival struct {
 	packet  packets.Packet
 	publish router.Publish
 	message router.Message
+	// topic is the room for one under a mount point.
+	topic []byte
 }
 
 var arrivals = sync.Pool{New: func() any {
@@ -80,6 +82,12 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 	if m.QoS == router.ExactlyOnce {
 		r.kind = packets.Pubrec
 	}
+	if c.rules.Load() != &noRules {
+		if err = c.applyRules(a); err != nil {
+			err = c.refusePublish(err, h.Qos, pk.TopicName, &r)
+			return r, err
+		}
+	}
 	if m.Retain && c.screenRetained(a, &r) {
 		return r, nil
 	}
@@ -111,7 +119,7 @@ func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 		tries = c.expectResend(r, false)
 	}
 	switch {
-	case c.ctx.Err() != nil, why.code == codeReceiveMaximum:
+	case c.ctx.Err() != nil, why.code == codeReceiveMaximum, why.code == codeBadQoS, why.code == codeNoRetain:
 		return err
 	case cannotRefuse && router.IsShortage(err):
 		r.kind = 0

@@ -39,6 +39,8 @@ const (
 	codeTooLarge       = 0x95
 	codeQuota          = 0x97
 	codeBadPayload     = 0x99
+	codeNoRetain       = 0x9A
+	codeBadQoS         = 0x9B
 )
 
 // connackCodes are those of MQTT 3. For anything else it has only a closed connection.

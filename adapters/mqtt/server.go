@@ -73,6 +73,8 @@ type Server struct {
 	started  time.Time
 	running  sync.WaitGroup
 	reporter *worker.Worker
+	// rules are by the Name of a listener.
+	rules atomic.Pointer[map[string]*Rules]
 
 	// decoding is for long lists of filters, and the other Pools for packets that are arriving.
 	mediumPackets, largePackets, largeConnects, decoding *budget.Pool

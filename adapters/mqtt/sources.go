@@ -254,6 +254,9 @@ func (c *conn) resumeSources() {
 	note := c.session.Note()
 	byFilter := c.loadPendingRetained(note)
 	for sub := range c.session.Subscriptions() {
+		if !c.inMount(sub.Filter) {
+			continue
+		}
 		c.noteFilter(sub.Name)
 		switch {
 		case sub.Filter == "":
@@ -294,8 +297,12 @@ func (c *conn) closeSources() (note []byte) {
 	return note
 }
 
-// RightsChanged has the writer look again at what the client could not be given.
+// RightsChanged applies the listener's present Rules, and has the writer look again at what the client could not be given.
 func (c *conn) RightsChanged() {
+	if err := c.followRules(); err != nil {
+		c.End(err)
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.newRights = true

@@ -118,10 +118,13 @@ func (r *reply) add(code byte, ticket wal.Ticket, err error) {
 
 func (c *conn) subscribe(f packets.Subscription, asked []packets.UserProperty) (router.QoS, wal.Ticket, error) {
 	c.bridgeOptions(&f)
-	name := strings.Clone(f.Filter)
+	if err := c.checkMountable(f.Filter); err != nil {
+		return 0, wal.Ticket{}, err
+	}
+	name := strings.Clone(c.mountFilter(f.Filter))
 	c.noteFilter(name)
 	sub := session.Subscription{Name: name, Options: subscription.Options{
-		Filter: name, QoS: router.QoS(f.Qos), ID: uint32(f.Identifier), NoLocal: f.NoLocal, KeepRetain: f.RetainAsPublished,
+		Filter: name, QoS: router.QoS(min(f.Qos, c.rules.Load().maxQoS())), ID: uint32(f.Identifier), NoLocal: f.NoLocal, KeepRetain: f.RetainAsPublished,
 	}}
 	if kindOf(name) != "" {
 		sub.Filter, sub.QoS = "", min(sub.QoS, router.AtLeastOnce)
@@ -161,13 +164,14 @@ func (c *conn) onUnsubscribe(h packets.FixedHeader, body []byte) (reply, error) 
 		if err := c.checkGrammar(f.Filter); err != nil {
 			return reply{}, err
 		}
-		existed, ticket, err := c.session.Unsubscribe(f.Filter)
+		name := c.mountFilter(f.Filter)
+		existed, ticket, err := c.session.Unsubscribe(name)
 		switch {
 		case err != nil: // UNSUBACK has no code for a disk in trouble
 			return reply{}, err
 		case existed:
-			c.closeFeedSub(f.Filter)
-			c.cancelScans(f.Filter)
+			c.closeFeedSub(name)
+			c.cancelScans(name)
 			r.add(codeOK, ticket, nil)
 		default:
 			r.add(codeNoSubscription, ticket, topic.CheckFilter(f.Filter))

@@ -37,12 +37,12 @@ func (c *conn) handshake() (access.Credentials, error) {
 	}
 	c.link = stream.(link)
 	if port := c.socket.Port; port.WebSocket() {
-		ws, origin, err := c.upgrade(stream, port.URL.Path)
+		ws, err := c.upgrade(stream, port.URL.Path)
 		if err != nil {
 			return who, fmt.Errorf("WebSocket: %w", err)
 		}
 		// A page from elsewhere is not local, though the browser that shows it is.
-		c.link, who.Loopback = ws, who.Loopback && isLocal(origin)
+		c.link, who.Loopback = ws, who.Loopback && isLocal(c.origin)
 	}
 	if plain, ok := c.socket.Conn.(*net.TCPConn); ok && c.link == link(c.socket) {
 		c.plain, err = plain.SyscallConn()
@@ -71,30 +71,36 @@ var upgrader = websocket.Upgrader{
 
 // upgrade reads the request itself, so that WebSockets come under the same
 // limits and deadlines as every other connection.
-func (c *conn) upgrade(stream net.Conn, path string) (ws *mqttwire.WebSocket, origin string, err error) {
+func (c *conn) upgrade(stream net.Conn, path string) (*mqttwire.WebSocket, error) {
 	w := &response{stream: stream, in: bufio.NewReader(io.LimitReader(stream, maxRequestBytes)), header: http.Header{}}
 	if _, err := w.in.Peek(1); listen.HungUp(err) {
-		return nil, "", io.EOF
+		return nil, io.EOF
 	}
 	first, _ := w.in.Peek(w.in.Buffered())
 	if err := c.socket.WrongProtocol(first); err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	request, err := http.ReadRequest(w.in)
 	if os.IsTimeout(err) {
-		return nil, "", listen.ErrSlowHandshake
+		return nil, listen.ErrSlowHandshake
 	} else if err != nil {
-		return nil, "", errors.New("the client sent no whole HTTP request of up to 32 KiB; check that it uses WebSocket, or give it the port of a tcp:// or tls:// listener")
+		return nil, errors.New("the client sent no whole HTTP request of up to 32 KiB; check that it uses WebSocket, or give it the port of a tcp:// or tls:// listener")
 	}
 	if path != "" && request.URL.Path != path {
 		http.NotFound(w, request)
-		return nil, "", fmt.Errorf("the client asked for the path %q, and this listener serves only %q; correct it in the client, or take the path out of the listener's address", listen.Clip(request.URL.Path), path)
+		return nil, fmt.Errorf("the client asked for the path %q, and this listener serves only %q; correct it in the client, or take the path out of the listener's address", listen.Clip(request.URL.Path), path)
+	}
+	c.origin = strings.Clone(request.Header.Get("Origin"))
+	c.socket.Charge(int64(len(c.origin)))
+	if err := c.rules.Load().checkOrigin(c.origin); err != nil {
+		http.Error(w, "this origin is not allowed", http.StatusForbidden)
+		return nil, err
 	}
 	conn, err := upgrader.Upgrade(w, request, nil)
 	if err != nil {
-		return nil, "", fmt.Errorf("the client's HTTP request opens no WebSocket (%s); use an MQTT client, and have any proxy pass on the Upgrade and Connection headers", err.Error())
+		return nil, fmt.Errorf("the client's HTTP request opens no WebSocket (%s); use an MQTT client, and have any proxy pass on the Upgrade and Connection headers", err.Error())
 	}
-	return mqttwire.NewWebSocket(conn, writeTimeout), request.Header.Get("Origin"), nil
+	return mqttwire.NewWebSocket(conn, writeTimeout), nil
 }
 
 // A response is as much of an HTTP server as an upgrade needs.

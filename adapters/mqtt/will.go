@@ -52,6 +52,14 @@ func (c *conn) takeWill(pk *packets.Packet) error {
 	if err := topic.Check(m.Topic); err != nil {
 		return refusal(codeBadTopic, "the will has an %v", err)
 	}
+	rules, tooLarge := c.rules.Load(), byte(codeTooLarge)
+	if c.version < v5 {
+		tooLarge = codeDenied // as Mosquitto answers
+	}
+	if err := cmp.Or(rules.checkFlags("the will", k.WillQos, k.WillRetain), rules.checkPayload("the will", len(k.WillPayload), tooLarge)); err != nil {
+		return err
+	}
+	m.Topic = c.mount + m.Topic
 	stored := slices.Concat(m.AppendHead(binary.AppendUvarint(nil, uint64(k.WillProperties.MessageExpiryInterval))), k.WillPayload)
 	if len(stored) > maxWillBytes {
 		return refusal(codeTooLarge, "the will has %d bytes; use at most %d", len(stored), maxWillBytes)
