@@ -185,7 +185,7 @@ func (l *line) parse(raw string) error {
 		return errors.New("this is not a setting, which is a word in lower case and then a space; check that the file is a mosquitto.conf")
 	}
 	_, value, _ := strings.Cut(raw, words[0])
-	l.key, l.value = words[0], strings.Trim(value, blanks)
+	l.key, l.value = words[0], strings.TrimLeftFunc(value, unicode.IsSpace)
 	return nil
 }
 

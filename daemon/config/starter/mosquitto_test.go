@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 )
 
 func importText(t *testing.T, text string, more ...string) (Settings, error) {
@@ -220,5 +222,31 @@ func TestARelativePathMustNameOneFile(t *testing.T) {
 	_, err := importText(t, "include_dir d", "d/a.conf", "password_file passwd", "passwd", "", "d/passwd", "")
 	if err == nil || !strings.Contains(err.Error(), "write the full path") {
 		t.Error(err)
+	}
+}
+
+func TestAMosquittoConfMeansTheSameHoweverAnEditorSavedIt(t *testing.T) {
+	const clean = "listener 1 127.0.0.1\n# Hall 2\nmount_point hall/\nallow_anonymous false\n"
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	for _, text := range []string{
+		"\ufeff" + clean, utf16, strings.ReplaceAll(clean, "\n", " \t\r\n"), strings.ReplaceAll(clean, "point ", "point\t"),
+		strings.ReplaceAll(clean, "point ", "point\u00a0"), strings.ReplaceAll(clean, "false", "false\u00a0"),
+	} {
+		wantText(t, mustImport(t, text), "allow_anonymous = false|[mqtt.listeners.port-1]|listen = ['tcp://127.0.0.1:1']|mount_point = 'hall/'|[")
+	}
+	for text, want := range map[string]string{
+		strings.ReplaceAll(clean, "2\n", "2\r"):        "conf:2: a line ends in a bare CR",
+		strings.ReplaceAll(clean, "2\n", "2\u2028"):    "conf:2: it holds a Unicode line separator",
+		strings.ReplaceAll(clean, "1 127", "1\t127"):   "conf:1: listener",
+		strings.ReplaceAll(clean, "hall/", "h\xe4ll/"): "conf:3: it is not UTF-8",
+		strings.ReplaceAll(clean, "hall/", "h\u200b/"): "conf:3: it holds the invisible character",
+		strings.ReplaceAll(clean, "mount", "Mount"):    "conf:3: this is not a setting",
+		strings.ReplaceAll(clean, "s f", "s = f"):      "conf:4: allow_anonymous",
+		utf16[2:]:      "conf:1: it holds NUL",
+		clean + "\x1a": "conf:5: it holds the invisible character",
+	} {
+		if _, err := importText(t, text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v", text, err)
+		}
 	}
 }
