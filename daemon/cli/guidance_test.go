@@ -23,5 +23,5 @@ work = {from = ["tank/+"], to_queue = "jobs"}
 func TestInitCarriesOverALimitAboveTheDefault(t *testing.T) {
 	conf := filepath.Join(t.TempDir(), "mosquitto.conf")
 	must(t, os.WriteFile(conf, []byte("message_size_limit 5000000\n"), 0o600))
-	sluice(t, "init", "-c", "-", "--from-mosquitto", conf).expect(t, 0, "max_packet_size = '5131072B'", "max_payload_size = '5000000B'")
+	sluice(t, "init", "-c", "-", "--from-mosquitto", conf).expect(t, 0, "max_packet_size = '5131072B'", "max_payload_size = '5MB'")
 }

@@ -47,7 +47,7 @@ func (p Process) reportDifferences(s starter.Settings) {
 	if len(s.Differences) == 0 {
 		p.errorf("no device would behave differently, as far as Mosquitto's files tell\n")
 	}
-	for _, habit := range s.Unknown {
-		p.errorf("  The files do not tell whether a device %s, which Sluice refuses.\n", habit)
+	for _, sentence := range s.Unknown {
+		p.errorf("  %s\n", sentence)
 	}
 }

@@ -22,8 +22,9 @@ const (
 )
 
 const (
-	// packetLimitOf21 is the default of Mosquitto 2.1. That of 2.0 is MQTT's own, 256 MB.
-	packetLimitOf21 = 2_000_000
+	// usualPacket is the default limit of Mosquitto 2.1. That of 2.0 is MQTT's own, 256 MB,
+	// but a burst of packets of even 4 MiB takes nearly all of the service's memory.
+	usualPacket = 2_000_000
 	// headerRoom is for the Topic and the properties that come with a payload.
 	headerRoom = 128 << 10
 	// typicalMessage turns a count of waiting messages into a size.
@@ -69,6 +70,8 @@ func size(bytes int64) string {
 	switch {
 	case bytes%(1<<20) == 0:
 		return fmt.Sprint(bytes>>20, "MiB")
+	case bytes%1e6 == 0:
+		return fmt.Sprint(bytes/1e6, "MB")
 	case bytes%(1<<10) == 0:
 		return fmt.Sprint(bytes>>10, "KiB")
 	}
@@ -94,7 +97,7 @@ func parsePeriod(word string) (seconds int64, err error) {
 }
 
 // limits carries over Mosquitto's, and its defaults where Sluice's would refuse or drop more.
-// unknown is what a device would have to do to meet one of Sluice's all the same.
+// unknown says where a device could meet one of Sluice's all the same.
 func (c *conf) limits(kept []*listener) (l Limits, unknown []string) {
 	g := c.global
 	l.maxConnections = c.connectionLimit(kept)
@@ -122,14 +125,19 @@ func (c *conf) limits(kept []*listener) (l Limits, unknown []string) {
 		l.MaxSessionSize, l.MaxSessionsSize = each, 4*each
 	}
 
+	const toRaise = "For up to 16 MiB, raise max_packet_size under [mqtt], and give the service 20 times as much memory"
 	wanted, at := c.packetLimit()
-	l.MaxPacketSize = min(wanted, largestPacket)
+	l.MaxPacketSize = wanted
 	switch {
-	case wanted <= largestPacket:
-	case at.isSet():
-		c.differ(at, "A device that sends a packet of over 16 MiB is disconnected, as that is the most that Sluice takes")
-	default:
-		unknown = append(unknown, "sends packets of over 16 MiB")
+	case wanted > largestPacket && at.isSet():
+		l.MaxPacketSize = usualPacket
+		c.differ(at, "A device that sends a packet of over 2 MB is disconnected. "+toRaise)
+	case wanted > largestPacket:
+		l.MaxPacketSize = usualPacket
+		unknown = append(unknown, "The files do not tell whether a device sends packets of over 2 MB, which Sluice refuses. "+toRaise+".")
+	case wanted > 2*usualPacket:
+		c.differ(at, "Packets of this size carry over, but a burst of them can take more than the service's 96 MiB, and every device would then "+
+			"have to reconnect. If devices send such packets, give the service 20 times their size in memory; if not, lower max_packet_size under [mqtt]")
 	}
 	return l, unknown
 }
@@ -164,7 +172,7 @@ func (c *conf) packetLimit() (limit int64, at line) {
 	packet, payload := c.global["max_packet_size"], c.global["message_size_limit"]
 	limit = 256 << 20
 	if c.is21 {
-		limit = packetLimitOf21
+		limit = usualPacket
 	}
 	if packet.int() > 0 {
 		limit, at = int64(packet.int()), packet

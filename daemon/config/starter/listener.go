@@ -200,6 +200,6 @@ func (l *listener) addProtocolLimits() {
 		settingIf(accepted.isSet() && len(versions) < len(protocolVersions), "protocol_versions", versions) +
 		settingIf(qos.isSet() && qos.int() < 2, "max_qos", qos.int()) +
 		settingIf(s["retain_available"].value == "false", "retain_available", false) +
-		settingIf(payload > 0 && payload < largestPacket, "max_payload_size", size(int64(payload))) +
+		settingIf(payload > 0 && payload <= largestPacket-headerRoom, "max_payload_size", size(int64(payload))) +
 		settingIf(len(l.origins) > 0 && s["protocol"].value == "websockets", "websocket_origins", l.origins)
 }

@@ -149,8 +149,8 @@ func TestThePluginsForPasswordAndACLFilesCarryOver(t *testing.T) {
 
 func TestLimitsCarryOver(t *testing.T) {
 	for conf, want := range map[string][]string{
-		"":                                       {"max_packet_size = '16MiB'|[mqtt.sessions]|expiry = '36500d'|["},
-		"listener_allow_anonymous true":          {"max_packet_size = '2000000B'"},
+		"":                                       {"max_packet_size = '2MB'|[mqtt.sessions]|expiry = '36500d'|["},
+		"message_size_limit 268435455":           {"max_packet_size = '2MB'", "!max_payload_size"},
 		"max_packet_size 9000":                   {"max_packet_size = '9000B'"},
 		"message_size_limit 8192":                {"max_packet_size = '1MiB'", "max_payload_size = '8KiB'"},
 		"message_size_limit 2097152":             {"max_packet_size = '2176KiB'", "max_payload_size = '2MiB'"},
@@ -206,6 +206,17 @@ func TestTheDifferencesNameThePortsAndAccounts(t *testing.T) {
 		"On ports 1 and 2: An MQTT 3 device that publishes", "misses messages at QoS 0", "$SYS/broker/log")
 	if !slices.Equal(s.Unneeded, []string{"log_dest", "log_type"}) {
 		t.Errorf("%q are not needed", s.Unneeded)
+	}
+}
+
+func TestALargeSizeLimitIsListedWithTheMemoryThatItNeeds(t *testing.T) {
+	wantDifferences(t, mustImport(t, "max_packet_size 10000000"), "give the service 20 times their size")
+	wantDifferences(t, mustImport(t, "max_packet_size 100000000"), "over 2 MB is disconnected")
+	if s := mustImport(t, "listener 1"); len(s.Unknown) != 1 {
+		t.Errorf("of Mosquitto 2.0, it says %q", s.Unknown)
+	}
+	if s := mustImport(t, "listener 1|listener_allow_anonymous true"); len(s.Unknown) != 0 {
+		t.Errorf("of Mosquitto 2.1, it says %q", s.Unknown)
 	}
 }
 

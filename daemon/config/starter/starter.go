@@ -19,7 +19,7 @@ type Settings struct {
 	LeftOut []string
 	// Notes are of lines that change nothing for any device, and Unneeded are the keys of those that need no word.
 	Notes, Unneeded []string
-	// Unknown is what the files cannot tell of the devices.
+	// Unknown says, in whole sentences, what the files cannot tell of the devices.
 	Unknown []string
 	// Differences say which devices would behave differently, each in a sentence or two.
 	Differences []string
