@@ -21,8 +21,9 @@ import (
 
 const (
 	bridgeBit = 0x80
-	// retainedLookupTimeout is the longest that a bridge's publish waits for the index of retained Messages.
-	retainedLookupTimeout = time.Second
+	// A bridge's publishes wait for the index of retained Messages, as while it is rebuilt, until
+	// repeatWindow after it has connected. Later ones wait only for lookupTimeout, and not for a rebuild.
+	repeatWindow, lookupTimeout = 10 * time.Second, time.Second
 )
 
 // bridgeOptions gives a bridge's subscription its options, and recognizes an MQTT 5 bridge by them.
@@ -51,11 +52,12 @@ func (c *conn) screenRetained(a *arrival, r *reply) (dropped bool) {
 // would keep it from the bridge, which needs it again after a restart.
 func (c *conn) keepOrigin(a *arrival) {
 	m, retained := &a.message, table.Retained(c.tenant.namespace)
-	if retained == nil || retained.Delayed() || len(m.Payload) == 0 {
+	left := repeatWindow - time.Since(c.socket.Since)
+	if retained == nil || left <= 0 && retained.Delayed() || len(m.Payload) == 0 {
 		return
 	}
 	_ = onOwnStack(func() error {
-		ctx, cancel := context.WithTimeout(c.ctx, retainedLookupTimeout)
+		ctx, cancel := context.WithTimeout(c.ctx, max(left, lookupTimeout))
 		defer cancel()
 		if old, _ := retained.Get(ctx, m.Topic); old != nil && old.Sender != c.id && bytes.Equal(old.Payload, m.Payload) {
 			a.publish.Retained = new(*m)

@@ -44,12 +44,14 @@ func TestABridgeGetsNoEchoAndKeepsTheRetainFlag(t *testing.T) {
 
 func TestOnlyABridgesStateMayBePublishedUnderSYS(t *testing.T) {
 	r := start(t)
+	r.setACL("topic read $SYS/#\npattern write $SYS/broker/connection/%c/state\n")
 	bridge := r.connectBridge(v311, bridgeState)
 	bridge.publish(bridgeState, "1", 1, retain)
 	watcher := r.connect(v5, "watcher").subscribe("$SYS/broker/connection/#", 1)
 	want(t, "retain flag", watcher.receive("1").FixedHeader.Retain, true)
 	bridge.Close()
 	watcher.receive("0")
+	watcher.refused(codeDenied, "may not write", bridgeState, "1")
 	for _, name := range []string{"$SYS/broker/connection/far", "$SYS/broker/connection/a/b/state", bridgeState + "/x", "$SYS/sluice/connection/far/state"} {
 		watcher.refused(codeDenied, "only the gateway", name, "1")
 	}

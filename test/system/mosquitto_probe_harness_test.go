@@ -249,16 +249,22 @@ func (p *probe) skipTo(message string) {
 	}
 }
 
-// wantRetained lists what a new subscriber gets. The Topic that ends the list starts with $, so that no bridge takes it.
+// wantRetained waits until a new subscriber gets just these, since just after a start they may follow
+// live messages. The Topic that ends the list starts with $, so that no bridge takes it.
 func wantRetained(t *testing.T, addr, filter string, want ...string) {
 	t.Helper()
-	p := probeLogin{}.connect(t, addr).subscribe(filter, "$end")
-	defer p.Close()
-	p.publish("$end", "", false)
-	var got []string
-	for message := p.next(); message != "$end="; message = p.next() {
-		got = append(got, message)
-	}
-	slices.Sort(got)
-	wantList(t, "what is retained under "+filter, got, want)
+	must(t, wait.Until(fmt.Sprintf("%q to be retained under %s", want, filter), func() error {
+		p := probeLogin{}.connect(t, addr).subscribe(filter, "$end")
+		defer p.Close()
+		p.publish("$end", "", false)
+		var got []string
+		for message := p.next(); message != "$end="; message = p.next() {
+			got = append(got, message)
+		}
+		slices.Sort(got)
+		if !slices.Equal(got, want) {
+			return fmt.Errorf("it is %q", got)
+		}
+		return nil
+	}))
 }

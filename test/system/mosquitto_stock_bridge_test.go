@@ -21,6 +21,8 @@ type stockBridge struct {
 	addr, config string
 	hub          probedBroker
 	link         *link.Link
+	// pings tells each from an earlier one that is sent again.
+	pings int
 }
 
 func startStockBridge(t *testing.T, hub probedBroker, settings string) *stockBridge {
@@ -49,10 +51,12 @@ func (b *stockBridge) awaitUp(stateTopic string) {
 	far, hub := probeLogin{}.connect(b.t, b.addr).subscribe("both/ping"), probeLogin{}.connect(b.t, b.hub.addr).subscribe("both/ping")
 	defer far.Close()
 	defer hub.Close()
-	far.publish("both/ping", "out", false)
-	hub.skipTo("both/ping=out")
-	hub.publish("both/ping", "back", false)
-	far.skipTo("both/ping=back")
+	b.pings++
+	out, back := fmt.Sprint("out ", b.pings), fmt.Sprint("back ", b.pings)
+	far.publish("both/ping", out, false)
+	hub.skipTo("both/ping=" + out)
+	hub.publish("both/ping", back, false)
+	far.skipTo("both/ping=" + back)
 }
 
 // cut takes the link down, and waits until both sides know.
