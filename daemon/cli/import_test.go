@@ -206,7 +206,7 @@ forward = [{ stream = "up" }]`)
 	awaitSessions(t, config, "mes//300")
 	stop().expect(t, 0, "resumed=true")
 	for stream, want := range map[string]int{"up": count, "telemetry": 0} {
-		if got := strings.Count(sluice(t, "export", "-c", config, stream).stdout, "\n"); got != want {
+		if got := strings.Count(sluice(t, "export", "-c", config, "--stream", stream).expect(t, 0).stdout, "\n"); got != want {
 			t.Errorf("Stream %s has %d records", stream, got)
 		}
 	}
