@@ -72,6 +72,7 @@ var CauseTexts = map[loss.Cause]CauseText{
 	loss.NoDestination:  {"nothing was there to take it", "check the Topic, and give the device a persistent session or a Queue"},
 	loss.Damaged:        {"the stored record was damaged", "run sluice verify, and replace the card if it recurs"},
 	loss.Missing:        {"the record was gone before it was read", "see whether files were removed, or a restart emptied the memory engine; the ledger has gap and downlink events"},
+	loss.NotImported:    {"the import from Mosquitto left it out", "the log names each client and the reason; mosquitto.db still has the messages"},
 	loss.Discarded:      {"an operator or a client deleted it", "none is needed"},
 }
 

@@ -57,7 +57,7 @@ func newOwners(c *config.Config, old []Listener) owners {
 func mountPointOf(c *config.Config, listener string) string {
 	for _, l := range c.MQTT.Listeners {
 		if l.Name == listener {
-			return "" //SHIM
+			return l.MountPoint
 		}
 	}
 	return ""

@@ -5,31 +5,29 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
-
-	"github.com/sluice-mq/sluice/router/loss"
 )
 
 // A reason is why something does not carry over.
 type reason struct {
 	text string
-	// cause is empty if Mosquitto would not have delivered it either, or Sluice has something newer.
-	cause loss.Cause
+	// isLoss is false if Mosquitto would not have delivered it either, or Sluice has something newer.
+	isLoss bool
 }
 
 var (
-	expired         = &reason{"expired", ""}
-	newerInSluice   = &reason{"Sluice has had a value of its own for the Topic", ""}
-	listenerLeftOut = &reason{"its listener was left out", loss.Rejected}
-	notAdmitted     = &reason{"no listener admits its user name, or the lack of one", loss.Rejected}
-	idTooLong       = &reason{"its client id has over 1,024 bytes", loss.Rejected}
-	noBridge        = &reason{"it is a bridge's, and no bridge in the config forwards in its place", loss.Rejected}
-	inUse           = &reason{"a client has already had this session in Sluice", loss.Rejected}
-	noRoom          = &reason{"over a limit of [mqtt.sessions], or of the gateway's memory", loss.NoRoom}
-	gone            = &reason{"it was over a limit at an earlier start, or has ended since", loss.Rejected}
-	tooLarge        = &reason{"larger than mqtt.max_packet_size", loss.TooLarge}
-	beyondAnyLimit  = &reason{"over 16 MiB, or with over 1 MiB of properties", loss.TooLarge}
-	badTopic        = &reason{"longer or deeper than [limits] allows, or not valid", loss.Rejected}
-	otherMeaning    = &reason{"in Sluice such a filter names a Queue, a Stream or a Table", loss.Rejected}
+	expired         = &reason{"expired", false}
+	newerInSluice   = &reason{"Sluice has had a value of its own for the Topic", false}
+	listenerLeftOut = &reason{"its listener was left out", true}
+	notAdmitted     = &reason{"no listener admits its user name, or the lack of one", true}
+	idTooLong       = &reason{"its client id has over 1,024 bytes", true}
+	noBridge        = &reason{"it is a bridge's, and no bridge in the config forwards in its place", true}
+	inUse           = &reason{"a client has already had this session in Sluice", true}
+	noRoom          = &reason{"over a limit of [mqtt.sessions], or of the gateway's memory", true}
+	gone            = &reason{"it was over a limit at an earlier start, or has ended since", true}
+	tooLarge        = &reason{"larger than mqtt.max_packet_size", true}
+	beyondAnyLimit  = &reason{"over 16 MiB, or with over 1 MiB of properties", true}
+	badTopic        = &reason{"longer or deeper than [limits] allows, or not valid", true}
+	otherMeaning    = &reason{"in Sluice such a filter names a Queue, a Stream or a Table", true}
 )
 
 // A Report says what carries over, and what does not.

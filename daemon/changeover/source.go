@@ -21,6 +21,8 @@ type Source struct {
 	// Conf is the mosquitto.conf that named it, if one did.
 	Conf      string     `json:"conf,omitempty"`
 	Listeners []Listener `json:"listeners,omitempty"`
+	// Running says that Mosquitto was, and so would save the file again.
+	Running bool `json:"running,omitempty"`
 	// Size is 0 if Mosquitto had yet to save the file.
 	Size  int64     `json:"size"`
 	Saved time.Time `json:"saved"`
@@ -36,6 +38,9 @@ type Listener struct {
 // Changed reports whether Mosquitto is known to have saved the file since.
 func (s Source) Changed() bool {
 	now, err := os.Stat(s.Path)
+	if errors.Is(err, fs.ErrPermission) {
+		return s.Running
+	}
 	return err == nil && (now.Size() != s.Size || !now.ModTime().Equal(s.Saved))
 }
 

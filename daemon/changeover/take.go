@@ -146,12 +146,12 @@ func (g Gateway) record(s Source, r *Report) {
 		"subscriptions", r.Subscriptions, "waiting", r.Owed, "for_bridges", r.Forwarded, "unreleased", r.Unreleased, "omissions", len(r.Omissions))
 	for _, o := range r.Omissions {
 		st.Logger.Warn("not imported from Mosquitto", "event", "drop", "what", o.String())
-		place := "sessions from Mosquitto"
+		place := "sessions"
 		if o.Client == "" {
-			place = "retained from Mosquitto"
+			place = "retained messages"
 		}
-		if o.reason.cause != "" && o.messages > 0 {
-			st.Losses.Counter(place, loss.Lost, o.reason.cause).Add(uint64(o.messages))
+		if o.reason.isLoss && o.messages > 0 {
+			st.Losses.Counter(place, loss.Lost, loss.NotImported).Add(uint64(o.messages))
 		}
 	}
 	_ = st.State.Save() // which takes the counts, and is tried again in the background

@@ -80,6 +80,7 @@ func openMosquittoDB(conf, path string, s starter.Settings) (db mosquittoDB, err
 			return db, err
 		}
 		db.running = findMosquitto(source.Conf)
+		source.Running = db.running != ""
 	}
 	db.plugin = s.Database.Plugin
 	if source.Path == "" {
@@ -173,6 +174,9 @@ func (db mosquittoDB) warnings(configFile string) (all []string) {
 func (db mosquittoDB) absence() string {
 	if db.Database == nil {
 		return "Mosquitto saves no mosquitto.db, so no retained message or session carries over; if there is such a file, name it with --mosquitto-db"
+	}
+	if db.running != "" {
+		return "Mosquitto has yet to save " + db.Path + ", which it does when it stops"
 	}
 	return "there is no " + db.Path + ", so no retained message or session carries over; if it is elsewhere, name it with --mosquitto-db"
 }

@@ -137,7 +137,7 @@ func TestWhatIsNotImportedIsListedAndCounted(t *testing.T) {
 		"1 message for sessions that Mosquitto does not save")
 	status, stop := start(t, config)
 	awaitSessions(t, config, "mes//1")
-	if len(status.Losses) != 1 || status.Losses[0].Where != "sessions from Mosquitto" || status.Losses[0].Count != 1 {
+	if len(status.Losses) != 1 || status.Losses[0].Cause != "not_imported" || status.Losses[0].Count != 1 {
 		t.Errorf("the losses are %+v", status.Losses)
 	}
 	stop().expect(t, 0, "event=import", "local.cloud")

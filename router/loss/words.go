@@ -52,6 +52,8 @@ const (
 	Damaged Cause = "damaged"
 	// Missing is a record that was gone from its source when its reader came to it.
 	Missing Cause = "missing"
+	// NotImported is a Message of another broker's that did not carry over.
+	NotImported Cause = "not_imported"
 	// Discarded is a purge or a deletion that an operator or a client asked for. It is never a problem.
 	Discarded Cause = "discarded"
 )
