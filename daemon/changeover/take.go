@@ -3,6 +3,7 @@ package changeover
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,6 +25,8 @@ type progress struct {
 	ID     string `json:"id"`
 	Number uint64 `json:"number"`
 	Step   uint64 `json:"step"`
+	// Save tells which of Mosquitto's saves the copy is of.
+	Save string `json:"save"`
 	// After is the LastID of the last import that ended, and EarlierBridges its Bridges.
 	After          uint64   `json:"after,omitempty"`
 	EarlierBridges []string `json:"earlier_bridges,omitempty"`
@@ -35,9 +38,14 @@ type progress struct {
 	Bridges []string `json:"bridges,omitempty"`
 }
 
-// next begins the import of another copy.
+// next begins the import of another copy. If that is of the same save as one that was stopped, it goes on with that.
 func (p progress) next(s *staged) progress {
-	n := progress{ID: s.id, Number: p.Number + 1, After: p.After, EarlierBridges: p.EarlierBridges}
+	save := fmt.Sprint(s.Size, "/", s.Saved.UnixNano())
+	if p.Ended == 0 && p.Save == save {
+		p.ID = s.id
+		return p
+	}
+	n := progress{ID: s.id, Save: save, Number: p.Number + 1, After: p.After, EarlierBridges: p.EarlierBridges}
 	if p.Ended != 0 {
 		n.After, n.EarlierBridges = p.LastID, p.Bridges
 	}

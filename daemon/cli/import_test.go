@@ -103,7 +103,7 @@ func TestInitRaisesLimitsToFitTheDatabaseAndImportAsksForThem(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
 	f := savedState("on", 1)
-	f.Messages[0].Topic = strings.Repeat("x", 5000)
+	f.Messages[0].Topic, f.Messages[1].Payload = strings.Repeat("x", 5000), strings.Repeat("x", 3<<20)
 	for i := range 10_001 {
 		f.Clients[0].Subscriptions = append(f.Clients[0].Subscriptions, dbtest.Subscription{Filter: fmt.Sprint(i)})
 	}
@@ -115,7 +115,8 @@ func TestInitRaisesLimitsToFitTheDatabaseAndImportAsksForThem(t *testing.T) {
 	}
 	sluice(t, "import", "-c", "sluice.toml", "--mosquitto-db", db).expect(t, 0)
 	byHand := writeConfig(t, t.TempDir(), testConfig)
-	sluice(t, "import", "-c", byHand, "--mosquitto-db", db).expect(t, 1, "nothing was imported", "[mqtt.sessions]\nmax_subscriptions = 20004\n[limits]\nmax_topic_length = 5000")
+	sluice(t, "import", "-c", byHand, "--mosquitto-db", db).expect(t, 1, "nothing was imported",
+		"[mqtt]\nmax_packet_size = \"3MiB\"\n[mqtt.sessions]\nmax_subscriptions = 20004\n[limits]\nmax_topic_length = 5000")
 }
 
 func TestWhatIsNotImportedIsListedAndCounted(t *testing.T) {
@@ -201,6 +202,8 @@ forward = [{ stream = "up" }]`)
 	wantImportProblem(t, config, "not all imported")
 	stop()
 
+	// To give the command again must repeat nothing either.
+	sluice(t, "import", "-c", config, "--mosquitto-db", filepath.Join(dir, "mosquitto.db")).expect(t, 0)
 	_, stop = start(t, withRoom("16MiB"))
 	wantImportProblem(t, config, "")
 	awaitSessions(t, config, "mes//300")

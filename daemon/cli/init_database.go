@@ -46,7 +46,8 @@ func (in *databaseImport) fit(s *starter.Settings, configFile string) error {
 	var others []changeover.Limit
 	for _, l := range in.report.Needs.Beyond(defaults) {
 		switch l.Table + "." + l.Key {
-		case "mqtt.max_packet_size": // it is Mosquitto's own limit, or else the highest
+		case "mqtt.max_packet_size":
+			s.AdmitMessage(l.Value)
 		case "mqtt.sessions.max_count":
 			s.MaxSessions = max(s.MaxSessions, int(l.Value))
 		case "mqtt.sessions.max_subscriptions":

@@ -41,7 +41,18 @@ type Limits struct {
 
 	maxConnections, maxInflight int
 	maxKeepalive, expiry        int64
+	mosquittoPacket             int64 // the largest that it took
 	sysInterval                 *int64
+}
+
+// AdmitMessage raises the limit on packets for a message that Mosquitto holds, though never above Mosquitto's own.
+func (s *Settings) AdmitMessage(bytes int64) {
+	raised := min(bytes+headerRoom, largestPacket, cmp.Or(s.mosquittoPacket, largestPacket))
+	if now := cmp.Or(s.MaxPacketSize, defaultPacket); bytes > now && raised > now {
+		s.MaxPacketSize = raised
+		s.Notes = append(s.Notes, "max_packet_size is raised to "+size(raised)+" for a message that Mosquitto holds. "+
+			"If devices send many of that size at once, give the service 20 times as much memory.")
+	}
 }
 
 func (l Limits) mqttLines() string {
@@ -127,7 +138,7 @@ func (c *conf) limits(kept []*listener) (l Limits, unknown []string) {
 
 	const toRaise = "For up to 16 MiB, raise max_packet_size under [mqtt], and give the service 20 times as much memory"
 	wanted, at := c.packetLimit()
-	l.MaxPacketSize = wanted
+	l.MaxPacketSize, l.mosquittoPacket = wanted, wanted
 	switch {
 	case wanted > largestPacket && at.isSet():
 		l.MaxPacketSize = usualPacket
