@@ -1,6 +1,8 @@
 package mqtt
 
 import (
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"fmt"
 	"net/http"
 	"strings"
@@ -103,6 +105,14 @@ func TestUserNameIsTheClientID(t *testing.T) {
 	want(t, "assigned id", second.connack.Properties.AssignedClientID, "press")
 	ruled.connect(v5, "one", named("oven"))
 	second.ping()
+}
+
+func TestACertificatesAccountIsTheClientID(t *testing.T) {
+	c := &conn{server: start(t).server, id: "given"}
+	c.rules.Store(&Rules{UsernameAsClientID: true})
+	certificate := &x509.Certificate{Subject: pkix.Name{CommonName: "press"}}
+	must(t, c.login(access.Credentials{Name: "another", ClientID: c.id, Certificate: certificate}, new(packets.Properties)))
+	want(t, "ids", c.id+" "+c.handle.ClientID(), "press press")
 }
 
 func TestOnlyListedWebPagesConnect(t *testing.T) {

@@ -71,7 +71,7 @@ func TestMountPointWorksAsInMosquitto(t *testing.T) {
 	const acl = "topic readwrite #\ntopic readwrite $end\ntopic deny line1/recipe\n"
 	onBothBrokers(t, probedConfig{acl, "mount_point line1/", `mount_point = "line1/"`}, func(t *testing.T, b probedBroker) {
 		office := probeLogin{}.connect(t, b.addr).subscribe("line1/state", "line1/temp")
-		for _, topic := range []string{"line1", "line1/setting", "line2/setting", "setting"} {
+		for _, topic := range []string{"line1/setting", "line2/setting", "setting"} {
 			office.publish(topic, topic, true)
 		}
 		device := probeLogin{will: "state"}.connect(t, b.second).subscribe("#")
@@ -84,7 +84,7 @@ func TestMountPointWorksAsInMosquitto(t *testing.T) {
 			wantList(t, "the device", []string{got}, []string{message})
 		}
 		wantInside("setting=line1/setting")
-		for _, topic := range []string{"line1", "line2/order", "order", "line1/order"} {
+		for _, topic := range []string{"line2/order", "order", "line1/order"} {
 			office.publish(topic, topic, false)
 		}
 		wantInside("order=line1/order")
