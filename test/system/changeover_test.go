@@ -114,7 +114,8 @@ func (s *changeoverSite) follow(heading string) (printed string) {
 			commands++
 		} else if inBlock {
 			out, err := process.Command("sh", "-c", paths.Replace(line)).CombinedOutput()
-			if printed += string(out); err != nil {
+			printed += string(out)
+			if err != nil {
 				t.Fatalf("%s: %v\n%s", line, err, out)
 			}
 		}

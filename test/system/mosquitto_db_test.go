@@ -74,7 +74,8 @@ func (c *stepClient) subscribe(id *int, o packets.SubOptions) {
 // publish completes the handshake.
 func (c *stepClient) publish(p packets.Publish) {
 	c.t.Helper()
-	if p.PacketID = 1; p.Properties == nil {
+	p.PacketID = 1
+	if p.Properties == nil {
 		p.Properties = &packets.Properties{}
 	}
 	c.send(&p)
@@ -217,7 +218,8 @@ func TestMosquittoDB_IsImportedOnceThroughKillsAndPowerCuts(t *testing.T) {
 	want := make([][]string, len(f.Clients))
 	for i := range count {
 		m := dbtest.Message{ID: uint64(i + 1), Topic: fmt.Sprint("m/", i), QoS: 1, Retain: i%10 == 0, Payload: strings.Repeat(fmt.Sprint(random.Uint64()), 40)}
-		if f.Messages = append(f.Messages, m); m.Retain {
+		f.Messages = append(f.Messages, m)
+		if m.Retain {
 			f.Retained = append(f.Retained, m.ID)
 		}
 		for c := range f.Clients {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 )
 
 // Sluice's defaults and bounds for the limits that carry over. Times are in seconds.
@@ -50,6 +51,11 @@ func (s *Settings) AdmitMessage(bytes int64) {
 	raised := min(bytes+headerRoom, largestPacket, cmp.Or(s.mosquittoPacket, largestPacket))
 	if now := cmp.Or(s.MaxPacketSize, defaultPacket); bytes > now && raised > now {
 		s.MaxPacketSize = raised
+		for _, sentences := range [][]string{s.Unknown, s.Differences} {
+			for i := range sentences {
+				sentences[i] = strings.Replace(sentences[i], "of over 2 MB", "of over "+size(raised), 1)
+			}
+		}
 		s.Notes = append(s.Notes, "max_packet_size is raised to "+size(raised)+" for a message that Mosquitto holds. "+
 			"If devices send many of that size at once, give the service 20 times as much memory.")
 	}
