@@ -270,7 +270,9 @@ func (c *importClient) ask(t *testing.T, request packets.Packet) packets.Packet 
 			return answer.Content
 		}
 		if len(message.Payload) == len(c.port) {
-			c.allowed[fmt.Sprintf("%s reads %s from %s", c.label, message.Topic, message.Payload)] = true
+			// Early releases of Mosquitto 2.0 leave the mount point on. The Topics differ without it too.
+			topic := strings.ReplaceAll(message.Topic, "factory/", "")
+			c.allowed[fmt.Sprintf("%s reads %s from %s", c.label, topic, message.Payload)] = true
 		}
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {

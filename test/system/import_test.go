@@ -157,7 +157,7 @@ func TestAnImportGivesEachListenerItsOwnRules(t *testing.T) {
 		"clientid_prefixes":   {conf: importOpen + "listener 1884|clientid_prefixes 1883-6", alike: true, same: "1883"},
 		"no empty client ids": {conf: importOpen + "allow_zero_length_clientid false", same: "1883"},
 		"names as client ids": {conf: importOpen + "use_username_as_clientid true", same: "1883"},
-		"a mount point":       {conf: importOpen + "listener 1884|mount_point factory/", same: "1883 1884"},
+		"a mount point":       {conf: importOpen + "listener 1884|mount_point factory/", same: "1883 1884", says: "On port 1884: Subscribers get Topics without the prefix"},
 		"no QoS 2 or retain":  {conf: importOpen + "listener 1884|max_qos 1|retain_available false", same: "1883 1884"},
 	})
 }

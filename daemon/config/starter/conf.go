@@ -271,7 +271,7 @@ func (c *conf) take(f *confFile, l line) (err error) {
 		}
 		c.perListener = l.isTrue()
 	case "websockets_origin":
-		f.current.origins = append(f.current.origins, l.value)
+		f.current.origins = append(f.current.origins, strings.TrimSuffix(l.value, "/"))
 	case "log_dest":
 		if l.value == "topic" {
 			c.differ(l, "Subscribers to $SYS/broker/log/# get nothing, as Sluice logs only to standard error")

@@ -85,7 +85,7 @@ func (c *conf) translate(l *listener) {
 	l.addAddresses()
 	c.addTLS(l)
 	c.addAccounts(l)
-	l.addProtocolLimits()
+	c.addProtocolLimits(l)
 }
 
 // fullHostName tells a host's name from an interface's, such as eth0 or eth0.100.
@@ -171,11 +171,20 @@ func (l *listener) url(host string) string {
 var protocolVersions = map[string]string{"3": "3.1", "4": "3.1.1", "5": "5"}
 
 // addProtocolLimits carries over what narrows the use of MQTT.
-func (l *listener) addProtocolLimits() {
+func (c *conf) addProtocolLimits(l *listener) {
 	s := l.settings
 	mount, prefix, accepted := s["mount_point"], s["clientid_prefixes"], s["accept_protocol_versions"]
 	if strings.ContainsAny(mount.value, "+#") {
 		l.fail(mount, "it holds a wildcard or a comment; remove that")
+	} else if strings.HasPrefix(mount.value, "$") {
+		l.fail(mount, "Topics that start with $ are Sluice's own; choose another prefix")
+	}
+	if mount.isSet() && !c.is21 {
+		l.differ(mount, "Subscribers get Topics without the prefix "+mount.value+", as from Mosquitto 2.0.22 and 2.1. "+
+			"Mosquitto 2.0.11 left it on, so check a device that reads the Topic if you run an early release")
+	}
+	if limit := s["message_size_limit"]; limit.int() > 0 && limit.int() <= largestPacket-headerRoom {
+		l.differ(limit, "An MQTT 3 device that publishes more than "+size(int64(limit.int()))+" at QoS 1 or 2 is disconnected, where Mosquitto acknowledged the message and dropped it")
 	}
 	var versions []string
 	for word := range strings.SplitSeq(accepted.value, ",") {

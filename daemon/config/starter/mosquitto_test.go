@@ -56,7 +56,7 @@ func TestASettingThatSluiceLacksLeavesOutOnlyItsListener(t *testing.T) {
 	for _, setting := range []string{
 		"enable_proxy_protocol 2", "proxy_protocol_v2_require_tls true", "psk_hint plant", "tls_engine pkcs11", "tls_keyform engine",
 		"protocol mqttsn", "max_qos 3", "require_certificate true", "certfile c", "cafile a", "socket_domain ipv6", "plugin_use other",
-		"mount_point a/ # line A", "bind_interface eth0:1", "accept_protocol_versions 6",
+		"mount_point a/ # line A", "mount_point $a/", "bind_interface eth0:1", "accept_protocol_versions 6",
 		"ciphers_tls1.3 TLS_AES_256_GCM_SHA384|certfile c|keyfile k", "ciphers 'HIGH'|certfile c|keyfile k",
 	} {
 		s := mustImport(t, "plugin_load other x.so|listener 1|listener 2 127.0.0.1|"+setting+"|listener 3")
