@@ -188,6 +188,10 @@ func (c *conf) checkACL(l *listener, path string) error {
 		l.differ(at, fmt.Sprintf("The line 'pattern deny %s' now holds for %s too, whose own topic lines overrode it in Mosquitto. "+
 			"To keep their rights, make it a 'topic deny' line under each other user", filter, strings.Replace(who, "''", "'' (anonymous clients)", 1)))
 	}
+	if denied := rights.Denied(); len(denied) > 0 {
+		l.differ(at, "A device that subscribes to nothing but what it is denied, by the deny lines for "+listOf("the filter", quoteAll(denied))+
+			", has that subscription refused. Mosquitto granted it and sent nothing; wider filters work as before")
+	}
 	l.differ(at, "An MQTT 3 device that publishes at QoS 1 or 2 to a Topic that the ACL forbids is disconnected, where Mosquitto "+
 		"acknowledged the message and dropped it. If there is such a device, sluice clients names it and the Topic")
 	return nil

@@ -35,6 +35,7 @@ func readHashedFolder(dir string) (all clientTrust, err error) {
 			all.lists = append(all.lists, found.lists...)
 			continue
 		}
+		all.unusable += found.unusable
 		for _, ca := range found.authorities {
 			if subjectHash(ca.RawSubject) == parts[1] {
 				all.authorities = append(all.authorities, ca)

@@ -17,6 +17,8 @@ import (
 type clientTrust struct {
 	authorities []*x509.Certificate
 	lists       [][]byte // revocation lists, in DER
+	// unusable counts the certificates that only OpenSSL can read.
+	unusable int
 }
 
 func (c *conf) addTLS(l *listener) {
@@ -81,6 +83,8 @@ func readTrust(path string) (t clientTrust, err error) {
 		return t, err
 	}
 	t.authorities = config.ParseAuthorities(blocks)
+	withRules, _ := readPEM(path, "TRUSTED CERTIFICATE") // a damaged one is of use to neither broker
+	t.unusable = len(blocks) - len(t.authorities) + len(withRules)
 	t.lists, err = readPEM(path, "X509 CRL")
 	return t, err
 }
@@ -124,15 +128,22 @@ func (c *conf) chainFile(l *listener, store certStore) string {
 // clientLines carries over the clients' authorities and revocation lists.
 func (c *conf) clientLines(l *listener, store certStore) string {
 	s := l.settings
-	l.trust = clientTrust{rooted(store.authorities()), store.inFile.lists}
+	l.trust = clientTrust{authorities: rooted(store.authorities()), lists: store.inFile.lists}
 	if s["crlfile"].isSet() {
 		l.trust.lists = slices.Concat(l.trust.lists, store.inFolder.lists)
 	} else if len(l.trust.lists) > 0 {
 		l.differ(s["cafile"], "A device that a revocation list in this file names is refused. Without crlfile, Mosquitto ignored the list")
 	}
 	caFile, at := store.caFile, cmp.Or(s["cafile"], s["capath"], s["require_certificate"])
+	const unusableAdvice = "is malformed, or is a TRUSTED CERTIFICATE; issue it again, or convert it with openssl x509 -clrtrust"
+	unusable := store.inFile.unusable+store.inFolder.unusable > 0
+	if unusable {
+		l.differ(at, "The devices of an authority that Sluice cannot read are refused. Its certificate "+unusableAdvice)
+	}
 	switch {
 	case !store.read:
+	case len(l.trust.authorities) == 0 && unusable:
+		l.fail(at, "the root certificate "+unusableAdvice)
 	case len(l.trust.authorities) == 0:
 		l.fail(at, "neither cafile nor capath gives Mosquitto a root certificate, so it refuses every client; add the root, and run openssl rehash on a capath")
 		l.refusedAll = true

@@ -12,7 +12,7 @@ const mostNamed = 20
 // listenerDifferences says who is cut off, and then what changes on the listeners that are kept. It says each thing once, with its ports.
 func (c *conf) listenerDifferences() (sentences []string) {
 	var all []remark
-	ports := map[remark][]string{}
+	ports := map[string][]string{}
 	for _, l := range c.listeners {
 		if !l.isKept() {
 			if !l.refusedAll {
@@ -21,17 +21,17 @@ func (c *conf) listenerDifferences() (sentences []string) {
 			continue
 		}
 		for _, r := range l.differences {
-			if ports[r] == nil {
+			if ports[r.text] == nil {
 				all = append(all, r)
 			}
-			if !slices.Contains(ports[r], l.port) {
-				ports[r] = append(ports[r], l.port)
+			if !slices.Contains(ports[r.text], l.port) {
+				ports[r.text] = append(ports[r.text], l.port)
 			}
 		}
 	}
 	sortRemarks(all)
 	for _, r := range all {
-		sentences = append(sentences, fmt.Sprintf("On %s: %s. (%s)", listOf("port", ports[r]), r.text, remark{line: r.line}))
+		sentences = append(sentences, fmt.Sprintf("On %s: %s. (%s)", listOf("port", ports[r.text]), r.text, remark{line: r.line}))
 	}
 	return sentences
 }

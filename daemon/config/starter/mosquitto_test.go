@@ -203,10 +203,26 @@ func TestTheDifferencesNameThePortsAndAccounts(t *testing.T) {
 	s = mustImport(t, "listener 1|listener 2|acl_file a|queue_qos0_messages true|log_dest topic|log_type all", "a",
 		"user mes\ntopic read #\nuser press\ntopic write press/#\nuser hmi\ntopic read #\ntopic deny secret/#\npattern deny secret/%c")
 	wantDifferences(t, s, "On ports 1 and 2: The line 'pattern deny secret/%c' now holds for the account 'mes' too,",
-		"On ports 1 and 2: An MQTT 3 device that publishes", "misses messages at QoS 0", "$SYS/broker/log")
+		"deny lines for the filters 'secret/#' and 'secret/%c'", "On ports 1 and 2: An MQTT 3 device that publishes", "misses messages at QoS 0", "$SYS/broker/log")
 	if !slices.Equal(s.Unneeded, []string{"log_dest", "log_type"}) {
 		t.Errorf("%q are not needed", s.Unneeded)
 	}
+}
+
+func TestAnAuthorityThatOnlyOpenSSLReadsIsNotDroppedInSilence(t *testing.T) {
+	for _, kind := range []string{"CERTIFICATE", "TRUSTED CERTIFICATE"} {
+		s := mustImport(t, "listener 1|listener 2|certfile c|keyfile k|cafile ca|require_certificate true",
+			"ca", "-----BEGIN "+kind+"-----\nMAA=\n-----END "+kind+"-----\n")
+		wantDifferences(t, s, "No device can connect to port 2")
+		if !strings.Contains(s.LeftOut[1], "conf:5: cafile (the root certificate is malformed, or is a TRUSTED") {
+			t.Error(s.LeftOut)
+		}
+	}
+}
+
+func TestADifferenceIsListedOnceForAllItsListeners(t *testing.T) {
+	s := mustImport(t, "per_listener_settings true|listener 1|acl_file a|listener 2|listener 3|acl_file a", "a", "topic #")
+	wantDifferences(t, s, "On ports 1 and 3: An MQTT 3 device")
 }
 
 func TestALargeSizeLimitIsListedWithTheMemoryThatItNeeds(t *testing.T) {

@@ -30,6 +30,19 @@ func (f *File) Overruled() map[string][]string {
 	return overruled
 }
 
+// Denied lists the filters of the deny lines. Mosquitto grants a subscription that one covers, and Sluice refuses it.
+func (f *File) Denied() (filters []string) {
+	for _, rules := range append(slices.Collect(maps.Values(f.users)), f.patterns) {
+		for _, r := range rules {
+			if r.right == Deny {
+				filters = append(filters, r.filter)
+			}
+		}
+	}
+	slices.Sort(filters)
+	return slices.Compact(filters)
+}
+
 // forAnyClient makes a wildcard of each level that has the client id.
 func forAnyClient(filter string) string {
 	levels := strings.Split(filter, "/")
