@@ -21,7 +21,12 @@ type importCommand struct {
 	MosquittoDB   string `name:"mosquitto-db" placeholder:"FILE" help:"The database itself."`
 }
 
+var errNoImport = errors.New("the core build does not read Mosquitto's files; run this one command with the full build, which need not be installed")
+
 func (c importCommand) Run(p Process) error {
+	if !importsMosquitto {
+		return errNoImport
+	}
 	cfg, err := c.load()
 	if err != nil {
 		return err

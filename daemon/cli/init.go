@@ -19,7 +19,20 @@ type initCommand struct {
 	DataDir       string `placeholder:"DIR" help:"The data folder. The default is /var/lib/sluice for root, and data beside the config for others."`
 }
 
-func (c initCommand) Run(p Process) (err error) {
+func (c initCommand) Run(p Process) error {
+	if c.DataDir == "" && os.Geteuid() != 0 {
+		c.DataDir = "data"
+	}
+	if c.FromMosquitto == "" && c.MosquittoDB == "" {
+		return c.write(p, &starter.Settings{DataDir: c.DataDir}, func(string) error { return nil })
+	}
+	if !importsMosquitto {
+		return errNoImport
+	}
+	return c.importMosquitto(p)
+}
+
+func (c initCommand) importMosquitto(p Process) (err error) {
 	var s starter.Settings
 	if c.FromMosquitto != "" {
 		if s, err = starter.FromMosquitto(c.FromMosquitto); err != nil {
@@ -27,38 +40,41 @@ func (c initCommand) Run(p Process) (err error) {
 		}
 	}
 	s.DataDir = c.DataDir
-	if s.DataDir == "" && os.Geteuid() != 0 {
-		s.DataDir = "data"
-	}
 	db, err := c.checkDatabase(&s)
 	if err != nil {
 		return err
 	}
 	defer db.close()
+	if err := c.write(p, &s, db.stage); err != nil {
+		return err
+	}
+	db.describe(p, &s, c.Config)
+	p.reportDifferences(s)
+	return nil
+}
+
+// write prints the config, or writes it and takes a last step. It says what is wrong with the result.
+func (c initCommand) write(p Process, s *starter.Settings, last func(path string) error) error {
 	if c.Config == "-" {
 		p.printf("%s", s.Text())
-		p.reportSettings(s)
+		p.reportSettings(*s)
 		for _, f := range s.Files {
 			p.errorf("this config needs %s, which init writes only beside a config file\n", plain(f.Name))
 		}
+		return nil
+	}
+	if err := createAll(c.Config, *s, last); err != nil {
+		return err
+	}
+	p.reportSettings(*s)
+	if loaded, err := config.Load(c.Config); err != nil {
+		p.errorf("mend this before it can run:\n%v\n", err)
+		s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. Import it again then, for the whole list.")
 	} else {
-		if err := createAll(c.Config, s, db.stage); err != nil {
-			return err
-		}
-		p.reportSettings(s)
-		if loaded, err := config.Load(c.Config); err != nil {
-			p.errorf("mend this before it can run:\n%v\n", err)
-			s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. Import it again then, for the whole list.")
-		} else {
-			p.listUnder("warnings:", loaded.Warnings())
-		}
-		p.reportUnreadable(c.Config)
-		p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
+		p.listUnder("warnings:", loaded.Warnings())
 	}
-	db.describe(p, &s, c.Config)
-	if c.FromMosquitto != "" || c.MosquittoDB != "" {
-		p.reportDifferences(s)
-	}
+	p.reportUnreadable(c.Config)
+	p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
 	return nil
 }
 

@@ -17,9 +17,7 @@ type databaseImport struct {
 
 // checkDatabase writes nothing. It raises the limits in the Settings to fit what it finds.
 func (c initCommand) checkDatabase(s *starter.Settings) (in databaseImport, err error) {
-	if c.FromMosquitto == "" && c.MosquittoDB == "" {
-		return in, nil
-	} else if c.MosquittoDB == "off" {
+	if c.MosquittoDB == "off" {
 		s.Differences = append(s.Differences, "Retained messages and sessions do not carry over, because of --mosquitto-db off.")
 		return in, nil
 	}

@@ -32,7 +32,7 @@ func (n *NamedListener) table(protocol ListenerTable) ListenerTable {
 // checkNamed follows the check of the protocol's own tls table, which is at defaults.
 func (n *NamedListener) checkNamed(c *Config, protocol ListenerTable, at, defaults place, defaultsHaveCert bool) {
 	inherit(&n.Logins, &c.Auth.Logins, at)
-	n.Logins.load(at, &c.Auth.Logins)
+	n.load(at, &c.Auth.Logins)
 	if name := at.child("interface"); n.Interface != "" && (!interfaceName.MatchString(n.Interface) || isIPAddress(n.Interface)) {
 		name.refuse(errors.New(`not the name of an interface; write one that "ip link" lists, as in "eth1", and put any address in listen`))
 	}

@@ -7,11 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 	"testing"
 
 	"github.com/sluice-mq/sluice/test/rig/install"
 	"github.com/sluice-mq/sluice/test/rig/mariadb"
+	"github.com/sluice-mq/sluice/test/rig/process"
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
@@ -56,6 +58,10 @@ func TestCoreBuildRefusesAConfigThatNeedsWhatItLeavesOut(t *testing.T) {
 	t.Parallel()
 	command, addr := emulatedCore(t), unusedAddr(t)
 	refusal := regexp.MustCompile(`(?s)exit status \d.*\bcore\b`)
+	_, err := process.Output(process.Command(append(slices.Clone(command), "init", "--config", "-", "--from-mosquitto", os.DevNull)...))
+	if !refusal.MatchString(fmt.Sprint(err)) {
+		t.Errorf("an import gave %v, want a refusal that names the core build", err)
+	}
 	for part, config := range map[string]string{
 		"kafka":    fmt.Sprintf("[kafka]\nlisten = ['tcp://%s']\n", addr),
 		"amqp":     fmt.Sprintf("[amqp]\nlisten = ['tcp://%s']\n", addr),

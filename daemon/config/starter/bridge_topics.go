@@ -1,5 +1,3 @@
-//go:build !core
-
 package starter
 
 import (

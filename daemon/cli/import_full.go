@@ -1,0 +1,5 @@
+//go:build !core
+
+package cli
+
+const importsMosquitto = true
