@@ -121,6 +121,7 @@ func (s *session) awaitFirstAddress() {
 		if conn, err := (&net.Dialer{Timeout: minReturnPause}).DialContext(s.conn.Context(), "tcp", d.addresses[0].Host); err == nil {
 			_ = conn.Close()
 			d.returnPause = min(2*d.returnPause, s.link.Scaled(maxReturnPause))
+			s.link.Log.Info("trying the first address again", "event", "link", "address", d.addresses[0].Host)
 			s.leave()
 			return
 		}

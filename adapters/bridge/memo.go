@@ -12,8 +12,11 @@ const memoVersion = "\x01"
 type memo struct {
 	// Host is the address that it was last connected to.
 	Host string `json:"host"`
-	// Since is when that session began, in Unix microseconds.
-	Since int64 `json:"since"`
+	// HostSince is when it went over to that address, and Since when the session there began. Times are in Unix microseconds.
+	HostSince int64 `json:"host_since"`
+	Since     int64 `json:"since"`
+	// MissedSince, unless it is 0, is the time from which the remote may have missed local changes that are in no backlog.
+	MissedSince int64 `json:"missed_since"`
 	// Subscribed is a digest of the ordinary Sources, once the remote has granted them all.
 	Subscribed string `json:"subscribed"`
 	// Announced says that they were made as a bridge's, and Convention what came of that.

@@ -51,6 +51,8 @@ type mirror struct {
 	newSession bool
 	// vanished are the local Topics that the reader is to delete.
 	vanished []string
+	// undeleted are those whose deletion the remote has missed.
+	undeleted []string
 }
 
 // A replayWindow is the time in which a retained Message from the remote may be a replay.
@@ -62,9 +64,9 @@ type replayWindow struct {
 	answered, quiet bool
 	// overflowed says that some Topics have no state.
 	overflowed bool
-	// A local change from unsentSince on has yet to reach the remote.
-	unsentSince int64
-	bytes       int
+	// A local change from unsentSince on has yet to reach the remote. missedSince is the memo's.
+	unsentSince, missedSince int64
+	bytes                    int
 }
 
 func hashText(text string) uint64     { return maphash.String(echoSeed, text) }
@@ -85,27 +87,25 @@ func (m *mirror) connected(c convention, newSession bool) {
 	m.known.Store(int32(c))
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.window, m.connections, m.newSession, m.vanished = replayWindow{}, m.refresh, newSession, nil
+	m.window, m.connections, m.newSession, m.vanished, m.undeleted = replayWindow{}, m.refresh, newSession, nil, nil
 }
 
 // first reports whether the window is the connection's first. The caller holds mu.
 func (m *mirror) first() bool { return m.refresh == m.connections+1 }
 
-func (m *mirror) open(drained bool, unsentSince int64) {
+func (m *mirror) open(drained bool, unsentSince, missedSince int64) {
 	m.doubted.Store(false)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.refresh++
 	// With no subscription before, nothing comes ahead of the replay.
-	m.window = replayWindow{open: true, drained: drained, answered: m.newSession && m.first(), unsentSince: unsentSince}
+	m.window = replayWindow{open: true, drained: drained, answered: m.newSession && m.first(), unsentSince: unsentSince, missedSince: missedSince}
 }
 
-// close gives the size of what was replayed.
-func (m *mirror) close() (bytes int) {
+func (m *mirror) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.window.open = false
-	return m.window.bytes
 }
 
 func (m *mirror) noteSuback() {
@@ -120,10 +120,11 @@ func (m *mirror) noteQuiet() {
 	m.window.quiet = true
 }
 
-func (m *mirror) sawAny() bool {
+// replayed gives the size of what has been, so far.
+func (m *mirror) replayed() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.window.bytes > 0
+	return m.window.bytes
 }
 
 // state gives a Topic's, and whether a retained Message has crossed on it since the last window opened.

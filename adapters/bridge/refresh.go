@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -34,6 +35,10 @@ const (
 const (
 	// replayGrace allows for a remote that reads its retained Messages while it answers pings.
 	replayGrace = time.Second
+	// backlogWait is how long a refresh waits for the Forwards to catch up.
+	backlogWait = 5 * time.Second
+	// maxReplayTime ends the window for a remote that keeps retaining Messages on new Topics.
+	maxReplayTime = 10 * time.Minute
 	// commitGrace is how long a local Message may take to reach a Forward's backlog.
 	commitGrace = 2 * time.Second
 
@@ -46,8 +51,10 @@ const (
 
 // A refresh belongs to the Bridge's goroutine.
 type refresh struct {
-	phase    phase
-	deadline time.Time
+	phase             phase
+	entered, deadline time.Time
+	// replayed is the size of the replay when the deadline was last put off.
+	replayed int
 	// finished says that the connection's first is over.
 	finished bool
 	// whole says that all the Sources are being replayed, with nothing left in the session before them.
@@ -66,8 +73,12 @@ func (s *session) beginRefreshing() {
 	was, known := s.loadMemo(), len(s.knownFilters()) > 0
 	s.memo = was
 	if !s.resumed || was.Host != s.address.Host {
-		s.memo = memo{Host: s.address.Host, Since: time.Now().UnixMicro()}
+		s.memo = memo{Host: s.address.Host, HostSince: was.HostSince, Since: time.Now().UnixMicro(), MissedSince: was.MissedSince}
 	}
+	if was.Host != s.address.Host {
+		s.memo.HostSince, s.memo.MissedSince = s.memo.Since, cmp.Or(was.MissedSince, was.HostSince)
+	}
+	s.noteMissed(was.Republished)
 	if s.resumed && was.Host == "" && known {
 		s.memo.Republished = s.forwardsDigest() // only the memo is missing
 	}
@@ -123,7 +134,8 @@ func (b *Bridge) sourcesDigest() string {
 }
 
 func (s *session) enter(p phase) {
-	s.refresh.phase, s.refresh.deadline = p, time.Now().Add(maxQuietWait)
+	now := time.Now()
+	s.refresh.phase, s.refresh.entered, s.refresh.deadline = p, now, now.Add(maxQuietWait)
 	s.countArrivals()
 	s.quiet.restart()
 	s.link.Wake()
@@ -138,7 +150,7 @@ func (s *session) countArrivals() {
 // expectReplay comes before each SUBSCRIBE for an ordinary Source.
 func (s *session) expectReplay() {
 	if s.refresh.phase == resting || s.refresh.phase == draining {
-		s.mirror.open(s.refresh.whole, s.oldestUnsent(s.Forwards...))
+		s.mirror.open(s.refresh.whole, s.oldestUnsent(s.Forwards...), s.memo.MissedSince)
 		s.enter(replaying)
 	}
 }
@@ -153,7 +165,10 @@ func (s *session) stepRefresh() {
 		s.refreshIfDue()
 	case draining:
 		drained := s.quietFor(0)
-		if drained || time.Now().After(r.deadline) {
+		// What the remote has been sent cannot be replayed out of date.
+		if until := r.entered.Add(backlogWait); drained && time.Now().Before(until) && s.oldestUnsent(s.Forwards...) < r.entered.UnixMicro() {
+			s.wakeAt(until)
+		} else if drained || time.Now().After(r.deadline) {
 			r.whole = drained && !s.unstored.Load()
 			s.expectReplay()
 			for _, src := range s.sources {
@@ -182,11 +197,15 @@ func (s *session) awaitReplay() {
 		s.saveMemo()
 		s.mirror.noteQuiet()
 	}
+	now, replayed := time.Now(), s.mirror.replayed()
+	if replayed != r.replayed && now.Sub(r.entered) < maxReplayTime {
+		r.replayed, r.deadline = replayed, now.Add(maxQuietWait)
+	}
 	switch over := s.quietFor(replayGrace); {
 	case over && r.whole && table.Retained(s.options.Handle.Namespace()) != nil:
 		s.enter(scanning)
-	case over, !r.whole && time.Now().After(r.deadline):
-		if over && s.mirror.sawAny() {
+	case over, now.After(r.deadline):
+		if over && replayed > 0 {
 			s.mirror.doubt() // an older value from the session may have come after its replay
 		}
 		s.finishRefresh()
@@ -195,7 +214,8 @@ func (s *session) awaitReplay() {
 
 func (s *session) finishRefresh() {
 	r, now := &s.refresh, time.Now()
-	cost := time.Duration(s.mirror.close()+refreshOverheadBytes) * time.Second / refreshBytesPerSecond
+	s.mirror.close()
+	cost := time.Duration(s.mirror.replayed()+refreshOverheadBytes) * time.Second / refreshBytesPerSecond
 	if r.paidUntil.Before(now) {
 		r.paidUntil = now
 	}

@@ -96,7 +96,7 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 	live := !open || len(m.Payload) == 0 || d.FixedHeader.Dup ||
 		!dropsFlags && (int(t.replays) >= min(s.subscribesTo(d.TopicName), math.MaxUint8) || w.quiet && current && t.sent)
 	if live {
-		if !open && !d.FixedHeader.Dup && r.refresh > r.connections {
+		if !open && !d.FixedHeader.Dup && w.drained && w.quiet { // so it is no late replay
 			s.learn(honoured)
 		}
 		if t.sent && now-t.at < crossingTime.Microseconds() {
@@ -121,11 +121,15 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 	case sameLast && (held != nil || m.Expires == 0), sameHeld && (t.sent || t.at <= held.Arrived || s.goesTo(m.Topic, d.TopicName) && !s.cameIn(held)):
 		v = skip
 	case s.outdates(held, d.TopicName) || current && t.sent:
-		if held == nil || held.Arrived < w.unsentSince || !certain {
+		missed := held != nil && w.missed(held)
+		if held == nil || held.Arrived < w.unsentSince && !missed || !certain {
 			r.doubt()
 		}
+		if missed && len(held.Payload) == 0 && len(r.undeleted) < maxTopicStates {
+			r.undeleted = append(r.undeleted, m.Topic)
+		}
 		next, m.Retain = t, false
-		next.refresh = r.refresh
+		next.refresh, next.retained = r.refresh, t.retained && current // so that it may yet be sent again
 		if certain || own {
 			v = skip
 		}
@@ -150,8 +154,16 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 // outdates reports whether a local change is on its way to the remote, where it will replace what is replayed.
 // The caller holds the mirror's mu.
 func (s *session) outdates(held *router.Message, remoteTopic string) bool {
-	return held != nil && !s.cameIn(held) && s.goesTo(held.Topic, remoteTopic) &&
-		held.Arrived >= s.mirror.window.unsentSince-commitGrace.Microseconds() && held.Arrived <= time.Now().UnixMicro()
+	if held == nil || s.cameIn(held) || !s.goesTo(held.Topic, remoteTopic) {
+		return false
+	}
+	w := &s.mirror.window
+	return w.missed(held) || held.Arrived >= w.unsentSince-commitGrace.Microseconds() && held.Arrived <= time.Now().UnixMicro()
+}
+
+// missed reports whether a local change is in no backlog and may not have reached this remote, so that it is to be sent again.
+func (w *replayWindow) missed(held *router.Message) bool {
+	return w.missedSince != 0 && held.Arrived >= w.missedSince && held.Arrived < w.unsentSince
 }
 
 // cameIn reports whether this Bridge brought a Message.

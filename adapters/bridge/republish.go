@@ -75,10 +75,18 @@ func (b *Bridge) forwardsDigest() string {
 	return mark.Digest(parts...)
 }
 
+// noteMissed is for when the Forwards' digest may have changed. Local values then count before the remote's.
+func (s *session) noteMissed(digest string) {
+	if digest != "" && digest != s.forwardsDigest() {
+		s.memo.MissedSince = 1
+	}
+}
+
 func (s *session) beginRepublishing() {
 	digest := s.forwardsDigest()
 	if digest == s.memo.Republished || table.Retained(s.options.Handle.Namespace()) == nil || s.offer.RetainAvailable == 0 || s.offer.MaximumQos == 0 ||
 		!slices.ContainsFunc(s.options.Forwards, func(f Forward) bool { return f.Retain }) {
+		s.memo.MissedSince = 0
 		return
 	}
 	s.republish.close()
@@ -106,6 +114,10 @@ func (s *session) stepRepublish() {
 			s.link.Wake()
 			return
 		}
+		if name := s.mirror.takeUndeleted(); name != "" {
+			s.republishRow(&router.Message{Topic: name, Retain: true})
+			continue
+		}
 		found, err := r.rows.Next(&row)
 		switch {
 		case errors.Is(err, io.EOF):
@@ -125,10 +137,23 @@ func (s *session) stepRepublish() {
 	if len(s.hangups.refused) > 0 {
 		s.link.Log.Warn("the remote hangs up on some retained messages, and may lack them", "event", "forward", "topics", fmt.Sprintf("%q", s.hangups.refused))
 	}
-	s.memo.Republished, r.digest, s.hangups = r.digest, "", republishHangups{}
+	s.memo.Republished, s.memo.MissedSince, r.digest, s.hangups = r.digest, 0, "", republishHangups{}
 	s.saveMemo()
 }
 
+// takeUndeleted gives the next, or is empty.
+func (m *mirror) takeUndeleted() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.undeleted) == 0 {
+		return ""
+	}
+	name := m.undeleted[0]
+	m.undeleted = m.undeleted[1:]
+	return name
+}
+
+// republishRow passes over a Topic on which a value has crossed since the replay began.
 func (s *session) republishRow(m *router.Message) {
 	if t, crossed := s.mirror.state(m.Topic); crossed && t.retained {
 		return

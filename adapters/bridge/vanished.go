@@ -122,7 +122,11 @@ func (s *session) sendProbes() {
 }
 
 func (s *session) awaitProbes() {
-	if len(s.requests) > 0 || !s.quietFor(probeGrace) {
+	if len(s.requests) > 0 {
+		return
+	}
+	answered := s.quietFor(probeGrace)
+	if !answered && time.Now().Before(s.refresh.deadline) {
 		return
 	}
 	v := &s.refresh.search
@@ -132,7 +136,7 @@ func (s *session) awaitProbes() {
 			s.unsubscribe(p.remote, request{filter: p.remote})
 		}
 		// Behind Messages that are left unacknowledged, the remote may have had no room to answer.
-		if _, crossed := s.mirror.state(p.local); !crossed && !p.refused && !s.unstored.Load() {
+		if _, crossed := s.mirror.state(p.local); answered && !crossed && !p.refused && !s.unstored.Load() {
 			gone = append(gone, p.local)
 		}
 	}

@@ -60,6 +60,15 @@ func TestBadBridgesAreExplained(t *testing.T) {
 		bridged + bridgeIn + "filter = 'a'\nadd_prefix = 'x/#/'":        "5: bridges.b.subscribe[1].add_prefix: …wildcards",
 		bridged + bridgeIn + "filter = 'a'\n" + bridgeIn + "filter='a'": "6: …has this filter already",
 
+		bridged + "notify_remote = 'never'":                               "1: bridges.b.notification_topic: missing",
+		bridged + "notification_topic = 'up/#'":                           "3: bridges.b.notification_topic: …wildcards",
+		bridged + "notification_topic = '$SYS/sluice/heartbeat'":          "3: …the gateway's own reports",
+		bridged + bridgeIn + "filter = 'a'\nqos = 2":                      "5: bridges.b.subscribe[1].qos",
+		bridged + bridgeIn + "filter = 'a'\nremap = [{filter = 'a/#/b'}]": "5: bridges.b.subscribe[1].remap[1].filter",
+		"[bridges.b]\nurl = 'tls://m'\nfallback_urls = ['tcp://n']":       "3: bridges.b.fallback_urls[1]: …the url has TLS and this has none",
+		"[bridges.b]\nurl = 'tls://m'\ntls.any_name = true":               "3: bridges.b.tls.any_name: anybody can get a certificate",
+		"[bridges.b]\nurl = 'tls://m'\ntls.pinned_cert_file = 'none'":     "3: bridges.b.tls.pinned_cert_file",
+
 		"[bridges.b]\nurl = 'tls://m'\ntls.ca_file = 'none'":                                 "3: bridges.b.tls.ca_file",
 		bridged + "client_id = 'x'\n[bridges.c]\nurl = 'tcp://m'\nclient_id = 'x'":           "6: bridges.c.client_id: bridge b has the same id",
 		stream + bridged + bridgeOut + "stream = 't'\n" + bridgeOut + "stream = 't'":         "8: …forwards the Stream already",

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -28,11 +30,7 @@ func (w Wording) ExplainTLS(err error, now func() time.Time) string {
 			"or tls.pinned_cert_file to the certificate itself", w.Its)
 	}
 	if host, ok := errors.AsType[x509.HostnameError](err); ok {
-		if c := host.Certificate; len(c.DNSNames)+len(c.IPAddresses) == 0 {
-			return fmt.Sprintf("TLS: %s certificate has only the common name %.64q, which does not prove it to be %s; set tls.server_name to that name "+
-				"and tls.ca_file to its authority's certificate, or else tls.pinned_cert_file to the certificate itself", w.Its, c.Subject.CommonName, host.Host)
-		}
-		return fmt.Sprintf("TLS: %v; use that name in %s, or set tls.server_name or tls.pinned_cert_file", host, w.AddressKey)
+		return w.explainName(host.Certificate, host.Host)
 	}
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		remedy := "have it issued anew, or set tls.pinned_cert_file to the certificate itself"
@@ -48,6 +46,27 @@ func (w Wording) ExplainTLS(err error, now func() time.Time) string {
 		return fmt.Sprintf("TLS: %s refused this client (%v); %s", w.It, op.Err, alertRemedy(op.Err))
 	}
 	return ""
+}
+
+// maxNames caps those of a certificate that a message lists.
+const maxNames = 4
+
+func (w Wording) explainName(c *x509.Certificate, host string) string {
+	names := slices.Clone(c.DNSNames)
+	for _, ip := range c.IPAddresses {
+		names = append(names, ip.String())
+	}
+	switch common := c.Subject.CommonName; {
+	case len(names) > 0:
+		return fmt.Sprintf("TLS: %s certificate is for %.64q, not %s; use such a name in %s, or set tls.server_name or tls.pinned_cert_file",
+			w.Its, names[:min(len(names), maxNames)], host, w.AddressKey)
+	case strings.EqualFold(common, host):
+		return fmt.Sprintf("TLS: %s certificate has its name only as a common name, which counts if its authority is in tls.ca_file "+
+			"and has no name constraints; set that key, or else tls.pinned_cert_file to the certificate itself", w.Its)
+	default:
+		return fmt.Sprintf("TLS: %s certificate has only the common name %.64q, not %s; set tls.server_name to that name "+
+			"and tls.ca_file to its authority's certificate, or else tls.pinned_cert_file to the certificate itself", w.Its, common, host)
+	}
 }
 
 // alertRemedy goes by an alert's text, as the library does not export its type.
