@@ -66,6 +66,9 @@ func (s *session) take(d *wire.Packet) {
 		s.acksDue.Add(1)
 		s.noteArrival()
 		if s.leaving.Load() {
+			if d.FixedHeader.Retain {
+				s.leftRetained.Store(true)
+			}
 			s.ackDone() // the remote sends it again on the next connection
 			return
 		}

@@ -22,6 +22,8 @@ type memo struct {
 	// Announced says that they were made as a bridge's, and Convention what came of that.
 	Announced  bool       `json:"announced"`
 	Convention convention `json:"convention"`
+	// Interrupted says that the session holds the rest of a replay, and nothing that the gateway refused.
+	Interrupted bool `json:"interrupted"`
 	// Republished is a digest of the Forwards and their losses, as of when the remote had all their retained Messages.
 	Republished string `json:"republished"`
 }

@@ -60,6 +60,8 @@ type replayWindow struct {
 	open bool
 	// drained says that the session held nothing when it opened.
 	drained bool
+	// leftover says that it is for the rest of an earlier connection's replay.
+	leftover bool
 	// answered says that a SUBACK has come, and quiet that a remote that works in order has replayed all.
 	answered, quiet bool
 	// overflowed says that some Topics have no state.
@@ -100,6 +102,21 @@ func (m *mirror) open(drained bool, unsentSince, missedSince int64) {
 	m.refresh++
 	// With no subscription before, nothing comes ahead of the replay.
 	m.window = replayWindow{open: true, drained: drained, answered: m.newSession && m.first(), unsentSince: unsentSince, missedSince: missedSince}
+}
+
+// reopen goes on with the last window, so that the Topics that it has met are not replayed twice.
+func (m *mirror) reopen(unsentSince, missedSince int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.window = replayWindow{open: true, leftover: true, unsentSince: unsentSince, missedSince: missedSince}
+}
+
+// underWay reports whether the session may hold part of a replay, with nothing ahead of it.
+func (m *mirror) underWay() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	w := &m.window
+	return w.open && !w.quiet && (w.drained || w.leftover)
 }
 
 func (m *mirror) close() {

@@ -96,11 +96,12 @@ func (s *session) beginRefreshing() {
 	s.mirror.connected(c, !s.mayBeResumed())
 	s.beginRepublishing()
 
-	subscribed := s.memo.Subscribed == s.sourcesDigest()
+	subscribed, interrupted := s.memo.Subscribed == s.sourcesDigest(), s.memo.Interrupted
+	s.memo.Interrupted = false
 	switch {
 	case !slices.ContainsFunc(s.sources, func(src *source) bool { return src.ordinary }):
 		s.refresh.finished = true
-	case subscribed || s.refresh.replace:
+	case subscribed || interrupted || s.refresh.replace:
 		s.enter(draining)
 		s.quiet.notBefore = time.Now().Add(pingPause)
 	default:
@@ -115,11 +116,17 @@ func (s *session) beginRefreshing() {
 		s.memo.Announced = s.announced
 	}
 	s.saveMemo()
+	// Saved first, or after a power cut a Message that is refused now could pass for a replay.
+	if interrupted && s.refresh.phase == draining && s.storage.State.Save() == nil {
+		s.mirror.reopen(s.oldestUnsent(s.Forwards...), s.memo.MissedSince)
+	}
 }
 
 func (s *session) endRefreshing() {
 	s.refresh.search.close()
 	s.republish.close()
+	// After an orderly end it is known whether the remote had more.
+	s.memo.Interrupted = s.mirror.underWay() && !s.unstored.Load() && (s.leftRetained.Load() || !s.leaving.Load())
 	s.saveMemo()
 }
 

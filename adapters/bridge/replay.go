@@ -93,7 +93,7 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 	next := topicState{payload: hashPayload(m.Payload), at: now, refresh: r.refresh, replays: t.replays, retained: len(m.Payload) > 0}
 	dropsFlags := r.convention() == ignored
 	// A resend may be one that the Table of retained Messages took and a Stream refused.
-	live := !open || len(m.Payload) == 0 || d.FixedHeader.Dup ||
+	live := !open || len(m.Payload) == 0 || d.FixedHeader.Dup && !w.leftover ||
 		!dropsFlags && (int(t.replays) >= min(s.subscribesTo(d.TopicName), math.MaxUint8) || w.quiet && current && t.sent)
 	if live {
 		if !open && !d.FixedHeader.Dup && w.drained && w.quiet { // so it is no late replay
@@ -144,7 +144,7 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 	case sameHeld && t.flagless:
 		v = skip
 	}
-	if v != publish || inOrder {
+	if v != publish || inOrder || w.leftover {
 		next.replays++
 	}
 	r.put(key, next)

@@ -49,6 +49,8 @@ type session struct {
 	stored atomic.Bool
 	// leaving says that the connection is being closed, so no more work is taken on.
 	leaving atomic.Bool
+	// leftRetained says that a retained Message came too late for that.
+	leftRetained atomic.Bool
 	// acksDue counts the acks that are due to the remote.
 	acksDue atomic.Int32
 	quiet   quiet

@@ -4,6 +4,7 @@ package system
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/eclipse/paho.golang/paho"
 
 	"github.com/sluice-mq/sluice/test/rig/sluice"
+	"github.com/sluice-mq/sluice/test/rig/wait"
 )
 
 // bridgingState is the config of a bridge that carries s/# both ways, and of a Stream "all" that keeps it.
@@ -94,6 +96,47 @@ func TestBridgeKeepsRetainedMessagesAlike(t *testing.T) {
 			wantList(t, "the remote", sent, []string{"s/ours=1", "s/ours=2", "s/ours=event", "s/ours=end"})
 		})
 	}
+}
+
+func TestBridgeStoresNothingTwiceFromAReplayThatWasCutShort(t *testing.T) {
+	t.Parallel()
+	eachProtocol(t, func(t *testing.T, protocol string) {
+		addr := bridgeAddr(t)
+		startRemote(t, addr, "")
+		var want []string
+		for i := range 600 {
+			want = append(want, fmt.Sprintf("s/%d=1", i))
+		}
+		line, there := newBridgeLink(t, addr), bridgeEnd{t, addr}
+		there.send(1, true, strings.Join(want, " "))
+		daemon := startDaemon(t, sluice.Options{TOML: bridgingState(line.Addr(), protocol)})
+		awaitBridge(t, daemon, "the first replay", func(s bridgeStatus) bool { return s.Subscriptions[0].Received == len(want) })
+		must(t, daemon.Stop())
+
+		// The line paces the acks, so that the cut falls within the replay.
+		line.Throttle(300)
+		before := line.Received()
+		must(t, daemon.Start())
+		must(t, wait.Until("a replay", func() error {
+			if line.Received() < before+100 {
+				return errors.New("it has not begun")
+			}
+			return nil
+		}))
+		line.Cut()
+		awaitBridge(t, daemon, "the cut", func(s bridgeStatus) bool { return s.State == "down" })
+		must(t, daemon.Stop())
+		line.Throttle(0)
+		line.Restore()
+
+		there.send(0, true, "s/new=1")
+		must(t, daemon.Start())
+		here := startRecorder(t, daemon.Addr, "s/last")
+		awaitRetained(t, "s/new", "s/new=1", bridgeEnd{t, daemon.Addr})
+		there.send(1, false, "s/last=1")
+		here.until(t, "s/last=1")
+		wantInAnyOrder(t, "the Stream", streamOf(t, daemon, "all"), strings.Join(want, " ")+" s/new=1 s/last=1")
+	})
 }
 
 func TestBridgeSettlesATopicThatBothEndsChanged(t *testing.T) {
