@@ -66,12 +66,17 @@ type ruleState struct {
 	unknownFilters []bool
 	// lastWill is the one that the step's device had before the step.
 	lastWill *wireMessage
+	// earlyWills has, for each device, the wills that Mosquitto 2.1 will repeat, having sent them to its closing connection.
+	earlyWills map[int][]diffPacket
 	// owed has, for each device, the messages at QoS 0 that Sluice may still send.
 	owed [][]diffPacket
 }
 
 func newRuleState() ruleState {
-	return ruleState{used: map[diffRule]int{}, emptied: map[string]bool{}, senders: map[string]int{}, owed: make([][]diffPacket, len(diffRoles))}
+	return ruleState{
+		used: map[diffRule]int{}, emptied: map[string]bool{}, senders: map[string]int{},
+		earlyWills: map[int][]diffPacket{}, owed: make([][]diffPacket, len(diffRoles)),
+	}
 }
 
 // applies returns its condition, and counts the rule if that holds.
@@ -108,7 +113,7 @@ func (r *diffRun) restrictMessage(m *wireMessage) {
 		return
 	}
 	if r.applies(ruleOverlap, r.emptied[m.topic]) {
-		m.qos = 0
+		m.qos, m.dup = 0, false
 	}
 	r.emptied[m.topic] = true
 }
@@ -234,9 +239,16 @@ func (r *diffRun) transcript(b *diffBroker) [][]diffPacket {
 	firstWorker := slices.Index(diffRoles, roleWorker)
 	for i, c := range b.clients {
 		closed := slices.IndexFunc(c.got, func(p diffPacket) bool { return p.kind == wireClosed })
+		repeated := false
 		for n, p := range c.got {
 			if r.applies(ruleOwnWill, b.isMosquitto && n < closed && p.kind == wirePublish && r.isWill(i, p)) {
+				if p.qos > 0 && r.step.action != doConnect && r.devices[i].persistent {
+					r.earlyWills[i] = append(r.earlyWills[i], p)
+				}
 				continue
+			}
+			if b.isMosquitto && p.dup && slices.ContainsFunc(r.earlyWills[i], p.sameMessage) { // which is Sluice's first try
+				p.dup, p.sameID, repeated = false, false, true
 			}
 			to := i
 			if r.applies(ruleSharedMember, diffRoles[i] == roleWorker && (p.kind == wirePublish || p.kind == wirePubrel)) {
@@ -249,6 +261,9 @@ func (r *diffRun) transcript(b *diffBroker) [][]diffPacket {
 			if (!b.isMosquitto || r.amendTheirs(i, &p)) && r.amendEither(&p) {
 				all[to] = append(all[to], p)
 			}
+		}
+		if repeated {
+			r.earlyWills[i] = nil
 		}
 	}
 	for i, packets := range all {

@@ -22,7 +22,11 @@ topic write a/#
 topic write b/#
 `
 
-const diffPassword = "secret"
+const (
+	diffPassword = "secret"
+	// diffCommonTopics counts those at the start of diffTopics that are the most used.
+	diffCommonTopics = 8
+)
 
 func diffDenied(user, filter string) bool {
 	return user == "line" && strings.HasPrefix(filter+"/", "a/b/")
@@ -124,11 +128,88 @@ func diffScript(random *rand.Rand, versions []byte, length int) (script []diffSt
 		if !connected[device] && g.chance(60) {
 			continue // so that messages wait for it
 		}
-		step := g.step(device, connected[device])
-		connected[device] = step.action != doHangUp && step.action != doDisconnect
-		script = append(script, step)
+		steps := []diffStep{g.step(device, connected[device])}
+		if sender := g.IntN(len(diffRoles)); connected[device] && connected[sender] && sender != device && diffRoles[device] != roleWorker && g.chance(25) {
+			steps = oneOf(g.Rand, g.backlog, g.retained)(device, sender)
+		}
+		for _, step := range steps {
+			connected[step.device] = step.action != doHangUp && step.action != doDisconnect
+		}
+		script = append(script, steps...)
 	}
 	return script
+}
+
+// Single steps seldom line up to fill a window, or to ask twice for one retained message. backlog and retained do that.
+
+func (g *diffGenerator) backlog(device, sender int) []diffStep {
+	name := oneOf(g.Rand, diffTopics[:diffCommonTopics]...)
+	subscribe := g.subscribeTo(device, name)
+	subscribe.filters[0].options = subscribe.filters[0].options&^optionQoS | oneOf[byte](g.Rand, 1, 2)
+	steps := []diffStep{g.unsubscribeAll(device), subscribe, {device: device, action: doSetPolicy, policy: oneOf(g.Rand, ackNone, ackNone, ackNoComp)}}
+	g.asked[device] = subscribe.filters
+	for range 4 + g.IntN(5) {
+		publish := diffStep{device: sender, action: doPublish, message: g.message()}
+		publish.message.topic = name
+		steps = append(steps, publish)
+		switch g.IntN(8) {
+		case 0:
+			steps = append(steps, diffStep{device: device, action: doAckOne})
+		case 1:
+			steps = append(steps, diffStep{device: device, action: doHangUp})
+		case 2:
+			steps = append(steps, diffStep{device: device, action: doConnect, login: g.login(device)})
+		}
+	}
+	return append(steps, diffStep{device: device, action: doConnect, login: g.login(device)}, diffStep{device: device, action: doSetPolicy, policy: ackAll})
+}
+
+func (g *diffGenerator) retained(device, sender int) []diffStep {
+	publish := diffStep{device: sender, action: doPublish, message: g.message()}
+	publish.message.retain = true
+	subscribe := g.subscribeTo(device, publish.message.topic)
+	steps := []diffStep{publish, g.unsubscribeAll(device), subscribe}
+	g.asked[device] = subscribe.filters
+	for _, handling := range g.Perm(3)[:2] {
+		f := subscribe.filters[0]
+		subscribe.filters = []wireFilter{{f.filter, f.options&0x0F | byte(handling)<<4}}
+		steps = append(steps, subscribe)
+	}
+	return steps
+}
+
+// subscribeTo has one filter, which matches the Topic unless it has a wildcard in the place of a $.
+func (g *diffGenerator) subscribeTo(device int, name string) diffStep {
+	levels := strings.Split(name, "/")
+	if g.chance(30) {
+		levels[g.IntN(len(levels))] = "+"
+	}
+	if g.chance(50) {
+		levels = append(levels[:g.IntN(len(levels)+1)], "#")
+	}
+	s := g.subscribe(device)
+	s.filters = []wireFilter{{strings.Join(levels, "/"), s.filters[0].options}}
+	return s
+}
+
+// unsubscribeAll makes way for a filter that would overlap others, unless the device is to have such filters.
+func (g *diffGenerator) unsubscribeAll(device int) diffStep {
+	s := diffStep{device: device, action: doUnsubscribe, filters: g.asked[device]}
+	if diffRoles[device] == roleOverlapping {
+		s.filters = s.filters[:1]
+	}
+	return s
+}
+
+func (g *diffGenerator) subscribe(device int) diffStep {
+	s := diffStep{device: device, action: doSubscribe, filters: g.filters(device)}
+	if diffRoles[device] != roleWorker {
+		s.properties = g.some(50, wireProperty{id: propSubscriptionID, number: oneOf[uint32](g.Rand, 1, 2, 3, 200, 1<<28-1)}, g.userProperty())
+	}
+	if g.chance(25) {
+		s.interruption = reconnectBefore
+	}
+	return s
 }
 
 func (g *diffGenerator) step(device int, connected bool) diffStep {
@@ -145,13 +226,7 @@ func (g *diffGenerator) step(device int, connected bool) diffStep {
 		}
 		s.properties = g.some(20, wireProperty{id: propSessionExpiry, number: oneOf[uint32](g.Rand, 0, 50_000)}, wireProperty{id: propReason, text: "bye"}, g.userProperty())
 	case n < 34:
-		s.action, s.filters = doSubscribe, g.filters(device)
-		if diffRoles[device] != roleWorker {
-			s.properties = g.some(50, wireProperty{id: propSubscriptionID, number: oneOf[uint32](g.Rand, 1, 2, 3, 200, 1<<28-1)}, g.userProperty())
-		}
-		if g.chance(25) {
-			s.interruption = reconnectBefore
-		}
+		s = g.subscribe(device)
 	case n < 39:
 		s.action, s.filters, s.properties = doUnsubscribe, g.filters(device), g.some(20, g.userProperty())
 	case n < 48:
@@ -202,7 +277,7 @@ func (g *diffGenerator) login(device int) wireLogin {
 	case roleWindowed:
 		l.version, l.properties = g.versions[len(g.versions)-1], l.properties.with(propReceiveMaximum, g.window)
 	case roleSmall:
-		l.properties = l.properties.with(propPacketSize, 11+g.Uint32N(40))
+		l.properties = l.properties.with(propPacketSize, 17+g.Uint32N(35))
 	case roleWorker:
 		l.version, l.clean = g.workerVersion, true
 		if g.chance(30) {

@@ -33,7 +33,7 @@ func TestDifferential_ClientsGetWhatMosquittoGives(t *testing.T) {
 	used := map[diffRule]int{}
 	for i := range scaled(6, 120) {
 		versions := mixes[i%len(mixes)]
-		script := diffScript(rand.New(rand.NewPCG(random.Uint64(), 0)), versions, 300)
+		script := diffScript(rand.New(rand.NewPCG(random.Uint64(), 0)), versions, 400)
 		agreed := t.Run(fmt.Sprint(i), func(t *testing.T) {
 			run := newDiffRun(t, accounts, *diffPatience)
 			done, err := run.play(script)
