@@ -34,6 +34,7 @@ var importedMark = []byte{'M'}
 type intake struct {
 	Gateway
 	db       *mosquittodb.DB
+	saved    time.Time
 	progress progress
 	// stored is the last step that an earlier start stored.
 	step, stored uint64
@@ -74,7 +75,7 @@ func (in *intake) load(stored *mosquittodb.Message) (_ *router.Message, err erro
 	steady, wall := in.Storage.Clock.Stamp()
 	m.Arrived = wall
 	if stored.ExpiresAt != 0 {
-		m.Expires = max(steady+stored.ExpiresAt*1e6-wall, 1)
+		m.Expires = max(steady+stored.ExpiresAt*1e6-max(wall, in.saved.UnixMicro()), 1)
 	}
 	m.Payload, err = in.db.Payload(stored, nil)
 	return &m, err
@@ -132,6 +133,9 @@ func (in *intake) beginSession(c *client, timeLeft time.Duration) (_ *reason, er
 func (in *intake) subscribe(c *client, sub session.Subscription) (*reason, error) {
 	return asReason(c.imported.Subscribe(sub))
 }
+
+// isNew reports whether this import made a client's session, and has kept no message for it yet.
+func (in *intake) isNew(c *client) bool { return c.imported.By == in.progress.Number && !in.isStored() }
 
 func (in *intake) syncSessions() error {
 	for _, n := range in.Gate.Namespaces() {

@@ -23,7 +23,20 @@ type Needs struct {
 	packetBytes, topicBytes, topicDepth     int64
 	sessions, subscriptionsOfOne            int64
 	retainedBytes, sessionBytes, bytesOfOne int64
+	// memoryBytes is about what the sessions take of the budget for clients.
+	memoryBytes int64
 }
+
+func (n *Needs) noteSession(id string, subscriptions int64) {
+	const sessionBytes, subscriptionBytes = 1200, 200
+	n.sessions++
+	n.subscriptionsOfOne = max(n.subscriptionsOfOne, subscriptions)
+	n.memoryBytes += sessionBytes + int64(len(id)) + subscriptions*subscriptionBytes
+}
+
+// MemoryLimit is about the least under which the sessions fit. They may take 48% of a
+// budget that is 78% of what the limit has beyond 20 MiB.
+func (n Needs) MemoryLimit() int64 { return 20<<20 + n.memoryBytes*100/48*100/78 }
 
 func (n *Needs) noteTopic(name string) {
 	if depth := int64(strings.Count(name, "/") + 1); depth <= maxTopicDepth {

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice-mq/sluice/daemon/changeover/mosquittodb"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/access/acl"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
 )
@@ -100,10 +101,10 @@ func (e endpoint) identities(c mosquittodb.Client) (all []session.Owner) {
 	return all
 }
 
-// readable counts the filters of which an owner may read something.
-func (e endpoint) readable(owner session.Owner, id string, filters []string) (n int) {
+// readable counts the filters of which an owner may read something, and those of which it may read all.
+func (e endpoint) readable(owner session.Owner, id string, filters []string) (some, all int) {
 	if e.rules.ACL == nil {
-		return len(filters)
+		return len(filters), len(filters)
 	}
 	user := owner.Account
 	if e.rules.TrustsNames && e.rules.Passwords == nil {
@@ -111,11 +112,17 @@ func (e endpoint) readable(owner session.Owner, id string, filters []string) (n 
 	}
 	rights := e.rules.ACL.For(user, id)
 	for _, filter := range filters {
-		if rights.ReadsAny(filter) {
-			n++
-		}
+		some += count(rights.ReadsAny(filter))
+		all += count(rights.Allow(acl.Read, filter))
 	}
-	return n
+	return some, all
+}
+
+func count(is bool) int {
+	if is {
+		return 1
+	}
+	return 0
 }
 
 // A home is where a session goes.
@@ -124,8 +131,9 @@ type home struct {
 	namespace string
 }
 
-// homeOf picks the likeliest, given some of the client's filters. Of two that are as likely it picks the
-// anonymous one, since that shuts out no device: it belongs to the first account that connects with its name.
+// homeOf picks the one that may read the most of a client's filters, so that the session misses nothing while it is away.
+// If the client may have been anonymous then so is the session, since that shuts out no device: it belongs to the
+// first account that connects with its name.
 func (o owners) homeOf(c mosquittodb.Client, filters []string) (best home, why *reason) {
 	atPort, leftOut := o.at(c.Port)
 	candidates := atPort
@@ -134,26 +142,29 @@ func (o owners) homeOf(c mosquittodb.Client, filters []string) (best home, why *
 	} else if len(atPort) == 0 || c.PortInDoubt {
 		candidates = o.endpoints
 	}
-	count := func(is bool) int {
-		if is {
-			return 1
-		}
-		return 0
-	}
 	var bestRank []int
+	anonymousIn := map[string]bool{}
 	for _, e := range candidates {
 		mounted := !slices.ContainsFunc(filters, func(f string) bool { return !strings.HasPrefix(f, e.mountPoint) })
 		hasPort := slices.ContainsFunc(atPort, func(other endpoint) bool { return other.listener == e.listener })
 		for _, owner := range e.identities(c) {
 			name, err := o.policy.NamespaceOf(owner.Account, e.rules)
-			rank := []int{count(mounted), e.readable(owner, c.ID, filters), count(hasPort), len(e.mountPoint), count(owner.Account == "")}
-			if err == nil && slices.Compare(rank, bestRank) > 0 {
+			if err != nil {
+				continue
+			}
+			anonymousIn[name] = anonymousIn[name] || mounted && owner.Account == ""
+			some, all := e.readable(owner, c.ID, filters)
+			rank := []int{count(mounted), some, count(hasPort), all, len(e.mountPoint), count(owner.Account == "")}
+			if slices.Compare(rank, bestRank) > 0 {
 				best, bestRank = home{owner, name}, rank
 			}
 		}
 	}
 	if bestRank == nil {
 		return best, notAdmitted
+	}
+	if best.Account != "" && anonymousIn[best.namespace] {
+		best.Owner = session.Owner{Name: best.Account, Listener: best.Listener, Presumed: true}
 	}
 	return best, nil
 }

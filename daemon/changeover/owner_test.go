@@ -38,22 +38,23 @@ func TestWhoseASessionIs(t *testing.T) {
 		client       client
 		filter, want string
 	}{
-		{client{Port: 1001, User: "mes"}, "orders/#", "{{ mes open} default}"},
-		{client{Port: 1003, User: "mes"}, "orders/#", "{{mes  office} default}"},
-		{client{Port: 1004, User: "mes"}, "public/#", "{{mes  mixed} default}"},
-		{client{Port: 2003, User: "mes"}, "orders/#", "{{mes  office} default}"},
+		{client{Port: 1001, User: "mes"}, "orders/#", "{{ mes open false} default}"},
+		{client{Port: 1003, User: "mes"}, "orders/#", "{{mes  office false} default}"},
+		{client{Port: 1004, User: "mes"}, "public/#", "{{mes  mixed false} default}"},
+		{client{Port: 2003, User: "mes"}, "orders/#", "{{mes  office false} default}"},
 		{client{Port: 1003, User: "deleted"}, "orders/#", notAdmitted.text},
 		{client{Port: 1003}, "orders/#", notAdmitted.text},
 		{client{Port: 2005}, "public/#", listenerLeftOut.text},
-		// With no port, the filters tell.
-		{client{}, "line/#", "{{  line} packing}"},
-		{client{User: "mes"}, "salaries/#", "{{mes  office} default}"},
-		{client{User: "mes"}, "orders/#", "{{ mes open} default}"},
-		{client{User: "mes", Port: 1001, PortInDoubt: true}, "salaries/#", "{{mes  office} default}"},
-		// A name that may be the last client's shuts nobody out.
-		{client{Port: 1004, User: "mes", UserInDoubt: true}, "public/#", "{{ mes mixed} default}"},
-		{client{Port: 1004, User: "mes", UserInDoubt: true}, "orders/#", "{{mes  mixed} default}"},
-		{client{Port: 1001, User: "mes", UserInDoubt: true}, "public/#", "{{  open} default}"},
+		// With no port, the filters tell whose rights it has, and it shuts nobody out.
+		{client{}, "line/#", "{{  line false} packing}"},
+		{client{User: "mes"}, "salaries/#", "{{ mes office true} default}"},
+		{client{User: "mes"}, "#", "{{ mes office true} default}"},
+		{client{User: "mes"}, "orders/#", "{{ mes open false} default}"},
+		{client{User: "mes", Port: 1001, PortInDoubt: true}, "salaries/#", "{{ mes office true} default}"},
+		// Nor does a name that may be the last client's.
+		{client{Port: 1004, User: "mes", UserInDoubt: true}, "public/#", "{{ mes mixed false} default}"},
+		{client{Port: 1004, User: "mes", UserInDoubt: true}, "orders/#", "{{ mes mixed true} default}"},
+		{client{Port: 1001, User: "mes", UserInDoubt: true}, "public/#", "{{  open false} default}"},
 	} {
 		h, why := o.homeOf(test.client, []string{test.filter})
 		got := fmt.Sprint(h)

@@ -89,7 +89,7 @@ func (g Gateway) Take() error {
 		return s.remove()
 	}
 	g.Storage.Logger.Info("importing Mosquitto's database", "file", s.Path, "bytes", s.Size, "resumed", p.Step > 0)
-	in := &intake{Gateway: g, db: s.db, progress: p, stored: p.Step, hadRetained: map[string]bool{}}
+	in := &intake{Gateway: g, db: s.db, saved: s.Saved, progress: p, stored: p.Step, hadRetained: map[string]bool{}}
 	w := &walk{Database: &s.Database, config: g.Config, into: in}
 	report, err := w.run()
 	if err == nil {

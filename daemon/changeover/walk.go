@@ -1,9 +1,7 @@
 package changeover
 
 import (
-	"cmp"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -11,20 +9,11 @@ import (
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/session"
-	"github.com/sluice-mq/sluice/router/subscription"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
-const (
-	maxClientIDBytes = 1024
-	// sampleFilters is how many of a client's are kept to tell its listener by.
-	sampleFilters = 4
-	// bridgePrefix starts the local client id of a Mosquitto bridge, unless that is set.
-	bridgePrefix = "local."
-)
-
 // A walk goes through a Database, and decides what becomes of each part. Its memory grows with the
-// number of sessions alone, which the daemon holds anyway.
+// number of sessions and subscriptions alone, which the daemon holds anyway.
 type walk struct {
 	*Database
 	Report
@@ -50,8 +39,10 @@ type client struct {
 	stream   string
 	imported *session.Imported
 
-	filters                []string
-	subscriptions, waiting int64
+	// subscriptions are places in the file.
+	subscriptions []int64
+	// waiting is the size of the messages that it is owed.
+	waiting int64
 	// likeBridge says that it has subscriptions, and all are as a bridge's.
 	likeBridge bool
 	// next is the first of its Queue that has yet to be taken.
@@ -68,8 +59,11 @@ func (w *walk) run() (*Report, error) {
 		return new(Report), nil
 	}
 	w.owners, w.now, w.byID, w.Unowed = newOwners(w.config, w.Listeners), time.Now(), map[string]*client{}, w.db.Unowed
+	if w.now.Before(w.Saved) { // the clock has yet to be set, and times of expiry go by Mosquitto's
+		w.now = w.Saved
+	}
 	// Retained messages come first, since a bridge offers its remote those that are older than its backlog.
-	for _, step := range []func() error{w.readClients, w.takeRetained, w.takeSessions, w.takeSubscriptions, w.takeQueues, w.takeUnreleased} {
+	for _, step := range []func() error{w.readClients, w.takeRetained, w.takeSessions, w.takeQueues, w.takeUnreleased} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -91,10 +85,8 @@ func (w *walk) readClients() error {
 	}
 	return w.db.Subscriptions(func(s mosquittodb.Subscription) error {
 		if c := w.byID[s.Client]; c != nil {
-			c.likeBridge = s.LikeBridge() && (c.likeBridge || len(c.filters) == 0)
-			if len(c.filters) < sampleFilters {
-				c.filters = append(c.filters, s.Filter)
-			}
+			c.likeBridge = s.LikeBridge() && (c.likeBridge || len(c.subscriptions) == 0)
+			c.subscriptions = append(c.subscriptions, s.At)
 		}
 		return nil
 	})
@@ -170,107 +162,4 @@ func (w *walk) takeRetained() error {
 		}
 		return err
 	})
-}
-
-// timeLeft is how long a session has until it expires.
-func (w *walk) timeLeft(c *client) time.Duration {
-	const century = 36500 * 24 * time.Hour
-	switch {
-	case c.Interval == 0: // it was connected, and was to end with that connection
-		return 0
-	case c.ExpiresAt != 0:
-		return time.Unix(c.ExpiresAt, 0).Sub(w.now)
-	case c.Interval == mosquittodb.Never:
-		return century
-	}
-	return time.Duration(c.Interval)*time.Second - max(w.now.Sub(w.Saved), 0)
-}
-
-func (w *walk) place(c *client) *reason {
-	b, found := w.bridgeOf(c.ID)
-	c.isBridge = found || strings.HasPrefix(c.ID, bridgePrefix) && c.likeBridge
-	switch {
-	case found && len(b.Forwards) > 0:
-		c.namespace, c.stream = b.Namespace, b.Forwards[0].Stream
-		return nil
-	case c.isBridge && w.config == nil:
-		return nil
-	case c.isBridge:
-		return noBridge
-	case w.timeLeft(c) <= 0:
-		return expired
-	case len(c.ID) > maxClientIDBytes:
-		return idTooLong
-	}
-	var why *reason
-	c.home, why = w.owners.homeOf(c.Client, c.filters)
-	return why
-}
-
-func (w *walk) takeSessions() (err error) {
-	for _, c := range w.clients {
-		w.into.beginStep()
-		c.omitted, c.filters = w.place(c), nil
-		if c.isBridge { // it loses nothing unless it has messages
-			continue
-		}
-		if c.omitted == nil && w.into != nil {
-			if c.omitted, err = w.into.beginSession(c, w.timeLeft(c)); err != nil {
-				return err
-			}
-		}
-		if c.omitted != nil {
-			w.omit(c.ID, c.omitted, "").session = true
-		} else {
-			w.Sessions++
-			w.Needs.sessions++
-		}
-	}
-	return nil
-}
-
-// asSubscription gives what a SUBSCRIBE of the filter would have made.
-func (w *walk) asSubscription(s mosquittodb.Subscription) (session.Subscription, *reason) {
-	sub := session.Subscription{Name: s.Filter, Options: subscription.Options{
-		Filter: s.Filter, QoS: s.QoS, ID: s.ID, NoLocal: s.NoLocal, KeepRetain: s.KeepRetain,
-	}}
-	rest, shared := strings.CutPrefix(s.Filter, "$share/")
-	if shared {
-		sub.Group, sub.Filter, _ = strings.Cut(rest, "/")
-		sub.NoLocal = false
-	}
-	w.Needs.noteTopic(sub.Filter)
-	first, _, deeper := strings.Cut(sub.Filter, "/")
-	switch {
-	case deeper && slices.Contains([]string{"$queue", "$stream", "$table"}, first):
-		return sub, otherMeaning
-	case shared && sub.Group == "" || w.limits().CheckFilter(sub.Filter) != nil:
-		return sub, badTopic
-	}
-	return sub, nil
-}
-
-func (w *walk) takeSubscriptions() error {
-	err := w.db.Subscriptions(func(s mosquittodb.Subscription) (err error) {
-		c := w.byID[s.Client]
-		if c == nil || c.isBridge {
-			return nil
-		}
-		sub, why := w.asSubscription(s)
-		if why = cmp.Or(c.omitted, why); why == nil && w.into != nil {
-			why, err = w.into.subscribe(c, sub)
-		}
-		if why != nil {
-			w.omit(c.ID, why, s.Filter).subscriptions++
-			return err
-		}
-		w.Subscriptions++
-		c.subscriptions++
-		w.Needs.subscriptionsOfOne = max(w.Needs.subscriptionsOfOne, c.subscriptions)
-		return err
-	})
-	if err != nil || w.into == nil {
-		return err
-	}
-	return w.into.syncSessions()
 }

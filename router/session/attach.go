@@ -72,7 +72,7 @@ func (k *Store) Attach(ctx context.Context, h Claimant, c Claim) (s *Session, re
 		s, err = k.begin(c.ID, h.Account(), c.Expiry, replaces)
 	}
 	if err == nil {
-		s.moveTo(Owner{h.Account(), h.GivenName(), h.Listener()})
+		s.moveTo(Owner{Account: h.Account(), Name: h.GivenName(), Listener: h.Listener()})
 		s.rewind()
 		s.client.Store(&c.Client)
 		if s.persistent {

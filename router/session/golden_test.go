@@ -39,7 +39,7 @@ func TestStoredFormOfProgress(t *testing.T) {
 func TestStoredFormOfDefinitions(t *testing.T) {
 	options := subscription.Options{Filter: "a/#", Group: "g", QoS: router.AtLeastOnce, ID: 4, NoLocal: true, KeepRetain: true}
 	for want, value := range map[string]any{
-		`{"id":"plc","account":"line","expiry":5,"left":6,"note":"AA==","will":"Ag==","will_delay":7}`:         record{"plc", "line", 5, 6, []byte{0}, []byte{2}, 7, nil, "", "", false, 0},
+		`{"id":"plc","account":"line","expiry":5,"left":6,"note":"AA==","will":"Ag==","will_delay":7}`:         record{"plc", "line", 5, 6, []byte{0}, []byte{2}, 7, nil, "", "", false, 0, false},
 		`{"id":"plc","expiry":5,"login":{"loopback":true},"name":"line","reserved":true}`:                      record{ID: "plc", Expiry: 5, Login: []byte(`{"loopback":true}`), Name: "line", Reserved: true},
 		`{"filter":"a/#","group":"g","assurance":1,"id":4,"no_local":true,"keep_retain":true,"detail":"AQ=="}`: Subscription{"name", options, []byte{1}},
 	} {

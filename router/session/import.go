@@ -82,6 +82,16 @@ func (i *Imported) Subscribe(sub Subscription) error {
 	})
 }
 
+// Undo ends the Session.
+func (i *Imported) Undo() error {
+	return i.unlessEnded(func(s *Session) error {
+		s.disarm()
+		s.countEnd()
+		_, err := s.store.apply(s.end()...)
+		return err
+	})
+}
+
 // Release notes the id of a Message sent ExactlyOnce that the client has, and must be told to release.
 func (i *Imported) Release(id uint16) error {
 	return i.unlessEnded(func(s *Session) error {

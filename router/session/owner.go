@@ -25,9 +25,20 @@ type Owner struct {
 	Name string
 	// Listener is the one that the last client came through, if that has a name. Its ACL binds the Session.
 	Listener string
+	// Presumed says that an import could not tell whether the client was anonymous, or the account in Name.
+	// Either may claim the Session. Until then it has that account's rights, so that it misses nothing.
+	Presumed bool
 }
 
-func (r *record) owner() Owner { return Owner{r.Account, r.Name, r.Listener} }
+func (r *record) owner() Owner { return Owner{r.Account, r.Name, r.Listener, r.Presumed} }
+
+// reader is the Owner whose rights bind the Session's subscriptions.
+func (r *record) reader() Owner {
+	if r.Presumed {
+		return Owner{Account: r.Name, Listener: r.Listener}
+	}
+	return r.owner()
+}
 
 // A Claimant is an account that asks for a Session.
 type Claimant interface {
@@ -83,7 +94,7 @@ func (s *Session) check(h Claimant) error {
 func (s *Session) moveTo(o Owner) {
 	was := s.record.owner()
 	s.store.owning.Lock()
-	s.record.Account, s.record.Name, s.record.Listener = o.Account, o.Name, o.Listener
+	s.record.Account, s.record.Name, s.record.Listener, s.record.Presumed = o.Account, o.Name, o.Listener, o.Presumed
 	s.store.owning.Unlock()
 	if o.Account != was.Account {
 		s.refusal.Store(nil)

@@ -41,6 +41,8 @@ type record struct {
 	Reserved bool `json:"reserved,omitempty"`
 	// Import numbers the import that made the Session, until a Client has had it.
 	Import uint64 `json:"import,omitempty"`
+	// Presumed is as in an Owner.
+	Presumed bool `json:"presumed,omitempty"`
 }
 
 func (k *Store) prefix() string { return storage.SessionPrefix + k.namespace + "/" }

@@ -89,7 +89,7 @@ func (s *Session) filtersIfAway() (owner Owner, filters []string) {
 			filters = append(filters, sub.Filter)
 		}
 	}
-	return s.record.owner(), filters
+	return s.record.reader(), filters
 }
 
 // keepWithheld is for a Session whose Client has left.

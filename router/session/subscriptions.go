@@ -111,7 +111,7 @@ func (s *Session) Subscriptions() iter.Seq[Subscription] {
 func (s *Session) bind(sub Subscription) (replaced bool, err error) {
 	all := &s.subscriptions
 	if all.binder == nil {
-		all.binder = s.store.binder(s.record.owner(), s.id)
+		all.binder = s.store.binder(s.record.reader(), s.id)
 	}
 	var bound *subscription.Subscription
 	switch like, same := all.findLike(&sub); {

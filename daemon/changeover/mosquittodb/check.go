@@ -209,22 +209,26 @@ func (db *DB) checkRetained() error {
 }
 
 // checkEnd looks for a cut between two chunks. Nothing marks the file's end, but the list of retained messages
-// comes last, so such a cut leaves a message that should be in it.
+// comes last, so such a cut leaves a message that should be in it. So does, rarely, a sound file: when a message
+// waits for a session that is not saved, and its deletion does not. The two cannot be told apart.
 func (db *DB) checkEnd() error {
-	eachUnowed := func(visit func(*Message, chunk) error) error {
+	eachMessage := func(visit func(m *Message, c chunk, unowed bool) error) error {
 		return db.each(messages, func(c chunk) error {
 			m, err := db.message(c)
 			if err != nil {
 				return err
 			}
-			if at, err := db.index.get(messageKey(m.ID)); err != nil || at&referred != 0 {
+			at, err := db.index.get(messageKey(m.ID))
+			if err != nil {
 				return err
 			}
-			return visit(m, c)
+			return visit(m, c, at&referred == 0)
 		})
 	}
-	err := eachUnowed(func(m *Message, c chunk) (err error) {
-		db.Unowed++
+	err := eachMessage(func(m *Message, c chunk, unowed bool) (err error) {
+		if unowed {
+			db.Unowed++
+		}
 		if m.Retain && m.payloadBytes == 0 { // a deletion explains why its Topic is not in the list
 			_, err = db.index.swap(topicKey(m.Topic), c.start)
 		}
@@ -233,14 +237,14 @@ func (db *DB) checkEnd() error {
 	if err != nil || db.Unowed == 0 {
 		return err
 	}
-	return eachUnowed(func(m *Message, _ chunk) error {
-		if !m.Retain || m.ExpiresAt != 0 {
+	return eachMessage(func(m *Message, _ chunk, unowed bool) error {
+		if !unowed || !m.Retain || m.ExpiresAt != 0 {
 			return nil
 		}
 		if at, err := db.index.get(topicKey(m.Topic)); err != nil || at != 0 {
 			return err
 		}
-		return damage(db.size, fmt.Sprintf("the file ends before the entry that retains %.256q, so it seems to be cut short; "+
-			"if Mosquitto starts on it, stop that again, which saves it anew", m.Topic))
+		return damage(db.size, fmt.Sprintf("the file ends with no entry that retains %.256q, so it was cut short, unless that message was deleted "+
+			"while a client had yet to take it; in either case start Mosquitto and stop it again, which saves a file that passes", m.Topic))
 	})
 }

@@ -98,6 +98,8 @@ type Subscription struct {
 	QoS                 router.QoS
 	ID                  uint32
 	NoLocal, KeepRetain bool
+	// At is for [DB.Subscription].
+	At int64
 }
 
 // LikeBridge reports whether the Subscription has the options that all of a bridge's have.
@@ -155,6 +157,15 @@ func (db *DB) Subscriptions(visit func(Subscription) error) error {
 		}
 		return visit(s)
 	})
+}
+
+// Subscription reads again one that Subscriptions has visited.
+func (db *DB) Subscription(at int64) (Subscription, error) {
+	c, err := db.lookups.chunkAt(at)
+	if err != nil {
+		return Subscription{}, err
+	}
+	return db.subscription(c)
 }
 
 // Retained visits each retained Message.

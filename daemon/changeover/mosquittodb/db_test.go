@@ -84,8 +84,9 @@ func describe(t testing.TB, db *DB) string {
 			fmt.Fprintf(&out, "%s %d qos %d sent %v released %v retain %v %v %s\n", way, d.PacketID, d.QoS, d.Sent, d.Released, d.Retain, d.SubscriptionIDs, message(m))
 		}
 	}), db.Subscriptions(func(s Subscription) error {
-		fmt.Fprintln(&out, s)
-		return nil
+		s, err := db.Subscription(s.At)
+		fmt.Fprintf(&out, "{%s %s %d %d %v %v}\n", s.Client, s.Filter, s.QoS, s.ID, s.NoLocal, s.KeepRetain)
+		return err
 	}), db.Retained(func(m *Message) error {
 		fmt.Fprintf(&out, "retained %s from %s %s %d\n", message(m), m.Sender, m.User, m.Port)
 		return nil
@@ -119,6 +120,7 @@ func TestNamesAndPortsThatMosquittoCopiedFromTheLastClient(t *testing.T) {
 	overrun := "alice\x00" + strings.Repeat("\xfe", 5<<8-6)
 	db, err := open(t, dbtest.File{Clients: []dbtest.Client{
 		{ID: "a", User: "alice", Port: 0x075b}, {ID: "b", User: overrun, Port: 0x5b07}, {ID: "c", User: "alice", Port: 0x075b}, {ID: "d", User: "bob", Port: 0x075b},
+		{ID: "e", User: "bob", Port: 0x075b},
 	}}.Bytes())
 	if err != nil {
 		t.Fatal(err)
@@ -128,7 +130,7 @@ func TestNamesAndPortsThatMosquittoCopiedFromTheLastClient(t *testing.T) {
 		got = append(got, fmt.Sprint(c.User, c.UserInDoubt, c.PortInDoubt))
 		return nil
 	})
-	if want := []string{"alicefalse false", "false true", "alicetrue true", "bobfalse false"}; err != nil || !slices.Equal(got, want) {
+	if want := []string{"alicefalse false", "false true", "alicetrue true", "bobfalse false", "bobfalse false"}; err != nil || !slices.Equal(got, want) {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }
@@ -186,6 +188,10 @@ func TestMessagesOfCleanSessionsAreNoDamage(t *testing.T) {
 		dbtest.Message{ID: 5, Topic: "job", Payload: "deleted", Retain: true}, dbtest.Message{ID: 6, Topic: "job", Retain: true})
 	if db, err := open(t, f.Bytes()); err != nil || db.Unowed != 3 {
 		t.Fatal(db, err)
+	}
+	f.Clients[1].Deliveries = []dbtest.Delivery{{Message: 6, QoS: 1}}
+	if db, err := open(t, f.Bytes()); err != nil || db.Unowed != 2 {
+		t.Fatal("with the deletion owed to a session:", db, err)
 	}
 }
 

@@ -149,7 +149,8 @@ func (db *DB) client(c chunk, last clientChunk) (clientChunk, error) {
 	if overran {
 		c.require(user == last.lastUser && k.userBytes == swapped(last.userBytes), "a user name has a zero byte")
 	} else if user != "" {
-		k.User, k.UserInDoubt, k.lastUser = user, user == last.lastUser, user
+		k.User, k.lastUser = user, user
+		k.UserInDoubt = user == last.lastUser && k.userBytes == swapped(last.userBytes)
 	}
 	return k, c.finish()
 }
@@ -173,6 +174,7 @@ func (db *DB) delivery(c chunk) (d Delivery, client string, err error) {
 }
 
 func (db *DB) subscription(c chunk) (s Subscription, err error) {
+	s.At = c.start
 	s.ID = c.uint32()
 	c.require(s.ID <= maxVarint, "a Subscription Identifier is out of range")
 	idBytes, filterBytes := c.uint16(), c.uint16()
