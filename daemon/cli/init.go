@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/config/starter"
@@ -24,7 +23,8 @@ func (c initCommand) Run(p Process) error {
 		c.DataDir = "data"
 	}
 	if c.FromMosquitto == "" && c.MosquittoDB == "" {
-		return c.write(p, &starter.Settings{DataDir: c.DataDir}, func(string) error { return nil })
+		_, err := c.write(p, &starter.Settings{DataDir: c.DataDir}, noLastStep)
+		return err
 	}
 	if !importsMosquitto {
 		return errNoImport
@@ -45,38 +45,58 @@ func (c initCommand) importMosquitto(p Process) (err error) {
 		return err
 	}
 	defer db.close()
-	if err := c.write(p, &s, db.stage); err != nil {
+	loaded, err := c.write(p, &s, db.stage)
+	if err != nil {
 		return err
 	}
-	db.describe(p, &s, c.Config)
+	db.describe(p, &s, c.Config, loaded)
 	p.reportDifferences(s)
 	return nil
 }
 
-// write prints the config, or writes it and takes a last step. It says what is wrong with the result.
-func (c initCommand) write(p Process, s *starter.Settings, last func(path string) error) error {
+// write prints the config, or writes it and takes a last step. It says what
+// is wrong with the result, and returns that as it loads, or nil if it does not.
+func (c initCommand) write(p Process, s *starter.Settings, last func(path string) error) (*config.Config, error) {
 	if c.Config == "-" {
 		p.printf("%s", s.Text())
 		p.reportSettings(*s)
 		for _, f := range s.Files {
 			p.errorf("this config needs %s, which init writes only beside a config file\n", plain(f.Name))
 		}
-		return nil
+		loaded, err := loadUnwritten(*s)
+		p.reportCheck(s, loaded, err)
+		return loaded, nil
 	}
 	if err := createAll(c.Config, *s, last); err != nil {
-		return err
+		return nil, err
 	}
 	p.reportSettings(*s)
-	if loaded, err := config.Load(c.Config); err != nil {
-		p.errorf("mend this before it can run:\n%v\n", err)
-		s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. Import it again then, for the whole list.")
-	} else {
-		p.listUnder("warnings:", loaded.Warnings())
-	}
+	loaded, err := config.Load(c.Config)
+	p.reportCheck(s, loaded, err)
 	p.reportUnreadable(c.Config)
 	p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
-	return nil
+	return loaded, nil
 }
+
+// loadUnwritten checks a config that is only printed. The files that would be beside it are in a private folder meanwhile.
+func loadUnwritten(s starter.Settings) (*config.Config, error) {
+	const name = "sluice.toml"
+	if len(s.Files) == 0 {
+		return config.LoadText(name, s.Text())
+	}
+	dir, err := os.MkdirTemp("", "sluice-init-")
+	if err != nil {
+		return nil, fmt.Errorf("the config cannot be checked: %w; set TMPDIR to a folder that can be written", err)
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, name)
+	if err := createAll(path, s, noLastStep); err != nil {
+		return nil, err
+	}
+	return config.Load(path)
+}
+
+func noLastStep(string) error { return nil }
 
 // createAll writes the config and the files beside it and then takes a last step, or else leaves none of them.
 func createAll(path string, s starter.Settings, last func(path string) error) (err error) {

@@ -80,12 +80,12 @@ func (in databaseImport) stage(configFile string) error {
 }
 
 // describe prints what carries over, and adds the rest to the Differences.
-func (in databaseImport) describe(p Process, s *starter.Settings, configFile string) {
+func (in databaseImport) describe(p Process, s *starter.Settings, configFile string, loaded *config.Config) {
 	if !in.wanted {
 		return
 	}
 	// A config that does not load yet leaves the report that holds for any.
-	if loaded, err := config.LoadText(configFile, s.Text()); err == nil && in.Database != nil {
+	if loaded != nil && in.Database != nil {
 		if exact, err := in.Preview(loaded); err == nil {
 			in.report = exact
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/daemon/config"
@@ -24,6 +25,16 @@ func (p Process) reportSettings(s starter.Settings) {
 	}
 	p.listUnder("notes:", s.Notes)
 	p.listUnder("listeners left out, whose clients cannot connect:", s.LeftOut)
+}
+
+// reportCheck says what sluice check would of the new config.
+func (p Process) reportCheck(s *starter.Settings, loaded *config.Config, err error) {
+	if err != nil {
+		p.errorf("mend this before it can run:\n%v\n", err)
+		s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. Import it again then, for the whole list.")
+		return
+	}
+	p.listUnder("warnings:", loaded.Warnings())
 }
 
 // reportUnreadable names the files of a config that the packaged daemon could not read.

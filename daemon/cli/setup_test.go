@@ -80,6 +80,25 @@ func TestInitCarriesOverMosquittosSettings(t *testing.T) {
 	}
 }
 
+func TestThePreviewOfAnImportSaysWhatTheRealRunDoes(t *testing.T) {
+	for conf, want := range map[string]string{
+		"listener 1\npassword_file /mosquitto/config/passwd": "No device can connect until the config is mended",
+		"listener 1":                       "will refuse every client",
+		"listener 1\npassword_file headed": "no device would behave differently",
+	} {
+		t.Chdir(t.TempDir())
+		t.Setenv("TMPDIR", t.TempDir())
+		must(t, os.WriteFile("headed", []byte("Hall 2\n"), 0o600))
+		must(t, os.WriteFile("conf", []byte(conf), 0o600))
+		for _, config := range []string{"-", "sluice.toml"} {
+			sluice(t, "init", "-c", config, "--from-mosquitto", "conf").expect(t, 0, want)
+		}
+		if left, _ := os.ReadDir(os.TempDir()); len(left) > 0 {
+			t.Errorf("the preview left %v", left)
+		}
+	}
+}
+
 func TestInitNeverOpensWhatMosquittoKeptShut(t *testing.T) {
 	t.Chdir(t.TempDir())
 	const each = "per_listener_settings true\n"
