@@ -97,6 +97,16 @@ func TestWhoAClientIs(t *testing.T) {
 	}
 }
 
+func TestAnEmptyPasswordMustStillBeGiven(t *testing.T) {
+	g := gate(t, &access.Policy{Passwords: map[string]passwd.Hash{"guest": passwd.New(nil)}})
+	for range 2 { // the second time, the password has been proved
+		if _, err := g.Login(access.Credentials{Name: "guest"}); !errors.Is(err, access.ErrLogin) {
+			t.Errorf("a name alone gave %v", err)
+		}
+		mustLogin(t, g, as("guest", ""))
+	}
+}
+
 func TestRightsFollowThePolicyAtOnce(t *testing.T) {
 	g := gate(t, policy(t, "user mes\ntopic a/#"))
 	mes, system := mustLogin(t, g, as("mes", "secret")), access.System(g.Namespace("default"))

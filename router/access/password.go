@@ -79,7 +79,7 @@ func (c *checker) check(hashes map[string]passwd.Hash, creds Credentials) error 
 
 	// The right password waits too, or a quick answer would give it away.
 	who, err := c.pace(ctx, creds, known)
-	if err != nil || c.isProven(hash, proof) {
+	if err != nil || creds.HasPassword && c.isProven(hash, proof) {
 		return err
 	}
 
@@ -90,8 +90,8 @@ func (c *checker) check(hashes map[string]passwd.Hash, creds Credentials) error 
 	}
 	defer func() { <-c.hashing }()
 	began := time.Now()
-	// A client ahead in the line may have proved it.
-	if c.isProven(hash, proof) || hash.Matches(creds.Password) {
+	// A client ahead in the line may have proved it. Giving none is not giving an empty one.
+	if creds.HasPassword && (c.isProven(hash, proof) || hash.Matches(creds.Password)) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.proven[hash] = proof

@@ -2,6 +2,7 @@
 package passwd
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha512"
 	"crypto/subtle"
@@ -45,8 +46,14 @@ func newSalt() string {
 	return string(salt)
 }
 
-// Matches takes as long as the Hash was made to take.
+// Matches takes as long as the Hash was made to take. Like Mosquitto, it takes a password
+// that a zero byte ends, as firmware sends it that counts a string's terminator or its whole buffer.
 func (h Hash) Matches(password []byte) bool {
+	text, _, terminated := bytes.Cut(password, []byte{0})
+	return h.matchesWhole(text) || terminated && h.matchesWhole(password)
+}
+
+func (h Hash) matchesWhole(password []byte) bool {
 	return subtle.ConstantTimeCompare(h.derive(password), []byte(h.sum)) == 1
 }
 

@@ -33,6 +33,19 @@ func TestMosquittosHashesMatchOnlyTheirPasswords(t *testing.T) {
 	}
 }
 
+func TestAPasswordEndsAtAZeroByteAsInMosquitto(t *testing.T) {
+	hashes := mustParse(t, mosquittos)
+	for name, password := range map[string]string{"seven": "sevén pw", "six": "six:pw"} {
+		h := hashes[name]
+		if !h.Matches([]byte(password+"\x00")) || !h.Matches([]byte(password+"\x00rest")) || h.Matches([]byte("\x00"+password)) {
+			t.Errorf("%s is checked wrongly", name)
+		}
+	}
+	if h := New([]byte("a\x00b")); !h.Matches([]byte("a\x00b")) || h.Matches([]byte("a\x00c")) {
+		t.Error("a password that was set with a zero byte is checked wrongly")
+	}
+}
+
 func TestMistakesAreNamedByLineAndNotShown(t *testing.T) {
 	first, _, _ := strings.Cut(mosquittos, "\n")
 	for line, want := range map[string]string{
