@@ -85,7 +85,7 @@ func socketAddress(a netip.AddrPort) (family int, _ unix.Sockaddr, _ error) {
 
 // listenLate has a Port from bindBeside listen. It needs mu.
 func (ps *Ports) listenLate(p *Port) {
-	defer sharePort(ps.overlapping(p.local))()
+	defer sharePort(ps.overlapping(p.network(), p.local))()
 	// After a failure Accept fails too, which is reported. The kernel cuts the backlog to its limit.
 	_ = control(p.socket, func(fd uintptr) { _ = unix.Listen(int(fd), math.MaxUint16) })
 }

@@ -69,7 +69,7 @@ func (c *Change) claim(a Address) (err error) {
 		err = g.ports.bind(p, true)
 	} else {
 		p = g.list[i]
-		if slices.ContainsFunc(g.ports.overlapping(p.local), isClaimed) {
+		if slices.ContainsFunc(g.ports.overlapping(p.network(), p.local), isClaimed) {
 			err = a.cannotListen(syscall.EADDRINUSE)
 		}
 	}

@@ -124,10 +124,11 @@ func (p *Port) noteFault(err error) (wasSound bool) {
 // The methods of Ports need mu.
 
 // overlapping returns the Ports that the system would not bind together with an address.
-func (ps *Ports) overlapping(a netip.AddrPort) []*Port {
+func (ps *Ports) overlapping(network string, a netip.AddrPort) []*Port {
 	return slices.DeleteFunc(slices.Clone(ps.bound), func(p *Port) bool {
 		b := p.local
-		return a.Port() != b.Port() || a.Addr() != b.Addr() && a.Addr().IsValid() && b.Addr().IsValid()
+		otherFamily := network == "tcp4" && b.Addr().Is6() || p.network() == "tcp4" && a.Addr().Is6()
+		return a.Port() != b.Port() || otherFamily || a.Addr() != b.Addr() && a.Addr().IsValid() && b.Addr().IsValid()
 	})
 }
 
@@ -152,7 +153,7 @@ func (ps *Ports) bind(p *Port, inReload bool) (err error) {
 	}
 	local := netip.AddrPortFrom(ip, uint16(resolved.Port))
 	var socket net.Listener
-	switch leaving := ps.overlapping(local); {
+	switch leaving := ps.overlapping(p.network(), local); {
 	case slices.ContainsFunc(leaving, isClaimed):
 		return syscall.EADDRINUSE
 	case len(leaving) == 0 || !inReload:

@@ -165,8 +165,15 @@ func (t ListenerTable) clashes(l Listener, onInterface string) bool {
 		// A listener with an interface binds only the addresses of that, so it leaves room for one on another address.
 		covers := IsEveryHost(host) && (onInterface == "" || t.Interface != "" || IsEveryHost(otherHost)) ||
 			IsEveryHost(otherHost) && (t.Interface == "" || onInterface != "")
-		return port == otherPort && port != "0" && port != "" && (host == otherHost || covers)
+		otherFamily := excludesFamily(host, otherHost) || excludesFamily(otherHost, host)
+		return port == otherPort && port != "0" && port != "" && !otherFamily && (host == otherHost || covers)
 	})
+}
+
+// excludesFamily reports whether a host stands for IPv4 alone, and the other is one IPv6 address.
+func excludesFamily(host, other string) bool {
+	ip, _ := netip.ParseAddr(other) // a name may have either family
+	return host == "::ffff:0.0.0.0" && ip.Unmap().Is6() && !ip.IsUnspecified()
 }
 
 // IsEveryHost reports whether the host of a listen URL stands for all of the gateway's addresses.
