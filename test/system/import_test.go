@@ -109,6 +109,7 @@ func TestAnImportReadsProtocolsAndAddressesRightlyOrRefusesTheLine(t *testing.T)
 		"IPv4 only, by address":      {conf: "listener 1883 0.0.0.0|allow_anonymous true", same: "1883"},
 		"IPv4 only, by domain":       {conf: importOpen + "socket_domain ipv4", same: "1883"},
 		"a listener for each family": {conf: "listener 1883 0.0.0.0|listener 1883 ::|allow_anonymous true", same: "1883"},
+		"IPv4, and one IPv6 address": {conf: "listener 1883 0.0.0.0|listener 1883 ::1|allow_anonymous true", same: "1883"},
 		"IPv6 only":                  {conf: "listener 1883 ::|allow_anonymous true", says: "conf:1: listener"},
 	})
 }
@@ -201,6 +202,9 @@ func TestAnImportIsNeverMoreOpenThanMosquitto(t *testing.T) {
 		"a plugin":                     {conf: importOpen + plugin, files: rights, says: "conf:3: plugin"},
 		"a plugin on one listener": {
 			conf: importEach + importOpen + "listener 1884|allow_anonymous true|" + plugin, files: rights, same: "1883", says: "No device can connect to port 1884",
+		},
+		"a port line with no rule for anonymous clients": {
+			conf: importEach + "port 1883|password_file @/passwd", says: "On port 1883: A device with no account is refused",
 		},
 		"an unknown setting": {conf: importOpen + "allow_only_plcs true", refused: true, says: "conf:3: allow_only_plcs"},
 		"a grant against a pattern deny": {

@@ -31,10 +31,14 @@ func (c *conf) addAccounts(l *listener) {
 	// With no listener in the file, both brokers admit anonymous clients on loopback unless told not to.
 	byDefault := !l.start.isSet() && !rule.isSet()
 	anonymous := (rule.isTrue() || byDefault) && !byCertificate
+	if l == c.unnamed && l.start.isSet() && c.perListener && !rule.isSet() && !byCertificate && !c.is21 {
+		l.differ(l.start, "A device with no account is refused, as by Mosquitto 2.1. Under per_listener_settings, 2.0 admits it where no listener line "+
+			"makes the port; if there are such devices, set allow_anonymous true for the port and import again")
+	}
 	passwords := c.passwordFile(l, !byCertificate)
 	rights := c.file(l, "acl_file", func(path string) error { return c.checkACL(l, path) })
 	if rights != "" && s["check_retain_source"].isTrue() {
-		l.fail(s["check_retain_source"], "Sluice keeps a retained message when its publisher loses the right to write it")
+		l.fail(s["check_retain_source"], "Sluice keeps a retained message when its publisher loses the right to write it; remove the line, as Mosquitto does the same without it")
 	}
 	l.auth = [...]string{
 		anonymousRule: settingIf(!byDefault, "allow_anonymous", anonymous),

@@ -13,6 +13,8 @@ var (
 	minVersions  = map[string]string{"tlsv1": "1.0", "tlsv1.1": "1.1", "tlsv1.3": "1.3"}
 	tls13Ciphers = []string{"TLS_AES_128_GCM_SHA256", "TLS_AES_256_GCM_SHA384", "TLS_CHACHA20_POLY1305_SHA256"}
 	cipherList   = regexp.MustCompile(`^[\w.=@!+:,; -]*$`)
+	// strictLevel also shuts out RSA key exchange, and certificates with keys under 3072 bits.
+	strictLevel = regexp.MustCompile(`@SECLEVEL=[3-5]`)
 )
 
 // cipherLines carries over the versions of TLS and the ciphers. OpenSSL's default has old ones that Sluice's lacks.
@@ -24,6 +26,9 @@ func (l *listener) cipherLines() string {
 	}
 	if !cipherList.MatchString(list.value) {
 		l.fail(list, "it is not a list of OpenSSL's ciphers; remove any quotes or comment")
+	}
+	if strictLevel.MatchString(list.value) {
+		l.fail(list, "Sluice cannot enforce a SECLEVEL above 2; remove that, and name the ciphers that you want")
 	}
 	if version == "1.3" {
 		return setting("min_version", version)

@@ -92,28 +92,6 @@ func readConf(path string) (*conf, error) {
 	return c, nil
 }
 
-// addDefaultListener adds the listener that no listener line makes, if Mosquitto opens it.
-func (c *conf) addDefaultListener() {
-	opener := c.unnamed.opener()
-	switch taken := slices.ContainsFunc(c.listeners, func(l *listener) bool { return l.port == defaultPort }); {
-	case c.unnamed.start.isSet():
-	case len(c.listeners) == 0:
-		c.unnamed.host = "127.0.0.1"
-		if opener.isSet() {
-			c.differ(opener, "With no listener line, early releases of Mosquitto 2.0 open port 1883 to other machines because of this setting. "+
-				"Later ones and Sluice do not; if devices connect from elsewhere, add a listener line")
-		}
-	case opener.isSet() && !taken:
-		c.unnamed.start = opener
-	default:
-		for _, l := range c.unnamed.settings {
-			c.note(l, "it comes before any listener in its file, so it holds for none of them")
-		}
-		return
-	}
-	c.listeners = slices.Insert(c.listeners, 0, c.unnamed)
-}
-
 // differ says which devices a line makes behave differently.
 func (c *conf) differ(at line, text string) {
 	c.differences = append(c.differences, fmt.Sprintf("%s. (%s)", text, remark{line: at}))

@@ -131,7 +131,7 @@ var synonyms = map[string]string{"retained_persistence": "persistence", "maximum
 var newIn21 = []string{
 	"accept_protocol_versions", "disable_client_cert_date_checks", "enable_control_api", "enable_proxy_protocol",
 	"global_max_clients", "global_max_connections", "global_plugin", "listener_allow_anonymous", "listener_auto_id_prefix",
-	"max_topic_alias_broker", "packet_buffer_size", "plugin_load", "plugin_use", "retain_expiry_interval", "websockets_origin",
+	"max_topic_alias_broker", "packet_buffer_size", "plugin_load", "plugin_use", "websockets_origin",
 }
 
 // unrelated are settings that no device would miss.

@@ -51,22 +51,6 @@ func (l *listener) differ(at line, text string) {
 	l.differences = append(l.differences, remark{at, text})
 }
 
-// opener returns a setting outside any listener for which Mosquitto opens its default listener.
-func (l *listener) opener() line {
-	for _, key := range []string{
-		"bind_interface", "cafile", "capath", "certfile", "ciphers", "ciphers_tls1.3", "crlfile", "keyfile", "max_connections", "max_qos",
-		"password_file", "protocol", "psk_hint", "require_certificate", "socket_domain", "use_identity_as_username",
-		"use_subject_as_username", "use_username_as_clientid",
-	} {
-		s := l.settings[key]
-		isDefault := s.value == "false" || s.value == "mqtt" || key == "max_qos" && s.int() == 2 || s.int() < 0
-		if s.isSet() && !isDefault {
-			return s
-		}
-	}
-	return line{}
-}
-
 // translate works out a listener's lines of TOML. They count only if it adds no faults to the listener.
 func (c *conf) translate(l *listener) {
 	for key, setting := range l.settings {

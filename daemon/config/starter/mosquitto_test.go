@@ -58,6 +58,7 @@ func TestASettingThatSluiceLacksLeavesOutOnlyItsListener(t *testing.T) {
 		"protocol mqttsn", "max_qos 3", "require_certificate true", "certfile c", "cafile a", "socket_domain ipv6", "plugin_use other",
 		"mount_point a/ # line A", "mount_point $a/", "bind_interface eth0:1", "accept_protocol_versions 6",
 		"ciphers_tls1.3 TLS_AES_256_GCM_SHA384|certfile c|keyfile k", "ciphers 'HIGH'|certfile c|keyfile k",
+		"ciphers DEFAULT@SECLEVEL=3|certfile c|keyfile k",
 	} {
 		s := mustImport(t, "plugin_load other x.so|listener 1|listener 2 127.0.0.1|"+setting+"|listener 3")
 		want := []ImportedListener{{Port: 1}, {Port: 2, LeftOut: true}, {Port: 3}}
@@ -220,6 +221,28 @@ func TestAnAuthorityThatOnlyOpenSSLReadsIsNotDroppedInSilence(t *testing.T) {
 	}
 }
 
+func TestTheQuirksOfTheDefaultListenerAreListed(t *testing.T) {
+	const each = "per_listener_settings true|"
+	for conf, want := range map[string][]string{
+		each + "port 1|password_file p":                       {"On port 1: A device with no account is refused"},
+		each + "password_file p|listener 2":                   {"On port 1883: A device with no account is refused"},
+		each + "port 1|password_file p|allow_anonymous false": nil,
+		each + "port 1|global_max_clients 9":                  nil,
+		"port 1|password_file p":                              nil,
+		each + "allow_anonymous false":                        {"Mosquitto 2.0 may ignore it"},
+		each + "allow_anonymous true":                         nil,
+		each + "allow_zero_length_clientid false|listener 2":  {"also open port 1883"},
+		"max_connections -1|protocol mqtt|listener 2":         {"also open port 1883"},
+		"max_connections -1|protocol mqtt|listener 1883":      nil,
+		each + "allow_anonymous true|listener 2|max_qos 2":    nil,
+	} {
+		s := mustImport(t, conf)
+		if wantDifferences(t, s, want...); len(s.Differences) != len(want) {
+			t.Errorf("%s: %q", conf, s.Differences)
+		}
+	}
+}
+
 func TestADifferenceIsListedOnceForAllItsListeners(t *testing.T) {
 	s := mustImport(t, "per_listener_settings true|listener 1|acl_file a|listener 2|listener 3|acl_file a", "a", "topic #")
 	wantDifferences(t, s, "On ports 1 and 3: An MQTT 3 device")
@@ -238,7 +261,7 @@ func TestALargeSizeLimitIsListedWithTheMemoryThatItNeeds(t *testing.T) {
 
 func TestAPatternThatOnlyMosquitto20FillsInGrantsNothingNew(t *testing.T) {
 	const rights = "pattern write press-%u/#"
-	wantText(t, mustImport(t, "listener 1|acl_file a", "a", rights), "acl_file")
+	wantText(t, mustImport(t, "listener 1|acl_file a|retain_expiry_interval 60", "a", rights), "acl_file")
 	if _, err := importText(t, "listener 1\nacl_file a\nlistener_allow_anonymous true", "a", rights); err == nil || !strings.Contains(err.Error(), "whole level") {
 		t.Error(err)
 	}
