@@ -90,7 +90,7 @@ func (g Gateway) Take() error {
 	}
 	g.Storage.Logger.Info("importing Mosquitto's database", "file", s.Path, "bytes", s.Size, "resumed", p.Step > 0)
 	in := &intake{Gateway: g, db: s.db, saved: s.Saved, progress: p, stored: p.Step, hadRetained: map[string]bool{}}
-	w := &walk{Database: &s.Database, config: g.Config, into: in}
+	w := &walk{Database: &s.Database, config: g.Config, into: in, budget: g.Storage.Memory.Size()}
 	report, err := w.run()
 	if err == nil {
 		err = in.flush(in.step)

@@ -2,6 +2,7 @@ package changeover
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
+// budgetPerClient keeps a walk, which also holds the clients that get no session, to about a third of the budget.
+const budgetPerClient = 1500
+
 // A walk goes through a Database, and decides what becomes of each part. Its memory grows with the
 // number of sessions and subscriptions alone, which the daemon holds anyway.
 type walk struct {
@@ -20,7 +24,9 @@ type walk struct {
 	// config is nil for one that admits everybody, and has every bridge and the highest limits.
 	config *config.Config
 	// into is nil in a preview.
-	into   *intake
+	into *intake
+	// budget is the gateway's memory for clients, or 0 in a preview.
+	budget int64
 	owners owners
 	now    time.Time
 
@@ -75,6 +81,9 @@ func (w *walk) readClients() error {
 	err := w.db.Clients(func(c mosquittodb.Client) error {
 		if len(w.clients) == maxCount {
 			return errors.New("it has over a million sessions, which is more than Sluice can hold")
+		}
+		if w.budget > 0 && int64(len(w.clients))*budgetPerClient > w.budget {
+			return fmt.Errorf("it has over %d sessions, which is too many for the gateway's memory; raise the service's MemoryMax, or limits.max_memory", len(w.clients))
 		}
 		w.byID[c.ID] = &client{Client: c}
 		w.clients = append(w.clients, w.byID[c.ID])

@@ -198,7 +198,7 @@ func omissions(r *changeover.Report) (lines []string) {
 	const unitsLimit = 96 << 20
 	if limit := r.Needs.MemoryLimit(); limit > unitsLimit {
 		lines = append(lines, fmt.Sprintf("The sessions need a memory limit of about %d MiB, and the packaged service has %d MiB. Raise its MemoryMax before you start Sluice, "+
-			"or those that connected longest ago are left out.", limit>>20+1, unitsLimit>>20))
+			"or not all of them are imported.", limit>>20+1, unitsLimit>>20))
 	}
 	for _, o := range r.Omissions {
 		lines = append(lines, "Not imported: "+o.String()+".")
