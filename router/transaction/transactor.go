@@ -73,6 +73,25 @@ func mayPublish(c Client, messages []*router.Message) error {
 	return nil
 }
 
+// discardCheck returns one that fails if the client may not discard an open transaction, which may be nil. All anonymous clients are
+// one account, though their listeners give them different rights. The caller holds mu, and runs the check in a step.
+func (c *Transactor) discardCheck(t *transaction) func() error {
+	foreign := t != nil && c.account == "" && t.owner != c
+	return func() error {
+		if !foreign {
+			return nil
+		}
+		messages, err := c.set.bodies.get(t.body)
+		if errors.Is(err, errDamaged) { // nobody can commit it
+			return nil
+		}
+		for i := 0; i < len(messages) && err == nil; i++ {
+			err = c.client.CheckWrite(messages[i].Topic)
+		}
+		return err
+	}
+}
+
 // Prepare stores Messages, hidden. They replace those of an open namesake. The
 // name of a committed transaction is refused, and that of a rolled back one is free.
 func (c *Transactor) Prepare(ctx context.Context, producer, id string, messages []*router.Message) (wal.Ticket, error) {
@@ -103,7 +122,11 @@ func (c *Transactor) Prepare(ctx context.Context, producer, id string, messages 
 	}
 	s.opening += added
 	s.worker.Start()
+	mayDiscard := c.discardCheck(old)
 	return s.take(n, func() (wal.Ticket, error) {
+		if err := mayDiscard(); err != nil {
+			return wal.Ticket{}, err
+		}
 		return s.bodies.put(ctx, t.body, record, s.storage.Control.Entry(control.Change{Key: s.openKey(n), Value: t.encode()}), c.sender)
 	}, func(stored bool) {
 		s.opening -= added
@@ -162,7 +185,11 @@ func (c *Transactor) Rollback(ctx context.Context, producer, id string) (wal.Tic
 	if s.open[n] == nil {
 		return wal.Ticket{}, s.outcomes.want(n, RolledBack, TimedOut, Damaged)
 	}
+	mayDiscard := c.discardCheck(s.open[n])
 	return s.decide(n, RolledBack, func(outcome wal.Entry) (wal.Ticket, error) {
+		if err := mayDiscard(); err != nil {
+			return wal.Ticket{}, err
+		}
 		return s.storage.Store.Append(ctx, &wal.Write{Entries: []wal.Entry{outcome}, Sender: c.sender})
 	})
 }
