@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/daemon/admin"
+	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/session"
@@ -104,10 +105,14 @@ func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver
 	if len(in.IDs) == 0 {
 		return nil, fmt.Errorf("%w: namespace %s has no session of the account %q; see sluice sessions", feed.ErrNotFound, namespace, *in.From)
 	}
-	out := &HandedOver{IDs: []string{}}
+	out, listeners := &HandedOver{IDs: []string{}}, listenersAdmitting(c, *in.To, namespace)
 	for _, id := range in.IDs {
 		from, _ := sessions.Owner(id)
-		err := sessions.HandOver(ctx, id, *in.To, d.config.MQTT.Sessions.Expiry)
+		to := session.Owner{Account: *in.To, Listener: from.Listener}
+		if len(listeners) > 0 && !slices.Contains(listeners, to.Listener) { // whose ACL would keep nothing for the account
+			to.Listener = listeners[0]
+		}
+		err := sessions.HandOver(ctx, id, to, d.config.MQTT.Sessions.Expiry)
 		if errors.Is(err, session.ErrNotFound) {
 			continue // it has just ended
 		}
@@ -118,6 +123,18 @@ func (d *Daemon) handOverSessions(ctx context.Context, in HandOver) (*HandedOver
 		d.log.Warn("an operator handed a session over", "event", "operator", "namespace", namespace, "client", id, "from", from.Account, "to", *in.To)
 	}
 	return out, nil
+}
+
+// listenersAdmitting names the MQTT listeners through which an account reaches a namespace.
+func listenersAdmitting(c *config.Config, account, namespace string) (names []string) {
+	policy := c.Policy()
+	for _, t := range c.TablesAdmitting(account) {
+		rules, _ := policy.RulesOf(t.Name)
+		if home, _ := policy.NamespaceOf(account, rules); t.Protocol == "MQTT" && home == namespace {
+			names = append(names, t.Name)
+		}
+	}
+	return names
 }
 
 // namespaceOfHandOver picks, of those that the account reaches, the first that has a session which is meant.

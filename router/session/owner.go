@@ -107,11 +107,11 @@ func (s *Session) moveTo(o Owner) {
 // HandOver gives a Session, with all that waits for it, to an account, and
 // disconnects its Client. If the Session ends with that, its id is reserved for
 // the account for the given time, or else that Client would be back first.
-func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.Duration) error {
+func (k *Store) HandOver(ctx context.Context, id string, to Owner, reserve time.Duration) error {
 	switch owner, found := k.Owner(id); {
 	case !found:
 		return fmt.Errorf("%w: %q", ErrNotFound, id)
-	case owner.Account == account:
+	case owner.Account == to.Account:
 		return nil
 	}
 	if err := k.lockVacant(ctx, id, func(*Session) error { return nil }); err != nil {
@@ -120,7 +120,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	s := k.byID[id]
 	if s == nil {
 		var err error
-		if s, err = k.begin(id, account, reserve, false); err != nil {
+		if s, err = k.begin(id, to.Account, reserve, false); err != nil {
 			k.changing.Unlock()
 			return err
 		}
@@ -129,7 +129,7 @@ func (k *Store) HandOver(ctx context.Context, id, account string, reserve time.D
 	// A delayed will is the old account's, and must not be revived with the new one's rights.
 	will := s.disarm()
 	s.forgetWill()
-	s.moveTo(Owner{Account: account, Listener: s.record.Listener})
+	s.moveTo(to)
 	s.arm(0)
 	return wal.Await(s.unlockAndSave(will, atOnce))
 }

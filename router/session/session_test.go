@@ -171,7 +171,7 @@ func TestAnotherAccountIsRefusedUntilAHandOver(t *testing.T) {
 	if !errors.Is(err, session.ErrOwned) {
 		t.Fatalf("got %v", err)
 	}
-	must(t, r.store.HandOver(t.Context(), "id", "two", time.Hour))
+	must(t, r.store.HandOver(t.Context(), "id", session.Owner{Account: "two"}, time.Hour))
 	r.send("a", 2)
 	r = r.afterCut(1)
 	wantNumbers(t, r.attach("two", "id").readTo(2), []int{1, 2})
