@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/router/access"
@@ -51,7 +52,8 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	policy := c.Policy()
 	admitting := c.TablesAdmitting(q.Account)
 	if q.Listener == "" && len(admitting) > 0 {
-		q.Listener = admitting[0].Name
+		reaching := slices.IndexFunc(admitting, func(t config.ListenerTable) bool { return isUnder(q.Topic, mountPointOf(c, t.Name)) })
+		q.Listener = admitting[max(reaching, 0)].Name
 	}
 	rules, found := policy.RulesOf(q.Listener)
 	if !found {
@@ -77,7 +79,7 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	}
 	h := access.HandleFor(n, origin, q.Client)
 	e := &Explanation{Namespace: n.Name(), Listener: q.Listener, Destinations: []Reached{}}
-	switch {
+	switch mount := mountPointOf(c, q.Listener); {
 	case misplaced != nil:
 		e.Refusal = misplaced.Error()
 	case n.Name() != home:
@@ -88,6 +90,8 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 		e.Refusal = "no listener admits anonymous clients"
 	case !admitted:
 		e.Refusal = "there is no such account"
+	case !isUnder(q.Topic, mount):
+		e.Refusal = fmt.Sprintf("this listener's clients reach only its mount_point; what they call %s is %s%[1]s", q.Topic, mount)
 	default:
 		e.MayRead = h.MayRead(q.Topic)
 		if err := h.MayWrite(q.Topic); err != nil {
@@ -103,4 +107,17 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 	}
 	e.Destinations = append(e.Destinations, routesReached(c, n.Name(), q.Topic, reaches)...)
 	return e, nil
+}
+
+func mountPointOf(c *config.Config, listener string) string {
+	for _, l := range c.MQTT.Listeners {
+		if l.Name == listener {
+			return l.MountPoint
+		}
+	}
+	return ""
+}
+
+func isUnder(topic, mount string) bool {
+	return len(topic) > len(mount) && strings.HasPrefix(topic, mount)
 }

@@ -123,11 +123,16 @@ func (c Config) WithFreshAccounts() *Config {
 	for _, t := range c.ListenerTables() {
 		t.TLS.refreshClients()
 	}
-	for _, l := range c.allLogins() {
-		if passwords, err := readParsed(l.PasswordFile, passwd.Parse, lines.Check); err == nil {
+	shared := &c.Auth.Logins
+	for _, l := range c.allLogins() { // the shared ones come first
+		if l != shared && l.PasswordFile == shared.PasswordFile {
+			l.passwords = shared.passwords
+		} else if passwords, err := readParsed(l.PasswordFile, passwd.Parse, lines.Check); err == nil {
 			l.passwords = passwords
 		}
-		if rights, err := readParsed(l.ACLFile, acl.Parse, lines.Check); err == nil {
+		if l != shared && l.ACLFile == shared.ACLFile {
+			l.acl = shared.acl
+		} else if rights, err := readParsed(l.ACLFile, acl.Parse, lines.Check); err == nil {
 			l.acl = rights
 		}
 	}

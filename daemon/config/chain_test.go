@@ -15,6 +15,9 @@ func TestChainFileAddsOnlyTheIntermediatesThatTheCertificateLacks(t *testing.T) 
 			t.Errorf("%d certificates are sent", len(sent))
 		}
 	}
+	write(t, "own", own+line)
+	wantExpiries(t, "[mqtt.tls]\ncert_file = 'own'\nkey_file = 'key'\n[mqtt.listeners.a]\nlisten = ['tls://127.0.0.1:1']\ntls.chain_file = 'chain'",
+		"mqtt.tls.cert_file own 2005", "mqtt.tls.cert_file line 2004", "mqtt.listeners.a.tls.chain_file site 2003")
 }
 
 func TestAuthoritiesThatSignedEachOtherEndTheChain(t *testing.T) {

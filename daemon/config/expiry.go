@@ -32,22 +32,21 @@ func (c *Config) Expiries() (all []Expiry) {
 			continue
 		}
 		// A file that a named listener takes from its protocol's table is known by the key there.
-		certTable, caTable := t.Key(), t.Key()
-		if t.TLS.CertFile == protocol.TLS.CertFile {
-			certTable = protocol.Key()
+		keyOf := func(key string, own, shared Path) string {
+			if own == shared {
+				return protocol.Key() + ".tls." + key
+			}
+			return t.Key() + ".tls." + key
 		}
-		if t.TLS.ClientCAFile == protocol.TLS.ClientCAFile {
-			caTable = protocol.Key()
-		}
-		own := chainExpiries(certTable+".tls.cert_file", t.TLS.config.Certificates)
+		own := chainExpiries(keyOf("cert_file", t.TLS.CertFile, protocol.TLS.CertFile), t.TLS.config.Certificates)
 		for i, e := range own {
 			if slices.Contains(t.TLS.chained, e.Subject) {
-				own[i].Key = certTable + ".tls.chain_file"
+				own[i].Key = keyOf("chain_file", t.TLS.ChainFile, protocol.TLS.ChainFile)
 			}
 		}
 		if t.TLS.clients != nil {
 			// Devices that an expired authority has locked out show nowhere else.
-			own = append(own, authorityExpiries(caTable+".tls.client_ca_file", t.TLS.clients.certificates, false)...)
+			own = append(own, authorityExpiries(keyOf("client_ca_file", t.TLS.ClientCAFile, protocol.TLS.ClientCAFile), t.TLS.clients.certificates, false)...)
 		}
 		all = append(all, slices.DeleteFunc(own, func(e Expiry) bool { return slices.Contains(all, e) })...)
 	}
