@@ -22,15 +22,31 @@ type portGroup interface {
 	Bound() ([]*listen.Port, error)
 }
 
-// addressesOf gives those that the tables stand for now, and a problem for each that its interface lacks.
+// addressesOf gives those that the tables stand for now, and a problem for each that its interface lacks or
+// that another listener has. The config cannot foresee either, so neither may keep the gateway from starting.
 func addressesOf(tables []config.ListenerTable) (addresses []listen.Address, problems []string) {
+	holders := map[string]string{} // the table's key, by host and port
+	for _, t := range tables {
+		for _, l := range t.Listen {
+			if t.Interface == "" {
+				holders[l.Address] = t.Key()
+			}
+		}
+	}
 	for _, t := range tables {
 		for _, l := range t.Listen {
 			found, err := listen.Address{URL: *l.URL(), Loopback: t.IsLoopback(l), Name: t.Name, Interface: t.Interface}.OnInterface()
 			if err != nil {
 				problems = append(problems, fmt.Sprintf("%s is not served, since %v; bring that up, or correct %s.interface", l, err, t.Key()))
 			}
-			addresses = append(addresses, found...)
+			for _, a := range found {
+				if holder := holders[a.URL.Host]; t.Interface != "" && holder != "" && a.URL.Port() != "0" {
+					problems = append(problems, fmt.Sprintf("%s is not served for %s, since %s has it; give %s another address, or one listener another port",
+						&a.URL, t.Key(), holder, t.Interface))
+					continue
+				}
+				holders[a.URL.Host], addresses = t.Key(), append(addresses, a)
+			}
 		}
 	}
 	return addresses, problems

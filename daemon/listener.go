@@ -62,7 +62,7 @@ func (l *listener[S]) prepare(r *reload) (change, error) {
 	d, tables := l.d, r.config.ListenerTablesOf(l.name)
 	if r.isStart() {
 		l.server = l.newServer(listen.Options{
-			Ports: &d.ports, Gate: d.gate, MaxConnections: tables[0].MaxConnections, MaxClients: d.maxClients, MaxOnListener: l.maxOnListener,
+			Ports: &d.ports, Gate: d.gate, MaxConnections: tables[0].MaxConnections, MaxClients: d.maxClients, Named: l.named,
 			TLS: l.certificatesOf, Logger: d.log, Memory: d.memory,
 		})
 		l.onClose(l.server.Close)
@@ -104,13 +104,13 @@ func (l *listener[S]) certificatesOf(name string) *tls.Config {
 	return stored.(*tls.Config)
 }
 
-func (l *listener[S]) maxOnListener(name string) int {
+func (l *listener[S]) named(name string) listen.Named {
 	for _, t := range l.d.reloader.live.Load().ListenerTablesOf(l.name) {
 		if t.Name == name {
-			return t.MaxConnections
+			return listen.Named{MaxClients: t.MaxConnections, Interface: t.Interface}
 		}
 	}
-	return 0
+	return listen.Named{}
 }
 
 // recheck also takes the client CAs, which change even while the config file is refused.

@@ -84,10 +84,13 @@ func (c *Conn) Secure() (net.Conn, access.Credentials, error) {
 	return secure, who, nil
 }
 
+// noteCertificate keeps the end to what JSON can spell, or one stranger's certificate would make the whole list of clients fail.
 func (c *Conn) noteCertificate(own *x509.Certificate) {
+	const endOfYear9999 = 253402300799
+	end := time.Unix(min(max(own.NotAfter.Unix(), 0), endOfYear9999), 0).UTC()
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
-	c.certificate, c.certificateEnd = nameOf(own.Subject), own.NotAfter
+	c.certificate, c.certificateEnd = nameOf(own.Subject), end
 }
 
 // An Identity is what is known of a client, whether or not it is then admitted.
@@ -133,14 +136,15 @@ func (c *Conn) Admit(h *access.Handle, a Admission) error {
 	if s.options.MaxClients != nil {
 		share = s.options.MaxClients(n.Name())
 	}
-	listenersShare := c.listenersShare()
+	listenersShare := c.listener().MaxClients
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.namespaces[n] == nil {
 		s.namespaces[n] = new(NamespaceStats)
 	}
 	stats := s.namespaces[n]
-	switch why := h.Revocation(); {
+	ports, _ := s.Bound()
+	switch why := cmp.Or(h.Revocation(), c.checkPort(ports)); {
 	case why != nil: // by a reload whose Recheck came too soon to see this client
 		return RevokedError{why}
 	case listenersShare > 0 && s.onListener[c.Port.Name] >= listenersShare && (!a.ReplacesOwn || !c.replacesOnListener(n)):

@@ -10,12 +10,18 @@ import (
 	"github.com/sluice-mq/sluice/router/namespace"
 )
 
-// listenersShare is the cap on the clients of the connection's named listener, or 0.
-func (c *Conn) listenersShare() int {
-	if c.Port.Name == "" || c.server.options.MaxOnListener == nil {
-		return 0
+// Named has the settings of a named listener, which hold even while it has no Port.
+type Named struct {
+	// MaxClients is 0 for no cap of its own.
+	MaxClients int
+	Interface  string
+}
+
+func (c *Conn) listener() Named {
+	if c.Port.Name == "" || c.server.options.Named == nil {
+		return Named{}
 	}
-	return c.server.options.MaxOnListener(c.Port.Name)
+	return c.server.options.Named(c.Port.Name)
 }
 
 // replacesOnListener reports whether the connection that this one replaces came through the same listener. It needs Server.mu.
@@ -38,15 +44,13 @@ func (c *Conn) checkPort(ports []*Port) error {
 	for _, p := range ports {
 		ip := p.local.Addr()
 		serves := int(p.local.Port()) == local.Port && (!ip.IsValid() || ip == local.AddrPort().Addr().Unmap())
-		switch {
-		case serves && p.Name != c.Port.Name:
+		if serves && p.Name != c.Port.Name {
 			return errors.New("its port now belongs to another listener")
-		case serves:
-			return checkArrival(c, p.Interface)
 		}
 	}
-	if i := slices.IndexFunc(ports, func(p *Port) bool { return p.Name == c.Port.Name }); i >= 0 {
-		return checkArrival(c, ports[i].Interface)
+	// An interface that has merely gone is a fault of the network, after which a will is due.
+	if wanted := c.listener().Interface; wanted != c.Port.Interface {
+		return checkArrival(c, wanted)
 	}
 	return nil
 }
@@ -69,16 +73,16 @@ func (a Address) OnInterface() ([]Address, error) {
 		p, _ := netip.ParsePrefix(prefix.String())
 		ip := p.Addr()
 		switch {
-		case !everyHost && (notIP != nil || ip == host.WithZone("")):
+		case !everyHost && notIP != nil:
 			return []Address{a}, nil
-		case !everyHost, !ip.IsValid(), !ip.Is4() && a.network() == "tcp4":
+		case !everyHost && ip != host.WithZone(""), !ip.IsValid(), !ip.Is4() && a.network() == "tcp4":
 			continue
 		case ip.Is6() && ip.IsLinkLocalUnicast():
 			ip = ip.WithZone(a.Interface)
 		}
 		one := a
 		one.URL.Host = net.JoinHostPort(ip.String(), a.URL.Port())
-		if canBind(ip) {
+		if !slices.Contains(found, one) && canBind(ip) { // an interface may have one address under two prefixes
 			found = append(found, one)
 		}
 	}

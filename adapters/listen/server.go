@@ -40,8 +40,8 @@ type Options struct {
 	MaxConnections int
 	// MaxClients, if set, gives a Namespace's own cap on them, or 0.
 	MaxClients func(namespace string) int
-	// MaxOnListener, if set, gives a named listener's own cap, or 0.
-	MaxOnListener func(name string) int
+	// Named, if set, gives a named listener's present settings. It must take no lock.
+	Named func(name string) Named
 	// TLS is asked, with the Address's Name, for each connection that needs it, so a new certificate applies at once.
 	TLS    func(name string) *tls.Config
 	Logger *slog.Logger

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,8 +35,14 @@ type Rules struct {
 var noRules Rules
 
 // SetRules gives the Rules by the Name of each listener's Addresses, and ends the connections that cannot go on under them.
+// A listener that is left out keeps its last, for the clients that it may yet admit. Calls must not overlap.
 func (s *Server) SetRules(byListener map[string]*Rules) {
-	s.rules.Store(&byListener)
+	all := map[string]*Rules{}
+	if old := s.rules.Load(); old != nil {
+		maps.Copy(all, *old)
+	}
+	maps.Copy(all, byListener)
+	s.rules.Store(&all)
 	s.Recheck()
 }
 
@@ -95,13 +102,13 @@ func (r *Rules) announce(granted *packets.Properties) {
 	granted.RetainAvailable, granted.RetainAvailableFlag = 0, r.NoRetain
 }
 
-// presentRules are those of the connection's listener. One that has left the config keeps its last.
+// presentRules are those of the connection's listener.
 func (c *conn) presentRules() *Rules {
 	var present *Rules
 	if all := c.server.rules.Load(); all != nil {
 		present = (*all)[c.socket.Port.Name]
 	}
-	return cmp.Or(present, c.rules.Load(), &noRules)
+	return cmp.Or(present, &noRules)
 }
 
 // followRules takes up the present Rules, or says why a client that was admitted cannot go on under them.

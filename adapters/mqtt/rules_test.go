@@ -143,3 +143,12 @@ func TestNewRulesEndOnlyTheConnectionsThatCannotGoOn(t *testing.T) {
 	wantText(t, plc.expectEnd(codeUnavailable), "mount_point")
 	elsewhere.ping()
 }
+
+// A reload sets the Rules before it closes the ports and sets the Policy.
+func TestAListenerThatIsLeavingKeepsItsRules(t *testing.T) {
+	r := start(t)
+	ruled, office := r.listenWith("tcp", Rules{MountPoint: "a/"}), r.connect(v5, "office").subscribe("#", 0)
+	r.server.SetRules(nil)
+	ruled.connect(v5, "late").publish("t", "mounted", 1)
+	office.receiveOn("a/t", "mounted")
+}

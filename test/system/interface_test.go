@@ -97,3 +97,51 @@ listen = ["tcp://127.0.0.1:1883"]
 		gateway.ip("link delete line0")
 	}
 }
+
+// Each of these may come about while the gateway runs, and must not keep it from starting after the next power cut.
+func TestTheAddressesOfInterfacesNeverPreventAStart(t *testing.T) {
+	t.Parallel()
+	must(t, install.Debian("iproute2", "mosquitto-clients"))
+	binary, err := hostBinary()
+	must(t, err)
+	gateway, machine := newTestHost(t, "starting"), newTestHost(t, "its-machine")
+	gateway.plug("line0", machine, 1)
+	// With no cable, line1 cannot finish checking its IPv6 address.
+	gateway.ip("addr add 192.168.1.1/16 dev line0", "link add line1 type veth peer name unplugged", "link set line1 up",
+		"addr add 192.168.1.1/32 dev line1", "addr add fd00:9::1/64 dev line1")
+	daemon := newDaemon(t, sluice.Options{Command: []string{"ip", "netns", "exec", gateway.name, binary}, TOML: `
+[mqtt.listeners.first]
+listen = ["tcp://0.0.0.0:1883"]
+interface = "line0"
+allow_anonymous = true
+[mqtt.listeners.second]
+listen = ["tcp://0.0.0.0:1883", "tcp://[fd00:9::1]:1884"]
+interface = "line1"
+allow_anonymous = true
+`})
+	must(t, daemon.Launch())
+	awaitStatus(t, daemon, "what is not served", func(s sluice.Status) bool {
+		return s.HasProblem("192.168.1.1:1883 is not served for mqtt.listeners.second") && s.HasProblem("line1 does not have the address fd00:9::1")
+	})
+	must(t, machine.publish("192.168.1.1"))
+}
+
+func TestAListenerThatIsGivenAnAbsentInterfaceEndsItsClients(t *testing.T) {
+	t.Parallel()
+	must(t, install.Debian("iproute2", "mosquitto-clients"))
+	binary, err := hostBinary()
+	must(t, err)
+	gateway, office := newTestHost(t, "reloading"), newTestHost(t, "its-office")
+	gateway.plug("office0", office, 2)
+	const config = "[mqtt.listeners.machines]\nlisten = ['tcp://0.0.0.0:1883']\nallow_anonymous = true\n"
+	daemon := newDaemon(t, sluice.Options{Command: []string{"ip", "netns", "exec", gateway.name, binary}, TOML: config})
+	must(t, daemon.Launch())
+	must(t, daemon.Await("the office to get in", func() error { return office.publish("192.168.2.1") }))
+	watcher := process.Command("ip", "netns", "exec", office.name, "mosquitto_sub", "-h", "192.168.2.1", "-i", "watcher", "-t", "#")
+	must(t, watcher.Start())
+	t.Cleanup(func() { _, _ = watcher.Process.Kill(), watcher.Wait() })
+	accessAwaitOutput(t, daemon, "connected since", "clients", "watcher")
+
+	must(t, daemon.Configure(config+"interface = 'line0'\n"))
+	accessAwaitOutput(t, daemon, "this listener takes only line0", "clients", "watcher")
+}

@@ -147,6 +147,7 @@ acl_file = "off"
 	accessWrite(t, p.Daemon, "office.passwd", "")
 	accessAwaitClosed(t, "a removed account", mes.Done())
 	must(t, engineer.publish("lab/x", "still here"))
+	accessAwaitOutput(t, p.Daemon, "grant that in auth.acl_file", "explain", "--listener=machines", "lab/x")
 	p.Kill()
 	must(t, p.Start())
 	p.wantRefused("office", secure, accessLogin{account: "mes", id: "mes"}, "")
@@ -285,6 +286,75 @@ trust_user_names = true
 	panel.want("before a restart", "after it", "after a rename", "with its listener unknown", "last")
 }
 
+func TestASessionThatIsHandedOverGetsTheRightsOfItsNewAccountsListener(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "machines", "office")
+	p.addAccount("office.passwd", "mes")
+	accessWrite(t, p.Daemon, "machines.acl", "topic readwrite factory/#\n")
+	accessWrite(t, p.Daemon, "office.acl", "user mes\ntopic read factory/#\n")
+	p.write(`
+[mqtt.listeners.machines]
+listen = ["tcp://{machines}"]
+acl_file = "machines.acl"
+[mqtt.listeners.office]
+listen = ["tcp://{office}"]
+password_file = "office.passwd"
+acl_file = "office.acl"
+`)
+	must(t, p.Start())
+	p.connect("machines", nil, accessLogin{id: "mes-1", persistent: true}).subscribe("factory/#").leave(p.Daemon)
+	accessRun(t, p.Daemon, "sessions", "hand-over", "--yes", "--to=mes", "mes-1")
+	press := p.connect("machines", nil, accessLogin{id: "press"})
+	must(t, press.publish("factory/count", "while it moves"))
+	mes := p.connect("office", nil, accessLogin{account: "mes", id: "mes-1", persistent: true})
+	must(t, press.publish("factory/count", "last"))
+	mes.want("while it moves", "last")
+}
+
+func TestAnAnonymousClientDiscardsOnlyTransactionsThatItMayPublish(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "guests")
+	accessWrite(t, p.Daemon, "guests.acl", "topic write guests/#\n")
+	p.write("[mqtt.listeners.guests]\nlisten = ['tcp://{guests}']\nacl_file = 'guests.acl'\n")
+	must(t, p.Start())
+	producer, guest := accessLogin{id: "producer"}.connect(t, p.Daemon).subscribe("orders"), p.connect("guests", nil, accessLogin{id: "guest"})
+	for _, id := range []string{"1", "2"} {
+		must(t, producer.publish("$txn/prepare/mes/"+id, `[{"topic": "orders", "payload": "4711"}]`))
+	}
+	if guest.publish("$txn/rollback/mes/1", "") == nil || guest.publish("$txn/prepare/mes/1", `[{"topic": "guests/x"}]`) == nil {
+		t.Error("a guest discarded an order")
+	}
+	must(t, accessLogin{id: "checker"}.connect(t, p.Daemon).publish("$txn/rollback/mes/2", ""))
+	must(t, producer.publish("$txn/commit/mes/1", ""))
+	producer.want("4711")
+}
+
+func TestExplainKnowsAListenersMountPoint(t *testing.T) {
+	t.Parallel()
+	p := newListenersPlant(t, "line1", "line2")
+	p.addAccount("lines.passwd", "press")
+	p.write(`
+[mqtt.listeners.line1]
+listen = ["tcp://{line1}"]
+password_file = "lines.passwd"
+mount_point = "line1/"
+[mqtt.listeners.line2]
+listen = ["tcp://{line2}"]
+password_file = "lines.passwd"
+mount_point = "line2/"
+`)
+	must(t, p.Start())
+	for topic, want := range map[string]string{
+		"line2/temp": "line2, may send it",
+		"temp":       "line1, may not send it: this listener's clients reach only its mount_point; what they call temp is line1/temp",
+		"line1/":     "line1, may not read it",
+	} {
+		if got := accessRun(t, p.Daemon, "explain", "--account=press", topic); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestAPortThatGetsStricterRulesEndsItsClients(t *testing.T) {
 	t.Parallel()
 	p := newListenersPlant(t, "port")
@@ -295,9 +365,15 @@ func TestAPortThatGetsStricterRulesEndsItsClients(t *testing.T) {
 	accessWrite(t, p.Daemon, "sluice.toml", strings.Replace(string(config), "listen = [", fmt.Sprintf("listen = ['tcp://%s', ", p.addrs["port"]), 1))
 	must(t, p.Start())
 	watcher := accessLogin{id: "watcher"}.connect(t, p.Daemon).subscribe("#")
+	// This one dials before the reload, and logs in after it. Connections are accepted in order.
+	slow, err := net.Dial("tcp", p.addrs["port"])
+	must(t, err)
 	device := p.connect("port", nil, accessLogin{id: "device", will: "state"})
 
 	p.reload("[mqtt.listeners.office]\nlisten = ['tcp://{port}']\nallow_anonymous = false\npassword_file = 'passwd'\n")
+	if _, err := (accessLogin{id: "slow"}).over(t, slow); err == nil {
+		t.Error("a client got in under the rules that the port used to have")
+	}
 	accessAwaitClosed(t, "an anonymous client", device.Done())
 	accessAwaitOutput(t, p.Daemon, "its port now belongs to another listener", "clients", "device")
 	p.wantRefused("port", nil, accessLogin{id: "device"}, "")
