@@ -41,10 +41,9 @@ func (c *Conn) checkPort(ports []*Port) error {
 	if !isTCP || slices.Contains(ports, c.Port) {
 		return nil
 	}
+	address := netip.AddrPortFrom(local.AddrPort().Addr().Unmap(), uint16(local.Port))
 	for _, p := range ports {
-		ip := p.local.Addr()
-		serves := int(p.local.Port()) == local.Port && (!ip.IsValid() || ip == local.AddrPort().Addr().Unmap())
-		if serves && p.Name != c.Port.Name {
+		if p.overlaps("tcp", address) && p.Name != c.Port.Name {
 			return errors.New("its port now belongs to another listener")
 		}
 	}

@@ -125,11 +125,14 @@ func (p *Port) noteFault(err error) (wasSound bool) {
 
 // overlapping returns the Ports that the system would not bind together with an address.
 func (ps *Ports) overlapping(network string, a netip.AddrPort) []*Port {
-	return slices.DeleteFunc(slices.Clone(ps.bound), func(p *Port) bool {
-		b := p.local
-		otherFamily := network == "tcp4" && b.Addr().Is6() || p.network() == "tcp4" && a.Addr().Is6()
-		return a.Port() != b.Port() || otherFamily || a.Addr() != b.Addr() && a.Addr().IsValid() && b.Addr().IsValid()
-	})
+	return slices.DeleteFunc(slices.Clone(ps.bound), func(p *Port) bool { return !p.overlaps(network, a) })
+}
+
+// overlaps reports whether a connection could be for both the Port and an address. One with no IP stands for all of its network.
+func (p *Port) overlaps(network string, a netip.AddrPort) bool {
+	own, other := p.local.Addr(), a.Addr()
+	otherFamily := network == "tcp4" && own.Is6() || p.network() == "tcp4" && other.Is6()
+	return a.Port() == p.local.Port() && !otherFamily && (own == other || !own.IsValid() || !other.IsValid())
 }
 
 func isClaimed(p *Port) bool { return p.claimed }
