@@ -24,7 +24,6 @@ const (
 	codeNotAccepted    = 0x83
 	codeBadVersion     = 0x84
 	codeBadClientID    = 0x85
-	codeBadLogin       = 0x86
 	codeDenied         = 0x87
 	codeUnavailable    = 0x88
 	codeBusy           = 0x89
@@ -45,7 +44,7 @@ const (
 
 // connackCodes are those of MQTT 3. For anything else it has only a closed connection.
 var connackCodes = map[byte]byte{
-	codeBadVersion: 1, codeBadClientID: 2, codeBadLogin: 4, codeDenied: 5,
+	codeBadVersion: 1, codeBadClientID: 2, codeDenied: 5,
 	codeFailed: 3, codeUnavailable: 3, codeBusy: 3, codeQuota: 3,
 }
 
@@ -89,7 +88,7 @@ func explain(err error) *refusalError {
 		is   error
 		code byte
 	}{
-		{access.ErrLogin, codeBadLogin}, {access.ErrDenied, codeDenied}, {access.ErrBusy, codeBusy}, {session.ErrOwned, codeDenied},
+		{access.ErrLogin, codeDenied}, {access.ErrDenied, codeDenied}, {access.ErrBusy, codeBusy}, {session.ErrOwned, codeDenied},
 		{topic.ErrInvalid, codeBadTopic}, {session.ErrLimit, codeQuota}, {feed.ErrLimit, codeQuota},
 		{feed.ErrNotFound, codeBadFilter}, {feed.ErrConflict, codeNotAccepted}, {feed.ErrReceipt, codeNotAccepted},
 		{feed.ErrEnded, codeNotAccepted}, {listen.ErrStopping, codeShuttingDown}, {budget.ErrNoMemory, codeQuota},

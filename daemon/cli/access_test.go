@@ -11,7 +11,6 @@ import (
 
 const (
 	notAuthorized = 0x87
-	badLogin      = 0x86
 	firstFailure  = 0x80
 )
 
@@ -179,12 +178,12 @@ func TestNothingCrossesBetweenNamespaces(t *testing.T) {
 
 func TestLoginsAndTheirEnd(t *testing.T) {
 	p := guardedPlant(t)
-	for want, edit := range map[byte]func(*paho.Connect){
-		badLogin:      func(c *paho.Connect) { c.Password = []byte("hunter2") },
-		notAuthorized: func(c *paho.Connect) { c.UsernameFlag, c.PasswordFlag = false, false },
+	for _, edit := range []func(*paho.Connect){
+		func(c *paho.Connect) { c.Password = []byte("hunter2") },
+		func(c *paho.Connect) { c.UsernameFlag, c.PasswordFlag = false, false },
 	} {
-		if d := p.try("boss", edit, nil, p.address); d.err == nil || d.ack.ReasonCode != want {
-			t.Errorf("got %v, want %#x", d.ack, want)
+		if d := p.try("boss", edit, nil, p.address); d.err == nil || d.ack.ReasonCode != notAuthorized {
+			t.Errorf("got %v, want %#x", d.ack, notAuthorized)
 		}
 	}
 	boss, spy := p.connect("boss", nil), p.connect("spy", nil)

@@ -209,7 +209,11 @@ func (s *changeoverSite) observe() (seen []string) {
 			seen = append(seen, who+": "+line)
 		}
 	}
-	for _, who := range []string{"wrong password", "no password", "no certificate", "other CA's"} {
+	for _, who := range []string{"wrong password", "no password"} {
+		answer, _ := s.run("mosquitto_pub", who, "-q 1 -t factory/orders/forged -m x")
+		note(who, answer[:min(len(answer), 1)]...)
+	}
+	for _, who := range []string{"no certificate", "other CA's"} { // how a client words a failed handshake depends on timing
 		_, admitted := s.run("mosquitto_pub", who, "-q 1 -t factory/orders/forged -m x")
 		note(who, fmt.Sprint("admitted ", admitted))
 	}
@@ -242,7 +246,8 @@ func TestChangeoverByTheDocsIsToClientsLikeARestart(t *testing.T) {
 	all := []string{"a=before", "secret=before", "b=before", "secret=after", "last=after"}
 	want := slices.Concat(
 		[]string{
-			"wrong password: admitted false", "no password: admitted false", "no certificate: admitted false", "other CA's: admitted false",
+			"wrong password: Connection error: Connection Refused: not authorised.", "no password: Connection error: Connection Refused: not authorised.",
+			"no certificate: admitted false", "other CA's: admitted false",
 			"press: Warning: Publish 1 failed: Not authorized.", "press's password: Warning: Publish 1 failed: Not authorized.",
 		},
 		orders("screen", "", 1, all...),

@@ -26,7 +26,6 @@ var (
 	ruleLimits            = newRule("connack-limits")
 	ruleSessionExpiry     = newRule("session-expiry")
 	ruleAssignedID        = newRule("assigned-id")
-	ruleWrongPassword     = newRule("wrong-password")
 	ruleReasonStrings     = newRule("reason-strings")
 	ruleNoSubscribers     = newRule("no-subscribers")
 	ruleTakeoverNotice    = newRule("takeover-notice")
@@ -279,13 +278,9 @@ func (r *diffRun) isWill(device int, p diffPacket) bool {
 
 // amendTheirs reports whether a packet from Mosquitto counts.
 func (r *diffRun) amendTheirs(device int, p *diffPacket) bool {
-	const noSubscribers, noSubscription, failed, badLogin, badLogin3, denied = 0x10, 0x11, 0x80, 0x86, 4, 0x87
+	const noSubscribers, noSubscription, failed, denied = 0x10, 0x11, 0x80, 0x87
 	d, s := r.devices[device], &r.step
 	switch p.kind {
-	case wireConnack:
-		if r.applies(ruleWrongPassword, s.login.password != diffPassword && (p.codes[1] == denied || p.codes[1] == 5)) {
-			p.codes[1] = map[byte]byte{denied: badLogin, 5: badLogin3}[p.codes[1]]
-		}
 	case wirePuback:
 		if r.applies(ruleNoSubscribers, p.codes[0] == noSubscribers) {
 			p.codes[0] = 0
