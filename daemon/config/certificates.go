@@ -27,8 +27,8 @@ type ListenerTLS struct {
 	// What the files held. config is nil if there is no certificate, and clients if none is asked of clients.
 	config  *tls.Config
 	clients *clientCAs
-	// chained are the subjects of the intermediates that came from chain_file.
-	chained []string
+	// chained are the certificate's authorities that came from chain_file.
+	chained []*x509.Certificate
 }
 
 // Config is that of the tls:// and wss:// listeners, or nil if there is no certificate.

@@ -14,9 +14,9 @@ func Issued(authority, certificate *x509.Certificate) bool {
 		authority.CheckSignature(certificate.SignatureAlgorithm, certificate.RawTBSCertificate, certificate.Signature) == nil
 }
 
-// completeChain adds the intermediates in chain_file that the certificate's chain lacks, and returns their subjects.
+// completeChain adds the intermediates in chain_file that the certificate's chain lacks, and returns them, with their root if the file has it.
 // The file may hold other authorities too, as Mosquitto's cafile does. A root is not sent, as a client must have it already.
-func completeChain(pair []tls.Certificate, chainFile Path) (added []string, err error) {
+func completeChain(pair []tls.Certificate, chainFile Path) (found []*x509.Certificate, err error) {
 	if chainFile == "" || len(pair) == 0 {
 		return nil, nil
 	}
@@ -36,11 +36,14 @@ func completeChain(pair []tls.Certificate, chainFile Path) (added []string, err 
 	for {
 		unused = slices.DeleteFunc(unused, last.Equal)
 		issuer := latestIssuer(unused, last)
-		if issuer == nil || bytes.Equal(issuer.RawSubject, issuer.RawIssuer) {
-			return added, nil
+		if issuer == nil {
+			return found, nil
+		}
+		found = append(found, issuer)
+		if bytes.Equal(issuer.RawSubject, issuer.RawIssuer) {
+			return found, nil
 		}
 		*chain, last = append(*chain, issuer.Raw), issuer
-		added = append(added, expiryOf("", issuer).Subject)
 	}
 }
 

@@ -21,6 +21,10 @@ type Expiry struct {
 	Replaceable bool
 }
 
+func (e Expiry) isOfSameCertificate(other Expiry) bool {
+	return e.Subject == other.Subject && e.At.Equal(other.At)
+}
+
 // Expiries lists those of the listeners' certificates that are in use, and reads the links' afresh, as each dial does.
 func (c *Config) Expiries() (all []Expiry) {
 	var protocol ListenerTable
@@ -39,14 +43,18 @@ func (c *Config) Expiries() (all []Expiry) {
 			return t.Key() + ".tls." + key
 		}
 		own := chainExpiries(keyOf("cert_file", t.TLS.CertFile, protocol.TLS.CertFile), t.TLS.config.Certificates)
-		for i, e := range own {
-			if slices.Contains(t.TLS.chained, e.Subject) {
-				own[i].Key = keyOf("chain_file", t.TLS.ChainFile, protocol.TLS.ChainFile)
-			}
+		for _, authority := range t.TLS.chained {
+			e := expiryOf(keyOf("chain_file", t.TLS.ChainFile, protocol.TLS.ChainFile), authority)
+			own = append(slices.DeleteFunc(own, e.isOfSameCertificate), e)
 		}
 		if t.TLS.clients != nil {
 			// Devices that an expired authority has locked out show nowhere else.
-			own = append(own, authorityExpiries(keyOf("client_ca_file", t.TLS.ClientCAFile, protocol.TLS.ClientCAFile), t.TLS.clients.certificates, false)...)
+			for _, e := range authorityExpiries(keyOf("client_ca_file", t.TLS.ClientCAFile, protocol.TLS.ClientCAFile), t.TLS.clients.certificates, false) {
+				if t.TLS.ClientCAFile == t.TLS.ChainFile {
+					own = slices.DeleteFunc(own, e.isOfSameCertificate)
+				}
+				own = append(own, e)
+			}
 		}
 		all = append(all, slices.DeleteFunc(own, func(e Expiry) bool { return slices.Contains(all, e) })...)
 	}

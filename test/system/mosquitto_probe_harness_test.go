@@ -163,7 +163,9 @@ func (p *probe) read() (pk packets.Packet) {
 		if pk.FixedHeader.Type == packets.Puback {
 			body = body[2:]
 		}
-		pk.ReasonCode = append(body, 0)[0]
+		if len(body) > 0 {
+			pk.ReasonCode = body[0]
+		}
 	}
 	must(p.t, err)
 	return pk

@@ -34,7 +34,7 @@ func (w Wording) ExplainTLS(err error, now func() time.Time) string {
 	}
 	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		remedy := "have it issued anew, or set tls.pinned_cert_file to the certificate itself"
-		if own, ok := unverified.Err.(interface{ Remedy() string }); ok { //nolint:errorlint // the config's check returns it bare
+		if own, ok := unverified.Err.(interface{ Remedy() string }); ok {
 			remedy = own.Remedy()
 		}
 		return fmt.Sprintf("TLS: %s certificate is refused: %v; %s", w.Its, unverified.Err, remedy)

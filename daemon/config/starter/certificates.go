@@ -111,11 +111,12 @@ func (t clientTrust) pem() string {
 
 func isRoot(ca *x509.Certificate) bool { return bytes.Equal(ca.RawSubject, ca.RawIssuer) }
 
-// chainFile names the intermediates, if there are any. OpenSSL sends those that the gateway's certificate needs.
+// chainFile names the intermediates, of which OpenSSL sends those that the gateway's certificate needs.
+// A cafile with only a root is named too, unless it becomes client_ca_file, so that the root's expiry is watched.
 func (c *conf) chainFile(l *listener, store certStore) string {
 	intermediates := slices.DeleteFunc(store.authorities(), isRoot)
 	switch {
-	case len(intermediates) == 0:
+	case len(intermediates) == 0 && (len(store.inFile.authorities) == 0 || l.settings["require_certificate"].isTrue()):
 		return ""
 	case !slices.ContainsFunc(store.inFolder.authorities, func(ca *x509.Certificate) bool { return !isRoot(ca) }):
 		return store.caFile

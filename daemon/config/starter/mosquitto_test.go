@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/sluice-mq/sluice/test/rig/certs"
 )
 
 func importText(t *testing.T, text string, more ...string) (Settings, error) {
@@ -299,4 +301,12 @@ func TestAMosquittoConfMeansTheSameHoweverAnEditorSavedIt(t *testing.T) {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
+}
+
+func TestTheRootInACAFileIsNamedSoThatItsExpiryIsWatched(t *testing.T) {
+	root, err := certs.NewRoot(t.TempDir(), "plant")
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantText(t, mustImport(t, "listener 1|certfile c|keyfile k|cafile ca", "ca", root.PEM()), "chain_file = ")
 }

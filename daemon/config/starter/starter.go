@@ -70,8 +70,3 @@ func settingIf(needed bool, key string, value any) string {
 
 // textSetting returns no line for an empty value.
 func textSetting(key, value string) string { return settingIf(value != "", key, value) }
-
-// quote returns a value as a TOML string.
-func quote(value string) string {
-	return strings.TrimSpace(strings.TrimPrefix(setting("v", value), "v ="))
-}
