@@ -161,6 +161,10 @@ type Bridge struct {
 	notified string
 	// hangups are those that came while retained Messages were being sent again.
 	hangups republishHangups
+	// extraHangups counts those on a filter that no Source has.
+	extraHangups int
+	// asking paces refreshes, and republishing the retained Messages that are sent again.
+	asking, republishing allowance
 
 	// mu guards the count of Messages that were given up on, lastRefusal, and each source's err.
 	mu          sync.Mutex
@@ -182,7 +186,7 @@ func Start(o Options) (*Bridge, error) {
 	b.resends = resend.NewSet(namespace, Reader(o.Name))
 	b.resends.Start()
 	b.invalid, b.redelivery = st.Losses.Counter(b.Where, loss.Lost, loss.Invalid), b.link.NewBackoff(maxDelay)
-	b.mirror.topics = map[uint64]topicState{}
+	b.mirror.topics, b.mirror.counted = map[uint64]topicState{}, map[uint32]uint8{}
 	b.dialler = newDialler(o, b.link)
 	for _, f := range o.Forwards {
 		if err := b.addForward(f); err != nil {

@@ -56,6 +56,11 @@ type login struct {
 func (b *Bridge) dial(connect *packets.Packet) (l login, failures error) {
 	for i, a := range b.dialler.addresses {
 		l, err := b.logIn(a, connect)
+		if len(b.sources) == 0 && !connect.Connect.Clean && mayRefuseSessions(err) {
+			clean := *connect
+			clean.Connect.Clean, clean.Properties.SessionExpiryIntervalFlag = true, false
+			l, err = b.logIn(a, &clean)
+		}
 		switch {
 		case err == nil && i == 0:
 			b.dialler.returnPause = b.link.Scaled(minReturnPause)
@@ -72,9 +77,15 @@ func (b *Bridge) dial(connect *packets.Packet) (l login, failures error) {
 	return l, failures
 }
 
+// mayRefuseSessions reports whether a login could have failed for wanting a session, which Forwards can do without.
+func mayRefuseSessions(err error) bool {
+	refusal, refused := errors.AsType[*wire.LoginError](err)
+	return refused && refusal.Code != 0 && refusal.Code != packets.ErrBadUsernameOrPassword.Code && refusal.Code != packets.ErrServerUnavailable.Code
+}
+
 // logIn tries again without what the remote may not support.
 func (b *Bridge) logIn(a *address, connect *packets.Packet) (login, error) {
-	announce := b.options.V311 && !a.refusesBridges
+	announce := b.options.V311 && !a.refusesBridges && len(b.sources) > 0 // it changes only what comes in
 	l, err := b.logInOnce(a, connect, announce)
 	refusal, refused := errors.AsType[*wire.LoginError](err)
 	if !refused {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -70,6 +71,9 @@ const (
 	echoesEvery = 30 * time.Second
 )
 
+// lateEchoWait is how far an echo may lag behind the answer to a ping.
+const lateEchoWait = 5 * time.Second
+
 // expectEcho reports whether the remote may send back a PUBLISH, and notes it if so.
 func (s *session) expectEcho(p *packets.Packet) bool {
 	if s.mirror.convention() == honoured || s.subscribesTo(p.TopicName) == 0 {
@@ -81,7 +85,18 @@ func (s *session) expectEcho(p *packets.Packet) bool {
 
 // isEcho reports whether the remote has sent back a PUBLISH, which shows that it knows no bridges.
 func (s *session) isEcho(p *packets.Packet) bool {
-	if s.mirror.convention() == honoured || p.FixedHeader.Retain || !s.echoes.heard(p) {
+	if p.FixedHeader.Retain {
+		return false
+	}
+	if s.mirror.convention() == honoured {
+		if time.Now().UnixMicro() < s.echoes.lateUntil.Load() && s.echoes.heard(p) {
+			// It is another client's, or the remote answers pings ahead of its echoes. A longer test tells which.
+			s.echoes.late.Store(true)
+			s.learn(untested)
+		}
+		return false
+	}
+	if !s.echoes.heard(p) {
 		return false
 	}
 	s.learn(ignored)
@@ -104,9 +119,15 @@ func (s *session) stepEchoTest() {
 		return
 	}
 	if s.mirror.convention() == untested {
-		if s.unstored.Load() || !s.quietFor(0) && time.Now().Before(s.refresh.echoDue) {
+		now := time.Now()
+		if earliest := s.refresh.echoDue.Add(lateEchoWait - maxQuietWait); s.echoes.late.Load() && now.Before(earliest) {
+			s.wakeAt(earliest)
 			return
 		}
+		if s.unstored.Load() || !s.quietFor(0) && now.Before(s.refresh.echoDue) {
+			return
+		}
+		s.echoes.lateUntil.Store(now.Add(lateEchoWait).UnixMicro())
 		s.learn(honoured)
 	}
 	s.refresh.echoDue = time.Time{}
@@ -117,6 +138,10 @@ func (s *session) stepEchoTest() {
 // since that version has neither No Local nor a place for a trail. One that is
 // missed is stored a second time, and goes no further.
 type echoes struct {
+	// late says that one came after the test for them had ended, and before lateUntil, which is in Unix microseconds.
+	late      atomic.Bool
+	lateUntil atomic.Int64
+
 	mu         sync.Mutex
 	young, old map[uint64]int
 	turned     time.Time

@@ -24,6 +24,8 @@ type memo struct {
 	Convention convention `json:"convention"`
 	// Interrupted says that the session holds the rest of a replay, and nothing that the gateway refused.
 	Interrupted bool `json:"interrupted"`
+	// Crowded says that a replay was, or may be, large enough to fill the session's queue, so that none is asked for.
+	Crowded bool `json:"crowded"`
 	// Republished is a digest of the Forwards and their losses, as of when the remote had all their retained Messages.
 	Republished string `json:"republished"`
 }

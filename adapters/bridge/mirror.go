@@ -24,6 +24,9 @@ const (
 // maxTopicStates caps a mirror at about 400 KiB. Past it, replays are compared only with the local Table.
 const maxTopicStates = 8192
 
+// maxCounted caps at about 1.3 MiB the further Topics whose replays are counted, while a window is open.
+const maxCounted = 110_000
+
 // A topicState is the last that crossed the bridge on one local Topic.
 type topicState struct {
 	// payload is a hash, and at is in Unix microseconds.
@@ -44,7 +47,9 @@ type mirror struct {
 
 	mu     sync.Mutex
 	topics map[uint64]topicState
-	window replayWindow
+	// counted has the replays of the Topics that found no room in topics, by half of their key.
+	counted map[uint32]uint8
+	window  replayWindow
 	// refresh counts the windows. connections is its value when this connection began.
 	refresh, connections uint32
 	// newSession says that the remote had no subscriptions when this connection began.
@@ -64,11 +69,15 @@ type replayWindow struct {
 	leftover bool
 	// answered says that a SUBACK has come, and quiet that a remote that works in order has replayed all.
 	answered, quiet bool
+	// standIns and subacks count those of the window. doubled says that stand-ins get a replay too, as in Mosquitto 2.0.11.
+	standIns, subacks int
+	doubled           bool
 	// overflowed says that some Topics have no state.
 	overflowed bool
 	// A local change from unsentSince on has yet to reach the remote. missedSince is the memo's.
 	unsentSince, missedSince int64
-	bytes                    int
+	// bytes is the size of the replay, and queued counts its Messages that need an ack.
+	bytes, queued int
 }
 
 func hashText(text string) uint64     { return maphash.String(echoSeed, text) }
@@ -100,6 +109,7 @@ func (m *mirror) open(drained bool, unsentSince, missedSince int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.refresh++
+	m.counted = map[uint32]uint8{}
 	// With no subscription before, nothing comes ahead of the replay.
 	m.window = replayWindow{open: true, drained: drained, answered: m.newSession && m.first(), unsentSince: unsentSince, missedSince: missedSince}
 }
@@ -122,13 +132,20 @@ func (m *mirror) underWay() bool {
 func (m *mirror) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.window.open = false
+	m.window.open, m.counted = false, map[uint32]uint8{}
 }
 
 func (m *mirror) noteSuback() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.window.answered = true
+	m.window.subacks++
+}
+
+func (m *mirror) noteStandIn() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.window.standIns++
 }
 
 func (m *mirror) noteQuiet() {
@@ -144,6 +161,12 @@ func (m *mirror) replayed() int {
 	return m.window.bytes
 }
 
+func (m *mirror) queued() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.window.queued
+}
+
 // state gives a Topic's, and whether a retained Message has crossed on it since the last window opened.
 func (m *mirror) state(topic string) (t topicState, crossed bool) {
 	m.mu.Lock()
@@ -156,6 +179,9 @@ func (m *mirror) state(topic string) (t topicState, crossed bool) {
 func (m *mirror) put(key uint64, t topicState) {
 	if _, known := m.topics[key]; !known && len(m.topics) >= maxTopicStates {
 		if m.window.open && m.window.overflowed {
+			if t.refresh == m.refresh && t.replays > 0 && len(m.counted) < maxCounted {
+				m.counted[uint32(key)] = t.replays
+			}
 			return
 		}
 		for other, state := range m.topics {

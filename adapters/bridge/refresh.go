@@ -14,7 +14,7 @@ import (
 
 // A session at the remote does not keep the retained Messages right by itself: it holds nothing of
 // QoS 0, it may overflow, and over MQTT 3 it may drop the retain flag. So each connection has a refresh,
-// as does any later doubt:
+// as does any later doubt, within what the link and the remote's queue can bear:
 //
 //  1. It takes what the session holds, so that all that follows is current.
 //  2. It subscribes again, and the remote replays its retained Messages. replay.go keeps those that are news.
@@ -42,11 +42,11 @@ const (
 	// commitGrace is how long a local Message may take to reach a Forward's backlog.
 	commitGrace = 2 * time.Second
 
-	// Refreshes after the first may take this much of the link, which can be a metered one.
-	refreshBytesPerSecond = 10
-	refreshBurstBytes     = 16 << 10
-	refreshOverheadBytes  = 1 << 10
-	maxRefreshPause       = time.Hour
+	// refreshOverheadBytes is what one costs on a connection that had no need to subscribe.
+	refreshOverheadBytes = 1 << 10
+	// crowdedReplay is how many Messages at QoS 1 brokers queue for a client by default. A replay
+	// of so many leaves no room, and the remote then drops what is published.
+	crowdedReplay = 1000
 )
 
 // A refresh belongs to the Bridge's goroutine.
@@ -59,10 +59,12 @@ type refresh struct {
 	finished bool
 	// whole says that all the Sources are being replayed, with nothing left in the session before them.
 	whole bool
-	// replace says that the subscriptions must be ended first, as Mosquitto keeps the options that one was made with.
+	// replace says that the subscriptions are to be renewed (renew.go).
 	replace bool
-	// next is when another may begin, and paidUntil when the allowance will have covered those so far.
-	next, paidUntil time.Time
+	// crowded says that a replay may have filled the remote's queue, so this connection has no other.
+	crowded bool
+	// next is when another may begin.
+	next time.Time
 	// echoDue ends the test for echoes, if one is under way.
 	echoDue time.Time
 	search  vanishedSearch
@@ -79,10 +81,11 @@ func (s *session) beginRefreshing() {
 		s.memo.HostSince, s.memo.MissedSince = s.memo.Since, cmp.Or(was.MissedSince, was.HostSince)
 	}
 	s.noteMissed(was.Republished)
-	if s.resumed && was.Host == "" && known {
-		s.memo.Republished = s.forwardsDigest() // only the memo is missing
+	if s.resumed && was.Host == "" && known { // only the memo is missing
+		s.memo.Republished, s.memo.Crowded = s.forwardsDigest(), true
 	}
-	s.refresh.replace = s.options.V311 && s.mayBeResumed() && known && was.Announced != s.announced
+	s.memo.Crowded = s.memo.Crowded && s.sparesReplays()
+	s.refresh.replace = s.options.V311 && s.mayBeResumed() && known && was.Announced != s.announced && s.takesExtraFilters()
 
 	c := s.memo.Convention
 	switch {
@@ -99,7 +102,7 @@ func (s *session) beginRefreshing() {
 	subscribed, interrupted := s.memo.Subscribed == s.sourcesDigest(), s.memo.Interrupted
 	s.memo.Interrupted = false
 	switch {
-	case !slices.ContainsFunc(s.sources, func(src *source) bool { return src.ordinary }):
+	case s.memo.Crowded, !slices.ContainsFunc(s.sources, func(src *source) bool { return src.ordinary }):
 		s.refresh.finished = true
 	case subscribed || interrupted || s.refresh.replace:
 		s.enter(draining)
@@ -122,9 +125,16 @@ func (s *session) beginRefreshing() {
 	}
 }
 
+// sparesReplays reports whether to do without a replay that may fill the remote's queue. MQTT 5 keeps
+// the retain flag, so there a refresh is not worth a lost Message. A Sluice drops none for a replay.
+func (s *session) sparesReplays() bool { return !s.options.V311 && !s.peerIsSluice }
+
 func (s *session) endRefreshing() {
 	s.refresh.search.close()
-	s.republish.close()
+	s.closeRepublish()
+	if s.refresh.phase >= replaying {
+		s.asking.spend(s.mirror.replayed())
+	}
 	// After an orderly end it is known whether the remote had more.
 	s.memo.Interrupted = s.mirror.underWay() && !s.unstored.Load() && (s.leftRetained.Load() || !s.leaving.Load())
 	s.saveMemo()
@@ -172,10 +182,14 @@ func (s *session) stepRefresh() {
 		s.refreshIfDue()
 	case draining:
 		drained := s.quietFor(0)
-		// What the remote has been sent cannot be replayed out of date.
-		if until := r.entered.Add(backlogWait); drained && time.Now().Before(until) && s.oldestUnsent(s.Forwards...) < r.entered.UnixMicro() {
-			s.wakeAt(until)
-		} else if drained || time.Now().After(r.deadline) {
+		switch now, until := time.Now(), r.entered.Add(backlogWait); {
+		case !drained && now.Before(r.deadline):
+		case s.memo.Subscribed == s.sourcesDigest() && !r.replace && s.republish.digest == "" && now.Before(s.asking.next()):
+			s.mirror.doubt() // the session has the subscriptions, so the replay can wait
+			s.rest()
+		case drained && now.Before(until) && s.oldestUnsent(s.Forwards...) < r.entered.UnixMicro():
+			s.wakeAt(until) // what the remote has been sent cannot be replayed out of date
+		default:
 			r.whole = drained && !s.unstored.Load()
 			s.expectReplay()
 			for _, src := range s.sources {
@@ -200,6 +214,8 @@ func (s *session) awaitReplay() {
 	if !slices.ContainsFunc(s.sources, func(src *source) bool { return src.ordinary && src.err != "" }) {
 		s.memo.Subscribed = s.sourcesDigest()
 	}
+	r.crowded = !s.peerIsSluice && s.mirror.queued() >= crowdedReplay
+	s.memo.Crowded = r.crowded && s.sparesReplays()
 	if s.quietFor(0) {
 		s.saveMemo()
 		s.mirror.noteQuiet()
@@ -209,7 +225,7 @@ func (s *session) awaitReplay() {
 		r.replayed, r.deadline = replayed, now.Add(maxQuietWait)
 	}
 	switch over := s.quietFor(replayGrace); {
-	case over && r.whole && table.Retained(s.options.Handle.Namespace()) != nil:
+	case over && r.whole && s.takesExtraFilters() && table.Retained(s.options.Handle.Namespace()) != nil:
 		s.enter(scanning)
 	case over, now.After(r.deadline):
 		if over && replayed > 0 {
@@ -220,15 +236,20 @@ func (s *session) awaitReplay() {
 }
 
 func (s *session) finishRefresh() {
-	r, now := &s.refresh, time.Now()
+	cost := s.mirror.replayed()
+	if s.refresh.finished {
+		cost += refreshOverheadBytes
+	}
+	s.asking.spend(cost)
+	if s.takesExtraFilters() {
+		s.extraHangups = 0
+	}
+	s.rest()
+}
+
+func (s *session) rest() {
+	r := &s.refresh
 	s.mirror.close()
-	cost := time.Duration(s.mirror.replayed()+refreshOverheadBytes) * time.Second / refreshBytesPerSecond
-	if r.paidUntil.Before(now) {
-		r.paidUntil = now
-	}
-	if r.finished {
-		r.paidUntil = r.paidUntil.Add(min(cost, maxRefreshPause))
-	}
 	r.finished, r.whole, r.next = true, false, time.Time{}
 	s.saveMemo()
 	s.enter(resting)
@@ -237,11 +258,11 @@ func (s *session) finishRefresh() {
 // refreshIfDue begins another if the retained Messages are in doubt, after a moment for more changes.
 func (s *session) refreshIfDue() {
 	r, now := &s.refresh, time.Now()
-	if !s.mirror.inDoubt() || table.Retained(s.options.Handle.Namespace()) == nil {
+	if !s.mirror.inDoubt() || r.crowded || s.memo.Crowded || table.Retained(s.options.Handle.Namespace()) == nil {
 		return
 	}
 	if r.next.IsZero() {
-		r.next = now.Add(max(replayGrace, r.paidUntil.Sub(now)-refreshBurstBytes/refreshBytesPerSecond*time.Second))
+		r.next = now.Add(max(replayGrace, s.asking.next().Sub(now)))
 	}
 	if now.Before(r.next) {
 		s.wakeAt(r.next)

@@ -55,6 +55,7 @@ func newIsolation(f *pending) *isolation {
 // classifyHangup deals with what was in flight when the remote hung up.
 func (s *session) classifyHangup(code byte, cause string) {
 	s.hangups.note(s.republish.unacked)
+	s.noteExtraHangup()
 	switch {
 	case len(s.requests) > 0: // a SUBSCRIBE may be the cause
 	case s.alone != nil && s.alone.probe:

@@ -88,13 +88,19 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 	w, t := &r.window, r.topics[key]
 	current := t.refresh == r.refresh
 	if !current {
-		t.replays = 0
+		t.replays = r.counted[uint32(key)]
 	}
 	next := topicState{payload: hashPayload(m.Payload), at: now, refresh: r.refresh, replays: t.replays, retained: len(m.Payload) > 0}
 	dropsFlags := r.convention() == ignored
+	replays := s.subscribesTo(d.TopicName)
+	if w.doubled = w.doubled || w.subacks > 0 && w.subacks <= w.standIns; w.doubled {
+		replays *= 2
+	}
 	// A resend may be one that the Table of retained Messages took and a Stream refused.
-	live := !open || len(m.Payload) == 0 || d.FixedHeader.Dup && !w.leftover ||
-		!dropsFlags && (int(t.replays) >= min(s.subscribesTo(d.TopicName), math.MaxUint8) || w.quiet && current && t.sent)
+	// Where replays cannot be counted, storing one again is better than missing a true repeat.
+	uncounted := !current && len(r.counted) >= maxCounted && !s.outdates(held, d.TopicName)
+	live := !open || uncounted || len(m.Payload) == 0 || d.FixedHeader.Dup && !w.leftover ||
+		!dropsFlags && (int(t.replays) >= min(replays, math.MaxUint8) || w.quiet && current && t.sent)
 	if live {
 		if !open && !d.FixedHeader.Dup && w.drained && w.quiet { // so it is no late replay
 			s.learn(honoured)
@@ -110,6 +116,7 @@ func (s *session) siftRetained(d *wire.Packet, m *router.Message, own bool) (v v
 
 	s.quiet.restart()
 	w.bytes += len(d.TopicName) + len(m.Payload)
+	w.queued += int(min(d.FixedHeader.Qos, 1))
 	inOrder := w.drained && w.answered
 	certain := dropsFlags || inOrder && !w.quiet
 	sameHeld := held != nil && bytes.Equal(held.Payload, m.Payload) && !held.Expired(s.storage.Clock.Now())

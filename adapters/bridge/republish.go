@@ -29,6 +29,7 @@ type republish struct {
 	// exhausted says that all have been read.
 	exhausted bool
 	unacked   []*pending
+	bytes     int
 }
 
 // republishHangups finds the Messages that an MQTT 3 remote refuses by hanging up.
@@ -52,9 +53,11 @@ func (r *republish) acked(f *pending) {
 	r.unacked = slices.DeleteFunc(r.unacked, func(other *pending) bool { return other == f })
 }
 
-func (r *republish) close() {
-	if r.rows != nil {
+func (s *session) closeRepublish() {
+	if r := &s.republish; r.rows != nil {
 		r.rows.Close()
+		s.republishing.spend(r.bytes)
+		r.rows = nil
 	}
 }
 
@@ -89,7 +92,7 @@ func (s *session) beginRepublishing() {
 		s.memo.MissedSince = 0
 		return
 	}
-	s.republish.close()
+	s.closeRepublish()
 	s.republish = republish{digest: digest, unacked: s.republish.unacked}
 	for _, f := range s.Forwards {
 		s.republish.before = append(s.republish.before, s.oldestUnsent(f))
@@ -103,6 +106,10 @@ func (s *session) stepRepublish() {
 		return
 	}
 	if r.rows == nil {
+		if next := s.republishing.next(); time.Now().Before(next) {
+			s.wakeAt(next)
+			return
+		}
 		r.rows = table.Retained(s.options.Handle.Namespace()).Rows("", feed.Options{Wake: s.link.Wake})
 	}
 	var row feed.Delivery
@@ -138,6 +145,7 @@ func (s *session) stepRepublish() {
 		s.link.Log.Warn("the remote hangs up on some retained messages, and may lack them", "event", "forward", "topics", fmt.Sprintf("%q", s.hangups.refused))
 	}
 	s.memo.Republished, s.memo.MissedSince, r.digest, s.hangups = r.digest, 0, "", republishHangups{}
+	s.closeRepublish()
 	s.saveMemo()
 }
 
@@ -167,6 +175,7 @@ func (s *session) republishRow(m *router.Message) {
 		if p, err := s.packetOf(&f.options, m); err == nil && !slices.Contains(s.hangups.refused, excerpt(p.TopicName)) {
 			sent := &pending{topic: strings.Clone(excerpt(p.TopicName))}
 			s.republish.unacked = append(s.republish.unacked, sent)
+			s.republish.bytes += len(p.TopicName) + len(p.Payload)
 			s.write(sent, p)
 		}
 	}

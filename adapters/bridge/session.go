@@ -73,6 +73,8 @@ type session struct {
 	memo      memo
 	refresh   refresh
 	republish republish
+	// renewals counts those under way. Sending waits for them, up to the refresh's deadline, as a stand-in would echo it.
+	renewals int
 	// delivered says that the remote took a Message, and sentLarge that a large one was sent.
 	delivered, sentLarge bool
 }
@@ -143,8 +145,10 @@ func (s *session) run() error {
 		case !s.leaving.Load():
 			s.stepRefresh()
 			s.subscribe()
-			s.send()
-			s.stepRepublish()
+			if s.renewals == 0 || time.Now().After(s.refresh.deadline) {
+				s.send()
+				s.stepRepublish()
+			}
 			s.renewIfDue()
 		case len(s.inFlight) == 0 && s.acksDue.Load() == 0:
 			s.notifyRemote(false) // a DISCONNECT cancels the will

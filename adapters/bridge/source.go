@@ -50,6 +50,8 @@ type request struct {
 	// filter is one that is being ended, and probe a Topic that is asked about.
 	filter string
 	probe  *probe
+	// standIn says that it is for the source's stand-in, and renews that it follows one.
+	standIn, renews bool
 }
 
 // needsIdentifier reports whether a filter names a Queue, a Stream or a Table.
@@ -152,26 +154,39 @@ func (s *session) subscribe() {
 			s.setSubscribed(src, why)
 			continue
 		}
-		p := &packets.Packet{PacketID: s.nextID(), Filters: packets.Subscriptions{{
-			Filter: src.Filter, Qos: 1, RetainAsPublished: true, RetainHandling: retainedIfNew,
-			NoLocal: !src.shared, // on a shared one it is a protocol error
-		}}}
-		if src.AtMostOnce {
-			p.Filters[0].Qos = 0
-		}
-		if src.ordinary {
-			p.Filters[0].RetainHandling = retainedAlways
+		if src.ordinary && !s.memo.Crowded {
 			s.expectReplay()
-			if s.refresh.replace {
-				s.unsubscribe(src.Filter, request{})
-			}
 		}
-		if src.identified.Load() {
-			p.Properties.SubscriptionIdentifier = []int{src.identifier}
+		if src.ordinary && s.refresh.replace {
+			s.beginRenewal(src)
+		} else {
+			s.ask(request{source: src})
 		}
-		s.requests[p.PacketID] = request{source: src}
-		s.conn.Write(packets.Subscribe, p)
 	}
+}
+
+// ask sends a Source's own SUBSCRIBE.
+func (s *session) ask(r request) {
+	src := r.source
+	p := &packets.Packet{PacketID: s.nextID(), Filters: packets.Subscriptions{{
+		Filter: src.Filter, Qos: src.qos(), RetainAsPublished: true, RetainHandling: retainedIfNew,
+		NoLocal: !src.shared, // on a shared one it is a protocol error
+	}}}
+	if src.ordinary && !s.memo.Crowded {
+		p.Filters[0].RetainHandling = retainedAlways
+	}
+	if src.identified.Load() {
+		p.Properties.SubscriptionIdentifier = []int{src.identifier}
+	}
+	s.requests[p.PacketID] = r
+	s.conn.Write(packets.Subscribe, p)
+}
+
+func (src *source) qos() byte {
+	if src.AtMostOnce {
+		return 0
+	}
+	return 1
 }
 
 // unsupported says why a Source cannot be asked for. A remote may hang up on one that is.
@@ -188,15 +203,22 @@ func (s *session) unsupported(src *source) string {
 }
 
 func (s *session) subscribed(a wire.Answer) {
-	src, p := s.requests[a.ID].source, s.requests[a.ID].probe
+	r := s.requests[a.ID]
+	src, p := r.source, r.probe
 	if src == nil && p == nil {
 		return
 	}
 	delete(s.requests, a.ID)
 	s.quiet.restart()
-	if p != nil {
+	switch {
+	case p != nil:
 		p.refused = a.Code >= failure
 		return
+	case r.standIn:
+		s.standInAnswered(src, a.Code < failure)
+		return
+	case r.renews:
+		s.endRenewal(src)
 	}
 	switch {
 	case a.Code < failure:

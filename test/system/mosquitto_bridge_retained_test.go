@@ -6,10 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/eclipse/paho.golang/packets"
 	"github.com/eclipse/paho.golang/paho"
 
 	"github.com/sluice-mq/sluice/test/rig/sluice"
@@ -195,7 +200,8 @@ func TestBridgeOfTheLastReleaseGainsTheRetainFlag(t *testing.T) {
 	startRemote(t, addr, "")
 	old, err := releasedBinary()
 	must(t, err)
-	daemon := startDaemon(t, sluice.Options{Command: []string{old}, NeedsFlash: true, TOML: bridgingState(addr, "3.1.1")})
+	line, unsubscribed, resume := pauseAfterUnsubscribe(t, addr)
+	daemon := startDaemon(t, sluice.Options{Command: []string{old}, NeedsFlash: true, TOML: bridgingState(line, "3.1.1")})
 	here, there := bridgeEnd{t, daemon.Addr}, bridgeEnd{t, addr}
 	awaitBridge(t, daemon, "the subscription", bridgeStatus.ready)
 	must(t, daemon.Stop())
@@ -206,6 +212,10 @@ func TestBridgeOfTheLastReleaseGainsTheRetainFlag(t *testing.T) {
 	must(t, err)
 	daemon.UseBinary(current)
 	must(t, daemon.Start())
+	must(t, wait.Until("the old subscription to end", func() error { return unsubscribed(1) }))
+	there.send(1, false, "s/between=1")
+	resume()
+	must(t, wait.Until("its stand-in to end", func() error { return unsubscribed(2) }))
 	awaitRetained(t, "s/#", "s/a=1", here)
 	flags := make(chan string, 1)
 	here.visit(func(p *paho.Publish) { flags <- fmt.Sprint(p.Retain) }, func(ctx context.Context, c *paho.Client) {
@@ -219,5 +229,51 @@ func TestBridgeOfTheLastReleaseGainsTheRetainFlag(t *testing.T) {
 			t.Fatal("the message did not come")
 		}
 	})
-	wantList(t, "the Stream", streamOf(t, daemon, "all"), []string{"s/waiting=1", "s/a=1", "s/new=1"})
+	stored := streamOf(t, daemon, "all")
+	wantInAnyOrder(t, "the Stream", stored, "s/waiting=1 s/between=1 s/a=1 s/new=1")
+	// Whether the replay comes ahead of s/between depends on Mosquitto's version.
+	wantList(t, "the rest", slices.DeleteFunc(stored, func(m string) bool { return m == "s/between=1" }), []string{"s/waiting=1", "s/a=1", "s/new=1"})
+}
+
+// pauseAfterUnsubscribe passes packets of up to 127 bytes on to a broker. After the first UNSUBSCRIBE it holds the client's until resume.
+func pauseAfterUnsubscribe(t *testing.T, target string) (addr string, unsubscribed func(times int32) error, resume func()) {
+	t.Helper()
+	var answered atomic.Int32
+	resumed := make(chan struct{})
+	resume = sync.OnceFunc(func() { close(resumed) })
+	t.Cleanup(resume)
+	pass := func(to, from net.Conn, after func(kind byte)) {
+		defer to.Close()
+		for packet := make([]byte, 2+127); ; after(packet[0] >> 4) {
+			if _, err := io.ReadFull(from, packet[:2]); err != nil {
+				return
+			}
+			n, _ := io.ReadFull(from, packet[2:2+packet[1]])
+			_, _ = to.Write(packet[:2+n])
+		}
+	}
+	addr = startRelay(t, nil, target, func(client net.Conn, connect []byte) bool {
+		server, err := net.Dial("tcp", target)
+		if err != nil {
+			return false
+		}
+		_, _ = server.Write(connect)
+		go pass(client, server, func(kind byte) {
+			if kind == packets.UNSUBACK {
+				answered.Add(1)
+			}
+		})
+		pass(server, client, func(kind byte) {
+			if kind == packets.UNSUBSCRIBE {
+				<-resumed
+			}
+		})
+		return false
+	})
+	return addr, func(times int32) error {
+		if n := answered.Load(); n < times {
+			return fmt.Errorf("%d UNSUBACKs have come", n)
+		}
+		return nil
+	}, resume
 }
