@@ -118,7 +118,6 @@ func (d *Daemon) start() error {
 	}
 	if d.fileFault != nil {
 		d.reloader.update(func(s *ConfigStatus) { s.Error = d.fileFault.Error() })
-		d.log.Error("the config was refused, so its last good copy runs", "event", "config", "cause", d.fileFault)
 	} else if c.File == "" {
 		d.log.Info(`no config file was given, so every Topic is kept in the Stream "all"`, "data_dir", string(c.Gateway.DataDir))
 	}
@@ -131,6 +130,9 @@ func (d *Daemon) start() error {
 	d.reloader.mu.Unlock()
 	if err != nil {
 		return errors.Join(err, d.close())
+	}
+	if d.fileFault != nil {
+		d.log.Error("the config was refused, so its last good copy runs", "event", "config", "cause", d.fileFault)
 	}
 	d.log.Info("ready")
 	return nil

@@ -52,6 +52,12 @@ func addressesOf(tables []config.ListenerTable) (addresses []listen.Address, pro
 	return addresses, problems
 }
 
+// CheckInterfaces says which listeners this machine could not serve now, for want of their interface or its address.
+func CheckInterfaces(c *config.Config) []string {
+	_, problems := addressesOf(c.ListenerTables())
+	return problems
+}
+
 // An interfaceWatch keeps listeners on their interfaces, which may come up late and change their addresses.
 type interfaceWatch struct {
 	problems atomic.Pointer[[]string]

@@ -55,6 +55,7 @@ func (l *mqttListener) prepare(r *reload) (change, error) {
 		if r.isStart() {
 			l.importFailure = l.d.importFromMosquitto()
 		}
+		l.server.DropForbidden(r.config.MQTT.DropForbidden)
 		l.server.SetRules(mqttRules(r.config))
 		ports.commit()
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/sluice-mq/sluice/router/namespace"
 )
@@ -62,7 +63,7 @@ func (a Address) OnInterface() ([]Address, error) {
 	}
 	device, err := net.InterfaceByName(a.Interface)
 	if err != nil {
-		return nil, fmt.Errorf("there is no interface %s", a.Interface)
+		return nil, fmt.Errorf("there is no interface %s, only %s", a.Interface, strings.Join(interfaceNames(), ", "))
 	}
 	assigned, _ := device.Addrs() // it then has none
 	var found []Address
@@ -92,6 +93,14 @@ func (a Address) OnInterface() ([]Address, error) {
 		return nil, fmt.Errorf("the interface %s has no address", a.Interface)
 	}
 	return nil, fmt.Errorf("the interface %s does not have the address %s", a.Interface, a.URL.Hostname())
+}
+
+func interfaceNames() (names []string) {
+	all, _ := net.Interfaces() // none is then named
+	for _, device := range all {
+		names = append(names, device.Name)
+	}
+	return names
 }
 
 // canBind is false for an IPv6 address that the kernel is still checking for duplicates.

@@ -114,6 +114,9 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 	c.socket.Counts.Refused.Add(1)
 	why, cannotRefuse := explain(err), c.version < v5 && qos > 0
+	if cannotRefuse && c.isForbidden(err) {
+		return c.answerForbidden(err, r)
+	}
 	var tries uint8
 	if cannotRefuse && (r.detail != nil || router.IsShortage(err)) {
 		tries = c.expectResend(r, false)

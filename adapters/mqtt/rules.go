@@ -91,7 +91,7 @@ func (r *Rules) checkFlags(what string, qos byte, retain bool) error {
 
 func (r *Rules) checkPayload(what string, size int, code byte) error {
 	if r.MaxPayloadBytes > 0 && size > r.MaxPayloadBytes {
-		return refusal(code, "%s has a payload of %d bytes; send at most %d, or raise the listener's max_payload_size", what, size, r.MaxPayloadBytes)
+		return payloadError{refusal(code, "%s has a payload of %d bytes; send at most %d, or raise the listener's max_payload_size", what, size, r.MaxPayloadBytes)}
 	}
 	return nil
 }

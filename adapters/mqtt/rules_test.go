@@ -95,6 +95,27 @@ func TestRulesLimitPublishes(t *testing.T) {
 	want(t, "losses", r.lost(), "mqtt publishers invalid 4; mqtt publishers too_large 4")
 }
 
+func TestAForbiddenPublishIsAcknowledgedOnlyIfTheOperatorAsks(t *testing.T) {
+	r := start(t)
+	ruled := r.listenWith("tcp", Rules{MaxPayloadBytes: 4})
+	r.server.DropForbidden(true)
+	old := ruled.connect(v311, "old")
+	for qos := byte(1); qos <= 2; qos++ {
+		old.publish("kept/a", "large", qos)
+		old.publish("$SYS/a", "own", qos)
+		old.publish("kept/a", "four", qos)
+	}
+	ruled.connect(v5, "new").refused(codeDenied, "only the gateway", "$SYS/a", "own")
+	want(t, "stored", strings.Join(r.payloads(), " "), "four four")
+	want(t, "losses", r.lost(), "mqtt publishers too_large 2")
+	_, denied := r.gate.Refusals()
+	want(t, "denied", denied, 3)
+
+	r.server.DropForbidden(false)
+	old.post("$SYS/a", "own", 1)
+	old.expectClosed()
+}
+
 func TestUserNameIsTheClientID(t *testing.T) {
 	r := start(t)
 	ruled := r.listenWith("tcp", Rules{UsernameAsClientID: true})

@@ -74,7 +74,8 @@ type Server struct {
 	running  sync.WaitGroup
 	reporter *worker.Worker
 	// rules are by the Name of a listener.
-	rules atomic.Pointer[map[string]*Rules]
+	rules          atomic.Pointer[map[string]*Rules]
+	dropsForbidden atomic.Bool
 
 	// decoding is for long lists of filters, and the other Pools for packets that are arriving.
 	mediumPackets, largePackets, largeConnects, decoding *budget.Pool

@@ -125,19 +125,21 @@ func TestNoWayOfWritingGetsPastTheTopicRights(t *testing.T) {
 	}
 	_, err := spy.client.Publish(t.Context(), &paho.Publish{Topic: secretTopic})
 	must(t, err)
-	if d := p.try("spy", withWill(secretTopic), nil, p.address); d.err == nil || d.ack.ReasonCode != notAuthorized {
-		t.Errorf("a forbidden will gave %v", d.ack)
-	}
 	spy.send(openTopic, false)
 	boss.gets(openTopic)
+
+	wantWillRefused := func(dying *device) {
+		denied := p.status().Access.DeniedPublishes
+		dying.leave(0x04)
+		p.await("the will's refusal", func(s daemon.Status) bool { return s.Access.DeniedPublishes > denied })
+	}
+	wantWillRefused(p.connect("spy", withWill(secretTopic)))
 
 	// A will that was allowed when it was made.
 	dying := p.connect("spy", withWill(openTopic))
 	p.write("acl", "user boss\ntopic #")
 	p.sluice("reload").expect(t, 0)
-	denied := p.status().Access.DeniedPublishes
-	dying.leave(0x04)
-	p.await("the will's refusal", func(s daemon.Status) bool { return s.Access.DeniedPublishes > denied })
+	wantWillRefused(dying)
 	boss.send("factory/end", false)
 	boss.gets("factory/end")
 	if s := p.status(); s.Retained[0].Rows != 0 || s.Queues[0].Messages != 2 {

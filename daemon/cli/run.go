@@ -67,7 +67,7 @@ func (c checkCommand) Run(ctx context.Context, p Process) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range cfg.Warnings() {
+	for _, warning := range append(cfg.Warnings(), daemon.CheckInterfaces(cfg)...) {
 		p.errorf("warning: %s\n", warning)
 	}
 	_, refused := cfg.CheckDataDir()

@@ -127,12 +127,14 @@ func (t ListenerTable) checkAddresses(c *Config, at place, hasCert bool, checkLo
 		item, before := listen.item(i), t
 		before.Listen = t.Listen[:i]
 		clashes := func(other ListenerTable) bool { return other.clashes(l, t.Interface) }
-		switch {
+		switch other := slices.IndexFunc(earlier, clashes); {
 		case l.Scheme == "": // it could not be read
 		case t.noWebSocket != "" && (l.Scheme == "ws" || l.Scheme == "wss"):
 			item.refuse(errors.New(t.noWebSocket))
-		case clashes(before) || slices.ContainsFunc(earlier, clashes):
+		case clashes(before):
 			item.refuse(errors.New("another listener has this port; give each a port of its own"))
+		case other >= 0:
+			item.refuse(errors.New("another listener has this port, in " + earlier[other].Key() + ".listen; remove one of the two, or give each a port of its own"))
 		case l.TLS() && !hasCert:
 			item.refuse(errors.New("this listener needs a certificate; set cert_file and key_file under [" + at.key + ".tls]"))
 		default:

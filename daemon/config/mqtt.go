@@ -15,6 +15,7 @@ type MQTT struct {
 	MaxPending     Size           `toml:"max_pending" default:"4MiB" min:"64KiB" max:"1GiB"`
 	MaxKeepalive   time.Duration  `toml:"max_keepalive" default:"0s" max:"18h"`
 	SysInterval    time.Duration  `toml:"sys_interval" default:"10s" max:"1d"`
+	DropForbidden  bool           `toml:"drop_forbidden" default:"false" reload:"true"`
 	Sessions       Sessions       `toml:"sessions"`
 	TLS            ListenerTLS    `toml:"tls" reload:"true"`
 	Listeners      []MQTTListener `toml:"listeners" named:"true" reload:"true"` // sorted by name

@@ -38,7 +38,7 @@ func TestUnknownKeysGetAGuess(t *testing.T) {
 		"[streams.t]\nfilter = ['a']":       "2: streams.t.filter: unknown key; did you mean filters?",
 		"\n[stream.t]\nfilters = ['a']":     "2: stream: unknown table; did you mean streams?",
 		"[MQTT]":                            "1: MQTT: unknown table; did you mean mqtt?",
-		"[mqtt]\nallow_anonymous = true":    "2: mqtt.allow_anonymous: unknown key here; move it under [auth]",
+		"[mqtt]\nallow_anonymous = true":    "2: mqtt.allow_anonymous: unknown key here; move it under [auth] or [mqtt.listeners.NAME]",
 		"data_dir = 'x'":                    "1: data_dir: unknown key here; move it under [gateway]",
 		"[log]\ncolour = true":              "2: log.colour: unknown key; remove it, or use one of level, format",
 		"[streams.a.b]\nfilters = ['a']":    `1: streams.a.b: …[streams."a.b"]`,

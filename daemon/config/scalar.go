@@ -58,6 +58,9 @@ func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
 		return
 	}
 	text, err := spell(at.value, v)
+	if err != nil && at.value == false && mayBeOff(tag) {
+		err = fmt.Errorf(`%w, or write "off" for none`, err)
+	}
 	if err != nil {
 		at.fail("%v", err)
 		return
@@ -156,6 +159,8 @@ func setChecked(v reflect.Value, text string, tag reflect.StructTag) error {
 		orOff = `, or "off"`
 	}
 	switch {
+	case text == "" && mayBeOff(tag):
+		return errors.New(`the value is empty; give one, or "off" for none`)
 	case text == "":
 		return errors.New("the value is empty; give one, or remove the key")
 	case tag.Get("formula") == "" && strings.ContainsFunc(text, unicode.IsControl):

@@ -150,7 +150,11 @@ func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
 	hasOnlyCertificate := c.Certificate != nil && l.AccountFrom != FromPassword && (!c.HasPassword || l.AccountFrom.ignoresPasswords())
 	switch {
 	case c.Name != "" && rules.Passwords != nil && !hasOnlyCertificate:
-		if err := g.checker.check(rules.Passwords, c); err != nil {
+		err := g.checker.check(rules.Passwords, c)
+		if errors.Is(err, errNoAccount) && c.Listener != "" && rules.admitsAnonymous(c.Loopback) {
+			err = errNeedlessName
+		}
+		if err != nil {
 			return nil, err
 		}
 		account, l.Password, l.hash = strings.Clone(c.Name), true, rules.Passwords[c.Name]

@@ -5,6 +5,7 @@ type loginError string
 
 const (
 	errNoAccount     loginError = "the password file has no such account; correct the client's user name, or add the account with sluice passwd"
+	errNeedlessName  loginError = errNoAccount + `; this listener also admits anonymous clients, so password_file = "off" there would have it ignore names`
 	errNoPassword    loginError = "the client gave a user name and no password; give it the account's password"
 	errWrongPassword loginError = "the password is not the account's; correct it in the client, or set a new one with sluice passwd"
 	errNoVerifier    loginError = "the account's password was set without a verifier for SCRAM; set it again with sluice passwd"

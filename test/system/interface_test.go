@@ -73,6 +73,9 @@ password_file = "passwd"
 listen = ["tcp://127.0.0.1:1883"]
 `})
 	accessAccounts(t, daemon, "mes")
+	if out, _ := daemon.CLI("check", "--config", daemon.Config).CombinedOutput(); !strings.Contains(string(out), "there is no interface line0, only lo, office0") {
+		t.Errorf("check said:\n%s", out)
+	}
 	must(t, daemon.Launch())
 	awaitStatus(t, daemon, "the missing interface", func(s sluice.Status) bool {
 		return s.HasProblem("there is no interface line0", "mqtt.listeners.machines.interface")

@@ -223,6 +223,7 @@ namespace = "packing"
 max_connections = 2
 `)
 	must(t, p.Start())
+	p.wantRefused("packing", nil, accessLogin{account: "admin", id: "plc"}, `password_file = "off" there`)
 	p.wantRefused("packing", nil, accessLogin{account: "oven", id: "oven"}, "this listener serves only packing")
 	outside := accessLogin{id: "outside"}.connect(t, p.Daemon).subscribe("#")
 	screen := p.connect("packing", nil, accessLogin{account: "packer", id: "screen"}).subscribe("#")

@@ -4,6 +4,7 @@ package system
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -193,4 +194,27 @@ func TestStockBridgeWorksThoughItsNoticeIsForbidden(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestStockBridgeGetsPastAForbiddenTopicUnderDropForbidden(t *testing.T) {
+	t.Parallel()
+	onBothBrokers(t, probedConfig{acl: "topic readwrite both/#\ntopic readwrite $end\n"}, func(t *testing.T, hub probedBroker) {
+		if hub.daemon != nil {
+			config, err := os.ReadFile(hub.daemon.Config)
+			must(t, err)
+			accessWrite(t, hub.daemon, "sluice.toml", strings.Replace(string(config), "[mqtt]\n", "[mqtt]\ndrop_forbidden = true\n", 1))
+			accessRun(t, hub.daemon, "reload")
+		}
+		b := startStockBridge(t, hub, "topic both/# both 1\ntopic debug/# out 2")
+		b.awaitUp(stockState)
+		far, near := probeLogin{}.connect(t, b.addr), probeLogin{}.connect(t, hub.addr).subscribe("both/#")
+		for n := range 30 { // more than the bridge's window
+			far.publish("debug/x", "forbidden", false)
+			far.publish("both/n", fmt.Sprint(n), false)
+			near.want(fmt.Sprint("both/n=", n))
+		}
+		if hub.daemon != nil {
+			accessAwaitOutput(t, hub.daemon, `"denied_publishes": 30`, "status", "--json")
+		}
+	})
 }

@@ -197,7 +197,8 @@ func (c *conf) checkACL(l *listener, path string) error {
 			", has that subscription refused. Mosquitto granted it and sent nothing; wider filters work as before")
 	}
 	l.differ(at, "An MQTT 3 device that publishes at QoS 1 or 2 to a Topic that the ACL forbids is disconnected, where Mosquitto "+
-		"acknowledged the message and dropped it. If there is such a device, sluice clients names it and the Topic")
+		"acknowledged the message and dropped it. If it sends that message again, as a bridge does, its later ones never get through. "+
+		"With log_type debug, Mosquitto logs each as 'Denied PUBLISH'. To keep Mosquitto's way, set drop_forbidden = true under [mqtt]")
 	return nil
 }
 
