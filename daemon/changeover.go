@@ -49,6 +49,9 @@ func (d *Daemon) reportImport(s *Status, failure error) {
 	}
 }
 
+// RunCommand is the one that starts a daemon.
+func RunCommand(configFile string) string { return "sluice run" + configFlag(configFile) }
+
 // ImportCommand is the one that imports a Source again.
 func ImportCommand(s changeover.Source, configFile string) string {
 	command := "sluice import"

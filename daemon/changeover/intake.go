@@ -65,7 +65,7 @@ func (in *intake) cameEarlier(c *client, m *mosquittodb.Message) bool {
 	if in == nil || m.ID > in.progress.After {
 		return false
 	}
-	hadSession := c.omitted == inUse || c.imported != nil && c.imported.By != in.progress.Number
+	hadSession := c.omitted == otherAccount || c.imported != nil && c.imported.By != in.progress.Number
 	return hadSession || slices.Contains(in.progress.EarlierBridges, c.ID)
 }
 
@@ -91,7 +91,9 @@ func (in *intake) retain(home string, stored *mosquittodb.Message) (*reason, err
 		if own, err := t.Latest(context.Background(), stored.Topic); err != nil {
 			return nil, err
 		} else if own != nil && !bytes.Equal(own.Native, importedMark) {
-			return newerInSluice, nil
+			if why := in.outranks(own, stored); why != nil {
+				return why, nil
+			}
 		}
 	}
 	if in.isStored() {
@@ -106,11 +108,22 @@ func (in *intake) retain(home string, stored *mosquittodb.Message) (*reason, err
 	return nil, in.added(sizeOf(stored))
 }
 
+// outranks says why a retained value that a client gave Sluice is newer than Mosquitto's, if it is.
+func (in *intake) outranks(own *router.Message, stored *mosquittodb.Message) *reason {
+	switch {
+	case stored.ID <= in.progress.After:
+		return newerInSluice
+	case own.Arrived > in.saved.UnixMicro():
+		return setAfterSave
+	}
+	return nil
+}
+
 // asReason tells a refusal that concerns one client from a fault that stops the import.
 func asReason(err error) (*reason, error) {
 	switch {
-	case errors.Is(err, session.ErrInUse):
-		return inUse, nil
+	case errors.Is(err, session.ErrOwned):
+		return otherAccount, nil
 	case errors.Is(err, session.ErrLimit), errors.Is(err, budget.ErrNoMemory):
 		return noRoom, nil
 	}
@@ -119,15 +132,37 @@ func asReason(err error) (*reason, error) {
 
 func (in *intake) beginSession(c *client, timeLeft time.Duration) (_ *reason, err error) {
 	sessions := in.sessions(c)
-	c.imported, err = sessions.FindImported(c.ID)
+	timeLeft = min(timeLeft, in.Config.MQTT.Sessions.Expiry)
+	c.imported, err = sessions.Join(c.ID, c.Owner, timeLeft, in.Storage.Clock.Steady(in.saved.UnixMicro()))
 	switch {
-	case err != nil || c.imported != nil:
+	case err != nil:
+	case c.imported != nil:
+		if c.imported.By != in.progress.Number && !in.isStored() {
+			err = in.dropStaleReceipts(c)
+		}
 	case in.isStored(): // it was refused then, or a client has ended it since
 		return gone, nil
 	default:
-		c.imported, err = sessions.Import(c.ID, c.Owner, min(timeLeft, in.Config.MQTT.Sessions.Expiry), in.progress.Number)
+		c.imported, err = sessions.Import(c.ID, c.Owner, timeLeft, in.progress.Number)
 	}
 	return asReason(err)
+}
+
+// dropStaleReceipts frees the packet ids that a client may have released at Mosquitto. Its next
+// message under such an id would be taken for a repeat, and acknowledged without being stored.
+func (in *intake) dropStaleReceipts(c *client) error {
+	held := map[uint16]bool{}
+	for queue := c.Queue; ; {
+		d, more, err := in.db.Next(&queue)
+		if err != nil {
+			return err
+		} else if !more {
+			return c.imported.KeepReceipts(held)
+		}
+		if d.Incoming && d.Message <= in.progress.After {
+			held[d.PacketID] = true
+		}
+	}
 }
 
 func (in *intake) subscribe(c *client, sub session.Subscription) (*reason, error) {

@@ -16,12 +16,13 @@ type reason struct {
 
 var (
 	expired         = &reason{"expired", false}
-	newerInSluice   = &reason{"Sluice has had a value of its own for the Topic", false}
+	newerInSluice   = &reason{"Sluice has had a value of its own for the Topic since an earlier import brought this one", false}
+	setAfterSave    = &reason{"Sluice got another value for the Topic after Mosquitto saved this one, going by the gateway's clock", true}
 	listenerLeftOut = &reason{"its listener was left out", true}
 	notAdmitted     = &reason{"no listener admits its user name, or the lack of one", true}
 	idTooLong       = &reason{"its client id has over 1,024 bytes", true}
 	noBridge        = &reason{"it is a bridge's, and no bridge in the config forwards in its place", true}
-	inUse           = &reason{"a client has already had this session in Sluice", true}
+	otherAccount    = &reason{"in Sluice its client id belongs to another account", true}
 	noRoom          = &reason{"over a limit of [mqtt.sessions], or of the gateway's memory", true}
 	gone            = &reason{"it was over a limit at an earlier start, or has ended since", true}
 	tooLarge        = &reason{"larger than mqtt.max_packet_size", true}

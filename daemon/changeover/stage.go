@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/sluice-mq/sluice/daemon/changeover/mosquittodb"
@@ -36,6 +37,12 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // StagedPath is where a copy waits in a data folder.
 func StagedPath(dataDir string) string { return filepath.Join(dataDir, stagedName) }
+
+// IsUsed reports whether a data folder has more in it than a copy, as it does once Sluice has run there.
+func IsUsed(dataDir string) bool {
+	entries, _ := os.ReadDir(dataDir) // Stage says what is wrong with the folder
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != stagedName && e.Name() != "lost+found" })
+}
 
 // Stage leaves a copy for the daemon's next start, in place of any that waits. Only the folder's owner may read it.
 func (d *Database) Stage(dataDir string) error {

@@ -49,9 +49,6 @@ func (p progress) next(s *staged) progress {
 	if p.Ended != 0 {
 		n.After, n.EarlierBridges = p.LastID, p.Bridges
 	}
-	if !s.Exists() || s.db.LastID < n.After { // Mosquitto has begun its numbers again
-		n.After = 0
-	}
 	return n
 }
 
@@ -84,7 +81,9 @@ func (g Gateway) Take() error {
 	}
 	defer s.Close()
 	if p.ID != s.id {
-		p = p.next(s)
+		if p, err = g.checkNumbers(s, p.next(s)); err != nil {
+			return err
+		}
 	} else if p.Ended != 0 {
 		return s.remove()
 	}
@@ -104,18 +103,38 @@ func (g Gateway) Take() error {
 	g.record(s.Source, report)
 	p = in.progress
 	p.Ended, p.Source = g.Storage.Clock.Now(), s.Source
+	seen := control.Change{Key: seenKey}
 	if s.Exists() {
 		p.LastID = s.db.LastID
+		if seen.Value, err = seenIn(s.db); err != nil {
+			return err
+		}
 	}
 	for _, c := range w.clients {
 		if c.isBridge && (c.omitted == nil || slices.Contains(p.EarlierBridges, c.ID)) {
 			p.Bridges = append(p.Bridges, c.ID)
 		}
 	}
-	if err := g.Storage.Control.Commit(context.Background(), control.SetJSON(progressKey, p)); err != nil {
+	if err := g.Storage.Control.Commit(context.Background(), control.SetJSON(progressKey, p), seen); err != nil {
 		return err
 	}
 	return s.remove()
+}
+
+// checkNumbers has every message count as new if Mosquitto has begun its numbers again.
+func (g Gateway) checkNumbers(s *staged, p progress) (progress, error) {
+	if p.After == 0 || !s.Exists() {
+		return p, nil
+	}
+	seen, err := g.Storage.Control.Get(seenKey)
+	if err != nil {
+		return p, err
+	}
+	renumbered, err := isRenumbered(s.db, p.After, seen)
+	if renumbered {
+		p.After = 0
+	}
+	return p, err
 }
 
 // open stages the Source again first, if that has changed and this user can read it.

@@ -114,13 +114,16 @@ func Main(ctx context.Context, args []string, p Process) int {
 		return exitUsage
 	}
 	if err := command.Run(); err != nil {
-		if !errors.Is(err, syscall.EPIPE) { // as when piped into head
+		if !errors.Is(err, errReported) && !errors.Is(err, syscall.EPIPE) { // the latter as when piped into head
 			p.errorf("%s\n", plainLines(err.Error()))
 		}
 		return exitFailure
 	}
 	return 0
 }
+
+// errReported fails a command that has said why.
+var errReported = errors.New("see above")
 
 // keepBytes takes the place of the parser's own way with text, which replaces bytes that are not UTF-8.
 func keepBytes(ctx *kong.DecodeContext, target reflect.Value) error {

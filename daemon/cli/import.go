@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/changeover"
+	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/config/starter"
 )
 
@@ -26,6 +27,9 @@ var errNoImport = errors.New("the core build does not read Mosquitto's files; ru
 func (c importCommand) Run(p Process) error {
 	if !importsMosquitto {
 		return errNoImport
+	}
+	if c.Config == "" {
+		return errors.New("name the gateway's config with --config FILE, since that says which data folder to import into; the packaged one is /etc/sluice/sluice.toml")
 	}
 	cfg, err := c.load()
 	if err != nil {
@@ -45,7 +49,7 @@ func (c importCommand) Run(p Process) error {
 	}
 	defer db.close()
 	if !db.isWorthStaging() {
-		return errors.New(strings.Join(append(db.warnings(c.Config), db.absence()), "\n"))
+		return errors.New(strings.Join(append(db.warnings(), db.absence()), "\n"))
 	}
 	report, err := db.Preview(cfg)
 	if err != nil {
@@ -57,9 +61,10 @@ func (c importCommand) Run(p Process) error {
 	if err := db.Stage(string(cfg.Gateway.DataDir)); err != nil {
 		return err
 	}
-	p.reportImport(db, report)
-	p.listUnder("not carried over:", append(db.warnings(c.Config), omissions(report)...))
-	p.printf("wrote %s; start or restart Sluice to take it in\n", changeover.StagedPath(string(cfg.Gateway.DataDir)))
+	p.reportImport(db, report, cfg)
+	p.listUnder("not carried over:", append(db.warnings(), omissions(report)...))
+	p.printf("wrote %s\n", changeover.StagedPath(string(cfg.Gateway.DataDir)))
+	p.errorf("%s\n", plainLines(db.nextStep(c.Config)))
 	return nil
 }
 
@@ -141,8 +146,8 @@ func (db mosquittoDB) isWorthStaging() bool {
 	return db.Database != nil && (db.Exists() || db.running != "")
 }
 
-// warnings say why the file may lack something that Mosquitto has. They name the config file, unless that is empty.
-func (db mosquittoDB) warnings(configFile string) (all []string) {
+// warnings say why the file may lack something that Mosquitto has.
+func (db mosquittoDB) warnings() (all []string) {
 	const (
 		drain  = "let subscribers take what waits for them before you change over, and have devices publish their retained values again"
 		saveIt = "set persistence true and a persistence_location in mosquitto.conf, reload Mosquitto with SIGHUP so that it keeps what it has, and stop it"
@@ -156,23 +161,32 @@ func (db mosquittoDB) warnings(configFile string) (all []string) {
 		}
 		return all
 	}
-	if configFile == "-" {
-		configFile = "FILE"
-	}
-	again := daemon.ImportCommand(db.Source, configFile)
 	switch {
 	case db.running != "":
-		all = append(all, fmt.Sprintf("Mosquitto is still running (process %s), so its database is not final, and what it has taken since it last saved is missing. "+
-			"Stop it, and before you start Sluice run: %s", db.running, again))
+		all = append(all, fmt.Sprintf("Mosquitto is still running (process %s), so what it has taken since it last saved is missing until it is stopped and imported.", db.running))
 	case !db.Exists():
 	case !db.SavedAtStop():
-		all = append(all, fmt.Sprintf("Mosquitto went on running after it saved %s at %s, and what it took since is missing. If it is still running, stop it, and before you start Sluice run: %s",
-			db.Path, db.Saved.Format("2006-01-02 15:04:05"), again))
+		all = append(all, fmt.Sprintf("Mosquitto went on running after it saved %s at %s, and what it took since is missing.",
+			db.Path, db.Saved.Format("2006-01-02 15:04:05")))
 	}
 	if db.Unfinished && db.running == "" {
 		all = append(all, fmt.Sprintf("%s.new is a later save that Mosquitto did not finish. It is passed over, as Mosquitto would; if it is whole, --mosquitto-db takes it.", db.Path))
 	}
 	return all
+}
+
+// nextStep is the one thing to do once a config and the copy are in place.
+func (db mosquittoDB) nextStep(configFile string) string {
+	start := "start Sluice, or restart it if it runs: use its service, or " + daemon.RunCommand(configFile)
+	switch {
+	case db.Database != nil && db.running != "":
+		return "next: do not start Sluice yet. Stop Mosquitto, and then run:\n  " + daemon.ImportCommand(db.Source, configFile)
+	case db.running != "":
+		return "next: stop Mosquitto. Then " + start
+	case db.Database != nil && db.Exists() && !db.SavedAtStop():
+		return "next: if Mosquitto is still running, stop it, and then run:\n  " + daemon.ImportCommand(db.Source, configFile) + "\nif it is not, " + start
+	}
+	return "next: " + start
 }
 
 // absence says why there is nothing to import.
@@ -186,12 +200,21 @@ func (db mosquittoDB) absence() string {
 	return "there is no " + db.Path + ", so no retained message or session carries over; if it is elsewhere, name it with --mosquitto-db"
 }
 
-func (p Process) reportImport(db mosquittoDB, r *changeover.Report) {
+// reportImport takes a nil config if that does not load.
+func (p Process) reportImport(db mosquittoDB, r *changeover.Report, c *config.Config) {
 	if db.Database == nil || !db.Exists() {
 		p.errorf("%s\n", plain(db.absence()))
 		return
 	}
 	p.errorf("from %s, Sluice takes in at its next start: %s\n", plain(db.Path), r.Summary())
+	if c != nil && changeover.IsUsed(string(c.Gateway.DataDir)) {
+		p.listUnder("Sluice has run in this data folder, and adds these to what it has:", []string{
+			"Each session keeps what Sluice owes it, and gets those of Mosquitto's messages that no earlier import brought.",
+			"Of two retained values the newer stays, going by the gateway's clock.",
+			"Nothing is removed: a retained value, subscription or session that was ended only in Mosquitto stays in Sluice.",
+			"A session whose client id belongs to another account in Sluice is left out. After the start, sluice status counts what was left out.",
+		})
+	}
 }
 
 func omissions(r *changeover.Report) (lines []string) {

@@ -85,8 +85,10 @@ func TestInitWritesNothingForADamagedDatabaseOrAPreview(t *testing.T) {
 	saveDB(t, dir, f)
 	must(t, os.WriteFile("mosquitto.db.new", nil, 0o600))
 	sluice(t, append(args, "-c", "-")...).expect(t, 0, "1 retained message, 1 session, 1 subscription, 2 waiting messages",
-		"went on running after it saved", "sluice import --from-mosquitto "+dir+"/conf", "a later save that Mosquitto did not finish")
+		"went on running after it saved", "next: nothing was written", "a later save that Mosquitto did not finish")
 	must(t, os.Remove("mosquitto.db.new"))
+	sluice(t, "import", "-c", writeConfig(t, t.TempDir(), testConfig), "--from-mosquitto", "conf").
+		expect(t, 0, "next: if Mosquitto is still running, stop it, and then run:\n  sluice import --from-mosquitto "+dir+"/conf")
 	must(t, os.Truncate("mosquitto.db", 100))
 	sluice(t, args...).expect(t, 1, "mosquitto.db: it is damaged at byte", "cut short", "nothing was written", "--mosquitto-db off")
 	sluice(t, append(args, "--mosquitto-db", "typo.db")...).expect(t, 1, "typo.db: there is no such file")
@@ -150,7 +152,12 @@ func TestASecondImportAddsOnlyWhatIsNewAndKeepsSluicesOwnValues(t *testing.T) {
 	config := writeConfig(t, dir, testConfig)
 	state := func(value string, owed uint64) dbtest.File {
 		f := savedState(value, owed)
-		f.Messages[1].Retain, f.Retained = true, []uint64{1, 2}
+		f.Messages[0].ID = 1 + 100*owed // each value is a new message
+		f.Messages[1].Retain, f.Retained = true, []uint64{f.Messages[0].ID, 2}
+		for i := range f.Messages[min(3, len(f.Messages)):] {
+			f.Messages[3+i].ID += 300
+			f.Clients[0].Deliveries[2+i].Message += 300
+		}
 		return f
 	}
 	db := saveDB(t, dir, state("copied", 1))

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/config"
 	"github.com/sluice-mq/sluice/daemon/config/starter"
 )
@@ -23,8 +24,11 @@ func (c initCommand) Run(p Process) error {
 		c.DataDir = "data"
 	}
 	if c.FromMosquitto == "" && c.MosquittoDB == "" {
-		_, err := c.write(p, &starter.Settings{DataDir: c.DataDir}, noLastStep)
-		return err
+		loaded, err := c.write(p, &starter.Settings{DataDir: c.DataDir}, noLastStep)
+		if err != nil || c.Config == "-" {
+			return err
+		}
+		return c.sayNextStep(p, loaded, "start with: "+daemon.RunCommand(c.Config))
 	}
 	if !importsMosquitto {
 		return errNoImport
@@ -49,8 +53,24 @@ func (c initCommand) importMosquitto(p Process) (err error) {
 	if err != nil {
 		return err
 	}
-	db.describe(p, &s, c.Config, loaded)
-	p.reportDifferences(s)
+	db.describe(p, &s, loaded)
+	err = c.sayNextStep(p, loaded, db.nextStep(c.Config))
+	p.reportDifferences(s, db.Database != nil && db.Exists())
+	return err
+}
+
+// sayNextStep gives the step for a config that is written and loads, or else the one that comes before it.
+// It fails for a written config that does not load.
+func (c initCommand) sayNextStep(p Process, loaded *config.Config, step string) error {
+	switch {
+	case c.Config == "-":
+		p.errorf("next: nothing was written; to write the config, run this again with --config FILE\n")
+	case loaded == nil:
+		p.errorf("next: mend what is listed above, remove %s, and run this again\n", plain(c.Config))
+		return errReported
+	default:
+		p.errorf("%s\n", plainLines(step))
+	}
 	return nil
 }
 
@@ -74,7 +94,7 @@ func (c initCommand) write(p Process, s *starter.Settings, last func(path string
 	loaded, err := config.Load(c.Config)
 	p.reportCheck(s, loaded, err)
 	p.reportUnreadable(c.Config)
-	p.printf("wrote %s; start with: sluice run --config %[1]s\n", c.Config)
+	p.printf("wrote %s\n", c.Config)
 	return loaded, nil
 }
 
@@ -130,8 +150,10 @@ func create(path string, content starter.File) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; remove it, or give another --config", path)
+	} else if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot write %s, as there is no folder %s; make it, or give another --config", path, filepath.Dir(path))
 	} else if err != nil {
-		return err
+		return fmt.Errorf("cannot write %s: %w; give another --config, or run this as a user who may write there", path, errors.Unwrap(err))
 	}
 	if u := serviceUser(); content.Secret && u != nil && f.Chown(-1, u.gid) == nil {
 		_ = f.Chmod(0o640) // a file that the daemon cannot read is reported afterwards

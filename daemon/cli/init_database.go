@@ -19,6 +19,7 @@ type databaseImport struct {
 func (c initCommand) checkDatabase(s *starter.Settings) (in databaseImport, err error) {
 	if c.MosquittoDB == "off" {
 		s.Differences = append(s.Differences, "Retained messages and sessions do not carry over, because of --mosquitto-db off.")
+		in.running = findMosquitto(c.FromMosquitto)
 		return in, nil
 	}
 	in.wanted, in.report = true, new(changeover.Report)
@@ -80,7 +81,7 @@ func (in databaseImport) stage(configFile string) error {
 }
 
 // describe prints what carries over, and adds the rest to the Differences.
-func (in databaseImport) describe(p Process, s *starter.Settings, configFile string, loaded *config.Config) {
+func (in databaseImport) describe(p Process, s *starter.Settings, loaded *config.Config) {
 	if !in.wanted {
 		return
 	}
@@ -90,6 +91,6 @@ func (in databaseImport) describe(p Process, s *starter.Settings, configFile str
 			in.report = exact
 		}
 	}
-	p.reportImport(in.mosquittoDB, in.report)
-	s.Differences = append(append(s.Differences, in.warnings(configFile)...), omissions(in.report)...)
+	p.reportImport(in.mosquittoDB, in.report, loaded)
+	s.Differences = append(append(s.Differences, in.warnings()...), omissions(in.report)...)
 }

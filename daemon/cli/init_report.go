@@ -31,7 +31,7 @@ func (p Process) reportSettings(s starter.Settings) {
 func (p Process) reportCheck(s *starter.Settings, loaded *config.Config, err error) {
 	if err != nil {
 		p.errorf("mend this before it can run:\n%v\n", err)
-		s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. Import it again then, for the whole list.")
+		s.Differences = slices.Insert(s.Differences, 0, "No device can connect until the config is mended, as above. This list is incomplete until then.")
 		return
 	}
 	p.listUnder("warnings:", loaded.Warnings())
@@ -53,9 +53,12 @@ func (p Process) reportUnreadable(path string) {
 }
 
 // reportDifferences ends an import.
-func (p Process) reportDifferences(s starter.Settings) {
+func (p Process) reportDifferences(s starter.Settings, hasDatabase bool) {
 	p.listUnder("these devices would behave differently:", s.Differences)
 	if len(s.Differences) == 0 {
+		if !hasDatabase {
+			p.errorf("apart from any retained messages and sessions, ")
+		}
 		p.errorf("no device would behave differently, as far as Mosquitto's files tell\n")
 	}
 	for _, sentence := range s.Unknown {

@@ -38,7 +38,7 @@ func printStatus(p Process, s *daemon.Status) {
 	if len(s.Problems) == 0 {
 		p.printf("  no problems\n")
 	}
-	p.printf("\nclients   %d connected, %d offline sessions; %s\n", s.MQTT.Clients, s.MQTT.OfflineSessions, strings.Join(s.MQTT.Listeners, " "))
+	p.printf("\nclients   %d connected, %s; %s\n", s.MQTT.Clients, english.Plural(s.MQTT.OfflineSessions, "offline session", ""), strings.Join(s.MQTT.Listeners, " "))
 	for _, l := range s.Listeners {
 		if l.Name != "mqtt" && len(l.Listeners) > 0 {
 			p.printf("%-9s %s; %s\n", l.Name, strings.TrimSuffix(fmt.Sprintf("%d connected, %s", l.Clients, l.Note), ", "), strings.Join(l.Listeners, " "))
@@ -50,7 +50,7 @@ func printStatus(p Process, s *daemon.Status) {
 		p.printf("          the last that was not stored met this error at the time: %s\n", plain(s.Messages.LastCause))
 	}
 	if a := s.Access; a.FailedLogins+a.DeniedPublishes > 0 {
-		p.printf("access    %s failed logins, %s forbidden publishes\n", count(a.FailedLogins), count(a.DeniedPublishes))
+		p.printf("access    %s, %s\n", english.Plural(int(a.FailedLogins), "failed login", ""), english.Plural(int(a.DeniedPublishes), "forbidden publish", "forbidden publishes"))
 	}
 	p.printf("disk      %s free in %s; writing %s a day\n", size(s.Storage.FreeBytes), plain(s.Storage.Dir), usage(s.Storage.BytesPerDay, s.Storage.BudgetPerDay))
 	if s.Storage.InRAM != "" {

@@ -1,7 +1,7 @@
 package session
 
 import (
-	"errors"
+	"context"
 	"slices"
 	"time"
 
@@ -15,25 +15,33 @@ import (
 // a Store that has started and has no Clients yet. They do nothing once the Session has expired.
 type Imported struct {
 	session *Session
-	// By numbers the import that made it.
+	// By numbers the import that made it, and is 0 once a Client has had it.
 	By uint64
+	// later says that a Client has had it since the other broker saved its own.
+	later bool
 }
 
-// ErrInUse says that a client has had the Session with an id, so an import leaves it alone.
-var ErrInUse = errors.New("a client has already had this session in Sluice")
-
-// FindImported returns the Session that an import made for an id, or nil if the id is free.
-func (k *Store) FindImported(id string) (*Imported, error) {
+// Join returns the Session that has an id, for an import to add to, or nil if the id is free. The Session then lasts
+// for at least expiry. saved is the steady time of the other broker's state. It refuses another account's Session.
+func (k *Store) Join(id string, o Owner, expiry time.Duration, saved int64) (*Imported, error) {
 	k.changing.Lock()
 	defer k.changing.Unlock()
-	switch s := k.byID[id]; {
-	case s == nil:
+	s := k.byID[id]
+	if s == nil {
 		return nil, nil
-	case s.record.Import == 0:
-		return nil, ErrInUse
-	default:
-		return &Imported{s, s.record.Import}, nil
 	}
+	r, now := &s.record, k.storage.Clock.Now()
+	if r.Account != "" && o.Account != "" && r.Account != o.Account {
+		return nil, ErrOwned
+	}
+	if r.Account == "" && o.Account != "" { // an account's messages must not wait for whoever comes first
+		s.moveTo(o)
+	}
+	s.will = s.disarm()
+	r.Expiry, r.Reserved = max(r.Expiry, now-r.Left+expiry.Microseconds()), false
+	s.arm(time.Duration(r.Left+r.WillDelay-now) * time.Microsecond)
+	_, err := k.apply(s.changes()...)
+	return &Imported{s, r.Import, r.Import == 0 && r.Left > saved}, err
 }
 
 // Import makes a Session whose client is away, for an id that is free. See SyncImported.
@@ -41,7 +49,7 @@ func (k *Store) Import(id string, o Owner, expiry time.Duration, by uint64) (*Im
 	k.changing.Lock()
 	defer k.changing.Unlock()
 	if k.byID[id] != nil {
-		return nil, ErrInUse
+		return nil, ErrOwned
 	}
 	s, err := k.begin(id, o.Account, expiry, false)
 	if err != nil {
@@ -52,7 +60,7 @@ func (k *Store) Import(id string, o Owner, expiry time.Duration, by uint64) (*Im
 	s.recount(0)
 	s.arm(0)
 	_, err = k.apply(s.changes()...)
-	return &Imported{s, by}, err
+	return &Imported{session: s, By: by}, err
 }
 
 // SyncImported returns nil once the Sessions, their Subscriptions and their released ids are on flash.
@@ -74,9 +82,12 @@ func (i *Imported) unlessEnded(change func(*Session) error) error {
 	return change(s)
 }
 
-// Subscribe is as [Session.Subscribe].
+// Subscribe is as [Session.Subscribe], but leaves a namesake that a Client has made since.
 func (i *Imported) Subscribe(sub Subscription) error {
 	return i.unlessEnded(func(s *Session) error {
+		if i.later && s.subscriptions.has(sub.Name) {
+			return nil
+		}
 		_, _, err := s.Subscribe(sub)
 		return err
 	})
@@ -100,11 +111,29 @@ func (i *Imported) Release(id uint16) error {
 	})
 }
 
+// KeepReceipts frees the ids that the client has yet to release, except for some.
+func (i *Imported) KeepReceipts(held map[uint16]bool) error {
+	return i.unlessEnded(func(s *Session) error {
+		for id := uint16(1); id != 0 && s.receipts.count > 0; id++ {
+			if s.receipts.has(id) && !held[id] {
+				if _, err := s.ReleaseReceipt(context.Background(), id, nil); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
 // PublishOnce is as [Session.PublishOnce], for a Message that the client has yet to release. It does nothing for a repeat.
 func (i *Imported) PublishOnce(id uint16, p *router.Publish, publish func() (wal.Ticket, error)) error {
 	return i.unlessEnded(func(s *Session) error {
 		if s.IsRepeat(id) {
 			return nil
+		}
+		if i.later { // the client may have sent its release since, and then nothing would free the id
+			_, err := publish()
+			return err
 		}
 		_, err := s.PublishOnce(id, false, p, publish)
 		return err

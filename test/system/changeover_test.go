@@ -271,7 +271,7 @@ func TestChangeoverByTheDocsIsToClientsLikeARestart(t *testing.T) {
 	t.Run("Sluice takes over", func(t *testing.T) {
 		s := newChangeoverSite(t)
 		printed := s.follow("# Moving from Mosquitto")
-		for _, text := range []string{"Mosquitto is still running", "2 retained messages, 3 sessions, 3 subscriptions, 6 waiting messages, 3 messages for bridges"} {
+		for _, text := range []string{"next: do not start Sluice yet. Stop Mosquitto, and then run:\n  sluice import", "2 retained messages, 3 sessions, 3 subscriptions, 6 waiting messages, 3 messages for bridges"} {
 			if !strings.Contains(printed, text) || strings.Contains(printed, "Not imported") {
 				t.Fatalf("the commands should say %q and leave nothing out:\n%s", text, printed)
 			}

@@ -179,6 +179,17 @@ func (db *DB) Retained(visit func(*Message) error) error {
 	})
 }
 
+// Messages visits each Message.
+func (db *DB) Messages(visit func(*Message) error) error {
+	return db.each(messages, func(c chunk) error {
+		m, err := db.message(c)
+		if err != nil {
+			return err
+		}
+		return visit(m)
+	})
+}
+
 // Message returns the one that a Delivery names.
 func (db *DB) Message(id uint64) (*Message, error) { return db.referredTo(id, 0) }
 

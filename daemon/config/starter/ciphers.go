@@ -42,10 +42,33 @@ func (l *listener) cipherLines() string {
 	case len(lacking) > 0:
 		l.differ(list, "A device that offers only "+listOf("the cipher", lacking)+" cannot connect, as Sluice has no such cipher")
 	}
+	l.mayLackCiphers = !namesEachCipher(list.value)
 	if len(chosen) < len(all) {
 		return textSetting("min_version", version) + setting("ciphers", chosen)
 	}
-	return textSetting("min_version", version) + "# Mosquitto let in devices with old ciphers. If you have none, remove this.\n" + setting("legacy_ciphers", true)
+	return textSetting("min_version", version) + "# This allows some of the old ciphers that Mosquitto did, but not DHE or AES-256-CBC with SHA-2. If no device needs it, remove it.\n" + setting("legacy_ciphers", true)
+}
+
+// namesEachCipher is false of a list with a word such as HIGH, which may stand for ciphers that Sluice lacks.
+func namesEachCipher(list string) bool {
+	return list != "" && !slices.ContainsFunc(strings.FieldsFunc(list, isCipherSeparator), func(item string) bool {
+		return !strings.ContainsAny(item[:1], "!-+@") && !strings.Contains(item, "-")
+	})
+}
+
+// unknownCiphers says where a device may rely on a cipher that no line names.
+func (c *conf) unknownCiphers() []string {
+	var ports []string
+	for _, l := range c.listeners {
+		if l.isKept() && l.mayLackCiphers && !slices.Contains(ports, l.port) {
+			ports = append(ports, l.port)
+		}
+	}
+	if len(ports) == 0 {
+		return nil
+	}
+	return []string{"The files cannot tell which ciphers the devices offer. On " + listOf("port", ports) + ", one that lacks TLS 1.3 and offers only DHE or " +
+		"AES-256-CBC with SHA-2 (such as ECDHE-RSA-AES256-SHA384 or AES256-SHA256) cannot connect, as Sluice has none of these."}
 }
 
 func isCipherSeparator(r rune) bool { return strings.ContainsRune(":,; ", r) }

@@ -78,6 +78,9 @@ type conf struct {
 
 // readConf fails on a file that Mosquitto would refuse, or would read otherwise than it looks.
 func readConf(path string) (*conf, error) {
+	if isDatabase(path) {
+		return nil, fmt.Errorf("%s is Mosquitto's database, not its config; give mosquitto.conf to --from-mosquitto, and this file to --mosquitto-db", path)
+	}
 	c := &conf{path: path, unnamed: &listener{port: defaultPort, settings: map[string]line{}}, global: map[string]line{}}
 	if err := c.read(&confFile{path: path}); err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package starter
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
 	"strings"
 )
@@ -34,4 +35,19 @@ func (c *conf) database() (db Database, err error) {
 		return db, at.wrap(err)
 	}
 	return db, nil
+}
+
+// isDatabase tells a mosquitto.db, or the file of the SQLite plugin, by how it begins.
+func isDatabase(path string) bool {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() { // to open a pipe would use it up
+		return false
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	var start [15]byte
+	_, _ = f.Read(start[:]) // a file that is short or unreadable matches neither
+	return string(start[:]) == "\x00\xb5\x00mosquitto db" || string(start[:]) == "SQLite format 3"
 }

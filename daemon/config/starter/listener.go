@@ -29,6 +29,8 @@ type listener struct {
 	refusedAll bool
 	// differences say what changes for its devices if it is carried over.
 	differences []remark
+	// mayLackCiphers says that it took ciphers that Sluice lacks, and that no line names.
+	mayLackCiphers bool
 
 	// name is that of its table, or empty if its addresses are in mqtt.listen.
 	name string

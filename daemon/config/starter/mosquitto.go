@@ -56,6 +56,7 @@ func FromMosquitto(path string) (Settings, error) {
 			path, strings.Join(s.LeftOut, "\n"))
 	}
 	s.Limits, s.Unknown = c.limits(s.listeners)
+	s.Unknown = append(s.Unknown, c.unknownCiphers()...)
 	b := c.bridges()
 	s.Bridges, s.Files = b.toml, append(c.filesInUse(), b.files...)
 	s.Differences = slices.Concat(b.leftOut, c.listenerDifferences(), c.differences, b.differences)
