@@ -25,10 +25,10 @@ func (c initCommand) Run(p Process) error {
 	}
 	if c.FromMosquitto == "" && c.MosquittoDB == "" {
 		loaded, err := c.write(p, &starter.Settings{DataDir: c.DataDir}, noLastStep)
-		if err != nil || c.Config == "-" {
-			return err
+		if err == nil && c.Config != "-" {
+			c.sayNextStep(p, loaded, "start with: "+daemon.RunCommand(c.Config))
 		}
-		return c.sayNextStep(p, loaded, "start with: "+daemon.RunCommand(c.Config))
+		return err
 	}
 	if !importsMosquitto {
 		return errNoImport
@@ -54,24 +54,21 @@ func (c initCommand) importMosquitto(p Process) (err error) {
 		return err
 	}
 	db.describe(p, &s, loaded)
-	err = c.sayNextStep(p, loaded, db.nextStep(c.Config))
+	c.sayNextStep(p, loaded, db.nextStep(c.Config))
 	p.reportDifferences(s, db.Database != nil && db.Exists())
-	return err
+	return nil
 }
 
 // sayNextStep gives the step for a config that is written and loads, or else the one that comes before it.
-// It fails for a written config that does not load.
-func (c initCommand) sayNextStep(p Process, loaded *config.Config, step string) error {
+func (c initCommand) sayNextStep(p Process, loaded *config.Config, step string) {
 	switch {
 	case c.Config == "-":
 		p.errorf("next: nothing was written; to write the config, run this again with --config FILE\n")
 	case loaded == nil:
 		p.errorf("next: mend what is listed above, remove %s, and run this again\n", plain(c.Config))
-		return errReported
 	default:
 		p.errorf("%s\n", plainLines(step))
 	}
-	return nil
 }
 
 // write prints the config, or writes it and takes a last step. It says what

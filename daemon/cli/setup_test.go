@@ -91,11 +91,7 @@ func TestThePreviewOfAnImportSaysWhatTheRealRunDoes(t *testing.T) {
 		must(t, os.WriteFile("headed", []byte("Hall 2\n"), 0o600))
 		must(t, os.WriteFile("conf", []byte(conf), 0o600))
 		for _, config := range []string{"-", "sluice.toml"} {
-			code := 0
-			if config != "-" && strings.HasPrefix(want, "No device") {
-				code = 1
-			}
-			sluice(t, "init", "-c", config, "--from-mosquitto", "conf").expect(t, code, want)
+			sluice(t, "init", "-c", config, "--from-mosquitto", "conf").expect(t, 0, want)
 		}
 		if left, _ := os.ReadDir(os.TempDir()); len(left) > 0 {
 			t.Errorf("the preview left %v", left)
