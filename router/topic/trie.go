@@ -116,26 +116,42 @@ func (n *node[V]) appendValues(into []V) []V {
 	return into
 }
 
-// remove returns the bytes of the levels that it frees.
+// remove returns the bytes of the levels that it frees. Recursion would grow the client's stack to 32 KiB for a deep filter.
 func (n *node[V]) remove(filter string, v V) (freed int) {
-	level, rest, more := strings.Cut(filter, "/")
-	c := n.child(level)
-	if c == nil {
+	// From branch down, the levels serve this filter alone.
+	var parent, branch *node[V]
+	for level := range strings.SplitSeq(filter, "/") {
+		c := n.child(level)
+		if c == nil {
+			return 0
+		}
+		if parent == nil || n.entries() > 1 {
+			parent, branch, freed = n, c, 0
+		}
+		n, freed = c, freed+nodeBytes+len(level)
+	}
+	if n.removeValue(v); !n.empty() {
 		return 0
 	}
-	if more {
-		freed = c.remove(rest, v)
-	} else {
-		c.removeValue(v)
-	}
-	if c.empty() {
-		n.detach(c)
-		freed += nodeBytes + len(level)
-	}
+	parent.detach(branch)
 	return freed
 }
 
-func (n *node[V]) empty() bool { return n.only == nil && !n.hasValue && n.more == nil }
+func (n *node[V]) empty() bool { return n.entries() == 0 }
+
+// entries counts the children and the values.
+func (n *node[V]) entries() (count int) {
+	if m := n.more; m != nil {
+		count = len(m.list) + len(m.byLevel) + len(m.values.items)
+	}
+	if n.only != nil {
+		count++
+	}
+	if n.hasValue {
+		count++
+	}
+	return count
+}
 
 func (n *node[V]) overflow() *overflow[V] {
 	if n.more == nil {
