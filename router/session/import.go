@@ -31,17 +31,27 @@ func (k *Store) Join(id string, o Owner, expiry time.Duration, saved int64) (*Im
 		return nil, nil
 	}
 	r, now := &s.record, k.storage.Clock.Now()
-	if r.Account != "" && o.Account != "" && r.Account != o.Account {
+	if r.owner().excludes(o) || o.excludes(r.owner()) {
 		return nil, ErrOwned
 	}
+	willDelay := time.Duration(r.Left+r.WillDelay-now) * time.Microsecond
 	if r.Account == "" && o.Account != "" { // an account's messages must not wait for whoever comes first
+		s.forgetWill() // which a restart would revive with the account's rights
 		s.moveTo(o)
 	}
 	s.will = s.disarm()
 	r.Expiry, r.Reserved = max(r.Expiry, now-r.Left+expiry.Microseconds()), false
-	s.arm(time.Duration(r.Left+r.WillDelay-now) * time.Microsecond)
+	s.arm(willDelay)
 	_, err := k.apply(s.changes()...)
 	return &Imported{s, r.Import, r.Import == 0 && r.Left > saved}, err
+}
+
+// excludes reports whether an Owner is an account, and the other is, or may be, a different one.
+func (o Owner) excludes(other Owner) bool {
+	if other.Presumed {
+		other.Account = other.Name
+	}
+	return o.Account != "" && other.Account != "" && o.Account != other.Account
 }
 
 // Import makes a Session whose client is away, for an id that is free. See SyncImported.
