@@ -18,7 +18,11 @@ func (e payloadError) Unwrap() error { return e.error }
 func (s *Server) DropForbidden(on bool) { s.dropsForbidden.Store(on) }
 
 // isForbidden reports whether a rule of the operator's refused a publish, and would refuse it again.
-func (c *conn) isForbidden(err error) bool {
+// A command is left out: a batch is refused whole for one of its messages, and the ack of a commit says that it is done.
+func (c *conn) isForbidden(name string, err error) bool {
+	if isCommand(name) {
+		return false
+	}
 	return errors.As(err, new(payloadError)) || errors.Is(err, access.ErrDenied) && !c.handle.Revoked()
 }
 

@@ -114,7 +114,7 @@ func (c *conn) route(h packets.FixedHeader, body []byte, a *arrival) (r reply, e
 func (c *conn) refusePublish(err error, qos byte, name string, r *reply) error {
 	c.socket.Counts.Refused.Add(1)
 	why, cannotRefuse := explain(err), c.version < v5 && qos > 0
-	if cannotRefuse && c.isForbidden(err) {
+	if cannotRefuse && c.isForbidden(name, err) {
 		return c.answerForbidden(err, r)
 	}
 	var tries uint8
@@ -174,7 +174,7 @@ func (c *conn) publish(a *arrival) (wal.Ticket, error) {
 
 func (c *conn) publishOnce(a *arrival) (wal.Ticket, error) {
 	id, p := a.packet.PacketID, &a.publish
-	if repeat, err := c.session.Repeats(c.ctx, id, &a.message); repeat || err != nil {
+	if repeat, err := c.session.Repeats(c.ctx, id, a.packet.TopicName, a.packet.Payload); repeat || err != nil {
 		return wal.Ticket{}, err
 	}
 	if c.version == v5 && c.session.Receipts() >= receiveMaximum {

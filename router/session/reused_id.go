@@ -5,7 +5,6 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -24,9 +23,10 @@ type content struct {
 var topicSeed, payloadSeed = maphash.MakeSeed(), maphash.MakeSeed()
 
 // Repeats reports whether a Message is stored and not yet released. If its id is held for another Message, that is released.
-func (s *Session) Repeats(ctx context.Context, id uint16, m *router.Message) (bool, error) {
+// topic is as the client gave it, since a repeat may come under another mount point.
+func (s *Session) Repeats(ctx context.Context, id uint16, topic string, payload []byte) (bool, error) {
 	r := &s.receipts
-	hash := uint32(maphash.String(topicSeed, m.Topic) ^ maphash.Bytes(payloadSeed, m.Payload))
+	hash := uint32(maphash.String(topicSeed, topic) ^ maphash.Bytes(payloadSeed, payload))
 	if s.IsRepeat(id) {
 		if !slices.ContainsFunc(r.contents, func(c content) bool { return c.id == id && c.hash != hash }) {
 			return true, nil

@@ -1,6 +1,8 @@
 package mqttwire
 
 import (
+	"strings"
+
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/sluice-mq/sluice/router"
@@ -10,6 +12,9 @@ import (
 // SetProperties gives a Message those of a PUBLISH or a will, other than its expiry.
 func SetProperties(m *router.Message, p *packets.Properties) {
 	m.Text, m.ContentType, m.ReplyTo, m.Correlation = p.PayloadFormat == 1, p.ContentType, p.ResponseTopic, p.CorrelationData
+	if strings.ContainsAny(m.ReplyTo, "+#") { // which is no Topic, so no protocol should pass it on
+		m.ReplyTo = ""
+	}
 	for _, u := range p.User {
 		m.AddHeader(u.Key, u.Val)
 	}
