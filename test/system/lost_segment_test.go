@@ -83,6 +83,9 @@ func TestASegmentLostAfterAKillIsADeclaredGap(t *testing.T) {
 			daemon := startDaemon(t, sluice.Options{TOML: config})
 			const few, many = 20, 1000
 			must(t, load.NewFleet("few", 1).Publish(daemon.Addr, load.Options{Each: few, InFlight: 20}))
+			// Without a checkpoint so few may be in the journal alone, and their segment's loss would then lose nothing.
+			must(t, daemon.Stop())
+			must(t, daemon.Start())
 			must(t, load.NewRandomFleet("many", 1).Publish(daemon.Addr, load.Options{Each: many, InFlight: 32, Size: 1000}))
 			daemon.Kill()
 			_, err = daemon.Verify()
