@@ -59,6 +59,32 @@ func TestStuckMessagesThatFitOnlyCompressedDoNotFillTheQueue(t *testing.T) {
 	}
 }
 
+func TestCopiesBehindWaitingMessagesDoNotHideWhatIsWasted(t *testing.T) {
+	t.Parallel()
+	r := start(t, queue.Options{MaxBytes: 4 << 20, MaxInFlight: 1000})
+	const stuck, waiting = 768, 700
+	c := r.consume("jobs", stuck+1)
+	for from := 0; from < stuck; from += 16 {
+		if err := r.Try(compressible(from, 16)...); err != nil {
+			t.Fatal(err)
+		}
+		for range 16 {
+			c.Take()
+		}
+		for _, p := range bulky("done", from, 16) {
+			r.put(p)
+			c.Answer(c.Expect(p), feed.Ack)
+		}
+	}
+	// The consumer takes only one of these, so the cursor never reaches the copies that make room for them.
+	for from := 0; from < waiting; from += 50 {
+		r.put(bulky("waiting", from, 50)...)
+	}
+	if s := r.jobs.Stats(); s.Bytes > 4<<20 || s.Messages != stuck+waiting {
+		t.Errorf("%+v", s)
+	}
+}
+
 func TestAQueueThatKeepsDrainingKeepsItsSegment(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := start(t, queue.Options{})

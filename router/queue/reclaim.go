@@ -21,6 +21,8 @@ type pieceUsage struct {
 	// pinned are the open entries in the piece. Their sizes are uncompressed.
 	pinned                 []*entry
 	pinnedBytes, openBytes int64
+	// passedOpenBytes leaves out the open entries whose copies the cursor has yet to reach.
+	passedOpenBytes int64
 	// sparse says that most of what is unread has been replaced.
 	sparse bool
 }
@@ -35,6 +37,9 @@ func (q *Queue) pieceUsage(urgent bool) (s pieceUsage, ok bool) {
 	}
 	for _, e := range q.open {
 		s.openBytes += int64(e.size)
+		if e.offset < s.cursor {
+			s.passedOpenBytes += int64(e.size)
+		}
 		if e.offset < s.Cut {
 			s.pinned, s.pinnedBytes = append(s.pinned, e), s.pinnedBytes+int64(e.size)
 		}
@@ -84,7 +89,7 @@ func (q *Queue) compact(urgent bool) bool {
 		worthIt := s.sparse || wasted > s.openBytes+2*piece || urgent && (s.pinnedBytes < piece/2 || wasted > s.openBytes/8+piece)
 		if urgent && !worthIt && q.log.Traits().Compresses {
 			// Open entries may compress to far less than their size, and so hide what is wasted on flash.
-			worthIt = q.passedMoreThan(&s, s.openBytes+min(s.openBytes, s.Bytes)/8+piece)
+			worthIt = q.passedMoreThan(&s, s.passedOpenBytes+min(s.openBytes, s.Bytes)/8+piece)
 		}
 		if !worthIt || !roomFor(s.pinnedBytes) || q.copyForward(s.pinned) != nil {
 			return false
