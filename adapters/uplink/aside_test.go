@@ -65,8 +65,18 @@ func TestTooLargeRecordIsFoundWhenTheLimitMayNotBeRead(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig) {
 		r.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.DescribeConfigs}, Err: kerr.TopicAuthorizationFailed, Count: -1})
 		r.withTooLarge()
-		if s := r.start().drain(); s.Forwards[0].SetAside != 2 || r.checkDelivered() != 0 {
-			t.Errorf("status is %+v, or there are duplicates", s)
+		if s := r.start().drain(); s.Forwards[0].SetAside != 2 {
+			t.Errorf("status is %+v", s)
+		}
+		r.checkDelivered()
+		// To keep the order, a refusal may make the uplink replace its producer. Only the new one may repeat what had no answer.
+		producerOf := map[string]int64{}
+		for _, got := range r.read("telemetry") {
+			id := kafka.Header(got, record.IDHeader)
+			if earlier, repeated := producerOf[id]; repeated && earlier == got.ProducerID {
+				t.Fatalf("one producer sent %s twice", id)
+			}
+			producerOf[id] = got.ProducerID
 		}
 	})
 }
