@@ -178,8 +178,8 @@ func TestPowerCutsLoseNothing(t *testing.T) {
 				r.Disk.OnSync(func(path string) error {
 					l.with(func() {
 						if odds.IntN(50) == 0 || !strings.Contains(path, ".seg") && odds.IntN(12) == 0 {
-							dir = r.Cut(odds.Uint64())
-							cuts[dir] = &ledger{pending: maps.Clone(l.pending), keys: slices.Clone(l.keys)}
+							// This may run after the life's last cut, and its folder is drained, so it must not become the next life's.
+							cuts[r.Cut(odds.Uint64())] = &ledger{pending: maps.Clone(l.pending), keys: slices.Clone(l.keys)}
 						}
 					})
 					return nil
