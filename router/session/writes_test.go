@@ -35,7 +35,8 @@ func TestASubscriberThatKeepsUpCostsNoCommitAndFewTrims(t *testing.T) {
 				trims, first = trims+1, now
 			}
 		}
-		if commits := r.Storage().Store.Stats().Rounds - rounds; commits != seconds || trims > 2 {
+		// In some orders of events a trim takes a commit of its own.
+		if commits := int(r.Storage().Store.Stats().Rounds - rounds); commits < seconds || commits > seconds+trims || trims > 2 {
 			t.Errorf("%d batches took %d commits and %d trims", seconds, commits, trims)
 		}
 	})
