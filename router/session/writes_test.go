@@ -25,19 +25,24 @@ func TestASubscriberThatKeepsUpCostsNoCommitAndFewTrims(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := startWith(t, accesstest.Options{}, 256<<20)
 		c := r.attach("", "id", "a")
-		const seconds = 60
-		rounds, trims, first := r.Storage().Store.Stats().Rounds, 0, uint64(0)
-		for n := range seconds {
+		// Batches come between two ticks, so that each tick's work falls into one turn of the loop.
+		time.Sleep(time.Second / 3)
+		synctest.Wait()
+		trims, first := 0, uint64(0)
+		for n := range 60 {
+			rounds := r.Storage().Store.Stats().Rounds
 			r.send("a", count(30*n, 30*n+30)...)
 			c.readTo(30*n + 29)
 			time.Sleep(time.Second)
+			// In some orders of events a trim takes commits of its own.
 			if now := r.recent().Bounds().First; now != first {
 				trims, first = trims+1, now
+			} else if commits := r.Storage().Store.Stats().Rounds - rounds; commits != 1 {
+				t.Errorf("batch %d took %d commits", n, commits)
 			}
 		}
-		// In some orders of events a trim takes a commit of its own.
-		if commits := int(r.Storage().Store.Stats().Rounds - rounds); commits < seconds || commits > seconds+trims || trims > 2 {
-			t.Errorf("%d batches took %d commits and %d trims", seconds, commits, trims)
+		if trims > 2 {
+			t.Errorf("there were %d trims", trims)
 		}
 	})
 }
