@@ -33,10 +33,26 @@ var programMappings = sync.OnceValue(func() []mapping {
 	program, _ := os.Executable()
 	smaps, _ := os.ReadFile("/proc/self/smaps")
 	maps, _ := os.ReadFile("/proc/self/maps")
-	return cleanMappings(string(smaps), string(maps), program)
+	mappings := cleanMappings(string(smaps), string(maps), program)
+	for _, m := range mappings {
+		m.split()
+	}
+	return mappings
 })
 
 type mapping struct{ start, end uintptr }
+
+// faultBytes is how much the kernel maps around a fault by default.
+const faultBytes = 64 << 10
+
+// split cuts the mapping into parts of faultBytes. Since Linux 6.18 a fault maps a whole folio of the page cache,
+// if it lies within one mapping, and a file that was just written may be in folios of up to 2 MiB.
+// Neighbours stay apart if a flag differs, and this flag changes nothing: core dumps omit such pages anyway.
+func (m mapping) split() {
+	for at := (m.start + faultBytes - 1) / faultBytes * faultBytes; at < m.end; at += 2 * faultBytes {
+		_, _, _ = unix.Syscall(unix.SYS_MADVISE, at, min(faultBytes, m.end-at), unix.MADV_DONTDUMP) // it is only a saving
+	}
+}
 
 // cleanMappings lists a file's read-only mappings in which no page was ever
 // changed, as by relocation, and which therefore lose nothing by being dropped.

@@ -4,11 +4,13 @@ package system
 
 import (
 	"io/fs"
+	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
 
 	"github.com/sluice-mq/sluice/test/rig/load"
+	"github.com/sluice-mq/sluice/test/rig/process"
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
@@ -87,7 +89,10 @@ func TestBacklogOfTenTimesTheMemoryLimitStaysOnDisk(t *testing.T) {
 	const limit, size = 32 << 20, 16 << 10
 	broker := startKafka(t)
 	broker.Link.Cut()
-	daemon := startDaemon(t, sluice.Options{TOML: "[limits]\nmax_memory = '32MiB'\n" + forwarding(broker.Link.Addr(), "exactly_once", "")})
+	daemon := startDaemon(t, sluice.Options{
+		Command: []string{binaryInLargeFolios(t)},
+		TOML:    "[limits]\nmax_memory = '32MiB'\n" + forwarding(broker.Link.Addr(), "exactly_once", ""),
+	})
 	withinLimit := func(when string) {
 		t.Helper()
 		peak, err := daemon.PeakRSS()
@@ -106,6 +111,19 @@ func TestBacklogOfTenTimesTheMemoryLimitStaysOnDisk(t *testing.T) {
 	broker.Link.Restore()
 	must(t, drained(t, daemon, broker, fleet).ExactlyOnce())
 	withinLimit("through a restart and the drain")
+}
+
+// binaryInLargeFolios copies the daemon in one write. That leaves it in the page cache's
+// largest folios, with which the most of it can count as resident.
+func binaryInLargeFolios(t *testing.T) string {
+	t.Helper()
+	binary, err := hostBinary()
+	must(t, err)
+	copied := filepath.Join(scratchDir(t), "sluice")
+	// Another process writes it, since a fork here would inherit the open file and make it too busy to run.
+	must(t, process.Run("dd", "if="+binary, "of="+copied, "bs=64M"))
+	must(t, os.Chmod(copied, 0o700))
+	return copied
 }
 
 // allocated sums the blocks of the files under dir, passing over any that vanish meanwhile.

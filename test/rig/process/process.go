@@ -3,6 +3,7 @@ package process
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -146,10 +147,11 @@ func (p *Process) Descriptors() (int, error) {
 	return len(open), err
 }
 
-// Mappings counts the process's memory mappings.
+// Mappings counts the process's memory mappings, except the hundreds of its program, which would hide a leak.
 func (p *Process) Mappings() (int, error) {
+	program, linkErr := os.Readlink(fmt.Sprintf("/proc/%d/exe", p.cmd.Process.Pid))
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", p.cmd.Process.Pid))
-	return bytes.Count(maps, []byte("\n")), err
+	return bytes.Count(maps, []byte("\n")) - bytes.Count(maps, []byte(" "+program+"\n")), errors.Join(linkErr, err)
 }
 
 // LogTail returns the end of a log file, for a failure message.
