@@ -45,7 +45,7 @@ type Daemon struct {
 // If the file will not do, its last good copy runs. Once Start returns, clients can connect.
 func Start(file string, logs io.Writer) (*Daemon, error) {
 	// Before too, so that the peak is not that of loading the program and of starting together.
-	releaseProgramPages()
+	mapProgramInParts(usualPartBytes)
 	defer releaseProgramPages()
 	if file == "" {
 		return startOn(file, logs)

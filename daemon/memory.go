@@ -79,6 +79,7 @@ func (w *memoryWatch) followLimit() {
 	if old := w.limit.Swap(&limit); old != nil && *old == limit {
 		return
 	}
+	mapProgramInParts(limit.partBytes())
 	w.d.memory.Resize(limit.forClients())
 	w.limitRuntime()
 	w.d.log.Info("limiting memory", "limit", humanize.IBytes(uint64(limit.bytes)), "source", limit.source, "for_clients", humanize.IBytes(uint64(limit.forClients())))

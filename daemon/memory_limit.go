@@ -45,17 +45,40 @@ func chooseMemoryLimit(configured int64, cgroup, machine uint64) memoryLimit {
 	return limit
 }
 
+// boundsRSS reports whether all of the program's resident pages must fit. A cgroup takes them back near
+// its limit, and so does a machine that is short of memory, but nothing does so for max_memory.
+func (l memoryLimit) boundsRSS() bool { return l.source == fromConfig }
+
+// partBytes is the size of the parts in which the program is mapped. With small ones, up to
+// 12 MiB of it is resident instead of 19, but the kernel spends 0.7 MiB to keep track of them.
+func (l memoryLimit) partBytes() uintptr {
+	if l.boundsRSS() {
+		return 8 << 10
+	}
+	return usualPartBytes
+}
+
+// shared is what the shares below are taken from. The runtime passes its limit between collections,
+// for which a margin is needed where the program's pages do not give way.
+func (l memoryLimit) shared() int64 {
+	const marginBytes = 3 << 20
+	if l.boundsRSS() {
+		return l.bytes - marginBytes
+	}
+	return l.bytes
+}
+
 // forRuntime is the Go runtime's share. The rest is for the program's code and the kernel's buffers, which it does not count.
 func (l memoryLimit) forRuntime() int64 {
 	const codeBytes = 14 << 20
-	return min(l.bytes/4*3, max(l.bytes-codeBytes, l.bytes/2))
+	return min(l.bytes/4*3, max(l.shared()-codeBytes, l.bytes/2))
 }
 
 // forClients is the size of the Budget. The rest is for the program, for storage and
 // the links, whose buffers have fixed sizes, and for garbage that awaits collection.
 func (l memoryLimit) forClients() int64 {
 	const ownBytes, least = 20 << 20, 8 << 20
-	return max((l.bytes-ownBytes)/100*78, least)
+	return max((l.shared()-ownBytes)/100*78, least)
 }
 
 // remedy says how to give the gateway more.

@@ -13,8 +13,19 @@ import (
 // touched, so after a start most count as resident. What is still needed comes back from the page cache.
 func releaseProgramPages() {
 	for _, m := range programMappings() {
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.start, m.end-m.start, unix.MADV_DONTNEED) // it is only a saving
+		advise(m.start, m.end-m.start, unix.MADV_DONTNEED)
 	}
+}
+
+// usualPartBytes is what the kernel maps around a fault by default.
+const usualPartBytes = 64 << 10
+
+// mapProgramInParts bounds how much of the program counts as resident around each page that is touched from now on.
+func mapProgramInParts(partBytes uintptr) {
+	for _, m := range programMappings() {
+		m.split(partBytes)
+	}
+	releaseProgramPages()
 }
 
 // programPages gives them up again whenever the daemon's own memory has grown, which marks a new kind of
@@ -33,25 +44,24 @@ var programMappings = sync.OnceValue(func() []mapping {
 	program, _ := os.Executable()
 	smaps, _ := os.ReadFile("/proc/self/smaps")
 	maps, _ := os.ReadFile("/proc/self/maps")
-	mappings := cleanMappings(string(smaps), string(maps), program)
-	for _, m := range mappings {
-		m.split()
-	}
-	return mappings
+	return cleanMappings(string(smaps), string(maps), program)
 })
 
 type mapping struct{ start, end uintptr }
 
-// faultBytes is how much the kernel maps around a fault by default.
-const faultBytes = 64 << 10
-
-// split cuts the mapping into parts of faultBytes. Since Linux 6.18 a fault maps a whole folio of the page cache,
-// if it lies within one mapping, and a file that was just written may be in folios of up to 2 MiB.
+// split cuts the mapping into parts, since a fault maps no more than its part. Otherwise it maps 64 KiB, and
+// since Linux 6.18 a whole folio of the page cache, which is up to 2 MiB of a file that was just written.
 // Neighbours stay apart if a flag differs, and this flag changes nothing: core dumps omit such pages anyway.
-func (m mapping) split() {
-	for at := (m.start + faultBytes - 1) / faultBytes * faultBytes; at < m.end; at += 2 * faultBytes {
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, at, min(faultBytes, m.end-at), unix.MADV_DONTDUMP) // it is only a saving
+func (m mapping) split(partBytes uintptr) {
+	partBytes = max(partBytes, uintptr(os.Getpagesize()))
+	advise(m.start, m.end-m.start, unix.MADV_DODUMP)
+	for at := (m.start + partBytes - 1) / partBytes * partBytes; at < m.end; at += 2 * partBytes {
+		advise(at, min(partBytes, m.end-at), unix.MADV_DONTDUMP)
 	}
+}
+
+func advise(start, bytes, advice uintptr) {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, bytes, advice) // it is only a saving
 }
 
 // cleanMappings lists a file's read-only mappings in which no page was ever

@@ -29,9 +29,20 @@ type cappedGateway struct {
 	tcp, tls, ws, kafka, amqp, http string
 }
 
+// A memoryCap is a limit, and whether it is set by max_memory or by a cgroup.
+type memoryCap struct {
+	mib    int
+	source string
+}
+
+func (c memoryCap) String() string { return fmt.Sprintf("%dMiB_%s", c.mib, c.source) }
+
+var memoryCaps = []memoryCap{{96, "cgroup"}, {48, "cgroup"}, {48, "max_memory"}}
+
 // newCappedGateway falls back on max_memory where the machine gives it no cgroup.
-func newCappedGateway(t *testing.T, limit int, dataDir string) *cappedGateway {
+func newCappedGateway(t *testing.T, memory memoryCap, dataDir string) *cappedGateway {
 	t.Helper()
+	limit := memory.mib << 20
 	addr := func() string {
 		a, err := loopback.Addr()
 		must(t, err)
@@ -57,7 +68,11 @@ filters = ["factory/#", "camera/#"]
 `, set.Server.Cert, set.Server.Key, g.kafka, g.amqp, g.http)}
 	binary, err := hostBinary()
 	must(t, err)
-	if capped, err := cgroup.New(limit); errors.Is(err, cgroup.ErrUnavailable) {
+	capped, err := cgroup.Cgroup(""), cgroup.ErrUnavailable
+	if memory.source == "cgroup" {
+		capped, err = cgroup.New(limit)
+	}
+	if errors.Is(err, cgroup.ErrUnavailable) {
 		options.TOML += fmt.Sprintf("[limits]\nmax_memory = '%dMiB'\n", limit>>20)
 	} else {
 		must(t, err)
@@ -133,10 +148,10 @@ const witnesses = 5
 
 func TestFloodsAreRefusedWithinTheMemoryLimit(t *testing.T) {
 	t.Parallel()
-	for _, limit := range []int{96, 48} {
-		t.Run(fmt.Sprint(limit, "MiB"), func(t *testing.T) {
+	for _, memory := range memoryCaps {
+		t.Run(memory.String(), func(t *testing.T) {
 			t.Parallel()
-			floodEveryListener(t, newCappedGateway(t, limit<<20, ""))
+			floodEveryListener(t, newCappedGateway(t, memory, ""))
 		})
 	}
 }
@@ -273,20 +288,20 @@ func TestAFolderThatTheReleaseOverfilledStarts(t *testing.T) {
 	old := startDaemon(t, sluice.Options{Command: []string{released}})
 	newCrowd(t).arrive(sessions, func(i int) error { return leaveCrowdSession("tcp://"+old.Addr, i, 10) })
 	awaitStatus(t, old, "the devices to leave", func(s sluice.Status) bool { return s.MQTT.Clients == 0 })
-	devices := []int{1, 2, sessions / 2, sessions/2 + 1, sessions - 1, sessions}
+	devices := []int{1, 2, 3, sessions / 2, sessions/2 + 1, sessions/2 + 2, sessions - 2, sessions - 1, sessions}
 	sendCommand(t, "tcp://"+old.Addr, devices...)
 	old.Kill()
 
-	for i, limit := range []int{96, 48} {
-		g := newCappedGateway(t, limit<<20, old.DataDir)
+	for i, memory := range memoryCaps {
+		g := newCappedGateway(t, memory, old.DataDir)
 		must(t, g.Start())
 		awaitStatus(t, g.Daemon, "every session", func(s sluice.Status) bool {
 			return s.MQTT.OfflineSessions == sessions && s.MQTT.Subscriptions == 10*sessions && s.MQTT.Waiting == len(devices)
 		})
-		for ; i < len(devices); i += 2 {
+		for ; i < len(devices); i += len(memoryCaps) {
 			g.collect(g.tls, devices[i])
 		}
-		g.checkAlive(fmt.Sprintf("started under %d MiB", limit))
+		g.checkAlive("started under " + memory.String())
 		c := newCrowd(t)
 		g.flood(c, "TLS clients", 1900, c.overMQTT(g.tls, "tls-"))
 		c.sendAll(crowdPublish("crowd", make([]byte, 15_000)))
