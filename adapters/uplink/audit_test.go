@@ -348,3 +348,31 @@ func TestAuditWarnsOfABacklogThatIsNoLongerForwarded(t *testing.T) {
 		t.Errorf("%+v", report)
 	}
 }
+
+func TestAuditOutlastsAPassingServerErrorAndReportsALastingOne(t *testing.T) {
+	t.Parallel()
+	for _, key := range []kmsg.Key{kmsg.Fetch, kmsg.ListOffsets} {
+		t.Run(key.Name(), func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, newCloud(t), false)
+			r.start().publish(100, 0)
+			r.drain()
+			r.uplink.Close()
+
+			// The other partitions' records come in the same answers, and must count.
+			for partition := range int32(3) {
+				fault := r.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Topic: "telemetry", Partitions: []int32{partition}, Err: kerr.UnknownServerError, Count: 2})
+				r.wantCounts(r.auditWith(audit.Options{}), audit.Counts{Stored: 100, Arrived: 100})
+				if fault.Hits() != 2 {
+					t.Fatalf("partition %d failed %d times", partition, fault.Hits())
+				}
+			}
+
+			r.Fault(kfake.Fault{Keys: []kmsg.Key{key}, Topic: "telemetry", Partitions: []int32{0}, Err: kerr.UnknownServerError, Count: -1})
+			_, err := audit.Run(t.Context(), audit.Options{Cluster: cluster.Options{Brokers: r.options.Cluster.Brokers}, StateTopic: r.options.StateTopic})
+			if err == nil || !strings.Contains(err.Error(), "topic telemetry cannot be read: UNKNOWN_SERVER_ERROR") {
+				t.Fatalf("got %v", err)
+			}
+		})
+	}
+}

@@ -13,10 +13,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice-mq/sluice/wal/worker"
 )
 
 // blockedAfter is how long a read waits for other producers' transactions to end.
 const blockedAfter = 2 * time.Minute
+
+// pauseToRetry reports whether a read that has failed so many times in a row is worth another try. The library
+// takes UNKNOWN_SERVER_ERROR as final, but a broker also gives it in passing, as while retention deletes a segment.
+func (c *Client) pauseToRetry(err error, failures int) bool {
+	const retries, pause = 5, 50 * time.Millisecond
+	return errors.Is(err, kerr.UnknownServerError) && failures <= retries && worker.Sleep(c.ctx, pause<<(failures-1))
+}
 
 // Reading returns the options that Read needs, with a cap on each fetch.
 func Reading(maxBytes int32) []kgo.Opt {
@@ -40,6 +49,14 @@ const (
 )
 
 func (c *Client) listOffsets(topic string, partitions []int32, what int64) (map[int32]kmsg.ListOffsetsResponseTopicPartition, error) {
+	for failures := 1; ; failures++ {
+		if found, err := c.listOffsetsOnce(topic, partitions, what); !c.pauseToRetry(err, failures) {
+			return found, err
+		}
+	}
+}
+
+func (c *Client) listOffsetsOnce(topic string, partitions []int32, what int64) (map[int32]kmsg.ListOffsetsResponseTopicPartition, error) {
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: topic}}
 	for _, p := range partitions {
@@ -141,11 +158,12 @@ func (c *Client) Read(topic string, extents map[int32]Extent, visit func(*kgo.Re
 	}
 	c.AddConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})
 	defer c.PurgeTopicsFromConsuming(topic)
-	for advanced := time.Now(); len(extents) > 0; {
+	for advanced, failures := time.Now(), 0; len(extents) > 0; {
 		ctx, cancel := context.WithTimeout(c.ctx, 2*time.Second)
 		fetches := c.PollFetches(ctx)
 		cancel()
-		if err := fetches.Err(); errors.Is(err, context.DeadlineExceeded) {
+		err := gravestError(fetches)
+		if errors.Is(err, context.DeadlineExceeded) {
 			if err := c.forgetDeleted(topic, extents); err != nil {
 				return err
 			}
@@ -153,15 +171,19 @@ func (c *Client) Read(topic string, extents map[int32]Extent, visit func(*kgo.Re
 				return fmt.Errorf("a transaction has been open in it for over %s; kafka-transactions.sh find-hanging names it", blockedAfter)
 			}
 			continue
-		} else if err != nil {
-			return err
+		}
+		// The library fetches a failed partition again, but not the records that came beside its error.
+		if err != nil && (fetches.Empty() || !errors.Is(err, kerr.UnknownServerError)) {
+			if failures++; !c.pauseToRetry(err, failures) {
+				return err
+			}
 		}
 		for r := range fetches.RecordsAll() {
 			e, wanted := extents[r.Partition]
 			if !wanted || r.Topic != topic {
 				continue
 			}
-			advanced = time.Now()
+			advanced, failures = time.Now(), 0
 			if r.Offset < e.End && !r.Attrs.IsControl() {
 				visit(r)
 			}
@@ -172,6 +194,16 @@ func (c *Client) Read(topic string, extents map[int32]Extent, visit func(*kgo.Re
 		}
 	}
 	return nil
+}
+
+// gravestError prefers an error that is not retried.
+func gravestError(fetches kgo.Fetches) (gravest error) {
+	fetches.EachError(func(_ string, _ int32, err error) {
+		if gravest == nil || errors.Is(gravest, kerr.UnknownServerError) {
+			gravest = err
+		}
+	})
+	return gravest
 }
 
 // ReadBack visits a partition in growing stretches from its end, each in order,
