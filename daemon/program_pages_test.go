@@ -37,6 +37,9 @@ Anonymous:             0 kB
 }
 
 func TestAFaultMapsNoMoreThanItsPart(t *testing.T) {
+	if len(programMappings()) == 0 {
+		t.Skip("under an emulator, which ignores this advice, the daemon splits nothing")
+	}
 	const size = 8 << 20
 	// One write leaves the file in the page cache's largest folios.
 	path := filepath.Join(t.TempDir(), "program")
