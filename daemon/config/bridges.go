@@ -63,6 +63,7 @@ func (c *Config) BridgeOfMosquittoSession(clientID string) (Bridge, bool) {
 func (c *Config) BridgeClientID(name string) string { return "sluice-" + c.Gateway.ID + "-" + name }
 
 func (b *Bridge) check(c *Config, at place) {
+	b.fillGateway(c)
 	b.ClientID = cmp.Or(b.ClientID, c.BridgeClientID(b.Name))
 	b.MaxPacketSize = cmp.Or(b.MaxPacketSize, c.MQTT.MaxPacketSize+bridgeHeadroom)
 	c.checkNamespace(at, b.Namespace)
@@ -86,6 +87,23 @@ func (b *Bridge) check(c *Config, at place) {
 	}
 	b.checkForwards(c, at.child("forward"))
 	b.checkSources(c, at.child("subscribe"))
+}
+
+func (b *Bridge) fillGateway(c *Config) {
+	fillRemaps := func(remaps []BridgeRemap) {
+		for i := range remaps {
+			c.fillGateway(&remaps[i].Filter, &remaps[i].StripPrefix, &remaps[i].AddPrefix)
+		}
+	}
+	c.fillGateway(&b.ClientID, &b.NotificationTopic)
+	for i := range b.Forwards {
+		c.fillGateway(&b.Forwards[i].StripPrefix, &b.Forwards[i].AddPrefix)
+		fillRemaps(b.Forwards[i].Remaps)
+	}
+	for i := range b.Sources {
+		c.fillGateway(&b.Sources[i].Filter, &b.Sources[i].StripPrefix, &b.Sources[i].AddPrefix)
+		fillRemaps(b.Sources[i].Remaps)
+	}
 }
 
 func (b *Bridge) checkNotices(c *Config, at place) {

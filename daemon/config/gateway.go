@@ -1,9 +1,11 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/sluice-mq/sluice/hw/ram"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -28,6 +30,13 @@ func (g *Gateway) check(c *Config, at place) {
 			at.child("data_dir").fail("%v", err)
 		}
 		g.DataDir = Path(dir)
+	}
+}
+
+// fillGateway puts the gateway's id in place of {gateway}, so that one file can serve a fleet.
+func (c *Config) fillGateway(texts ...*string) {
+	for _, text := range texts {
+		*text = strings.ReplaceAll(*text, "{gateway}", cmp.Or(c.Gateway.ID, "g")) // a missing id is reported where it belongs
 	}
 }
 

@@ -122,20 +122,21 @@ func (h *Hardware) check(_ *Config, at place) {
 }
 
 func (in *Input) check(c *Config, at place) {
-	checkLineTopic(c, at, in.Namespace, in.Topic)
+	checkLineTopic(c, at, in.Namespace, &in.Topic)
 	if interval := at.child("interval"); interval.isSet() && in.Mode == "state" {
 		interval.warn(`a state is published when it changes, so this does nothing; remove it, or set mode = "count"`)
 	}
 }
 
-func (o *Output) check(c *Config, at place) { checkLineTopic(c, at, o.Namespace, o.Topic) }
+func (o *Output) check(c *Config, at place) { checkLineTopic(c, at, o.Namespace, &o.Topic) }
 
-func checkLineTopic(c *Config, table place, namespace, name string) {
+func checkLineTopic(c *Config, table place, namespace string, name *string) {
+	c.fillGateway(name)
 	c.checkNamespace(table, namespace)
 	at := table.child("topic")
-	if err := c.Limits.Topic().Check(name); err != nil {
+	if err := c.Limits.Topic().Check(*name); err != nil {
 		at.refuse(err)
-	} else if strings.TrimSpace(name) != name {
+	} else if strings.TrimSpace(*name) != *name {
 		at.warn("the Topic starts or ends with a space, which clients must then write too; remove it")
 	}
 }

@@ -53,7 +53,7 @@ func (c *Config) RouteOptions() (all []route.Options) {
 
 func (r *Route) options(c *Config) route.Options {
 	o := route.Options{
-		Namespace: r.Namespace, Name: r.Name, From: r.From, FromStream: r.FromStream, FromQueue: r.FromQueue,
+		Namespace: r.Namespace, Name: r.Name, Gateway: c.Gateway.ID, From: r.From, FromStream: r.FromStream, FromQueue: r.FromQueue,
 		To: r.To, ToStream: r.ToStream, ToQueue: r.ToQueue, ToNamespace: r.ToNamespace, Retain: r.Retain,
 		DeadQueue: r.DeadLetter, MaxStateBytes: int(r.MaxState), MaxBytes: int(c.MQTT.MaxPacketSize),
 	}
@@ -80,7 +80,7 @@ func (r *Route) check(c *Config, at place) {
 		at.child("to_namespace").refuse(errors.New("there is no such namespace; define it as [namespaces.NAME], or correct the name"))
 	}
 	checkFilters(c, at.child("from"), r.From)
-	checkTemplate(at.child("to"), r.To)
+	checkTemplate(c, at.child("to"), &r.To)
 	switch sources := setAmong(at, "from", "from_stream", "from_queue"); {
 	case len(sources) > 1 && at.child("from_queue").isSet():
 		at.child("from_queue").fail("a route that reads a Queue takes all of it; remove %s, and narrow it with where", sources[0])
@@ -111,10 +111,11 @@ func (r *Route) check(c *Config, at place) {
 	}
 }
 
-func checkTemplate(at place, template string) {
-	if template != "" {
-		_, err := formula.ParseTemplate(template)
-		at.refuse(cmp.Or(err, checkNotSystem(template)))
+func checkTemplate(c *Config, at place, template *string) {
+	if *template != "" {
+		_, err := formula.ParseTemplate(*template)
+		c.fillGateway(template)
+		at.refuse(cmp.Or(err, checkNotSystem(*template)))
 	}
 }
 

@@ -25,7 +25,7 @@ func checkStagePart(c *Config, at place, table any) {
 	case *route.Join:
 		checkJoin(c, at, t)
 	case *route.RPC:
-		checkTemplate(at.child("topic"), t.Topic)
+		checkTemplate(c, at.child("topic"), &t.Topic)
 	}
 }
 

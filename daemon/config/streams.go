@@ -43,8 +43,11 @@ func (s *Stream) check(c *Config, at place) {
 	checkFilters(c, at.child("filters"), s.Filters)
 }
 
+// checkFilters also fills in {gateway}.
 func checkFilters(c *Config, at place, filters []string) {
-	for i, filter := range filters {
+	for i := range filters {
+		c.fillGateway(&filters[i])
+		filter := filters[i]
 		if err := c.Limits.Topic().CheckFilter(filter); err != nil {
 			at.item(i).refuse(err)
 		} else if strings.TrimSpace(filter) != filter {

@@ -8,6 +8,8 @@ import (
 // Options define a Route.
 type Options struct {
 	Namespace, Name string
+	// Gateway is the gateway's id, for expressions and templates.
+	Gateway string
 	// From are Topic filters. With FromStream they narrow what is read.
 	From                  []string
 	FromStream, FromQueue string

@@ -141,6 +141,9 @@ func compiled[T any](p *pipeline, compile func(string) (*T, error), source strin
 	}
 	t, err := compile(source)
 	p.err = cmp.Or(p.err, err)
+	if f, ok := any(t).(interface{ SetGateway(string) }); ok && err == nil {
+		f.SetGateway(p.options.Gateway)
+	}
 	return t
 }
 

@@ -26,7 +26,7 @@ func explainSource(source string, at *file.Error) error {
 	if name, unknown := strings.CutPrefix(cause, "unknown name "); unknown && strings.Contains(source, name+"(") {
 		return fmt.Errorf("there is no function %s; see expr-lang.org for their names, which start in lower case", name)
 	} else if unknown {
-		return fmt.Errorf("%s; use topic, levels, key, headers, tags, payload, arrived or json, as in json.celsius, and put text in quotes", cause)
+		return fmt.Errorf("%s; use topic, levels, key, headers, tags, payload, arrived, gateway or json, as in json.celsius, and put text in quotes", cause)
 	}
 	for _, habit := range habits {
 		if strings.Contains(cause, habit[0]) {

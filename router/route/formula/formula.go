@@ -43,7 +43,11 @@ type Formula struct {
 	gives reflect.Kind
 	// listed is set if it is a written list, and spelled if it keeps the spelling of numbers.
 	listed, spelled bool
+	gateway         string
 }
+
+// SetGateway gives the value of gateway. Call it before the Formula is first evaluated.
+func (f *Formula) SetGateway(id string) { f.gateway = id }
 
 // uses is what a Formula reads, so that nothing else is prepared for it.
 type uses struct {
@@ -62,6 +66,7 @@ type scope struct {
 	Tags    []string           `expr:"tags"`
 	Payload string             `expr:"payload"`
 	Arrived float64            `expr:"arrived"`
+	Gateway string             `expr:"gateway"`
 	JSON    any                `expr:"json"`
 	Parse   func() any         `expr:"$json"`
 	Member  func(any) any      `expr:"$member"`
@@ -220,6 +225,7 @@ func (s *scope) decode(value any) any {
 func (s *scope) fill(f *Formula, m *router.Message) {
 	s.decoder, s.members = decoder{maxDecodedBytes, f.spelled}, slices.Grow(s.members[:0], len(f.fields))[:len(f.fields)]
 	s.formula, s.payload, s.Topic, s.Tags, s.Arrived = f, m.Payload, m.Topic, m.Tags, float64(m.Arrived/1000)
+	s.Gateway = f.gateway
 	if f.levels {
 		s.Levels = strings.Split(m.Topic, "/")
 	}

@@ -49,6 +49,19 @@ func ParseTemplate(text string) (*Template, error) {
 	return t, topic.Check(sample)
 }
 
+// SetGateway is [Formula.SetGateway] for each of the Template's expressions.
+func (t *Template) SetGateway(id string) {
+	for i, p := range t.pieces {
+		switch {
+		case p.formula == nil:
+		case strings.TrimSpace(p.formula.source) == "gateway" && id != "":
+			t.pieces[i] = piece{text: id} // so that MayMatch knows it
+		default:
+			p.formula.SetGateway(id)
+		}
+	}
+}
+
 // Topic fills in the Template.
 func (t *Template) Topic(m *router.Message) (name string, err error) {
 	for _, p := range t.pieces {
