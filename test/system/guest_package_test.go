@@ -46,6 +46,7 @@ func TestRelease_PackagesKeepConfigAndBacklog(t *testing.T) {
 		systemctl is-enabled sluice
 		stat -c 'user %U' /proc/$(pidof sluice)
 		stat -c 'config %a %G' /etc/sluice
+		id -Gn sluice | grep -w dialout
 		`+version+configure+"systemctl restart sluice"), "enabled\n", "user sluice\n", "config 750 sluice\n", "v1.2.3")
 	publish()
 
@@ -80,12 +81,15 @@ func TestRelease_PackagesKeepConfigAndBacklog(t *testing.T) {
 	publish()
 	wantText(t, inGuest(t, machine, `
 		test ! -e /tmp/ran
+		id -Gn sluice | grep -w gpio | grep -w dialout
+		mknod -m 600 /dev/ttyUSB7 c 188 7
 		pid=$(cat /var/run/sluice.pid)
 		stat -c 'user %U' /proc/$pid
 		/etc/init.d/sluice start
 		/etc/init.d/sluice reload
 		kill -KILL $pid`), "user sluice\n")
 	awaitGuest(t, machine, "a killed daemon to be started again", healthy)
+	must(t, machine.Until("a new serial port to be opened up", "stat -c '%a %G' /dev/ttyUSB7 | grep -x '660 dialout'"))
 	broker.Link.Restore()
 	guestDelivers(t, machine, broker, fleet, "line-7")
 	inGuest(t, machine, `

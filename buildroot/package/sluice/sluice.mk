@@ -46,7 +46,7 @@ define SLUICE_INSTALL_INIT_SYSV
 endef
 
 define SLUICE_USERS
-	sluice -1 sluice -1 * - - gpio Sluice gateway
+	sluice -1 sluice -1 * - - gpio,dialout Sluice gateway
 endef
 
 # `sluice passwd` gives a new file its folder's group, and the daemon must be able to read it.

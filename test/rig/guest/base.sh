@@ -57,7 +57,7 @@ copy_modules() {
 	depmod -b "$tree" "$release"
 }
 early='virtio_mmio virtio_blk virtio_net virtio_console squashfs overlay crc32c_generic ext4 vfat nls_cp437 nls_ascii nls_utf8'
-copy_modules root i6300esb softdog leds-gpio ledtrig-timer ledtrig-heartbeat
+copy_modules root i6300esb softdog leds-gpio ledtrig-timer ledtrig-heartbeat xhci-pci ftdi_sio
 # shellcheck disable=SC2086 # a list of words
 copy_modules early $early
 
