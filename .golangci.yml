@@ -87,6 +87,34 @@ linters:
           deny:
             - pkg: github.com/sluice-mq/sluice/adapters/
               desc: adapters meet only in the router
+        adapter-source:
+          files: ["${base-path}/adapters/source/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/sluice-mq/sluice/adapters/source, github.com/sluice-mq/sluice/adapters/internal]
+          deny:
+            - pkg: github.com/sluice-mq/sluice/adapters/
+              desc: adapters meet only in the router
+        adapter-modbus:
+          files: ["${base-path}/adapters/modbus/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/sluice-mq/sluice/adapters/modbus, github.com/sluice-mq/sluice/adapters/source, github.com/sluice-mq/sluice/adapters/internal]
+          deny:
+            - pkg: github.com/sluice-mq/sluice/adapters/
+              desc: adapters meet only in the router
+        adapter-opcua:
+          files: ["${base-path}/adapters/opcua/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/sluice-mq/sluice/adapters/opcua, github.com/sluice-mq/sluice/adapters/source, github.com/sluice-mq/sluice/adapters/internal]
+          deny:
+            - pkg: github.com/sluice-mq/sluice/adapters/
+              desc: adapters meet only in the router
+        adapter-sparkplug:
+          files: ["${base-path}/adapters/sparkplug/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/sluice-mq/sluice/adapters/sparkplug, github.com/sluice-mq/sluice/adapters/source, github.com/sluice-mq/sluice/adapters/internal]
+          deny:
+            - pkg: github.com/sluice-mq/sluice/adapters/
+              desc: adapters meet only in the router
         hw:
           files: ["${base-path}/hw/**"]
           list-mode: lax

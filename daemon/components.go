@@ -37,6 +37,9 @@ func components(d *Daemon) []component {
 			return slices.ContainsFunc(c.Uplinks, func(u config.Uplink) bool { return len(u.Downlinks) > 0 })
 		}),
 		newRoutes(d), // once stored sessions can get what they send
+		optional(d, "Sparkplug", func(c *config.Config) bool { return c.Sparkplug != nil }),
+		optional(d, "Modbus", func(c *config.Config) bool { return len(c.Modbus) > 0 }), // after all that takes readings
+		optional(d, "OPC UA", func(c *config.Config) bool { return len(c.OPCUA) > 0 }),
 		newLossAccount(d),
 		&flashLife{base: base{d: d}, board: hw.Local()}, // late, so that the start is over
 		newOutlook(d),

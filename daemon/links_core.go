@@ -4,8 +4,9 @@ package daemon
 
 import "encoding/json"
 
-// The core build has neither kind of link, and passes on what another daemon says of them.
+// The core build has none of these, and passes on what another daemon says of them.
 type (
 	BridgeStatus   = json.RawMessage
 	DownlinkStatus = json.RawMessage
+	SourceStatus   = json.RawMessage
 )

@@ -52,10 +52,12 @@ type Status struct {
 	Uplinks   []UplinkStatus   `json:"uplinks"`
 	Downlinks []DownlinkStatus `json:"downlinks"`
 	Bridges   []BridgeStatus   `json:"bridges"`
-	Hardware  HardwareStatus   `json:"hardware"`
-	Admin     AdminStatus      `json:"admin"`
-	Memory    MemoryStatus     `json:"memory"`
-	Process   ProcessStatus    `json:"process"`
+	// Sources are the machines that are read over Modbus or OPC UA.
+	Sources  []SourceStatus `json:"sources"`
+	Hardware HardwareStatus `json:"hardware"`
+	Admin    AdminStatus    `json:"admin"`
+	Memory   MemoryStatus   `json:"memory"`
+	Process  ProcessStatus  `json:"process"`
 
 	problems [severities][]string // see addProblem
 }
@@ -107,6 +109,7 @@ func (d *Daemon) counts() *Status {
 		Uplinks:       []UplinkStatus{},
 		Downlinks:     []DownlinkStatus{},
 		Bridges:       []BridgeStatus{},
+		Sources:       []SourceStatus{},
 	}
 	s.Kafka.Listeners, s.AMQP.Listeners = []string{}, []string{} // for a build that leaves them out
 	for _, c := range d.components {

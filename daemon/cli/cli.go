@@ -57,12 +57,14 @@ type commands struct {
 	Tail       tailCommand       `cmd:"" help:"Show live messages, or those in a Stream."`
 	Lookup     lookupCommand     `cmd:"" help:"Show a Stream's messages that have a key or a tag, newest first."`
 	Explain    explainCommand    `cmd:"" help:"Show where a Topic would go, and whether an account may send it."`
-	Doctor     doctorCommand     `cmd:"" help:"Test the disk and each uplink step by step, and estimate buffer and flash life."`
+	Doctor     doctorCommand     `cmd:"" help:"Test the disk, each uplink and each source step by step, and estimate buffer and flash life."`
 	Reload     reloadCommand     `cmd:"" help:"Reload the config now, and report the outcome."`
 	Audit      auditCommand      `cmd:"" help:"Read Kafka back and account for every stored record."`
 	Resend     resendCommand     `cmd:"" help:"Send a range of a Stream to Kafka again."`
 	Aside      asideCommands     `cmd:"" help:"List, retry or discard the records that Kafka, or a bridge's remote, refused."`
 	Hardware   hardwareCommands  `cmd:"" name:"hw" help:"List the board's lines and sensors, or try a line."`
+	Modbus     modbusCommands    `cmd:"" help:"Read a Modbus machine's registers, to find its points."`
+	OPCUA      opcuaCommands     `cmd:"" name:"opcua" help:"Browse an OPC UA server, to find its points."`
 	Passwd     passwdCommand     `cmd:"" help:"Add, change or remove an account in a password file."`
 	Verify     verifyCommand     `cmd:"" help:"Check every record in the data folder of a stopped gateway."`
 	Export     exportCommand     `cmd:"" help:"Write a Stream of a stopped gateway as JSON Lines."`

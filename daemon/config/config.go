@@ -41,6 +41,9 @@ type Config struct {
 	Routes         []Route        `toml:"routes" named:"true" reload:"true"`  // sorted by name
 	Uplinks        []Uplink       `toml:"uplinks" named:"true" reload:"true"` // sorted by name
 	Bridges        []Bridge       `toml:"bridges" named:"true" reload:"true"` // sorted by name
+	Modbus         []Modbus       `toml:"modbus" named:"true" reload:"true"`  // sorted by name
+	OPCUA          []OPCUA        `toml:"opcua" named:"true" reload:"true"`   // sorted by name
+	Sparkplug      *Sparkplug     `toml:"sparkplug" reload:"true"`
 
 	// File is the absolute path that was loaded, or empty if there is no file.
 	File string `json:"-"`

@@ -52,10 +52,13 @@ type textChecker interface {
 	checkText(at place)
 }
 
+// An unreadTable takes any keys.
+type unreadTable struct{ Name string }
+
 // decode sets v from the document, or reports why it cannot.
 func decode(c *Config, at place, v reflect.Value, tag reflect.StructTag) {
 	switch example := tag.Get("required"); {
-	case at.doc.full():
+	case at.doc.full(), v.Type() == reflect.TypeFor[unreadTable]():
 	case example != "" && isEmpty(at.value):
 		at.fail("missing or empty; set it, for example to %s", example)
 	case v.Kind() == reflect.Map:

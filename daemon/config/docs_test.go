@@ -20,6 +20,8 @@ var (
 	blankValue   = regexp.MustCompile(`<fill in: [^>]*>`)
 	// These are the same table as [mqtt.tls], whose keys are described once.
 	listenerTLSTable = regexp.MustCompile(`^(kafka|amqp|mqtt\.listeners\.NAME)\.tls\.`)
+	// The keys that both kinds of source have are described once, too.
+	sourceTable = regexp.MustCompile(`^(modbus|opcua)\.`)
 )
 
 func TestDocumentedExamplesLoad(t *testing.T) {
@@ -98,6 +100,9 @@ func TestReferenceHasEveryKeyWithItsDefaultAndLimits(t *testing.T) {
 			continue
 		}
 		row, ok := rows[listenerTLSTable.ReplaceAllString(key, "mqtt.tls.")]
+		if !ok {
+			row, ok = rows[sourceTable.ReplaceAllString(key, "SOURCE.")]
+		}
 		if !ok {
 			t.Errorf("%s has no row", key)
 		}

@@ -26,7 +26,12 @@ type document struct {
 	problems []note
 	warnings []note
 	settled  map[string]bool // keys on which nothing more is to be reported
+	// pointTopics has the source that publishes on each.
+	pointTopics map[pointTopic]string
 }
+
+// A pointTopic is a Topic within its namespace.
+type pointTopic struct{ namespace, topic string }
 
 type note struct {
 	line      int // 0 if the file says nothing on the matter

@@ -30,6 +30,7 @@ var packages = map[string]string{
 	"promtool":            "prometheus",
 	"qemu-aarch64-static": "qemu-user-static",
 	"qemu-arm-static":     "qemu-user-static",
+	"socat":               "socat",
 	"tinyproxy":           "tinyproxy-bin",
 }
 

@@ -1,0 +1,5 @@
+//go:build !core
+
+package cli
+
+type modbusCommands struct{}

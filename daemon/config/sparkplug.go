@@ -1,0 +1,6 @@
+//go:build !core
+
+package config
+
+// Sparkplug is [sparkplug].
+type Sparkplug struct{}
