@@ -52,6 +52,7 @@ var sections = []section{
 	{"pacing", withKafka(measurePacing)},
 	{"senders", measureSenders},
 	{"capacity", measureCapacity},
+	{"sources", measureSources},
 	{endurance, measureEndurance},
 }
 
