@@ -87,6 +87,13 @@ groups:
         annotations:
           summary: A downlink takes nothing in
           description: Records wait in Kafka. The console and sluice status give the cause.
+      - alert: SluiceSourceDown
+        expr: sluice_source_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A machine does not answer
+          description: Its points have no readings meanwhile. The console and sluice status give the cause.
       - alert: SluiceFallingBehind
         expr: >-
           (deriv(sluice_uplink_backlog_records[10m]) > 1 and on (job, instance, uplink) sluice_uplink_up == 1)

@@ -137,6 +137,18 @@ tests:
               description: Records that are not exempt wait on the gateway until the next period, or until data_cap.size is raised.
   - interval: 1m
     input_series:
+      - {series: 'sluice_source_up{kind="modbus",source="press"}', values: 1x30 0x30}
+    alert_rule_test:
+      - {alertname: SluiceSourceDown, eval_time: 35m}
+      - alertname: SluiceSourceDown
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: modbus, source: press}
+            exp_annotations:
+              summary: A machine does not answer
+              description: Its points have no readings meanwhile. The console and sluice status give the cause.
+  - interval: 1m
+    input_series:
       - {series: 'sluice_downlink_paused{uplink="cloud",topic="commands"}', values: 1x60}
       - {series: 'sluice_uplink_up{uplink="cloud"}', values: 0x30 1x30}
     alert_rule_test:
