@@ -73,6 +73,13 @@ linters:
           deny:
             - pkg: github.com/sluice-mq/sluice/adapters/
               desc: adapters meet only in the router
+        adapter-httppub:
+          files: ["${base-path}/adapters/httppub/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/sluice-mq/sluice/adapters/httppub, github.com/sluice-mq/sluice/adapters/listen]
+          deny:
+            - pkg: github.com/sluice-mq/sluice/adapters/
+              desc: adapters meet only in the router
         adapter-uplink:
           files: ["${base-path}/adapters/uplink/**", "!$test"]
           list-mode: lax

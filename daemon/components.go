@@ -31,6 +31,7 @@ func components(d *Daemon) []component {
 		optional(d, "the Kafka listener", func(c *config.Config) bool { return len(c.Kafka.Listen) > 0 }),
 		optional(d, "bridges", func(c *config.Config) bool { return len(c.Bridges) > 0 }),
 		optional(d, "the AMQP listener", func(c *config.Config) bool { return len(c.AMQP.Listen) > 0 }),
+		optional(d, "the HTTP listener", func(c *config.Config) bool { return len(c.HTTP.Listen) > 0 }),
 		&accounts{base: base{d: d}}, // after all that serves a new namespace
 		&hardware{base: base{d: d}, board: hw.Local()},
 		optional(d, "downlinks", func(c *config.Config) bool { // after all that takes Messages, so that no command is passed by

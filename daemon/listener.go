@@ -31,6 +31,9 @@ type AMQPStatus struct {
 	Unroutable uint64 `json:"unroutable"`
 }
 
+// An HTTPStatus is the condition of the listener to which devices POST.
+type HTTPStatus = AMQPStatus
+
 // A protocolServer is a listen.Server, or a protocol's own type that embeds one.
 type protocolServer interface {
 	Prepare([]listen.Address) (*listen.Change, error)

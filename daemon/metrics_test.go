@@ -33,7 +33,7 @@ func populate(v reflect.Value, path string, numbers map[string]reflect.Value) {
 
 func scrape(t *testing.T, s *Status) string {
 	reported := *s
-	reported.Listeners = []ListenerStatus{{Name: "mqtt", Stats: s.MQTT.Stats}, {Name: "kafka", Stats: s.Kafka}, {Name: "amqp", Stats: s.AMQP.Stats}}
+	reported.Listeners = []ListenerStatus{{Name: "mqtt", Stats: s.MQTT.Stats}, {Name: "kafka", Stats: s.Kafka}, {Name: "amqp", Stats: s.AMQP.Stats}, {Name: "http", Stats: s.HTTP.Stats}}
 	for _, l := range s.Listeners {
 		reported.Listeners = append(reported.Listeners, ListenerStatus{Name: "mqtt", Stats: l.Stats})
 	}

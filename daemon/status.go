@@ -36,9 +36,10 @@ type Status struct {
 	Flash    FlashStatus     `json:"flash"`
 	Database *DatabaseStatus `json:"database,omitempty"`
 	Messages MessageStatus   `json:"messages"`
-	// Listeners has each protocol of this build. The next three repeat theirs, with the figures that only they have.
+	// Listeners has each protocol of this build. The next four repeat theirs, with the figures that only they have.
 	Listeners []ListenerStatus `json:"listeners"`
 	AMQP      AMQPStatus       `json:"amqp"`
+	HTTP      HTTPStatus       `json:"http"`
 	MQTT      MQTTStatus       `json:"mqtt"`
 	Kafka     listen.Stats     `json:"kafka"`
 	Streams   []StreamStatus   `json:"streams"`
@@ -111,7 +112,7 @@ func (d *Daemon) counts() *Status {
 		Bridges:       []BridgeStatus{},
 		Sources:       []SourceStatus{},
 	}
-	s.Kafka.Listeners, s.AMQP.Listeners = []string{}, []string{} // for a build that leaves them out
+	s.Kafka.Listeners, s.AMQP.Listeners, s.HTTP.Listeners = []string{}, []string{}, []string{} // for a build that leaves them out
 	for _, c := range d.components {
 		c.report(s)
 	}

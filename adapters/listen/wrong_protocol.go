@@ -11,6 +11,9 @@ import (
 // sniffBytes of a connection tell its protocol.
 const sniffBytes = 16
 
+// ErrNeedsTLS says that a client spoke the listener's own protocol, but in the clear.
+var ErrNeedsTLS = errors.New("this listener needs TLS; turn TLS on in the client, or give it the port of a tcp:// listener")
+
 // sniff names the protocol that begins with these bytes, if it knows one.
 func sniff(first []byte) string {
 	first = first[:min(len(first), sniffBytes)]
@@ -73,10 +76,10 @@ func (c *Conn) withoutTLS(first []byte) error {
 		return fmt.Errorf("the client's first bytes, %q, are not TLS; turn TLS on in the client, or check its port", first)
 	case spoken == "HTTP" && c.Port.WebSocket():
 		return errors.New("the client sent plain HTTP, and this listener needs TLS; give the client a wss:// address, or the port of a ws:// listener")
+	case spoken == c.server.protocol.Name:
+		return fmt.Errorf("the client sent plain %s, and %w", spoken, ErrNeedsTLS)
 	case spoken == "HTTP":
 		return fmt.Errorf("the client sent plain HTTP, and this listener is for %s over TLS; check the client's port", c.server.protocol.Name)
-	case spoken == c.server.protocol.Name:
-		return fmt.Errorf("the client sent plain %s, and this listener needs TLS; turn TLS on in the client, or give it the port of a tcp:// listener", spoken)
 	}
 	return c.WrongProtocol(first)
 }

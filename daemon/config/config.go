@@ -29,6 +29,7 @@ type Config struct {
 	Accounts       []Account      `toml:"accounts" named:"freely" reload:"true"`
 	Admin          Admin          `toml:"admin" reload:"true"`
 	AMQP           AMQP           `toml:"amqp"`
+	HTTP           HTTP           `toml:"http"`
 	Heartbeat      Heartbeat      `toml:"heartbeat" reload:"true"`
 	Hardware       Hardware       `toml:"hardware"`
 	Streams        []Stream       `toml:"streams" named:"true" reload:"true"` // sorted by name

@@ -76,6 +76,7 @@ func defaults(t *testing.T) *Config {
 			MaxMessageSize: 1 << 20, MaxConnections: 200, MaxChannels: 128, MaxConsumers: 128, MaxExchanges: 256, MaxBindings: 2000,
 			ConnectTimeout: 10 * time.Second, Heartbeat: time.Minute, TLS: secure,
 		},
+		HTTP: HTTP{MaxMessageSize: 1 << 20, MaxConnections: 500, ConnectTimeout: 10 * time.Second, IdleTimeout: 75 * time.Second, TLS: secure},
 		RuntimeQueues: RuntimeQueues{
 			MaxCount: 64, Engine: "wal", MaxSize: 256 << 20,
 			QueueRules: QueueRules{WhenFull: "reject", AckTimeout: 5 * time.Minute, MaxInFlight: 1000, Dispatch: "round_robin"},

@@ -19,7 +19,7 @@ var (
 	blankAddress = regexp.MustCompile(`<fill in: [^>]*host:port>`)
 	blankValue   = regexp.MustCompile(`<fill in: [^>]*>`)
 	// These are the same table as [mqtt.tls], whose keys are described once.
-	listenerTLSTable = regexp.MustCompile(`^(kafka|amqp|mqtt\.listeners\.NAME)\.tls\.`)
+	listenerTLSTable = regexp.MustCompile(`^(kafka|amqp|http|mqtt\.listeners\.NAME)\.tls\.`)
 	// The keys that both kinds of source have are described once, too.
 	sourceTable = regexp.MustCompile(`^(modbus|opcua)\.`)
 )

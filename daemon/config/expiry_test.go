@@ -45,7 +45,7 @@ func TestEveryCertificateInUseHasAnExpiry(t *testing.T) {
 	write(t, "ca", expiring(t, "ca", "ca", 2002))
 	const pair = "cert_file = 'own', key_file = 'key'"
 	text, want := "", []string{}
-	for i, table := range []string{"mqtt", "kafka", "amqp"} {
+	for i, table := range []string{"mqtt", "kafka", "amqp", "http"} {
 		text += fmt.Sprintf("%s = {listen = ['tls://127.0.0.1:%d'], tls = {%s, client_ca_file = 'ca'}}\n", table, i+1, pair)
 		want = append(want, table+".tls.cert_file own 2001", table+".tls.client_ca_file ca 2002")
 	}

@@ -144,7 +144,7 @@ func (c *Config) addRouteStream(at place, s Stream) {
 // sizeDeadStreams makes room for the largest Message that any listener or link takes in.
 // A Stream refuses what is over half its size, and a dead letter has nowhere else to go.
 func (c *Config) sizeDeadStreams() {
-	largest := max(c.MQTT.MaxPacketSize, c.Kafka.MaxBatchSize, c.AMQP.MaxMessageSize)
+	largest := max(c.MQTT.MaxPacketSize, c.Kafka.MaxBatchSize, c.AMQP.MaxMessageSize, c.HTTP.MaxMessageSize)
 	for _, b := range c.Bridges {
 		largest = max(largest, b.MaxPacketSize)
 	}

@@ -65,6 +65,7 @@ func TestCoreBuildRefusesAConfigThatNeedsWhatItLeavesOut(t *testing.T) {
 	for part, config := range map[string]string{
 		"kafka":    fmt.Sprintf("[kafka]\nlisten = ['tcp://%s']\n", addr),
 		"amqp":     fmt.Sprintf("[amqp]\nlisten = ['tcp://%s']\n", addr),
+		"http":     fmt.Sprintf("[http]\nlisten = ['tcp://%s']\n", addr),
 		"bridge":   fmt.Sprintf("[bridges.hq]\nurl = 'tcp://%s'\n[[bridges.hq.subscribe]]\nfilter = 'orders/#'\n", addr),
 		"downlink": forwarding(addr, "at_least_once", "") + "[[uplinks.cloud.downlink]]\ntopic = 'commands'\n",
 		"mysql":    "[streams.parts]\nfilters = ['parts/#']\nengine = 'mysql'\n" + mariadb.TOML(addr, "plant"),

@@ -44,5 +44,8 @@ func (r Reason) Remedy(protocol string) string {
 	if strings.HasPrefix(protocol, "Kafka") && r != NewConnections {
 		return "raise its linger.ms to 500, and do not wait for or flush each record"
 	}
+	if strings.HasPrefix(protocol, "HTTP") { // whose clients must wait for each answer
+		return "have it send on a fixed timer of a second or more, with several readings in one message"
+	}
 	return reasons[r].remedy
 }

@@ -4,7 +4,7 @@ let clients = [];
 
 // An MQTT id names one client. Other clients share their library's default, or gave none, so their host and account count too.
 const identity = c => JSON.stringify([c.namespace, c.id, !c.id && c.certificate,
-  (!c.id || /^(Kafka|AMQP)/.test(c.protocol)) && [c.protocol, c.account, c.address.replace(/:\d+$/, '')]]);
+  (!c.id || /^(Kafka|AMQP|HTTP)/.test(c.protocol)) && [c.protocol, c.account, c.address.replace(/:\d+$/, '')]]);
 
 function certificateOf(c) {
   if (!c.certificate_expires) return '';

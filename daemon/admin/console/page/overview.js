@@ -59,7 +59,7 @@ function beingStored() {
 function facts() {
   const {mqtt, storage, outlook, hardware, process} = status, most = (list, of) => Math.max(...list.map(of));
   return [
-    ['Clients', count(sum([mqtt, status.kafka, status.amqp], listener => listener?.clients ?? 0))],
+    ['Clients', count(sum([mqtt, status.kafka, status.amqp, status.http], listener => listener?.clients ?? 0))],
     ['Disk free', size(storage.free_bytes)],
     ['Written a day', size(storage.bytes_per_day)],
     ['Flash life', outlook.flash_life_days != null && !storage.in_ram && span(outlook.flash_life_days * 86400)],
