@@ -34,6 +34,8 @@ type Publish struct {
 	AllOrNothing bool
 	// Retried says that the gateway itself tries again, so a refusal is no loss. Final says that nobody does.
 	Retried, Final bool
+	// NoWait refuses the publish at once when there is no room, for a sender whose later Messages would wait behind it.
+	NoWait bool
 	// Sequence, if set, keeps the publish behind those of its sender that were refused.
 	Sequence *Sequence
 	// Resend, if set, is what TakeServed gave when this publish was last refused.
@@ -48,6 +50,7 @@ type Publish struct {
 	hops       []plannedHop
 	counts     []pendingCount
 	retainers  []retaining
+	ifRoom     []wal.Entry
 	served     *Served
 	// unawaited counts the records that no ack depends on.
 	unawaited int
@@ -103,6 +106,10 @@ func (p *Publish) StoreUnawaited(l *wal.Log, prefix []byte, m *Message) {
 	p.Store(l, prefix, m)
 	p.unawaited++
 }
+
+// StoreIfRoom is for [Destination.Stage]. It adds a record that the ack covers, but that is left out
+// if the publish does not fit at the first try. So a lack of room for it refuses nothing.
+func (p *Publish) StoreIfRoom(e wal.Entry) { p.ifRoom = append(p.ifRoom, e) }
 
 // OrderByTime is for [Destination.Stage]. It gives the publish a later time than any before
 // it, even within one microsecond, for readers that merge several Shards by time.
@@ -278,7 +285,7 @@ func (r *Router) storeAll(ctx context.Context, p *Publish) (wal.Ticket, error) {
 	if p.short || p.Resend != nil {
 		return r.storeShort(ctx, p)
 	}
-	w.Entries, w.NoWait = append(w.Entries, p.Also...), true
+	w.Entries, w.NoWait = append(append(w.Entries, p.Also...), p.ifRoom...), true
 	w.Optional = p.unawaited > 0 && p.unawaited == len(w.Entries)
 	if w.Optional {
 		w.After, w.Salvage = wal.Ticket{}, true
@@ -322,7 +329,7 @@ func (p *Publish) release() {
 	for _, k := range p.retainers {
 		k.End(k.begun)
 	}
-	p.retainers, p.write.Sender = nil, nil
+	p.retainers, p.ifRoom, p.write.Sender = nil, nil, nil
 	for _, h := range p.hops {
 		if h.crossing != nil {
 			h.crossing.Done()

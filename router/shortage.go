@@ -58,7 +58,7 @@ func (s *shortage) store(ctx context.Context) (wal.Ticket, error) {
 			return wal.Ticket{}, err
 		}
 	}
-	return s.writeRest(ctx, true)
+	return s.writeRest(ctx, !s.NoWait)
 }
 
 // obstacle says why the publish is refused whatever room there is.

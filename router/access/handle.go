@@ -23,6 +23,9 @@ import (
 // SystemPrefix starts the Topics on which only the gateway publishes.
 const SystemPrefix = "$SYS/"
 
+// CertificatePrefix starts the Topics on which the gateway retains Sparkplug's births. No client publishes there.
+const CertificatePrefix = "$sparkplug/certificates/"
+
 // ErrDenied says that an account lacks the right.
 var ErrDenied = errors.New("not authorized")
 

@@ -23,6 +23,8 @@ func (h *Handle) MayWrite(topic string) error {
 		return fmt.Errorf("%w: %w", ErrDenied, t.revoked)
 	case !h.system && strings.HasPrefix(topic, SystemPrefix) && !isBridgeState(topic):
 		return fmt.Errorf("%w: only the gateway publishes under %s", ErrDenied, SystemPrefix)
+	case !h.system && !h.trusted && strings.HasPrefix(topic, CertificatePrefix):
+		return fmt.Errorf("%w: only the gateway publishes under %s", ErrDenied, CertificatePrefix)
 	case t.borrowedID && !t.allow(acl.Write, topic):
 		return fmt.Errorf("%w: the account may not write to %.200q; the ACL's %%c gives it nothing, since its client id or the start of it is another account's; see sluice sessions", ErrDenied, topic)
 	case !t.allow(acl.Write, topic):
