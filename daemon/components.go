@@ -27,6 +27,7 @@ func components(d *Daemon) []component {
 		&slowAcks{base: base{d: d}},
 		&dataCaps{base: base{d: d}}, // before the links that it counts
 		newUplinks(d),
+		optional(d, "Sparkplug's intake", func(*config.Config) bool { return false }), // before all that publishes; "Sparkplug" speaks for it
 		newMQTT(d), // before the bridges, so that stored sessions miss nothing that those bring in
 		optional(d, "the Kafka listener", func(c *config.Config) bool { return len(c.Kafka.Listen) > 0 }),
 		optional(d, "bridges", func(c *config.Config) bool { return len(c.Bridges) > 0 }),

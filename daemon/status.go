@@ -54,11 +54,13 @@ type Status struct {
 	Downlinks []DownlinkStatus `json:"downlinks"`
 	Bridges   []BridgeStatus   `json:"bridges"`
 	// Sources are the machines that are read over Modbus or OPC UA.
-	Sources  []SourceStatus `json:"sources"`
-	Hardware HardwareStatus `json:"hardware"`
-	Admin    AdminStatus    `json:"admin"`
-	Memory   MemoryStatus   `json:"memory"`
-	Process  ProcessStatus  `json:"process"`
+	Sources []SourceStatus `json:"sources"`
+	// Sparkplug is there if the config has that table.
+	Sparkplug *SparkplugStatus `json:"sparkplug,omitempty"`
+	Hardware  HardwareStatus   `json:"hardware"`
+	Admin     AdminStatus      `json:"admin"`
+	Memory    MemoryStatus     `json:"memory"`
+	Process   ProcessStatus    `json:"process"`
 
 	problems [severities][]string // see addProblem
 }

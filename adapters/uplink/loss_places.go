@@ -13,7 +13,7 @@ import (
 // that is not listed counts as being so, since a new place must not make an audit say ok.
 var onTheWay = map[string]bool{
 	"storage": true, "publishers": true, "producers": true, "input": true, "route": true, "transactions": true, "bridge": true, loss.Notices: true,
-	"modbus": true, "opcua": true,
+	"modbus": true, "opcua": true, "sparkplug": true,
 	"stream": false, "queue": false, "table": false, "retained": false, "streams": false, "queues": false, "tables": false,
 	"sessions": false, "subscribers": false, "consumers": false, "output": false,
 	// What an uplink misses is in its Gaps, and what a downlink brings is not sent back.

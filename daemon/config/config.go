@@ -147,6 +147,7 @@ func resolve(root place) (*Config, error) {
 	decode(c, root, reflect.ValueOf(c).Elem(), "")
 	c.checkDeadLetters(root)
 	c.checkRoutes(root)
+	c.checkSparkplugCycles(root)
 	if len(c.Streams)+len(c.Queues)+len(c.Tables) == 0 {
 		root.child("streams").warn("there is no Stream, so nothing is stored; add [streams.NAME] with filters")
 	}

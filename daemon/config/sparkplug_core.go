@@ -1,0 +1,5 @@
+//go:build core
+
+package config
+
+func (*Config) checkSparkplugCycles(place) {}
