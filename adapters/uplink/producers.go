@@ -34,11 +34,9 @@ func (s *session) readyMany() (err error) {
 	return nil
 }
 
-// handOver gives a record to its topic's producer. The partition is the one that Kafka's Java client would
-// pick, but by the uplink's own count of them, so that the library's refreshes cannot move a key.
+// handOver gives a record to its topic's producer.
 func (s *session) handOver(f *pending) {
 	r, t := &f.Record.Record, f.topic
-	r.Partition = int32(s.partitioner.Partition(r, t.Partitions))
 	if t.named {
 		s.client.Produce(s.ctx, r, f.promise)
 	} else {

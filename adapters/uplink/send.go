@@ -185,6 +185,11 @@ func (s *session) send(l *sender, r wal.Record, now moment) error {
 	f := newPending(l, r)
 	f.Fill(id, &m, l.resendStamp)
 	f.session, f.topic = s, t
+	// This is the one that Kafka's Java client would pick, but by the uplink's own count, so that the library's refreshes cannot move a key.
+	f.Partition = int32(s.partitioner.Partition(&f.Record.Record, t.Partitions))
+	if t.Compacted && m.Key == nil {
+		f.Key = f.Headers[0].Value // the Topic, or a Sparkplug node's data would replace its births
+	}
 	f.wireBytes, f.heapBytes = f.WireBytes(), pendingBytes+f.HeapBytes()
 	f.Topic, f.Timestamp = t.Name, t.timestamp(time.UnixMicro(m.Arrived), now)
 	if l.bounds != nil {

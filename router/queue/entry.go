@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // Every function in this file needs the Queue's mu.
@@ -84,7 +85,10 @@ func (q *Queue) describe(e *entry, r record, m *router.Message) {
 	e.hint, e.size, e.topic = r.hint, uint32(r.size()), strings.Clone(m.Topic)
 	e.stored, e.ownExpiry = r.time, cmp.Or(m.Expires, never)
 	e.expires = q.expiry(e)
-	if q.current().OrderByKey || q.current().LastValue {
+	switch o := q.current(); {
+	case o.OrderByKey && !o.LastValue && m.Key == nil:
+		e.key = maphash.String(q.seed, topic.DefaultKey(m.Topic))
+	case o.OrderByKey || o.LastValue:
 		e.key = maphash.String(q.seed, keyOf(m))
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
@@ -256,7 +257,7 @@ func (s *Stream) shardOf(m *router.Message) int {
 	}
 	key := m.Key
 	if key == nil {
-		key = []byte(m.Topic)
+		key = []byte(topic.DefaultKey(m.Topic))
 	}
 	return int(crc32.ChecksumIEEE(key) % uint32(shards))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // The gateway's own headers, in the order in which they come.
@@ -51,6 +52,8 @@ func (r *Record) Fill(id forward.ID, m *router.Message, resend string) {
 	r.Key = r.Headers[0].Value
 	if m.Key != nil {
 		r.Key = r.take(append(r.buf, m.Key...))
+	} else if node := topic.EdgeNode(m.Topic); node != "" {
+		r.Key = r.take(append(r.buf, node...))
 	}
 	if !m.NullPayload || len(m.Payload) > 0 {
 		r.Value = r.take(append(r.buf, m.Payload...))

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 func (r fetched) allHeaders() iter.Seq2[string, []byte] {
@@ -49,8 +50,18 @@ func (d *Downlink) fill(m *router.Message, partition int32, r fetched) (err erro
 		QoS: router.AtLeastOnce, Retain: o.Retain, Sender: "downlink/" + o.Uplink,
 		Headers: []router.Header{{Name: record.DownlinkHeader, Value: fmt.Sprintf("%s/%s/%d/%d", o.Uplink, o.Topic, partition, r.offset)}},
 	}
-	if m.Topic, err = o.To.Fill(r.key, r.header); err != nil {
+	// A key that is only the default for a Sparkplug Topic stands for that Topic, as other defaults do.
+	origin := r.header(record.TopicHeader)
+	node := topic.EdgeNode(kbin.UnsafeString(origin))
+	isDefault := node != "" && node == string(r.key)
+	if isDefault {
+		m.Key = origin
+	}
+	if m.Topic, err = o.To.Fill(m.Key, r.header); err != nil {
 		return err
+	}
+	if isDefault && m.Topic == string(origin) {
+		m.Key = nil // so that the node's messages stay in order here too
 	}
 	if err := o.Handle.Namespace().Limits().Check(m.Topic); err != nil {
 		return err

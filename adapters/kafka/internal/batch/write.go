@@ -63,7 +63,7 @@ func (w *Writer) Add(epoch wal.Epoch, offset uint64, m *router.Message) {
 	if m.Key != nil || m.NullKey {
 		b = kbin.AppendVarintBytes(b, m.Key)
 	} else {
-		b = kbin.AppendVarintString(b, m.Topic)
+		b = kbin.AppendVarintString(b, topic.DefaultKey(m.Topic))
 	}
 	if m.NullPayload && len(m.Payload) == 0 {
 		b = kbin.AppendVarint(b, -1)
