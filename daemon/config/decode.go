@@ -52,6 +52,11 @@ type textChecker interface {
 	checkText(at place)
 }
 
+// A rowReader is a table that takes some items of a list from the rows of a file.
+type rowReader interface {
+	addRows(at place, table reflect.Type) place
+}
+
 // An unreadTable takes any keys.
 type unreadTable struct{ Name string }
 
@@ -108,6 +113,9 @@ func decodeTable(c *Config, at place, v reflect.Value) {
 		if !slices.Contains(known, key) && !at.doc.full() {
 			refuseUnknown(at, key, known)
 		}
+	}
+	if r, ok := v.Addr().Interface().(rowReader); ok {
+		at = r.addRows(at, v.Type())
 	}
 	if t, ok := v.Addr().Interface().(textChecker); ok {
 		t.checkText(at)

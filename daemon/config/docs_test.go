@@ -62,8 +62,13 @@ func loadExample(t *testing.T, text string) {
 	write(t, "devices.crl", list.PEM())
 	write(t, "secret", "example")
 	write(t, "empty", "")
+	if strings.Contains(text, "[opcua.") {
+		write(t, "points.csv", "name,node\nfrom-file,ns=2;i=1\n")
+	} else {
+		write(t, "points.csv", "name,holding,type\nfrom-file,9,uint16\n")
+	}
 	files := map[string]string{"ca": "x.crt", "client_ca": "devices.crt", "crl": "devices.crl", "cert": "x.crt", "key": "x.key", "password": "secret", "acl": "empty",
-		"client_secret": "secret", "token_ca": "x.crt", "token": "not-there-yet", "credentials": "not-there-yet"}
+		"points": "points.csv", "client_secret": "secret", "token_ca": "x.crt", "token": "not-there-yet", "credentials": "not-there-yet"}
 	if (strings.Contains(text, "[auth]") || strings.Contains(text, "[mqtt.listeners.")) && !strings.Contains(text, "sasl]") {
 		files["password"] = "empty"
 	}

@@ -63,7 +63,7 @@ func pointerFile(file string) string {
 func (c *Config) Remember(dataDir string) error {
 	texts := map[string][]byte{}
 	for _, path := range c.files {
-		if text, err := ReadText(path); err == nil { // or else it is not used, or keep tells
+		if text, err := readTextUpTo(path, maxPointsFileSize); err == nil { // or else it is not used, or keep tells
 			texts[path] = text
 		}
 	}

@@ -76,23 +76,25 @@ func refuseFiles(table place, err error) {
 	}
 }
 
-// maxFileSize bounds the config file and every file that it names.
-const maxFileSize = 1 << 20
+// maxFileSize bounds the config file and every file that it names, but for a source's points_file.
+const maxFileSize, maxPointsFileSize = 1 << 20, 8 << 20
 
 // ReadText returns a file as UTF-8 without a byte order mark. Its errors omit
 // the path, which may have come from the environment and be a misplaced secret.
-func ReadText(path string) ([]byte, error) {
+func ReadText(path string) ([]byte, error) { return readTextUpTo(path, maxFileSize) }
+
+func readTextUpTo(path string, limit int) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, explainFile(err)
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
 	if err != nil {
 		return nil, explainFile(err)
 	}
-	if len(data) > maxFileSize {
-		return nil, errors.New("the file is over the limit of 1 MiB; check that it is the right one")
+	if len(data) > limit {
+		return nil, fmt.Errorf("the file is over the limit of %d MiB; check that it is the right one", limit>>20)
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return text, err

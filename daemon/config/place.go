@@ -36,6 +36,24 @@ type pointTopic struct{ namespace, topic string }
 type note struct {
 	line      int // 0 if the file says nothing on the matter
 	key, text string
+	// file is empty for the config file itself.
+	file string
+}
+
+// A rowFile is another file whose rows stand for the items of a list.
+type rowFile struct {
+	name string
+	// columns says where each key of an item is, as in "column C (type)".
+	columns map[string]string
+}
+
+func (p place) note(text string) note {
+	f := p.position.file
+	if f == nil {
+		return note{line: p.position.line, key: p.key, text: text}
+	}
+	key := strings.TrimPrefix(p.key[strings.LastIndexByte(p.key, ']')+1:], ".")
+	return note{p.position.line, cmp.Or(f.columns[key], key), text, f.name}
 }
 
 func (d *document) full() bool { return len(d.problems) >= maxProblems }
@@ -52,10 +70,10 @@ func (d *document) err() error {
 }
 
 func (d *document) format(notes []note) []string {
-	sorted.InPlace(notes, func(a, b note) int { return cmp.Compare(a.line, b.line) })
+	sorted.InPlace(notes, func(a, b note) int { return cmp.Or(strings.Compare(a.file, b.file), cmp.Compare(a.line, b.line)) })
 	var lines []string
 	for _, n := range notes {
-		where := d.name
+		where := cmp.Or(n.file, d.name)
 		if n.line > 0 {
 			where += ":" + strconv.Itoa(n.line)
 		}
@@ -84,7 +102,7 @@ func (p place) child(name string) place {
 	if p.key != "" {
 		key = p.key + "." + key
 	}
-	return place{p.doc, key, table[name], cmp.Or(p.position.keys[name], &position{line: p.position.line})}
+	return place{p.doc, key, table[name], cmp.Or(p.position.keys[name], &position{line: p.position.line, file: p.position.file})}
 }
 
 // item is the i-th element of a list. Keys count them from 1, as people do.
@@ -101,7 +119,7 @@ func (p place) item(i int) place {
 func (p place) fail(format string, args ...any) {
 	if !p.failed() && !p.doc.full() {
 		p.ignoreProblems()
-		p.doc.problems = append(p.doc.problems, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
+		p.doc.problems = append(p.doc.problems, p.note(fmt.Sprintf(format, args...)))
 	}
 }
 
@@ -133,7 +151,7 @@ func (p place) ignoreProblems() {
 }
 
 func (p place) warn(format string, args ...any) {
-	p.doc.warnings = append(p.doc.warnings, note{p.position.line, p.key, fmt.Sprintf(format, args...)})
+	p.doc.warnings = append(p.doc.warnings, p.note(fmt.Sprintf(format, args...)))
 }
 
 var bareKey = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)

@@ -22,6 +22,8 @@ type SourceKeys struct {
 	Retain     bool          `toml:"retain" default:"false"`
 	OnChange   bool          `toml:"on_change" default:"false"`
 	MaxSilence time.Duration `toml:"max_silence" default:"off" min:"1s"`
+	// PointsFile has been read: its rows are the last of the source's points.
+	PointsFile Path `toml:"points_file"`
 }
 
 // PointKeys are those that their points share.

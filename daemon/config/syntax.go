@@ -46,6 +46,8 @@ type position struct {
 	line  int
 	keys  map[string]*position
 	items []*position
+	// file is nil if the line is the config file's.
+	file *rowFile
 }
 
 type locator struct {
