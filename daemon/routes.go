@@ -116,7 +116,7 @@ func (w *routeWorkers) prepare(r *reload) (change, error) {
 		}
 		left, _ := route.Tidy(context.Background(), w.d.storage, r.config.RouteOptions()) // on a failing disk, at the next start
 		for name, sets := range left {
-			w.d.log.Warn("a route was removed while its join held messages, which are kept until it returns", "event", "abandoned", "route", name, "sets", sets)
+			w.d.log.Warn("a route was removed while its stages held messages, which are kept until it returns", "event", "abandoned", "route", name, "sets", sets)
 		}
 	}}, nil
 }
@@ -130,6 +130,7 @@ func (w *routeWorkers) finishLeaving(c *config.Config) {
 			return o.Name == was.Name && o.Namespace == was.Namespace && o.Stream() == was.Stream()
 		}
 		if was.Stream() != "" && !slices.ContainsFunc(c.RouteOptions(), stays) {
+			r.Finish()
 			leaving = append(leaving, w.d.stream(was.Stream()).Cursor(route.Reader(was.Name)))
 		}
 	}
@@ -147,7 +148,7 @@ func (w *routeWorkers) report(s *Status) {
 	s.Routes = w.statuses()
 	for _, r := range s.Routes {
 		s.addProblemIf(r.Error != "", "route %s is held up: %s", r.Name, r.Error)
-		s.addProblemIf(r.StateFull, "the state of route %s is full, so duplicates may pass and joins end early; raise its max_state, or shorten its windows", r.Name)
+		s.addProblemIf(r.StateFull, "the state of route %s is full, so duplicates may pass, and joins and windows end early; raise its max_state, or shorten its windows", r.Name)
 	}
 }
 
@@ -173,7 +174,7 @@ func (*routeWorkers) metrics(s *Status, p *metrics.Page) {
 		m.Add("route_dropped_total", float64(r.Dropped), "Messages that a stage was set to drop.")
 		m.Add("route_dead_letters_total", float64(r.DeadLetters), "Messages that failed a stage.")
 		m.Add("route_backlog_records", float64(r.Backlog), "Records that it has yet to read.")
-		m.Add("route_open_sets", float64(r.OpenSets), "Joins that wait for a part.")
+		m.Add("route_open_sets", float64(r.OpenSets), "Joins that wait for a part, and open windows of aggregates.")
 		m.Add("route_state_bytes", float64(r.StateBytes), "The memory that its stages' state takes.")
 		m.Add("route_evicted_total", float64(r.Evicted), "Entries of state that max_state pushed out early.")
 		m.Flag("route_held_up", r.Error != "", "1 while it cannot read its source or write its target.")

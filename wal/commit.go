@@ -176,9 +176,11 @@ func (s *Store) commit(r *round) error {
 		s.fail(r, fmt.Errorf("%w: %w", ErrFailed, err))
 		return r.err
 	}
+	s.showing.Lock()
 	for _, p := range r.logs {
 		p.commit()
 	}
+	s.showing.Unlock()
 	if usesJournal {
 		s.journal.shard.Commit()
 	}

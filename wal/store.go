@@ -60,6 +60,8 @@ type Options struct {
 
 // A Store commits to Shards in rounds. commit.go states its invariants.
 type Store struct {
+	showing sync.RWMutex // held while a round's records are shown to readers; it comes before a Shard's locks
+
 	volume  *Volume
 	options Options
 	repairs []Repair
@@ -186,6 +188,19 @@ func (s *Store) Time() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.time
+}
+
+// RaiseTime keeps any later Write from having an earlier time. After a Flush, all the records before that time can then be read.
+func (s *Store) RaiseTime(floor int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.time = max(s.time, floor)
+}
+
+// AwaitShown returns once a round that has shown in any Log has shown in all its Logs.
+func (s *Store) AwaitShown() {
+	s.showing.RLock()
+	defer s.showing.RUnlock()
 }
 
 // Ends gives the committed end of each Log, to be saved for [Options.Ends].

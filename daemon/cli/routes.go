@@ -41,14 +41,15 @@ func printRoutes(p Process, routes []daemon.RouteStatus) {
 
 type routeTryCommand struct {
 	configFlag
-	Name    string   `arg:"" help:"The route."`
-	Samples []string `arg:"" name:"topic-and-payload" help:"A Topic and a payload. Give more pairs to try a stage that remembers."`
-	Key     *string  `help:"The samples' key."`
-	Tag     []string `sep:"none" help:"A tag. It may be given again."`
-	Header  []string `short:"H" sep:"none" placeholder:"NAME=VALUE" help:"A header. It may be given again."`
-	Row     *string  `placeholder:"PAYLOAD" help:"The row that enrich finds. Without it there is none."`
-	Answer  *string  `placeholder:"PAYLOAD" help:"The answer that rpc gets. Without it none comes."`
-	JSON    bool     `help:"Print JSON."`
+	Name    string    `arg:"" help:"The route."`
+	Samples []string  `arg:"" name:"topic-and-payload" help:"A Topic and a payload. Give more pairs to try a stage that remembers."`
+	Key     *string   `help:"The samples' key."`
+	Tag     []string  `sep:"none" help:"A tag. It may be given again."`
+	Header  []string  `short:"H" sep:"none" placeholder:"NAME=VALUE" help:"A header. It may be given again."`
+	Row     *string   `placeholder:"PAYLOAD" help:"The row that enrich finds. Without it there is none."`
+	Answer  *string   `placeholder:"PAYLOAD" help:"The answer that rpc gets. Without it none comes."`
+	At      time.Time `placeholder:"TIME" help:"When the samples arrive, as in 2026-07-01T10:00:00Z. Without it, now."`
+	JSON    bool      `help:"Print JSON."`
 }
 
 // A triedStep is a [route.Step] in JSON.
@@ -107,8 +108,11 @@ func (c routeTryCommand) samples() (all []*router.Message, err error) {
 	if len(c.Samples)%2 != 0 {
 		return nil, errors.New("a Topic has no payload; give them in pairs, with each payload in 'quotes'")
 	}
+	if c.At.IsZero() {
+		c.At = time.Now()
+	}
 	for pair := range slices.Chunk(c.Samples, 2) {
-		m := &router.Message{Topic: pair[0], Payload: []byte(pair[1]), Key: bytesOf(c.Key), Tags: slices.Clone(c.Tag), Arrived: time.Now().UnixMicro()}
+		m := &router.Message{Topic: pair[0], Payload: []byte(pair[1]), Key: bytesOf(c.Key), Tags: slices.Clone(c.Tag), Arrived: c.At.UnixMicro()}
 		for _, header := range c.Header {
 			name, value, ok := strings.Cut(header, "=")
 			if !ok {

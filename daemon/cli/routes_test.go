@@ -44,7 +44,7 @@ func TestWorkedExamplesOfRoutes(t *testing.T) {
 	page, err := os.ReadFile("../../docs/routes.md")
 	must(t, err)
 	examples := workedExample.FindAllStringSubmatch(string(page), -1)
-	if len(examples) != 7 {
+	if len(examples) != 9 {
 		t.Fatalf("found %d examples, want one for each stage", len(examples))
 	}
 	for _, example := range examples {
@@ -59,6 +59,9 @@ func TestWorkedExamplesOfRoutes(t *testing.T) {
 			}
 			var steps []triedStep
 			must(t, json.Unmarshal([]byte(p.sluice(slices.Concat(args, []string{"--json"})...).expect(t, 0).stdout), &steps))
+			if args[2] == "minutes" { // a gateway would take that long; test/system runs this stage
+				return
+			}
 			p.live(args[3:], slices.DeleteFunc(steps, func(s triedStep) bool { return s.Sample == 0 }))
 		})
 	}
@@ -104,7 +107,7 @@ func (p *plant) live(args []string, steps []triedStep) {
 		sender.publish(&paho.Publish{Topic: request.ResponseTopic, Payload: []byte(answer), Properties: &paho.PublishProperties{CorrelationData: request.CorrelationData}})
 	}
 	for _, s := range steps {
-		if s.Stage != "to" {
+		if s.Stage != "to" || s.Message == nil {
 			continue
 		}
 		got := reader.next()

@@ -20,6 +20,8 @@ const (
 	maxStages = 32
 	// deadStreamSize is small, as a route that fails every message fills it.
 	deadStreamSize = 16 << 20
+	// aggregateMaxState holds 10,000 windows whose Topic and key have up to 250 bytes.
+	aggregateMaxState = 8 << 20
 	// inboxMaxAge is how long an inbox keeps what its route is done with.
 	inboxMaxAge = time.Minute
 )
@@ -97,6 +99,10 @@ func (r *Route) check(c *Config, at place) {
 	}
 	if len(r.Stages) > maxStages {
 		at.child("stage").fail("a route has at most %d stages; divide them between two routes", maxStages)
+	}
+
+	if !at.child("max_state").isSet() && slices.ContainsFunc(r.Stages, func(s route.Stage) bool { return s.Aggregate != nil }) {
+		r.MaxState = aggregateMaxState
 	}
 
 	o := r.options(c)

@@ -28,6 +28,11 @@ func TestBadRoutesAreExplained(t *testing.T) {
 		aStage: "4: routes.r.stage[1]: the stage does nothing",
 		aStage + "where = 'true'\nmap.key = 'key'":                                     "4: routes.r.stage[1]: …where and map",
 		aStage + "map.payload = '{a:'":                                                 "5: routes.r.stage[1].map.payload: ",
+		aStage + "split = ''":                                                          "5: routes.r.stage[1].split: ",
+		aStage + "split = 'json.a['":                                                   "5: routes.r.stage[1].split: ",
+		aStage + "aggregate.value = 'json'":                                            "5: routes.r.stage[1].aggregate.window: missing",
+		aStage + "aggregate.window = '1d'":                                             "5: routes.r.stage[1].aggregate.value: missing",
+		aStage + "aggregate = {value = 'json', window = '1.5ms'}":                      "5: routes.r.stage[1].aggregate.window: ",
 		aStage + "deduplicate.by = 'key'":                                              "5: routes.r.stage[1].deduplicate.window: missing",
 		aStage + "deadband = {value = 'json', change = -1.5}":                          "5: routes.r.stage[1].deadband.change: …0 or more",
 		aStage + "enrich.table = 'orders'":                                             "5: routes.r.stage[1].enrich.table: …no such Table",
@@ -86,6 +91,15 @@ func TestTheLargestMessageFitsAmongTheDeadLetters(t *testing.T) {
 	} {
 		if s := mustLoad(t, aRoute+limit).Streams[0]; s.MaxSize != 64<<20 {
 			t.Errorf("%s: %+v", limit, s)
+		}
+	}
+}
+
+func TestAnAggregateHasMoreStateUnlessThatIsSet(t *testing.T) {
+	const stage = "stage = [{aggregate = {value = 'json', window = '1d'}}]\n"
+	for keys, want := range map[string]int{"": 2 << 20, stage: 8 << 20, stage + "max_state = '2MiB'": 2 << 20} {
+		if got := mustLoad(t, aRoute+keys).RouteOptions()[0].MaxStateBytes; got != want {
+			t.Errorf("%q has %d bytes, want %d", keys, got, want)
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-mq/sluice/router/route"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -13,10 +14,16 @@ import (
 func checkStagePart(c *Config, at place, table any) {
 	switch t := table.(type) {
 	case *route.Stage:
-		if kinds := setAmong(at, "where", "map", "deduplicate", "deadband", "join", "enrich", "rpc"); len(kinds) > 1 {
+		if kinds := setAmong(at, "where", "map", "deduplicate", "deadband", "join", "enrich", "rpc", "split", "aggregate"); len(kinds) > 1 {
 			at.fail("a stage does one thing, and this has %s; give each a [[routes.NAME.stage]] of its own", strings.Join(kinds, " and "))
 		} else if len(kinds) == 0 {
-			at.fail("the stage does nothing; set one of where, map, deduplicate, deadband, join, enrich and rpc")
+			at.fail("the stage does nothing; set one of where, map, deduplicate, deadband, join, enrich, rpc, split and aggregate")
+		} else if kinds[0] == "split" && t.Split == "" {
+			at.child("split").fail(`it is empty; name a list, as in "json.readings"`)
+		}
+	case *route.Aggregate:
+		if t.Window%time.Millisecond != 0 {
+			at.child("window").fail("a window is a whole number of milliseconds; round it")
 		}
 	case *route.Map:
 		if keys, _ := keysOf(at, at.key); len(keys) == 0 {

@@ -21,9 +21,10 @@ const (
 	credibleFrom = 1735689600_000000
 	// tolerance is above the jitter between reading the two clocks.
 	tolerance = int64(20 * time.Millisecond / time.Microsecond)
-	// Smaller steps are followed but not reported.
-	notableStep = time.Second
+	// NotableStep is the least that counts as a step. Smaller ones are followed but not reported.
+	NotableStep = time.Second
 	maxEras     = 64
+	maxSettings = 32
 )
 
 // An Era is a stretch of steady time with no uncounted stop in it.
@@ -37,6 +38,8 @@ type Era struct {
 type Saved struct {
 	Steady int64 `json:"steady"`
 	Eras   []Era `json:"eras"`
+	// Settings are as [Clock.Settings] gives them.
+	Settings []Era `json:"settings"`
 }
 
 // Options configure a Clock.
@@ -57,15 +60,16 @@ type Clock struct {
 	base    int64
 	skew    atomic.Int64
 
-	mu   sync.Mutex
-	eras []Era
+	mu       sync.Mutex
+	eras     []Era
+	settings []Era // replaced, never changed
 	// resumed says that the last Era began in an earlier run.
 	resumed bool
 }
 
 // New starts a Clock.
 func New(o Options) *Clock {
-	c := &Clock{options: o, started: time.Now(), eras: slices.Clone(o.Saved.Eras)}
+	c := &Clock{options: o, started: time.Now(), eras: slices.Clone(o.Saved.Eras), settings: o.Saved.Settings}
 	wall, floor := c.readWall(c.started), max(o.Floor, o.Saved.Steady)
 	c.resumed = floor != 0
 	if len(c.eras) == 0 {
@@ -77,7 +81,24 @@ func New(o Options) *Clock {
 		c.beginEra(wall - c.base)
 	}
 	c.skew.Store(wall - c.base)
+	c.noteSetting(c.base, wall-c.base) // also if it seems the same, as the last run's may not have been saved
 	return c
+}
+
+func (c *Clock) noteSetting(steady, skew int64) {
+	kept := c.settings[max(0, len(c.settings)-maxSettings+1):]
+	if len(kept) > 0 {
+		steady = max(steady, kept[len(kept)-1].Start+1)
+	}
+	c.settings = append(slices.Clip(kept), Era{Start: steady, Skew: skew})
+}
+
+// Settings lists the latest starts and changes of the skew, oldest first. Unlike an era's, their skew
+// is never corrected: it is what Stamp went by from that time on. The list must not be changed.
+func (c *Clock) Settings() []Era {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.settings
 }
 
 // beginEra starts an Era at this run's start.
@@ -109,6 +130,7 @@ func (c *Clock) Stamp() (steady, wall int64) {
 	steady, _, stepped := c.read()
 	if stepped {
 		c.follow()
+		steady = c.Now() // so that it falls under the new setting
 	}
 	return steady, steady + c.skew.Load()
 }
@@ -116,21 +138,22 @@ func (c *Clock) Stamp() (steady, wall int64) {
 func (c *Clock) follow() {
 	c.mu.Lock()
 	// Read again: the goroutine may only have been paused between the two clocks.
-	_, skew, stepped := c.read()
+	steady, skew, stepped := c.read()
 	var step time.Duration
 	if stepped {
 		step = time.Duration(skew-c.skew.Swap(skew)) * time.Microsecond
+		c.noteSetting(steady, skew)
 		// A board with no battery boots at the time it last knew. Setting that
 		// forward shows a stop that went uncounted, and says nothing of earlier runs.
 		last := &c.eras[len(c.eras)-1]
-		if step >= notableStep && c.resumed {
+		if step >= NotableStep && c.resumed {
 			c.beginEra(skew)
 		} else {
 			last.Skew = skew
 		}
 	}
 	c.mu.Unlock()
-	if step.Abs() >= notableStep && c.options.OnStep != nil {
+	if step.Abs() >= NotableStep && c.options.OnStep != nil {
 		c.options.OnStep(step)
 	}
 }
@@ -156,5 +179,5 @@ func (c *Clock) Save() Saved {
 	steady, _ := c.Stamp()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Saved{Steady: steady, Eras: slices.Clone(c.eras)}
+	return Saved{Steady: steady, Eras: slices.Clone(c.eras), Settings: c.settings}
 }

@@ -94,19 +94,26 @@ func (p *pipeline) join(o *Join) stage {
 	}}
 }
 
+// keyOf gives a value that is to be the key of a result.
+func keyOf(by *formula.Formula, it *item) (string, error) {
+	key, err := by.Name(&it.Message)
+	if err == nil {
+		key, err = label(key)
+	}
+	if err == nil && key == "" {
+		err = errors.New("its key is empty")
+	}
+	return key, err
+}
+
 func (j *joiner) add(it *item, verdict func(*item, error)) error {
 	which := slices.IndexFunc(j.Topics, func(filter string) bool { return topic.Match(filter, it.Topic) })
 	if which < 0 {
 		return errors.New("its Topic is none of those that are joined")
 	}
-	key, err := j.by.Name(&it.Message)
-	if err == nil {
-		key, err = label(key)
-	}
+	key, err := keyOf(j.by, it)
 	if err != nil {
 		return err
-	} else if key == "" {
-		return errors.New("its key is empty")
 	}
 	if !utf8.Valid(it.Payload) {
 		if _, err := formula.AppendMember(nil, "", it.Payload); err != nil {

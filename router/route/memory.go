@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
@@ -95,6 +97,9 @@ func (m *memory) remove(e *entry) {
 	m.note(e.id)
 	m.order.Remove(m.entries[e.id])
 	delete(m.entries, e.id)
+	if !m.changed[e.id] { // it was never stored
+		delete(m.changed, e.id)
+	}
 	m.bytes -= e.cost()
 }
 
@@ -134,6 +139,18 @@ func (m *memory) appendChanges(changes []control.Change, prefix string) []contro
 
 func (e *entry) encode() []byte {
 	return append(binary.LittleEndian.AppendUint64([]byte{stateVersion}, uint64(e.since)), e.value...)
+}
+
+func stateChange(key string, since int64, value []byte) control.Change {
+	return control.Change{Key: key, Value: (&entry{since: since, value: value}).encode()}
+}
+
+// serialID gives ids whose order as text is that of their numbers.
+func serialID(n uint64) string { return fmt.Sprintf("%016x", n) }
+
+func serialOf(id string) uint64 {
+	n, _ := strconv.ParseUint(id, 16, 64)
+	return n
 }
 
 func decodeEntry(id string, stored []byte) (*entry, bool) {

@@ -45,11 +45,13 @@ type Stage struct {
 	Join        *Join        `toml:"join"`
 	Enrich      *Enrich      `toml:"enrich"`
 	RPC         *RPC         `toml:"rpc"`
+	Split       string       `toml:"split" formula:"value"`
+	Aggregate   *Aggregate   `toml:"aggregate"`
 }
 
 // Waits reports whether the Stage cannot be part of a publish. Besides those that
 // take time, that is any with state: a publish may yet be refused, and its
-// repeat would then be taken for a duplicate.
+// repeat would then be taken for a duplicate. A split may make more than one write can take.
 func (s Stage) Waits() bool { return s.Where == "" && s.Map == nil }
 
 // A Map has an expression for each part of the Message that it rewrites.
@@ -74,6 +76,13 @@ type Deadband struct {
 	Change     float64       `toml:"change" default:"0"`
 	By         string        `toml:"by" default:"topic" formula:"value"`
 	MaxSilence time.Duration `toml:"max_silence" default:"off" min:"1ms"`
+}
+
+// An Aggregate makes one Message of the Values in each Window, for each value of By or else for each Topic.
+type Aggregate struct {
+	Value  string        `toml:"value" required:"\"json.value\"" formula:"value"`
+	Window time.Duration `toml:"window" required:"\"1m\"" min:"1ms" max:"366d"`
+	By     string        `toml:"by" formula:"value"`
 }
 
 // A Rule says what becomes of a Message that lacks something.

@@ -76,5 +76,5 @@ func (p *parts) change(id string, count uint64) control.Change {
 	if count == 0 {
 		return control.Change{Key: p.prefix + id}
 	}
-	return control.Change{Key: p.prefix + id, Value: (&entry{value: binary.AppendUvarint(nil, count)}).encode()}
+	return stateChange(p.prefix+id, 0, binary.AppendUvarint(nil, count))
 }

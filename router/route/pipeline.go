@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access"
+	"github.com/sluice-mq/sluice/router/clock"
+	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/queue"
 	"github.com/sluice-mq/sluice/router/route/formula"
 	"github.com/sluice-mq/sluice/router/topic"
@@ -28,6 +31,8 @@ const markHeader = "sluice-route"
 var (
 	errDropped = errors.New("dropped")
 	errHeld    = errors.New("held")
+	// errTaken is errHeld for what is let out again at once.
+	errTaken = fmt.Errorf("%w for now", errHeld)
 	// errStalled is no fault of the Message, which is tried again.
 	errStalled = errors.New("stalled")
 )
@@ -40,17 +45,33 @@ type item struct {
 	origin *router.Message
 	// time is when it was stored, on the steady clock. Windows go by it, so a backlog gives what live traffic would.
 	time int64
+	// splitBytes, if it is an element, counts all that has been split from the same Message.
+	splitBytes *int64
 }
 
-func newItem(m *router.Message, time int64) *item { return &item{*m, m, time} }
+func newItem(m *router.Message, time int64) *item { return &item{Message: *m, origin: m, time: time} }
 
 // A stage gives a verdict on each item, in order, and on any that it makes.
 type stage struct {
 	title string
 	apply func(ctx context.Context, items []*item, verdict func(*item, error))
 	// memory and onExpiry are those of a stage with state. onExpiry, if set, gives up an entry's Messages.
-	memory   *memory
-	onExpiry func(e *entry, why string) (*item, error)
+	memory     *memory
+	onExpiry   func(e *entry, why string) (*item, error)
+	holder     holder
+	aggregator *aggregator // the holder, if it is one
+	// removed is set if the stage has left the Route. It is the verdict on what its holder had.
+	removed error
+}
+
+// A holder can make any number of items at once. It lets them out singly, so that commits can come between.
+type holder interface {
+	// ready reports whether release has an item to give, with its verdict.
+	ready() bool
+	release() (*item, error)
+	// load takes entries in the order of their ids.
+	load(entries []*entry)
+	appendChanges(changes []control.Change, prefix string) []control.Change
 }
 
 // each makes a stage of a function that gives the verdict on one item.
@@ -68,6 +89,8 @@ type environment interface {
 	row(ctx context.Context, table, key string) (*router.Message, error)
 	// call returns nil if no answer came. An answer has a header only if it is a failure.
 	call(ctx context.Context, o *RPC, request router.Message) (*router.Message, error)
+	// settings is [clock.Clock.Settings].
+	settings() []clock.Era
 }
 
 // A pipeline is a Route's stages and then its target. It is safe for concurrent
@@ -80,8 +103,14 @@ type pipeline struct {
 	// conditions are those of the first stages, as far as those only filter.
 	conditions []*formula.Formula
 	// width is how many items are worth running together.
-	width int
-	calls bool // whether any stage is an RPC
+	width  int
+	calls  bool // whether any stage is an RPC
+	asks   bool // whether any is that or an enrich
+	splits bool
+	// maxUnsaved is how long a checkpoint may be put off, if there is an aggregate.
+	maxUnsaved time.Duration
+	// unfinished says that a fault has left the stages' state unfit to store.
+	unfinished bool
 	// watch, if set, sees every verdict.
 	watch func(title string, it *item, verdict error)
 	err   error // the first that building met
@@ -130,6 +159,10 @@ func (p *pipeline) build(s Stage) (kind string, _ stage) {
 		return "enrich", p.enrich(s.Enrich)
 	case s.RPC != nil:
 		return "rpc", p.rpc(s.RPC)
+	case s.Split != "":
+		return splitKind, p.split(s.Split)
+	case s.Aggregate != nil:
+		return aggregateKind, p.aggregate(s.Aggregate)
 	}
 	return "where", p.filter(s.Where)
 }
@@ -168,6 +201,9 @@ func (p *pipeline) target() stage {
 			if it.Topic, err = p.topicOf(to, it); err != nil {
 				return err
 			}
+		}
+		if p.splits {
+			removeHeaders(&it.Message, isElementHeader)
 		}
 		return p.checkSize(it)
 	})
@@ -212,7 +248,7 @@ func (p *pipeline) run(ctx context.Context, first int, items []*item, y *output)
 		var passed []*item
 		p.stages[i].apply(ctx, items, func(it *item, verdict error) {
 			if errors.Is(verdict, errStalled) {
-				err = verdict
+				err, p.unfinished = verdict, true
 			} else if p.record(p.stages[i].title, it, verdict, y) {
 				passed = append(passed, it)
 			}
@@ -254,9 +290,41 @@ func (y *output) addDeadLetter(o *Options, title string, m router.Message, origi
 	y.dead, y.bytes, y.failure = append(y.dead, &item{Message: m, origin: origin}), y.bytes+sizeOf(&m), title+": "+reason.Error()
 }
 
+// release runs some of what a holder has ready, and reports whether there was any.
+// The last stage goes first, so that nothing piles up in it.
+func (p *pipeline) release(ctx context.Context, y *output) (found bool, err error) {
+	i := p.lastReady()
+	if i < 0 {
+		return false, nil
+	}
+	var passed []*item
+	for s, n := &p.stages[i], 0; n < p.width && s.holder.ready(); n++ {
+		if it, verdict := s.holder.release(); p.record(s.title, it, cmp.Or(s.removed, verdict), y) {
+			passed = append(passed, it)
+		}
+	}
+	return true, p.run(ctx, i+1, passed, y)
+}
+
+// lastReady gives the last stage whose holder is ready, or -1.
+func (p *pipeline) lastReady() int {
+	i := len(p.stages) - 1
+	for i >= 0 && (p.stages[i].holder == nil || !p.stages[i].holder.ready()) {
+		i--
+	}
+	return i
+}
+
 // expire ends some of the windows that are over by the given time, and reports whether it found any.
+// No holder may be ready. A stage comes to that time only once those before it have nothing more to give.
 func (p *pipeline) expire(ctx context.Context, now int64, y *output) (found bool, err error) {
-	for i, s := range p.stages {
+	for i := range p.stages {
+		s := &p.stages[i]
+		if g := s.aggregator; g != nil {
+			if g.advance(now); g.ready() {
+				return true, nil
+			}
+		}
 		var passed []*item
 		for n := 0; s.memory != nil && n < p.width; n++ {
 			e := s.memory.oldest()
@@ -282,7 +350,9 @@ func (p *pipeline) expire(ctx context.Context, now int64, y *output) (found bool
 func (p *pipeline) due() int64 {
 	due := int64(never)
 	for _, s := range p.stages {
-		if s.onExpiry != nil && s.memory.oldest() != nil {
+		if s.aggregator != nil {
+			due = min(due, s.aggregator.due())
+		} else if s.onExpiry != nil && s.memory.oldest() != nil {
 			due = min(due, s.memory.oldest().since+s.memory.window)
 		}
 	}

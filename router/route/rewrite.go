@@ -175,6 +175,7 @@ func label(value any) (string, error) {
 
 func (p *pipeline) enrich(o *Enrich) stage {
 	by := compiled(p, formula.Compile, o.By)
+	p.asks = true
 	return each(func(ctx context.Context, it *item) error {
 		key, err := by.ExactKey(&it.Message)
 		if err != nil {

@@ -2,6 +2,7 @@ package route
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -18,8 +19,11 @@ import (
 type rig struct {
 	*accesstest.Gateway
 	t         *testing.T
+	gateway   accesstest.Options
 	route     *Route
 	out, dead *stream.Stream
+	// paused keeps the worker from starting by itself, also after a cut.
+	paused bool
 }
 
 func bubble(t *testing.T, o Options, test func(r *rig)) {
@@ -34,7 +38,13 @@ func open(t *testing.T, dir string, o Options) *rig {
 
 func openOn(t *testing.T, gateway accesstest.Options, o Options) *rig {
 	t.Helper()
-	r := &rig{Gateway: accesstest.Start(t, gateway), t: t}
+	return (&rig{t: t, gateway: gateway}).open(o)
+}
+
+func (r *rig) open(o Options) *rig {
+	t := r.t
+	t.Helper()
+	r.Gateway = accesstest.Start(t, r.gateway)
 	o.Name, o.DeadStream, o.To = "r", "dead", cmp.Or(o.To, "out/{topic}")
 	o.MaxBytes, o.MaxStateBytes = 1<<20, cmp.Or(o.MaxStateBytes, 1<<20)
 	reader := []stream.Reader{{Name: Reader("r"), Local: true}}
@@ -67,15 +77,48 @@ func (r *rig) reopen(o Options) {
 		r.t.Fatal(err)
 	}
 	r.route.Bind()
-	r.route.Start()
+	if !r.paused {
+		r.route.Start()
+	}
 }
 
 // cut goes on from what a power cut leaves.
-func (r *rig) cut(seed uint64) *rig {
-	dir := r.Cut(seed)
+func (r *rig) cut(seed uint64) *rig { return r.cutFor(seed, 0) }
+
+func (r *rig) cutFor(seed uint64, outage time.Duration) *rig {
+	gateway := r.gateway
+	gateway.Dir = r.Cut(seed)
 	r.route.Close()
 	r.Stop()
-	return open(r.t, dir, r.route.options)
+	time.Sleep(outage)
+	return (&rig{t: r.t, gateway: gateway, paused: r.paused}).open(r.route.options)
+}
+
+// cutOnceSent starts the Route, fails the disk once it has stored more results, and then cuts the power.
+func (r *rig) cutOnceSent(seed uint64, within time.Duration) *rig {
+	out := r.out.Shards()[0]
+	before := out.Bounds().Next
+	r.Disk.OnSync(func(string) error {
+		if out.Bounds().Next > before {
+			return errors.New("EIO")
+		}
+		return nil
+	})
+	r.route.Start()
+	time.Sleep(within)
+	settle()
+	r.route.Stop()
+	return r.cut(seed)
+}
+
+func (r *rig) pause() {
+	r.paused = true
+	r.route.Stop()
+}
+
+func (r *rig) resume() {
+	r.paused = false
+	r.route.Start()
 }
 
 func (r *rig) send(topic string, payloads ...string) {

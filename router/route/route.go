@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -28,7 +29,8 @@ const stateFullFor = time.Hour
 
 // counters outlast a Route, so that one that is reopened goes on counting.
 type counters struct {
-	received, sent, dropped, evicted router.Total
+	received, dropped tally
+	sent, evicted     router.Total
 	// cutShort counts the parts of the sets that max_state ended, and that were dropped.
 	dead, cutShort *loss.Counter
 	// evictedAt is the steady time of the last eviction, or 0.
@@ -50,7 +52,7 @@ type Stats struct {
 	Sent        uint64 `json:"sent"`
 	Dropped     uint64 `json:"dropped"`
 	DeadLetters uint64 `json:"dead_letters"`
-	// Backlog counts the Messages yet to be read, and OpenSets the joins that lack a part.
+	// Backlog counts the Messages yet to be read, and OpenSets the joins that lack a part and the open windows of aggregates.
 	Backlog    uint64 `json:"backlog"`
 	OpenSets   uint64 `json:"open_sets"`
 	StateBytes int64  `json:"state_bytes"`
@@ -77,13 +79,18 @@ type Route struct {
 	openSets, stateBytes atomic.Int64
 	err                  atomic.Pointer[error]
 
+	// ahead counts the records that are handled and still held by the Cursor, less one if a holder is ready.
+	ahead     atomic.Int64
+	finishing atomic.Bool
+	wake      worker.Signal
+
 	stop func() // nil unless the worker runs
 }
 
 // Open checks a Route whose target is in away, which may be its home. It takes nothing until Bind and
 // Start, and needs no Close before that. It goes on counting where its namesake is, if that is not nil.
 func Open(home, away *namespace.Namespace, o Options, namesake *Route) (_ *Route, err error) {
-	r := &Route{options: o, home: home, away: away, storage: home.Storage()}
+	r := &Route{options: o, home: home, away: away, storage: home.Storage(), wake: worker.NewSignal()}
 	r.replies.awaited = map[string]chan *router.Message{}
 	if namesake != nil && namesake.home == home {
 		r.counters = namesake.counters
@@ -227,6 +234,8 @@ func (r *Route) row(ctx context.Context, name, key string) (*router.Message, err
 	return t.Get(ctx, key)
 }
 
+func (r *Route) settings() []clock.Era { return r.storage.Clock.Settings() }
+
 // cursor is nil unless the Route reads an open Stream.
 func (r *Route) cursor() *stream.Cursor {
 	if from := stream.Kind.In(r.home).Get(r.options.Stream()); from != nil {
@@ -245,6 +254,7 @@ func (r *Route) Stats() Stats {
 	} else if from := queue.Kind.In(r.home).Get(r.options.FromQueue); from != nil {
 		s.Backlog = from.Stats().Messages
 	}
+	s.Backlog = uint64(max(int64(s.Backlog)-r.ahead.Load(), 0))
 	s.Received, s.Sent, s.Dropped, s.DeadLetters, s.Evicted = c.received.Load(), c.sent.Load(), c.dropped.Load(), c.dead.Load(), c.evicted.Load()
 	s.OpenSets, s.StateBytes = uint64(r.openSets.Load()), r.stateBytes.Load()
 	if at := c.evictedAt.Load(); at != 0 {

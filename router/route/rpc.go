@@ -26,7 +26,7 @@ const errorHeader = "reply-error"
 
 func (p *pipeline) rpc(o *RPC) stage {
 	to := compiled(p, formula.ParseTemplate, o.Topic)
-	p.width, p.calls = max(p.width, o.Concurrency), true
+	p.width, p.calls, p.asks = max(p.width, o.Concurrency), true, true
 	ask := func(ctx context.Context, it *item) (err error) {
 		request := it.Message
 		if request.Topic, err = p.topicOf(to, it); err != nil {

@@ -44,6 +44,9 @@ type streamSource struct {
 	filters []string
 	inbox   bool
 	shards  []*shardReader
+	store   *wal.Store
+	// readBytes is about what the records that were read since done take, uncompressed.
+	readBytes int64
 }
 
 type shardReader struct {
@@ -65,7 +68,7 @@ func (r *Route) openStream(wake func()) (source, error) {
 		return nil, fmt.Errorf("the Stream %s is not open", o.Stream())
 	}
 	from := cursor.Stream()
-	s := &streamSource{cursor: cursor, inbox: o.Inbox != ""}
+	s := &streamSource{cursor: cursor, store: r.storage.Store, inbox: o.Inbox != ""}
 	if !s.inbox {
 		s.filters = o.From
 	}
@@ -91,11 +94,16 @@ func (r *Route) openStream(wake func()) (source, error) {
 func (s *streamSource) next(ctx context.Context) (*item, error) {
 	for ctx.Err() == nil {
 		l, err := s.earliest(ctx)
+		if l != nil && len(s.shards) > 1 { // another Shard may have been about to show an earlier record
+			s.store.AwaitShown()
+			l, err = s.earliest(ctx)
+		}
 		if l == nil || err != nil {
 			return nil, err
 		}
 		record := l.unread[0]
 		l.unread, l.next = l.unread[1:], record.Offset+1
+		s.readBytes += (&wal.Entry{Body: record.Data}).Size()
 		m := new(router.Message)
 		if err := m.Decode(bytes.Clone(record.Data)); err != nil {
 			gap := stream.Gap{Shard: slices.Index(s.shards, l), Span: wal.Span{Epoch: record.Epoch, First: record.Offset, Next: l.next}, Cause: stream.Damaged}
@@ -145,7 +153,20 @@ func (s *streamSource) place() (changes []control.Change) {
 	return changes
 }
 
+// canKeep leaves most of the Stream's room to what has yet to be read.
+func (s *streamSource) canKeep(bytes int64) bool {
+	return s.readBytes < min(bytes, s.cursor.Stream().Options().MaxBytes/4)
+}
+
+func (s *streamSource) kept() (records int64) {
+	for shard, l := range s.shards {
+		records += max(int64(l.handled-s.cursor.Position(shard).Offset), 0)
+	}
+	return records
+}
+
 func (s *streamSource) done() {
+	s.readBytes = 0
 	for shard, l := range s.shards {
 		s.cursor.Advance(shard, l.log.Position(l.handled))
 	}
@@ -188,6 +209,10 @@ func (s *queueSource) behind() bool {
 }
 
 func (*queueSource) place() []control.Change { return nil }
+
+// A Queue deals no more until it is acked.
+func (*queueSource) canKeep(int64) bool { return false }
+func (*queueSource) kept() int64        { return 0 }
 
 func (s *queueSource) done() {
 	for _, r := range s.receipts[:s.handled] {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/sorted"
 	"github.com/sluice-mq/sluice/router/storage"
 )
 
@@ -37,7 +38,7 @@ func (a *attempt) loadState() error {
 			return errors.New("its state is of a newer format; run the version that wrote it")
 		case title == partsTitle:
 			a.parts.load(e)
-		case slices.ContainsFunc(a.pipeline.stages, func(s stage) bool { return s.title == title }):
+		case slices.ContainsFunc(a.pipeline.stages, func(s stage) bool { return s.title == title }) || a.pipeline.addRemoved(title):
 			entries[title] = append(entries[title], e)
 		default:
 			a.changes = append(a.changes, control.Change{Key: prefix + rest})
@@ -49,19 +50,46 @@ func (a *attempt) loadState() error {
 		}
 	}
 	for _, s := range a.pipeline.stages {
-		if s.memory != nil {
+		if s.holder != nil {
+			sorted.InPlace(entries[s.title], func(a, b *entry) int { return strings.Compare(a.id, b.id) })
+			s.holder.load(entries[s.title])
+		} else if s.memory != nil {
 			s.memory.load(entries[s.title])
+		}
+		if g, ok := s.holder.(*aggregator); ok && s.removed != nil {
+			g.close(0, g.reached-g.setting.Skew, true)
+			g.removed, g.changed = true, true
 		}
 	}
 	a.noteState()
 	return nil
 }
 
+// addRemoved adds a stage that makes dead letters of what a holder has left, if the title is a holder's.
+func (p *pipeline) addRemoved(title string) bool {
+	s := each(func(context.Context, *item) error { return nil })
+	kind, _, _ := strings.Cut(title, " ")
+	switch kind {
+	case splitKind:
+		s.holder = p.newSplitter()
+	case aggregateKind:
+		s.holder = p.newAggregator(new(Aggregate))
+	default:
+		return false
+	}
+	s.title, s.removed = title, errors.New("the "+kind+" that held it was removed")
+	p.stages = append(p.stages, s)
+	return true
+}
+
 func (a *attempt) stateChanges() (changes []control.Change) {
 	changes, a.changes = a.changes, nil
 	for _, s := range a.pipeline.stages {
-		if s.memory != nil {
-			changes = s.memory.appendChanges(changes, statePrefix+a.options.Name+"/"+s.title+"/")
+		prefix := statePrefix + a.options.Name + "/" + s.title + "/"
+		if s.holder != nil {
+			changes = s.holder.appendChanges(changes, prefix)
+		} else if s.memory != nil {
+			changes = s.memory.appendChanges(changes, prefix)
 		}
 	}
 	return changes
@@ -76,6 +104,8 @@ func (a *attempt) noteState() {
 		bytes += s.memory.bytes
 		if s.onExpiry != nil {
 			sets += len(s.memory.entries)
+		} else if s.aggregator != nil {
+			sets += len(s.aggregator.index)
 		}
 		if s.memory.evicted > 0 {
 			a.counters.evictedAt.Store(a.storage.Clock.Now())
@@ -104,7 +134,7 @@ func (r *Route) countState(bytes int64) {
 const keepStateFor = 7 * 24 * time.Hour
 
 // Tidy deletes the old state that none of the given Routes will take up, but for the
-// sets of joins, which hold Messages. It counts those, by the name of their Route.
+// sets, lists and windows that have yet to be sent. It counts those, by the name of their Route.
 func Tidy(ctx context.Context, st *storage.Storage, routes []Options) (openSets map[string]int, err error) {
 	stored, err := st.Control.Scan(statePrefix)
 	if err != nil {
@@ -117,8 +147,14 @@ func Tidy(ctx context.Context, st *storage.Storage, routes []Options) (openSets 
 		e, readable := decodeEntry(key, value)
 		switch {
 		case slices.ContainsFunc(routes, func(o Options) bool { return o.Name == name && o.Stream()+o.FromQueue != "" }):
-		case strings.HasPrefix(rest, joinKind):
-			openSets[name]++
+		case strings.HasPrefix(rest, joinKind) || strings.HasPrefix(rest, splitKind):
+			if !strings.HasSuffix(rest, progressSuffix) {
+				openSets[name]++
+			}
+		case strings.HasPrefix(rest, aggregateKind): // its clock stays too, for as long as it may have pages
+			if readable && !strings.HasSuffix(rest, clockID) {
+				openSets[name] += len(decodePage(e).summaries)
+			}
 		case readable && st.Clock.Now()-e.since < keepStateFor.Microseconds():
 		default:
 			changes = append(changes, control.Change{Key: statePrefix + key})

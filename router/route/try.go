@@ -1,12 +1,14 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -37,6 +39,8 @@ func (t DryRun) Run(ctx context.Context, o Options, limits topic.Limits, samples
 	p.watch = func(title string, it *item, verdict error) {
 		s := Step{Sample: sample, Stage: title}
 		switch {
+		case errors.Is(verdict, errTaken):
+			return
 		case verdict == nil:
 			s.Outcome, s.Message = "passed", new(it.Message)
 		case errors.Is(verdict, errHeld):
@@ -50,17 +54,24 @@ func (t DryRun) Run(ctx context.Context, o Options, limits topic.Limits, samples
 		steps = append(steps, s)
 	}
 	var y output
+	releaseAll := func() (err error) {
+		for more := true; more && err == nil; {
+			more, err = p.release(ctx, &y)
+		}
+		return err
+	}
 	for _, m := range samples {
 		sample++
 		if len(o.From) > 0 && !slices.ContainsFunc(o.From, func(f string) bool { return topic.Match(f, m.Topic) }) {
 			steps = append(steps, Step{sample, "from", "dropped", "its Topic matches none of " + strings.Join(o.From, ", "), nil})
-		} else if err := p.run(ctx, 0, []*item{newItem(m, 0)}, &y); err != nil {
+		} else if err := cmp.Or(p.run(ctx, 0, []*item{newItem(m, 0)}, &y), releaseAll()); err != nil {
 			return nil, err
 		}
 	}
 	sample = 0
 	for more := true; more && err == nil; {
-		more, err = p.expire(ctx, never, &y)
+		more, err = p.expire(ctx, never/2, &y) // with room for a skew
+		err = cmp.Or(err, releaseAll())
 	}
 	return steps, err
 }
@@ -71,6 +82,8 @@ func given(payload []byte) (*router.Message, error) {
 	}
 	return &router.Message{Payload: payload}, nil
 }
+
+func (DryRun) settings() []clock.Era { return nil }
 
 func (t DryRun) row(context.Context, string, string) (*router.Message, error) { return given(t.Row) }
 

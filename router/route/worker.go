@@ -17,6 +17,10 @@ const (
 	commitCount = 512
 	commitBytes = 64 << 10
 	retryEvery  = time.Second
+	// What holders let out may go so many times further, since a commit in the middle of it has to store the rest.
+	releaseFactor = 4
+	// stepPoll is how often the wall clock is looked at for a step, while an aggregate has a window open.
+	stepPoll = time.Second
 )
 
 // A source is a Shard that a worker reads.
@@ -29,6 +33,10 @@ type source interface {
 	behind() bool
 	// place gives what records that all so far is handled, if the source keeps that with the state.
 	place() []control.Change
+	// canKeep reports whether what was read since done is under so many bytes, and may be left to be read again.
+	canKeep(bytes int64) bool
+	// kept counts the records that are handled and not done.
+	kept() int64
 	// done says that all so far is stored.
 	done()
 	close()
@@ -40,15 +48,18 @@ type attempt struct {
 	*Route
 	pipeline *pipeline
 	source   source
-	wake     worker.Signal
 	parts    parts
 	sender   *pace.Sender
 
-	// Since the last commit:
-	output          output
-	received, steps uint64
-	readBytes       int
-	changes         []control.Change
+	// Since the last call of commit:
+	output                     output
+	steps, releases, readBytes int
+
+	// Since the state was last stored:
+	received, dropped uint64
+	changes           []control.Change
+	// saveBy is the steady time by which it must be stored, or never unless that was put off.
+	saveBy int64
 }
 
 func (r *Route) runWorker(ctx context.Context) {
@@ -69,7 +80,7 @@ func (r *Route) backOff(ctx context.Context, fault error) bool {
 }
 
 func (r *Route) work(ctx context.Context) (err error) {
-	a := &attempt{Route: r, wake: worker.NewSignal(), sender: r.newSender()}
+	a := &attempt{Route: r, sender: r.newSender(), saveBy: never}
 	a.parts = parts{prefix: statePrefix + r.options.Name + "/" + partsTitle + "/", earlier: map[string]uint64{}, stored: map[string]uint64{}}
 	if a.pipeline, err = newPipeline(&r.options, r.home.Limits(), r); err != nil {
 		return err
@@ -81,20 +92,23 @@ func (r *Route) work(ctx context.Context) (err error) {
 		return err
 	}
 	defer a.source.close()
-	for ctx.Err() == nil {
-		if err := a.catchUpAndWait(ctx); err != nil {
-			return err
-		}
+	defer a.ahead.Store(0)
+	for err == nil && ctx.Err() == nil {
+		err = a.catchUpAndWait(ctx)
 	}
-	return nil
+	if ctx.Err() != nil {
+		a.saveAtStop(ctx)
+	}
+	return err
 }
 
 // catchUpAndWait handles all that is stored, and then waits for more or for a window to end.
 func (a *attempt) catchUpAndWait(ctx context.Context) error {
 	// A window may end only once all that arrived within it has been read.
-	now := a.storage.Clock.Now()
+	now, _ := a.storage.Clock.Stamp() // which notices a step
 	ending := a.pipeline.due() <= now
 	if ending {
+		a.storage.Store.RaiseTime(now)
 		_ = a.storage.Store.FlushPaced(ctx) // what fails did not arrive
 	}
 	// A Queue holds back the rest until what it has dealt is acked, so only a drain that follows a commit can tell.
@@ -112,7 +126,10 @@ func (a *attempt) catchUpAndWait(ctx context.Context) error {
 		}
 	}
 	var alarm <-chan time.Time
-	if due := a.pipeline.due(); due != never {
+	if due := min(a.pipeline.due(), a.saveBy); due != never {
+		if a.pipeline.maxUnsaved > 0 {
+			due = min(due, a.storage.Clock.Now()+stepPoll.Microseconds())
+		}
 		alarm = time.After(time.Duration(due-a.storage.Clock.Now()) * time.Microsecond)
 	}
 	select {
@@ -126,15 +143,19 @@ func (a *attempt) catchUpAndWait(ctx context.Context) error {
 // drain runs what the source has, and reports whether that was anything.
 func (a *attempt) drain(ctx context.Context) (read bool, err error) {
 	for ctx.Err() == nil {
+		if err := a.release(ctx); err != nil {
+			return read, err
+		}
 		var items []*item
-		for len(items) < a.pipeline.width && (len(items) == 0 || a.readBytes < commitBytes) {
+		var readBytes int
+		for len(items) < a.pipeline.width && (len(items) == 0 || a.readBytes+readBytes < commitBytes) {
 			it, err := a.source.next(ctx)
 			if err != nil {
 				return read, err
 			} else if it == nil {
 				break
 			}
-			items, a.readBytes = append(items, it), a.readBytes+sizeOf(&it.Message)
+			items, readBytes = append(items, it), readBytes+sizeOf(&it.Message)
 		}
 		if len(items) == 0 {
 			a.source.ran() // it may have passed over records
@@ -148,6 +169,11 @@ func (a *attempt) drain(ctx context.Context) (read bool, err error) {
 		}
 		a.source.ran()
 		a.received, a.steps, read = a.received+uint64(len(items)), a.steps+1, true
+		// A list whose elements fit one commit then needs no storing.
+		if err := a.release(ctx); err != nil {
+			return read, err
+		}
+		a.readBytes += readBytes
 		if err := a.commitIfDue(ctx); err != nil {
 			return read, err
 		}
@@ -155,8 +181,25 @@ func (a *attempt) drain(ctx context.Context) (read bool, err error) {
 	return read, ctx.Err()
 }
 
+// release runs all that the holders have ready.
+func (a *attempt) release(ctx context.Context) error {
+	for ctx.Err() == nil {
+		if more, err := a.pipeline.release(ctx, &a.output); !more || err != nil {
+			return err
+		}
+		a.releases++
+		if err := a.commitIfDue(ctx); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
 func (a *attempt) expire(ctx context.Context, now int64) error {
 	for {
+		if err := a.release(ctx); err != nil {
+			return err
+		}
 		if more, err := a.pipeline.expire(ctx, now, &a.output); !more || err != nil {
 			return err
 		}
@@ -169,41 +212,74 @@ func (a *attempt) expire(ctx context.Context, now int64) error {
 
 // commitIfDue does not let answers wait behind further requests.
 func (a *attempt) commitIfDue(ctx context.Context) error {
-	if a.pipeline.calls && a.output.bytes > 0 || a.steps >= commitCount || max(a.readBytes, a.output.bytes) >= commitBytes {
+	outputBytes := a.output.bytes
+	if a.pipeline.lastReady() >= 0 {
+		outputBytes /= releaseFactor
+	}
+	if a.pipeline.calls && a.output.bytes > 0 || a.steps+a.releases/releaseFactor >= commitCount || max(a.readBytes, outputBytes) >= commitBytes {
 		return a.commit(ctx)
 	}
 	return nil
 }
 
-// commit stores the output, the state and the source's place together. It waits
-// for as long as the target has no room.
+// commit stores the output, the state and the source's place together, unless the last two may be put off.
+// It waits for as long as the target has no room.
 func (a *attempt) commit(ctx context.Context) error {
-	y, changes := &a.output, a.stateChanges()
+	y, putOff := &a.output, a.mayPutOff()
+	var changes []control.Change
+	if !putOff {
+		changes = a.stateChanges()
+	}
 	// What only dropped Messages would drop them again, and is not worth a write.
 	if len(y.sent)+len(y.dead)+len(changes) > 0 {
-		changes = append(changes, a.source.place()...)
+		if !putOff {
+			changes = append(changes, a.source.place()...)
+		}
 		a.parts.leaveOut(y)
-		for err := a.store(ctx, changes); err != nil; err = a.store(ctx, changes) {
+		for err := a.store(ctx, changes, !putOff); err != nil; err = a.store(ctx, changes, !putOff) {
 			if ctx.Err() != nil || errors.Is(err, wal.ErrClosed) || !a.backOff(ctx, err) {
+				a.pipeline.unfinished = true
 				return err
 			}
 		}
 	}
-	a.counters.received.Add(a.received)
-	a.counters.dropped.Add(y.dropped)
 	if y.failure != "" {
 		a.counters.failure.Store(new(y.failure))
 	}
+	a.dropped += y.dropped
+	a.output, a.steps, a.releases, a.readBytes = output{}, 0, 0, 0
 	a.noteState()
 	a.err.Store(nil)
-	a.source.done()
-	a.output, a.received, a.steps, a.readBytes = output{}, 0, 0, 0
+	if putOff {
+		a.counters.received.reach(a.received)
+		a.counters.dropped.reach(a.dropped)
+		a.noteAhead(a.source.kept())
+	} else {
+		a.committed()
+	}
 	return nil
+}
+
+// committed follows the storing of the state and the place.
+func (a *attempt) committed() {
+	a.counters.received.commit(a.received)
+	a.counters.dropped.commit(a.dropped + a.output.dropped)
+	a.received, a.dropped, a.saveBy = 0, 0, never
+	a.noteAhead(0)
+	a.source.done()
+}
+
+func (a *attempt) noteAhead(records int64) {
+	if a.pipeline.lastReady() >= 0 {
+		records--
+	}
+	a.ahead.Store(records)
 }
 
 // store takes from the output what it has stored. That is all or none, unless a
 // Destination is too small for it. It then goes in parts, with the changes in the last.
-func (a *attempt) store(ctx context.Context, changes []control.Change) error {
+// Unless final, the last is yet to come.
+func (a *attempt) store(ctx context.Context, changes []control.Change, final bool) error {
 	y := &a.output
 	for most := len(y.sent) + len(y.dead); ; {
 		part := output{sent: y.sent[:min(most, len(y.sent))]}
@@ -211,7 +287,7 @@ func (a *attempt) store(ctx context.Context, changes []control.Change) error {
 		count := len(part.sent) + len(part.dead)
 		last := count == len(y.sent)+len(y.dead)
 		with, done := []control.Change(nil), func() {}
-		if last {
+		if last && final {
 			with, done = a.parts.finish(changes)
 		} else if a.options.FromQueue == "" { // a Queue may deal the Message elsewhere, and its note would stay
 			with, done = a.parts.note(&part)
@@ -242,14 +318,15 @@ func tooLarge(err error) bool {
 }
 
 func (a *attempt) write(ctx context.Context, y *output, changes []control.Change) error {
+	if len(y.sent)+len(y.dead)+len(changes) == 0 {
+		return nil
+	}
 	p := router.Publish{Own: true, AllOrNothing: true, Retried: true, Sender: a.sender, Pace: pace.AtOnce}
 	// More can be read only after a commit, which would store this too. So a Route that has caught up loses nothing by waiting.
-	if !a.source.behind() {
+	if !a.source.behind() && a.pipeline.lastReady() < 0 {
 		p.Pace = pace.Patient
 	}
-	if len(changes) > 0 {
-		p.Also = []wal.Entry{a.storage.Control.Entry(changes...)}
-	}
+	p.Also = a.entriesOf(changes)
 	if err := a.forward(&p, y); err != nil {
 		return err
 	}
@@ -261,6 +338,19 @@ func (a *attempt) write(ctx context.Context, y *output, changes []control.Change
 		a.wake.Send()
 	}
 	return a.storage.Store.AwaitPaced(ctx, ticket)
+}
+
+// entriesOf makes records of about commitBytes, as much larger ones would not be compressed.
+func (a *attempt) entriesOf(changes []control.Change) (entries []wal.Entry) {
+	first, size := 0, 0
+	for i, c := range changes {
+		size += len(c.Key) + len(c.Value)
+		if size >= commitBytes || i == len(changes)-1 {
+			entries = append(entries, a.storage.Control.Entry(changes[first:i+1]...))
+			first, size = i+1, 0
+		}
+	}
+	return entries
 }
 
 // hurryOnceBehind watches the source while a Ticket waits, since a round that was already syncing may bring more to read.

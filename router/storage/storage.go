@@ -167,6 +167,7 @@ func (s *Storage) startClock(wall func() time.Time) {
 	_ = json.Unmarshal(s.State.Get(clockKey), &saved) // without it, the records give the time
 	s.Clock = clock.New(clock.Options{Saved: saved, Floor: s.Store.Time(), Wall: wall, OnStep: func(step time.Duration) {
 		s.Logger.Warn("the wall clock stepped", "event", "clock_step", "by", step.Round(time.Millisecond).String())
+		s.putClock(s.Clock.Save()) // soon, since a route's windows go by when it stepped
 	}})
 	saved = clock.Saved{}
 	s.State.BeforeSave(func() {
@@ -175,10 +176,14 @@ func (s *Storage) startClock(wall func() time.Time) {
 		if stopping || now.Steady-saved.Steady >= clockSaveEvery || len(saved.Eras) == 0 ||
 			now.Eras[len(now.Eras)-1] != saved.Eras[len(saved.Eras)-1] {
 			saved = now
-			value, _ := json.Marshal(now) // numbers always marshal
-			s.State.Put(clockKey, value)
+			s.putClock(now)
 		}
 	})
+}
+
+func (s *Storage) putClock(saved clock.Saved) {
+	value, _ := json.Marshal(saved) // numbers always marshal
+	s.State.Put(clockKey, value)
 }
 
 func (s *Storage) noteEnds(forgetOthers bool) {

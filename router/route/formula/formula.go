@@ -35,6 +35,9 @@ const (
 	maxReasonBytes = 200
 )
 
+// ErrNoValue is the cause when an expression needs a member that is missing or null.
+var ErrNoValue = errors.New("the payload has no value")
+
 // A Formula is a compiled expression. It is safe for concurrent use.
 type Formula struct {
 	source  string
@@ -349,7 +352,7 @@ func (s *scope) explain(err error) error {
 	if members, ok := s.JSON.(map[string]any); ok && strings.Contains(reason, "nil") {
 		for _, field := range s.formula.fields {
 			if members[field] == nil {
-				return fmt.Errorf("the payload has no value for %s (%s)", field, clip(reason))
+				return fmt.Errorf("%w for %s (%s)", ErrNoValue, field, clip(reason))
 			}
 		}
 	}
