@@ -112,7 +112,9 @@ func (g *aggregator) summaryOf(it *item, key string) *summary {
 	settings := g.outside.settings()
 	if len(settings) == 0 || it.time < settings[0].Start {
 		// The clock no longer knows how it was set then, so the record's own two times must do.
-		g.follow(clock.Era{Start: it.time, Skew: it.Arrived - it.time})
+		if !g.started || it.time > g.setting.Start { // a Queue may deal an old Message late
+			g.follow(clock.Era{Start: it.time, Skew: it.Arrived - it.time})
+		}
 	} else if !g.started {
 		for _, s := range settings {
 			if s.Start <= it.time {

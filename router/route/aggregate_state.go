@@ -62,6 +62,9 @@ func (g *aggregator) load(entries []*entry) {
 			g.enter(slot{p, s})
 		}
 	}
+	if !g.started { // damage has taken the entry that says when they end
+		g.close(0, 0, true)
+	}
 }
 
 func (p *page) encode() []byte {

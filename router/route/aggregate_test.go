@@ -1,10 +1,12 @@
 package route
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +14,8 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/budget"
+	"github.com/sluice-mq/sluice/router/route/formula"
+	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/pace"
 )
 
@@ -187,6 +191,77 @@ func TestAReloadKeepsAWindowUnlessItChangesTheStage(t *testing.T) {
 			t.Errorf("the state has %q (%v)", left, err)
 		}
 	})
+}
+
+func TestAStepEndsAWindowInASilenceAsInABacklog(t *testing.T) {
+	for _, o := range []Options{{}, {FromQueue: "q"}} {
+		for _, live := range []bool{true, false} {
+			synctest.Test(t, func(t *testing.T) {
+				var offset atomic.Int64
+				o.Stages = []Stage{summing("json", time.Hour)}
+				r := openOn(t, accesstest.Options{Wall: func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }}, o)
+				if !live {
+					r.pause()
+				}
+				time.Sleep(10 * time.Minute)
+				r.send("in/a", "1", "2")
+				settle()
+				offset.Store(int64(5 * time.Minute))
+				time.Sleep(2 * stepPoll)
+				if live {
+					r.counted("2 in 1h0m0s!")
+				}
+				r.Storage().Clock.Stamp() // as the daemon does each second
+				time.Sleep(time.Hour)
+				r.send("in/a", "3")
+				time.Sleep(time.Hour)
+				r.resume()
+				r.counted("2 in 1h0m0s!", "1 in 1h0m0s")
+			})
+		}
+	}
+}
+
+// A publisher may be held up between reading the clock and writing.
+func TestNoRecordIsStoredWithATimeInAWindowThatWasClosed(t *testing.T) {
+	bubble(t, Options{Stages: []Stage{summing("json", time.Minute), {Where: "false"}}}, func(r *rig) {
+		r.send("in/a", "1")
+		early, inbox := r.Storage().Clock.Now(), r.route.cursor().Stream().Shards()[0]
+		time.Sleep(time.Minute)
+		settle()
+		m := router.Message{Topic: "in/a", Arrived: early}
+		late := wal.Write{Time: early, Entries: []wal.Entry{{Log: inbox, Head: m.AppendHead(nil), Body: []byte("2")}}}
+		var page wal.Page
+		if err := cmp.Or(wal.Await(r.Storage().Store.Append(t.Context(), &late)), inbox.Read(1, &page)); err != nil {
+			t.Fatal(err)
+		}
+		if stored := time.UnixMicro(page.Records[0].Time); stored.Minute() != 1 {
+			t.Errorf("it was stored as of %v", stored)
+		}
+	})
+}
+
+func TestTheRemedyForTextPointsLeavesOutOnlyThose(t *testing.T) {
+	o := stages(Stage{Where: `type(json.value) != "string"`}, summing("json.value", time.Minute))
+	got := tried(t, o, `{"value":"RUN"}`, `{"value":null}`, `{"value":true}`, `{"value":9007199254740993}`)
+	if len(got) != 1 || !strings.Contains(got[0], `"count":2`) || !strings.Contains(got[0], `"bad":1`) {
+		t.Errorf("%q", got)
+	}
+}
+
+func TestAggregateAndSplitBytesAreVersion1(t *testing.T) {
+	s := &summary{topic: "t", key: "k", bad: 3}
+	s.add(formula.Quantity{Float: 2})
+	p := page{start: 4, end: 5, arrived: 6, closed: true, summaries: []*summary{s}}
+	if got, want := string(p.encode()), "\x01\x04\x05\x06"+"\x01t\x01k\x01\x03"+"\x40\x00\x40\x00\x40\x00"+"\x40\x00"; got != want {
+		t.Errorf("a page is %q, want %q", got, want)
+	}
+	lists := splitter{lists: []*openList{{parent: item{Message: router.Message{Topic: "t"}, time: 1}, rest: []byte("7]"), index: 3}}}
+	const since = "\x01\x01\x00\x00\x00\x00\x00\x00\x00"
+	got := fmt.Sprintf("%s", lists.appendChanges(nil, ""))
+	if want := "[{0000000000000000 " + since + "\x00\x00\x01\x01t\x007]} {0000000000000000+ " + since + "\x03\x02}]"; got != want {
+		t.Errorf("a list is %q, want %q", got, want)
+	}
 }
 
 func TestASlewedClockDoesNotCutAWindow(t *testing.T) {

@@ -198,7 +198,20 @@ func (s *queueSource) next(context.Context) (*item, error) {
 	s.receipts = append(s.receipts, d.Receipt)
 	// The ack must rest on a sync, which what is sent at most once would not force.
 	d.Message.QoS = max(d.Message.QoS, router.AtLeastOnce)
-	return newItem(&d.Message, min(s.clock.Steady(d.Message.Arrived), s.clock.Now())), nil
+	return newItem(&d.Message, s.steadyAt(d.Message.Arrived)), nil
+}
+
+// steadyAt gives the last steady time at which the wall clock read so.
+func (s *queueSource) steadyAt(wall int64) int64 {
+	now, _ := s.clock.Stamp()
+	settings, until := s.clock.Settings(), now
+	for i := len(settings) - 1; i >= 0; i-- {
+		if steady := wall - settings[i].Skew; settings[i].Start <= steady && steady <= until {
+			return steady
+		}
+		until = settings[i].Start
+	}
+	return min(s.clock.Steady(wall), now)
 }
 
 func (s *queueSource) ran() { s.handled = len(s.receipts) }

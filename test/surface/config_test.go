@@ -46,6 +46,8 @@ stage = [
   {join = {topics = ["from/a", "from/b"], window = "1m"}},
   {enrich = {table = "NAME"}},
   {rpc = {topic = "rpc"}},
+  {split = "json"},
+  {aggregate = {value = "json", window = "1m"}},
 ]
 
 [uplinks.NAME]
