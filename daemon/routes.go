@@ -221,5 +221,6 @@ func (d *Daemon) routesTaking(home, name string, reaches []namespace.Reach) (nam
 
 // isRoutesOwn reports whether a Stream is an inbox or holds dead letters, and so has no table in the config.
 func isRoutesOwn(c *config.Config, name string) bool {
-	return slices.ContainsFunc(c.RouteOptions(), func(o route.Options) bool { return o.Inbox == name || o.DeadStream == name })
+	s, _ := c.Stream(name)
+	return s.HoldsDeadLetters() || slices.ContainsFunc(c.RouteOptions(), func(o route.Options) bool { return o.Inbox == name })
 }

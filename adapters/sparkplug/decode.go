@@ -113,14 +113,17 @@ func (d *Decoder) followSeq(m *message, k kind) bool {
 		d.askRebirth(n)
 	}
 	n.unheard = false
+	sum := checksum(m.topic, m.item.payload)
 	if isNodeBirth {
-		n.sequence = sequence{}
+		n.beginSequence(sum)
+	} else {
+		d.resume(n, &m.payload)
 	}
 	if !m.payload.hasSeq {
 		n.sequence.known = false
 		return true
 	}
-	step := n.sequence.take(m.payload.seq, checksum(m.topic, m.item.payload))
+	step := n.sequence.take(m.payload.seq, sum)
 	if step.missing == 0 {
 		return !step.duplicate
 	}
@@ -133,6 +136,41 @@ func (d *Decoder) followSeq(m *message, k kind) bool {
 	}
 	d.askRebirth(n)
 	return true
+}
+
+// A resumption is how a node goes on if its birth was only a duplicate, which the next message shows.
+type resumption struct {
+	seq     uint8
+	devices []*unit
+}
+
+func (n *node) beginSequence(birthSum uint16) {
+	n.resumption = nil
+	if n.born && n.sequence.known && birthSum == n.birthSum {
+		n.resumption = &resumption{seq: n.sequence.last + 1}
+		for _, u := range n.devices {
+			if u.born {
+				n.resumption.devices = append(n.resumption.devices, u)
+			}
+		}
+	}
+	n.sequence, n.birthSum = sequence{}, birthSum
+}
+
+func (d *Decoder) resume(n *node, p *payload) {
+	r := n.resumption
+	n.resumption = nil
+	if r == nil || !n.born || !p.hasSeq || p.seq != r.seq || p.seq == n.sequence.last+1 {
+		return
+	}
+	n.sequence.known = false
+	for _, u := range r.devices {
+		if d.find(u.address) == u {
+			u.born, u.doubted = true, true
+			delete(d.due, u)
+			d.touch(u)
+		}
+	}
 }
 
 // takeBirth ends the last birth even if it cannot read this one.

@@ -8,7 +8,7 @@ import (
 
 const (
 	// entryBytes is about what an entry takes beside its name: in the table, its maps and the control Shard's copy.
-	entryBytes = 120
+	entryBytes = 160
 	// topLevel is the parent of a metric that is in no Template.
 	topLevel = -1
 	// ambiguous stands for an alias that a birth gave to two metrics.

@@ -42,6 +42,9 @@ type node struct {
 	unheard   bool
 	sequence  sequence
 	rebirthAt time.Time
+	// birthSum is the checksum of the last birth. resumption is set between a birth like that one and the next message.
+	birthSum   uint16
+	resumption *resumption
 }
 
 type condition uint8

@@ -67,10 +67,7 @@ func (r *Route) options(c *Config) route.Options {
 		o.Inbox = "route." + r.Name
 	}
 	if r.DeadLetter == "" {
-		o.DeadStream = "routes.dead"
-		if r.Namespace != namespace.Default {
-			o.DeadStream += "." + r.Namespace
-		}
+		o.DeadStream = DeadStreamOf(r.Namespace)
 	}
 	return o
 }
@@ -112,8 +109,7 @@ func (r *Route) check(c *Config, at place) {
 		at.child("max_size").warn("this route has no inbox, so the setting does nothing; remove it")
 	}
 	if o.DeadStream != "" {
-		// Dead letters must not hold up the route, even if an uplink forwards them.
-		c.addRouteStream(at, Stream{Name: o.DeadStream, Namespace: r.Namespace, MaxSize: deadStreamSize, WhenFull: "drop_oldest"})
+		c.addDeadStream(at, r.Namespace)
 	}
 }
 
@@ -159,8 +155,8 @@ func (c *Config) sizeDeadStreams() {
 			largest = max(largest, d.MaxBatchSize)
 		}
 	}
-	for _, o := range c.RouteOptions() {
-		if i := slices.IndexFunc(c.Streams, func(s Stream) bool { return s.Internal && s.Name == o.DeadStream }); i >= 0 {
+	for i, s := range c.Streams {
+		if s.HoldsDeadLetters() {
 			c.Streams[i].MaxSize = max(deadStreamSize, 4*largest)
 		}
 	}
