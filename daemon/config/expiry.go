@@ -73,6 +73,9 @@ func (c *Config) Expiries() (all []Expiry) {
 	for _, b := range c.Bridges {
 		all = append(all, b.TLS.expiries(joinKey("bridges", b.Name, "tls"))...)
 	}
+	for i := range c.OPCUA {
+		all = append(all, c.OPCUA[i].expiries()...)
+	}
 	if m := c.Storage.MySQL; m != nil && m.TLS != nil {
 		all = append(all, m.TLS.expiries("storage.mysql.tls")...)
 	}

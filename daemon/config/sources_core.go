@@ -8,3 +8,5 @@ type (
 	OPCUA     = unreadTable
 	Sparkplug = unreadTable
 )
+
+func (*unreadTable) expiries() []Expiry { return nil }
