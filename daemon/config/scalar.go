@@ -100,7 +100,7 @@ func spell(value any, v reflect.Value) (string, error) {
 		want, remedy = "true or false", "write one of them without quotes"
 	case int:
 		want, remedy = "a number", "write a whole number without quotes"
-	case float64:
+	case float64, Signed:
 		want, remedy = "a number", "write it without quotes"
 		if found == "a decimal number" {
 			want = found
@@ -248,6 +248,18 @@ const (
 	durationAdvice = `write a number and a unit (ms, s, m, h, d, w), as in "30s", "1h30m" or "7d"`
 	rateAdvice     = `write an amount and a period (s, min, h, day), as in "256KiB/s", "2Mbit/s" or "10GiB/day"`
 )
+
+// Signed is a number that, unlike a float64 key, may be negative.
+type Signed float64
+
+func (s *Signed) parse(text string) error {
+	f, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
+		return errors.New("out of range; use a finite number")
+	}
+	*s = Signed(f)
+	return nil
+}
 
 // Size is a number of bytes.
 type Size int64

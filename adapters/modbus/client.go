@@ -1,0 +1,221 @@
+package modbus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+const (
+	// waitPerCost is how many times as long as a failed try took the line is then left to others.
+	waitPerCost = 9
+	maxWait     = 5 * time.Minute
+
+	// A read fails after so many Requests in a row that met silence, so many that failed in any way, or so many in all.
+	maxSilent, maxMisses, maxRequests = 2, 5, 40
+)
+
+// A Client reads one unit. It is for one goroutine, and takes turns with the process's other Clients on its line.
+type Client struct {
+	pool     *pool
+	endpoint Endpoint
+	unit     uint8
+	timeout  time.Duration
+	// backsOff leaves a unit that is down alone for a while, if others on the line are up.
+	backsOff bool
+
+	line *line
+	// known is the last read that gave values, and answeredAt is when.
+	known      Request
+	answeredAt time.Time
+}
+
+// NewClient opens nothing yet. The caller closes the Client.
+func NewClient(e Endpoint, unit uint8, timeout time.Duration) *Client {
+	return &Client{pool: &shared, endpoint: e, unit: unit, timeout: timeout}
+}
+
+// Close closes the line too, unless another Client is on it.
+func (c *Client) Close() { c.pool.leave(c) }
+
+// An attempt is one call of Read, which may take several Requests.
+type attempt struct {
+	want Request
+	// silent counts the Requests in a row that met silence, and ignored the times that want went unanswered by a unit in step.
+	requests, misses, silent, ignored int
+	// sawLate says that an answer came after its timeout.
+	sawLate bool
+}
+
+// Read gives a value for each register, or 0 or 1 for each bit. It tries again after a lost frame or a closed
+// connection. Its error is an [Exception] or [ErrIgnored] if the unit works, and otherwise has a cause and a remedy.
+func (c *Client) Read(ctx context.Context, r Request) (values []uint16, err error) {
+	if r.Table < Coil || r.Table > Input || r.Count == 0 || int(r.Count) > r.Table.MaxCount() || r.end() > 1<<16 {
+		return nil, errors.New("a read takes 1 to 125 registers or 1 to 2000 bits, and ends at address 65535")
+	}
+	a := attempt{want: r}
+	for values == nil && err == nil {
+		err = c.inTurn(ctx, func(l *line, since time.Time) (err error) {
+			values, err = c.send(ctx, l, since, &a)
+			return err
+		})
+	}
+	return values, err
+}
+
+// Connect opens the line, which Read also does.
+func (c *Client) Connect(ctx context.Context) error {
+	return c.inTurn(ctx, func(l *line, since time.Time) error { return l.connect(ctx, c, since) })
+}
+
+func (c *Client) inTurn(ctx context.Context, do func(l *line, waitingSince time.Time) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	l, since := c.pool.join(c), time.Now()
+	select {
+	case l.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-l.turn }()
+	return do(l, since)
+}
+
+// send makes an attempt's next Request. It returns neither values nor an error if another is needed.
+func (c *Client) send(ctx context.Context, l *line, since time.Time, a *attempt) ([]uint16, error) {
+	if u := l.units[c.unit]; a.requests == 0 && c.backsOff && u != nil && u.failure != nil {
+		if up, down := l.countUnits(); up > 0 && time.Since(u.failedAt) < backOff(u.cost, down) {
+			return nil, u.failure
+		}
+	}
+	a.requests++
+	if err := c.prepare(ctx, l, since, time.Time{}); err != nil {
+		return nil, err
+	}
+	u := l.unit(c.unit, a.want)
+	r, purpose := u.next(a.want, c.known)
+	began := time.Now()
+	o, err := l.exchange(ctx, c.unit, r, purpose, c.timeout)
+	closed := errors.Is(err, errClosed)
+	if closed || errors.Is(err, errNotModbusTCP) {
+		l.disconnect()
+	}
+	if closed && purpose == asMarker && u.markers > 0 {
+		// Some servers hang up on a function that they lack. Late answers would come on the next connection.
+		err, closed = c.prepare(ctx, l, since, began.Add(c.timeout)), false
+	}
+	switch {
+	case err != nil && !closed:
+		u.noteMiss(purpose)
+		return nil, err
+	case o.answered && u.pending.isEmpty():
+		u.noteInStep(purpose)
+		a.silent = 0
+		return c.take(o.answer, r, purpose, a.want)
+	case o.answered:
+		u.notePingAnswered()
+		a.silent = 0
+	case purpose == asMarker && !o.late && !closed:
+		u.noteSilence()
+	default:
+		u.noteMiss(purpose)
+		if err := a.noteMiss(o, purpose, closed); err != nil {
+			return nil, err
+		}
+		if a.silent == maxSilent || a.misses == maxMisses || u.failure != nil && !closed {
+			return nil, u.fail(c.explain(o, a.sawLate, closed), began)
+		}
+	}
+	if a.requests >= maxRequests {
+		return nil, u.fail(c.explain(o, true, false), began)
+	}
+	return nil, nil
+}
+
+// prepare leaves the line open and quiet. It replaces a connection that was closed while idle.
+func (c *Client) prepare(ctx context.Context, l *line, since, quietUntil time.Time) error {
+	for range 2 {
+		if err := l.connect(ctx, c, since); err != nil {
+			return err
+		}
+		err := l.awaitQuiet(ctx, quietUntil, c.timeout)
+		if errors.Is(err, errClosed) || errors.Is(err, errNotModbusTCP) {
+			l.disconnect()
+		}
+		if !errors.Is(err, errClosed) {
+			return err
+		}
+	}
+	return c.explain(outcome{}, false, true)
+}
+
+// take has an answer that is surely r's own.
+func (c *Client) take(a answer, r Request, p purpose, want Request) ([]uint16, error) {
+	if !a.refusal && p != asMarker {
+		c.known, c.answeredAt = r, time.Now()
+	}
+	switch {
+	case r != want || p == asMarker:
+		return nil, nil
+	case a.refusal:
+		return nil, a.exception
+	}
+	return r.values(a.data), nil
+}
+
+func (a *attempt) noteMiss(o outcome, p purpose, closed bool) error {
+	a.misses++
+	a.sawLate = a.sawLate || o.late
+	if !closed && !o.garbled && !o.late {
+		a.silent++
+	}
+	if p == forValues {
+		a.ignored++
+	}
+	if p == forValues && a.ignored == 2 {
+		return ErrIgnored
+	}
+	return nil
+}
+
+// fail keeps the first cause while the unit is down, so that the problem's text stays the same.
+func (u *unit) fail(cause error, began time.Time) error {
+	if u.failure == nil {
+		u.failure = cause
+	}
+	u.failedAt, u.cost = time.Now(), time.Since(began)
+	return u.failure
+}
+
+// backOff is the wait that keeps so many failing reads, each of that cost, to a tenth of the line's time.
+func backOff(cost time.Duration, failing int) time.Duration {
+	return min(waitPerCost*cost*time.Duration(failing), maxWait)
+}
+
+func (c *Client) explain(o outcome, late, closed bool) error {
+	e := c.endpoint
+	check := "check that the machine is on, and check unit: a server that is no gateway may want 255 or 1"
+	switch e.Scheme {
+	case RTU:
+		check = "check unit, baud, parity and stop_bits, the wiring, and that the machine is on"
+	case RTUOverTCP:
+		check = "check unit, the device server's serial settings, that the machine is on, and whether the port needs tcp://"
+	}
+	switch {
+	case closed && e.Scheme == RTU:
+		return fmt.Errorf("the serial port %s fails once it is open; check the adapter and its cable", e.Address)
+	case closed:
+		return fmt.Errorf("%s closes the connection without an answer; check unit and the scheme in url, and that it allows this gateway and has a connection free", e.Address)
+	case o.exception.isFromGateway():
+		return fmt.Errorf("the gateway at %s cannot reach unit %d: %s; check unit, the gateway's serial settings, and that the machine is on", e.Address, c.unit, o.exception.Error())
+	case o.exception != 0:
+		return fmt.Errorf("unit %d at %s puts off each read with %s; see what keeps it busy", c.unit, e.Address, o.exception.Error())
+	case late:
+		return fmt.Errorf("unit %d at %s answers later than the timeout of %v; raise timeout", c.unit, e.Address, c.timeout)
+	case o.garbled:
+		return fmt.Errorf("what comes from %s is no valid answer from unit %d; %s", e.Address, c.unit, check)
+	}
+	return fmt.Errorf("no answer from unit %d at %s within the timeout of %v; %s", c.unit, e.Address, c.timeout, check)
+}
