@@ -1,6 +1,7 @@
 package route
 
 import (
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
+	"github.com/sluice-mq/sluice/router/access/accesstest"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/router/topic"
 )
 
@@ -131,6 +134,32 @@ func TestElementsAreStoredOnceThroughPowerCuts(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestElementsThatFitOnlyApartAreStoredOnceThroughPowerCuts(t *testing.T) {
+	t.Parallel()
+	const count = 16
+	element := strconv.Quote(base64.StdEncoding.EncodeToString([]byte(accesstest.Noise(1, 45_000))))
+	bubble(t, Options{FromStream: "s", ToStream: "small", Stages: []Stage{{Split: "json"}}}, func(r *rig) {
+		r.pause()
+		r.send("in/a", listOf(count, element))
+		var stored, cuts, noted uint64
+		for ; cuts == 0 || r.route.Stats().Backlog > 0 && cuts < 30; cuts++ {
+			r = r.cut(cuts)
+			// Its reader keeps it full after a few elements, so the next cut comes between two writes.
+			target := r.AddStream(stream.Options{Name: "small", MaxBytes: 256 << 10, Readers: []stream.Reader{{Name: "slow", Local: true}}})
+			l := target.Shards()[0]
+			target.Cursor("slow").Advance(0, l.Position(l.Bounds().Next))
+			r.route.Start()
+			settle()
+			notes, _ := r.Storage().Control.Scan(statePrefix + "r/" + partsTitle)
+			stored, noted = l.Bounds().Next, noted+uint64(len(notes))
+		}
+		left, err := r.Storage().Control.Scan(statePrefix)
+		if stored != count || noted == 0 || len(left) > 0 || err != nil {
+			t.Errorf("%d are stored after %d cuts that found %d notes, and %d entries are left (%v)", stored, cuts, noted, len(left), err)
+		}
+	})
 }
 
 func TestElementsAreAskedAboutInOrderAndJoined(t *testing.T) {

@@ -92,6 +92,7 @@ func (r *Route) work(ctx context.Context) (err error) {
 		return err
 	}
 	defer a.source.close()
+	a.noteAhead(0)
 	defer a.ahead.Store(0)
 	for err == nil && ctx.Err() == nil {
 		err = a.catchUpAndWait(ctx)
