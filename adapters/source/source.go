@@ -71,7 +71,8 @@ func New(o Options) *Source {
 		LogEnd:    func() { log.Info("the source is up", "event", "source", "state", link.Up) },
 		EachCause: true,
 	}
-	s.publish = router.Publish{Messages: []*router.Message{&s.message}, Final: true, Pace: pace.Patient}
+	// To wait for room would keep the next Readings from subscribers, and leave polls out uncounted.
+	s.publish = router.Publish{Messages: []*router.Message{&s.message}, NoWait: true, Final: true, Pace: pace.Patient}
 	s.stop = worker.Go(func(ctx context.Context) {
 		for worker.Wait(ctx, s.unsettled) && worker.Sleep(ctx, storeAgainEvery) {
 			s.storeAgain()

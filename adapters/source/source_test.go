@@ -44,7 +44,7 @@ type rig struct {
 }
 
 func start(t *testing.T, o source.Options) *rig {
-	g := accesstest.Start(t, accesstest.Options{})
+	g := accesstest.Start(t, accesstest.Options{FullWait: time.Hour}) // which a Source must not wait out
 	r := &rig{t: t, gateway: g, stream: g.AddStream(stream.Options{Name: "s", Filters: []string{"#"}, MaxBytes: 1 << 20})}
 	o.Kind, o.Name, o.Handle = "modbus", "press", g.Trusted()
 	for i := range o.Points {
