@@ -96,6 +96,7 @@ func TestTheLargestMessageFitsAmongTheDeadLetters(t *testing.T) {
 }
 
 func TestAnAggregateHasMoreStateUnlessThatIsSet(t *testing.T) {
+	t.Chdir(t.TempDir())
 	const stage = "stage = [{aggregate = {value = 'json', window = '1d'}}]\n"
 	for keys, want := range map[string]int{"": 2 << 20, stage: 8 << 20, stage + "max_state = '2MiB'": 2 << 20} {
 		if got := mustLoad(t, aRoute+keys).RouteOptions()[0].MaxStateBytes; got != want {
