@@ -1,6 +1,7 @@
 package modbus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,9 @@ type Client struct {
 	// known is the last read that gave values, and answeredAt is when.
 	known      Request
 	answeredAt time.Time
+	// failure is kept while the unit is down, so that the problem's text stays the same. Only silence gives way to a clearer cause.
+	failure   error
+	isSilence bool
 }
 
 // NewClient opens nothing yet. The caller closes the Client.
@@ -87,7 +91,7 @@ func (c *Client) inTurn(ctx context.Context, do func(l *line, waitingSince time.
 func (c *Client) send(ctx context.Context, l *line, since time.Time, a *attempt) ([]uint16, error) {
 	if u := l.units[c.unit]; a.requests == 0 && c.backsOff && u != nil && u.failure != nil {
 		if up, down := l.countUnits(); up > 0 && time.Since(u.failedAt) < backOff(u.cost, down) {
-			return nil, u.failure
+			return nil, cmp.Or(c.failure, u.failure)
 		}
 	}
 	a.requests++
@@ -112,24 +116,25 @@ func (c *Client) send(ctx context.Context, l *line, since time.Time, a *attempt)
 		return nil, err
 	case o.answered && u.pending.isEmpty():
 		u.noteInStep(purpose)
-		a.silent = 0
+		a.silent, c.failure = 0, nil
 		return c.take(o.answer, r, purpose, a.want)
 	case o.answered:
-		u.notePingAnswered()
+		u.notePingAnswered(o.answer.shape)
 		a.silent = 0
 	case purpose == asMarker && !o.late && !closed:
-		u.noteSilence()
+		u.noteSilence(r)
 	default:
 		u.noteMiss(purpose)
 		if err := a.noteMiss(o, purpose, closed); err != nil {
 			return nil, err
 		}
+		o.late = a.sawLate
 		if a.silent == maxSilent || a.misses == maxMisses || u.failure != nil && !closed {
-			return nil, u.fail(c.explain(o, a.sawLate, closed), began)
+			return nil, c.fail(u, o, closed, began)
 		}
 	}
 	if a.requests >= maxRequests {
-		return nil, u.fail(c.explain(o, true, false), began)
+		return nil, c.fail(u, outcome{late: true}, false, began)
 	}
 	return nil, nil
 }
@@ -148,7 +153,7 @@ func (c *Client) prepare(ctx context.Context, l *line, since, quietUntil time.Ti
 			return err
 		}
 	}
-	return c.explain(outcome{}, false, true)
+	return c.explain(outcome{}, true)
 }
 
 // take has an answer that is surely r's own.
@@ -180,13 +185,13 @@ func (a *attempt) noteMiss(o outcome, p purpose, closed bool) error {
 	return nil
 }
 
-// fail keeps the first cause while the unit is down, so that the problem's text stays the same.
-func (u *unit) fail(cause error, began time.Time) error {
-	if u.failure == nil {
-		u.failure = cause
+// fail takes the unit to be down, after a Request that began then.
+func (c *Client) fail(u *unit, o outcome, closed bool, began time.Time) error {
+	if c.failure == nil || c.isSilence {
+		c.failure, c.isSilence = c.explain(o, closed), !closed && !o.late && !o.garbled && o.exception == 0
 	}
-	u.failedAt, u.cost = time.Now(), time.Since(began)
-	return u.failure
+	u.failure, u.failedAt, u.cost = c.failure, time.Now(), time.Since(began)
+	return c.failure
 }
 
 // backOff is the wait that keeps so many failing reads, each of that cost, to a tenth of the line's time.
@@ -194,7 +199,7 @@ func backOff(cost time.Duration, failing int) time.Duration {
 	return min(waitPerCost*cost*time.Duration(failing), maxWait)
 }
 
-func (c *Client) explain(o outcome, late, closed bool) error {
+func (c *Client) explain(o outcome, closed bool) error {
 	e := c.endpoint
 	check := "check that the machine is on, and check unit: a server that is no gateway may want 255 or 1"
 	switch e.Scheme {
@@ -212,7 +217,7 @@ func (c *Client) explain(o outcome, late, closed bool) error {
 		return fmt.Errorf("the gateway at %s cannot reach unit %d: %s; check unit, the gateway's serial settings, and that the machine is on", e.Address, c.unit, o.exception.Error())
 	case o.exception != 0:
 		return fmt.Errorf("unit %d at %s puts off each read with %s; see what keeps it busy", c.unit, e.Address, o.exception.Error())
-	case late:
+	case o.late:
 		return fmt.Errorf("unit %d at %s answers later than the timeout of %v; raise timeout", c.unit, e.Address, c.timeout)
 	case o.garbled:
 		return fmt.Errorf("what comes from %s is no valid answer from unit %d; %s", e.Address, c.unit, check)

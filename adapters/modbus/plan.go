@@ -18,6 +18,8 @@ type block struct {
 	// retryAt is when a block with a reason or with halves is next tried whole. failures counts its tries in a row that failed.
 	retryAt  time.Time
 	failures int
+	// refusedAt is when it last got an Exception, or zero if it was ignored.
+	refusedAt time.Time
 	// outages counts the times in a row that the unit stopped answering at this block.
 	outages int
 }

@@ -33,11 +33,15 @@ type reader struct {
 	isUp bool
 	// bad counts the blocks that have a reason, and ignored those that were ignored in this poll.
 	bad, ignored int
+	// When a machine that refused everything works again, one block shows it for all. So the poll's first
+	// that is refused is tried as if it were the only one, and those refused before recoveredAt are due.
+	metRefused  bool
+	recoveredAt time.Time
 }
 
 // poll returns an error only if the unit does not answer.
 func (r *reader) poll(ctx context.Context) error {
-	r.ignored = 0
+	r.ignored, r.metRefused = 0, false
 	for range r.blocks {
 		b := r.blocks[r.first]
 		r.first = (r.first + 1) % len(r.blocks)
@@ -50,6 +54,10 @@ func (r *reader) poll(ctx context.Context) error {
 
 func (r *reader) read(ctx context.Context, b *block) error {
 	isDue := !time.Now().Before(b.retryAt)
+	isFirstRefused := !r.metRefused
+	if b.reason != "" && !b.refusedAt.IsZero() {
+		r.metRefused, isDue = true, isDue || b.refusedAt.Before(r.recoveredAt)
+	}
 	switch {
 	case b.halves != nil && (!isDue || b.hasBadPoints()):
 		return r.readHalves(ctx, b)
@@ -68,6 +76,9 @@ func (r *reader) read(ctx context.Context, b *block) error {
 	r.isUp, b.outages = true, 0
 	r.noteUp()
 	if err == nil {
+		if b.reason != "" {
+			r.recoveredAt = time.Now()
+		}
 		r.setReason(b, "")
 		b.halves, b.failures = nil, 0
 		r.publishValues(b, values)
@@ -83,10 +94,22 @@ func (r *reader) read(ctx context.Context, b *block) error {
 		return r.readHalves(ctx, b)
 	}
 	r.setReason(b, refusal(b.request, err))
-	b.retryAt = time.Now().Add(max(min(firstRetry<<min(b.failures, 8), lastRetry), backOff(time.Since(began), r.bad)))
-	b.failures++
+	r.putOff(b, time.Since(began), refused, isFirstRefused)
 	r.publishBad(b)
 	return nil
+}
+
+// putOff sets when a block that has a reason is tried again.
+func (r *reader) putOff(b *block, cost time.Duration, refused, isFirstRefused bool) {
+	sharing := r.bad
+	if refused {
+		b.refusedAt, r.metRefused = time.Now(), true
+	}
+	if refused && isFirstRefused {
+		sharing = 1
+	}
+	b.retryAt = time.Now().Add(max(min(firstRetry<<min(b.failures, 8), lastRetry), backOff(cost, sharing)))
+	b.failures++
 }
 
 // readHalves has the block tried whole in the next poll, once its last bad Point has recovered.
@@ -123,7 +146,7 @@ func (r *reader) setReason(b *block, reason string) {
 	if b.reason != "" {
 		r.bad--
 	}
-	b.reason = reason
+	b.reason, b.refusedAt = reason, time.Time{}
 	if reason != "" {
 		r.bad++
 	}

@@ -21,12 +21,15 @@ import (
 // between them. The silences differ so that a slow unit working through old Requests cannot match them.
 type unit struct {
 	pending pending
-	// answersPing says that the next Request is a marker.
+	// answersPing says that the next Request is a marker, and pingAnswer is the shape that came.
 	answersPing bool
+	pingAnswer  shape
 	// pings and markers count the unanswered ones, to choose the next.
 	pings, markers int
 	// rounds counts those of the last resort, and silences the markers of the present one.
 	rounds, silences int
+	// ignored has the markers of all those rounds.
+	ignored []Request
 	// isNew says that the only doubt is about what another process may have asked.
 	isNew         bool
 	answersMarker bool
@@ -81,6 +84,8 @@ func (u *unit) marker(r, known Request) Request {
 			choices = append(choices, Request{table, known.Address, 1})
 		}
 	}
+	// After a refused ping this leaves out its whole Table, since two refusals look alike.
+	choices = slices.DeleteFunc(choices, u.pingAnswer.fits)
 	for i := range choices {
 		if m := choices[(u.markers+i)%len(choices)]; !u.pending.has(m.shape().fits) {
 			u.markers += i
@@ -103,11 +108,13 @@ func (u *unit) noteInStep(p purpose) {
 }
 
 // notePingAnswered follows an answer that may be an older Request's.
-func (u *unit) notePingAnswered() {
-	if u.isRoundSilent() {
+func (u *unit) notePingAnswered(s shape) {
+	if slices.ContainsFunc(u.ignored, s.fits) {
+		u.noteOutOfStep() // it may be a marker's, so the ping's own may be yet to come
+	} else if u.isRoundSilent() {
 		u.rounds++
 	}
-	u.answersPing, u.silences = true, 0
+	u.answersPing, u.pingAnswer, u.silences = true, s, 0
 	enough := 4
 	if u.isNew {
 		enough = 1
@@ -121,7 +128,8 @@ func (u *unit) notePingAnswered() {
 }
 
 // noteSilence follows a marker's whole timeout, in which no other answer came.
-func (u *unit) noteSilence() {
+func (u *unit) noteSilence(marker Request) {
+	u.ignored = append(u.ignored, marker)
 	u.markers++
 	u.silences++
 	u.answersPing = !u.isRoundSilent()
@@ -141,4 +149,4 @@ func (u *unit) noteMiss(p purpose) {
 	u.noteOutOfStep()
 }
 
-func (u *unit) noteOutOfStep() { u.rounds, u.silences, u.isNew = 0, 0, false }
+func (u *unit) noteOutOfStep() { u.rounds, u.silences, u.ignored, u.isNew = 0, 0, nil, false }
