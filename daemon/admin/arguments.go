@@ -7,14 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"net/url"
 	"reflect"
-	"slices"
 	"strings"
-
-	"github.com/gorilla/schema"
 )
 
 const maxRequestBytes = 2 << 20
@@ -34,24 +29,6 @@ func decode(w http.ResponseWriter, r *http.Request, in any) error {
 		return err
 	}
 	return decodeBody(bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))), in)
-}
-
-func decodeQuery(query string, in any) error {
-	values, err := url.ParseQuery(query)
-	if err != nil {
-		return errors.New("the query is malformed; write % as %25, and ; as %3B")
-	}
-	decoder := schema.NewDecoder()
-	decoder.SetAliasTag("json")
-	err = decoder.Decode(in, values)
-	if faults, ok := errors.AsType[schema.MultiError](err); ok {
-		name := slices.Min(slices.Collect(maps.Keys(faults)))
-		if wrong, ok := errors.AsType[schema.ConversionError](faults[name]); ok {
-			return fmt.Errorf("%q must be %s", name, describe(wrong.Type))
-		}
-		return fmt.Errorf("there is no argument %q; see %s", name, OpenAPIPath)
-	}
-	return err
 }
 
 func decodeBody(body []byte, in any) error {

@@ -9,9 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
-
-	"github.com/gorilla/schema"
 )
 
 // Call makes a request to the daemon of a data folder. in may be nil.
@@ -46,18 +43,16 @@ func Follow[Out any](ctx context.Context, dataDir, path string, in any, visit fu
 
 func request(ctx context.Context, dataDir, method, path string, in any) (_ io.ReadCloser, err error) {
 	var body []byte
-	query := url.Values{}
+	var query string
 	if method != http.MethodGet {
 		body, err = json.Marshal(in)
 	} else if in != nil {
-		encoder := schema.NewEncoder()
-		encoder.SetAliasTag("json")
-		err = encoder.Encode(in, query)
+		query = encodeQuery(in)
 	}
 	if err != nil {
 		return nil, err
 	}
-	req, err := http.NewRequestWithContext(ctx, method, "http://sluice"+path+"?"+query.Encode(), bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, method, "http://sluice"+path+"?"+query, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
