@@ -67,6 +67,8 @@ func remedyFor(code ua.StatusCode) string {
 	switch code {
 	case ua.StatusBadTooManySessions, ua.StatusBadTCPServerTooBusy, ua.StatusBadTCPNotEnoughResources, ua.StatusBadTooManySubscriptions:
 		return "close one of its other clients, or raise its limit"
+	case ua.StatusBadInvalidTimestamp:
+		return "set its clock and this machine's alike"
 	case ua.StatusBadTCPEndpointURLInvalid:
 		return "check the path at the end of url"
 	}

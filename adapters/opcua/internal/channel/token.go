@@ -19,7 +19,8 @@ const (
 	lifetime = time.Hour
 	// soonestRenewal keeps a server from having the gateway do nothing but RSA.
 	soonestRenewal = 100 * time.Millisecond
-	maxTokens      = 4
+	// maxTokens are kept for a server that has had no request under the newer ones.
+	maxTokens = 32
 )
 
 // A token is the keys of one part of a Channel's life.
@@ -99,7 +100,7 @@ func (c *Channel) takeToken(chunk []byte) error {
 		granted = lifetime
 	}
 	if len(c.tokens) == maxTokens {
-		c.tokens = slices.Delete(c.tokens, 1, 2) // the first is the one that the server last used
+		c.tokens = slices.Delete(c.tokens, 0, 1)
 	}
 	c.tokens = append(c.tokens, fresh)
 	c.renewAt, c.requested = c.requested.sent.Add(max(granted*3/4, soonestRenewal)), nil
