@@ -220,6 +220,9 @@ func TestADeviceThatWaitsForEachAnswerIsNotHeldAndIsNamed(t *testing.T) {
 		r.once(post("a", "1"), 204, "")
 	}
 	r.WantForcedBy(pace.Who{Name: "http@127.0.0.1", Protocol: "HTTP/1.1", Namespace: "default", Address: "127.0.0.1"})
+	for _, forced := range r.Storage().Store.ForcedCommits().Senders {
+		want(t, "each connection is judged as a new sender", forced.Reason == pace.NewConnections, false)
+	}
 }
 
 func TestADeviceKeepsItsRateAndItsSenderFromOneConnectionToTheNext(t *testing.T) {
