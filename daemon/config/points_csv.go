@@ -49,8 +49,8 @@ type records struct {
 	left int
 	// line is where the last row began.
 	line int
-	// bareQuotes has the lines with such a quote.
-	bareQuotes map[int]bool
+	// bareQuotes says, by line, which rows have such a quote. It ends with the last that does.
+	bareQuotes []bool
 }
 
 func openRecords(text string, separator rune) *records {
@@ -75,13 +75,14 @@ func newRecords(text string, separator rune) (*records, error) {
 
 func checkQuotes(text string, separator rune) (*records, error) {
 	strict, r := openRecords(text, separator), openRecords(text, separator)
-	strict.reader.LazyQuotes, r.bareQuotes = false, map[int]bool{}
+	strict.reader.LazyQuotes = false
 	for {
 		_, err := strict.read()
 		switch bad, _ := errors.AsType[*csv.ParseError](err); {
 		case errors.Is(err, io.EOF):
 			return r, nil
 		case errors.Is(err, csv.ErrBareQuote):
+			r.bareQuotes = append(r.bareQuotes, make([]bool, bad.StartLine+1-len(r.bareQuotes))...)
 			r.bareQuotes[bad.StartLine] = true
 		case bad != nil:
 			return nil, unclosedQuote(bad.StartLine)
@@ -96,14 +97,20 @@ func unclosedQuote(line int) error {
 }
 
 func trimAfterQuotes(text string, separator rune) string {
-	parts := strings.Split(text, `"`)
-	for i := 2; i < len(parts); i += 2 { // those outside quotes
-		rest := strings.TrimLeft(parts[i], " \u00a0")
-		if strings.HasPrefix(rest, string(separator)) || strings.HasPrefix(rest, "\n") || rest == "" && i == len(parts)-1 {
-			parts[i] = rest
+	var trimmed strings.Builder
+	trimmed.Grow(len(text))
+	for quoted := false; text != ""; quoted = !quoted {
+		part, rest, found := strings.Cut(text, `"`)
+		trimmed.WriteString(part)
+		if found {
+			trimmed.WriteByte('"')
+		}
+		text = rest
+		if next := strings.TrimLeft(rest, " \u00a0"); quoted && (next == "" || next[0] == '\n' || strings.HasPrefix(next, string(separator))) {
+			text = next
 		}
 	}
-	return strings.Join(parts, `"`)
+	return trimmed.String()
 }
 
 // Read is the csv.Reader's source.
@@ -135,7 +142,7 @@ func (r *records) next() (row, error) {
 		return row{}, err
 	}
 	for i, cell := range cells {
-		if r.bareQuotes[r.line] && strings.Contains(cell, "\n") { // the strict reader stopped short of this cell
+		if r.line < len(r.bareQuotes) && r.bareQuotes[r.line] && strings.Contains(cell, "\n") { // the strict reader stopped short of this cell
 			return row{}, unclosedQuote(r.line)
 		}
 		cells[i] = cleanCell(cell)

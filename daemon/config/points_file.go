@@ -35,8 +35,9 @@ func (*SourceKeys) addRows(at place, source reflect.Type) place {
 		return at
 	}
 	values, positions := slices.Clone(inline), slices.Clone(list.position.items)
-	for _, r := range f.rows {
+	for i, r := range f.rows {
 		values, positions = append(values, f.pointOf(r, len(values))), append(positions, &position{line: r.line, file: &f.rowFile})
+		f.rows[i] = row{} // the positions keep f
 	}
 	table, keys := maps.Clone(at.value.(map[string]any)), maps.Clone(at.position.keys)
 	table["points"], keys["points"] = values, &position{line: key.position.line, items: positions}

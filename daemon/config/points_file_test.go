@@ -59,6 +59,7 @@ func TestAPointsFileIsReadHoweverItWasSaved(t *testing.T) {
 		"thousands":            swap("1200", `"1,200"`),
 		"CR":                   swap("\n", "\r"),
 		"doubled CR":           swap("\n", "\r\r\n"),
+		"a million CRs":        clean + strings.Repeat("\r", 1<<20),
 		"Sheets":               strings.TrimSuffix(clean, "\n"),
 		"DOS":                  clean + "\x1a",
 		"sep=":                 "sep=:\n" + swap(",", ":"),

@@ -4,17 +4,29 @@ package lines
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
-var lineEnd = regexp.MustCompile(`\r+\n|\r`)
-
 // Clean ends each line with LF. It drops the byte order marks that joining files leaves at the start of lines.
 func Clean(text string) string {
-	return strings.ReplaceAll(lineEnd.ReplaceAllString(text, "\n"), "\n\ufeff", "\n")
+	if strings.Contains(text, "\r") {
+		var clean strings.Builder
+		clean.Grow(len(text))
+		for line := range strings.Lines(text) {
+			line, ended := strings.CutSuffix(line, "\n")
+			if ended {
+				line = strings.TrimRight(line, "\r") // however many a transfer has put before the LF
+			}
+			clean.WriteString(strings.ReplaceAll(line, "\r", "\n"))
+			if ended {
+				clean.WriteByte('\n')
+			}
+		}
+		text = clean.String()
+	}
+	return strings.ReplaceAll(text, "\n\ufeff", "\n")
 }
 
 // Unchecked is in place of Check for a file that has been accepted before.
