@@ -61,9 +61,9 @@ type pointsFile struct {
 
 	separator rune
 	header    row
-	// keyed are the columns that name a key, and others the rest.
-	keyed  []column
-	others []otherColumn
+	// keyed are the columns that name a key, and others the rest. missing has the keys that none names.
+	keyed, missing []column
+	others         []otherColumn
 	// titles are above the header. They and the rows have only the cells of the keyed columns.
 	titles, rows []row
 	marks        decimalMarks

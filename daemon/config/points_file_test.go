@@ -110,6 +110,7 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 		"name,holding,type,scael\na,1,int16,2\n":                 "p.csv:1: column D (scael): not a key of a point; if it means scale,",
 		"name,holding,type,Factor\na,1,int16,2\n":                "p.csv:1: column D (Factor): …if it means scale,",
 		"name,holding,Data Type\na,1,int16\n":                    "p.csv:1: column C (Data Type): …if it means type,",
+		"name,holding,Art\na,1,INT16\n":                          "p.csv:1: column C (Art): …if it means type,",
 		"name,holding,tpye\na,1,int16\n":                         "p.csv:1: column C (tpye): …if it means type,",
 		"name,Address,type\na,1,int16\n":                         "p.csv:1: column B (Address): …if it means holding, input, coil or discrete,",
 		"Tag,holding,type\na,1,int16\n":                          "p.csv:1: column A (Tag): …if it means name,",
@@ -149,10 +150,10 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 
 func TestWhatAPointsFileLeavesInDoubtGetsAWarning(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write(t, "p.csv", "name;holding;type;Skalierung;;Leer\nGr\xf6\xdfe\xa0;1;int16;2;x;\n\xd6l;2;int16;;;\n")
+	write(t, "p.csv", "name;holding;type;Anlage;;Leer\nGr\xf6\xdfe\xa0;1;int16;2;x;\n\xd6l;2;int16;;;\n")
 	c := mustLoad(t, sheetPress+fromSheet)
 	want := []string{
-		"p.csv:1: not read, for want of a key as the heading: column D (Skalierung), column E; if that is meant, put # before each heading",
+		"p.csv:1: not read, for want of a key as the heading: column D (Anlage), column E; if that is meant, put # before each heading",
 		`p.csv:2: column A (name): the file is not UTF-8, so this was read as Windows-1252: "Größe"; if that is wrong, save it as CSV UTF-8`,
 	}
 	if points := c.Modbus[0].Points; points[0].Name != "Größe" || points[1].Name != "Öl" || !slices.Equal(c.Warnings(), want) {

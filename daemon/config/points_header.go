@@ -17,12 +17,19 @@ import (
 // maxTitleRows may stand above the header.
 const maxTitleRows = 50
 
+const (
+	orIgnore = "or put # before the heading to have the column ignored"
+	meansKey = "not a key of a point; if it means %s, name it so, " + orIgnore
+)
+
 // A column is one whose heading is a key of a point.
 type column struct {
 	index int
 	key   string
 	// kind is Bool, Int, Float64 or String.
 	kind reflect.Kind
+	// words are all that the key may be, if they are few.
+	words []string
 }
 
 func (c column) isNumber() bool { return c.kind == reflect.Int || c.kind == reflect.Float64 }
@@ -34,6 +41,9 @@ type otherColumn struct {
 	filled, numbers int
 	// otherUnit is the line of the first number that is not the source's unit.
 	otherUnit int
+	// meant is a key with no column, and fitting counts the cells that are among its words.
+	meant   string
+	fitting int
 }
 
 // columnLabel is as in "column C (type)".
@@ -69,7 +79,7 @@ func (f *pointsFile) pointColumns() (all []column) {
 		if t != reflect.TypeFor[time.Duration]() && slices.Contains([]reflect.Kind{reflect.Bool, reflect.Int, reflect.Float64}, t.Kind()) {
 			kind = t.Kind()
 		}
-		all = append(all, column{key: field.Tag.Get("toml"), kind: kind})
+		all = append(all, column{key: field.Tag.Get("toml"), kind: kind, words: allowedWords(field.Tag)})
 	}
 	return all
 }
@@ -117,7 +127,8 @@ func (f *pointsFile) readColumns() {
 		heading = squash(heading)
 		isNamed := func(c column) bool { return squash(c.key) == heading }
 		if j := slices.IndexFunc(missing, isNamed); j >= 0 {
-			f.keyed = append(f.keyed, column{i, missing[j].key, missing[j].kind})
+			missing[j].index = i
+			f.keyed = append(f.keyed, missing[j])
 			f.columns[missing[j].key] = columnLabel(i, missing[j].key)
 			missing = slices.Delete(missing, j, j+1)
 		} else if slices.ContainsFunc(f.keyed, isNamed) {
@@ -126,16 +137,16 @@ func (f *pointsFile) readColumns() {
 			f.others = append(f.others, otherColumn{index: i})
 		}
 	}
+	f.missing = missing
 	lacksName := slices.ContainsFunc(missing, func(c column) bool { return c.key == "name" })
 	for _, c := range f.others {
 		heading := f.header.cells[c.index]
-		const orIgnore = "or put # before the heading to have the column ignored"
 		switch key := meantKey(heading, missing, f.keyed); {
 		case heading == "" || isRemarkHeading(heading) || f.mayNameUnit(heading):
 		case f.isSourceKey(heading):
-			f.at(f.header.line, c.index).fail("this is set for all points at once; set it under [%s], with one source for each value, %s", f.source.key, orIgnore)
+			f.at(f.header.line, c.index).fail("this is set for all points at once; set it under [%s], with one source for each value, "+orIgnore, f.source.key)
 		case key != "":
-			f.at(f.header.line, c.index).fail("not a key of a point; if it means %s, name it so, %s", key, orIgnore)
+			f.at(f.header.line, c.index).fail(meansKey, key)
 			lacksName = lacksName && key != "name"
 		}
 	}
@@ -198,7 +209,7 @@ func otherWordsFor(key string) []string {
 	case "type":
 		return []string{"format", "dataformat"}
 	case "scale":
-		return []string{"scaling", "scalingfactor", "factor", "multiplier", "gain", "divisor", "resolution"}
+		return []string{"scaling", "scalingfactor", "factor", "multiplier", "gain", "divisor", "resolution", "faktor", "skalierung", "facteur", "escala"}
 	case "word_order":
 		return []string{"wordswap", "swap", "endian", "endianness"}
 	case "byte_order":
@@ -222,6 +233,12 @@ func (f *pointsFile) noteOthers(r row) {
 			continue
 		}
 		c.filled++
+		for _, m := range f.missing {
+			if slices.ContainsFunc(m.words, func(word string) bool { return strings.EqualFold(word, r.cells[c.index]) }) {
+				c.meant, c.fitting = m.key, c.fitting+1
+				break
+			}
+		}
 		if n, err := f.marks.wholeNumber(r.cells[c.index]); err == nil {
 			c.numbers++
 			if c.otherUnit == 0 && n != f.sourceUnit() {
@@ -246,7 +263,9 @@ func (f *pointsFile) checkOthers() {
 		switch heading := f.header.cells[c.index]; {
 		case f.mayNameUnit(heading) && c.numbers == c.filled && c.otherUnit > 0:
 			f.at(c.otherUnit, c.index).fail("this seems to be a Modbus unit, but a source reads only its own, which is %d; "+
-				"give each unit a source and a file, or put # before the heading to have the column ignored", f.sourceUnit())
+				"give each unit a source and a file, "+orIgnore, f.sourceUnit())
+		case c.fitting > c.filled/2 && !strings.HasPrefix(heading, "#"): // in whatever language the heading is
+			f.at(f.header.line, c.index).fail(meansKey, c.meant)
 		case c.filled > 0 && !isRemarkHeading(heading) && !f.mayNameUnit(heading) && len(ignored) < mostListed:
 			ignored = append(ignored, columnLabel(c.index, heading))
 		}
