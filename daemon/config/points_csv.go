@@ -49,7 +49,7 @@ type records struct {
 	left int
 	// line is where the last row began.
 	line int
-	// bareQuotes says, by line, which rows have such a quote. It ends with the last that does.
+	// bareQuotes says which lines have such a quote. It ends with the last that does.
 	bareQuotes []bool
 }
 
@@ -82,8 +82,8 @@ func checkQuotes(text string, separator rune) (*records, error) {
 		case errors.Is(err, io.EOF):
 			return r, nil
 		case errors.Is(err, csv.ErrBareQuote):
-			r.bareQuotes = append(r.bareQuotes, make([]bool, bad.StartLine+1-len(r.bareQuotes))...)
-			r.bareQuotes[bad.StartLine] = true
+			r.bareQuotes = append(r.bareQuotes, make([]bool, bad.Line+1-len(r.bareQuotes))...)
+			r.bareQuotes[bad.Line] = true
 		case bad != nil:
 			return nil, unclosedQuote(bad.StartLine)
 		case err != nil:
@@ -141,10 +141,13 @@ func (r *records) next() (row, error) {
 	if err != nil {
 		return row{}, err
 	}
+	line := r.line
 	for i, cell := range cells {
-		if r.line < len(r.bareQuotes) && r.bareQuotes[r.line] && strings.Contains(cell, "\n") { // the strict reader stopped short of this cell
-			return row{}, unclosedQuote(r.line)
+		breaks := strings.Count(cell, "\n")
+		if breaks > 0 && line < len(r.bareQuotes) && r.bareQuotes[line] { // the strict reader stopped short of this cell
+			return row{}, unclosedQuote(line)
 		}
+		line += breaks
 		cells[i] = cleanCell(cell)
 	}
 	return row{r.line, cells}, nil

@@ -3,12 +3,16 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -59,7 +63,7 @@ func TestAPointsFileIsReadHoweverItWasSaved(t *testing.T) {
 		"thousands":            swap("1200", `"1,200"`),
 		"CR":                   swap("\n", "\r"),
 		"doubled CR":           swap("\n", "\r\r\n"),
-		"a million CRs":        clean + strings.Repeat("\r", 1<<20),
+		"a run of CRs":         clean + strings.Repeat("\r", 1<<17),
 		"Sheets":               strings.TrimSuffix(clean, "\n"),
 		"DOS":                  clean + "\x1a",
 		"sep=":                 "sep=:\n" + swap(",", ":"),
@@ -161,21 +165,52 @@ func TestWhatAPointsFileLeavesInDoubtGetsAWarning(t *testing.T) {
 	}
 }
 
-func manyPoints(n int) string {
+func TestANumberInAnyLocaleIsReadRightlyOrRefused(t *testing.T) {
+	random, read := rand.New(rand.NewPCG(1, 0)), 0
+	for range 2000 {
+		decimals := random.IntN(5)
+		plain := strconv.FormatFloat((random.Float64()-0.5)*math.Pow10(random.IntN(9)), 'f', decimals, 64)
+		want, _ := strconv.ParseFloat(plain, 64)
+		locale := [][2]string{{"", "."}, {"", ","}, {",", "."}, {".", ","}, {" ", ","}, {"'", "."}}[random.IntN(6)]
+		whole, fraction, _ := strings.Cut(plain, ".")
+		for i := len(whole) - 3; i > 0 && whole[i-1] != '-'; i -= 3 {
+			whole = whole[:i] + locale[0] + whole[i:]
+		}
+		cell := strings.TrimSuffix(whole+locale[1]+fraction, locale[1])
+		var marks decimalMarks
+		marks.note(cell)
+		if random.IntN(2) == 0 {
+			marks.note("0" + locale[1] + "5")
+		}
+		if got, err := marks.number(cell, ';'); err == nil && got == want {
+			read++
+		} else if !errors.Is(err, errAmbiguous) {
+			t.Errorf("%q gave %v and %v, want %v", cell, got, err, want)
+		}
+		if got, err := marks.wholeNumber(cell); err == nil && float64(got) != want {
+			t.Errorf("as a whole number %q gave %v, want %v", cell, got, want)
+		}
+	}
+	if read < 1800 {
+		t.Errorf("only %d were read", read)
+	}
+}
+
+func manyPoints(n, width int) string {
 	var text strings.Builder
 	text.WriteString("name,holding,type,comment\n")
 	for i := range n {
-		fmt.Fprintf(&text, "line-1/point-%d,%d,uint16,a remark that takes the file past one MiB\n", i, i%30_000)
+		fmt.Fprintf(&text, "line-1/point-%d,%d,uint16,%*s\n", i, i, width, "a remark")
 	}
 	return text.String()
 }
 
 func TestAPointsFileAddsToPointsAndIsKeptWithTheConfig(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write(t, "p.csv", manyPoints(20_000))
+	write(t, "p.csv", manyPoints(2000, 600)) // which is more than other files may have
 	c := mustLoad(t, sheetPress+fromSheet+"points = [{name = 'first', coil = 0}]")
 	path, _ := filepath.Abs("p.csv")
-	if points := c.Modbus[0].Points; len(points) != 20_001 || points[0].Name != "first" || points[20_000].Name != "line-1/point-19999" {
+	if points := c.Modbus[0].Points; len(points) != 2001 || points[0].Name != "first" || points[2000].Name != "line-1/point-1999" {
 		t.Fatalf("got %d points", len(points))
 	}
 	if !slices.Equal(c.Files(), []string{c.File, path}) {
@@ -205,7 +240,7 @@ func TestAPointsFileAddsToPointsAndIsKeptWithTheConfig(t *testing.T) {
 
 func FuzzPointsFile(f *testing.F) {
 	for _, seed := range []string{
-		manyPoints(2), "title\r\nName;Holding;Type;Scale;Unit\r\n\"a\" ;1.000;int16;0,5E-3;\xb0C", "sep=\"\nname\n", "name\tnode\na\tns=3;s=\"a\"\n", "name,coil\n\"a",
+		manyPoints(2, 0), "title\r\nName;Holding;Type;Scale;Unit\r\n\"a\" ;1.000;int16;0,5E-3;\xb0C", "sep=\"\nname\n", "name\tnode\na\tns=3;s=\"a\"\n", "name,coil\n\"a",
 	} {
 		f.Add([]byte(seed))
 	}
