@@ -23,7 +23,7 @@ const (
 	// that only once they have sent their whole body, even if it was refused at its first byte.
 	lingerTimeout = 10 * time.Second
 	// endTimeout is how long a connection that has been ended has to take its answer.
-	endTimeout = time.Second
+	endTimeout = 3 * time.Second
 )
 
 // Reasons for which a connection ends in the ordinary way.

@@ -132,7 +132,7 @@ func TestSlowAndIdleClientsAreLetGo(t *testing.T) {
 	r.awaitClient("the idle client", func(c listen.Client) bool {
 		return c.Reason == errIdle.Error() || strings.Contains(c.Reason, "its answer")
 	})
-	want(t, "stored", r.payloads(), " ")
+	r.Until("only the two whole requests are stored", func() bool { return r.payloads() == " " })
 }
 
 // holdSyncs makes them wait until release is called. entered is closed at the first.

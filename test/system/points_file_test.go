@@ -16,7 +16,7 @@ func TestAPointsFileReloadsLiveAndABadOneChangesNothing(t *testing.T) {
 	t.Parallel()
 	press, err := machine.Start(10, machine.Noisy)
 	must(t, err)
-	t.Cleanup(func() { press.Close() })
+	t.Cleanup(press.Close)
 	daemon := newDaemon(t, sluice.Options{TOML: fmt.Sprintf(
 		"[streams.all]\nfilters = ['modbus/#']\n[modbus.press]\nurl = %q\ninterval = '100ms'\npoints_file = 'press.csv'\n", press.URL())})
 	awaitPoints := func(n int) { accessAwaitOutput(t, daemon, fmt.Sprintf(`"points": %d,`, n), "status", "--json") }
