@@ -26,7 +26,7 @@ const (
 // Why a value has no form.
 const (
 	noValue     = "the node has no value"
-	isStructure = "the value is a structure; make a point of each member"
+	IsStructure = "the value is a structure; make a point of each member"
 	isTooLarge  = "the value is over 256 KiB as JSON"
 	isNotUTF8   = "the text is not UTF-8"
 	isMisshapen = "the array's dimensions do not match its length"
@@ -178,7 +178,7 @@ func (r *valueReader) scalar(kind ua.TypeID) any {
 		return r.text(r.LocalizedText())
 	case ua.TypeIDExtensionObject:
 		r.ExtensionObject()
-		r.refuse(isStructure)
+		r.refuse(IsStructure)
 		return nil
 	case ua.TypeIDDataValue:
 		inner := r.dataValue()
@@ -190,7 +190,7 @@ func (r *valueReader) scalar(kind ua.TypeID) any {
 		return r.variant()
 	case ua.TypeIDDiagnosticInfo:
 		r.SkipDiagnostics()
-		r.refuse(isStructure)
+		r.refuse(IsStructure)
 		return nil
 	}
 	if kind > lastReservedType {
