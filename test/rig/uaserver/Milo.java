@@ -45,6 +45,8 @@ public class Milo {
                     case "new" -> machines.put(name, new Machine(arguments));
                     case "stop" -> machines.remove(name).server.shutdown().get();
                     case "logins" -> answer = String.join(" ", machines.get(name).logins);
+                    case "sessions" -> answer = String.join(" ", machines.get(name).server.getSessionManager().getAllSessions().stream()
+                        .map(Session::getSecurityConfiguration).map(c -> c.getSecurityPolicy() + "/" + c.getSecurityMode()).toList());
                     case "listen" -> machines.get(name).server.startup().get();
                     default -> machines.get(name).plant.run(command, arguments);
                 }
@@ -169,6 +171,9 @@ public class Milo {
                     set(id(a.get(0)), value(a.get(3), texts), Long.parseLong(a.get(1)), Long.parseLong(a.get(2)));
                 }
                 case "burst" -> {
+                    if (!getNodeManager().containsNode(id(a.get(0)))) {
+                        variable("", a.get(0), a.get(0), "Int32", List.of("0"));
+                    }
                     for (int n = Integer.parseInt(a.get(2)), end = n + Integer.parseInt(a.get(3)); n < end; n++) {
                         set(id(a.get(0)), n, 0, Long.parseLong(a.get(1)) + n);
                     }

@@ -7,7 +7,7 @@
 //	new SERVER KEY=VALUE…                   listen SERVER        stop SERVER        logins SERVER
 //	set SERVER NODE STATUS MS TYPE VALUE…   burst SERVER NODE MS FIRST COUNT        churn SERVER COUNT
 //	folder SERVER PARENT NODE NAME          variable SERVER PARENT NODE NAME TYPE VALUE…
-//	link SERVER PARENT NODE
+//	link SERVER PARENT NODE                 sessions SERVER
 package uaserver
 
 import (
@@ -33,7 +33,7 @@ import (
 type Stack string
 
 const (
-	// Asyncua drops values from a full queue without setting the overflow bit, and has no Churn.
+	// Asyncua drops values from a full queue without setting the overflow bit, and has no Churn or Sessions.
 	Asyncua Stack = "asyncua"
 	// Milo takes few nodes in one request, as a controller does.
 	Milo Stack = "milo"

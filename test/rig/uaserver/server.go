@@ -94,6 +94,12 @@ func (s *Server) Logins() ([]string, error) {
 	return strings.Fields(answer), err
 }
 
+// Sessions lists the endpoint of each open session, in the form of Endpoints. Only Milo has it.
+func (s *Server) Sessions() ([]string, error) {
+	answer, err := s.peer.call("sessions", s.Addr)
+	return strings.Fields(answer), err
+}
+
 // A Value is given as text, so that each Stack encodes it by itself.
 type Value struct {
 	// Type is "Null" or the name of a built-in type. "Int32[]" is an array, and "Int32[][]" a matrix of two rows.
