@@ -89,7 +89,7 @@ func (r runningBridge) report(s *Status) {
 	s.Bridges = append(s.Bridges, b)
 	l := LinkStatus{Kind: "bridge", Name: b.Name, State: b.State, Error: b.Error}
 	for _, f := range b.Forwards {
-		l.Forwards = append(l.Forwards, LinkForwardStatus{f.Stream, f.Backlog, f.Sent, f.SetAside, f.KeptAside, f.Paused, f.Stalled, f.SetAsideDropped, 0})
+		l.Forwards = append(l.Forwards, LinkForwardStatus{f.Stream, f.Backlog, f.Sent, 0, f.SetAside, f.KeptAside, f.Paused, f.Stalled, f.SetAsideDropped, 0})
 	}
 	s.addLink(l)
 	s.addProblemIf(b.InwardPaused != "", "bridge %s takes nothing in: %s", b.Name, b.InwardPaused)

@@ -262,6 +262,8 @@ type LinkForwardStatus struct {
 	Stream  string `json:"stream"`
 	Backlog uint64 `json:"backlog"`
 	Sent    uint64 `json:"sent"`
+	// LeftOut counts the records that an uplink's filters have passed by.
+	LeftOut uint64 `json:"left_out,omitempty"`
 	// SetAside is as the link's own kind counts them, and KeptAside is what is kept now.
 	SetAside  uint64 `json:"set_aside"`
 	KeptAside uint64 `json:"kept_aside"`

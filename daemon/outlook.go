@@ -50,6 +50,7 @@ type Sample struct {
 type reading struct {
 	at                       time.Time
 	published, sent, backlog uint64
+	leftOut                  uint64
 	// capped says that a data cap holds some of the backlog, so what is sent shows no drain.
 	capped bool
 }
@@ -58,7 +59,7 @@ func read(s *Status, at time.Time) reading {
 	r := reading{at: at, published: s.Messages.Published}
 	for _, l := range s.Links {
 		for _, f := range l.Forwards {
-			r.sent, r.backlog = r.sent+f.Sent, r.backlog+f.Backlog
+			r.sent, r.leftOut, r.backlog = r.sent+f.Sent, r.leftOut+f.LeftOut, r.backlog+f.Backlog
 			r.capped = r.capped || f.Backlog > 0 && f.Paused == uplink.CapReached
 		}
 	}
@@ -109,8 +110,9 @@ func (h *history) add(now reading, buffers []*buffer) {
 	h.samples = append(h.samples[max(0, len(h.samples)-maxSamples+1):], s)
 	if last.backlog >= drainBacklog && s.Sent > 0 && !last.capped && !now.capped {
 		// A drain that began or ended within the sample was at least this fast.
-		if h.drain == nil || s.Sent > *h.drain || now.backlog >= drainBacklog && len(h.samples) > 1 && h.samples[len(h.samples)-2].Sent > 0 {
-			h.drain = &s.Sent
+		drain := s.Sent + perSecond(last.leftOut, now.leftOut, over) // a backlog counts both
+		if h.drain == nil || drain > *h.drain || now.backlog >= drainBacklog && len(h.samples) > 1 && h.samples[len(h.samples)-2].Sent > 0 {
+			h.drain = &drain
 		}
 	}
 }

@@ -37,13 +37,20 @@ func defineUplinks(d *Daemon, c *config.Config) (defs []linkDef) {
 			diagnose: func(ctx context.Context, r DoctorRequest) []uplink.Step { return DiagnoseUplink(ctx, c, u, r) },
 		}
 		for _, f := range u.Forwards {
-			def.forwards = append(def.forwards, forwardDef{f.Stream, stream.Reader{Name: u.Name, RenamedFrom: u.RenamedFrom}, func(topic string) string {
+			def.forwards = append(def.forwards, forwardDef{f.Stream, uplinkReader(u, f), func(topic string) string {
+				if !stream.Takes(f.Filters, topic) {
+					return ""
+				}
 				return uplink.TopicFor(f.Topic, d.config.Gateway.ID, configuredStream(c, f.Stream).Namespace, f.Stream, topic, u.StateTopic)
 			}})
 		}
 		defs = append(defs, def)
 	}
 	return defs
+}
+
+func uplinkReader(u config.Uplink, f config.Forward) stream.Reader {
+	return stream.Reader{Name: u.Name, RenamedFrom: u.RenamedFrom, Filters: f.Filters}
 }
 
 func checkUplink(st *storage.Storage, c *config.Config, u config.Uplink) error {
@@ -89,7 +96,7 @@ func (r runningUplink) report(s *Status) {
 	l := LinkStatus{Kind: "uplink", Name: u.Name, State: u.State, Error: u.Error}
 	for _, f := range u.Forwards {
 		l.Forwards = append(l.Forwards, LinkForwardStatus{
-			f.Stream, f.Backlog, f.Sent, f.SetAside, f.SetAside, f.Paused, f.Stalled, f.SetAsideDropped, time.Duration(f.NextTrySeconds) * time.Second,
+			f.Stream, f.Backlog, f.Sent, f.LeftOut, f.SetAside, f.SetAside, f.Paused, f.Stalled, f.SetAsideDropped, time.Duration(f.NextTrySeconds) * time.Second,
 		})
 	}
 	s.addLink(l)
@@ -104,7 +111,7 @@ func (r runningUplink) noteWorking(working map[string]bool) {
 	u := r.Status()
 	working["uplink "+u.Name] = u.Error == ""
 	for _, f := range u.Forwards {
-		working["forward "+u.Name+"/"+f.Stream] = u.Error == "" && (f.Paused == uplink.CapReached || f.Paused == "" && f.Stalled == "" && (f.Backlog == 0 || f.Sent > 0))
+		working["forward "+u.Name+"/"+f.Stream] = u.Error == "" && (f.Paused == uplink.CapReached || f.Paused == "" && f.Stalled == "" && (f.Backlog == 0 || f.Sent+f.LeftOut > 0))
 	}
 }
 
@@ -138,6 +145,7 @@ func uplinkMetrics(s *Status, p *metrics.Page) {
 			m.Add("uplink_backlog_bytes", float64(f.BacklogBytes), "An estimate of their size.")
 			m.Add("uplink_backlog_age_seconds", float64(f.OldestSeconds), "The age of the oldest of them.")
 			m.Add("uplink_sent_records_total", float64(f.Sent), "Records that Kafka has acknowledged.")
+			m.Add("uplink_left_out_records_total", float64(f.LeftOut), "Records that the forward's filters left out.")
 			m.Add("uplink_set_aside_records", float64(f.SetAside), "Records that Kafka refused, and that are kept.")
 			m.Add("uplink_set_aside_dropped_records_total", float64(f.SetAsideDropped), "Those that a full Stream then dropped, across restarts.")
 			m.Add("uplink_missing_kept_records", float64(f.Missing.Kept), "Records that a new topic or cluster may lack, and that can be sent again.")
@@ -163,7 +171,7 @@ func StoppedHoldings(ctx context.Context, c *config.Config, u config.Uplink, wit
 			if options.Shards == 0 {
 				continue
 			}
-			options.Readers = []stream.Reader{{Name: u.Name, RenamedFrom: u.RenamedFrom}}
+			options.Readers = []stream.Reader{uplinkReader(u, f)}
 			n := namespace.New(st, options.Namespace, c.Limits.Topic())
 			defer n.Close()
 			set := stream.Kind.In(n)

@@ -15,7 +15,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -93,9 +92,7 @@ func (f Forward) RemoteTopic(name string) string {
 	return remap(f.Rules, f.Remap, name)
 }
 
-func (f Forward) passes(name string) bool {
-	return len(f.Filters) == 0 || slices.ContainsFunc(f.Filters, func(filter string) bool { return topic.Match(filter, name) })
-}
+func (f Forward) passes(name string) bool { return stream.Takes(f.Filters, name) }
 
 // A Source is one subscription at the remote.
 type Source struct {

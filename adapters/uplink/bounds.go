@@ -68,16 +68,31 @@ func (b *boundsReporter) of(epoch wal.Epoch, first uint64) *epochBounds {
 
 // update brings the bounds up to date with the Shard and its sender.
 func (b *boundsReporter) update() {
+	// The Stream may have removed what was left out before any report.
+	for _, t := range b.shard.endedTallies() {
+		b.cover(wal.Epoch(t.Epoch), t.First, t.Next)
+	}
+	if t := b.shard.tally(); t != nil && t.Next > b.reported {
+		b.cover(wal.Epoch(t.Epoch), t.First, t.Next).LeftOut = t
+	}
 	for _, span := range b.shard.Log().Spans() {
-		if span.Next > b.reported {
-			e := b.of(span.Epoch, max(span.First, b.reported))
-			e.Next = max(e.Next, span.Next)
-		}
+		b.cover(span.Epoch, span.First, span.Next)
 	}
 	sent := b.shard.progress().Offset
 	for _, e := range b.epochs {
 		e.Sent = min(max(sent, e.First), e.Next)
 	}
+}
+
+// cover widens an epoch's bounds to hold some offsets. It returns nil if earlier runs have reported them all.
+func (b *boundsReporter) cover(epoch wal.Epoch, first, next uint64) *epochBounds {
+	if next <= b.reported {
+		return nil
+	}
+	first = max(first, b.reported)
+	e := b.of(epoch, first)
+	e.First, e.Next = min(e.First, first), max(e.Next, next)
+	return e
 }
 
 func (e *epochBounds) changed() bool { return e.Next != e.reportedNext || e.Sent != e.reportedSent }

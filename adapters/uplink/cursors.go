@@ -50,7 +50,7 @@ func (u *Uplink) cursors() state.Entry {
 		positions := make([]state.Position, len(f.shards))
 		for i, s := range f.shards {
 			p := s.progress()
-			positions[i] = state.Position{Epoch: state.Epoch(p.Epoch), Offset: p.Offset}
+			positions[i] = state.Position{Epoch: state.Epoch(p.Epoch), Offset: p.Offset, LeftOut: s.tally()}
 		}
 		e.Cursors[f.key()] = positions
 	}
@@ -182,6 +182,12 @@ func (u *Uplink) adopt(found state.Entry) (restored bool) {
 		}
 		for i, s := range f.shards {
 			s.sender.Seek(f.Cursor.Position(i))
+			// The next cursors replace these, so their Tally must be kept if a power cut took the gateway's own.
+			if i < len(positions) {
+				if t := positions[i].LeftOut; t != nil && t.Next > s.sender.leftOut.Next && t.Next <= s.sender.NextOffset() && own {
+					s.resume(*t)
+				}
+			}
 		}
 		delete(found.Cursors, f.key())
 	}

@@ -112,7 +112,8 @@ func (u *Uplink) runSessionWithinCap(ctx context.Context) error {
 
 // retryIsUrgent reports whether exempt records wait, and the last session did not end in a refusal, which another try is unlikely to change.
 func (u *Uplink) retryIsUrgent() bool {
-	return !u.capped.refused && slices.ContainsFunc(u.Forwards, func(f *forwarder) bool { return !f.held() && f.Cursor.Backlog() > 0 })
+	u.passLeftOut()
+	return !u.capped.refused && slices.ContainsFunc(u.Forwards, func(f *forwarder) bool { return !f.held() && f.hasWaiting() })
 }
 
 func (u *Uplink) sentByAll() (records uint64) {

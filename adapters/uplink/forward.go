@@ -10,6 +10,8 @@ import (
 	"github.com/sluice-mq/sluice/adapters/internal/link"
 	"github.com/sluice-mq/sluice/adapters/internal/record"
 	"github.com/sluice-mq/sluice/adapters/uplink/datacap"
+	"github.com/sluice-mq/sluice/adapters/uplink/internal/state"
+	"github.com/sluice-mq/sluice/router/storage"
 	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -24,6 +26,10 @@ type forwarder struct {
 	history   *history
 	dataCap   *datacap.Link
 	replaying atomic.Bool
+	// filters are those of its Cursor, and checksum stands for them. leftOut counts the records that they have passed by.
+	filters  []string
+	checksum uint32
+	leftOut  atomic.Uint64
 	// freed says that an operator has just made room to set records aside.
 	freed atomic.Bool
 	// sampled is the last look at a backlog that was slow to read, and sampling says that one is under way.
@@ -47,6 +53,11 @@ type forwarder struct {
 	invalid int
 	// losses counts the waits that the same lost records have caused.
 	losses int
+	// toldFilters says that the state topic has them.
+	toldFilters bool
+	// sentAtReport is what Sent was at the last report, and lastSent when a report last found that changed.
+	sentAtReport         uint64
+	lastSent, quietUntil time.Time
 }
 
 func (u *Uplink) addForward(o Forward) error {
@@ -62,11 +73,13 @@ func (u *Uplink) addForward(o Forward) error {
 		template: record.NewTemplate(o.Topic, u.options.Gateway, shared.Namespace, shared.Name),
 		yields:   slices.ContainsFunc(u.options.Forwards, func(other Forward) bool { return other.Priority > o.Priority }),
 	}
-	f.unchecked = f.template.Fixed()
+	f.unchecked, f.filters = f.template.Fixed(), f.Cursor.Filters()
+	f.checksum = state.Checksum(f.filters)
 	for _, source := range f.Shards() {
 		s := &shard{Shard: source, forward: f, storedAtStart: source.Log().Bounds().Next}
 		s.sender = newSender(f, s)
 		s.sender.bounds = &s.bounds
+		s.openTallies(u)
 		s.bounds.open(u, s)
 		s.arrivals = openArrivals(u.storage, u.options, s.bounds.template.Range, s.Log(), s.sender.NextOffset())
 		f.shards, u.senders = append(f.shards, s), append(u.senders, s.sender)
@@ -96,6 +109,14 @@ type shard struct {
 	arrivals *arrivals
 	// storedAtStart ends the records that an earlier run can have sent.
 	storedAtStart uint64
+
+	storage    *storage.Storage
+	talliesKey string
+	ended      []endedSeries
+	// waiting says that the last passLeftOut stopped at a record that may be for sending.
+	waiting bool
+	// afterWanted follows the last that it found to be, so that it does not read that again.
+	afterWanted uint64
 }
 
 func (s *shard) reject(ctx context.Context, r wal.Record, cause stream.Cause, detail string) error {

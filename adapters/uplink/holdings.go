@@ -35,6 +35,7 @@ func Holdings(ctx context.Context, st *storage.Storage, o Options, withArrivals 
 				held.Epochs = append(held.Epochs, state.Range{Epoch: state.Epoch(span.Epoch), First: span.First, Next: span.Next})
 			}
 			held.Sent, held.Age = cursor.Position(number).Offset, oldestAge(st, log)
+			held.Filters, held.LeftOut = cursor.Filters(), storedTallies(st, o, held.Range)
 			if i := slices.IndexFunc(missing, func(r offsetRange) bool { return r.Shard == number }); i >= 0 {
 				held.MissingFrom = &missing[i].First
 			}

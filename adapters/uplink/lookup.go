@@ -64,7 +64,7 @@ func (s *session) topicsAhead(l *sender, name string) []string {
 			}
 			records, bytes = records+1, bytes+len(r.Data)
 			var m router.Message
-			if _, data := l.Source.Open(r); r.Offset < l.NextOffset() || m.Decode(data) != nil || record.CameDown(&m) {
+			if _, data := l.Source.Open(r); r.Offset < l.NextOffset() || m.Decode(data) != nil || record.CameDown(&m) || l.leavesOut(&m) {
 				continue
 			}
 			name := s.nameFor(f, m.Topic)

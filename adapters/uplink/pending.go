@@ -31,6 +31,8 @@ type attempt struct {
 	// halfFull says that the window was half full when it left.
 	halfFull, ok bool
 	err          error
+	// filtered is nil unless its forward has filters.
+	filtered *filtered
 }
 
 // pendingBytes is what a pending costs here and in the producer, beyond its record's bytes.

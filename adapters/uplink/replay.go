@@ -238,7 +238,7 @@ func (u *Uplink) replay(r *replay, f *forwarder, span wal.Span) (Replayed, error
 	case <-r.ended:
 		if r.err == nil {
 			wanted := r.count(span)
-			r.outcome.Unreadable = wanted - min(r.outcome.Sent+r.outcome.Refused+r.outcome.Downlinked, wanted)
+			r.outcome.Unreadable = wanted - min(r.outcome.Sent+r.outcome.Refused+r.outcome.Downlinked+r.outcome.LeftOut, wanted)
 		}
 		return r.outcome, r.err
 	case <-r.ctx.Done():
@@ -288,6 +288,7 @@ func (u *Uplink) updateReplays() {
 		if r.shard != nil && (r.missing || r.outcome.Refused == 0) {
 			r.err = cmp.Or(r.err, r.noteFound(f.history, l.Done().Offset))
 		}
+		r.outcome.LeftOut = l.doneLeftOut.total
 		l.Rewind() // which ends a read that is under way
 		f.replaying.Store(false)
 		close(r.ended)

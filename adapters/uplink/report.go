@@ -84,12 +84,13 @@ func (u *Uplink) pollIfDue() {
 		u.reports.pollAt = now.Add(u.link.Scaled(pollEvery))
 		u.noteLosses()
 		u.noteArrivals(false)
+		u.passLeftOut()
 	}
 }
 
 // unreported reports whether the state topic lacks anything.
 func (u *Uplink) unreported() bool {
-	if u.accountIsDue() {
+	if u.accountIsDue() || u.hasEndedSeries() {
 		return true
 	}
 	for _, f := range u.Forwards {
@@ -98,7 +99,7 @@ func (u *Uplink) unreported() bool {
 		}
 		for _, s := range f.shards {
 			s.bounds.update()
-			if slices.ContainsFunc(s.bounds.epochs, (*epochBounds).changed) {
+			if slices.ContainsFunc(s.bounds.epochs, func(e *epochBounds) bool { return e.changed() && !s.canWait(e) }) {
 				return true
 			}
 		}
@@ -148,7 +149,7 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 		s.reports.pace.Allow()
 		s.noteBoundsUnderCap(rep)
 		s.reports.notBefore = time.Now().Add(s.link.Scaled(reportGap))
-		others = slices.Concat(s.accountEntries(rep), s.arrivalEntries(rep), s.boundsEntries(rep), others)
+		others = slices.Concat(s.accountEntries(rep), s.arrivalEntries(rep), s.filterEntries(rep), s.boundsEntries(rep), others)
 	}
 	for _, f := range s.Forwards {
 		for _, g := range f.Cursor.Gaps() {
@@ -184,7 +185,7 @@ func (s *session) startReport(bounds bool, others ...state.Entry) {
 func gapOf(namespace, name string, g stream.Gap) *state.Gap {
 	return &state.Gap{
 		Range: state.Range{Namespace: namespace, Stream: name, Shard: g.Shard, Epoch: state.Epoch(g.Epoch), First: g.First, Next: g.Next},
-		Cause: string(g.Cause), Detail: g.Detail, Widened: g.Widened, Declared: g.Declared,
+		Cause: string(g.Cause), Detail: g.Detail, Widened: g.Widened, Declared: g.Declared, LeftOut: g.LeftOut,
 	}
 }
 

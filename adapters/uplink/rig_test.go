@@ -87,6 +87,7 @@ type rig struct {
 	streams []stream.Options
 	// forwards go with streams.
 	forwards []Forward
+	filters  []string
 	options  Options
 	uplink   *Uplink
 	// published counts the numbered Messages.
@@ -123,7 +124,7 @@ func (r *rig) open() *rig {
 	r.gateway.Dir = r.Dir
 	r.options.Forwards = nil
 	for i, o := range r.streams {
-		o.Readers = append([]stream.Reader{{Name: r.options.Name, RenamedFrom: r.options.RenamedFrom}}, o.Readers...)
+		o.Readers = append([]stream.Reader{{Name: r.options.Name, RenamedFrom: r.options.RenamedFrom, Filters: r.filters}}, o.Readers...)
 		f := r.forwards[i]
 		f.Stream = r.AddStream(o)
 		r.options.Forwards = append(r.options.Forwards, f)

@@ -53,6 +53,8 @@ type sender struct {
 	inTransaction int64
 	// lostUntil ends the records that it last had to send again.
 	lostUntil uint64
+	// leftOut goes with NextOffset, and doneLeftOut with Done.
+	leftOut, doneLeftOut leftOut
 }
 
 func newSender(f *forwarder, s source) *sender {
@@ -72,6 +74,7 @@ func (l *sender) rewind(keep bool) {
 	}
 	l.inTransaction = 0
 	l.Rewind()
+	l.rewindTallies()
 }
 
 // forgetPassed drops what the sender knows of records that it will not meet again.
@@ -135,6 +138,9 @@ func (s *session) sendPage(l *sender, until uint64) error {
 	} else if err != nil {
 		return s.localFailure(l, err)
 	}
+	if len(l.forward.filters) > 0 {
+		defer s.commitLeftOut(l)
+	}
 	now := s.kafkaTime()
 	for i, r := range page.Records {
 		if r.Offset < l.NextOffset() {
@@ -164,6 +170,7 @@ func (s *session) localFailure(l *sender, err error) error {
 
 func (s *session) send(l *sender, r wal.Record, now moment) error {
 	if l.stored[r.Offset] {
+		l.count(l.tallyBefore(r), true)
 		return s.pass(l, forward.After(r), 1)
 	}
 	if l.rejection != "" && r.Offset == l.suspects.First {
@@ -174,6 +181,10 @@ func (s *session) send(l *sender, r wal.Record, now moment) error {
 	if err := m.Decode(data); err != nil {
 		return s.reject(l, r, stream.Damaged, err.Error())
 	}
+	if l.leavesOut(&m) {
+		l.leaveOut(r)
+		return nil
+	}
 	if record.CameDown(&m) {
 		return errCameDown
 	}
@@ -183,14 +194,14 @@ func (s *session) send(l *sender, r wal.Record, now moment) error {
 	}
 
 	f := newPending(l, r)
-	f.Fill(id, &m, l.resendStamp)
+	f.Fill(id, &m, l.resendStamp, f.note(r))
 	f.session, f.topic = s, t
 	// This is the one that Kafka's Java client would pick, but by the uplink's own count, so that the library's refreshes cannot move a key.
 	f.Partition = int32(s.partitioner.Partition(&f.Record.Record, t.Partitions))
 	if t.Compacted && m.Key == nil {
 		f.Key = f.Headers[0].Value // the Topic, or a Sparkplug node's data would replace its births
 	}
-	f.wireBytes, f.heapBytes = f.WireBytes(), pendingBytes+f.HeapBytes()
+	f.wireBytes, f.heapBytes = f.WireBytes(), f.heapBytes+pendingBytes+f.HeapBytes()
 	f.Topic, f.Timestamp = t.Name, t.timestamp(time.UnixMicro(m.Arrived), now)
 	if l.bounds != nil {
 		l.bounds.note(r, t.keptFrom(f.Timestamp, now), t.Retention)
@@ -239,6 +250,9 @@ func (s *session) produce(f *pending) error {
 	s.largest = max(s.largest, f.wireBytes)
 	s.unwritten.Add(int64(f.wireBytes))
 	f.left, f.halfFull = time.Since(s.began), s.wireBytes >= s.window.bytes/2
+	if f.filtered != nil {
+		f.sender.count(f.filtered.tally, true)
+	}
 	f.sender.Push(f)
 	s.handOver(f)
 	return nil

@@ -38,6 +38,8 @@ type ForwardStatus struct {
 	BacklogBytes  int64  `json:"backlog_bytes"`
 	OldestSeconds int64  `json:"oldest_seconds"`
 	Sent          uint64 `json:"sent"`
+	// LeftOut counts the records that its filters have passed by.
+	LeftOut uint64 `json:"left_out"`
 	// SetAside is what is kept now. SetAsideDropped counts, across restarts, those that a full Stream dropped.
 	SetAside        uint64 `json:"set_aside"`
 	SetAsideDropped uint64 `json:"set_aside_dropped"`
@@ -66,6 +68,7 @@ func (u *Uplink) Status() Status {
 		// The backlog comes first, so that when it is 0 the other counts are complete.
 		status := ForwardStatus{Namespace: f.Namespace, Stream: f.Name, Topic: string(f.template), Backlog: f.Cursor.Backlog()}
 		status.Sent, status.SetAside, status.SetAsideDropped = f.Sent.Load(), f.Aside.Span().Len(), f.Aside.Dropped()
+		status.LeftOut = f.leftOut.Load()
 		status.Missing, status.Paused, status.Capped = f.missing(), f.Paused(), f.held()
 		status.Stalled, status.NextTrySeconds = f.Stalled(), int64(f.pause.Left().Seconds())
 		status.BacklogBytes, status.OldestSeconds = f.sampleSoon(u.storage.Clock.Now())

@@ -113,7 +113,7 @@ func (s *session) commit(bounds bool, others ...state.Entry) error {
 		}
 	}
 	// These go behind the records without waiting for them, since all stand or fall together.
-	s.startReport(bounds || s.reports.isDue(), append(others, s.cursors())...)
+	s.startReport(bounds || s.reports.isDue() || s.hasEndedSeries(), append(others, s.cursors())...)
 	rep := s.report
 	if err := s.await(func() bool { return s.inFlight.Load() == 0 && rep.answered() }); err != nil {
 		return err

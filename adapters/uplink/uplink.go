@@ -4,7 +4,7 @@
 // producer. It keeps three rules:
 //
 //   - A Cursor moves only over records that Kafka has confirmed, or committed,
-//     or that are in a declared Gap, with none missing between.
+//     that its filters leave out, or that are in a declared Gap, with none missing between.
 //   - Once a record has failed, nothing more is written until every sender has gone
 //     back to its first unconfirmed record. So no record overtakes another.
 //   - Whatever goes wrong, a new session can start from the Cursors.
@@ -52,7 +52,7 @@ type Options struct {
 	maxTopics int
 }
 
-// A Forward sends one Stream, which has the Uplink's Name among its Readers.
+// A Forward sends one Stream, which has the Uplink's Name among its Readers, with any filters.
 type Forward struct {
 	Stream *stream.Stream
 	// Topic may hold {gateway}, {namespace}, {stream} and {topic}.

@@ -79,13 +79,13 @@ func printDays(p Process, r *audit.Report) {
 	if len(days) > 1 {
 		days = append(slices.Clip(days), &audit.Day{Counts: r.Total, Missing: r.Missing, Verdict: r.Verdict})
 	}
-	printTable(p, "STREAM\tDAY\tSTORED\tARRIVED\tPENDING\tAGED OUT\tUNEXPLAINED\tLOST\tSET ASIDE\tREFUSED\tVERDICT", days, func(d *audit.Day) []any {
+	printTable(p, "STREAM\tDAY\t"+countsHead(r)+"\tAGED OUT\tUNEXPLAINED\tLOST\tSET ASIDE\tREFUSED\tVERDICT", days, func(d *audit.Day) []any {
 		stream, day := "total", ""
 		if d.Gateway != "" {
 			stream, day = dayStream(r, d), dayRange(d)
 		}
 		m := d.Missing
-		return []any{stream, day, d.Stored, d.Arrived, d.Pending, d.AgedOut, d.Unexplained, m.Count(loss.Lost), m.Count(loss.SetAside), m.Count(loss.Refused), d.Verdict}
+		return append(countsRow(r, stream, day, d.Counts), d.AgedOut, d.Unexplained, m.Count(loss.Lost), m.Count(loss.SetAside), m.Count(loss.Refused), d.Verdict)
 	})
 	type cause struct {
 		*audit.Day
@@ -100,7 +100,11 @@ func printDays(p Process, r *audit.Report) {
 	tableSection(p, "STREAM\tDAY\tMESSAGES\tOUTCOME\tCAUSE", causes, func(c cause) []any {
 		return []any{dayStream(r, c.Day), dayRange(c.Day), c.Count, fmt.Sprintf("%s %s", c.Outcome, stage(c.Missing)), causeText(c.Cause)}
 	})
-	p.printf("\n%s\n", periodLegend)
+	p.printf("\n")
+	if r.Total.LeftOut > 0 {
+		p.printf("Left out     not sent, as the forward's filters ask; not counted as missing\n")
+	}
+	p.printf("%s\n", periodLegend)
 	if slices.ContainsFunc(r.Period.Days, func(d *audit.Day) bool { return d.MayBeOutside }) {
 		p.printf("* some or all of these may have come outside the period\n")
 	}

@@ -56,13 +56,28 @@ func printShards(p Process, r *audit.Report) {
 	if len(rows) > 1 {
 		rows = append(slices.Clip(rows), audit.Account{Counts: r.Total})
 	}
-	printTable(p, "SHARD\tUPLINK\tSTORED\tARRIVED\tPENDING\tIN GAPS\tAGED OUT\tUNEXPLAINED\tDUPLICATES\tRESENT", rows, func(a audit.Account) []any {
+	printTable(p, "SHARD\tUPLINK\t"+countsHead(r)+"\tIN GAPS\tAGED OUT\tUNEXPLAINED\tDUPLICATES\tRESENT", rows, func(a audit.Account) []any {
 		shard := "total"
 		if a.Gateway != "" {
 			shard = shardPath(a)
 		}
-		return []any{shard, a.Uplink, a.Stored, a.Arrived, a.Pending, a.InGaps, a.AgedOut, a.Unexplained, a.Duplicates, a.Resent}
+		return append(countsRow(r, shard, a.Uplink, a.Counts), a.InGaps, a.AgedOut, a.Unexplained, a.Duplicates, a.Resent)
 	})
+}
+
+// countsHead and countsRow have a column for what filters left out only if they left out any.
+func countsHead(r *audit.Report) string {
+	if r.Total.LeftOut > 0 {
+		return "STORED\tARRIVED\tLEFT OUT\tPENDING"
+	}
+	return "STORED\tARRIVED\tPENDING"
+}
+
+func countsRow(r *audit.Report, first, second string, c audit.Counts) []any {
+	if r.Total.LeftOut > 0 {
+		return []any{first, second, c.Stored, c.Arrived, c.LeftOut, c.Pending}
+	}
+	return []any{first, second, c.Stored, c.Arrived, c.Pending}
 }
 
 // shardPath is how its records' ids begin.
@@ -157,6 +172,9 @@ func stage(m audit.Missing) string {
 // printVerdict ends the report. It says ok only if nothing is missing and the audit can vouch for that.
 func printVerdict(p Process, a auditResult) {
 	var rest []string
+	if n := a.Total.LeftOut; n > 0 {
+		rest = append(rest, count(n)+" left out by filters")
+	}
 	if n := a.Total.Pending; n > 0 {
 		rest = append(rest, count(n)+" pending on the gateway")
 	}

@@ -322,6 +322,9 @@ func replayed(r uplink.Replayed) string {
 	if r.Downlinked > 0 {
 		text += ", " + count(r.Downlinked) + " left out as they came by a downlink"
 	}
+	if r.LeftOut > 0 {
+		text += ", " + count(r.LeftOut) + " left out by the filters"
+	}
 	if r.Unreadable > 0 {
 		text += ", " + count(r.Unreadable) + " damaged or removed"
 	}

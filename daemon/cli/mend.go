@@ -110,6 +110,7 @@ func (m *mender) flush(ctx context.Context) {
 	s.Refused += got.Refused
 	s.Unreadable += got.Unreadable
 	s.Downlinked += got.Downlinked
+	s.LeftOut += got.LeftOut
 	s.Pending += got.Pending
 	s.Gone += got.Gone
 	s.GoneRanges = append(s.GoneRanges, got.GoneRanges[:min(len(got.GoneRanges), uplink.MaxGoneListed-len(s.GoneRanges))]...)

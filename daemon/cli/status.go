@@ -80,6 +80,11 @@ func printStatus(p Process, s *daemon.Status) {
 	tableSection(p, "LINK\tSTATE\tSTREAM\tBACKLOG\tSENT\tSET ASIDE", forwardsOf(s), func(f forward) []any {
 		return []any{f.link, f.state, f.Stream, f.Backlog, f.Sent, f.SetAside}
 	})
+	for _, f := range forwardsOf(s) {
+		if f.LeftOut > 0 {
+			p.printf("%s: its filters have left out %s of %s\n", plain(f.link), count(f.LeftOut), plain(f.Stream))
+		}
+	}
 	for _, printSection := range linkSections {
 		printSection(p, s)
 	}

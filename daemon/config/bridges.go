@@ -234,7 +234,7 @@ func (b *Bridge) checkForwards(c *Config, at place) {
 			item.child("stream").warn("brokers refuse Topics under %s, where the ledger's are; set strip_prefix or add_prefix", access.SystemPrefix)
 		}
 		c.checkForwarded(item.child("stream"), "bridge", f.Stream, forwarded)
-		checkFilters(c, item.child("filters"), f.Filters)
+		c.checkForwardFilters(item.child("filters"), f.Stream, f.Filters)
 		checkPrefixes(item, "", f.StripPrefix, f.AddPrefix)
 		checkRemaps(c, item.child("remap"), f.Remaps)
 	}

@@ -109,7 +109,7 @@ func TestFileResolvesToPlainValues(t *testing.T) {
 		StateTopic: "sluice.state", Compression: "snappy", MaxBandwidth: 250_000,
 		TLS:      &UplinkTLS{Enabled: true},
 		SASL:     &SASL{Mechanism: "scram-sha-512", Username: "line-1", Password: Secret{new("example")}},
-		Forwards: []Forward{{"telemetry", "factory.{gateway}", 0}, {"alarms", "alarms", 10}},
+		Forwards: []Forward{{"telemetry", "factory.{gateway}", 0, nil}, {"alarms", "alarms", 10, nil}},
 	}}
 	got := mustLoad(t, plant(t))
 	same(t, want, got)

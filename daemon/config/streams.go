@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/namespace"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // Stream is [streams.NAME].
@@ -69,6 +70,24 @@ func (c *Config) Stream(name string) (Stream, bool) {
 	return Stream{}, false
 }
 
+// checkForwardFilters checks those of a link's forward of a Stream.
+func (c *Config) checkForwardFilters(at place, name string, filters []string) {
+	checkFilters(c, at, filters)
+	if at.isSet() && len(filters) == 0 {
+		at.warn("the list is empty, so the whole Stream is sent; list the Topics to send, or remove the key")
+	}
+	s, found := c.Stream(name)
+	if !found || c.isRouted(name, "") { // a route may store any Topic
+		return
+	}
+	stored := append(slices.Clip(s.Filters), strings.ReplaceAll(name, ".", "/")) // which a Kafka producer addresses
+	for i, filter := range filters {
+		if c.Limits.Topic().CheckFilter(filter) == nil && !slices.ContainsFunc(stored, func(own string) bool { return topic.Overlap(own, filter) }) {
+			at.item(i).warn("the Stream %s takes in no such Topic, so this sends nothing; correct it, or add it to the Stream's filters", name)
+		}
+	}
+}
+
 // checkForwarded checks the stream key of a link's forward, and adds it to those that the link has forwarded.
 func (c *Config) checkForwarded(at place, link, name string, forwarded map[string]bool) (found bool) {
 	s, found := c.Stream(name)
@@ -80,7 +99,8 @@ func (c *Config) checkForwarded(at place, link, name string, forwarded map[strin
 		}
 		at.refuse(noSuch("Stream", name, names, "define it as [streams.NAME], or correct the name"))
 	case forwarded[name]:
-		at.refuse(fmt.Errorf("this %[1]s forwards the Stream already; remove one forward, or move it to another %[1]s", link))
+		at.refuse(fmt.Errorf("this %[1]s forwards the Stream already; remove one forward, or move it to another %[1]s. "+
+			"To send some Topics in another way, as for alarms, give them a Stream of their own and forward that", link))
 	case s.Engine == "memory":
 		at.warn(`%s is on the memory engine, so a restart loses what is not yet sent; use engine = "wal"`, name)
 	}

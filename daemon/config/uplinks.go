@@ -104,8 +104,9 @@ func checkRename[L any](at place, article, kind, oldName string, others []L, nam
 type Forward struct {
 	Stream string `toml:"stream" required:"\"telemetry\""`
 	// Topic is a template that may hold {gateway}, {namespace}, {stream} and {topic}.
-	Topic    string `toml:"topic"`
-	Priority int    `toml:"priority" default:"0"`
+	Topic    string   `toml:"topic"`
+	Priority int      `toml:"priority" default:"0"`
+	Filters  []string `toml:"filters"`
 }
 
 func (u *Uplink) checkForwards(c *Config, at place) {
@@ -120,6 +121,7 @@ func (u *Uplink) checkForwards(c *Config, at place) {
 		}
 		f.Topic = cmp.Or(f.Topic, f.Stream)
 		found := c.checkForwarded(stream, "uplink", f.Stream, forwarded)
+		c.checkForwardFilters(at.item(i).child("filters"), f.Stream, f.Filters)
 		if template := at.item(i).child("topic"); found || template.isSet() {
 			template.refuse(f.checkTopic(c, u.StateTopic))
 		}

@@ -46,6 +46,8 @@ type Gap struct {
 	Widened bool
 	// Declared is the wall time, in Unix microseconds.
 	Declared int64
+	// LeftOut counts those of its records that the reader's filters would have left out.
+	LeftOut uint64
 }
 
 // storedGap keeps the stored form apart from the names in the code.
@@ -58,6 +60,7 @@ type storedGap struct {
 	Detail   string `json:"detail,omitempty"`
 	Widened  bool   `json:"widened,omitempty"`
 	Declared int64  `json:"declared"`
+	LeftOut  uint64 `json:"left_out,omitempty"`
 }
 
 func (c *Cursor) gapKey(g Gap) string {
@@ -65,7 +68,7 @@ func (c *Cursor) gapKey(g Gap) string {
 }
 
 func (c *Cursor) storeGap(g Gap) control.Change {
-	return control.SetJSON(c.gapKey(g), storedGap{g.Shard, uint64(g.Epoch), g.First, g.Next, g.Cause, g.Detail, g.Widened, g.Declared})
+	return control.SetJSON(c.gapKey(g), storedGap{g.Shard, uint64(g.Epoch), g.First, g.Next, g.Cause, g.Detail, g.Widened, g.Declared, g.LeftOut})
 }
 
 // readGaps gives them by reader.
@@ -79,7 +82,7 @@ func (s *Stream) readGaps() (map[string][]Gap, error) {
 		}
 		reader, _, _ := strings.Cut(rest, "/")
 		span := wal.Span{Epoch: wal.Epoch(g.Epoch), First: g.First, Next: g.Next}
-		gaps[reader] = append(gaps[reader], Gap{g.Shard, span, g.Cause, g.Detail, g.Widened, g.Declared})
+		gaps[reader] = append(gaps[reader], Gap{g.Shard, span, g.Cause, g.Detail, g.Widened, g.Declared, g.LeftOut})
 	}
 	for _, list := range gaps {
 		sorted.InPlace(list, oldestFirst)
@@ -115,6 +118,7 @@ func (c *Cursor) Declare(ctx context.Context, g Gap) error {
 	_, g.Declared = st.Clock.Stamp()
 	for _, span := range undeclared(c.Gaps(), g) {
 		g.Span = span
+		g.LeftOut = c.leftOut(g)
 		gaps, i := withGap(c.Gaps(), g)
 		if err := st.Control.Commit(ctx, c.storeGap(gaps[i])); err != nil {
 			return fmt.Errorf("declaring a gap: %w", err)
@@ -175,6 +179,7 @@ func withGap(gaps []Gap, g Gap) ([]Gap, int) {
 		}
 		if adjoins := old.Next == g.First && old.Detail == g.Detail; adjoins || len(gaps) >= maxGaps {
 			gaps[i].Next, gaps[i].Widened = g.Next, old.Widened || !adjoins
+			gaps[i].LeftOut += g.LeftOut
 			return gaps, i
 		}
 	}

@@ -7,7 +7,6 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
-	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -36,7 +35,7 @@ func (c *Cursor) countGap(g Gap) {
 		if s.discarding.Load() {
 			cause = loss.Discarded
 		}
-		s.CountLoss(c.name, cause, c.wanted(g))
+		s.CountLoss(c.name, cause, g.Len()-g.LeftOut)
 	case Damaged:
 		s.CountLoss(c.name, loss.Damaged, g.Len())
 	case Missing:
@@ -44,11 +43,11 @@ func (c *Cursor) countGap(g Gap) {
 	}
 }
 
-// wanted counts the records of a Gap that the reader's filters take. Any that cannot be read at once count too.
-func (c *Cursor) wanted(g Gap) uint64 {
-	filters, wanted := c.record.Load().Filters, g.Len()
-	if len(filters) == 0 {
-		return wanted
+// leftOut counts the dropped records of a Gap that the reader's filters pass by, but for any that cannot be read at once.
+func (c *Cursor) leftOut(g Gap) (records uint64) {
+	filters := c.Filters()
+	if len(filters) == 0 || g.Cause != Dropped {
+		return 0
 	}
 	var m router.Message
 	page := wal.Page{MaxBytes: 16 << 10}
@@ -57,12 +56,12 @@ func (c *Cursor) wanted(g Gap) uint64 {
 			break
 		}
 		for _, r := range page.Records {
-			if r.Offset < g.Next && m.Decode(r.Data) == nil && !slices.ContainsFunc(filters, func(f string) bool { return topic.Match(f, m.Topic) }) {
-				wanted--
+			if r.Offset < g.Next && m.Decode(r.Data) == nil && !Takes(filters, m.Topic) {
+				records++
 			}
 		}
 	}
-	return wanted
+	return records
 }
 
 // trimAndCount is [wal.Log.Trim] that counts what the slowest group had yet to read. Groups hold nothing back.

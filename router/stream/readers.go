@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sluice-mq/sluice/router/control"
+	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -24,6 +25,14 @@ type Reader struct {
 	// Filters, if there are any, match the only Topics that it takes.
 	Filters []string `json:"filters,omitempty"`
 }
+
+// Takes reports whether a Reader with these Filters takes a Topic.
+func Takes(filters []string, name string) bool {
+	return len(filters) == 0 || slices.ContainsFunc(filters, func(filter string) bool { return topic.Match(filter, name) })
+}
+
+// Filters are those of the Cursor's Reader.
+func (c *Cursor) Filters() []string { return c.record.Load().Filters }
 
 // Links lists the Readers that are not Local.
 func (o Options) Links() []Reader {

@@ -6,7 +6,6 @@ import (
 	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/lookup"
 	"github.com/sluice-mq/sluice/router/storage"
-	"github.com/sluice-mq/sluice/router/topic"
 	"github.com/sluice-mq/sluice/wal"
 )
 
@@ -214,9 +213,6 @@ func (s *Stream) removedByAge(was Options, needed []uint64) storage.Removal {
 // filteredOut counts the records of the Cursor's backlog that its earlier filters took, and its new ones pass over.
 func (c *Cursor) filteredOut(earlier []string) storage.Removal {
 	removal := storage.Removal{Setting: "filters", Reader: c.name}
-	takes := func(filters []string, name string) bool {
-		return len(filters) == 0 || slices.ContainsFunc(filters, func(f string) bool { return topic.Match(f, name) })
-	}
 	var page wal.Page
 	for shard, l := range c.stream.logs {
 		end := l.Bounds().Next
@@ -227,7 +223,7 @@ func (c *Cursor) filteredOut(earlier []string) storage.Removal {
 			}
 			for _, r := range page.Records {
 				var m router.Message
-				if m.Decode(r.Data) == nil && takes(earlier, m.Topic) && !takes(c.record.Load().Filters, m.Topic) {
+				if m.Decode(r.Data) == nil && Takes(earlier, m.Topic) && !Takes(c.Filters(), m.Topic) {
 					removal.Messages++
 				}
 			}

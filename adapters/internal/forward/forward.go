@@ -124,4 +124,6 @@ type Replayed struct {
 	Unreadable uint64 `json:"unreadable"`
 	// Downlinked ones came from Kafka, and are never sent to it.
 	Downlinked uint64 `json:"downlinked"`
+	// LeftOut ones do not match the forward's filters.
+	LeftOut uint64 `json:"left_out"`
 }

@@ -22,6 +22,8 @@ const (
 	CorrelationHeader = "sluice-correlation"
 	// ResendHeader marks a record that an operator had sent again.
 	ResendHeader = "sluice-resend"
+	// LeftOutHeader is on a record that follows some which a forward's filters left out.
+	LeftOutHeader = "sluice-left-out"
 )
 
 // DownlinkHeader is the first header of a Message that came down from Kafka. It
@@ -39,8 +41,8 @@ type Record struct {
 	buf []byte
 }
 
-// Fill sets the key, value and headers. resend is the value of that header, if any.
-func (r *Record) Fill(id forward.ID, m *router.Message, resend string) {
+// Fill sets the key, value and headers. resend and leftOut are the values of those headers, if any.
+func (r *Record) Fill(id forward.ID, m *router.Message, resend, leftOut string) {
 	r.Record = kgo.Record{Headers: slices.Grow(r.Headers[:0], 3)}
 	// With room made first, every part lies in one allocation. 96 holds the numbers.
 	need := 96 + len(id.Gateway) + len(id.Namespace) + len(id.Stream) + len(m.Topic) + len(m.Key) + len(m.Payload)
@@ -72,6 +74,9 @@ func (r *Record) Fill(id forward.ID, m *router.Message, resend string) {
 	}
 	if resend != "" {
 		r.text(ResendHeader, resend)
+	}
+	if leftOut != "" {
+		r.text(LeftOutHeader, leftOut)
 	}
 	own := len(r.Headers)
 	for _, h := range m.Headers {

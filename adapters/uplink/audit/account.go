@@ -23,6 +23,9 @@ const (
 	otherFolder  = "never sent, and the gateway now has another data folder (or two gateways share its id)"
 )
 
+// someLeftOut is the detail of a Finding that also has offsets which are not missing.
+const someLeftOut = "only those that match the forward's filters"
+
 // An entry is where an epoch's offsets are counted: in their Shard's Account, and under their Days.
 type entry struct {
 	*Account
@@ -121,13 +124,29 @@ func (b *shardAudit) betweenEpochs() spans {
 }
 
 func (a *audit) accountEpoch(account *Account, b *shardAudit, id state.Epoch, e *epoch) {
+	b.addReported(id, e)
+	// These stay tallies, since records that alternate with those left out would each make a span.
+	arrived := tally{}.addAll(e.originals).addAll(e.copies)
+	known := tally{}.addAll(arrived)
+	for _, t := range e.notTaken {
+		known.addAll(t)
+	}
+	leftOut := e.findLeftOut(arrived, known)
 	out, stored := entry{Account: account}, union(e.span)
 	if a.hasPeriod() {
-		out.days, stored = a.splitByDay(b, b.date(e))
+		out.days, stored = a.splitByDay(b, e.dateUnsure(b.date(e)))
 	}
-	arrived, absent := stored.split(union(append(e.originals.spans(), e.copies.spans()...)...))
-	out.count(stored, func(c *Counts) *uint64 { return &c.Stored })
-	out.count(arrived, func(c *Counts) *uint64 { return &c.Arrived })
+	_, absent := stored.split(known.spans())
+	leftOut, absent = absent.split(leftOut)
+	out.count(leftOut, func(c *Counts) *uint64 { return &c.LeftOut })
+	counts := func(s spans) Counts {
+		n := arrived.count(s...)
+		return Counts{Stored: s.count(), Arrived: n, LeftOut: known.count(s...) - n}
+	}
+	account.add(counts(stored))
+	for day, own := range out.days {
+		day.add(counts(own))
+	}
 	account.add(Counts{Duplicates: e.duplicates, Resent: e.resent})
 	if e.once && !e.repeats {
 		account.Forbidden += e.duplicates
@@ -148,8 +167,14 @@ func (a *audit) accountAbsent(account entry, b *shardAudit, id *state.Epoch, e *
 	}
 	held := b.holds(id)
 	note := func(list *[]Finding, found spans, cause, detail string) {
+		doubts := e.doubts(found)
+		found = union(slices.Concat(found, doubts)...)
 		for _, s := range found[:min(len(found), maxFindings-len(*list))] {
 			kept, gone := spans{s}.split(held)
+			detail := detail
+			if len(doubts.within(s)) > 0 {
+				detail = cmp.Or(detail, someLeftOut)
+			}
 			*list = append(*list, Finding{name, s.first, s.next, cause, detail, len(gone) == 0, len(kept) > 0})
 		}
 	}
@@ -187,7 +212,7 @@ func (a *audit) accountAbsent(account entry, b *shardAudit, id *state.Epoch, e *
 	account.count(aged, func(c *Counts) *uint64 { return &c.AgedOut })
 	holes := union(slices.Concat(lost, early, sent)...)
 	account.count(holes, func(c *Counts) *uint64 { return &c.Unexplained })
-	a.tellHoles(b, name, holes)
+	a.tellHoles(b, name, union(slices.Concat(holes, e.doubts(holes))...))
 	note(&account.Holes, early, deletedEarly, "")
 	note(&account.Holes, sent, notInKafka, "")
 	if a.replaced(b, e) {

@@ -68,6 +68,9 @@ type Held struct {
 	// Age is at least that of its oldest record.
 	Age      time.Duration    `json:"age_ns"`
 	Arrivals []state.Arrivals `json:"arrivals,omitempty"`
+	// Filters are the forward's, and LeftOut the Tallies that the state topic may lack.
+	Filters []string      `json:"filters,omitempty"`
+	LeftOut []state.Tally `json:"left_out,omitempty"`
 }
 
 // A Report is an audit's outcome.
@@ -85,10 +88,11 @@ type Report struct {
 	Warnings  []string    `json:"warnings"`
 }
 
-// Counts put each stored offset under one of five heads, and count further copies.
+// Counts put each stored offset under one of six heads, and count further copies.
 type Counts struct {
 	Stored      uint64 `json:"stored"`
 	Arrived     uint64 `json:"arrived"`
+	LeftOut     uint64 `json:"left_out"`
 	Pending     uint64 `json:"pending"`
 	InGaps      uint64 `json:"in_gaps"`
 	AgedOut     uint64 `json:"aged_out"`
@@ -110,6 +114,7 @@ func (c Counts) Explained() bool { return c.Unexplained == 0 && c.Forbidden == 0
 func (c *Counts) add(o Counts) {
 	c.Stored += o.Stored
 	c.Arrived += o.Arrived
+	c.LeftOut += o.LeftOut
 	c.Pending += o.Pending
 	c.InGaps += o.InGaps
 	c.AgedOut += o.AgedOut

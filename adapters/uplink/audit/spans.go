@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"sort"
 
 	"github.com/sluice-mq/sluice/router/sorted"
 )
@@ -54,6 +55,14 @@ func (s spans) split(others spans) (in, out spans) {
 	return in, out
 }
 
+// within returns the offsets that are in p, and looks at no others.
+func (s spans) within(p span) (in spans) {
+	for i := sort.Search(len(s), func(i int) bool { return s[i].next > p.first }); i < len(s) && s[i].first < p.next; i++ {
+		in = in.extend(span{max(s[i].first, p.first), min(s[i].next, p.next)})
+	}
+	return in
+}
+
 func (s spans) count() (n uint64) {
 	for _, p := range s {
 		n += p.next - p.first
@@ -86,6 +95,69 @@ func (t tally) add(offset uint64) bool {
 		t[offset/blockOffsets] = nil
 	}
 	return true
+}
+
+func (t tally) addSpan(s span) {
+	for s.first < s.next {
+		if s.first%blockOffsets == 0 && s.next-s.first >= blockOffsets {
+			t[s.first/blockOffsets] = nil
+			s.first += blockOffsets
+		} else {
+			t.add(s.first)
+			s.first++
+		}
+	}
+}
+
+// addAll adds another's offsets, and returns the tally.
+func (t tally) addAll(other tally) tally {
+	for number, words := range other {
+		block, known := t[number]
+		switch {
+		case words == nil:
+			t[number] = nil
+		case !known:
+			t[number] = new(*words)
+		case block != nil:
+			for i, word := range words {
+				block[i] |= word
+			}
+			if slices.Min(block[:]) == math.MaxUint64 {
+				t[number] = nil
+			}
+		}
+	}
+	return t
+}
+
+func (t tally) has(offset uint64) bool { return t.count(span{offset, offset + 1}) == 1 }
+
+// count counts the offsets that are in the spans.
+func (t tally) count(in ...span) (n uint64) {
+	add := func(number uint64, s span) {
+		block, known := t[number]
+		first, next := max(s.first, number*blockOffsets), min(s.next, (number+1)*blockOffsets)
+		if known && block == nil && first < next {
+			n += next - first
+		}
+		for block != nil && first < next {
+			width := min(64-first%64, next-first)
+			n += uint64(bits.OnesCount64(block[first%blockOffsets/64] >> (first % 64) << (64 - width)))
+			first += width
+		}
+	}
+	for _, s := range in {
+		if (s.next-s.first)/blockOffsets > uint64(len(t)) {
+			for number := range t {
+				add(number, s)
+			}
+			continue
+		}
+		for number := s.first / blockOffsets; number*blockOffsets < s.next; number++ {
+			add(number, s)
+		}
+	}
+	return n
 }
 
 func (t tally) spans() (s spans) {

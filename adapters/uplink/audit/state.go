@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -100,6 +101,9 @@ type shardAudit struct {
 	// retentions are the ways in which its topics have let records go.
 	retentions []*retention
 	datings    datings
+	// filters holds those that the forward has had, by checksum, or nil if only that is known.
+	filters map[uint32][]string
+	tallies []state.Tally
 }
 
 // An epoch is the part of a shardAudit that one epoch holds.
@@ -122,6 +126,14 @@ type epoch struct {
 	duplicates, resent uint64
 	// seen holds the offsets of its first and last original in each partition.
 	seen map[partition]span
+
+	// reportedFrom is the first offset that its Bounds in the state topic cover.
+	reportedFrom uint64
+	// notTaken holds the offsets that are known not to match each list of filters.
+	notTaken map[uint32]tally
+	series   map[seriesName]*series
+	// unsure lists absent offsets of which only the number that were left out is known.
+	unsure []spans
 }
 
 func (a *audit) shardAudit(gateway, uplink string, r state.Range) *shardAudit {
@@ -131,7 +143,7 @@ func (a *audit) shardAudit(gateway, uplink string, r state.Range) *shardAudit {
 			return b
 		}
 	}
-	b := &shardAudit{shardName: name, uplink: uplink, epochs: map[state.Epoch]*epoch{}, datings: a.datings}
+	b := &shardAudit{shardName: name, uplink: uplink, epochs: map[state.Epoch]*epoch{}, datings: a.datings, filters: map[uint32][]string{}}
 	a.shards[name] = append(a.shards[name], b)
 	return b
 }
@@ -150,7 +162,10 @@ func (b *shardAudit) sendsTo(template string) {
 func (b *shardAudit) cover(id state.Epoch, first, next uint64) *epoch {
 	e := b.epochs[id]
 	if e == nil {
-		e = &epoch{span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[partition]span{}, dating: b.datings.of(b.shardName, id)}
+		e = &epoch{
+			span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[partition]span{}, dating: b.datings.of(b.shardName, id),
+			reportedFrom: math.MaxUint64, notTaken: map[uint32]tally{}, series: map[seriesName]*series{},
+		}
 		b.epochs[id] = e
 	}
 	e.first, e.next = min(e.first, first), max(e.next, next)
@@ -182,7 +197,8 @@ func (b *shardAudit) addBounds(from source, bounds *state.Bounds) {
 	e := b.coverReported(from, bounds.Range)
 	e.due, e.bounded = max(e.due, bounds.Sent), true
 	e.once, e.repeats = e.once || bounds.ExactlyOnce, e.repeats || !bounds.ExactlyOnce
-	e.marks = append(e.marks, bounds.Marks...)
+	e.marks, e.reportedFrom = append(e.marks, bounds.Marks...), min(e.reportedFrom, bounds.First)
+	b.addTally(bounds.LeftOut)
 	// A Shard is sent in order, so this says that earlier epochs are done, even if their last report was lost.
 	for _, earlier := range b.epochs {
 		if bounds.Sent > bounds.First && earlier != e && earlier.folder == from.folder && earlier.first <= bounds.First {
@@ -288,6 +304,9 @@ func (a *audit) readState() error {
 	}
 	for _, c := range records {
 		a.addCursors(c.Entry)
+		if c.Filtered != nil {
+			a.addFiltered(c.Gateway, a.gateway(c.Gateway).current(c.Uplink), c.Filtered)
+		}
 	}
 	for id, g := range a.gateways {
 		if g.twins {
@@ -304,6 +323,7 @@ func (a *audit) addCursors(e state.Entry) {
 			for _, b := range a.shards[shardName{e.Gateway, namespace, name, shard}] {
 				if b.uplink == a.gateway(e.Gateway).current(e.Uplink) {
 					b.committed = append(b.committed, p)
+					b.addTally(p.LeftOut)
 				}
 			}
 		}
@@ -348,6 +368,15 @@ func (a *audit) addHoldings(h *Holdings, from source) {
 				if len(e.marks) == 0 {
 					e.marks = []state.Mark{{Offset: r.First, Time: a.now.Add(-held.Age).UnixMilli()}}
 				}
+			}
+		}
+		if len(held.Filters) > 0 {
+			b.filters[state.Checksum(held.Filters)] = held.Filters
+		}
+		for _, t := range held.LeftOut {
+			b.addTally(&t)
+			if t.Next > floor { // the Stream may have removed them before any report
+				b.coverReported(from, state.Range{Epoch: t.Epoch, First: max(t.First, floor), Next: t.Next}).bounded = true
 			}
 		}
 		for _, e := range b.epochs {

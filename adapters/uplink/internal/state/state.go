@@ -55,6 +55,7 @@ type Entry struct {
 	Account  *Account              `json:"account,omitempty"`
 	Loss     *Loss                 `json:"loss,omitempty"`
 	Stretch  *Stretch              `json:"stretch,omitempty"`
+	Filtered *Filtered             `json:"filtered,omitempty"`
 	// Downlink comes with no Uplink, Folder or Run, as it is no report of a forward's.
 	Downlink *Downlink `json:"downlink,omitempty"`
 }
@@ -94,6 +95,8 @@ func (e *Epoch) UnmarshalText(text []byte) error {
 type Position struct {
 	Epoch  Epoch  `json:"epoch"`
 	Offset uint64 `json:"offset"`
+	// LeftOut is as in Bounds.
+	LeftOut *Tally `json:"left_out,omitempty"`
 }
 
 // A Range is offsets of one epoch of a Shard, from First up to, but not including, Next.
@@ -109,13 +112,15 @@ type Range struct {
 // Bounds say what the gateway has stored, and what one run has sent of it.
 type Bounds struct {
 	Range
-	// From is where the run began. All before Sent is in Kafka or in a Gap.
+	// From is where the run began. All before Sent is in Kafka, left out by the filters, or in a Gap.
 	From uint64 `json:"from"`
 	Sent uint64 `json:"sent"`
 	// Topic is the forward's, and may hold {topic}.
 	Topic       string `json:"topic"`
 	ExactlyOnce bool   `json:"exactly_once"`
 	Marks       []Mark `json:"marks,omitempty"`
+	// LeftOut is the last Tally before Sent, if any.
+	LeftOut *Tally `json:"left_out,omitempty"`
 }
 
 // A Mark says that no record from Offset up to the next Mark has a timestamp
@@ -132,6 +137,8 @@ type Gap struct {
 	Detail string `json:"detail,omitempty"`
 	// Widened says that the Gap stands for several, and the records between them.
 	Widened bool `json:"widened,omitempty"`
+	// LeftOut counts those of its records that the forward's filters would have left out.
+	LeftOut uint64 `json:"left_out,omitempty"`
 	// Declared is by the gateway's clock, in Unix microseconds.
 	Declared int64 `json:"declared"`
 }
@@ -158,6 +165,8 @@ func (e *Entry) key() string {
 		return fmt.Sprintf("%s/%d-%d", within("gap", e.Gap.Range), e.Gap.First, e.Gap.Next)
 	case e.Arrivals != nil:
 		return fmt.Sprintf("%s/%d/%s", within("arrivals", e.Arrivals.Range), e.Arrivals.First, e.Run)
+	case e.Filtered != nil:
+		return e.Gateway + "/" + e.Uplink + "/" + e.Filtered.key()
 	case e.Account != nil:
 		return fmt.Sprintf("%s/%s/account/%s", e.Gateway, e.Uplink, e.Run)
 	case e.Loss != nil:

@@ -21,7 +21,7 @@ func TestStoredForm(t *testing.T) {
 	}{
 		{Entry{}, "connected", ""},
 		{
-			Entry{Cursors: map[string][]Position{"default/telemetry": {{0xab, 15}}}},
+			Entry{Cursors: map[string][]Position{"default/telemetry": {{Epoch: 0xab, Offset: 15}}}},
 			"cursors", `,"cursors":{"default/telemetry":[{"epoch":"00000000000000ab","offset":15}]}`,
 		},
 		{
