@@ -1,9 +1,12 @@
+//go:build !core
+
 package daemon
 
 import (
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,6 +39,10 @@ func scrape(t *testing.T, s *Status) string {
 	reported.Listeners = []ListenerStatus{{Name: "mqtt", Stats: s.MQTT.Stats}, {Name: "kafka", Stats: s.Kafka}, {Name: "amqp", Stats: s.AMQP.Stats}, {Name: "http", Stats: s.HTTP.Stats}}
 	for _, l := range s.Listeners {
 		reported.Listeners = append(reported.Listeners, ListenerStatus{Name: "mqtt", Stats: l.Stats})
+	}
+	reported.Sources = slices.Clone(s.Sources)
+	for i := range reported.Sources {
+		reported.Sources[i].Kind = "modbus"
 	}
 	var page strings.Builder
 	if err := offline(&config.Config{}).metrics(&reported).Write(&page); err != nil {
