@@ -7,11 +7,15 @@ import (
 
 	"github.com/sluice-mq/sluice/adapters/modbus"
 	"github.com/sluice-mq/sluice/adapters/source"
+	"github.com/sluice-mq/sluice/daemon/admin"
 	"github.com/sluice-mq/sluice/daemon/config"
 )
 
 func init() {
-	builtIn["Modbus"] = func(d *Daemon) component { return newSources(d, "modbus", defineModbus) }
+	builtIn["Modbus"] = func(d *Daemon) component {
+		admin.Handle(d.api, "POST "+ModbusReadPath, d.readModbus)
+		return newSources(d, "modbus", defineModbus)
+	}
 }
 
 func defineModbus(_ *Daemon, c *config.Config) (defs []sourceDef) {

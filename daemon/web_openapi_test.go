@@ -42,6 +42,7 @@ var summaries = map[string]string{
 	"streams/release":        "Stop keeping a Stream's records for a reader that has left the config.",
 	"reload":                 "Apply the config file. A bad one leaves the running config in force.",
 	"doctor":                 "Test each uplink step by step, time the disk, and give the outlook.",
+	"modbus/read":            "Read a Modbus source's points once, or a range of addresses on its line.",
 	"publish":                "Send a message, and wait until it is on flash.",
 	"tap":                    "Live messages that match a filter, until the caller hangs up.",
 	"streams/messages":       "A Stream's records, from an offset, a time (since) or a count back from the end (last).",
