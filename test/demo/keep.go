@@ -27,6 +27,7 @@ func stayUp(ctx context.Context, p *plant, in io.Reader, out io.Writer) error {
 Still running, with MQTT at %s and Kafka at %s. In another terminal:
   mosquitto_pub -h %s -p %s -q 1 -t factory/hello -m 'first message'
   %s status --config %s
+The oven stays off, which status shows as a problem.
 What you publish under factory/ shows here once it is in Kafka.
 Enter cuts or restores the link. Ctrl-C ends the demo and removes its files.
 `, p.gateway.Addr, p.link.Addr(), host, port, filepath.Join(p.dir, "sluice"), p.gateway.Config)

@@ -31,7 +31,7 @@ func run(ctx context.Context, in io.Reader, out io.Writer, step time.Duration, k
 	fmt.Fprintln(out, "Building Sluice...")
 	plant := new(plant)
 	defer plant.close()
-	if err := plant.start(); err != nil {
+	if err := plant.start(step); err != nil {
 		return err
 	}
 

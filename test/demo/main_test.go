@@ -61,6 +61,13 @@ func TestDemoLosesNothingAndThenForwardsTheUsersMessage(t *testing.T) {
 	expect(`delivered +[1-9]`)
 	expect(`lost +0$`)
 	expect(`duplicated +0$`)
+	expect(`And of the oven`)
+	expect(`polls +[1-9]`)
+	expect(`delivered +[1-9]`)
+	expect(`lost +0$`)
+	expect(`duplicated +0$`)
+	expect(`bad readings +2,`)
+	expect(`windows +[1-9]\d*, which cover [1-9].* mean 18\d\.\d`)
 	addr := expect(`MQTT at (\S+)`)[1]
 	expect(`Enter cuts`)
 

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/sluice-mq/sluice/test/rig/link"
+	"github.com/sluice-mq/sluice/test/rig/machine"
 	"github.com/sluice-mq/sluice/test/rig/sluice"
 )
 
@@ -25,16 +27,17 @@ stream = "telemetry"
 topic = %q`
 )
 
-// A plant is a gateway, a cloud and the link between them, all on loopback.
+// A plant is an oven, a gateway, a cloud and the link to it, all on loopback.
 type plant struct {
 	dir     string
+	oven    *machine.Machine
 	gateway *sluice.Daemon
 	link    *link.Link
 	cloud   *kfake.Cluster
 }
 
 // start leaves what it has begun to close, even if it fails.
-func (p *plant) start() (err error) {
+func (p *plant) start(step time.Duration) (err error) {
 	if p.dir, err = os.MkdirTemp("", "sluice-demo"); err != nil {
 		return err
 	}
@@ -42,11 +45,14 @@ func (p *plant) start() (err error) {
 	if err != nil {
 		return err
 	}
-	if p.cloud, err = kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(3, topic), kfake.ListenFn(p.listenBehindLink)); err != nil {
+	if p.cloud, err = kfake.NewCluster(kfake.NumBrokers(1), kfake.SeedTopics(3, topic, ovenTopic), kfake.ListenFn(p.listenBehindLink)); err != nil {
 		return err
 	}
-	p.gateway, err = sluice.New(p.dir, sluice.Options{Command: []string{binary}, TOML: fmt.Sprintf(config, p.link.Addr(), topic)})
-	if err != nil {
+	if p.oven, err = startOven(); err != nil {
+		return err
+	}
+	toml := fmt.Sprintf(config, p.link.Addr(), topic) + ovenTOML(p.oven, step)
+	if p.gateway, err = sluice.New(p.dir, sluice.Options{Command: []string{binary}, TOML: toml}); err != nil {
 		return err
 	}
 	return p.gateway.Start()
@@ -75,6 +81,9 @@ func (a advertised) Addr() net.Addr { return a.addr }
 func (p *plant) close() {
 	if p.gateway != nil {
 		p.gateway.Close()
+	}
+	if p.oven != nil {
+		p.oven.Close()
 	}
 	if p.link != nil {
 		p.link.Close()

@@ -34,12 +34,15 @@ type story struct {
 
 	fleet *load.Fleet
 	line  *load.Run
+	// pollsAtKill counts the oven's answers to the daemon that was killed, and pollsOnFlash those that it had surely stored.
+	pollsAtKill, pollsOnFlash int
 }
 
 func (s *story) tell(ctx context.Context) error {
 	s.fleet = load.NewFleet("factory/press", machines)
 	fmt.Fprintf(s.out, "%d machines publish over MQTT at QoS 1. Sluice stores each message and forwards it to a stand-in for Kafka.\n", machines)
-	fmt.Fprintf(s.out, "\n%14s %6s %9s\n", "acknowledged", "link", "backlog")
+	fmt.Fprintln(s.out, "An oven speaks only Modbus. Sluice polls it, and forwards its readings and their aggregates for each second.")
+	fmt.Fprintf(s.out, "\n%14s %11s %6s %9s\n", "acknowledged", "oven polls", "link", "backlog")
 	if err := s.startLine(); err != nil {
 		return err
 	}
@@ -56,8 +59,12 @@ func (s *story) tell(ctx context.Context) error {
 		return err
 	}
 	s.link.Cut()
+	pollsAtCut, ackedAtCut := s.oven.Reads(cycleRegister), s.fleet.Acked()
 	if err := s.scene(ctx, "The link is cut. The machines notice nothing, and the backlog grows on disk.", is("down")); err != nil {
 		return err
+	}
+	if s.fleet.Acked() > ackedAtCut+machines { // so a later message is on flash
+		s.pollsOnFlash = pollsAtCut - 1
 	}
 	if err := s.crash(); err != nil {
 		return err
@@ -71,7 +78,10 @@ func (s *story) tell(ctx context.Context) error {
 		return err
 	}
 	s.link.Throttle(0)
-	return s.count()
+	if err := s.count(); err != nil {
+		return err
+	}
+	return s.countOven()
 }
 
 func (s *story) startLine() error {
@@ -84,6 +94,8 @@ func (s *story) startLine() error {
 
 func (s *story) crash() error {
 	s.gateway.Kill()
+	s.oven.HangUp()
+	s.pollsAtKill = s.oven.Reads(cycleRegister)
 	if err := errors.Join(s.line.Stop(), s.gateway.Start()); err != nil {
 		return err
 	}
@@ -114,12 +126,13 @@ func (s *story) show() (sluice.Status, error) {
 		return status, errors.Join(err, s.gateway.Alive())
 	}
 	bar := strings.Repeat("#", min(status.Backlog()/messagesInBlock, 48))
-	fmt.Fprintf(s.out, "%14d %6s %9d %s\n", s.fleet.Acked(), status.Uplinks[0].State, status.Backlog(), bar)
+	fmt.Fprintf(s.out, "%14d %11d %6s %9d %s\n", s.fleet.Acked(), s.oven.Reads(cycleRegister), status.Uplinks[0].State, status.Backlog(), bar)
 	return status, nil
 }
 
 func (s *story) count() error {
-	fmt.Fprintln(s.out, "The line stops.")
+	fmt.Fprintln(s.out, "The line stops, and the oven is switched off.")
+	s.oven.Close()
 	if err := errors.Join(s.line.Finish(), s.gateway.AwaitDrained()); err != nil {
 		return err
 	}

@@ -5,9 +5,11 @@ package machine
 import (
 	"encoding/binary"
 	"io"
+	"maps"
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -30,15 +32,14 @@ func Noisy(address, n int) uint16 { return uint16(1000 + address%5000 + (n*37+ad
 
 // A Machine answers for every unit. Its holding registers and its input registers are the same ones.
 type Machine struct {
-	listener net.Listener
-	values   Values
-	served   atomic.Int64
-	running  sync.WaitGroup
+	listener  net.Listener
+	values    Values
+	served    atomic.Int64
+	accepting sync.WaitGroup
 
-	mu     sync.Mutex
-	reads  []int // of each register
-	conns  map[net.Conn]bool
-	closed bool
+	mu    sync.Mutex
+	reads []int                      // of each register
+	conns map[net.Conn]chan struct{} // each closed when its connection has ended
 }
 
 // Start serves that many registers, from address 0, on a free port of loopback.
@@ -47,8 +48,8 @@ func Start(registers int, values Values) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{listener: listener, values: values, reads: make([]int, registers), conns: map[net.Conn]bool{}}
-	m.running.Go(m.accept)
+	m := &Machine{listener: listener, values: values, reads: make([]int, registers), conns: map[net.Conn]chan struct{}{}}
+	m.accepting.Go(m.accept)
 	return m, nil
 }
 
@@ -68,13 +69,19 @@ func (m *Machine) Reads(address int) int {
 // Close switches the machine off. It may be called twice.
 func (m *Machine) Close() {
 	m.listener.Close()
+	m.accepting.Wait()
+	m.HangUp()
+}
+
+// HangUp ends the connections that are open. An answer that has been counted is sent first.
+func (m *Machine) HangUp() {
 	m.mu.Lock()
-	m.closed = true
-	for conn := range m.conns {
-		conn.Close()
-	}
+	conns := maps.Clone(m.conns)
 	m.mu.Unlock()
-	m.running.Wait()
+	for conn, ended := range conns {
+		_ = conn.SetReadDeadline(time.Now()) // it fails only if the connection has ended
+		<-ended
+	}
 }
 
 func (m *Machine) accept() {
@@ -84,12 +91,9 @@ func (m *Machine) accept() {
 			return
 		}
 		m.mu.Lock()
-		m.conns[conn] = true
-		if m.closed {
-			conn.Close()
-		}
+		m.conns[conn] = make(chan struct{})
 		m.mu.Unlock()
-		m.running.Go(func() { m.serve(conn) })
+		go m.serve(conn)
 	}
 }
 
@@ -98,6 +102,7 @@ func (m *Machine) serve(conn net.Conn) {
 		conn.Close()
 		m.mu.Lock()
 		defer m.mu.Unlock()
+		close(m.conns[conn])
 		delete(m.conns, conn)
 	}()
 	var request, answer [260]byte
