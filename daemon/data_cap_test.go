@@ -13,7 +13,7 @@ func TestOutlookTakesNoDrainFromWhatPassesADataCap(t *testing.T) {
 	for range 30 {
 		b := l.stream
 		b.Records, b.Written, b.Backlog, b.Unsent = b.Records+1000, b.Written+200e3, b.Backlog+1000, b.Unsent+200e3
-		l.now = reading{l.now.at.Add(sampleEvery), l.now.published + 1001, l.now.sent + 1, b.Backlog, true} // one alarm goes
+		l.now = reading{l.now.at.Add(sampleEvery), l.now.published + 1001, l.now.sent + 1, b.Backlog, 0, true} // one alarm goes
 		l.add(l.now, []*buffer{b})
 	}
 	left := float64(l.stream.Capacity-l.stream.Unsent) / 20e3

@@ -38,7 +38,7 @@ func (l *line) pass(d time.Duration, arriving, leaving uint64) {
 		b.Records, b.Written, b.Backlog = b.Records+came, b.Written+200*int64(came), b.Backlog+came-sent
 		b.Unsent = 200 * int64(b.Backlog)
 		b.bytes = max(b.bytes, b.Unsent)
-		l.now = reading{l.now.at.Add(sampleEvery), l.now.published + came, l.now.sent + sent, b.Backlog, false}
+		l.now = reading{l.now.at.Add(sampleEvery), l.now.published + came, l.now.sent + sent, b.Backlog, 0, false}
 		l.add(l.now, []*buffer{b})
 	}
 }
