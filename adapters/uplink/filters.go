@@ -296,6 +296,20 @@ func (u *Uplink) passLeftOut() {
 	}
 }
 
+// passBeforeProbe reports whether it left any records out. A paused forward would otherwise try each by itself, with a commit.
+func (s *session) passBeforeProbe(l *sender) bool {
+	if l.bounds == nil || len(l.forward.filters) == 0 || !l.isIdle() {
+		return false
+	}
+	from := l.NextOffset()
+	l.bounds.shard.passLeftOut(s.ctx, time.Now().Add(maxPassUp))
+	l.Commit()
+	if s.inFlight.Load() == 0 {
+		s.client.Progress()
+	}
+	return l.NextOffset() > from
+}
+
 // passLeftOut reports whether it stopped before the Shard's end. Damage and Gaps are left to the sender's turn.
 func (s *shard) passLeftOut(ctx context.Context, deadline time.Time) bool {
 	l, page := s.sender, wal.Page{MaxBytes: 16 << 10}

@@ -9,7 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice-mq/sluice/adapters/internal/forward"
 	"github.com/sluice-mq/sluice/adapters/internal/record"
@@ -303,5 +306,18 @@ func TestRecordsThatAreLeftOutCostNoBytes(t *testing.T) {
 			t.Errorf("a megabyte that was left out cost %d bytes", sent)
 		}
 		r.wantAudit(audit.Counts{Stored: 10_000, LeftOut: 10_000})
+	})
+}
+
+func TestPausedForwardPassesWhatItLeavesOutAndKeepsTheRest(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *rig) {
+		r.filter("a").start().publishKinds("a", 0)
+		r.drain()
+		fault := r.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "telemetry", Err: kerr.TopicAuthorizationFailed, Count: -1})
+		r.publishKinds(strings.Repeat("c", 50)+"acc", 0)
+		r.await("the pause", func(s Status) bool { return s.Forwards[0].Paused != "" && s.Forwards[0].Backlog == 3 })
+		fault.Remove()
+		r.drain()
+		r.wantAudit(audit.Counts{Stored: 54, Arrived: 2, LeftOut: 52})
 	})
 }

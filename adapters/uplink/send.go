@@ -94,6 +94,7 @@ func (s *session) take(l *sender) (err error) {
 	l.forgetPassed()
 	l.forward.transactionBytes = l.forward.Cursor.Stream().WorkingBytes() / 4 // a reload or the disk may change it
 	switch {
+	case l.Pause.Active() && s.passBeforeProbe(l):
 	case l.Pause.Active():
 		err = s.sendApart(l, l.NextOffset()+1)
 	case l.suspects.Len() == 0:

@@ -6,6 +6,7 @@ import (
 )
 
 func TestForwardFiltersThatCanMatchNothingAreWarnedOf(t *testing.T) {
+	t.Chdir(t.TempDir())
 	const stream = "streams.t.filters = ['plant/+/alarm', 'plant/+/temp']\n"
 	for _, link := range []string{"[uplinks.u]\nbrokers = ['127.0.0.1:1']\n", "[bridges.b]\nurl = 'tcp://127.0.0.1:1'\n"} {
 		for filters, want := range map[string]string{
@@ -26,6 +27,7 @@ func TestForwardFiltersThatCanMatchNothingAreWarnedOf(t *testing.T) {
 }
 
 func TestBadForwardFiltersAreRefused(t *testing.T) {
+	t.Chdir(t.TempDir())
 	const uplink = "streams.t.filters = ['#']\n[uplinks.u]\nbrokers = ['127.0.0.1:1']\nforward = "
 	for forwards, want := range map[string]string{
 		"[{stream = 't', filters = ['a/#/b']}]":                                           "filters",

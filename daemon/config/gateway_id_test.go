@@ -12,6 +12,7 @@ import (
 const namedGateway = "gateway.id = 'line-1'\nstreams.site.filters = ['site/{gateway}/#']\n"
 
 func TestExpressionsAndTemplatesKnowTheGateway(t *testing.T) {
+	t.Chdir(t.TempDir())
 	c := mustLoad(t, namedGateway+`[routes.r]
 from = ["in/{gateway}"]
 where = 'gateway == "line-1"'
@@ -28,6 +29,7 @@ stage = [{map.payload = '{gw: gateway}'}]`)
 }
 
 func TestTheTestForCyclesKnowsTheGateway(t *testing.T) {
+	t.Chdir(t.TempDir())
 	const routed = namedGateway + "[routes.r]\nto = 'site/{gateway}/x'\n"
 	mustLoad(t, routed+"from = ['site/line-2/#']")
 	if _, err := load(t, routed+"from = ['site/line-1/#']"); err == nil || !strings.Contains(err.Error(), "could come back") {
@@ -36,6 +38,7 @@ func TestTheTestForCyclesKnowsTheGateway(t *testing.T) {
 }
 
 func TestTopicsFiltersAndPrefixesMayNameTheGateway(t *testing.T) {
+	t.Chdir(t.TempDir())
 	c := mustLoad(t, namedGateway+`hardware.inputs.door = {line = "GPIO1", topic = "{gateway}/door"}
 hardware.outputs.horn = {line = "GPIO2", topic = "{gateway}/horn"}
 [bridges.b]
