@@ -3,6 +3,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -133,4 +134,25 @@ func TestDoubtfulModbusSourcesGetOneWarning(t *testing.T) {
 			t.Errorf("%q gave %q; want %q", keys, warnings, want)
 		}
 	}
+}
+
+func TestPointsDoNotCountTowardsTheLimitOnKeys(t *testing.T) {
+	t.Chdir(t.TempDir())
+	each := func(count int, format string) string {
+		var text strings.Builder
+		for i := range count {
+			fmt.Fprintf(&text, format, i)
+		}
+		return text.String()
+	}
+	for _, points := range []string{
+		"points = [" + each(5000, "{name = 'p%d', holding = %[1]d},\n") + "]",
+		each(5000, "[[modbus.press.points]]\nname = 'p%d'\nholding = %[1]d\n"),
+	} {
+		if got := len(mustLoad(t, sourceGateway+press+points).Modbus[0].Points); got != 5000 {
+			t.Errorf("got %d points", got)
+		}
+	}
+	expectOneProblem(t, press+"points = ["+each(maxListedPoints+1, "{name = 'p%d'},")+"]", "move them to a points_file")
+	expectOneProblem(t, press+"points = [{"+each(2*maxEntries, "k%d = 1,")+"name = 'a'}]", "over 10000 keys")
 }

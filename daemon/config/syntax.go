@@ -19,11 +19,17 @@ import (
 // with the square of their number.
 const maxEntries = 10_000
 
+// A source's points are bounded apart, since it looks for each one's keys only within that point.
+const maxListedPoints, entriesPerPoint = 20_000, 16
+
 // parse returns the root of a TOML text. A syntax error ends the reading, since
 // nothing after it can be trusted.
 func parse(doc *document, text []byte) (place, error) {
 	var l locator
 	lines, lastTable := l.locate(text)
+	if l.points > maxListedPoints {
+		return place{}, fmt.Errorf("%s: the file lists over %d points; move them to a points_file", doc.name, maxListedPoints)
+	}
 	if l.full() {
 		return place{}, fmt.Errorf("%s: the file has over %d keys and list items; check that it is the right one", doc.name, maxEntries)
 	}
@@ -53,13 +59,28 @@ type position struct {
 type locator struct {
 	newlines []int // offsets
 	entries  int
+	// uncounted is how many more entries the last of the points may have for free.
+	points, uncounted int
 }
 
-func (l *locator) full() bool { return l.entries > maxEntries }
+func (l *locator) full() bool { return l.entries > maxEntries || l.points > maxListedPoints }
 
 func (l *locator) entry(line int) *position {
-	l.entries++
+	if l.uncounted > 0 {
+		l.uncounted--
+	} else {
+		l.entries++
+	}
 	return &position{line: line}
+}
+
+func (l *locator) beginPoint() { l.points, l.uncounted = l.points+1, entriesPerPoint }
+
+func isPointsKey(e *unstable.Node) (is bool) {
+	for key := e.Key(); key.Next(); {
+		is = string(key.Node().Data) == "points"
+	}
+	return is
 }
 
 // locate finds the line of every key up to the first syntax error, which decoding
@@ -76,9 +97,10 @@ func (l *locator) locate(text []byte) (root *position, lastTable []string) {
 	for p.Reset(text); !l.full() && p.NextExpression(); {
 		e := p.Expression()
 		if e.Kind == unstable.KeyValue {
-			l.value(l.descend(table, e), e.Value())
+			l.value(l.descend(table, e), e.Value(), isPointsKey(e))
 			continue
 		}
+		l.uncounted = 0
 		table, lastTable = l.descend(root, e), nil
 		var line int
 		for key := e.Key(); key.Next(); {
@@ -86,6 +108,9 @@ func (l *locator) locate(text []byte) (root *position, lastTable []string) {
 			line = l.line(key.Node())
 		}
 		if e.Kind == unstable.ArrayTable {
+			if isPointsKey(e) {
+				l.beginPoint()
+			}
 			table.items = append(table.items, l.entry(line))
 			table = table.items[len(table.items)-1]
 		}
@@ -117,19 +142,25 @@ func (l *locator) descend(p *position, e *unstable.Node) *position {
 	return p
 }
 
-func (l *locator) value(p *position, v *unstable.Node) {
+func (l *locator) value(p *position, v *unstable.Node, ofPoints bool) {
 	for children := v.Children(); !l.full() && children.Next(); {
 		child := children.Node()
 		if v.Kind == unstable.InlineTable {
-			l.value(l.descend(p, child), child.Value())
+			l.value(l.descend(p, child), child.Value(), isPointsKey(child))
 			continue
+		}
+		if ofPoints {
+			l.beginPoint()
 		}
 		item := l.entry(p.line)
 		if child.Raw.Length > 0 {
 			item.line = l.line(child)
 		}
-		l.value(item, child)
+		l.value(item, child, false)
 		p.items = append(p.items, item)
+		if ofPoints {
+			l.uncounted = 0
+		}
 	}
 }
 
