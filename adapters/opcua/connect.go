@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gopcua/opcua/id"
@@ -89,6 +90,7 @@ func Connect(ctx context.Context, c Connection) (*Session, error) {
 
 func connect(ctx context.Context, c Connection, passed func(step, detail string)) (s *Session, err error) {
 	c.Timeout = cmp.Or(c.Timeout, defaultTimeout)
+	c.URL = strings.TrimSuffix(c.URL, discoveryPath)
 	h := &handshake{Connection: c, passed: passed}
 	if h.address, err = Address(c.URL); err != nil {
 		return nil, err
@@ -104,7 +106,7 @@ func connect(ctx context.Context, c Connection, passed func(step, detail string)
 		return nil, refused(err)
 	}
 	s = &Session{timeout: c.Timeout}
-	if s.channel, err = h.dial(ctx, h.endpoint.policy, c.mode()); err != nil {
+	if s.channel, err = h.dial(ctx, h.URL, h.endpoint.policy); err != nil {
 		return nil, h.explainChannel(err)
 	}
 	if err := h.openSession(ctx, s); err != nil {
@@ -127,36 +129,13 @@ func (h *handshake) loadApplication() (err error) {
 	return err
 }
 
-func (h *handshake) dial(ctx context.Context, p policy, mode ua.MessageSecurityMode) (*channel.Channel, error) {
-	o := channel.Options{Address: h.address, URL: h.URL, Policy: p.uri(), Mode: mode, Timeout: h.Timeout, OpenTimeout: h.Timeout}
-	if mode != ua.MessageSecurityModeNone {
+func (h *handshake) dial(ctx context.Context, url string, p policy) (*channel.Channel, error) {
+	o := channel.Options{Address: h.address, URL: url, Policy: p.uri(), Mode: ua.MessageSecurityModeNone, Timeout: h.Timeout, OpenTimeout: h.Timeout}
+	if p != noPolicy {
+		o.Mode, o.OpenTimeout = h.mode(), slowFactor*h.Timeout
 		o.Server, o.Certificate, o.Key = h.server, slices.Concat(h.application.Certificate...), h.application.Key
-		o.OpenTimeout *= slowFactor
 	}
 	return channel.Dial(ctx, o)
-}
-
-// discover asks for the endpoints. Anybody could have sent the answer, so createSession checks it.
-func (h *handshake) discover(ctx context.Context) error {
-	c, err := h.dial(ctx, noPolicy, ua.MessageSecurityModeNone)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	r, err := call(ctx, c, &ua.GetEndpointsRequest{EndpointURL: h.URL}, id.GetEndpointsResponse_Encoding_DefaultBinary, h.Timeout)
-	if err != nil {
-		return err
-	}
-	o := h.readOffer(r)
-	if r.Err() != nil {
-		return r.Err()
-	}
-	if o.best == nil {
-		return refused(h.explain(o))
-	}
-	h.endpoint = o.best
-	h.passed("endpoint", fmt.Sprintf("security %s, with the policy %s", cmp.Or(h.Security, SignAndEncrypt), o.best.policy))
-	return nil
 }
 
 func (h *handshake) verifyServer() error {

@@ -2,6 +2,7 @@ package opcua
 
 import (
 	"bytes"
+	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -72,6 +73,29 @@ func TestTheStrongestPolicyIsTakenAndNeverAWeakerSecurity(t *testing.T) {
 			wantPart(t, got, c.want)
 		})
 	}
+}
+
+func TestAServerThatListsItsEndpointsAtAPathOfTheirOwn(t *testing.T) {
+	f := startFake(t, func(f *fake) {
+		f.offered[0].EndpointURL += "/discovery"
+		f.turnsAway = func(url, policy string) bool { return (policy == noPolicy.uri()) != (url == f.url+"/plant/discovery") }
+	})
+	c := f.connection()
+	for _, path := range []string{"/plant", "/plant/", "/plant/discovery"} {
+		c.URL = f.url + path
+		wantPart(t, tryConnect(t, c), "connected")
+	}
+	c.Security = None
+	wantPart(t, tryConnect(t, c), `does not offer security "none"`)
+}
+
+func TestAServerThatTakesOnlySecureChannelsNeedsItsCertificateAtHand(t *testing.T) {
+	c := startFake(t, func(f *fake) {
+		f.turnsAway = func(_, policy string) bool { return policy != ua.SecurityPolicyURIBasic256Sha256 }
+	}).connection()
+	wantPart(t, tryConnect(t, c), "set server_cert_file")
+	c.Trust = Trust{Pinned: orPanic(x509.ParseCertificates(serverPair().Certificate[0]))}
+	wantPart(t, tryConnect(t, c), "connected")
 }
 
 func TestNoLoginGoesToAServerThatHasNotProvedItself(t *testing.T) {
@@ -169,14 +193,15 @@ func TestWhatIsNoServerIsRefusedAtOnce(t *testing.T) {
 		done := make(chan struct{})
 		go func() {
 			defer close(done)
-			conn := orPanic(listener.Accept())
-			defer conn.Close()
-			_, _ = io.WriteString(conn, answer)
-			_, _ = io.Copy(io.Discard, conn)
+			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+				_, _ = io.WriteString(conn, answer)
+				_, _ = io.Copy(io.Discard, conn)
+				conn.Close()
+			}
 		}()
 		wantPart(t, tryConnect(t, Connection{URL: "opc.tcp://" + listener.Addr().String(), Security: None, Timeout: time.Minute}), want)
-		<-done
 		listener.Close()
+		<-done
 	}
 }
 

@@ -1,6 +1,7 @@
 package opcua
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -117,13 +118,14 @@ func (c *Connection) protectsLogin(p policy) bool {
 // readOffer reads an array of EndpointDescriptions.
 func (c *Connection) readOffer(r *wire.Reader) (o offer) {
 	r.Each(func() {
-		r.Bytes() // the URL
+		onlyLists := bytes.HasSuffix(r.Bytes(), []byte(discoveryPath)) // of its URL
 		skipApplication(r)
 		certificate, mode, p := r.Bytes(), ua.MessageSecurityMode(r.Uint32()), policyOf(r.Bytes())
 		e, logins := c.readLogins(r, p)
 		transport := string(r.Bytes())
 		r.Byte() // the server's own ranking
-		if p == unknownPolicy || mode >= ua.MessageSecurityMode(len(o.modes)) || transport != "" && !strings.HasSuffix(transport, "/uatcp-uasc-uabinary") {
+		isTCP := transport == "" || strings.HasSuffix(transport, "/uatcp-uasc-uabinary")
+		if onlyLists || !isTCP || p == unknownPolicy || mode >= ua.MessageSecurityMode(len(o.modes)) {
 			return
 		}
 		o.modes[mode] = true

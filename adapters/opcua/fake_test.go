@@ -56,6 +56,8 @@ type fake struct {
 	fault  func(ua.Request) ua.StatusCode
 	tamper func(chunk []byte) []byte
 	hung   bool
+	// turnsAway may have it hang up on a channel, by the URL of its hello and its policy.
+	turnsAway func(url, policy string) bool
 
 	requests      []ua.Request
 	policies      []string
@@ -74,7 +76,7 @@ type fakeSubscription struct {
 type fakeConn struct {
 	net.Conn
 	mode          ua.MessageSecurityMode
-	policy        string
+	url, policy   string
 	client        *x509.Certificate
 	seals         []channel.Seal
 	token, number uint32
@@ -174,6 +176,7 @@ func (f *fake) serve(c *fakeConn) {
 		f.with(func() {
 			switch string(chunk[:3]) {
 			case "HEL":
+				c.url = string(chunk[32:])
 				_, _ = c.Write(words("ACKF", 28, 0, 8192, 8192, 0, 0))
 			case "OPN":
 				f.openChannel(c, chunk)
@@ -193,6 +196,10 @@ func (f *fake) serve(c *fakeConn) {
 func (f *fake) openChannel(c *fakeConn, chunk []byte) {
 	r := wire.NewReader(chunk[12:])
 	c.policy = r.Text()
+	if f.turnsAway != nil && f.turnsAway(c.url, c.policy) {
+		c.Close()
+		return
+	}
 	certificate, _ := r.Bytes(), r.Bytes()
 	var in, out channel.Seal
 	if len(certificate) > 0 {

@@ -41,7 +41,10 @@ func StagedPath(dataDir string) string { return filepath.Join(dataDir, stagedNam
 // IsUsed reports whether a data folder has more in it than a copy, as it does once Sluice has run there.
 func IsUsed(dataDir string) bool {
 	entries, _ := os.ReadDir(dataDir) // Stage says what is wrong with the folder
-	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != stagedName && e.Name() != "lost+found" })
+	// A command may have made the certificate for OPC UA.
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool {
+		return e.Name() != stagedName && e.Name() != "lost+found" && e.Name() != "opcua"
+	})
 }
 
 // Stage leaves a copy for the daemon's next start, in place of any that waits. Only the folder's owner may read it.

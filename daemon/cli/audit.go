@@ -170,7 +170,9 @@ func (c auditCommand) targets(p Process) (uplinks []config.Uplink, gateway *conf
 		return uplinks, nil, nil
 	}
 	dir := string(gateway.Gateway.DataDir)
-	if entries, err := os.ReadDir(dir); errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0 {
+	entries, err := os.ReadDir(dir)
+	onlyCertificate := len(entries) == 1 && entries[0].Name() == "opcua" // which a command at a desk may have made
+	if errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0 || onlyCertificate {
 		p.errorf("%s holds no data, so every gateway is audited from Kafka alone\n", plain(dir))
 		return uplinks, nil, nil
 	}
