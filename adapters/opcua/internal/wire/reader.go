@@ -1,6 +1,6 @@
 // Package wire reads what an OPC UA server sends, in the binary encoding.
 //
-// The library's decoder builds a tree by reflection, at a hundred bytes or more for each byte that a server may
+// The library's decoder builds a tree by reflection, with several allocations for each byte that a server may
 // choose to send. This one skips what Sluice does not use, and allocates no more than it is given.
 package wire
 
