@@ -17,7 +17,8 @@ func topicLevel(name string) string {
 	var level strings.Builder
 	skipped := false
 	for _, r := range name {
-		if !unicode.In(r, unicode.Letter, unicode.Mark, unicode.Digit) && !strings.ContainsRune("_.-", r) {
+		isDash := r == '-' && level.Len() > 0 // a spreadsheet takes a leading one for a formula
+		if !unicode.In(r, unicode.Letter, unicode.Mark, unicode.Digit) && r != '_' && r != '.' && !isDash {
 			skipped = true
 			continue
 		}

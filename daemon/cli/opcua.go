@@ -4,32 +4,24 @@ package cli
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
-	"github.com/dustin/go-humanize/english"
 	"golang.org/x/term"
 
 	"github.com/sluice-mq/sluice/adapters/opcua"
-	"github.com/sluice-mq/sluice/adapters/source"
 	"github.com/sluice-mq/sluice/daemon"
 	"github.com/sluice-mq/sluice/daemon/config"
 )
 
 const (
 	maxBrowseDepth = 100
-	maxBrowseNodes = 100_000
-	// maxShownValue is in characters.
-	maxShownValue = 60
+	maxBrowseNodes = 50_000 // what a points file holds
 	// browsedTable names the table that is printed for an address.
 	browsedTable = "opcua.machine"
 )
@@ -43,7 +35,8 @@ type browseCommand struct {
 	Server string `arg:"" help:"An address such as opc.tcp://192.168.0.1:4840, or the name of an [opcua.NAME] table in the config."`
 	From   string `placeholder:"NODE" default:"i=85" help:"The node to start from, instead of Objects."`
 	Depth  int    `placeholder:"N" default:"16" help:"How many levels to go down. The default is 16."`
-	Max    int    `placeholder:"N" default:"10000" help:"How many objects and variables to look at. The default is 10000."`
+	Max    int    `placeholder:"N" default:"3000" help:"How many objects and variables to look at. The default is 3000."`
+	CSV    bool   `name:"csv" help:"Print a points_file instead, which holds more points than a config."`
 
 	Security          string `placeholder:"MODE" help:"sign_and_encrypt, which is the default, sign or none."`
 	SecurityPolicy    string `placeholder:"NAME" help:"The policy, instead of the strongest that both ends have."`
@@ -103,7 +96,7 @@ func (c browseCommand) Run(ctx context.Context, p Process) error {
 		return reword(err)
 	}
 	defer session.Close()
-	return server.list(ctx, p, session, opcua.BrowseOptions{From: from, Depth: c.Depth, MaxNodes: c.Max})
+	return server.list(ctx, p, session, opcua.BrowseOptions{From: from, Depth: c.Depth, MaxNodes: c.Max}, c.CSV)
 }
 
 func (c browseCommand) byName(Process) (b browsed, err error) {
@@ -191,97 +184,4 @@ func (p Process) password() (string, error) {
 		return "", errors.New("the password is empty; type it, or give --password-file")
 	}
 	return string(password), nil
-}
-
-// list prints the config on standard output, and all else on standard error.
-func (b browsed) list(ctx context.Context, p Process, session *opcua.Session, o opcua.BrowseOptions) error {
-	var taken []string
-	pointOf := map[string]string{}
-	for _, point := range b.points {
-		taken = append(taken, point.Name)
-		node, _ := opcua.ParseNode(point.Node) // the config has been checked
-		if id, known := node.Resolve(session.Namespaces()); known {
-			pointOf[opcua.FormatNode(id, session.Namespaces())] = point.Name
-		}
-	}
-	var lines strings.Builder
-	variables := 0
-	walk, err := session.Browse(ctx, o, taken, func(v opcua.Variable) {
-		variables++
-		lines.WriteString(pointLine(v, pointOf[v.Node]))
-	})
-	if err != nil {
-		return err
-	}
-	if variables > 0 && b.table != "" {
-		p.printf("%spoints = [\n%s]\n", b.table, &lines)
-	} else {
-		p.printf("%s", &lines)
-	}
-	if walk.TooMany {
-		p.errorf("The list ends after %d nodes; raise --max, or narrow it with --from or --depth.\n", o.MaxNodes)
-	}
-	if walk.TooDeep {
-		p.errorf("There are nodes below level %d; raise --depth to list them.\n", o.Depth)
-	}
-	if walk.Refused > 0 {
-		p.errorf("The server does not show what is below %s (%s); another login may see more.\n", english.Plural(walk.Refused, "node", ""), walk.Refusal)
-	}
-	if variables == 0 {
-		return errors.New("no variable was found; start elsewhere with --from, or log in as a user who may see more")
-	}
-	return nil
-}
-
-// pointLine is an item of points, or a comment if it cannot be one or already is.
-func pointLine(v opcua.Variable, existing string) string {
-	about := shortened(v.Type) + ": " + shownReading(v.Reading)
-	switch _, err := opcua.ParseNode(v.Node); {
-	case existing != "":
-		return fmt.Sprintf("  # %s is already a point. %s\n", plain(existing), about)
-	case v.IsStructure:
-		return fmt.Sprintf("  # %s is a structure (%s); only its members can be points.\n", v.Name, shortened(v.Type))
-	case err != nil || !utf8.ValidString(v.Node) || strings.ContainsFunc(v.Node, unicode.IsControl):
-		return fmt.Sprintf("  # %s has a NodeId that a config cannot hold: %s\n", v.Name, shortened(v.Node))
-	}
-	return fmt.Sprintf("  { name = %s, node = %s },  # %s\n", configString(v.Name), configString(v.Node), about)
-}
-
-func shownReading(r source.Reading) string {
-	published := string(r.Append(nil))
-	value := shortened(published[len(`{"value":`):strings.LastIndex(published, `,"quality":"`)])
-	switch r.Quality {
-	case source.Bad:
-		return "bad, " + shortened(r.Reason)
-	case source.Uncertain:
-		return value + ", " + shortened(cmp.Or(r.Reason, "uncertain"))
-	}
-	return value
-}
-
-func shortened(text string) string {
-	if short := fmt.Sprintf("%.*s", maxShownValue, text); short != text {
-		text = short + "…"
-	}
-	return plain(text)
-}
-
-// configString quotes text for TOML, so that the config takes none of it for a variable, and a terminal none for a command.
-func configString(text string) string {
-	text = strings.ReplaceAll(text, "${", "$${")
-	if strings.ContainsAny(text, `"\`) && !strings.Contains(text, "'") && plain(text) == text {
-		return "'" + text + "'"
-	}
-	var quoted strings.Builder
-	for _, r := range text {
-		switch {
-		case r == '"' || r == '\\':
-			quoted.WriteString(`\` + string(r))
-		case !strconv.IsPrint(r):
-			fmt.Fprintf(&quoted, `\U%08X`, r)
-		default:
-			quoted.WriteRune(r)
-		}
-	}
-	return `"` + quoted.String() + `"`
 }

@@ -98,8 +98,7 @@ func (f *sourcesFigures) round(ctx context.Context, b *bench, cloud *kafka.Broke
 	})
 }
 
-// sourcesConfig also sets up the OPC UA server. The Modbus points are in a file, as from a maker's
-// register map, and the OPC UA points in the config, as `sluice opcua browse` prints them.
+// sourcesConfig also sets up the OPC UA server.
 func sourcesConfig(dir string, press *machine.Machine, peer *uaserver.Peer, cloud *kafka.Broker) (string, error) {
 	identity, err := uaserver.NewIdentity(dir, "oven", nil)
 	if err != nil {
@@ -112,9 +111,9 @@ func sourcesConfig(dir string, press *machine.Machine, peer *uaserver.Peer, clou
 	var registers, nodes strings.Builder
 	for i := range sourcePoints {
 		fmt.Fprintf(&registers, "p%d,%[1]d,uint16\n", i)
-		fmt.Fprintf(&nodes, "  { name = 'p%d', node = 'nsu=%s;s=p%[1]d' },\n", i, uaserver.Namespace)
+		fmt.Fprintf(&nodes, "p%d,nsu=%s;s=p%[1]d\n", i, uaserver.Namespace)
 	}
-	file := filepath.Join(dir, "press.csv")
+	pressFile, ovenFile := filepath.Join(dir, "press.csv"), filepath.Join(dir, "oven.csv")
 	config := fmt.Sprintf(`
 [streams.telemetry]
 filters = ["modbus/#", "opcua/#"]
@@ -130,10 +129,13 @@ points_file = %q
 [opcua.oven]
 url = %q
 server_fingerprint = %q
-points = [
-%s]
-`, cloud.Addr, press.URL(), file, oven.URL, identity.Fingerprint, &nodes)
-	return config, errors.Join(os.WriteFile(file, []byte("name,holding,type\n"+registers.String()), 0o644), oven.Churn(sourcePoints), oven.Listen())
+points_file = %q
+`, cloud.Addr, press.URL(), pressFile, oven.URL, identity.Fingerprint, ovenFile)
+	return config, errors.Join(
+		os.WriteFile(pressFile, []byte("name,holding,type\n"+registers.String()), 0o644),
+		os.WriteFile(ovenFile, []byte("name,node\n"+nodes.String()), 0o644),
+		oven.Churn(sourcePoints), oven.Listen(),
+	)
 }
 
 // sourcesCounts are a gateway's totals at one moment.

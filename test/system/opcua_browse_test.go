@@ -102,6 +102,16 @@ func TestOPCUABrowsePrintsAConfigThatReadsEachVariable(t *testing.T) {
 		_, err = daemon.Run("check")
 		must(t, err)
 
+		t.Log("as a points file, they need no other line")
+		rows, remarks, err := uaBrowse(daemon, "", append(trusted, "--csv")...)
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(filepath.Dir(daemon.Config), "machine.csv"), []byte(rows), 0o600))
+		_, table, _ = strings.Cut(remarks, "\n")
+		must(t, daemon.Configure(table))
+		_, err = daemon.Run("check")
+		must(t, err)
+		wantUAText(t, rows, "\nMany/m299,nsu="+uaserver.Namespace+";s=m299,Int32: ")
+
 		for _, c := range []struct {
 			args           []string
 			points         int
