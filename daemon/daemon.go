@@ -71,6 +71,7 @@ func Start(file string, logs io.Writer) (*Daemon, error) {
 func startOn(file string, logs io.Writer) (*Daemon, error) {
 	events := ledger.New() // shared, as only the first try sees what the last run left
 	c, err := config.Load(file)
+	releaseLoadMemory()
 	if err == nil {
 		d := newDaemon(c, nil, events, logs)
 		if err = d.start(); err == nil {

@@ -99,6 +99,8 @@ func (k *configCopies) remember(c *config.Config) {
 }
 
 func (k *configCopies) copyConfig(c *config.Config) {
+	releaseLoadMemory()
+	defer releaseLoadMemory() // a copy is read to check it
 	switch err := c.Remember(string(k.d.config.Gateway.DataDir)); {
 	case errors.Is(err, config.ErrChanged):
 		// The reload that follows makes a copy or, if it is refused, is itself a problem.

@@ -112,6 +112,17 @@ func (w *memoryWatch) awaitCollection() {
 	}
 }
 
+// releaseLoadMemory comes between the reads of a config. One with thousands of points takes 15 MiB
+// while it is read, which would otherwise stay resident beside the next read, and then beside the work.
+func releaseLoadMemory() {
+	const usualBytes = 16 << 20
+	if runtimeBytes() > usualBytes {
+		runtime.GC() // the TOML parser's buffers are in a sync.Pool, which takes two collections to empty
+		debug.FreeOSMemory()
+		releaseProgramPages()
+	}
+}
+
 func (w *memoryWatch) watch(ctx context.Context) {
 	defer w.logRefusals(0)
 	w.pages.ownBytes = runtimeBytes()

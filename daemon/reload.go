@@ -122,7 +122,11 @@ func call(step func()) {
 func (d *Daemon) reloadOnChange(w *config.Watcher) {
 	// The files of both count: a refused config's, and the running one's.
 	watch := func() { w.Watch(slices.Concat(config.Files(d.config.File), d.reloader.live.Load().Files())) }
-	watch()
+	if d.fileFault == nil {
+		w.Watch(d.config.Files())
+	} else {
+		watch()
+	}
 	d.reloader.watching.run(func(ctx context.Context) {
 		defer w.Close()
 		for w.Wait(ctx) == nil {

@@ -104,7 +104,7 @@ func Approve(dataDir, file string) error {
 	if err != nil {
 		return err
 	}
-	return keep(dataDir, file, lastGoodFolder, texts)
+	return keepChecked(dataDir, file, lastGoodFolder, texts, nil) // they were loaded before they were remembered
 }
 
 func hashOf(text []byte) string {
@@ -113,7 +113,12 @@ func hashOf(text []byte) string {
 }
 
 // keep copies the texts of a config file and of the files that it names, by path, into a folder.
+// They must load.
 func keep(dataDir, file, folder string, texts map[string][]byte) error {
+	return keepChecked(dataDir, file, folder, texts, (*manifest).load)
+}
+
+func keepChecked(dataDir, file, folder string, texts map[string][]byte, load func(*manifest) (*Config, error)) error {
 	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: filepath.Join(dataDir, folder)}
 	for path, text := range texts {
 		m.Copies[path] = hashOf(text)
@@ -124,8 +129,10 @@ func keep(dataDir, file, folder string, texts map[string][]byte) error {
 	if old := readManifest(dataDir, file, folder); old != nil && maps.Equal(old.Copies, m.Copies) {
 		return m.removeUnusedCopies() // these very files were loaded before that manifest was written
 	}
-	if _, err := m.load(); err != nil {
-		return errors.Join(ErrChanged, err)
+	if load != nil {
+		if _, err := load(m); err != nil {
+			return errors.Join(ErrChanged, err)
+		}
 	}
 	text, _ := json.Marshal(m) // it is all strings
 	if err := writeIfChanged(filepath.Join(m.dir, manifestName), text); err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/sluice-mq/sluice/router/sorted"
 )
@@ -102,7 +103,11 @@ func (p place) child(name string) place {
 	if p.key != "" {
 		key = p.key + "." + key
 	}
-	return place{p.doc, key, table[name], cmp.Or(p.position.keys[name], &position{line: p.position.line, file: p.position.file})}
+	at := p.position
+	if at.keys != nil || at.items != nil { // or else it has only the line, and can be shared
+		at = cmp.Or(at.keys[name], &position{line: at.line, file: at.file})
+	}
+	return place{p.doc, key, table[name], at}
 }
 
 // item is the i-th element of a list. Keys count them from 1, as people do.
@@ -154,9 +159,13 @@ func (p place) warn(format string, args ...any) {
 	p.doc.warnings = append(p.doc.warnings, p.note(fmt.Sprintf(format, args...)))
 }
 
-var bareKey = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+func isBareKey(name string) bool {
+	return name != "" && len(name) <= 200 && !strings.ContainsFunc(name, needsQuotes)
+}
 
-func isBareKey(name string) bool { return len(name) <= 200 && bareKey.MatchString(name) }
+func needsQuotes(r rune) bool {
+	return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '-'
+}
 
 // joinKey spells a dotted key as TOML would.
 func joinKey(names ...string) string {

@@ -240,7 +240,11 @@ func fromTag(t reflect.Type, text string) reflect.Value {
 
 // allowedWords reads a oneof tag, in which $engines stands for every engine.
 func allowedWords(tag reflect.StructTag) []string {
-	return strings.Fields(strings.ReplaceAll(tag.Get("oneof"), "$engines", strings.Join(Engines(), " ")))
+	words := tag.Get("oneof")
+	if strings.Contains(words, "$engines") {
+		words = strings.ReplaceAll(words, "$engines", strings.Join(Engines(), " "))
+	}
+	return strings.Fields(words)
 }
 
 const (

@@ -56,6 +56,16 @@ type position struct {
 	file *rowFile
 }
 
+// forgetKeysOnItsLine saves most of the memory that a long list of points takes. A key with no position has its table's line.
+func (p *position) forgetKeysOnItsLine() {
+	for _, key := range p.keys {
+		if key.line != p.line || len(key.keys)+len(key.items) > 0 {
+			return
+		}
+	}
+	p.keys = nil
+}
+
 type locator struct {
 	newlines []int // offsets
 	entries  int
@@ -157,6 +167,7 @@ func (l *locator) value(p *position, v *unstable.Node, ofPoints bool) {
 			item.line = l.line(child)
 		}
 		l.value(item, child, false)
+		item.forgetKeysOnItsLine()
 		p.items = append(p.items, item)
 		if ofPoints {
 			l.uncounted = 0

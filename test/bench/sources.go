@@ -27,7 +27,13 @@ const (
 )
 
 // sourcesFigures have a sample for each round.
-type sourcesFigures struct{ modbus, opcua, cores, rss, gbADay samples }
+type sourcesFigures struct {
+	name string
+	// inline lists the points in the config itself, which takes more memory to read.
+	inline bool
+
+	modbus, opcua, cores, rss, gbADay samples
+}
 
 // measureSources reads a Modbus machine and an OPC UA server, and forwards all their readings. It needs root.
 func measureSources(ctx context.Context, b *bench) error {
@@ -35,16 +41,19 @@ func measureSources(ctx context.Context, b *bench) error {
 		return nil // the last release has no sources
 	}
 	return withKafka(func(ctx context.Context, b *bench, cloud *kafka.Broker) error {
-		var f sourcesFigures
-		if err := b.alternate(ctx, 1, func(int) error { return f.round(ctx, b, cloud) }); err != nil {
+		cases := []*sourcesFigures{{name: "in CSV files"}, {name: "in the config", inline: true}}
+		if err := b.alternate(ctx, len(cases), func(i int) error { return cases[i].round(ctx, b, cloud) }); err != nil {
 			return err
 		}
-		printTable([][]string{
-			{"Modbus readings a second, in Kafka", "OPC UA", "Share of a core", "Peak RSS, MiB", "GB a day, by the device"},
-			{f.modbus.text(0), f.opcua.text(0), f.cores.text(3), f.rss.text(1), f.gbADay.text(1)},
-		})
-		wantAtMost("the share of a core", f.cores.median(), 0.25)
-		wantAtMost("peak RSS in MiB", f.rss.median(), 48)
+		table := [][]string{{"Points", "Modbus readings a second, in Kafka", "OPC UA", "Share of a core", "Peak RSS, MiB", "GB a day, by the device"}}
+		for _, f := range cases {
+			table = append(table, []string{f.name, f.modbus.text(0), f.opcua.text(0), f.cores.text(3), f.rss.text(1), f.gbADay.text(1)})
+		}
+		printTable(table)
+		for _, f := range cases {
+			wantAtMost("the share of a core, with points "+f.name, f.cores.median(), 0.25)
+			wantAtMost("peak RSS in MiB, with points "+f.name, f.rss.median(), 48)
+		}
 		return nil
 	})(ctx, b)
 }
@@ -63,7 +72,7 @@ func (f *sourcesFigures) round(ctx context.Context, b *bench, cloud *kafka.Broke
 		return err
 	}
 	defer peer.Kill()
-	config, err := sourcesConfig(b.dir, press, peer, cloud)
+	config, err := f.config(b.dir, press, peer, cloud)
 	if err != nil {
 		return err
 	}
@@ -98,8 +107,8 @@ func (f *sourcesFigures) round(ctx context.Context, b *bench, cloud *kafka.Broke
 	})
 }
 
-// sourcesConfig also sets up the OPC UA server.
-func sourcesConfig(dir string, press *machine.Machine, peer *uaserver.Peer, cloud *kafka.Broker) (string, error) {
+// config also sets up the OPC UA server.
+func (f *sourcesFigures) config(dir string, press *machine.Machine, peer *uaserver.Peer, cloud *kafka.Broker) (string, error) {
 	identity, err := uaserver.NewIdentity(dir, "oven", nil)
 	if err != nil {
 		return "", err
@@ -108,12 +117,13 @@ func sourcesConfig(dir string, press *machine.Machine, peer *uaserver.Peer, clou
 	if err != nil {
 		return "", err
 	}
-	var registers, nodes strings.Builder
-	for i := range sourcePoints {
-		fmt.Fprintf(&registers, "p%d,%[1]d,uint16\n", i)
-		fmt.Fprintf(&nodes, "p%d,nsu=%s;s=p%[1]d\n", i, uaserver.Namespace)
-	}
+	node := "nsu=" + uaserver.Namespace + ";s=p%[1]d"
+	registers := "points = [\n" + forEachPoint(`{ name = "p%d", holding = %[1]d, type = "uint16" },`) + "]"
+	nodes := "points = [\n" + forEachPoint(`{ name = "p%d", node = "`+node+`" },`) + "]"
 	pressFile, ovenFile := filepath.Join(dir, "press.csv"), filepath.Join(dir, "oven.csv")
+	if !f.inline {
+		registers, nodes = fmt.Sprintf("points_file = %q", pressFile), fmt.Sprintf("points_file = %q", ovenFile)
+	}
 	config := fmt.Sprintf(`
 [streams.telemetry]
 filters = ["modbus/#", "opcua/#"]
@@ -124,18 +134,27 @@ forward = [{ stream = "telemetry" }]
 
 [modbus.press]
 url = %q
-points_file = %q
+%s
 
 [opcua.oven]
 url = %q
 server_fingerprint = %q
-points_file = %q
-`, cloud.Addr, press.URL(), pressFile, oven.URL, identity.Fingerprint, ovenFile)
+%s
+`, cloud.Addr, press.URL(), registers, oven.URL, identity.Fingerprint, nodes)
 	return config, errors.Join(
-		os.WriteFile(pressFile, []byte("name,holding,type\n"+registers.String()), 0o644),
-		os.WriteFile(ovenFile, []byte("name,node\n"+nodes.String()), 0o644),
+		os.WriteFile(pressFile, []byte("name,holding,type\n"+forEachPoint("p%d,%[1]d,uint16")), 0o644),
+		os.WriteFile(ovenFile, []byte("name,node\n"+forEachPoint("p%d,"+node)), 0o644),
 		oven.Churn(sourcePoints), oven.Listen(),
 	)
+}
+
+// forEachPoint gives a line for each point, from a format that takes its number.
+func forEachPoint(format string) string {
+	var lines strings.Builder
+	for i := range sourcePoints {
+		fmt.Fprintf(&lines, format+"\n", i)
+	}
+	return lines.String()
 }
 
 // sourcesCounts are a gateway's totals at one moment.
