@@ -145,7 +145,7 @@ func (h *handshake) verifyServer() error {
 	if len(h.endpoint.certificate) == 0 || len(h.endpoint.certificate) > maxChainBytes {
 		return errors.New("the server shows no certificate, or one over 32 KiB, so it cannot be trusted; give it one")
 	}
-	chain, err := x509.ParseCertificates(h.endpoint.certificate)
+	chain, err := parseChain(h.endpoint.certificate)
 	if err != nil {
 		return fmt.Errorf("the server's certificate cannot be read (%.200q); give it a new one", err.Error())
 	}

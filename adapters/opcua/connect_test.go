@@ -145,6 +145,24 @@ func TestNoLoginGoesToAServerThatHasNotProvedItself(t *testing.T) {
 	}
 }
 
+func TestAFingerprintPinsACertificateThatBreaksTheRulesOfX509(t *testing.T) {
+	// A machine puts its name into the certificate as it was typed.
+	odd := bytes.Replace(serverPair().Certificate[0], []byte("\x13\x06Sluice"), []byte("\x13\x06PLC_01"), 2)
+	if _, err := x509.ParseCertificate(odd); err == nil {
+		t.Fatal("the certificate is in order")
+	}
+	f := startFake(t, func(f *fake) {
+		f.channelPair = &KeyPair{Certificate: [][]byte{odd}, Key: serverPair().Key}
+		f.sessionPair, f.offered[2].ServerCertificate = f.channelPair, slices.Concat(odd, strangerPair().Certificate[0])
+	})
+	c, pin := f.connection(), fmt.Sprintf("server_fingerprint = %q", Fingerprint(odd))
+	wantPart(t, tryConnect(t, c), "replace the pin with "+pin)
+	c.Trust = Trust{CAs: orPanic(x509.ParseCertificates(serverPair().Certificate[0]))}
+	wantPart(t, tryConnect(t, c), "replace ca_file with "+pin)
+	c.Trust = Trust{Fingerprint: Fingerprint(odd)}
+	wantPart(t, tryConnect(t, c), "connected")
+}
+
 func TestWithNoSecurityAPasswordIsEncryptedToTheTrustedKey(t *testing.T) {
 	f := startFake(t, nil)
 	c := f.connection()

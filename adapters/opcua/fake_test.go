@@ -337,7 +337,7 @@ func (f *fake) createSession(c *fakeConn, r *ua.CreateSessionRequest) ua.Respons
 	f.conn, f.subscriptions = c, nil
 	response := &ua.CreateSessionResponse{
 		AuthenticationToken: ua.NewStringNodeID(1, "token"), RevisedSessionTimeout: r.RequestedSessionTimeout, ServerNonce: fakeNonce,
-		ServerCertificate: serverPair().Certificate[0], ServerEndpoints: f.confirmed, ServerSignature: &ua.SignatureData{},
+		ServerCertificate: f.channelPair.Certificate[0], ServerEndpoints: f.confirmed, ServerSignature: &ua.SignatureData{},
 	}
 	if c.client != nil {
 		keys := orPanic(channel.Asymmetric(c.policy, f.sessionPair.Key, c.client))

@@ -3,6 +3,8 @@ package opcua
 import (
 	"crypto/sha256"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"errors"
 	"fmt"
 	"net/url"
@@ -37,6 +39,27 @@ type UntrustedError struct {
 
 func (e *UntrustedError) Error() string { return e.text }
 
+// parseChain also takes a certificate that breaks the rules of X.509, as some machines' do, since a pin
+// needs only its key. That one has no RawTBSCertificate, and comes without its issuers.
+func parseChain(der []byte) ([]*x509.Certificate, error) {
+	chain, refusal := x509.ParseCertificates(der)
+	if refusal == nil {
+		return chain, nil
+	}
+	var outline struct {
+		Raw    asn1.RawContent
+		Signed struct {
+			Version                                           int `asn1:"optional,explicit,tag:0"`
+			Serial, Algorithm, Issuer, Validity, Subject, Key asn1.RawValue
+		}
+	}
+	if _, err := asn1.Unmarshal(der, &outline); err != nil {
+		return nil, refusal
+	}
+	key, err := x509.ParsePKIXPublicKey(outline.Signed.Key.FullBytes)
+	return []*x509.Certificate{{Raw: outline.Raw, PublicKey: key, Subject: pkix.Name{CommonName: "(not readable)"}}}, err
+}
+
 // verify takes the server's certificate, and then any of its issuers.
 func (t Trust) verify(chain []*x509.Certificate, host string, now time.Time) error {
 	leaf := chain[0]
@@ -60,6 +83,9 @@ func (t Trust) verify(chain []*x509.Certificate, host string, now time.Time) err
 
 func (t Trust) whyNotIssued(chain []*x509.Certificate, host string, now time.Time, pin string) string {
 	leaf, orPin := chain[0], ", or replace ca_file with "+pin
+	if leaf.RawTBSCertificate == nil {
+		return "breaks the rules of X.509, or has an issuer that does; have it issued anew" + orPin
+	}
 	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: now}
 	for _, c := range t.CAs {
 		options.Roots.AddCert(c)
