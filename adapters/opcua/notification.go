@@ -83,7 +83,10 @@ func (s *subscriber) takeFault(err error) error {
 
 // fillGap asks again for the messages before a sequence number, and counts one value for each that the server no longer has.
 func (s *subscriber) fillGap(ctx context.Context, sub *subscription, end uint32) error {
-	sub.gapStart, sub.gapEnd = sub.next, end
+	if sub.gapStart == sub.gapEnd { // or else a message of an earlier gap may still come
+		sub.gapStart = sub.next
+	}
+	sub.gapEnd = end
 	if missed := end - sub.next; missed > maxRepublish && end > maxRepublish {
 		s.noteLost(sub, missed-maxRepublish)
 		sub.next = end - maxRepublish

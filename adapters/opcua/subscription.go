@@ -32,7 +32,7 @@ type subscription struct {
 	// full says that the server took no more items for it, since the last retry.
 	full bool
 
-	// next is the sequence number that is due. Those from gapStart to gapEnd have been asked for again, or counted as lost.
+	// next is the sequence number that is due. Those from gapStart to gapEnd have been taken, or counted as lost.
 	next, gapStart, gapEnd uint32
 	heard                  time.Time
 	// overdue counts the server's answers to a probe, while this was silent for too long.
