@@ -35,7 +35,7 @@ type browseCommand struct {
 	Server string `arg:"" help:"An address such as opc.tcp://192.168.0.1:4840, or the name of an [opcua.NAME] table in the config."`
 	From   string `placeholder:"NODE" default:"i=85" help:"The node to start from, instead of Objects."`
 	Depth  int    `placeholder:"N" default:"16" help:"How many levels to go down. The default is 16."`
-	Max    int    `placeholder:"N" default:"3000" help:"How many objects and variables to look at. The default is 3000."`
+	Max    int    `placeholder:"N" default:"20000" help:"How many objects and variables to look at. The default is 20000."`
 	CSV    bool   `name:"csv" help:"Print a points_file instead, which holds more points than a config."`
 
 	Security          string `placeholder:"MODE" help:"sign_and_encrypt, which is the default, sign or none."`

@@ -23,7 +23,7 @@ const (
 	// maxShownValue is in characters.
 	maxShownValue = 60
 	// A config file has room for these beside its other tables.
-	maxPastedPoints, maxPastedBytes = 3000, 900 << 10
+	maxPastedPoints, maxPastedBytes = 20_000, 900 << 10
 
 	pointsHeader = "name,node,comment\n"
 )
