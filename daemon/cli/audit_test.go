@@ -100,6 +100,8 @@ func TestAuditNeedsNeitherTheDaemonNorItsDataNorItsConfig(t *testing.T) {
 	}
 	must(t, os.RemoveAll(dir))
 	sluice(t, "audit", "--json", "-c", config).expect(t, 0, counts...).expect(t, 0, "from Kafka alone")
+	must(t, os.MkdirAll(filepath.Join(dir, "opcua"), 0o750)) // as opcua browse leaves it
+	sluice(t, "audit", "-c", config).expect(t, 0, "from Kafka alone")
 
 	broker := cloud.ListenAddrs()[0]
 	sluice(t, "audit", "--json", "--brokers", broker, "--topic", "plant.telemetry").expect(t, 0, counts...)

@@ -16,7 +16,10 @@ func TestASecondImportTellsANewDatabaseFromTheOld(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	config := writeConfig(t, dir, testConfig)
-	sluice(t, "import", "-c", config, "--mosquitto-db", saveDB(t, dir, savedState("on", 2))).expect(t, 0)
+	must(t, os.MkdirAll(filepath.Join(dir, "data", "opcua"), 0o750)) // as opcua browse leaves it
+	if first := sluice(t, "import", "-c", config, "--mosquitto-db", saveDB(t, dir, savedState("on", 2))).expect(t, 0); strings.Contains(first.stderr, "Sluice has run") {
+		t.Error(first.stderr)
+	}
 	_, stop := start(t, config)
 	stop()
 	f := savedState("on", 3)
