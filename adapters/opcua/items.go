@@ -16,8 +16,6 @@ const (
 	// A point that the server refuses is tried again after firstRetry, and then up to retryGrowth times as seldom.
 	firstRetry  = 4 * time.Second
 	retryGrowth = 8
-
-	noNamespace = "the server has no namespace with this URI"
 )
 
 // An item is what the server has of a point.
@@ -46,10 +44,10 @@ func (s *subscriber) monitorSome(ctx context.Context) error {
 	var requests []*ua.MonitoredItemCreateRequest
 	for ; len(s.pending) > 0 && len(points) < s.batch; s.pending = s.pending[1:] {
 		point := s.pending[0]
-		if node, ok := s.options.Points[point].Node.Resolve(s.session.namespaces); ok {
+		if node, whyNot := s.indexes.resolve(s.options.Points[point].Node, s.session.namespaces); node != nil {
 			points, requests = append(points, point), append(requests, s.options.itemRequest(node, point))
 		} else {
-			s.refuse(point, noNamespace)
+			s.refuse(point, whyNot)
 		}
 	}
 	if len(points) == 0 {
@@ -133,6 +131,7 @@ func (s *subscriber) retry(ctx context.Context) error {
 	if err := s.session.readNamespaces(ctx); err != nil { // a server may add one as it loads a program
 		return err
 	}
+	s.noteNamespaces()
 	old := map[*subscription][]uint32{}
 	for point, it := range s.items {
 		if it.renew {

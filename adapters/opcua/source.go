@@ -51,7 +51,6 @@ type runner struct {
 	link    *link.Link
 	// wrongPasswords counts those since the last login.
 	wrongPasswords int
-	namespaces     firstNamespaces
 }
 
 func (r *runner) run() {
@@ -72,11 +71,8 @@ func (r *runner) session() error {
 		return err
 	}
 	r.wrongPasswords = 0
-	options, warning := r.options, ""
-	options.Points, warning = r.namespaces.follow(options.Points, s.namespaces)
-	r.to.Warn(warning)
 	began := time.Now()
-	err = newSubscriber(s, options, r.to, r.link.Scaled(firstRetry)).run(ctx)
+	err = newSubscriber(s, r.options, r.to, r.link.Scaled(firstRetry)).run(ctx)
 	r.fail(explain(err)) // before the wait for the session's end
 	s.closeAfter(err)
 	if time.Since(began) > steadyAfter {

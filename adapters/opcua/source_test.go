@@ -24,6 +24,7 @@ type plant struct {
 	stream  *stream.Stream
 	source  *source.Source
 	stop    func()
+	options Options
 }
 
 func pointsOf(f *fake, count int) (points []Point) {
@@ -51,7 +52,7 @@ func startPlant(t *testing.T, count int, change func(*fake, *Options, *source.Op
 	}
 	p.source = source.New(shared)
 	t.Cleanup(p.source.Close)
-	p.stop = Start(o, p.source)
+	p.options, p.stop = o, Start(o, p.source)
 	t.Cleanup(p.stop)
 	return p
 }
@@ -129,6 +130,24 @@ func TestASkippedMessageIsAskedForAgainAndPublishedOnceInItsPlace(t *testing.T) 
 	}
 }
 
+func TestAMessageThatComesAfterTwoGapsIsNotPublishedAgain(t *testing.T) {
+	p := startPlant(t, 1, nil)
+	p.await("p0", "0")
+	p.with(func() {
+		var messages []ua.Response
+		for i := range int32(5) {
+			messages = append(messages, p.subscriptions[0].message(changeOf(0, i+1, ua.StatusGood)))
+		}
+		for _, i := range []int{1, 3, 0, 2, 4} {
+			p.push(messages[i])
+		}
+	})
+	awaitThat(t, "the last has come", func() bool { return strings.HasSuffix(p.readings("p0"), "5") })
+	if got := p.readings("p0"); got != "0 1 2 3 4 5" {
+		t.Error(got)
+	}
+}
+
 func TestAfterALostMessageEachPointHasItsPresentValue(t *testing.T) {
 	for _, lost := range []uint32{1, 1000} {
 		p := startPlant(t, 2, nil)
@@ -161,6 +180,35 @@ func TestASubscriptionThatEndsIsMadeAnewUnderTheNewIndex(t *testing.T) {
 				end(p)
 			})
 			p.await("p0", "0 bad 5")
+		})
+	}
+}
+
+func TestAPointByIndexReadsNoOtherVariableAfterItsNamespaceMoved(t *testing.T) {
+	for name, after := range map[string]struct {
+		change func(*plant)
+		want   string
+	}{
+		"within a session": {func(p *plant) { p.notify(changeOf(0, nil, ua.StatusBadNodeIDUnknown)) }, "0 bad 5"},
+		"across a restart": {
+			func(p *plant) {
+				p.stop()
+				p.t.Cleanup(Start(p.options, p.source))
+			}, "0 5",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := startPlant(t, 1, func(_ *fake, o *Options, _ *source.Options) { o.Points[0].Node = orPanic(ParseNode("ns=1;s=p0")) })
+			p.await("p0", "0")
+			p.with(func() {
+				p.namespaces, p.values["ns=1;s=p0"], p.values["ns=2;s=p0"] = slices.Insert(p.namespaces, 1, "urn:other"), 666, 5
+			})
+			after.change(p)
+			awaitThat(t, "it has a value", func() bool { return len(strings.Fields(p.readings("p0"))) == len(strings.Fields(after.want)) })
+			if got := p.readings("p0"); got != after.want {
+				t.Error(got)
+			}
+			wantPart(t, p.source.Status().Warning, `replace "ns=1;" with "nsu=urn:plant;"`)
 		})
 	}
 }

@@ -28,6 +28,7 @@ type subscriber struct {
 	options Options
 	to      *source.Source
 	lost    *loss.Counter
+	indexes *indexes
 
 	subscriptions []*subscription
 	// items are by point. pending are the points to ask for next, batch at a time.
@@ -52,14 +53,20 @@ type subscriber struct {
 
 func newSubscriber(session *Session, o Options, to *source.Source, retryDelay time.Duration) *subscriber {
 	s := &subscriber{
-		session: session, options: o, to: to, lost: to.Losses(loss.Missing),
+		session: session, options: o, to: to, lost: to.Losses(loss.Missing), indexes: recallIndexes(to.Memo()),
 		items: make([]item, len(o.Points)), pending: make([]int, len(o.Points)), batch: session.monitorBatch,
 		retryDelay: retryDelay, longestRetry: retryGrowth * retryDelay, window: publishRequests, heard: time.Now(),
 	}
 	for point := range s.pending {
 		s.pending[point] = point
 	}
+	s.noteNamespaces()
 	return s
+}
+
+func (s *subscriber) noteNamespaces() {
+	s.to.Warn(s.indexes.update(s.options.Points, s.session.namespaces))
+	s.to.SetMemo(s.indexes.memo())
 }
 
 // run returns why it can go no further.
