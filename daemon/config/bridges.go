@@ -63,6 +63,9 @@ func (c *Config) BridgeOfMosquittoSession(clientID string) (Bridge, bool) {
 func (c *Config) BridgeClientID(name string) string { return "sluice-" + c.Gateway.ID + "-" + name }
 
 func (b *Bridge) check(c *Config, at place) {
+	if coreBuild {
+		return
+	}
 	b.fillGateway(c)
 	b.ClientID = cmp.Or(b.ClientID, c.BridgeClientID(b.Name))
 	b.MaxPacketSize = cmp.Or(b.MaxPacketSize, c.MQTT.MaxPacketSize+bridgeHeadroom)

@@ -27,6 +27,9 @@ type Downlink struct {
 }
 
 func (u *Uplink) checkDownlinks(c *Config, at place) {
+	if coreBuild {
+		return
+	}
 	if len(u.Downlinks) > maxDownlinks {
 		at.fail("there are %d downlinks; use at most %d, and tell a topic's records apart by {key}", len(u.Downlinks), maxDownlinks)
 		return

@@ -1,7 +1,7 @@
 package console
 
 import (
-	"io/fs"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -12,7 +12,7 @@ func TestThePageIsSmallAndWhole(t *testing.T) {
 	if len(page) >= 150<<10 {
 		t.Errorf("it has %d bytes", len(page))
 	}
-	all, _ := fs.Glob(files, "page/*.*s")
+	all, _ := filepath.Glob("page/*.*s")
 	for _, name := range all {
 		if !strings.Contains(page, read(strings.TrimPrefix(name, "page/"))) {
 			t.Errorf("%s is left out", name)

@@ -1,0 +1,5 @@
+//go:build !core
+
+package config
+
+const coreBuild = false
