@@ -23,7 +23,12 @@ func startPLC(t *testing.T, library plc.Library, scheme string, units plc.Units)
 	t.Helper()
 	server, err := plc.New(scratchDir(t), library, scheme)
 	must(t, err)
-	t.Cleanup(server.Close)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the logs of %s end:\n%s", library, server.Logs())
+		}
+		server.Close()
+	})
 	must(t, server.Start(units))
 	return server
 }

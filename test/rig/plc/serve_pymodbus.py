@@ -48,6 +48,10 @@ async def serve():
         framer = FramerType.SOCKET if scheme == "tcp" else FramerType.RTU
         server = ModbusTcpServer(devices, framer=framer, address=(host, int(port)), ignore_missing_devices=True)
     await server.serve_forever(background=True)
+    if scheme == "rtu":
+        # Paused for a second in the middle of a write, pymodbus would close the port for good.
+        assert server.transport.sync_serial.write_timeout
+        server.transport.sync_serial.write_timeout = None
     open(ready_file, "w").close()
     await server.serving
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/sluice-mq/sluice/test/rig/install"
 	"github.com/sluice-mq/sluice/test/rig/loopback"
@@ -99,6 +100,15 @@ func (s *Server) Start(units Units) error {
 	return awaitFiles(s.Process, ready)
 }
 
+// Logs has the end of what the server printed, and of the bytes on its serial line.
+func (s *Server) Logs() string {
+	logs := process.LogTail(filepath.Join(s.dir, "server.log"))
+	if s.line != nil {
+		logs += process.LogTail(strings.TrimPrefix(s.URL, "rtu://") + ".log")
+	}
+	return logs
+}
+
 // Close ends the server and its serial line.
 func (s *Server) Close() {
 	s.Kill()
@@ -120,7 +130,7 @@ func serialLine(port, other string, otherFiles ...string) (*process.Process, err
 	if err := install.Debian("socat"); err != nil {
 		return nil, err
 	}
-	socat, err := process.Start(port+".log", "socat", pty(port), other)
+	socat, err := process.Start(port+".log", "socat", "-x", pty(port), other)
 	if err != nil {
 		return nil, err
 	}
