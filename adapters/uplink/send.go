@@ -199,8 +199,8 @@ func (s *session) send(l *sender, r wal.Record, now moment) error {
 	f.session, f.topic = s, t
 	// This is the one that Kafka's Java client would pick, but by the uplink's own count, so that the library's refreshes cannot move a key.
 	f.Partition = int32(s.partitioner.Partition(&f.Record.Record, t.Partitions))
-	if t.Compacted && m.Key == nil {
-		f.Key = f.Headers[0].Value // the Topic, or a Sparkplug node's data would replace its births
+	if m.Key == nil && (t.Compacted || !t.Described) {
+		f.Key = f.Headers[0].Value // the Topic, or compaction would replace a Sparkplug node's births with its data
 	}
 	f.wireBytes, f.heapBytes = f.WireBytes(), f.heapBytes+pendingBytes+f.HeapBytes()
 	f.Topic, f.Timestamp = t.Name, t.timestamp(time.UnixMicro(m.Arrived), now)
