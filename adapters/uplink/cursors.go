@@ -182,11 +182,8 @@ func (u *Uplink) adopt(found state.Entry) (restored bool) {
 		}
 		for i, s := range f.shards {
 			s.sender.Seek(f.Cursor.Position(i))
-			// The next cursors replace these, so their Tally must be kept if a power cut took the gateway's own.
-			if i < len(positions) {
-				if t := positions[i].LeftOut; t != nil && t.Next > s.sender.leftOut.Next && t.Next <= s.sender.NextOffset() && own {
-					s.resume(*t)
-				}
+			if own && i < len(positions) && positions[i].LeftOut != nil {
+				s.adoptTally(*positions[i].LeftOut)
 			}
 		}
 		delete(found.Cursors, f.key())

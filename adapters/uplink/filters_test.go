@@ -185,6 +185,60 @@ func TestResendUnderOtherFiltersHidesNoMissingRecord(t *testing.T) {
 	})
 }
 
+func TestRecordsPassedUnderTwoListsOfFiltersHideNoMissingRecord(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newCloud(t), false)
+	r.filter("a").open().publishKinds("acc", 0)
+	r.start().drain()
+	r.uplink.Close()
+	r.publishKinds("aca", 0)
+	r.stop()
+	// As after a power cut that has taken the Cursor, but not the report.
+	r.open()
+	for _, prefix := range []string{"cursor/", "reported/", "left-out/"} {
+		for key := range r.Storage().State.Scan(prefix) {
+			r.Storage().State.Put(prefix+key, nil)
+		}
+	}
+	r.stop()
+	r.filter("ab").start().drain()
+	r.remove(3)
+	r.wantAudit(audit.Counts{Stored: 6, Arrived: 2, LeftOut: 3, Unexplained: 1, Duplicates: 1})
+}
+
+func TestCommittedCursorsDoNotReplaceALaterTally(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newCloud(t), true)
+	r.filter("a").start().publishKinds("cac", 0)
+	r.drain()
+	r.uplink.Close()
+	r.link.Cut()
+	r.start().publishKinds("cccc", 0)
+	r.await("the backlog to be passed", func(s Status) bool { return s.Forwards[0].Backlog == 0 })
+	r.stop()
+	fault := r.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: "sluice.state", Err: kerr.TopicAuthorizationFailed, Count: -1})
+	r.link.Restore()
+	r.filter("b").start().awaitDown("exactly_once needs the state topic")
+	r.stop()
+	fault.Remove()
+	r.start().drain()
+	r.wantAudit(audit.Counts{Stored: 7, Arrived: 1, LeftOut: 6})
+}
+
+func TestRecordsTellWhatEarlierFiltersLeftOutToANewStateTopic(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *rig) {
+		r.filter("a").start().publishKinds(strings.Repeat("acc", 10)+"a", 0)
+		r.drain()
+		r.stop()
+		r.filter("ab").start().drain()
+		r.stop()
+		must(t, r.DeleteTopic("sluice.state"))
+		r.start().publishKinds("cac", 0)
+		r.drain()
+		r.wantAudit(audit.Counts{Stored: 34, Arrived: 12, LeftOut: 22})
+	})
+}
+
 func TestWhatIsLeftOutHoldsNoRoomInAnOutageAndIsAccountedForAfterPowerCuts(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *rig) {
 		r.link.Cut()

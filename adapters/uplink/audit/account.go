@@ -127,10 +127,7 @@ func (a *audit) accountEpoch(account *Account, b *shardAudit, id state.Epoch, e 
 	b.addReported(id, e)
 	// These stay tallies, since records that alternate with those left out would each make a span.
 	arrived := tally{}.addAll(e.originals).addAll(e.copies)
-	known := tally{}.addAll(arrived)
-	for _, t := range e.notTaken {
-		known.addAll(t)
-	}
+	known := e.runs.addAll(arrived)
 	leftOut := e.findLeftOut(arrived, known)
 	out, stored := entry{Account: account}, union(e.span)
 	if a.hasPeriod() {

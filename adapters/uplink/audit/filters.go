@@ -59,16 +59,7 @@ func (e *epoch) seriesOf(name seriesName) *series {
 	return e.series[name]
 }
 
-func (e *epoch) notTakenBy(filters uint32) tally {
-	if e.notTaken[filters] == nil {
-		e.notTaken[filters] = tally{}
-	}
-	return e.notTaken[filters]
-}
-
-func (e *epoch) addRun(t state.Tally) {
-	e.notTakenBy(t.Filters).addSpan(span{t.Next - min(t.Run, maxRun), t.Next})
-}
+func (e *epoch) addRun(t state.Tally) { e.runs.addSpan(span{t.Next - min(t.Run, maxRun), t.Next}) }
 
 // addTally takes in one that the gateway has reported. It may be nil.
 func (b *shardAudit) addTally(t *state.Tally) {
@@ -95,12 +86,15 @@ func (a *audit) addFiltered(gateway, uplink string, f *state.Filtered) {
 }
 
 // enterLeftOut takes in what a record says of the offsets before it.
-func (a *audit) enterLeftOut(b *shardAudit, id state.Epoch, offset uint64, r *kgo.Record) {
+func (b *shardAudit) enterLeftOut(id state.Epoch, offset uint64, r *kgo.Record) {
 	e := b.epochs[id]
 	// A record that was sent under other filters is not among those that these would have missed.
 	for checksum, filters := range b.filters {
 		if !stream.Takes(filters, string(header(r, record.TopicHeader))) {
-			e.notTakenBy(checksum).add(offset)
+			if e.arrivedDespite[checksum] == nil {
+				e.arrivedDespite[checksum] = tally{}
+			}
+			e.arrivedDespite[checksum].add(offset)
 		}
 	}
 	value := header(r, record.LeftOutHeader)
@@ -108,8 +102,8 @@ func (a *audit) enterLeftOut(b *shardAudit, id state.Epoch, offset uint64, r *kg
 		return
 	}
 	t, ok := state.ParseHeader(string(value), id, offset)
-	// Another uplink may send to the same topic, with filters of its own.
-	if _, own := b.filters[t.Filters]; !ok || !own && b.uplink != "" && !a.noStateTopic {
+	// Another uplink may send to the same topic, with filters of its own. The state topic tells whose they are, as far as it goes back.
+	if _, own := b.filters[t.Filters]; !ok || !own && offset > e.reportedFrom {
 		return
 	}
 	name := seriesName{ofOriginals, t.First, t.Filters}
@@ -169,11 +163,8 @@ func (e *epoch) findLeftOut(arrived, known tally) (leftOut spans) {
 			if len(absent) == 0 || to.count < from.count {
 				continue
 			}
-			named := e.notTaken[name.filters].count(between)
-			if name.kind != ofOriginals {
-				named = known.count(between) - arrived.count(between)
-			}
-			named += leftOut.within(between).count()
+			// Its count holds whatever is absent and named, by any series, and what has arrived under other filters.
+			named := known.count(between) - arrived.count(between) + e.arrivedDespite[name.filters].count(between) + leftOut.within(between).count()
 			unnamed := to.count - from.count - min(named, to.count-from.count)
 			decided = decided.extend(between)
 			found = append(found, e.choose(absent, unnamed, name.kind == ofOriginals)...)

@@ -141,7 +141,7 @@ func (a *audit) readTopics(names []string, readers map[string][]*shardAudit, nam
 			if e := b.epochs[state.Epoch(id.Epoch)]; ok && b.gateway != id.Gateway && e.first <= id.Offset && id.Offset < e.next &&
 				b.shardName == (shardName{b.gateway, id.Namespace, id.Stream, id.Shard}) {
 				e.copies.add(id.Offset)
-				a.enterLeftOut(b, state.Epoch(id.Epoch), id.Offset, r)
+				b.enterLeftOut(state.Epoch(id.Epoch), id.Offset, r)
 				a.dateRecord(e.dating, id.Offset, r)
 			}
 		}
@@ -199,7 +199,7 @@ func header(r *kgo.Record, name string) []byte {
 
 func (a *audit) enter(b *shardAudit, id forward.ID, r *kgo.Record, topic *retention) {
 	e := b.cover(state.Epoch(id.Epoch), id.Offset, id.Offset+1)
-	a.enterLeftOut(b, state.Epoch(id.Epoch), id.Offset, r)
+	b.enterLeftOut(state.Epoch(id.Epoch), id.Offset, r)
 	inPeriod := a.dateRecord(e.dating, id.Offset, r)
 	if header(r, record.ResendHeader) != nil {
 		e.copies.add(id.Offset)

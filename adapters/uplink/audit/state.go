@@ -129,9 +129,11 @@ type epoch struct {
 
 	// reportedFrom is the first offset that its Bounds in the state topic cover.
 	reportedFrom uint64
-	// notTaken holds the offsets that are known not to match each list of filters.
-	notTaken map[uint32]tally
-	series   map[seriesName]*series
+	// runs holds the offsets that a Tally names as left out.
+	runs tally
+	// arrivedDespite holds, for each list of filters, the offsets that do not match it and yet are in Kafka.
+	arrivedDespite map[uint32]tally
+	series         map[seriesName]*series
 	// unsure lists absent offsets of which only the number that were left out is known.
 	unsure []spans
 }
@@ -164,7 +166,7 @@ func (b *shardAudit) cover(id state.Epoch, first, next uint64) *epoch {
 	if e == nil {
 		e = &epoch{
 			span: span{first, next}, originals: tally{}, copies: tally{}, seen: map[partition]span{}, dating: b.datings.of(b.shardName, id),
-			reportedFrom: math.MaxUint64, notTaken: map[uint32]tally{}, series: map[seriesName]*series{},
+			reportedFrom: math.MaxUint64, runs: tally{}, arrivedDespite: map[uint32]tally{}, series: map[seriesName]*series{},
 		}
 		b.epochs[id] = e
 	}
