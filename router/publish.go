@@ -50,7 +50,7 @@ type Publish struct {
 	hops       []plannedHop
 	counts     []pendingCount
 	retainers  []retaining
-	ifRoom     []wal.Entry
+	follower   Follower
 	served     *Served
 	// unawaited counts the records that no ack depends on.
 	unawaited int
@@ -107,9 +107,28 @@ func (p *Publish) StoreUnawaited(l *wal.Log, prefix []byte, m *Message) {
 	p.unawaited++
 }
 
-// StoreIfRoom is for [Destination.Stage]. It adds a record that the ack covers, but that is left out
-// if the publish does not fit at the first try. So a lack of room for it refuses nothing.
-func (p *Publish) StoreIfRoom(e wal.Entry) { p.ifRoom = append(p.ifRoom, e) }
+// A Follower makes more Messages of those that it is handed, on a goroutine of its own.
+type Follower interface {
+	// CatchUp waits until it has published all that it makes of what it has so far, and returns a Ticket that covers
+	// that. A sender that gets no ack waits only if the Follower is far behind.
+	CatchUp(ctx context.Context, acked bool) wal.Ticket
+}
+
+// WaitFor is for [Destination.Stage]. It holds the sender back for a Follower, and has the ack cover what that makes.
+// A publish has one at most. A sender whose context cannot end does not wait, since it may be what the Follower waits for.
+func (p *Publish) WaitFor(f Follower) { p.follower = f }
+
+// awaitFollower must be outside the gate, through which the Follower publishes.
+func (r *Router) awaitFollower(ctx context.Context, p *Publish, ticket *wal.Ticket, err *error) {
+	f := p.follower
+	if p.follower = nil; f == nil || ctx.Done() == nil {
+		return
+	}
+	acked := *err == nil && !p.write.Lazy
+	if made := f.CatchUp(ctx, acked); acked {
+		*ticket = r.options.Store.Extend(*ticket, made, p.Sender, p.Pace)
+	}
+}
 
 // OrderByTime is for [Destination.Stage]. It gives the publish a later time than any before
 // it, even within one microsecond, for readers that merge several Shards by time.
@@ -141,12 +160,13 @@ func (p *Publish) TakeServed() (served *Served) {
 
 // Publish routes the Messages. It keeps nothing of them, and returns without
 // waiting for the sync: acknowledge only once the Ticket has succeeded. It may
-// hold the caller back as [wal.Store.Append] does. After an error no Required Destination has them.
+// hold the caller back as [wal.Store.Append] does, or for a [Follower]. After an error no Required Destination has them.
 func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, err error) {
 	entered, err := r.gate.enter(ctx)
 	if err != nil {
 		return wal.Ticket{}, err
 	}
+	defer r.awaitFollower(ctx, p, &ticket, &err)
 	defer entered.Done()
 	defer p.release()
 	if r.retainer != nil && slices.ContainsFunc(p.Messages, func(m *Message) bool { return m.Retain }) {
@@ -285,7 +305,7 @@ func (r *Router) storeAll(ctx context.Context, p *Publish) (wal.Ticket, error) {
 	if p.short || p.Resend != nil {
 		return r.storeShort(ctx, p)
 	}
-	w.Entries, w.NoWait = append(append(w.Entries, p.Also...), p.ifRoom...), true
+	w.Entries, w.NoWait = append(w.Entries, p.Also...), true
 	w.Optional = p.unawaited > 0 && p.unawaited == len(w.Entries)
 	if w.Optional {
 		w.After, w.Salvage = wal.Ticket{}, true
@@ -329,7 +349,7 @@ func (p *Publish) release() {
 	for _, k := range p.retainers {
 		k.End(k.begun)
 	}
-	p.retainers, p.ifRoom, p.write.Sender = nil, nil, nil
+	p.retainers, p.write.Sender = nil, nil
 	for _, h := range p.hops {
 		if h.crossing != nil {
 			h.crossing.Done()

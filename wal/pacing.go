@@ -136,6 +136,26 @@ func (s *Store) Hurry(t Ticket, by *pace.Sender, why pace.Reason) {
 	}
 }
 
+// Extend returns a Ticket that covers a sender's own, and also waits for another, whose Write was Patient and not Lazy.
+// That round is then paced as if the sender had written to it.
+func (s *Store) Extend(own, other Ticket, by *pace.Sender, hint pace.Hint) Ticket {
+	if own == other || other.Resolved() {
+		return own
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if own.round != nil {
+		if own.round.err != nil || own.round == s.filling || other.round != s.filling && other.round != s.writing {
+			return own
+		}
+		hint = max(hint, pace.Continues) // it is no new message
+	}
+	if r := s.filling; other.round == r && s.volume.BudgetGivesWay() && s.pacing.pacer.Add(&r.pacing.deadlines, by, hint, s.uptime()) {
+		s.wake.Send()
+	}
+	return other
+}
+
 // AwaitPaced waits for a Ticket, which it hurries if the context ends first.
 func (s *Store) AwaitPaced(ctx context.Context, t Ticket) error {
 	select {

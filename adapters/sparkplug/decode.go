@@ -18,10 +18,7 @@ const (
 	missedBirth = "the node's latest birth was missed"
 )
 
-var (
-	errEmptyID = errors.New("the Topic has an empty id; give the group, the node and any device a name")
-	errDropped = errors.New("the gateway was too busy to decode it")
-)
+var errEmptyID = errors.New("the Topic has an empty id; give the group, the node and any device a name")
 
 // A message is an item that is being decoded.
 type message struct {
@@ -45,10 +42,8 @@ func (m *message) fail(err error) {
 
 func (d *Decoder) decode(it *item) {
 	a, k, ok := parseTopic(it.topic)
-	m := &message{item: it, address: a, at: time.UnixMicro(it.arrived), err: errDropped}
-	if !it.dropped {
-		m.payload, m.err = parsePayload(it.payload, max(minUnpackedBytes, d.options.MaxBytes))
-	}
+	m := &message{item: it, address: a, at: time.UnixMicro(it.arrived)}
+	m.payload, m.err = parsePayload(it.payload, max(minUnpackedBytes, d.options.MaxBytes))
 	switch {
 	case !ok:
 		m.err = errEmptyID
@@ -64,16 +59,7 @@ func (d *Decoder) decode(it *item) {
 			d.end(u, deviceDied, m.at)
 		}
 	}
-	if n := d.nodes[a.ofNode()]; n != nil && it.restored { // it is no sign of life, and messages since may be gone
-		n.unheard, n.sequence.known = true, false
-		if u := d.find(a); u != nil {
-			u.doubted = true
-			d.expect(u)
-		}
-	}
-	d.dropAcked(it.key)
 	switch {
-	case it.dropped: // the intake has counted it
 	case m.err != nil:
 		d.publishDeadLetter(it, m.err.Error())
 	case m.failed == 1:
@@ -103,7 +89,7 @@ func (d *Decoder) followSeq(m *message, k kind) bool {
 		return false
 	}
 	n, isNodeBirth := u.node, k == birth && m.address.device == ""
-	if n.unheard && !isNodeBirth && !m.restored {
+	if n.unheard && !isNodeBirth {
 		// It has kept its connection, as to a broker behind a bridge, so what was known of it holds.
 		for u := range n.units {
 			if u.born || u == &n.unit {
@@ -131,7 +117,7 @@ func (d *Decoder) followSeq(m *message, k kind) bool {
 	for u := range n.units {
 		u.doubted = true
 	}
-	if step.pastZero {
+	if step.reborn {
 		d.endAll(n, missedBirth, m.at)
 	}
 	d.askRebirth(n)
@@ -208,7 +194,6 @@ func (d *Decoder) takeBirth(m *message) {
 	if m.err != nil {
 		d.end(u, "its birth could not be decoded", m.at)
 		d.touch(u)
-		u.stored.acked = m.key != ""
 		return
 	}
 

@@ -1,14 +1,14 @@
 // Package sparkplug turns the metrics of Sparkplug B messages into readings.
 //
-// The originals are only copied to a queue in memory, so nothing here can refuse one or hold it up. One goroutine
-// decodes them in order, and owns all that is known of the nodes. The control Shard has each node's and
+// The originals are only copied to a queue in memory, so nothing here can refuse one or keep it from its subscribers. Its sender
+// then waits, so that the queue stays short and an ack covers the readings. One goroutine decodes
+// them in order, and owns all that is known of the nodes. The control Shard has each node's and
 // device's metrics, and either the aliases of its present birth or none. Data is no cause for a write there.
 package sparkplug
 
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/router/loss"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
+	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/worker"
 )
 
@@ -80,8 +81,6 @@ type Decoder struct {
 
 	received, readings, notStored, rebirthsSent router.Total
 	missing, dead                               *loss.Counter
-	// idle says that all that was taken from the intake has been decoded.
-	idle atomic.Bool
 
 	mu    sync.Mutex // guards shown; nothing is taken under it
 	shown Stats
@@ -112,7 +111,7 @@ func Open(n *namespace.Namespace, o Options) *Decoder {
 		rebirths: rate.NewLimiter(rebirthsPerSecond, rebirthBurst), saver: newSaver(),
 	}
 	d.missing, d.dead = st.Losses.Counter(d.place, loss.Lost, loss.Missing), st.Losses.Counter(d.place, loss.SetAside, loss.Rejected)
-	d.intake = newIntake(st, st.Losses.Counter(d.place, loss.Lost, loss.NoMemory))
+	d.intake = &intake{memory: st.Memory, wake: worker.NewSignal(), lost: st.Losses.Counter(d.place, loss.Lost, loss.NoMemory)}
 	d.load()
 	d.show()
 	for _, filter := range Filters() {
@@ -160,8 +159,10 @@ func (d *Decoder) pause() {
 
 // Flush waits a few seconds at most for what is queued to be decoded.
 func (d *Decoder) Flush() {
-	for end := time.Now().Add(drainFor); d.stop != nil && (d.intake.backlog() > 0 || !d.idle.Load()) && time.Now().Before(end); {
-		time.Sleep(time.Millisecond)
+	if d.stop != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), drainFor)
+		defer cancel()
+		d.intake.CatchUp(ctx, true)
 	}
 }
 
@@ -190,14 +191,16 @@ func (d *Decoder) finish() {
 	d.namespace.Router().Drain()
 	d.Flush()
 	d.pause()
-	for more := true; more; { // what is left is lost, and may have changed the aliases
-		it, before := d.intake.take()
-		d.noteMissed(before)
-		if more = it != nil; more {
-			d.intake.lost.Add(flag(!it.dropped, 1))
-			it.dropped = true
-			d.decode(it)
+	for { // what is left is lost, and may have changed the aliases
+		it, lost := d.intake.oldest()
+		if it == nil {
+			d.noteMissed(lost)
+			return
 		}
+		lost.note(it.topic)
+		d.noteMissed(lost)
+		d.intake.lost.Add(1)
+		d.intake.remove(wal.Ticket{})
 	}
 }
 
@@ -208,8 +211,7 @@ func (d *Decoder) run(ctx context.Context) {
 	upkeep := time.NewTicker(upkeepEvery)
 	defer upkeep.Stop()
 	for ctx.Err() == nil {
-		d.idle.Store(false)
-		it, before := d.intake.take()
+		it, before := d.intake.oldest()
 		d.noteMissed(before)
 		if it != nil {
 			d.decode(it)
@@ -219,8 +221,8 @@ func (d *Decoder) run(ctx context.Context) {
 		d.show()
 		if it != nil {
 			d.received.Add(1)
+			d.intake.remove(d.out.written)
 		}
-		d.idle.Store(true)
 		select {
 		case <-d.intake.wake:
 		case <-upkeep.C:

@@ -2,10 +2,12 @@ package sparkplug
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -115,13 +117,15 @@ func TestGapsInSeq(t *testing.T) {
 		missing  uint64
 		readings int
 	}{
-		"none, across 255": {253, []int{254, 255, 0, 1}, 0, 4},
-		"a gap":            {1, []int{2, 6, 200}, 196, 3},
-		"one up to 255":    {250, []int{0}, 5, 1},
-		"duplicates":       {1, []int{2, 2, 3, 4, 2, 3, 4, 5}, 0, 4},
-		"one that is late": {1, []int{3, 2, 4}, 1, 3},
-		"one past 0":       {253, []int{2}, 4, 0},
-		"a missed birth":   {40, []int{2, 3}, 2, 0},
+		"none, across 255":  {253, []int{254, 255, 0, 1}, 0, 4},
+		"a gap":             {1, []int{2, 6, 200}, 196, 3},
+		"one up to 255":     {250, []int{0}, 5, 1},
+		"duplicates":        {1, []int{2, 2, 3, 4, 2, 3, 4, 5}, 0, 4},
+		"one that is late":  {1, []int{3, 2, 4}, 1, 3},
+		"one past 0":        {253, []int{2}, 4, 1},
+		"0 alone":           {255, []int{1}, 1, 1},
+		"a long one past 0": {230, []int{2}, 27, 0},
+		"a missed birth":    {40, []int{2, 3}, 2, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inPlant(t, defaults(), func(p *plant) {
@@ -177,18 +181,60 @@ func TestAliasesSurviveAPowerCutAndSoDoesTheBdSeq(t *testing.T) {
 	})
 }
 
-func TestTheAckOfABirthCoversItsAliases(t *testing.T) {
+func TestAnAckCoversAliasesAndReadings(t *testing.T) {
+	inPlant(t, defaults(), func(p *plant) {
+		readings := p.AddStream(stream.Options{Name: "readings", Filters: []string{"plant/g/n/z"}})
+		p.born()
+		for i := range uint64(2 * tableAllowance.burst) { // after which a birth with no ack would be stored later
+			p.send("NBIRTH/n", seq(0), declared("y", i, 0))
+		}
+		p.post(router.AtLeastOnce, "NBIRTH/n", seq(0), declared("z", 1, 3))
+		p.post(router.AtLeastOnce, "NDATA/n", seq(1), changed(1, 4))
+		if got := p.Stored(readings); len(got) != 2 {
+			t.Errorf("%d readings are on flash", len(got))
+		}
+		p = p.cut()
+		p.send("NDATA/n", seq(5), changed(1, 5))
+		p.send("DDATA/n/d", seq(6), changed(2, 0))
+		p.want("n/z 5")
+		p.wantDeadLetters("lacks the present birth")
+	})
+}
+
+func TestTheWriteBudgetHoldsAnAckNoLongerForItsReadings(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := openPlant(t, accesstest.Options{Pacing: time.Minute}, defaults())
+		readings := p.AddStream(stream.Options{Name: "readings", Filters: []string{"plant/#"}})
+		p.Start(defaults())
+		began := time.Now()
+		for i := range 3 {
+			p.post(router.AtLeastOnce, "NDATA/n", seq(i), declared("a", 1, 1))
+		}
+		if took, got := time.Since(began), p.Stored(readings); took > 100*time.Millisecond || len(got) != 3 {
+			t.Errorf("after %v, %d readings are on flash", took, len(got))
+		}
+	})
+}
+
+func TestSendersWaitForTheDecodingAndSubscribersDoNot(t *testing.T) {
 	inPlant(t, defaults(), func(p *plant) {
 		p.born()
+		_, err := p.Router().Bind(p, "spBv1.0/g/NDATA/n", nil)
+		p.must(err)
 		p.pause()
-		p.post(router.AtLeastOnce, "NBIRTH/n", seq(0), declared("z", 1, 3))
-		p = p.cut()
-		p.send("NDATA/n", seq(5), changed(1, 4))
-		p.send("DDATA/n/d", seq(6), changed(2, 0))
-		p.want("n/a bad", "n/bdSeq bad", "n/z 3", "n/z 4")
-		p.wantLosses("sparkplug set_aside rejected 1")
-		p = p.restart()
-		p.want()
+		var senders sync.WaitGroup
+		senders.Go(func() {
+			p.post(router.AtMostOnce, "NDATA/n", seq(2), changed(1, 5))
+			p.post(router.AtMostOnce, "NDATA/n", seq(3), changed(1, 6), text(5, strings.Repeat("x", aheadBytes)))
+			p.post(router.AtMostOnce, "NDATA/n", seq(4), changed(1, 7))
+		})
+		synctest.Wait()
+		p.want("spBv1.0/g/NDATA/n", "spBv1.0/g/NDATA/n")
+		p.Router().Hold()() // a reload does not wait for them
+		p.Start(defaults())
+		senders.Wait()
+		synctest.Wait()
+		p.want("n/a 5", "n/a 6", "n/a 7", "spBv1.0/g/NDATA/n")
 	})
 }
 
@@ -302,17 +348,24 @@ func TestAQueueThatOverflowsCountsItsLossesAndKeepsNoOldAliases(t *testing.T) {
 	inPlant(t, defaults(), func(p *plant) {
 		p.born()
 		p.pause()
-		padding := text(5, strings.Repeat("x", 1<<20))
-		for i := range 8 {
-			p.post(router.AtMostOnce, "NDATA/n", seq(2+i), padding)
+		memory := p.Storage().Memory
+		memory.Resize(16 << 20)
+		padding := text(5, strings.Repeat("x", int(memory.Ceiling(budget.Messages))))
+		gone, leave := context.WithCancel(p.t.Context())
+		leave()
+		post := func(topic string, parts ...[]byte) {
+			_, err := p.Router().Publish(gone, &router.Publish{Messages: []*router.Message{{Topic: "spBv1.0/g/" + topic, Payload: slices.Concat(parts...)}}})
+			p.must(err)
 		}
-		p.post(router.AtMostOnce, "DBIRTH/n/d", seq(10), declared("z", 2, 0), padding, padding, padding, padding)
-		p.post(router.AtMostOnce, "DDATA/n/d", seq(11), changed(2, 0))
-		p.post(router.AtMostOnce, "NDATA/n", seq(12), changed(1, 5))
+		post("NDATA/n", seq(2), changed(1, 4))
+		post("NDATA/n", seq(3), padding)
+		post("NDATA/n", seq(4), changed(1, 5))
+		post("DBIRTH/n/d", seq(5), declared("z", 2, 0), padding)
+		post("DDATA/n/d", seq(6), changed(2, 0))
 		p.Start(defaults())
 		synctest.Wait()
-		p.want("n/a 5", "n/d/b bad")
-		p.wantLosses("sparkplug lost no_memory 4; sparkplug set_aside rejected 1")
+		p.want("n/a 4", "n/a 5", "n/a bad", "n/bdSeq bad", "n/d/b bad")
+		p.wantLosses("sparkplug lost no_memory 2; sparkplug set_aside rejected 1")
 	})
 }
 

@@ -30,6 +30,14 @@ type output struct {
 	value, payload []byte
 	// unit is the one being decoded, which must not be evicted.
 	unit *unit
+	// written is that of the last write, which covers the earlier ones.
+	written wal.Ticket
+}
+
+func (o *output) wrote(t wal.Ticket) {
+	if !t.Resolved() {
+		o.written = t
+	}
 }
 
 // publish waits for neither room nor the sync. The router counts what finds no room, and subscribers still get that.
@@ -37,7 +45,10 @@ func (d *Decoder) publish(m router.Message) error {
 	p := &d.out.publish
 	d.out.message = m
 	p.Messages, p.Final, p.NoWait, p.Pace = append(p.Messages[:0], &d.out.message), true, true, pace.Patient
-	_, err := d.handle.Publish(context.Background(), p)
+	ticket, err := d.handle.Publish(context.Background(), p)
+	if m.QoS > router.AtMostOnce {
+		d.out.wrote(ticket)
+	}
 	p.TakeServed()
 	d.out.message = router.Message{}
 	return err
@@ -113,7 +124,8 @@ func (d *Decoder) publishTo(target finder, m *router.Message) (stored bool) {
 	p := router.Publish{Own: true, AllOrNothing: true, Retried: true, NoWait: true, Pace: pace.Patient}
 	to := d.namespace.Router()
 	to.Forward(&p, router.Hop{Message: m, Target: &lateTarget{to, target}})
-	_, err := to.Publish(context.Background(), &p)
+	ticket, err := to.Publish(context.Background(), &p)
+	d.out.wrote(ticket)
 	if err != nil {
 		d.storage.Losses.Counter(d.place, loss.Lost, loss.CauseOf(err)).Add(1)
 	}

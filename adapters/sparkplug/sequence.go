@@ -15,6 +15,8 @@ const (
 	skipped = 1
 	// maxLate is how many messages can overtake one, as when a node publishes from several threads.
 	maxLate = 16
+	// maxShortGap is the longest gap across 0 that is taken for lost data. A birth would have had to come just as seq was about to wrap.
+	maxShortGap = 16
 )
 
 // A step is what a message's seq shows.
@@ -22,8 +24,8 @@ type step struct {
 	duplicate bool
 	// missing counts the messages before it that did not come.
 	missing uint64
-	// pastZero says that one of those had seq 0, as a node's birth does.
-	pastZero bool
+	// reborn says that one of those was likely the node's birth, which has seq 0.
+	reborn bool
 }
 
 func checksum(topic string, payload []byte) uint16 {
@@ -40,7 +42,8 @@ func (s *sequence) take(seq uint8, sum uint16) (st step) {
 		s.sums[seq] = sum
 		return step{}
 	default:
-		st = step{missing: uint64(seq - next), pastZero: seq != 0 && (next == 0 || seq < next)}
+		passesZero := seq != 0 && (next == 0 || seq < next)
+		st = step{missing: uint64(seq - next), reborn: passesZero && seq-next > maxShortGap}
 		if seq < next && st.missing > 128 { // more likely the node began again, and it is unknown what it sent before that
 			st.missing = max(1, uint64(seq))
 		}

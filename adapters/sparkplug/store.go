@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice-mq/sluice/router"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/namespace"
 	"github.com/sluice-mq/sluice/router/storage"
@@ -24,7 +23,6 @@ const (
 	optionsKey    = keyPrefix + "options"
 	metricsPrefix = keyPrefix + "metrics/" // GROUP/NODE, and /DEVICE for one
 	statePrefix   = keyPrefix + "state/"   // the same
-	ackedPrefix   = keyPrefix + "birth/"   // SERIAL
 
 	storedVersion = 1
 )
@@ -53,6 +51,8 @@ var (
 	stateAllowance = allowance{burst: 10, each: 2 * time.Second, bytesPerSecond: 2 << 10}
 	// totalAllowance is for the tables and certificates of all units together.
 	totalAllowance = allowance{burst: 16 << 10, each: time.Second, bytesPerSecond: 2 << 10}
+	// ackedAllowance is for the births that get an ack, which the others do not defer.
+	ackedAllowance = allowance{burst: 8 << 10, each: time.Second, bytesPerSecond: 1 << 10}
 )
 
 // A meter is the time up to which an allowance is used up.
@@ -77,7 +77,7 @@ type stored struct {
 	usable bool
 	// newNames says that data has added entries, and newState that the state differs.
 	newNames, newState bool
-	// acked says that the copy of a birth is being deleted, so no allowance may defer what replaces it.
+	// acked says that the ack of a birth waits for the write, so no allowance may defer that.
 	acked bool
 	// superseded says that the node has had a birth which could not be followed.
 	superseded bool
@@ -97,9 +97,9 @@ type saver struct {
 	// pending are changes that belong to no unit, and are tried until they are stored.
 	pending []control.Change
 	// failed says that they wait for the next upkeep.
-	failed bool
-	writes []write
-	total  meter
+	failed       bool
+	writes       []write
+	total, acked meter
 }
 
 // A write awaits its sync.
@@ -128,14 +128,6 @@ func (d *Decoder) touch(u *unit) {
 func (d *Decoder) noteNewName(u *unit) {
 	u.stored.newNames = true
 	d.saver.deferred[u] = struct{}{}
-}
-
-func (d *Decoder) dropAcked(keys ...string) {
-	for _, key := range keys {
-		if key != "" {
-			d.saver.pending = append(d.saver.pending, control.Change{Key: key})
-		}
-	}
 }
 
 func (d *Decoder) unsave(u *unit) {
@@ -183,14 +175,15 @@ func digestOf(t *table) uint64 {
 	return max(1, h.Sum64())
 }
 
-// saveBirth comes before the birth's readings. Unless Messages wait, it lets nobody see those before new aliases are on flash.
+// saveBirth comes before the birth's readings. If it has no ack and nothing else waits, nobody sees those before new aliases are on flash.
 func (d *Decoder) saveBirth(u *unit, m *message) {
 	st := &u.stored
-	st.digest, st.acked = digestOf(&u.table), m.key != ""
+	st.digest, st.acked = digestOf(&u.table), m.acked && d.saver.acked.allows(ackedAllowance)
+	if st.acked {
+		d.saver.acked.use(ackedAllowance, len(m.item.payload))
+	}
 	d.touch(u)
-	d.dropAcked(m.key)
-	m.key = ""
-	if ticket, urgent := d.save(unlessDeferred); urgent && d.intake.backlog() == 0 {
+	if ticket, urgent := d.save(unlessDeferred); urgent && !m.acked && d.intake.backlog() == 1 {
 		timeout := time.NewTimer(syncWait)
 		defer timeout.Stop()
 		select {
@@ -231,6 +224,7 @@ func (d *Decoder) save(on occasion) (ticket wal.Ticket, urgent bool) {
 		return wal.Ticket{}, false
 	}
 	s.writes = append(s.writes, w)
+	d.out.wrote(w.ticket)
 	return w.ticket, urgent
 }
 
@@ -354,15 +348,12 @@ func (d *Decoder) load() {
 		d.options.To, d.options.Retain = was.To, was.Retain
 	}
 	facts, _ := d.storage.Control.Scan(keyPrefix)
-	for _, rest := range slices.Sorted(maps.Keys(facts)) { // births in their order, and a node before its devices
+	for _, rest := range slices.Sorted(maps.Keys(facts)) { // metrics before states, and a node before its devices
 		key := keyPrefix + rest
-		var m router.Message
 		if id, ok := strings.CutPrefix(key, metricsPrefix); ok {
 			d.loadUnit(id).loadTable(facts[rest])
 		} else if id, ok := strings.CutPrefix(key, statePrefix); ok {
 			d.loadUnit(id).loadState(facts[rest])
-		} else if strings.HasPrefix(key, ackedPrefix) && m.Decode(facts[rest]) == nil {
-			d.intake.add(&item{topic: m.Topic, payload: m.Payload, arrived: m.Arrived, account: m.Account, sender: m.Sender, key: key, restored: true})
 		}
 	}
 	for u := range d.units {

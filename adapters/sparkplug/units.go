@@ -257,7 +257,6 @@ func (d *Decoder) expire() {
 
 // noteMissed takes what the intake had no room for, and has counted.
 func (d *Decoder) noteMissed(m missed) {
-	d.dropAcked(m.keys...)
 	if !m.data && !m.birthOrDeath {
 		return
 	}
