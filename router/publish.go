@@ -119,15 +119,15 @@ type Follower interface {
 func (p *Publish) WaitFor(f Follower) { p.follower = f }
 
 // awaitFollower must be outside the gate, through which the Follower publishes.
-func (r *Router) awaitFollower(ctx context.Context, p *Publish, ticket *wal.Ticket, err *error) {
+func (r *Router) awaitFollower(ctx context.Context, p *Publish, ticket wal.Ticket, acked bool) wal.Ticket {
 	f := p.follower
-	if p.follower = nil; f == nil || ctx.Done() == nil {
-		return
+	if p.follower = nil; ctx.Done() == nil {
+		return ticket
 	}
-	acked := *err == nil && !p.write.Lazy
 	if made := f.CatchUp(ctx, acked); acked {
-		*ticket = r.options.Store.Extend(*ticket, made, p.Sender, p.Pace)
+		return r.options.Store.Extend(ticket, made, p.Sender, p.Pace)
 	}
+	return ticket
 }
 
 // OrderByTime is for [Destination.Stage]. It gives the publish a later time than any before
@@ -161,12 +161,19 @@ func (p *Publish) TakeServed() (served *Served) {
 // Publish routes the Messages. It keeps nothing of them, and returns without
 // waiting for the sync: acknowledge only once the Ticket has succeeded. It may
 // hold the caller back as [wal.Store.Append] does, or for a [Follower]. After an error no Required Destination has them.
-func (r *Router) Publish(ctx context.Context, p *Publish) (ticket wal.Ticket, err error) {
+func (r *Router) Publish(ctx context.Context, p *Publish) (wal.Ticket, error) {
+	ticket, err := r.route(ctx, p)
+	if p.follower != nil {
+		ticket = r.awaitFollower(ctx, p, ticket, err == nil && !p.write.Lazy)
+	}
+	return ticket, err
+}
+
+func (r *Router) route(ctx context.Context, p *Publish) (ticket wal.Ticket, err error) {
 	entered, err := r.gate.enter(ctx)
 	if err != nil {
 		return wal.Ticket{}, err
 	}
-	defer r.awaitFollower(ctx, p, &ticket, &err)
 	defer entered.Done()
 	defer p.release()
 	if r.retainer != nil && slices.ContainsFunc(p.Messages, func(m *Message) bool { return m.Retain }) {
