@@ -71,7 +71,7 @@ var CauseTexts = map[loss.Cause]CauseText{
 	loss.Rejected:       {"a consumer, a route's stage or a remote rejected the content", "see sluice queues, sluice routes or sluice aside"},
 	loss.NoDestination:  {"there was no receiver", "check the Topic, and give the device a persistent session or a Queue"},
 	loss.Damaged:        {"the stored record was damaged", "run sluice verify, and replace the card if it recurs"},
-	loss.Missing:        {"the record was gone before it was read", "see whether files were removed, or a restart emptied the memory engine; the ledger has gap and downlink events"},
+	loss.Missing:        {"the record was gone before it was read", "for opcua, raise queue_size; for sparkplug, check the network; or else see whether files were removed, or a restart emptied the memory engine; the ledger has gap and downlink events"},
 	loss.NotImported:    {"the import from Mosquitto was incomplete", "the log names each client and the reason; mosquitto.db still has the messages"},
 	loss.Discarded:      {"an operator or a client asked for that", "none is needed"},
 }
