@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice-mq/sluice/router/access/lines"
 )
@@ -23,7 +22,10 @@ func (f *pointsFile) valueOf(c column, cell string) (any, error) {
 	case reflect.Float64:
 		return f.marks.number(cell, f.separator)
 	}
-	return textOf(cell)
+	if strings.ContainsAny(cell, "\n\t") {
+		return "", errors.New("the cell holds a line break or a tab; remove it")
+	}
+	return cell, lines.Check(cell)
 }
 
 // truthOf also takes the words that Excel writes in its most common languages.
@@ -35,33 +37,6 @@ func truthOf(cell string) (bool, error) {
 		return false, nil
 	}
 	return false, errors.New("neither true nor false; write one of them, or leave the cell empty")
-}
-
-// textOf reads what is not UTF-8 as Windows-1252, but only where that is likely: another
-// script has runs of such bytes, and the encodings of DOS and the Mac have letters below 0xA0.
-func textOf(cell string) (string, error) {
-	errEncoding := errors.New("the text is not UTF-8, or has lost a character; check it, and save the file as CSV UTF-8")
-	if !utf8.ValidString(cell) {
-		letters, run := make([]rune, len(cell)), 0
-		for i, b := range []byte(cell) {
-			run++
-			if b < utf8.RuneSelf {
-				run = 0
-			}
-			if run > 2 || run > 0 && b < 0xa0 {
-				return "", errEncoding
-			}
-			letters[i] = rune(b) // from 0xA0 on, Windows-1252 is Unicode
-		}
-		cell = string(letters)
-	}
-	switch {
-	case strings.ContainsRune(cell, utf8.RuneError):
-		return "", errEncoding
-	case strings.ContainsAny(cell, "\n\t"):
-		return "", errors.New("the cell holds a line break or a tab; remove it")
-	}
-	return cell, lines.Check(cell)
 }
 
 // decimalMarks says which ones a file's numbers have plainly used.
@@ -110,13 +85,15 @@ func (m *decimalMarks) wholeNumber(cell string) (int64, error) {
 	return int64(max(-1e15, min(value, 1e15))), nil // which no key takes either
 }
 
-// number never takes 1,250 or 1.250 for more than a thousand, as a wrong scale would look good.
-// It takes them for decimals if the file's other numbers agree, or if commas separate its cells and none says otherwise.
+// number takes 1,250 and 1.250 for decimals if the file's other numbers agree, or if commas separate its cells and none says otherwise.
+// It takes them for thousands only in the form that a spreadsheet must have quoted. A person may have typed the others into it.
 func (m *decimalMarks) number(cell string, separator rune) (float64, error) {
 	n, ok := splitNumber(cell)
 	switch {
 	case !ok, math.IsInf(n.value(), 0):
 		return 0, errNoNumber
+	case n.ambiguous && n.mark == ',' && separator == ',' && m.only('.'):
+		n.whole, n.fraction = n.whole+n.fraction, ""
 	case n.ambiguous && !m.only(n.mark) && (n.mark == ',' || m.comma || separator != ','):
 		return 0, errAmbiguous
 	}

@@ -10,7 +10,6 @@ import (
 	"io"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"github.com/sluice-mq/sluice/router/access/lines"
 )
@@ -155,9 +154,6 @@ func (r *records) next() (row, error) {
 
 // cleanCell takes away what a spreadsheet does not show.
 func cleanCell(cell string) string {
-	if !utf8.ValidString(cell) {
-		cell = strings.ReplaceAll(cell, "\xa0", " ") // the non-breaking space of Windows
-	}
 	cell = strings.TrimFunc(cell, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
 	if len(cell) >= 3 && strings.HasPrefix(cell, `="`) && strings.HasSuffix(cell, `"`) { // which keeps Excel from making a number or a date of it
 		cell = strings.TrimSpace(cell[2 : len(cell)-1])

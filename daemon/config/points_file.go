@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // maxFilePoints bounds the memory that a load takes.
@@ -67,8 +68,6 @@ type pointsFile struct {
 	// titles are above the header. They and the rows have only the cells of the keyed columns.
 	titles, rows []row
 	marks        decimalMarks
-	// warnedOfEncoding keeps that to one warning.
-	warnedOfEncoding bool
 }
 
 // A row has the line on which it starts.
@@ -134,6 +133,9 @@ func (f *pointsFile) readRows(text string) {
 			}
 		case len(f.rows) == maxFilePoints:
 			err = lineError{r.line, "the file has over 50,000 points; divide them among several sources"}
+		case slices.ContainsFunc(f.keyed, func(c column) bool { return strings.ContainsRune(r.cell(c.index), utf8.RuneError) }):
+			// Nothing says which code page it is, and a wrong letter would change a Topic or a NodeId.
+			err = lineError{r.line, `the text is not UTF-8, or has lost a character; save the file as "CSV UTF-8"`}
 		default:
 			widths.add(f, r)
 			f.noteOthers(r)
@@ -190,11 +192,18 @@ func (w *rowWidths) add(f *pointsFile, r row) {
 		w.exact++
 	case w.lastIsShort:
 		w.short++
-	case slices.ContainsFunc(r.cells[width:], func(cell string) bool { return cell != "" }):
+	case slices.ContainsFunc(r.cells[width:], func(cell string) bool { return cell != "" }), f.maySplitNumber(r):
 		f.refuseWide(r.line)
 	case w.shifted == 0 && slices.ContainsFunc(f.others, func(c otherColumn) bool { return c.index > f.keyed[0].index && r.cells[c.index] != "" }):
 		w.shifted = r.line // the end of a value may now be in a column that is not read
 	}
+}
+
+// maySplitNumber reports whether two cells may be one number, with a decimal comma and no quotes.
+func (f *pointsFile) maySplitNumber(r row) bool {
+	return f.separator == ',' && slices.ContainsFunc(f.keyed, func(c column) bool {
+		return c.kind == reflect.Float64 && isDigits(strings.TrimLeft(r.cell(c.index), "+-")) && isDigits(r.cell(c.index+1))
+	})
 }
 
 func (w *rowWidths) check(f *pointsFile, endsWithLineEnd bool) {
@@ -229,6 +238,7 @@ func (f *pointsFile) checkRows() {
 		}
 	}
 	f.checkOthers()
+	f.checkOffsets()
 }
 
 // looksLikePoint tells a title from a row that sorting has put above the header, by comparing it with the first below.
@@ -258,16 +268,10 @@ func (f *pointsFile) pointOf(r row, index int) map[string]any {
 		if r.cells[i] == "" {
 			continue
 		}
-		at := func() place {
-			key := fmt.Sprintf("%s.points[%d].%s", f.source.key, index+1, c.key)
-			return place{f.source.doc, key, strings.ToValidUTF8(r.cells[i], "?"), &position{line: r.line, file: &f.rowFile}}
-		}
 		value, err := f.valueOf(c, r.cells[i])
 		if err != nil {
-			at().refuse(err)
-		} else if text, isText := value.(string); isText && text != r.cells[i] && !f.warnedOfEncoding {
-			f.warnedOfEncoding = true
-			at().warn("the file is not UTF-8, so this was read as Windows-1252: %q; if that is wrong, save it as CSV UTF-8", shorten(text))
+			key := fmt.Sprintf("%s.points[%d].%s", f.source.key, index+1, c.key)
+			place{f.source.doc, key, r.cells[i], &position{line: r.line, file: &f.rowFile}}.refuse(err)
 		}
 		point[c.key] = value // even a bad one, or the key would also be reported as missing
 	}

@@ -61,6 +61,7 @@ func TestAPointsFileIsReadHoweverItWasSaved(t *testing.T) {
 		"Swiss":                swap(",", ";", "1200", "1’200"),
 		"quoted commas":        swap("-0.001", `"-0,001"`, "1200", `"1.200,00"`),
 		"thousands":            swap("1200", `"1,200"`),
+		"a German sheet's °C":  swap(",", ";", "on_change", "on_change;unit", "true", "true;\xb0C"),
 		"CR":                   swap("\n", "\r"),
 		"doubled CR":           swap("\n", "\r\r\n"),
 		"a run of CRs":         clean + strings.Repeat("\r", 1<<17),
@@ -82,6 +83,8 @@ func TestAPointsFileIsReadHoweverItWasSaved(t *testing.T) {
 		"other columns": "#,Unit,name,holding,type,scale,on_change,Comment,Notes,# Factor,Slave ID\n" +
 			"#1,\xb0C,Öl temp,0,float32,,true,\"two\nlines\",6\" pipe,2,1\n,,,,,,,hydraulics,,,\n#2,1,pressure,1200,int16,-0.001,,,,3,1\n",
 	})
+	wantSheets(t, sheetPress, `{name = "a", holding = 0, scale = 1000, offset = 0}, {name = "b", holding = 1, scale = 0.5, offset = 1}, {name = "c", holding = 2, offset = -40}`,
+		map[string]string{"thousands": "name,holding,scale,offset\na,0,\"1,000\",0\nb,1,0.5,1\nc,2,,-40\n"})
 	wantSheets(t, sheetOven, `{name = "a", node = 'ns=3;s="DB 1"."a,b"', deadband = 1.125}, {name = "7", node = "ns=2;i=7", deadband = 0.5}`, map[string]string{
 		"commas":     "name,node,deadband\na,\"ns=3;s=\"\"DB 1\"\".\"\"a,b\"\"\",1.125\n7,ns=2;i=7,0.5\n",
 		"semicolons": "name;node;deadband;unit\na;\"ns=3;s=\"\"DB 1\"\".\"\"a,b\"\"\";1,125;1\n7;\"ns=2;i=7\";0,5;2\n",
@@ -111,6 +114,15 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 		"name,holding,type,note,desc\na,1,int16,6\",\"open\nb,2,int16,,\n": `p.csv:2: a cell starts with a "`,
 		"name,holding,type,scale,note\na,1,int16,,\nb,2,int16,0,5,\n":      "p.csv:3: the row has more cells",
 
+		"name,holding,scale,offset\na,1,1,5,\nb,2,2,\n": "p.csv:2: the row has more cells",
+		"name,holding,scale,note\na,1,2,5,\n":           "p.csv:2: the row has more cells",
+
+		"name;holding;Échelle\na;1;1\nb;2;1\nc;3;0,1\n":    "p.csv:1: column C (Échelle): …if it means scale,",
+		"name,holding,Teiler\na,1,10\n":                    "p.csv:1: column C (Teiler): …if it means scale,",
+		"name,holding,Art\na,1,REAL\n":                     "p.csv:1: column C (Art): …if it means type,",
+		"name,holding,type,Folge\na,1,int32,CD AB\n":       "p.csv:1: column D (Folge): …if it means word_order,",
+		"name,holding,Offset\na,100,0\nb,101,1\nc,104,4\n": "p.csv:1: column C (Offset): these seem to be addresses",
+
 		"name,holding,type,scael\na,1,int16,2\n":                 "p.csv:1: column D (scael): not a key of a point; if it means scale,",
 		"name,holding,type,Factor\na,1,int16,2\n":                "p.csv:1: column D (Factor): …if it means scale,",
 		"name,holding,Data Type\na,1,int16\n":                    "p.csv:1: column C (Data Type): …if it means type,",
@@ -125,7 +137,7 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 		"name,holding,type,on_change\na,1,int16,perhaps\n":       `p.csv:2: column D (on_change): "perhaps": neither true nor false`,
 		"name;holding;type;scale\na;1;int16;1.250\n":             `p.csv:2: column D (scale): "1.250": the mark may separate thousands or decimals`,
 		header + "a,1,int16,\"1,250\"\n":                         `p.csv:2: column D (scale): "1,250": the mark may`,
-		header + "a,1,int16,\"1,250\"\nb,2,int16,0.5\n":          `p.csv:2: column D (scale): "1,250": the mark may`,
+		"name;holding;scale\na;1;1,250\nb;2;0.5\n":               `p.csv:2: column C (scale): "1,250": the mark may`,
 		header + "a,1,int16,1.250\nb,2,int16,\"0,5\"\n":          `p.csv:2: column D (scale): "1.250": the mark may`,
 		header + "a,1.000,int16,0.5\n":                           `p.csv:2: column B (holding): "1.000": the mark may`,
 		header + "a,10.5,int16,\n":                               `p.csv:2: column B (holding): "10.5": not a whole number`,
@@ -133,8 +145,9 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 		header + "a,1,int16,01. Mai\n":                           `p.csv:2: column D (scale): "01. Mai": not a number`,
 		header + "a,1,int16,10%\n":                               `p.csv:2: column D (scale): "10%": not a number`,
 		header + "a,#REF!,int16,\n":                              `p.csv:2: column B (holding): "#REF!": not a number`,
-		header + "\xf2\xe5\xec\xef,1,int16,\n":                   "p.csv:2: column A (name): …not UTF-8",
-		header + "\x85l,1,int16,\n":                              "p.csv:2: column A (name): …not UTF-8",
+		header + "ci\xb6nienie,1,int16,\n\xd6l,2,int16,\n":       `p.csv:2: the text is not UTF-8…"CSV UTF-8"`,
+		header + "a,1\xa0200,int16,\n":                           "p.csv:2: the text is not UTF-8",
+		header + "\ufffdl,1,int16,\n":                            "p.csv:2: …has lost a character",
 		header + "a\u200bb,1,int16,\n":                           "p.csv:2: column A (name): …U+200B",
 		header + "\"a\nb\",1,int16,\n":                           "p.csv:2: column A (name): …a line break",
 		header + "a,1,int16,\n\nb,2,flaot32,\n":                  `p.csv:4: column C (type): "flaot32": …did you mean float32?`,
@@ -154,11 +167,10 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 
 func TestWhatAPointsFileLeavesInDoubtGetsAWarning(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write(t, "p.csv", "name;holding;type;Anlage;;Leer\nGr\xf6\xdfe\xa0;1;int16;2;x;\n\xd6l;2;int16;;;\n")
+	write(t, "p.csv", "name;holding;type;Anlage;;Leer\nGröße;1;int16;2;x;\nÖl;2;int16;;;\n")
 	c := mustLoad(t, sheetPress+fromSheet)
 	want := []string{
 		"p.csv:1: not read, for want of a key as the heading: column D (Anlage), column E; if that is meant, put # before each heading",
-		`p.csv:2: column A (name): the file is not UTF-8, so this was read as Windows-1252: "Größe"; if that is wrong, save it as CSV UTF-8`,
 	}
 	if points := c.Modbus[0].Points; points[0].Name != "Größe" || points[1].Name != "Öl" || !slices.Equal(c.Warnings(), want) {
 		t.Errorf("got %+v, with %q", points, c.Warnings())

@@ -34,16 +34,8 @@ type column struct {
 
 func (c column) isNumber() bool { return c.kind == reflect.Int || c.kind == reflect.Float64 }
 
-// An otherColumn is not read. What it holds tells whether it was meant to be.
-type otherColumn struct {
-	index int
-	// filled counts its cells that are not empty, and numbers those that are whole numbers.
-	filled, numbers int
-	// otherUnit is the line of the first number that is not the source's unit.
-	otherUnit int
-	// meant is a key with no column, and fitting counts the cells that are among its words.
-	meant   string
-	fitting int
+func (c column) isAddress() bool {
+	return slices.Contains([]string{"holding", "input", "coil", "discrete", "node"}, c.key)
 }
 
 // columnLabel is as in "column C (type)".
@@ -188,10 +180,7 @@ func meantKey(heading string, missing, present []column) string {
 			return c.key
 		}
 	}
-	isAddress := func(c column) bool {
-		return slices.Contains([]string{"holding", "input", "coil", "discrete", "node"}, c.key)
-	}
-	if i := slices.IndexFunc(missing, isAddress); i >= 0 && !slices.ContainsFunc(present, isAddress) &&
+	if i := slices.IndexFunc(missing, column.isAddress); i >= 0 && !slices.ContainsFunc(present, column.isAddress) &&
 		slices.ContainsFunc(words, func(w string) bool { return w == "address" || w == "addr" || w == "register" }) {
 		if missing[i].key == "node" {
 			return "node"
@@ -209,7 +198,7 @@ func otherWordsFor(key string) []string {
 	case "type":
 		return []string{"format", "dataformat"}
 	case "scale":
-		return []string{"scaling", "scalingfactor", "factor", "multiplier", "gain", "divisor", "resolution", "faktor", "skalierung", "facteur", "escala"}
+		return []string{"scaling", "scalingfactor", "factor", "faktor", "multiplier", "gain", "divisor", "resolution", "decimals"}
 	case "word_order":
 		return []string{"wordswap", "swap", "endian", "endianness"}
 	case "byte_order":
@@ -222,55 +211,4 @@ func otherWordsFor(key string) []string {
 		return []string{"hysteresis"}
 	}
 	return nil
-}
-
-func (f *pointsFile) noteOthers(r row) {
-	for i := range f.others {
-		c := &f.others[i]
-		if c.index >= len(r.cells) {
-			return
-		} else if r.cells[c.index] == "" {
-			continue
-		}
-		c.filled++
-		for _, m := range f.missing {
-			if slices.ContainsFunc(m.words, func(word string) bool { return strings.EqualFold(word, r.cells[c.index]) }) {
-				c.meant, c.fitting = m.key, c.fitting+1
-				break
-			}
-		}
-		if n, err := f.marks.wholeNumber(r.cells[c.index]); err == nil {
-			c.numbers++
-			if c.otherUnit == 0 && n != f.sourceUnit() {
-				c.otherUnit = r.line
-			}
-		}
-	}
-}
-
-func (f *pointsFile) sourceUnit() int64 {
-	if unit, isSet := f.source.child("unit").value.(int64); isSet {
-		return unit
-	}
-	return 1
-}
-
-// checkOthers says which columns hold something that is not read.
-func (f *pointsFile) checkOthers() {
-	const mostListed = 10
-	var ignored []string
-	for _, c := range f.others {
-		switch heading := f.header.cells[c.index]; {
-		case f.mayNameUnit(heading) && c.numbers == c.filled && c.otherUnit > 0:
-			f.at(c.otherUnit, c.index).fail("this seems to be a Modbus unit, but a source reads only its own, which is %d; "+
-				"give each unit a source and a file, "+orIgnore, f.sourceUnit())
-		case c.fitting > c.filled/2 && !strings.HasPrefix(heading, "#"): // in whatever language the heading is
-			f.at(f.header.line, c.index).fail(meansKey, c.meant)
-		case c.filled > 0 && !isRemarkHeading(heading) && !f.mayNameUnit(heading) && len(ignored) < mostListed:
-			ignored = append(ignored, columnLabel(c.index, heading))
-		}
-	}
-	if len(ignored) > 0 {
-		f.at(f.header.line, wholeLine).warn("not read, for want of a key as the heading: %s; if that is meant, put # before each heading", strings.Join(ignored, ", "))
-	}
 }
