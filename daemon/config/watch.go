@@ -21,8 +21,9 @@ const (
 
 // A Watcher notices when files change, however they are replaced.
 type Watcher struct {
-	events *fsnotify.Watcher
-	steps  map[string]bool
+	events  *fsnotify.Watcher
+	steps   map[string]bool
+	writers writers
 }
 
 // NewWatcher returns a Watcher of no files, which the caller closes.
@@ -32,7 +33,10 @@ func NewWatcher() (*Watcher, error) {
 }
 
 // Close releases the Watcher.
-func (w *Watcher) Close() error { return w.events.Close() }
+func (w *Watcher) Close() error {
+	w.writers.close()
+	return w.events.Close()
+}
 
 // Watch sets the files. An editor may rename over a file, and a deployment swap
 // any link or folder on the way to it, so each step is watched from its parent.
@@ -53,6 +57,7 @@ func (w *Watcher) Watch(files []string) {
 	for dir := range parents {
 		_ = w.events.Add(dir) // one that is missing is seen from its parent when it comes
 	}
+	w.writers.watch(parents)
 }
 
 func (w *Watcher) follow(path string, links int) {
@@ -79,6 +84,7 @@ func (w *Watcher) Wait(ctx context.Context) error {
 	for {
 		select {
 		case e := <-w.events.Events:
+			w.writers.update(w.steps)
 			if w.steps[filepath.Clean(e.Name)] {
 				settled = time.After(settle)
 			}
@@ -87,7 +93,11 @@ func (w *Watcher) Wait(ctx context.Context) error {
 				settled = time.After(settle)
 			}
 		case <-settled:
-			return nil
+			w.writers.update(w.steps)
+			if !w.writers.busy() {
+				return nil
+			}
+			settled = time.After(settle)
 		case <-ctx.Done():
 			return ctx.Err()
 		}
