@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -104,6 +105,44 @@ func TestAccountsRightsAndNamespaces(t *testing.T) {
 	p.expectEnd()
 	r.once(post("ann/a", "0", basic("ann:p:w")), 401, "password")
 	want(t, "stored", r.payloads(), "1 2 2 2 2")
+}
+
+func TestAClientThatWaitsToBeAskedForItsPasswordIsAskedAndNotBlamed(t *testing.T) {
+	rights, err := acl.Parse("topic write open\nuser ann\ntopic write #\n", lines.Check)
+	must(t, err)
+	policy := &access.Policy{Passwords: map[string]passwd.Hash{"ann": passwd.New([]byte("pw"))}, ACL: rights}
+	for loopback, blame := range map[bool]string{false: "1 ", true: "0 http publishers refused denied 1"} {
+		r := start(t)
+		r.gate.SetPolicy(policy)
+		r.listenAs(loopback)
+		r.once(post("unanswered", "0"), 401, "")
+		r.once(post("a", "0"), 401, "")
+		r.once(post("a", "1", basic("ann:pw")), 204, "")
+		const agent = "User-Agent: Mozilla/4.0 (compatible; MSIE 7.0)"
+		r.once(post("open", "0", agent), 401, "")
+		r.once(post("open", "2", agent, basic("ann:pw")), 204, "")
+		r.server.Close()
+		failed, _ := r.gate.Refusals()
+		want(t, "failed logins and losses", fmt.Sprint(failed, " ", r.Losses()), blame)
+		want(t, "lines in the log", strings.Count(r.Log(), "refused an HTTP request"), 1)
+		want(t, "stored", r.payloads(), "1 2")
+	}
+}
+
+func TestEachUnansweredChallengeIsReportedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var open challenges
+		var reported atomic.Int64
+		for range maxChallenges + 2 {
+			open.add(requestID{}, time.Second, func() { reported.Add(1) })
+		}
+		want(t, "past the cap", reported.Load(), 2)
+		open.answer(requestID{})
+		time.Sleep(2 * time.Second)
+		want(t, "after the wait", reported.Load(), maxChallenges+1)
+		open.close()
+		want(t, "after the close", reported.Load(), maxChallenges+1)
+	})
 }
 
 func TestOneConnectionTooManyIsToldSo(t *testing.T) {

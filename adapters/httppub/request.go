@@ -38,8 +38,8 @@ func checkRoute(r *http.Request) error {
 	return nil
 }
 
-// checkAnonymous stops the pages of old browsers, which send no Origin. Such a page can get no account.
-func checkAnonymous(r *http.Request) error {
+// checkBrowser stops the pages of old browsers, which send no Origin. Such a page can get no account.
+func checkBrowser(r *http.Request) error {
 	agent := r.UserAgent()
 	if r.Header["Referer"] != nil || strings.Contains(agent, "Gecko") || strings.Contains(agent, "MSIE") {
 		return refusal(http.StatusForbidden, loss.Denied, "the request seems to come from a browser, by its User-Agent or Referer; if it is a device, give it an account")

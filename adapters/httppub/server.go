@@ -31,7 +31,7 @@ type Options struct {
 
 	// MaxMessageBytes caps a body, after any decompression.
 	MaxMessageBytes int
-	// ConnectTimeout is for the TLS handshake and the head of the first request.
+	// ConnectTimeout is for the TLS handshake and the head of the first request, and for a password after a 401.
 	ConnectTimeout time.Duration
 	// IdleTimeout is for the head of each later request, and for each 16 KiB of a body.
 	IdleTimeout time.Duration
@@ -44,6 +44,7 @@ type Server struct {
 
 	arriving   *budget.Pool
 	devices    devices
+	challenges challenges
 	unroutable atomic.Uint64
 }
 
@@ -54,6 +55,12 @@ func New(o Options) *Server {
 	s.arriving = s.Memory().NewGrowingPool(budget.Input, int64(max(largeBytes, o.MaxMessageBytes+gzipBytes)))
 	s.devices.memory = s.Memory()
 	return s
+}
+
+// Close ends every connection, and counts the 401s that have had no answer.
+func (s *Server) Close() {
+	s.Server.Close()
+	s.challenges.close()
 }
 
 // Unroutable counts the Messages that no Destination took.

@@ -131,14 +131,25 @@ func (g *Gate) rulesOf(p *Policy, listener string) Rules {
 
 // Login returns a client's Handle. It may take some seconds after failed logins.
 func (g *Gate) Login(c Credentials) (*Handle, error) {
-	h, err := g.login(g.policy.Load(), c)
+	h, err := g.TryLogin(c)
 	if err != nil {
-		g.failed.Add(1)
+		g.CountFailedLogin()
 	}
 	return h, err
 }
 
-func (g *Gate) login(p *Policy, c Credentials) (*Handle, error) {
+// CountFailedLogin is for a TryLogin that proves to be all that the client had to offer.
+func (g *Gate) CountFailedLogin() { g.failed.Add(1) }
+
+// HasPasswords reports whether a listener has a password file.
+func (g *Gate) HasPasswords(listener string) bool {
+	rules, _ := g.policy.Load().RulesOf(listener)
+	return rules.Passwords != nil
+}
+
+// TryLogin is a Login whose failure is not counted, for a client that may send its password once it is asked.
+func (g *Gate) TryLogin(c Credentials) (*Handle, error) {
+	p := g.policy.Load()
 	rules, l, err := beginLogin(p, c)
 	if err != nil {
 		return nil, err
