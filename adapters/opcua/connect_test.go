@@ -116,7 +116,9 @@ func TestNoLoginGoesToAServerThatHasNotProvedItself(t *testing.T) {
 		},
 		"another key for the session": {func(f *fake) { f.sessionPair = strangerPair() }, nil, "did not sign the session"},
 		"a stronger policy left out": {
-			func(f *fake) { f.confirmed = append(f.offered, offerOf(encrypted, "Aes256_Sha256_RsaPss", "")) }, nil, "left out",
+			func(f *fake) {
+				f.confirmed = append(f.confirmed, f.offered[2], offerOf(encrypted, "Aes256_Sha256_RsaPss", ""))
+			}, nil, "left out",
 		},
 		"no certificate": {func(f *fake) { f.offered[2].ServerCertificate = nil }, nil, "shows no certificate"},
 		"a password in the clear": {

@@ -169,7 +169,7 @@ func (f *fake) serve(c *fakeConn) {
 		if _, err := io.ReadFull(c, chunk); err != nil {
 			return
 		}
-		chunk = append(chunk, make([]byte, binary.LittleEndian.Uint32(chunk[4:])-8)...)
+		chunk = slices.Concat(chunk, make([]byte, binary.LittleEndian.Uint32(chunk[4:])-8))
 		if _, err := io.ReadFull(c, chunk[8:]); err != nil {
 			return
 		}

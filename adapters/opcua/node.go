@@ -44,7 +44,7 @@ func ParseNode(text string) (n Node, err error) {
 		n.index, text = uint16(index), strings.TrimLeft(rest, " ")
 	}
 	kind, identifier, _ := strings.Cut(text, "=")
-	if len(kind) != 1 || !strings.Contains("isgb", kind) || identifier == "" {
+	if len(kind) != 1 || !strings.ContainsAny(kind, "isgb") || identifier == "" {
 		return n, errors.New(`this is not a NodeId; write one such as "ns=2;s=Oven.Temp" or "ns=3;i=1001", as sluice opcua browse prints them`)
 	}
 	n.kind = kind[0]
