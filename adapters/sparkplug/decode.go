@@ -75,7 +75,9 @@ func (d *Decoder) takeNodeDeath(m *message) {
 	if n == nil {
 		return
 	}
-	if bdSeq, found := m.payload.bdSeq(); !found || !n.hasBdSeq || bdSeq == n.bdSeq {
+	bdSeq, found := m.payload.bdSeq()
+	ofMissedBirth := n.doubted && int8(bdSeq-n.bdSeq) > 0 // it counts connections, and wraps at 256
+	if !found || !n.hasBdSeq || bdSeq == n.bdSeq || ofMissedBirth {
 		d.endAll(n, nodeDied, m.at)
 		n.sequence.known = false
 	}

@@ -181,6 +181,18 @@ func TestAliasesSurviveAPowerCutAndSoDoesTheBdSeq(t *testing.T) {
 	})
 }
 
+func TestAfterAStartTheDeathOfAMissedBirthCounts(t *testing.T) {
+	inPlant(t, defaults(), func(p *plant) {
+		p.born()
+		p.send("NDEATH/n", bdSeq(8))
+		p.want()
+		p = p.restart()
+		p.send("NDATA/n", seq(40), changed(1, 5))
+		p.send("NDEATH/n", bdSeq(8))
+		p.want("n/a 5", "n/a bad", "n/bdSeq bad", "n/d/b bad")
+	})
+}
+
 func TestAnAckCoversAliasesAndReadings(t *testing.T) {
 	inPlant(t, defaults(), func(p *plant) {
 		readings := p.AddStream(stream.Options{Name: "readings", Filters: []string{"plant/g/n/z"}})
