@@ -68,7 +68,7 @@ var CauseTexts = map[loss.Cause]CauseText{
 	loss.SessionEnded:   {"a client gave up its session or temporary Queue", "have it resume its session instead of starting clean"},
 	loss.Invalid:        {"the content was not valid", "mend the sender; the log gives the reason"},
 	loss.TooLarge:       {"the size was over a limit", "send less at once, or raise the receiver's limit"},
-	loss.Rejected:       {"a consumer, a route's stage or a remote rejected the content", "see sluice queues, sluice routes or sluice aside"},
+	loss.Rejected:       {"a consumer, a route's stage or a remote rejected the content", "see sluice queues, sluice routes or sluice aside; for sparkplug, sluice tail --stream routes.dead"},
 	loss.NoDestination:  {"there was no receiver", "check the Topic, and give the device a persistent session or a Queue"},
 	loss.Damaged:        {"the stored record was damaged", "run sluice verify, and replace the card if it recurs"},
 	loss.Missing:        {"the record was gone before it was read", "for opcua, raise queue_size; for sparkplug, check the network; or else see whether files were removed, or a restart emptied the memory engine; the ledger has gap and downlink events"},
