@@ -47,7 +47,6 @@ stage = [
   {enrich = {table = "NAME"}},
   {rpc = {topic = "rpc"}},
   {split = "json"},
-  {aggregate = {value = "json", window = "1m"}},
 ]
 
 [uplinks.NAME]
@@ -62,7 +61,20 @@ downlink = [{topic = "down"}]
 url = "tcp://REMOTE"
 forward = [{stream = "NAME"}]
 subscribe = [{filter = "remote/#"}]
+
+[modbus.NAME]
+url = "tcp://REMOTE"
+points = [{name = "p", holding = 0}]
+
+[opcua.NAME]
+url = "opc.tcp://REMOTE"
+points = [{name = "p", node = "ns=2;s=p"}]
+
+[sparkplug]
 `
+
+// aggregateStage raises its route's default max_state, so it is added only for its own keys.
+const aggregateStage = `{aggregate = {value = "json", window = "1m"}}`
 
 // A setting is a line of config.txt: "KEY is TYPE", "KEY default VALUE" or "KEY takes VALUE".
 type setting struct{ key, verb, value string }
@@ -184,8 +196,12 @@ func (f configFile) effective(settings []setting) string {
 }
 
 func (f configFile) write(settings []setting) {
+	base := f.base
+	if slices.ContainsFunc(settings, func(s setting) bool { return strings.Contains(s.key, ".aggregate.") }) {
+		base = strings.Replace(base, `{split = "json"},`, `{split = "json"}, `+aggregateStage, 1)
+	}
 	var config map[string]any
-	must(f.T, toml.Unmarshal([]byte(f.base), &config))
+	must(f.T, toml.Unmarshal([]byte(base), &config))
 	if ram.Backing(f.path) != "" {
 		set(config, []string{"gateway", "data_in_ram"}, true)
 	}
@@ -232,7 +248,11 @@ func documentedSettings(t *testing.T) (settings []setting) {
 		text, err := os.ReadFile(page)
 		must(t, err)
 		var table []string
-		for line := range strings.Lines(string(text)) {
+		all := string(text)
+		if strings.Contains(all, "[SOURCE.") { // the keys of both kinds
+			all = strings.ReplaceAll(all, "[SOURCE.", "[modbus.") + strings.ReplaceAll(all, "[SOURCE.", "[opcua.")
+		}
+		for line := range strings.Lines(all) {
 			if strings.HasPrefix(line, "#") {
 				table = tableHeading.FindStringSubmatch(line)
 			} else if m := keyRow.FindStringSubmatch(line); m != nil && table != nil {
