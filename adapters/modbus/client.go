@@ -1,21 +1,14 @@
 package modbus
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 )
 
-const (
-	// waitPerCost is how many times as long as a failed try took the line is then left to others.
-	waitPerCost = 9
-	maxWait     = 5 * time.Minute
-
-	// A read fails after so many Requests in a row that met silence, so many that failed in any way, or so many in all.
-	maxSilent, maxMisses, maxRequests = 2, 5, 40
-)
+// A read fails after so many Requests in a row that met silence, so many that failed in any way, or so many in all.
+const maxSilent, maxMisses, maxRequests = 2, 5, 40
 
 // A Client reads one unit. It is for one goroutine, and takes turns with the process's other Clients on its line.
 type Client struct {
@@ -27,9 +20,9 @@ type Client struct {
 	backsOff bool
 
 	line *line
-	// known is the last read that gave values, and answeredAt is when.
-	known      Request
-	answeredAt time.Time
+	// known is the last read that gave values, and answeredAt is when. other is the last such of another shape.
+	known, other Request
+	answeredAt   time.Time
 	// failure is kept while the unit is down, so that the problem's text stays the same. Only silence gives way to a clearer cause.
 	failure   error
 	isSilence bool
@@ -46,6 +39,8 @@ func (c *Client) Close() { c.pool.leave(c) }
 // An attempt is one call of Read, which may take several Requests.
 type attempt struct {
 	want Request
+	// began is when its first Request was sent.
+	began time.Time
 	// silent counts the Requests in a row that met silence, and ignored the times that want went unanswered by a unit in step.
 	requests, misses, silent, ignored int
 	// sawLate says that an answer came after its timeout.
@@ -89,18 +84,22 @@ func (c *Client) inTurn(ctx context.Context, do func(l *line, waitingSince time.
 
 // send makes an attempt's next Request. It returns neither values nor an error if another is needed.
 func (c *Client) send(ctx context.Context, l *line, since time.Time, a *attempt) ([]uint16, error) {
-	if u := l.units[c.unit]; a.requests == 0 && c.backsOff && u != nil && u.failure != nil {
-		if up, down := l.countUnits(); up > 0 && time.Since(u.failedAt) < backOff(u.cost, down) {
-			return nil, cmp.Or(c.failure, u.failure)
-		}
-	}
-	a.requests++
 	if err := c.prepare(ctx, l, since, time.Time{}); err != nil {
 		return nil, err
 	}
 	u := l.unit(c.unit, a.want)
-	r, purpose := u.next(a.want, c.known)
+	r, purpose := u.next(a.want, c.known, c.other)
 	began := time.Now()
+	if a.requests == 0 {
+		isDue, mayProbe := c.nextTry(l, u)
+		if !isDue {
+			return nil, c.failure
+		}
+		if a.began = began; mayProbe && purpose == asPing {
+			purpose = asProbe
+		}
+	}
+	a.requests++
 	o, err := l.exchange(ctx, c.unit, r, purpose, c.timeout)
 	closed := errors.Is(err, errClosed)
 	if closed || errors.Is(err, errNotModbusTCP) {
@@ -116,10 +115,10 @@ func (c *Client) send(ctx context.Context, l *line, since time.Time, a *attempt)
 		return nil, err
 	case o.answered && u.pending.isEmpty():
 		u.noteInStep(purpose)
-		a.silent, c.failure = 0, nil
+		a.silent, c.failure, l.answeredAt = 0, nil, time.Now()
 		return c.take(o.answer, r, purpose, a.want)
 	case o.answered:
-		u.notePingAnswered(o.answer.shape)
+		u.notePingAnswered(o.answer.shape, c.endpoint.Scheme == TCP && len(l.units) == 1)
 		a.silent = 0
 	case purpose == asMarker && !o.late && !closed:
 		u.noteSilence(r)
@@ -129,12 +128,14 @@ func (c *Client) send(ctx context.Context, l *line, since time.Time, a *attempt)
 			return nil, err
 		}
 		o.late = a.sawLate
-		if a.silent == maxSilent || a.misses == maxMisses || u.failure != nil && !closed {
-			return nil, c.fail(u, o, closed, began)
+		if a.silent == maxSilent || a.misses == maxMisses || u.isDown() && !closed {
+			c.noteDown(&u.outage, a.began, began, purpose)
+			return nil, c.fail(o, closed)
 		}
 	}
 	if a.requests >= maxRequests {
-		return nil, c.fail(u, outcome{late: true}, false, began)
+		c.noteDown(&u.outage, a.began, began, purpose)
+		return nil, c.fail(outcome{late: true}, false)
 	}
 	return nil, nil
 }
@@ -159,6 +160,9 @@ func (c *Client) prepare(ctx context.Context, l *line, since, quietUntil time.Ti
 // take has an answer that is surely r's own.
 func (c *Client) take(a answer, r Request, p purpose, want Request) ([]uint16, error) {
 	if !a.refusal && p != asMarker {
+		if r.shape() != c.known.shape() {
+			c.other = c.known
+		}
 		c.known, c.answeredAt = r, time.Now()
 	}
 	switch {
@@ -185,18 +189,11 @@ func (a *attempt) noteMiss(o outcome, p purpose, closed bool) error {
 	return nil
 }
 
-// fail takes the unit to be down, after a Request that began then.
-func (c *Client) fail(u *unit, o outcome, closed bool, began time.Time) error {
+func (c *Client) fail(o outcome, closed bool) error {
 	if c.failure == nil || c.isSilence {
 		c.failure, c.isSilence = c.explain(o, closed), !closed && !o.late && !o.garbled && o.exception == 0
 	}
-	u.failure, u.failedAt, u.cost = c.failure, time.Now(), time.Since(began)
 	return c.failure
-}
-
-// backOff is the wait that keeps so many failing reads, each of that cost, to a tenth of the line's time.
-func backOff(cost time.Duration, failing int) time.Duration {
-	return min(waitPerCost*cost*time.Duration(failing), maxWait)
 }
 
 func (c *Client) explain(o outcome, closed bool) error {

@@ -175,3 +175,15 @@ func TestOtherSettingsWaitUntilTheLineIsFree(t *testing.T) {
 		}
 	}, RTU)
 }
+
+func TestATCPFrameThatIsCutShortDoesNotSpoilTheNext(t *testing.T) {
+	onBus(t, func(t *testing.T, b *bus) {
+		b.set(func(a asked) reply {
+			if a.number == 0 {
+				a.port.deliver([]byte{0, byte(a.transaction), 0, 0, 0, 7, 1, 3, 4})
+			}
+			return reply{lost: a.number == 0}
+		})
+		mustRead(t, b.client(t, 1), Request{Holding, 0, 2})
+	}, TCP)
+}

@@ -16,7 +16,7 @@ import (
 // transaction id, while connections break and Clients come and go. Each answer's values name its request.
 func TestNoTimingMakesAnAnswerPassForAnothers(t *testing.T) {
 	reads, good := 0, 0
-	for seed := range uint64(90) {
+	for seed := range uint64(180) {
 		scheme := []string{TCP, RTU, RTUOverTCP}[seed%3]
 		synctest.Test(t, func(t *testing.T) {
 			t.Cleanup(func() {
@@ -29,7 +29,7 @@ func TestNoTimingMakesAnAnswerPassForAnothers(t *testing.T) {
 			b.value = func(a asked, i int) uint16 { return uint16(a.number) >> (i % 8) }
 			b.behave = hostile(rand.New(rand.NewPCG(seed, 0)), scheme)
 			var clients sync.WaitGroup
-			for unit := uint8(1); unit <= 2; unit++ {
+			for unit := uint8(1); unit <= 2-uint8(seed/90); unit++ { // a line of one unit has a rule of its own
 				clients.Go(func() {
 					tried, got := readAtRandom(t, b, unit, rand.New(rand.NewPCG(seed, uint64(unit))))
 					b.change(func() { reads, good = reads+tried, good+got })
@@ -279,4 +279,43 @@ func TestAGatewaysTimeoutLeavesTheRequestPending(t *testing.T) {
 		})
 		mustRead(t, c, Request{Holding, 8, 1})
 	}, TCP)
+}
+
+func TestASingleRegistersMarkerIsOfAnotherReadThatIsMadeAnyway(t *testing.T) {
+	onBus(t, func(t *testing.T, b *bus) {
+		c, temp, count := b.client(t, 1), Request{Holding, 0, 2}, Request{Input, 4, 1}
+		mustRead(t, c, temp)
+		mustRead(t, c, count)
+		b.once(reply{lost: true})
+		mustRead(t, c, count)
+		for _, a := range b.takeLog() {
+			if a.Request != count && (a.Table != Holding || a.end() > temp.end()) {
+				t.Errorf("%v was read", a.Request)
+			}
+		}
+	})
+}
+
+func TestATCPServerThatHasOnlyOneFunctionIsSoonReadAgain(t *testing.T) {
+	for name, toOthers := range map[string]reply{"ignores": {lost: true}, "hangs up": {hangUp: true}} {
+		t.Run(name, func(t *testing.T) {
+			onBus(t, func(t *testing.T, b *bus) {
+				b.set(func(a asked) reply {
+					if a.Table != Holding {
+						return toOthers
+					}
+					return reply{lost: a.number == 0}
+				})
+				c := b.client(t, 1)
+				for address, most := range []time.Duration{8 * timeout, 3 * timeout, 3 * timeout} {
+					b.takeLog()
+					began := time.Now()
+					mustRead(t, c, Request{Holding, uint16(address), 1})
+					if took := time.Since(began); took > most {
+						t.Errorf("lost frame %d cost %v", address+1, took)
+					}
+				}
+			}, TCP)
+		})
+	}
 }

@@ -40,6 +40,11 @@ type line struct {
 	openedAt time.Time
 	// noise and echoes count what was passed over since the last Request.
 	noise, echoes int
+	// answeredAt is when a unit last answered in step.
+	answeredAt time.Time
+	// A gateway may be busy with probes until busyUntil. takesOne says that it has lost a Request that came meanwhile.
+	busyUntil time.Time
+	takesOne  bool
 }
 
 // unit is called before r is sent to it.
@@ -180,6 +185,9 @@ func (l *line) takeLate(a answer) {
 		return
 	}
 	u.noteOutOfStep()
+	if u.wasProbe && a.exception.isFinal() {
+		u.isAlone = false // it is back, and is tried at once
+	}
 	if a.transaction == l.transaction && a.exception.isFinal() {
 		u.pending.settle(a.shape)
 	}
@@ -213,19 +221,34 @@ func (l *line) exchange(ctx context.Context, id uint8, r Request, p purpose, tim
 	if _, err := c.port.Write(frame); err != nil {
 		return o, errClosed
 	}
-	deadline := time.Now().Add(timeout + c.endpoint.timeToSend(len(frame)+rtuOverhead+r.answerBytes()))
+	sent := time.Now()
+	end := later(sent, l.busyUntil).Add(timeout + c.endpoint.timeToSend(len(frame)+rtuOverhead+r.answerBytes()))
+	deadline := end
+	if p == asProbe {
+		deadline = sent.Add(timeout / probeParts)
+	}
 	o, err = l.awaitAnswer(ctx, id, r, p, deadline)
+	if err != nil && ctx.Err() == nil && sent.Before(l.busyUntil) && !u.isDown() {
+		l.takesOne = true
+	}
 	if !errors.Is(err, errTimeout) {
 		c.timeouts = 0
 		return o, err
 	}
+	if p == asProbe {
+		l.busyUntil = end
+		return o, nil
+	}
 	o.garbled = o.garbled || l.noise > 0 || len(c.received) > 0
-	if c.endpoint.Scheme == RTU || c.heardAt.After(lastHeard) {
+	switch {
+	case c.endpoint.Scheme == TCP && len(c.received) > 0:
+		l.disconnect() // the next frame would be taken for the rest of this one
+	case c.endpoint.Scheme == RTU || c.heardAt.After(lastHeard):
 		c.timeouts = 0
-	} else if p != asMarker {
+	case p != asMarker:
 		// The connection may be half-open. But a serial line behind it loses frames, and a dead unit says nothing about it.
 		c.timeouts++
-		if c.timeouts > 1 || u.failure == nil && (c.endpoint.Scheme == TCP || wasIdle) {
+		if c.timeouts > 1 || !u.isDown() && (c.endpoint.Scheme == TCP || wasIdle) {
 			l.disconnect()
 		}
 	}

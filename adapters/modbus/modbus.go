@@ -2,7 +2,8 @@
 // on one line share, and the polling of a source's points. It sends only functions 1 to 4, which read.
 //
 // A line carries one request at a time (line.go), a unit's state says whether an answer can be trusted (unit.go),
-// a Client tries again (client.go), and a poller decides what to read and when (poll.go).
+// a Client tries again (client.go), a unit that is down is kept from holding up the rest (outage.go),
+// and a poller decides what to read and when (poll.go).
 package modbus
 
 import (
@@ -73,7 +74,7 @@ func (r Request) values(data []byte) []uint16 {
 }
 
 // ErrIgnored says that a unit answers other Requests, but left this one unanswered twice.
-var ErrIgnored = errors.New("the unit answers other reads, but not this one in time; check the address, or raise timeout")
+var ErrIgnored = errors.New("the unit answers other reads, but not this one in time; check the table and the address, or raise timeout")
 
 // An Exception is a unit's refusal of a Request.
 type Exception uint8

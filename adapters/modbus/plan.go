@@ -22,6 +22,8 @@ type block struct {
 	refusedAt time.Time
 	// outages counts the times in a row that the unit stopped answering at this block.
 	outages int
+	// hadValues says that it was once read, alone or in a larger block.
+	hadValues bool
 }
 
 // plan puts neighbours in one block, if at most maxGap addresses lie between them. No value is split between two
@@ -70,6 +72,7 @@ func (b *block) split(points []Point) (ok bool) {
 	}
 	if cut > 0 {
 		b.halves = []*block{newBlock(points, b.points[:cut]), newBlock(points, b.points[cut:])}
+		b.halves[0].hadValues, b.halves[1].hadValues = b.hadValues, b.hadValues
 	}
 	return cut > 0
 }

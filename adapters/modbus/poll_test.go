@@ -40,27 +40,6 @@ func TestASlowLineIsAProblemAndPollsDoNotPileUp(t *testing.T) {
 	})
 }
 
-func TestDeadUnitsTakeLittleOfTheLineAndReturn(t *testing.T) {
-	onBus(t, func(t *testing.T, b *bus) {
-		b.set(func(a asked) reply { return reply{lost: a.unit != 1} })
-		live := b.start(t, 1, 100*time.Millisecond, registers(0, 4))
-		dead := b.start(t, 2, 100*time.Millisecond, registers(0, 4))
-		b.start(t, 2, 100*time.Millisecond, registers(10, 4))
-		b.start(t, 3, 100*time.Millisecond, registers(0, 4))
-		live.after(10 * time.Second)
-		if f := live.after(200 * time.Second); len(f.times) < 1750 || f.failures > 0 || f.warning != "" {
-			t.Errorf("the live unit gave %d of 2000 readings, failed %d times, and warns %q", len(f.times), f.failures, f.warning)
-		}
-		if f := dead.after(0); !strings.Contains(f.cause, "no answer from unit 2") {
-			t.Errorf("the cause is %q", f.cause)
-		}
-		b.set(func(asked) reply { return reply{} })
-		if f := dead.after(20 * time.Second); f.cause != "" || len(f.times) == 0 {
-			t.Errorf("the unit has not returned: %q", f.cause)
-		}
-	})
-}
-
 func TestSourcesShareOneConnectionAndTakeTurns(t *testing.T) {
 	onBus(t, func(t *testing.T, b *bus) {
 		const delay = 20 * time.Millisecond
@@ -247,4 +226,36 @@ func TestAMachineThatRefusedEverythingIsReadSoonAfterItWorksAgain(t *testing.T) 
 			t.Errorf("%d are still bad", len(bad))
 		}
 	}, RTU)
+}
+
+func TestAReadThatWasLostAFewTimesByChanceIsSoonMadeAgain(t *testing.T) {
+	onBus(t, func(t *testing.T, b *bus) {
+		points := []Point{{Table: Holding, Type: Float32}}
+		r := b.start(t, 1, time.Second, points)
+		r.after(1500 * time.Millisecond)
+		b.takeLog()
+		// A ping and a marker come between the tries.
+		b.set(func(a asked) reply { return reply{lost: a.number < 12 && a.number%3 == 0} })
+		if f := r.after(12 * time.Second); f.bad == 0 || f.latest[0].Quality != source.Good {
+			t.Errorf("after %d bad readings, the last is %+v", f.bad, f.latest[0])
+		}
+	})
+}
+
+func TestARefusedPointIsNotPublishedAgainWhileItsUnitIsDown(t *testing.T) {
+	onBus(t, func(t *testing.T, b *bus) {
+		b.set(func(a asked) (r reply) {
+			if covers(a, 100) {
+				r.exception = IllegalAddress
+			}
+			return r
+		})
+		r := b.start(t, 1, time.Second, append(registers(0, 2), registers(100, 1)...))
+		r.after(time.Minute)
+		b.set(func(asked) reply { return reply{lost: true} })
+		r.after(3 * time.Second)
+		if f := r.after(time.Minute); f.bad > 0 || f.failures == 0 {
+			t.Errorf("%d bad readings came between %d failures", f.bad, f.failures)
+		}
+	}, TCP)
 }

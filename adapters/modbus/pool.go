@@ -67,21 +67,3 @@ func (l *line) hasClient(chosen func(*Client) bool) bool {
 	}
 	return false
 }
-
-// countUnits counts those that Clients read, by whether they answer. The caller has the turn.
-func (l *line) countUnits() (up, down int) {
-	l.pool.mu.Lock()
-	defer l.pool.mu.Unlock()
-	var counted [256]bool
-	for c := range l.clients {
-		switch u := l.units[c.unit]; {
-		case counted[c.unit]:
-		case u != nil && u.failure != nil:
-			down++
-		default:
-			up++
-		}
-		counted[c.unit] = true
-	}
-	return up, down
-}

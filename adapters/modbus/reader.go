@@ -16,6 +16,8 @@ const (
 	rejoinEvery = 10 * time.Minute
 	// ignoredPerPoll caps the splits of ignored blocks, each of which has cost two timeouts.
 	ignoredPerPoll = 2
+	// unluckyTries is how often a block that had values may be ignored, before that is put down to more than lost frames.
+	unluckyTries = 4
 )
 
 // A reader reads all of a source's Points, and learns which reads the unit refuses.
@@ -62,7 +64,9 @@ func (r *reader) read(ctx context.Context, b *block) error {
 	case b.halves != nil && (!isDue || b.hasBadPoints()):
 		return r.readHalves(ctx, b)
 	case b.reason != "" && !isDue:
-		r.publishBad(b)
+		if r.isUp { // or else its Points have the outage's bad Reading
+			r.publishBad(b)
+		}
 		return nil
 	}
 	began := time.Now()
@@ -80,7 +84,7 @@ func (r *reader) read(ctx context.Context, b *block) error {
 			r.recoveredAt = time.Now()
 		}
 		r.setReason(b, "")
-		b.halves, b.failures = nil, 0
+		b.halves, b.failures, b.hadValues = nil, 0, true
 		r.publishValues(b, values)
 		return nil
 	}
@@ -107,6 +111,8 @@ func (r *reader) putOff(b *block, cost time.Duration, refused, isFirstRefused bo
 	}
 	if refused && isFirstRefused {
 		sharing = 1
+	} else if !refused && b.hadValues && b.failures < unluckyTries {
+		sharing = 0
 	}
 	b.retryAt = time.Now().Add(max(min(firstRetry<<min(b.failures, 8), lastRetry), backOff(cost, sharing)))
 	b.failures++

@@ -3,7 +3,6 @@ package modbus
 import (
 	"cmp"
 	"slices"
-	"time"
 )
 
 // A unit is what a line knows of one device. It outlives connections and reloads, as late answers do.
@@ -31,14 +30,20 @@ type unit struct {
 	// ignored has the markers of all those rounds.
 	ignored []Request
 	// isNew says that the only doubt is about what another process may have asked.
-	isNew         bool
-	answersMarker bool
+	isNew bool
+	// markersGet is what the unit has shown that it does with them.
+	markersGet reaction
 
-	// failure is why the unit is down. It was last tried at failedAt, which held the line for cost.
-	failure  error
-	failedAt time.Time
-	cost     time.Duration
+	outage
 }
+
+type reaction int
+
+const (
+	untried reaction = iota
+	anAnswer
+	noAnswer
+)
 
 // A purpose is why a Request is sent.
 type purpose int
@@ -47,15 +52,17 @@ const (
 	forValues purpose = iota
 	asPing
 	asMarker
+	// A probe is a ping over TCP whose answer is hardly waited for. Whoever has the line next takes it in.
+	asProbe
 )
 
-// next chooses what to send when r is wanted. known is a read that the unit has answered, or zero.
-func (u *unit) next(r, known Request) (Request, purpose) {
+// next chooses what to send when r is wanted. known and other are reads that the unit has answered, or zero.
+func (u *unit) next(r, known, other Request) (Request, purpose) {
 	switch {
 	case u.pending.isEmpty():
 		return r, forValues
 	case u.answersPing:
-		return u.marker(r, known), asMarker
+		return u.marker(r, known, other), asMarker
 	}
 	// Some units ignore a read that is too long, and some one that is too short.
 	short := Request{r.Table, r.Address, min(r.Count, 2)}
@@ -65,10 +72,10 @@ func (u *unit) next(r, known Request) (Request, purpose) {
 
 // marker prefers the start of a read that is made anyway, since reading anything else might have an effect.
 // Failing that, it reads another Table, where a refusal serves as well as a value.
-func (u *unit) marker(r, known Request) Request {
+func (u *unit) marker(r, known, other Request) Request {
 	known = cmp.Or(known, r)
 	var choices []Request
-	for _, whole := range []Request{known, r} {
+	for _, whole := range []Request{known, r, other} {
 		counts := []uint16{2, 1, 4} // many meters refuse an odd number
 		if whole.Table.IsBit() {
 			counts = []uint16{8, 16, 24}
@@ -104,11 +111,15 @@ func (u *unit) suspect(r Request) {
 
 // noteInStep follows an answer that left nothing pending.
 func (u *unit) noteInStep(p purpose) {
-	*u = unit{pending: pending{recent: u.pending.recent[:0]}, answersMarker: u.answersMarker || p == asMarker}
+	*u = unit{pending: pending{recent: u.pending.recent[:0]}, markersGet: u.markersGet}
+	if p == asMarker {
+		u.markersGet = anAnswer
+	}
 }
 
-// notePingAnswered follows an answer that may be an older Request's.
-func (u *unit) notePingAnswered(s shape) {
+// notePingAnswered follows an answer that may be an older Request's. The only unit of a TCP server
+// needs all rounds only once, to show that it ignores markers and was not merely slow behind a gateway.
+func (u *unit) notePingAnswered(s shape, isOneServer bool) {
 	if slices.ContainsFunc(u.ignored, s.fits) {
 		u.noteOutOfStep() // it may be a marker's, so the ping's own may be yet to come
 	} else if u.isRoundSilent() {
@@ -116,13 +127,15 @@ func (u *unit) notePingAnswered(s shape) {
 	}
 	u.answersPing, u.pingAnswer, u.silences = true, s, 0
 	enough := 4
-	if u.isNew {
+	if u.isNew || isOneServer && u.markersGet == noAnswer {
 		enough = 1
-	} else if u.answersMarker {
+	} else if u.markersGet == anAnswer {
 		enough = 12 // only if it was replaced by another kind
 	}
 	if u.rounds >= enough {
-		u.answersMarker = u.answersMarker && u.isNew
+		if !u.isNew {
+			u.markersGet = noAnswer
+		}
 		u.noteInStep(asPing)
 	}
 }
@@ -140,7 +153,7 @@ func (u *unit) isRoundSilent() bool { return u.silences > u.rounds%2 }
 // noteMiss follows any other Request that got no answer of its own.
 func (u *unit) noteMiss(p purpose) {
 	switch p {
-	case asPing:
+	case asPing, asProbe:
 		u.pings++
 	case asMarker:
 		u.markers++
