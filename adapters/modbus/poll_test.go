@@ -259,3 +259,22 @@ func TestARefusedPointIsNotPublishedAgainWhileItsUnitIsDown(t *testing.T) {
 		}
 	}, TCP)
 }
+
+func TestTwoShortOutagesAtOneBlockDoNotSetItAside(t *testing.T) {
+	onBus(t, func(t *testing.T, b *bus) {
+		points := append(registers(0, 2), registers(100, 1)...)
+		r := b.start(t, 1, time.Second, points)
+		r.after(1500 * time.Millisecond)
+		outages, lose := 0, 0
+		b.set(func(a asked) reply {
+			if lose <= 0 && covers(a, 100) && outages < 2 {
+				outages, lose = outages+1, maxSilent
+			}
+			lose--
+			return reply{lost: lose >= 0}
+		})
+		if f := r.after(10 * time.Second); f.failures != 2 || f.badPoints(t, points) != nil {
+			t.Errorf("after %d failures, %v are bad", f.failures, f.badPoints(t, points))
+		}
+	})
+}

@@ -16,7 +16,7 @@ const (
 	rejoinEvery = 10 * time.Minute
 	// ignoredPerPoll caps the splits of ignored blocks, each of which has cost two timeouts.
 	ignoredPerPoll = 2
-	// unluckyTries is how often a block that had values may be ignored, before that is put down to more than lost frames.
+	// unluckyTries is how often a block that had values may fail in a row, before that is put down to the block itself.
 	unluckyTries = 4
 )
 
@@ -136,11 +136,12 @@ func (r *reader) noteOutage(b *block) {
 	if r.isUp {
 		b.outages++
 	}
-	if r.isUp && b.outages > 1 {
+	if r.isUp && b.outages > 1 && (!b.hadValues || b.outages > unluckyTries) {
 		b.retryAt = time.Now().Add(rejoinEvery)
 		if b.halves == nil && !b.split(r.points) {
 			r.setReason(b, fmt.Sprintf("%v: the unit stops answering when it is read; check the address, or raise timeout", b.request))
-			b.retryAt = time.Now().Add(min(lastRetry<<min(b.outages-2, 8), maxWait))
+			b.retryAt = time.Now().Add(min(lastRetry<<min(b.failures, 8), maxWait))
+			b.failures++
 		} else {
 			r.setReason(b, "")
 		}
