@@ -77,9 +77,11 @@ func (r Request) values(data []byte) []uint16 {
 var ErrIgnored = errors.New("the unit answers other reads, but not this one in time; check the table and the address, or raise timeout")
 
 // An Exception is a unit's refusal of a Request.
-type Exception uint8
+type Exception uint8 //nolint:errname // the specification's word
 
 // The Exceptions that the specification names.
+//
+//nolint:errname // they keep its names
 const (
 	IllegalFunction Exception = 1
 	IllegalAddress  Exception = 2

@@ -200,5 +200,5 @@ func (r *Relay) readAnswer() ([]byte, error) {
 		rest = make([]byte, int(answer[header+1])+crc)
 	}
 	_, err := io.ReadFull(r.server, rest)
-	return append(answer, rest...), err
+	return slices.Concat(answer, rest), err
 }
