@@ -86,7 +86,15 @@ func New(o Options) *Clock {
 }
 
 func (c *Clock) noteSetting(steady, skew int64) {
-	kept := c.settings[max(0, len(c.settings)-maxSettings+1):]
+	kept := c.settings
+	if len(kept) >= maxSettings { // the oldest that changed nothing goes, or else the oldest
+		i := 1
+		for i < len(kept) && kept[i].Skew != kept[i-1].Skew {
+			i++
+		}
+		i %= len(kept)
+		kept = slices.Concat(kept[:i], kept[i+1:])
+	}
 	if len(kept) > 0 {
 		steady = max(steady, kept[len(kept)-1].Start+1)
 	}

@@ -45,6 +45,25 @@ func TestSteadyTimeIgnoresStepsAndStampsFollowThem(t *testing.T) {
 	})
 }
 
+func TestRestartsDoNotPushOutTheSettingsThatMatter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var w wall
+		w.set(today)
+		c := w.start(clock.Saved{})
+		time.Sleep(time.Second)
+		w.offset += time.Hour
+		want := c.Save().Settings
+		for range 100 {
+			saved := c.Save()
+			time.Sleep(time.Second)
+			c = w.start(saved)
+		}
+		if got := c.Settings(); len(want) != 2 || len(got) > 32 || !slices.Equal(got[:2], want) || got[len(got)-1].Start != c.Now() {
+			t.Errorf("got %v, want it to begin with %v", got, want)
+		}
+	})
+}
+
 func TestOnlyACredibleStopCounts(t *testing.T) {
 	for stop, counted := range map[time.Duration]time.Duration{time.Hour: time.Hour, year: 0, -year: 0, -56 * year: 0} {
 		synctest.Test(t, func(t *testing.T) {
