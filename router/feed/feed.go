@@ -80,6 +80,8 @@ type Delivery struct {
 	// Shard and Offset are where the Message was first stored. Its time is Message.Arrived.
 	Shard  int
 	Offset uint64
+	// Stored is the steady time at which a Queue took it in.
+	Stored int64
 	// Epoch is that of a Stream's record.
 	Epoch wal.Epoch
 	// Missed counts the records of a Stream's Shard that were gone when the Feed came to

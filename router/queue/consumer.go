@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/wal"
 )
@@ -220,7 +221,7 @@ func (c *Consumer) take(e *entry, d *feed.Delivery) (taken, notYet bool) {
 		q.counts.Redelivered++
 	}
 	d.Offset, d.Attempt, d.Receipt = e.serial, int(e.attempts), feed.Receipt{Serial: e.serial, Attempt: e.attempts}
-	q.changed = true
+	d.Stored, q.changed = e.stored, true
 	switch timeout := q.current().AckTimeout; {
 	case c.terms.Prefetch == 0:
 		q.finish(e)
@@ -270,6 +271,31 @@ func (c *Consumer) Settle(r feed.Receipt, o feed.Outcome) error {
 		q.worker.Wake()
 	}
 	return nil
+}
+
+// AckWith acks deliveries if store succeeds. That must put the Change in the Write
+// that has what was made of them, so that a power cut leaves both or neither.
+func (c *Consumer) AckWith(receipts []feed.Receipt, store func(control.Change) error) error {
+	q := c.queue
+	q.mover.Lock()
+	defer q.mover.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err := c.ended(); err != nil {
+		return err
+	}
+	var entries []*entry
+	for _, r := range receipts {
+		if e := q.find(r.Serial); e != nil {
+			entries = append(entries, e)
+		}
+	}
+	err := q.finishWith(entries, store)
+	if err == nil {
+		q.counts.Acked += uint64(len(entries))
+	}
+	q.save() // which the ticks that came meanwhile could not
+	return err
 }
 
 func (c *Consumer) Close() {

@@ -64,27 +64,16 @@ func (q *Queue) planMove(wait bool, wanted func(*entry) bool, readdress func(*en
 	return mv, nil
 }
 
-// storeMove stores a move, and finishes its entries. The caller holds mover and
-// mu, which it lets go of for the Write.
+// storeMove stores a move, and finishes its entries, as finishWith does.
 func (q *Queue) storeMove(ctx context.Context, mv *move, await func(wal.Ticket) error) error {
-	change := control.Change{Key: q.key(progressKind), Value: q.encode(mv.entries)}
-	mv.write.Entries, mv.write.Time = append(mv.write.Entries, q.storage.Control.Entry(change)), q.storage.Clock.Now()
-	q.moving = true
-	q.mu.Unlock()
-	ticket, err := q.storage.Store.Append(ctx, &mv.write)
-	if err == nil {
-		err = await(ticket)
-	}
-	q.mu.Lock()
-	q.moving = false
-	if err != nil {
-		return err
-	}
-	for _, e := range mv.entries {
-		q.finish(e)
-	}
-	q.worker.Wake()
-	return nil
+	return q.finishWith(mv.entries, func(progress control.Change) error {
+		mv.write.Entries, mv.write.Time = append(mv.write.Entries, q.storage.Control.Entry(progress)), q.storage.Clock.Now()
+		ticket, err := q.storage.Store.Append(ctx, &mv.write)
+		if err != nil {
+			return err
+		}
+		return await(ticket)
+	})
 }
 
 // moveDead stores some dead entries in the dead-letter Queue.

@@ -3,12 +3,13 @@ package queue
 import (
 	"slices"
 
+	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/uvarint"
 	"github.com/sluice-mq/sluice/wal"
 )
 
 // progressKind keys the progress in the state, and in the control Shard, where it
-// is stored together with each move of dead letters. The newer one counts.
+// is stored together with each move of dead letters, and by AckWith. The newer one counts.
 const progressKind = "queue-progress"
 
 // progressLayout starts the stored progress. It is the same in storage formats 1 and 2.
@@ -93,6 +94,25 @@ func (q *Queue) resume() {
 	p.void = slices.DeleteFunc(p.void, func(offset uint64) bool { return offset < cursor || offset >= q.log.Bounds().Next })
 	p.cursor = cursor
 	q.progress = p
+}
+
+// finishWith finishes entries if store succeeds in writing the progress that lacks them.
+// The caller holds mover and mu, which it lets go of meanwhile.
+func (q *Queue) finishWith(entries []*entry, store func(progress control.Change) error) error {
+	progress := control.Change{Key: q.key(progressKind), Value: q.encode(entries)}
+	q.moving = true
+	q.mu.Unlock()
+	err := store(progress)
+	q.mu.Lock()
+	q.moving = false
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		q.finish(e)
+	}
+	q.worker.Wake()
+	return nil
 }
 
 // save hands the progress to the state, which writes it soon. The caller holds mu.
