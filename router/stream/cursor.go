@@ -22,8 +22,9 @@ type Cursor struct {
 
 	declaring sync.Mutex // held to change gaps; taken before mu
 
-	mu        sync.Mutex // guards positions; only the state's lock is taken under it
+	mu        sync.Mutex // guards the rest; only the state's lock is taken under it
 	positions []wal.Position
+	read      []uint64 // by NoteRead
 }
 
 // Cursor returns the Cursor of one of the Stream's Readers, or nil.
@@ -62,10 +63,24 @@ func (c *Cursor) Advance(shard int, p wal.Position) {
 	}
 }
 
-// Backlog counts the records that the reader is not done with.
+// NoteRead says that the reader has read all before an offset, but would need it again after
+// a power cut. Those records are kept until it Advances, and are no backlog.
+func (c *Cursor) NoteRead(shard int, offset uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.read[shard] = offset
+}
+
+func (c *Cursor) firstUnread(shard int) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return max(c.positions[shard].Offset, c.read[shard])
+}
+
+// Backlog counts the records that the reader has yet to handle.
 func (c *Cursor) Backlog() (records uint64) {
 	for shard, l := range c.stream.logs {
-		at := c.Position(shard).Offset
+		at := c.firstUnread(shard)
 		b := l.Bounds()
 		records += b.Next - max(at, b.First)
 	}

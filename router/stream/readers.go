@@ -227,7 +227,7 @@ func (s *Stream) newCursor(name string, r storedReader, gaps []Gap) *Cursor {
 		} else if offset := l.Resolve(p); offset != p.Offset {
 			p = l.Position(offset)
 		}
-		c.keys, c.positions = append(c.keys, key), append(c.positions, p)
+		c.keys, c.positions, c.read = append(c.keys, key), append(c.positions, p), append(c.read, 0)
 	}
 	return c
 }

@@ -30,7 +30,13 @@ func (s *Stream) sent(shard int) uint64 { return passedBy(s.holders(), shard) }
 
 // unprotected is where only retired readers miss them, and not the backlog that those left.
 func (s *Stream) unprotected(shard int) uint64 {
-	before := passedBy(s.current().cursors, shard)
+	return s.beforeLeft(shard, passedBy(s.current().cursors, shard))
+}
+
+func everything(int) uint64 { return math.MaxUint64 }
+
+// beforeLeft lowers an offset to the start of any backlog that a retired reader has left.
+func (s *Stream) beforeLeft(shard int, before uint64) uint64 {
 	for _, c := range s.held() {
 		if left := c.leftBehind(shard); left.Len() > 0 {
 			before = min(before, left.First)
@@ -38,8 +44,6 @@ func (s *Stream) unprotected(shard int) uint64 {
 	}
 	return before
 }
-
-func everything(int) uint64 { return math.MaxUint64 }
 
 // reclaim frees the oldest piece that may go, unless there is room to be had without that.
 func (s *Stream) reclaim(why wal.Shortage) bool {

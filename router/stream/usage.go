@@ -4,7 +4,7 @@ import "github.com/sluice-mq/sluice/wal"
 
 // A Usage says how near a Stream is to refusing or dropping.
 type Usage struct {
-	// Backlog counts the records that do not give way to new ones. Unsent is their space, with that of the records that are set aside.
+	// Backlog counts the records that wait for a reader. Unsent is the space of all that does not give way to new ones, with what is set aside.
 	Backlog uint64
 	Unsent  int64
 	// Records counts all that it has ever stored. Written counts uncompressed bytes since it was opened, each of which takes Expansion of space.
@@ -21,9 +21,13 @@ func (s *Stream) Usage() (u Usage) {
 		b := l.Bounds()
 		u.Records, records = u.Records+b.Next, records+b.Len()
 		if from := max(s.unprotected(shard), b.First); from < b.Next {
-			u.Backlog += b.Next - from
 			u.Unsent += bytesFrom(l, from)
 		}
+		unread := s.beforeLeft(shard, b.Next)
+		for _, c := range s.current().cursors {
+			unread = min(unread, c.firstUnread(shard))
+		}
+		u.Backlog += b.Next - max(unread, b.First)
 	}
 	if x := s.Index(); x != nil && records > 0 {
 		each := float64(x.Status().Bytes) / float64(records)
