@@ -31,10 +31,8 @@ type aggregator struct {
 	// memory has no entries. It has the cap, and counts the bytes of the open window.
 	memory *memory
 
-	// definition is a digest of the options. If redefined, the open window is of other ones.
+	// definition is a digest of the options and the source.
 	definition string
-	redefined  bool
-	removed    bool // from the Route
 	// setting is the last of the clock's that was taken up, if started.
 	setting clock.Era
 	started bool
@@ -71,7 +69,8 @@ type slot struct {
 func (p *pipeline) newAggregator(o *Aggregate) *aggregator {
 	return &aggregator{
 		outside: p.outside, window: o.Window.Microseconds(), memory: newMemory(0, p.options.MaxStateBytes),
-		definition: digest(o.Value, o.By, o.Window.String()), index: map[string]slot{},
+		definition: digest(o.Value, o.By, o.Window.String(), p.options.Stream(), p.options.FromQueue),
+		wholeFrom:  -never / 2, index: map[string]slot{},
 	}
 }
 
@@ -109,19 +108,18 @@ func (p *pipeline) aggregate(o *Aggregate) stage {
 
 // summaryOf finds or makes the summary that an item belongs in.
 func (g *aggregator) summaryOf(it *item, key string) *summary {
-	settings := g.outside.settings()
-	if len(settings) == 0 || it.time < settings[0].Start {
-		// The clock no longer knows how it was set then, so the record's own two times must do.
-		if !g.started || it.time > g.setting.Start { // a Queue may deal an old Message late
-			g.follow(clock.Era{Start: it.time, Skew: it.Arrived - it.time})
+	// If the clock no longer knows how it was set then, the record's own two times must do.
+	setting, known := clock.Era{Start: it.time, Skew: it.Arrived - it.time}, false
+	for _, s := range g.outside.settings() {
+		if s.Start <= it.time {
+			setting, known = s, true
 		}
-	} else if !g.started {
-		for _, s := range settings {
-			if s.Start <= it.time {
-				g.setting = s
-			}
-		}
-		g.started, g.reached = true, it.time+g.setting.Skew
+	}
+	if !g.started {
+		g.wholeFrom += setting.Skew - g.setting.Skew
+		g.started, g.setting, g.reached = true, setting, it.time+setting.Skew
+	} else if !known && it.time > g.setting.Start { // a Queue may deal an old Message late
+		g.follow(setting)
 	}
 	g.advance(it.time)
 
@@ -170,12 +168,10 @@ func (g *aggregator) advance(now int64) {
 
 // follow takes up a new setting of the clock.
 func (g *aggregator) follow(s clock.Era) {
-	wall := s.Start + s.Skew
-	if !g.started {
-		g.started, g.reached = true, wall
-	} else if g.reach(s.Start); (time.Duration(s.Skew-g.setting.Skew) * time.Microsecond).Abs() >= clock.NotableStep {
+	g.reach(s.Start)
+	if (time.Duration(s.Skew-g.setting.Skew) * time.Microsecond).Abs() >= clock.NotableStep {
 		g.close(0, s.Start-1, true)
-		g.reached, g.wholeFrom = wall, wall
+		g.reached, g.wholeFrom = s.Start+s.Skew, s.Start+s.Skew
 	}
 	g.setting = s
 }
@@ -185,10 +181,7 @@ func (g *aggregator) reach(now int64) {
 	g.reached = max(g.reached, now+g.setting.Skew)
 	if len(g.open) > 0 && g.reached >= g.open[0].end {
 		g.close(0, g.open[0].end-1-g.setting.Skew, false)
-	} else if g.redefined {
-		g.close(0, now, true)
 	}
-	g.redefined = false
 }
 
 // close closes the open pages from the given one on.
@@ -209,8 +202,6 @@ func (g *aggregator) close(first int, last int64, early bool) {
 func (g *aggregator) due() int64 {
 	if len(g.open) == 0 {
 		return never
-	} else if g.redefined {
-		return 0
 	}
 	due := g.open[0].end - g.setting.Skew
 	for _, s := range g.outside.settings() {

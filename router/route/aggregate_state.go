@@ -3,6 +3,7 @@ package route
 import (
 	"slices"
 
+	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/uvarint"
 )
@@ -30,11 +31,11 @@ func (g *aggregator) appendChanges(changes []control.Change, prefix string) []co
 		}
 	}
 	g.changed, g.finished = false, nil
-	if g.removed {
+	if g.window == 0 { // the stage has left the Route
 		return append(changes, control.Change{Key: prefix + clockID})
 	}
 	value := uvarint.Append(nil, uint64(g.setting.Skew), uint64(g.reached), uint64(g.wholeFrom))
-	if !g.redefined { // or the open window would pass for one of the new options
+	if g.started { // or the time reached would pass for that of the new definition
 		value = append(value, g.definition...)
 	}
 	return append(changes, stateChange(prefix+clockID, g.setting.Start, value))
@@ -44,11 +45,9 @@ func (g *aggregator) load(entries []*entry) {
 	for _, e := range entries {
 		if e.id == clockID {
 			in := uvarint.Reader{Rest: e.value}
-			g.started, g.setting.Start, g.setting.Skew = true, e.since, int64(in.Next())
+			g.setting = clock.Era{Start: e.since, Skew: int64(in.Next())}
 			g.reached, g.wholeFrom = int64(in.Next()), int64(in.Next())
-			if string(in.Rest) != g.definition {
-				g.redefined, g.wholeFrom = true, g.reached+1
-			}
+			g.started = string(in.Rest) == g.definition
 			continue
 		}
 		p := decodePage(e)
@@ -62,8 +61,9 @@ func (g *aggregator) load(entries []*entry) {
 			g.enter(slot{p, s})
 		}
 	}
-	if !g.started { // damage has taken the entry that says when they end
-		g.close(0, 0, true)
+	if !g.started && len(entries) > 0 { // the windows are of another definition, or damage has taken their clock
+		g.close(0, g.reached-g.setting.Skew, true)
+		g.wholeFrom, g.changed = g.reached+1, true
 	}
 }
 

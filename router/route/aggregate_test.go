@@ -15,6 +15,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access/accesstest"
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/route/formula"
+	"github.com/sluice-mq/sluice/router/stream"
 	"github.com/sluice-mq/sluice/wal"
 	"github.com/sluice-mq/sluice/wal/pace"
 )
@@ -60,6 +61,12 @@ func (r *rig) counted(want ...string) {
 	if !slices.Equal(got, want) {
 		r.t.Fatalf("got %q, want %q; %+v", got, want, r.route.Stats())
 	}
+}
+
+// held counts the records that the inbox keeps for the Route.
+func (r *rig) held() uint64 {
+	c := r.route.cursor()
+	return c.Stream().Shards()[0].Bounds().Next - c.Position(0).Offset
 }
 
 // sendEach publishes a reading for each of many Topics, as a source does.
@@ -189,6 +196,43 @@ func TestAReloadKeepsAWindowUnlessItChangesTheStage(t *testing.T) {
 		}
 		if left, err := r.Storage().Control.Scan(statePrefix); len(left) > 0 || err != nil || len(r.results()) != 4 {
 			t.Errorf("the state has %q (%v)", left, err)
+		}
+	})
+}
+
+func TestTheHistoryOfANewSourceGoesIntoItsOwnWindows(t *testing.T) {
+	bubble(t, Options{FromStream: "s", Stages: []Stage{summing("json", time.Minute)}}, func(r *rig) {
+		r.AddStream(stream.Options{Name: "other", Filters: []string{"other"}, Readers: []stream.Reader{{Name: Reader("r"), Local: true}}})
+		for range 2 {
+			r.send("other", "1", "2")
+			time.Sleep(time.Minute)
+		}
+		r.send("in/a", "1")
+		settle()
+		o := r.route.options
+		o.FromStream = "other"
+		r.reopen(o)
+		time.Sleep(time.Minute)
+		r.send("other", "1")
+		time.Sleep(time.Minute)
+		r.counted("1 in 1m0s!", "2 in 1m0s!", "2 in 1m0s!", "1 in 1m0s")
+	})
+}
+
+func TestADeadLetterIsNotAlsoCountedIfItPassesWhenReadAgain(t *testing.T) {
+	const keys = 100 // whose state is not worth storing for one dead letter
+	enrich := Stage{Enrich: &Enrich{Table: "rows", By: `"rows/" + json.row`, Into: "found", Missing: "dead_letter"}}
+	bubble(t, stages(enrich, summing("1", time.Minute)), func(r *rig) {
+		r.send("rows/known", "1")
+		r.sendEach(keys, func(int) string { return `{"row":"known"}` })
+		r.send("in/a", `{"row":"late"}`)
+		time.Sleep(2 * time.Second)
+		r.send("rows/late", "1")
+		r = r.cut(1)
+		time.Sleep(time.Minute)
+		notes, err := r.Storage().Control.Scan(statePrefix + "r/" + partsTitle)
+		if results, dead := len(r.results()), len(r.payloads(r.dead)); results != keys || dead != 1 || len(notes) > 0 || err != nil {
+			t.Errorf("%d results, %d dead letters and %d notes (%v)", results, dead, len(notes), err)
 		}
 	})
 }
@@ -349,9 +393,13 @@ func TestReadingsAndDeadLettersDoNotRewriteTheState(t *testing.T) {
 		if s := r.route.Stats(); len(stored) > 0 || err != nil || s.Backlog != 0 || s.Received != (keys+1)*seconds || s.DeadLetters != seconds {
 			t.Errorf("%d entries are stored (%v); %+v", len(stored), err, s)
 		}
+		// The gateway would take this for a backlog that grows, and warn that the inbox will fill.
+		if u := r.route.cursor().Stream().Usage(); u.Backlog > 0 || r.held() == 0 {
+			t.Errorf("it holds %d records, and the inbox has %+v", r.held(), u)
+		}
 		r = r.cut(1)
 		time.Sleep(maxUnsaved + time.Second)
-		if held := r.route.cursor().Backlog(); held > 0 {
+		if held := r.held(); held > 0 {
 			t.Errorf("the route still holds %d records", held)
 		}
 		r = r.cutFor(2, time.Hour)
@@ -368,7 +416,7 @@ func TestARouteThatIsToFinishLetsGoOfWhatItHasRead(t *testing.T) {
 		settle()
 		r.route.Finish()
 		settle()
-		if held, s := r.route.cursor().Backlog(), r.route.Stats(); held > 0 || s.Received != 1 {
+		if held, s := r.held(), r.route.Stats(); held > 0 || s.Received != 1 {
 			t.Errorf("it holds %d records; %+v", held, s)
 		}
 	})

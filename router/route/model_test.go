@@ -60,7 +60,7 @@ func (m *model) add(wall int64, topic string, value float64, bad bool) {
 // Each seed's input goes to a Route that keeps up, one that stops now and then, and one that reads it all as a backlog.
 func TestAggregatesEqualAModelThroughPowerCutsAndSteps(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(6) {
+	for seed := range uint64(9) {
 		for _, reader := range []string{"live", "fitful", "backlog"} {
 			t.Run(fmt.Sprint(seed, reader), func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) { compareWithModel(t, seed, reader) })
@@ -80,7 +80,7 @@ func compareWithModel(t *testing.T, seed uint64, reader string) {
 	offset.Store(int64(time.Until(time.Unix(1000, 0)))) // it has not been set
 
 	o := stages(Stage{Split: "json"}, summing("json.value", window))
-	o.FromStream = []string{"", "s"}[seed%2]
+	o.FromStream, o.FromQueue = []string{"", "s", ""}[seed/3], []string{"", "", "q"}[seed/3]
 	r := (&rig{t: t, gateway: accesstest.Options{Wall: wall}, paused: reader == "backlog"}).open(o)
 	m := model{window: window.Milliseconds(), open: map[string]*result{}}
 	texts, stepped := 0, time.Time{}

@@ -29,23 +29,20 @@ func originID(it *item) string {
 
 func (p *parts) load(e *entry) { p.earlier[e.id], _ = binary.Uvarint(e.value) }
 
-// leaveOut takes from an output what is stored already.
-func (p *parts) leaveOut(y *output) {
+// take reports whether an earlier worker stored what came of an item, which then counts for the commit under way.
+func (p *parts) take(it *item) bool {
 	if len(p.earlier) == 0 {
-		return
+		return false
 	}
-	stored := func(it *item) bool {
-		id := originID(it)
-		if p.earlier[id] == 0 {
-			return false
-		}
-		if p.earlier[id]--; p.earlier[id] == 0 {
-			delete(p.earlier, id)
-		}
-		p.stored[id]++
-		return true
+	id := originID(it)
+	if p.earlier[id] == 0 {
+		return false
 	}
-	y.sent, y.dead = slices.DeleteFunc(y.sent, stored), slices.DeleteFunc(y.dead, stored)
+	if p.earlier[id]--; p.earlier[id] == 0 {
+		delete(p.earlier, id)
+	}
+	p.stored[id]++
+	return true
 }
 
 // note gives what goes with a part that is not the last, and what to call once it is stored.

@@ -111,6 +111,8 @@ type pipeline struct {
 	maxUnsaved time.Duration
 	// unfinished says that a fault has left the stages' state unfit to store.
 	unfinished bool
+	// takeStored, if set, is [parts.take].
+	takeStored func(*item) bool
 	// watch, if set, sees every verdict.
 	watch func(title string, it *item, verdict error)
 	err   error // the first that building met
@@ -245,6 +247,10 @@ func sizeOf(m *router.Message) int {
 // stages' state and the output are unfinished, and must be thrown away.
 func (p *pipeline) run(ctx context.Context, first int, items []*item, y *output) (err error) {
 	for i := first; i < len(p.stages) && len(items) > 0 && err == nil; i++ {
+		if p.stages[i].holder != nil && p.takeStored != nil {
+			// What is a dead letter already must not count too, if an earlier stage now lets it pass.
+			items = slices.DeleteFunc(items, p.takeStored)
+		}
 		var passed []*item
 		p.stages[i].apply(ctx, items, func(it *item, verdict error) {
 			if errors.Is(verdict, errStalled) {

@@ -79,8 +79,8 @@ type Route struct {
 	openSets, stateBytes atomic.Int64
 	err                  atomic.Pointer[error]
 
-	// ahead counts the records that are handled and still held by the Cursor, less one if a holder is ready.
-	ahead     atomic.Int64
+	// releasing says that a holder has more to let out, which counts as one Message of the backlog.
+	releasing atomic.Bool
 	finishing atomic.Bool
 	wake      worker.Signal
 
@@ -254,7 +254,9 @@ func (r *Route) Stats() Stats {
 	} else if from := queue.Kind.In(r.home).Get(r.options.FromQueue); from != nil {
 		s.Backlog = from.Stats().Messages
 	}
-	s.Backlog = uint64(max(int64(s.Backlog)-r.ahead.Load(), 0))
+	if r.releasing.Load() {
+		s.Backlog++
+	}
 	s.Received, s.Sent, s.Dropped, s.DeadLetters, s.Evicted = c.received.Load(), c.sent.Load(), c.dropped.Load(), c.dead.Load(), c.evicted.Load()
 	s.OpenSets, s.StateBytes = uint64(r.openSets.Load()), r.stateBytes.Load()
 	if at := c.evictedAt.Load(); at != 0 {

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/sluice-mq/sluice/router"
-	"github.com/sluice-mq/sluice/router/clock"
 	"github.com/sluice-mq/sluice/router/control"
 	"github.com/sluice-mq/sluice/router/feed"
 	"github.com/sluice-mq/sluice/router/queue"
@@ -34,7 +33,7 @@ func (r *Route) openSource(wake func()) (source, error) {
 		return nil, fmt.Errorf("the Queue %s is not open", o.FromQueue)
 	}
 	f, err := q.Join(feed.Options{Wake: wake, Prefetch: prefetch}, queue.Shared)
-	return &queueSource{queue: q, feed: f, clock: r.storage.Clock}, err
+	return &queueSource{queue: q, feed: f}, err
 }
 
 // A streamSource merges a Stream's Shards by time. Its Cursor keeps the records,
@@ -155,14 +154,13 @@ func (s *streamSource) place() (changes []control.Change) {
 
 // canKeep leaves most of the Stream's room to what has yet to be read.
 func (s *streamSource) canKeep(bytes int64) bool {
-	return s.readBytes < min(bytes, s.cursor.Stream().Options().MaxBytes/4)
+	return s.readBytes < min(bytes, s.cursor.Stream().WorkingBytes()/4)
 }
 
-func (s *streamSource) kept() (records int64) {
+func (s *streamSource) keep() {
 	for shard, l := range s.shards {
-		records += max(int64(l.handled-s.cursor.Position(shard).Offset), 0)
+		s.cursor.NoteRead(shard, l.handled)
 	}
-	return records
 }
 
 func (s *streamSource) done() {
@@ -173,19 +171,19 @@ func (s *streamSource) done() {
 }
 
 func (s *streamSource) close() {
-	for _, l := range s.shards {
+	for shard, l := range s.shards {
 		l.unwatch()
+		s.cursor.NoteRead(shard, 0)
 	}
 	if s.inbox { // if the Route is being removed, only a true backlog is left to report
 		s.cursor.Stream().TrimSent()
 	}
 }
 
-// A queueSource acks once a commit is on flash, so a power cut may repeat some.
+// A queueSource acks once a commit is on flash, so a power cut may repeat some, unless the commit has the acks.
 type queueSource struct {
 	queue    *queue.Queue
-	feed     feed.Feed
-	clock    *clock.Clock
+	feed     *queue.Consumer
 	receipts []feed.Receipt
 	handled  int // of the receipts
 }
@@ -198,20 +196,7 @@ func (s *queueSource) next(context.Context) (*item, error) {
 	s.receipts = append(s.receipts, d.Receipt)
 	// The ack must rest on a sync, which what is sent at most once would not force.
 	d.Message.QoS = max(d.Message.QoS, router.AtLeastOnce)
-	return newItem(&d.Message, s.steadyAt(d.Message.Arrived)), nil
-}
-
-// steadyAt gives the last steady time at which the wall clock read so.
-func (s *queueSource) steadyAt(wall int64) int64 {
-	now, _ := s.clock.Stamp()
-	settings, until := s.clock.Settings(), now
-	for i := len(settings) - 1; i >= 0; i-- {
-		if steady := wall - settings[i].Skew; settings[i].Start <= steady && steady <= until {
-			return steady
-		}
-		until = settings[i].Start
-	}
-	return min(s.clock.Steady(wall), now)
+	return newItem(&d.Message, d.Stored), nil
 }
 
 func (s *queueSource) ran() { s.handled = len(s.receipts) }
@@ -225,11 +210,11 @@ func (*queueSource) place() []control.Change { return nil }
 
 // A Queue deals no more until it is acked.
 func (*queueSource) canKeep(int64) bool { return false }
-func (*queueSource) kept() int64        { return 0 }
+func (*queueSource) keep()              {}
 
 func (s *queueSource) done() {
 	for _, r := range s.receipts[:s.handled] {
-		_ = s.feed.Settle(r, feed.Ack) // one that came too late is delivered again
+		_ = s.feed.Settle(r, feed.Ack) // the commit may have acked it; one that came too late is delivered again
 	}
 	s.receipts, s.handled = slices.Delete(s.receipts, 0, s.handled), 0
 }

@@ -56,10 +56,6 @@ func (a *attempt) loadState() error {
 		} else if s.memory != nil {
 			s.memory.load(entries[s.title])
 		}
-		if g, ok := s.holder.(*aggregator); ok && s.removed != nil {
-			g.close(0, g.reached-g.setting.Skew, true)
-			g.removed, g.changed = true, true
-		}
 	}
 	a.noteState()
 	return nil

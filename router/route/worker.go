@@ -3,6 +3,7 @@ package route
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/sluice-mq/sluice/router"
@@ -35,8 +36,8 @@ type source interface {
 	place() []control.Change
 	// canKeep reports whether what was read since done is under so many bytes, and may be left to be read again.
 	canKeep(bytes int64) bool
-	// kept counts the records that are handled and not done.
-	kept() int64
+	// keep says that all so far is handled, but not stored.
+	keep()
 	// done says that all so far is stored.
 	done()
 	close()
@@ -85,6 +86,7 @@ func (r *Route) work(ctx context.Context) (err error) {
 	if a.pipeline, err = newPipeline(&r.options, r.home.Limits(), r); err != nil {
 		return err
 	}
+	a.pipeline.takeStored = a.parts.take
 	if err := a.loadState(); err != nil {
 		return err
 	}
@@ -92,8 +94,8 @@ func (r *Route) work(ctx context.Context) (err error) {
 		return err
 	}
 	defer a.source.close()
-	a.noteAhead(0)
-	defer a.ahead.Store(0)
+	a.noteReleasing()
+	defer a.releasing.Store(false)
 	for err == nil && ctx.Err() == nil {
 		err = a.catchUpAndWait(ctx)
 	}
@@ -232,11 +234,11 @@ func (a *attempt) commit(ctx context.Context) error {
 		changes = a.stateChanges()
 	}
 	// What only dropped Messages would drop them again, and is not worth a write.
-	if len(y.sent)+len(y.dead)+len(changes) > 0 {
+	if len(y.sent)+len(y.dead)+len(changes) > 0 || !putOff && len(a.parts.stored) > 0 {
 		if !putOff {
 			changes = append(changes, a.source.place()...)
 		}
-		a.parts.leaveOut(y)
+		y.sent, y.dead = slices.DeleteFunc(y.sent, a.parts.take), slices.DeleteFunc(y.dead, a.parts.take)
 		for err := a.store(ctx, changes, !putOff); err != nil; err = a.store(ctx, changes, !putOff) {
 			if ctx.Err() != nil || errors.Is(err, wal.ErrClosed) || !a.backOff(ctx, err) {
 				a.pipeline.unfinished = true
@@ -251,10 +253,11 @@ func (a *attempt) commit(ctx context.Context) error {
 	a.output, a.steps, a.releases, a.readBytes = output{}, 0, 0, 0
 	a.noteState()
 	a.err.Store(nil)
+	a.counters.received.reach(a.received)
+	a.counters.dropped.reach(a.dropped)
+	a.noteReleasing()
 	if putOff {
-		a.counters.received.reach(a.received)
-		a.counters.dropped.reach(a.dropped)
-		a.noteAhead(a.source.kept())
+		a.source.keep()
 	} else {
 		a.committed()
 	}
@@ -266,16 +269,10 @@ func (a *attempt) committed() {
 	a.counters.received.commit(a.received)
 	a.counters.dropped.commit(a.dropped + a.output.dropped)
 	a.received, a.dropped, a.saveBy = 0, 0, never
-	a.noteAhead(0)
 	a.source.done()
 }
 
-func (a *attempt) noteAhead(records int64) {
-	if a.pipeline.lastReady() >= 0 {
-		records--
-	}
-	a.ahead.Store(records)
-}
+func (a *attempt) noteReleasing() { a.releasing.Store(a.pipeline.lastReady() >= 0) }
 
 // store takes from the output what it has stored. That is all or none, unless a
 // Destination is too small for it. It then goes in parts, with the changes in the last.
@@ -293,7 +290,7 @@ func (a *attempt) store(ctx context.Context, changes []control.Change, final boo
 		} else if a.options.FromQueue == "" { // a Queue may deal the Message elsewhere, and its note would stay
 			with, done = a.parts.note(&part)
 		}
-		switch err := a.write(ctx, &part, with); {
+		switch err := a.writePart(ctx, &part, with, last); {
 		case err == nil:
 			done()
 			a.counters.sent.Add(uint64(len(part.sent)))
@@ -311,6 +308,16 @@ func (a *attempt) store(ctx context.Context, changes []control.Change, final boo
 			return err
 		}
 	}
+}
+
+// writePart puts a Queue's acks in the last part if the Route has a split or an
+// aggregate, where a Message that came again would make a wrong result.
+func (a *attempt) writePart(ctx context.Context, part *output, changes []control.Change, last bool) error {
+	s, ok := a.source.(*queueSource)
+	if !ok || !last || s.handled == 0 || !a.pipeline.splits && a.pipeline.maxUnsaved == 0 {
+		return a.write(ctx, part, changes)
+	}
+	return s.feed.AckWith(s.receipts[:s.handled], func(acks control.Change) error { return a.write(ctx, part, append(changes, acks)) })
 }
 
 func tooLarge(err error) bool {
