@@ -148,7 +148,7 @@ func (w *routeWorkers) report(s *Status) {
 	s.Routes = w.statuses()
 	for _, r := range s.Routes {
 		s.addProblemIf(r.Error != "", "route %s is held up: %s", r.Name, r.Error)
-		s.addProblemIf(r.StateFull, "the state of route %s is full, so duplicates may pass, and joins and windows end early; raise its max_state, or shorten its windows", r.Name)
+		s.addProblemIf(r.StateFull, "the state of route %s is full, so duplicates may pass, and joins and windows end early; raise its max_state or the gateway's memory, or shorten its windows", r.Name)
 	}
 }
 

@@ -27,7 +27,7 @@ views.routes = {
       ['Sent', r => count(r.sent), 'number'],
       ['Dropped', r => count(r.dropped), 'number'],
       ['Dead', r => count(r.dead_letters), 'number'],
-      ['Backlog', r => [count(r.backlog), r.open_sets > 0 && h('small', {}, plural(r.open_sets, 'open set'))], 'number'],
+      ['Backlog', r => [count(r.backlog), r.open_sets > 0 && h('small', {}, plural(r.open_sets, 'open set') + (r.open_sets > 1 ? ' or windows' : ' or window'))], 'number'],
       ['', deadLetterButton, 'number'],
     ], status.routes, 'There are no routes. Define one as [routes.NAME].'));
   },
