@@ -90,22 +90,36 @@ func isEmpty(value any) bool {
 }
 
 // keysOf returns the keys of the table at p, or reports that it is no table.
-func keysOf(p place, header string) (keys []string, ok bool) {
+func keysOf(p place, header string, fields []reflect.StructField) (keys []string, ok bool) {
 	table, ok := p.value.(map[string]any)
 	if !ok && p.isSet() {
-		p.fail("expected a table, found %s; write [%s] on a line of its own, with its keys below", kindOf(p.value), header)
+		p.fail("expected a table, found %s; %s", kindOf(p.value), howToWrite(header, fields))
 		return nil, false
 	}
 	return slices.Sorted(maps.Keys(table)), true
 }
 
+// howToWrite says how to write the table of a full name. One within a list has no header that names it.
+func howToWrite(key string, fields []reflect.StructField) string {
+	if !strings.Contains(key, "[") {
+		return "write [" + key + "] on a line of its own, with its keys below"
+	}
+	var pairs []string
+	for _, field := range fields {
+		if example := field.Tag.Get("required"); example != "" {
+			pairs = append(pairs, field.Tag.Get("toml")+" = "+example)
+		}
+	}
+	return "put its keys in braces, as in { " + cmp.Or(strings.Join(pairs, ", "), "KEY = VALUE") + " }"
+}
+
 func decodeTable(c *Config, at place, v reflect.Value) {
-	keys, ok := keysOf(at, at.key)
+	fields := keyFields(v.Type())
+	keys, ok := keysOf(at, at.key, fields)
 	if !ok {
 		return
 	}
 	var known []string
-	fields := keyFields(v.Type())
 	for _, field := range fields {
 		known = append(known, field.Tag.Get("toml"))
 	}
@@ -134,12 +148,12 @@ func decodeTable(c *Config, at place, v reflect.Value) {
 }
 
 func decodeNamed(c *Config, at place, v reflect.Value, freely bool) {
-	names, _ := keysOf(at, at.key+".NAME")
+	names, _ := keysOf(at, at.key+".NAME", nil)
 	byLowerCase := map[string]string{}
 	for _, name := range names {
 		table := at.child(name)
 		if _, ok := table.value.(map[string]any); !ok {
-			table.fail("expected a named table, found %s; put the keys under [%s.NAME], with a name of your choice", kindOf(table.value), at.key)
+			table.fail("expected a named table, found %s; put the keys under [%s.NAME], with single brackets and a name of your choice", kindOf(table.value), at.key)
 			continue
 		}
 		if err := topic.CheckName(name); err != nil && (!freely || name == "") {
@@ -160,7 +174,7 @@ func decodeNamed(c *Config, at place, v reflect.Value, freely bool) {
 
 // decodeTexts reads a table whose keys the user chooses into a map[string]string.
 func decodeTexts(at place, v reflect.Value) {
-	keys, _ := keysOf(at, at.key)
+	keys, _ := keysOf(at, at.key, nil)
 	texts := map[string]string{}
 	for _, key := range keys {
 		var text string

@@ -26,7 +26,7 @@ func checkStagePart(c *Config, at place, table any) {
 			at.child("window").fail("a window is a whole number of milliseconds; round it")
 		}
 	case *route.Map:
-		if keys, _ := keysOf(at, at.key); len(keys) == 0 {
+		if keys, _ := keysOf(at, at.key, nil); len(keys) == 0 {
 			at.fail("it rewrites nothing; set payload, key, tags or headers")
 		}
 	case *route.Join:

@@ -29,6 +29,9 @@ func refuseUnknown(table place, key string, known []string) {
 	homes := homesOf(allKeys, key, table)
 	outer, name, _ := strings.Cut(table.key, ".")
 	guess := nearest(key, known)
+	if isDriver(outer) && len(homes) > 0 {
+		guess = "" // a point's unit is no slip for bit
+	}
 
 	switch ours := mosquittoKeys[key]; {
 	case ours != "" && outer == "mqtt" && slices.Contains(known, ours):
@@ -38,6 +41,8 @@ func refuseUnknown(table place, key string, known []string) {
 	case guess != "" && !table.child(guess).isSet():
 		at.fail("%s; did you mean %s?", cause, guess)
 		table.child(guess).ignoreProblems() // that it is missing is the same mistake
+	case outer == "routes" && slices.Contains(known, "stage") && allKeys["routes.NAME.stage."+key].Name != "":
+		at.fail("%s here; it is a stage, so move it under [[%s.stage]]", cause, table.key)
 	case len(homes) > 0 && !isTable:
 		at.fail("%s here; move it under %s", cause, strings.Join(homes, " or "))
 	case guess != "":
@@ -58,6 +63,10 @@ func refuseUnknown(table place, key string, known []string) {
 	}
 }
 
+// isDriver is true of the tables in which words such as address and enabled come from other products,
+// and do not mean a database's or an uplink's key.
+func isDriver(kind string) bool { return kind == "modbus" || kind == "opcua" || kind == "sparkplug" }
+
 // homesOf lists the tables that have a key or, if it was written as a table and is one, that table's full names.
 // Where the key fits the listener or the link that it was put in, homesOf lists only that.
 func homesOf(allKeys map[string]reflect.StructField, key string, putIn place) (homes []string) {
@@ -71,11 +80,10 @@ func homesOf(allKeys map[string]reflect.StructField, key string, putIn place) (h
 	// In [uplinks.sasl], the link's name is what was left out.
 	_, nameless := allKeys[kind+".NAME."+name]
 	inLink := (kind == "uplinks" || kind == "bridges") && isBareKey(name) && !nameless
-
 	var own []string
 	for _, home := range slices.Sorted(maps.Keys(allKeys)) {
 		field := allKeys[home]
-		if field.Tag.Get("toml") != key {
+		if field.Tag.Get("toml") != key || isDriver(kind) && !strings.HasPrefix(home, kind+".") {
 			continue
 		}
 		if !isTable || field.Type.Kind() != reflect.Pointer {
