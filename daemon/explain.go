@@ -32,7 +32,7 @@ type Explanation struct {
 	Destinations []Reached `json:"destinations"`
 }
 
-// A Reached is a Destination that would store a Message, or a Route that would take it, and where it would go from there.
+// A Reached is a Destination that would store a Message, or a Route or decoder that would take it, and where it would go from there.
 type Reached struct {
 	Kind   string   `json:"kind"`
 	Name   string   `json:"name"`
@@ -106,6 +106,7 @@ func (d *Daemon) explain(_ context.Context, q Question) (*Explanation, error) {
 		e.Destinations = append(e.Destinations, reached)
 	}
 	e.Destinations = append(e.Destinations, routesReached(c, n.Name(), q.Topic, reaches)...)
+	e.Destinations = append(e.Destinations, decoderReached(c, n.Name(), q.Topic)...)
 	return e, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/sluice-mq/sluice/adapters/sparkplug"
 	"github.com/sluice-mq/sluice/daemon/admin/metrics"
 	"github.com/sluice-mq/sluice/daemon/config"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 func init() {
@@ -21,6 +22,16 @@ type SparkplugStatus struct {
 	sparkplug.Stats
 	// DeadLettersIn is where its dead letters go.
 	DeadLettersIn string `json:"dead_letters_in"`
+}
+
+// decoderReached tells sluice explain whether a Topic's messages become readings.
+func decoderReached(c *config.Config, home, name string) []Reached {
+	for _, filter := range sparkplug.Filters() {
+		if s := c.Sparkplug; s != nil && s.Namespace == home && topic.Match(filter, name) {
+			return []Reached{{"decoder", "sparkplug", filter, []Onward{{"namespace", home, s.To}}}}
+		}
+	}
+	return nil
 }
 
 // sparkplugIntake has the Decoder, which is open for as long as any publisher runs, so that it misses no birth or will.

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access"
 	"github.com/sluice-mq/sluice/router/route"
 	"github.com/sluice-mq/sluice/router/route/formula"
+	"github.com/sluice-mq/sluice/router/topic"
 )
 
 // Sparkplug is [sparkplug].
@@ -39,6 +40,11 @@ func (s *Sparkplug) check(c *Config, at place) {
 		at.child("to").refuse(err)
 	} else if !strings.Contains(s.To, "{node}") || !strings.Contains(s.To, "{device}") {
 		at.child("to").warn("metrics of the same name on different nodes or devices share a Topic; add {node} and {device}")
+	}
+	readings := sparkplug.Template(s.To).Filter()
+	takes := func(filter string) bool { return topic.Overlap(filter, readings) }
+	if len(at.doc.problems) == 0 && !s.Retain && !slices.ContainsFunc(c.filtersIn(s.Namespace), takes) {
+		at.child("to").warn("no Stream, Queue, Table or route takes %q, so only subscribers get the readings; add a filter for it, or change this key", readings)
 	}
 	c.addDeadStream(at, s.Namespace)
 }

@@ -2,7 +2,10 @@
 
 package config
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestABareSparkplugTableTurnsItOn(t *testing.T) {
 	t.Chdir(t.TempDir())
@@ -17,6 +20,21 @@ func TestABareSparkplugTableTurnsItOn(t *testing.T) {
 	c = mustLoad(t, "[gateway]\nid = 'gw'\n[namespaces.b]\n[sparkplug]\nnamespace = 'b'\nto = '{gateway}/{node}/{device}/{name}'")
 	if o := c.SparkplugOptions(); o.To != "gw/{node}/{device}/{name}" || o.DeadStream != "routes.dead.b" {
 		t.Errorf("%+v", o)
+	}
+}
+
+func TestSparkplugReadingsThatNothingTakesGetAWarning(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for text, want := range map[string]bool{
+		"[streams.s]\nfilters = ['spBv1.0/#']":     true,
+		"retain = true":                            false,
+		"[streams.s]\nfilters = ['plant/hall/#']":  false,
+		"[routes.r]\nfrom = ['plant/#']\nto = 'x'": false,
+	} {
+		warnings := strings.Join(mustLoad(t, "[sparkplug]\n"+text).Warnings(), "\n")
+		if strings.Contains(warnings, `takes "plant/+/+/#", so only subscribers`) != want {
+			t.Errorf("%q gave the warnings %q", text, warnings)
+		}
 	}
 }
 
