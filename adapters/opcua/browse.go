@@ -211,7 +211,8 @@ type walker struct {
 func newWalker(server caller, o BrowseOptions) *walker {
 	return &walker{
 		server: server, options: o, batch: browseBatch, nodesLeft: o.MaxNodes, referencesLeft: referencesEach*o.MaxNodes + browsePage,
-		seen: map[string]bool{ua.NewNumericNodeID(0, id.Server).String(): true},
+		// These are the standard's own, and hold nothing of the machine.
+		seen: map[string]bool{ua.NewNumericNodeID(0, id.Server).String(): true, ua.NewNumericNodeID(0, id.Aliases).String(): true},
 	}
 }
 

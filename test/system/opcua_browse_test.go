@@ -68,7 +68,8 @@ func TestOPCUABrowsePrintsAConfigThatReadsEachVariable(t *testing.T) {
 		must(t, os.WriteFile(passwordFile, []byte(uaserver.Password+"\n"), 0o600))
 		trusted := []string{server.URL, "--server-fingerprint", server.Identity.Fingerprint}
 		table, remarks, err := uaBrowse(daemon, "", append(trusted, "--username", uaserver.User, "--password-file", passwordFile)...)
-		if err != nil || remarks != "" || strings.ContainsAny(table, "\x1b\u009b\u202e") || strings.Contains(table, "ServerStatus") || strings.Contains(table, "horse") {
+		if err != nil || remarks != "" || strings.ContainsAny(table, "\x1b\u009b\u202e") || strings.Contains(table, "ServerStatus") ||
+			strings.Contains(table, "Aliases/") || strings.Contains(table, "horse") {
 			t.Fatalf("%v: %s\n%s", err, remarks, table)
 		}
 		wantUAText(t, table, `{ name = "Line_1/Oven/Temp", node = "nsu=`+uaserver.Namespace+`;s=Oven.Temp" },  # Int32: 0`+"\n",
