@@ -61,7 +61,7 @@ func diagnose(ctx context.Context, c *Client, o Options, nameOf func(point int) 
 	all := source.Step{Name: "points", Outcome: source.Passed, Detail: fmt.Sprintf("%d of %d read in %v", values, len(readings), took.Round(time.Millisecond))}
 	switch {
 	case bad > 0:
-		all.Outcome, all.Remedy = source.Failed, "correct or remove the others"
+		all.Outcome, all.Remedy = source.Failed, "correct or remove those that failed"
 	case isCutShort:
 		all.Outcome, all.Remedy = source.Warning, "there was no time for the others; sluice status shows any that are bad"
 	}

@@ -41,7 +41,7 @@ func TestBadSourcesAreExplained(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for text, want := range map[string]string{
 		"":                                       "no points",
-		"topic = 'a/{nam}'\n" + twoPoints:       "unknown placeholder",
+		"topic = 'a/{nam}'\n" + twoPoints:        "unknown placeholder",
 		"topic = 'a'\n" + twoPoints:              "would share this Topic",
 		"topic = 'a/#/{name}'\n" + twoPoints:     "wildcards",
 		"topic = '$SYS/{name}'\n" + twoPoints:    "only the gateway",

@@ -103,7 +103,7 @@ func TestWhatAnAggregateMakesOfEachValue(t *testing.T) {
 		{"json", "1e999", "dead letter: json is not a finite number"},
 		{"1 / json", "0", "dead letter: "},
 		{"payload", "21.5", `dead letter: payload is the text "21.5"; for the number, write float(payload)`},
-		{"json", `"RUNNING"`, "dead letter: json is text, and not a number"},
+		{"json", `"RUNNING"`, `dead letter: json is text, and not a number; to leave such readings out, write where = 'type(json) != "string"'`},
 		{"json", "[1]", "dead letter: json is a list, and not a number"},
 	} {
 		got := tried(t, stages(summing(c.value, time.Minute)), strings.Fields(c.payloads)...)

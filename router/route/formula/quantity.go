@@ -32,6 +32,8 @@ func (f *Formula) Quantity(m *router.Message) (q Quantity, err error) {
 	case value == false:
 	case isText && spellsNumber(text):
 		return q, fmt.Errorf("%s is the text %.40q; for the number, write float(%[1]s)", clip(f.source), text)
+	case isText:
+		return q, fmt.Errorf(`%s is text, and not a number; to leave such readings out, write where = 'type(%[1]s) != "string"'`, clip(f.source))
 	case !ok:
 		return q, fmt.Errorf("%s is %s, and not a number", clip(f.source), kindOf(value))
 	case math.IsNaN(n.value) || math.IsInf(n.value, 0):
