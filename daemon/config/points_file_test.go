@@ -127,6 +127,7 @@ func TestAFaultInAPointsFileNamesItsLineColumnAndFix(t *testing.T) {
 		"name,holding,type,Factor\na,1,int16,2\n":                "p.csv:1: column D (Factor): …if it means scale,",
 		"name,holding,Data Type\na,1,int16\n":                    "p.csv:1: column C (Data Type): …if it means type,",
 		"name,holding,Art\na,1,INT16\n":                          "p.csv:1: column C (Art): …if it means type,",
+		"name,holding,Datentyp\na,1,Gleitkomma\n":                "p.csv:1: column C (Datentyp): …if it means type,",
 		"name,holding,tpye\na,1,int16\n":                         "p.csv:1: column C (tpye): …if it means type,",
 		"name,Address,type\na,1,int16\n":                         "p.csv:1: column B (Address): …if it means holding, input, coil or discrete,",
 		"Tag,holding,type\na,1,int16\n":                          "p.csv:1: column A (Tag): …if it means name,",

@@ -178,6 +178,8 @@ func meantKey(heading string, missing, present []column) string {
 			return c.key
 		case len(key) > 3 && strings.Contains(word, key), slices.Contains(words, key), slices.Contains(otherWordsFor(c.key), word):
 			return c.key
+		case key == "type" && (strings.Contains(word, "typ") || strings.Contains(word, "tipo")): // as in Datentyp
+			return c.key
 		}
 	}
 	if i := slices.IndexFunc(missing, column.isAddress); i >= 0 && !slices.ContainsFunc(present, column.isAddress) &&
