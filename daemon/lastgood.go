@@ -99,8 +99,7 @@ func (k *configCopies) remember(c *config.Config) {
 }
 
 func (k *configCopies) copyConfig(c *config.Config) {
-	releaseLoadMemory()
-	defer releaseLoadMemory() // a copy is read to check it
+	defer releaseLoadMemory() // this is a reload's last step
 	switch err := c.Remember(string(k.d.config.Gateway.DataDir)); {
 	case errors.Is(err, config.ErrChanged):
 		// The reload that follows makes a copy or, if it is refused, is itself a problem.

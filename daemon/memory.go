@@ -112,8 +112,8 @@ func (w *memoryWatch) awaitCollection() {
 	}
 }
 
-// releaseLoadMemory comes between the reads of a config. One with thousands of points takes 15 MiB
-// while it is read, which would otherwise stay resident beside the next read, and then beside the work.
+// releaseLoadMemory follows the reading of a config. One with thousands of points takes 15 MiB
+// while it is read, which would otherwise stay resident beside the work.
 func releaseLoadMemory() {
 	const usualBytes = 16 << 20
 	if runtimeBytes() > usualBytes {

@@ -35,7 +35,7 @@ func (p *previousFolder) prepare(r *reload) (change, error) {
 // note comes before the config is remembered.
 func (p *previousFolder) note(c *config.Config) {
 	db, here := p.d.storage.State, filepath.Clean(string(c.Gateway.DataDir))
-	dir := config.LastDataDir(c.File)
+	dir := c.LastDataDir()
 	if dir == "" || dir == here {
 		return
 	}

@@ -51,6 +51,7 @@ type Config struct {
 
 	warnings []string
 	files    []string
+	stamps   fileStamps
 	text     Secret // the file, as it was loaded
 }
 
@@ -156,7 +157,7 @@ func resolve(root place) (*Config, error) {
 	if err := root.doc.err(); err != nil {
 		return nil, err
 	}
-	c.files, c.text = root.doc.files, root.doc.text
+	c.files, c.stamps, c.text = root.doc.files, root.doc.stamps, root.doc.text
 	c.warnings = root.doc.format(root.doc.warnings)
 	return c, nil
 }

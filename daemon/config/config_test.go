@@ -49,7 +49,7 @@ func plant(t *testing.T) string {
 
 func same(t *testing.T, want, got *Config) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Config{}, "File", "files", "text"), cmp.AllowUnexported(Config{}, Admin{}, Auth{}, Logins{}, Account{}, ListenerTLS{}, Secret{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Config{}, "File", "files", "stamps", "text"), cmp.AllowUnexported(Config{}, Admin{}, Auth{}, Logins{}, Account{}, ListenerTLS{}, Secret{})); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }

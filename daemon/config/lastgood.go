@@ -61,14 +61,16 @@ func pointerFile(file string) string {
 // Remember keeps the config's files in a data folder, for LastRunIn. The
 // config file is kept as it was loaded, since a later edit may yet be refused.
 func (c *Config) Remember(dataDir string) error {
-	texts := map[string][]byte{}
+	texts, asLoaded := map[string][]byte{}, true
 	for _, path := range c.files {
-		if text, err := readTextUpTo(path, maxPointsFileSize); err == nil { // or else it is not used, or keep tells
+		text, err := readTextUpTo(path, maxPointsFileSize)
+		if err == nil { // or else it is not used, or loading the copy tells
 			texts[path] = text
 		}
+		asLoaded = asLoaded && (path == c.File || err == nil && c.stamps.isUnchanged(path))
 	}
 	texts[c.File] = []byte(c.text.Reveal())
-	if err := keep(dataDir, c.File, lastRunFolder, texts); err != nil {
+	if err := keepCopies(dataDir, c.File, lastRunFolder, texts, asLoaded); err != nil {
 		return err
 	}
 	if _, err := os.Stat(pointerFile(c.File)); err == nil || dataDir != defaultDataDir {
@@ -104,7 +106,7 @@ func Approve(dataDir, file string) error {
 	if err != nil {
 		return err
 	}
-	return keepChecked(dataDir, file, lastGoodFolder, texts, nil) // they were loaded before they were remembered
+	return keepCopies(dataDir, file, lastGoodFolder, texts, true)
 }
 
 func hashOf(text []byte) string {
@@ -115,10 +117,11 @@ func hashOf(text []byte) string {
 // keep copies the texts of a config file and of the files that it names, by path, into a folder.
 // They must load.
 func keep(dataDir, file, folder string, texts map[string][]byte) error {
-	return keepChecked(dataDir, file, folder, texts, (*manifest).load)
+	return keepCopies(dataDir, file, folder, texts, false)
 }
 
-func keepChecked(dataDir, file, folder string, texts map[string][]byte, load func(*manifest) (*Config, error)) error {
+// keepCopies does not load texts that are known to load, since thousands of points take much memory.
+func keepCopies(dataDir, file, folder string, texts map[string][]byte, knownToLoad bool) error {
 	m := &manifest{Version: manifestVersion, File: file, Copies: map[string]string{}, dir: filepath.Join(dataDir, folder)}
 	for path, text := range texts {
 		m.Copies[path] = hashOf(text)
@@ -129,8 +132,8 @@ func keepChecked(dataDir, file, folder string, texts map[string][]byte, load fun
 	if old := readManifest(dataDir, file, folder); old != nil && maps.Equal(old.Copies, m.Copies) {
 		return m.removeUnusedCopies() // these very files were loaded before that manifest was written
 	}
-	if load != nil {
-		if _, err := load(m); err != nil {
+	if !knownToLoad {
+		if _, err := m.load(); err != nil {
 			return errors.Join(ErrChanged, err)
 		}
 	}
@@ -216,8 +219,15 @@ func LastGoodIn(dataDir, path string) (*Config, error) {
 // LastDataDir is the data folder that the config file at path last ran with, or empty.
 func LastDataDir(path string) string {
 	abs, _ := filepath.Abs(path) // on a failure no copy matches
-	pointed, _ := os.ReadFile(pointerFile(abs))
 	named, _ := namedDataDir(path)
+	return lastDataDir(abs, named)
+}
+
+// LastDataDir is the function of that name for a config that is loaded.
+func (c *Config) LastDataDir() string { return lastDataDir(c.File, string(c.Gateway.DataDir)) }
+
+func lastDataDir(abs, named string) string {
+	pointed, _ := os.ReadFile(pointerFile(abs))
 	for _, dataDir := range []string{strings.TrimSpace(string(pointed)), named, defaultDataDir} {
 		if cmp.Or(readManifest(dataDir, abs, lastRunFolder), readManifest(dataDir, abs, lastGoodFolder)) != nil {
 			return filepath.Clean(dataDir)

@@ -22,6 +22,7 @@ type document struct {
 	path     string // absolute; empty if there is no file
 	root     place
 	files    []string // itself, and those that it names
+	stamps   fileStamps
 	text     Secret
 	copies   *manifest // where those are read from instead, if not nil
 	problems []note

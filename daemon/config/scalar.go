@@ -83,6 +83,7 @@ func decodeScalar(at place, v reflect.Value, tag reflect.StructTag) {
 		abs := path.from(filepath.Dir(at.doc.path))
 		if strings.HasSuffix(at.key, "_file") {
 			at.doc.files = append(at.doc.files, abs)
+			at.doc.stamps.note(abs)
 			if !bearsOnAccess(at.key) {
 				abs = at.doc.copies.copyOf(abs)
 			}
