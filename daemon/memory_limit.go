@@ -50,7 +50,7 @@ func chooseMemoryLimit(configured int64, cgroup, machine uint64) memoryLimit {
 func (l memoryLimit) boundsRSS() bool { return l.source == fromConfig }
 
 // partBytes is the size of the parts in which the program is mapped. With small ones, up to
-// 12 MiB of it is resident instead of 19, but the kernel spends 0.7 MiB to keep track of them.
+// 12 MiB of it is resident instead of 16, but the kernel spends 0.7 MiB to keep track of them.
 func (l memoryLimit) partBytes() uintptr {
 	if l.boundsRSS() {
 		return 8 << 10

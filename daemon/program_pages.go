@@ -17,8 +17,8 @@ func releaseProgramPages() {
 	}
 }
 
-// usualPartBytes is what the kernel maps around a fault by default.
-const usualPartBytes = 64 << 10
+// usualPartBytes is half of what the kernel maps around a fault by default.
+const usualPartBytes = 32 << 10
 
 // mapProgramInParts bounds how much of the program counts as resident around each page that is touched from now on.
 func mapProgramInParts(partBytes uintptr) {
