@@ -86,7 +86,7 @@ func openPlant(t *testing.T, g accesstest.Options, o Options) *plant {
 		p.must(err)
 	}
 	p.Decoder = Open(p.Gateway.Namespace, o)
-	p.close = sync.OnceFunc(p.Decoder.Close)
+	p.close = sync.OnceFunc(p.Close)
 	t.Cleanup(func() { p.close() })
 	return p
 }
@@ -108,12 +108,12 @@ func (p *plant) Deliver(m *router.Message, _ []*router.Binding) {
 }
 
 // cut gives the plant as it would start after a power cut now.
-func (p *plant) cut() *plant { return startPlant(p.t, p.Cut(1), p.Decoder.options) }
+func (p *plant) cut() *plant { return startPlant(p.t, p.Cut(1), p.options) }
 
 func (p *plant) restart() *plant {
 	p.close()
 	p.Stop()
-	return startPlant(p.t, p.Dir, p.Decoder.options)
+	return startPlant(p.t, p.Dir, p.options)
 }
 
 // post takes what follows the group in a Topic.

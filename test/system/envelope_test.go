@@ -4,8 +4,8 @@ package system
 
 import (
 	"bytes"
-	"debug/buildinfo"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -93,13 +93,14 @@ func TestSealedMessageIsOpenedInKafkaByPython(t *testing.T) {
 	}
 }
 
-func TestDaemonLinksNoProtobuf(t *testing.T) {
+// Sparkplug is read with protowire, which needs none of the runtime that generated code does.
+func TestDaemonLinksNoProtobufRuntime(t *testing.T) {
 	t.Parallel()
-	binary, err := hostBinary()
+	out, err := process.Output(exec.Command("go", "list", "-deps", "github.com/sluice-mq/sluice/cmd/sluice"))
 	must(t, err)
-	info, err := buildinfo.ReadFile(binary)
-	must(t, err)
-	if !strings.Contains(info.String(), "bbolt") || strings.Contains(info.String(), "protobuf") {
-		t.Errorf("the daemon is built from:\n%s", info)
+	linked := slices.DeleteFunc(strings.Fields(string(out)), func(name string) bool { return !strings.Contains(name, "protobuf") })
+	const module = "google.golang.org/protobuf/"
+	if want := []string{module + "internal/detrand", module + "internal/errors", module + "encoding/protowire"}; !slices.Equal(linked, want) {
+		t.Errorf("the daemon links %q", linked)
 	}
 }

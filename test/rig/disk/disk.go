@@ -114,6 +114,10 @@ func (d *Disk) Remount() error {
 	}
 	// A mount namespace that another test made meanwhile has a copy of the mount. Until that
 	// goes, mounting would bring back the file system as it was when its power was cut.
+	// To remove the mount point detaches the copies, which could otherwise last for minutes.
+	if err := errors.Join(os.Remove(d.Dir), os.Mkdir(d.Dir, 0o755)); err != nil {
+		return err
+	}
 	if err := wait.Until("every mount of "+d.device.Name()+" to go", func() error {
 		// A child that started meanwhile would keep the device claimed for a moment, and fail the mount.
 		syscall.ForkLock.RLock()
