@@ -19,6 +19,7 @@ import (
 	"github.com/sluice-mq/sluice/router/access/passwd"
 	"github.com/sluice-mq/sluice/router/budget"
 	"github.com/sluice-mq/sluice/router/stream"
+	"github.com/sluice-mq/sluice/test/rig/loopback"
 	"github.com/sluice-mq/sluice/wal/pace"
 )
 
@@ -242,6 +243,7 @@ func TestWithNoRoomTheDeviceIsToldAndOthersStillGetIt(t *testing.T) {
 }
 
 func TestAStalledBodyGivesWayToOthers(t *testing.T) {
+	loopback.NeedTCPInfo(t)
 	const size = 1 << 20
 	r := start(t, func(o *Options) { o.MaxMessageBytes = size })
 	r.server.arriving = r.server.Memory().NewPool(budget.Input, size)

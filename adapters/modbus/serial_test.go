@@ -53,7 +53,7 @@ func plugIn(t *testing.T, value byte, links ...string) (master *os.File) {
 }
 
 func serialClient(t *testing.T, p *pool, path string, unit uint8) *Client {
-	c := &Client{pool: p, endpoint: Endpoint{RTU, path, 14400, "even", 2}, unit: unit, timeout: time.Minute}
+	c := &Client{pool: p, endpoint: Endpoint{RTU, path, 19200, "even", 2}, unit: unit, timeout: time.Minute}
 	t.Cleanup(c.Close)
 	return c
 }
@@ -114,5 +114,31 @@ func TestASerialPortThatCannotBeOpenedIsExplained(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
+	}
+}
+
+func TestASerialPortTakesARateThatHasNoConstant(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tty")
+	master := plugIn(t, 1, path)
+	speed := func() (baud uint32, err error) {
+		raw, _ := master.SyscallConn()
+		_ = raw.Control(func(fd uintptr) {
+			var settings *unix.Termios
+			if settings, err = unix.IoctlGetTermios(int(fd), unix.TCGETS2); err == nil {
+				baud = settings.Ospeed
+			}
+		})
+		return baud, err
+	}
+	if _, err := speed(); errors.Is(err, unix.ENOSYS) {
+		t.Skip("this emulator lacks the calls for such rates")
+	}
+	port, err := openSerial(Endpoint{RTU, path, 14400, "even", 2})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer port.Close()
+	if baud, err := speed(); baud != 14400 {
+		t.Errorf("got %d baud, %v", baud, err)
 	}
 }
